@@ -1,0 +1,33 @@
+"""Build the C core where it can run. Everything else is in pyproject.toml."""
+
+import os
+import sys
+import sysconfig
+from glob import glob
+
+from setuptools import Extension, setup
+
+SUPPORTED = (
+    sys.platform == "linux"
+    and sys.implementation.name == "cpython"
+    and sys.version_info < (3, 14)
+    and sys.maxsize > 2**32
+    and not sysconfig.get_config_var("Py_GIL_DISABLED")
+)
+
+# For development: a warning or a failed build stops the install.
+STRICT = os.environ.get("STANCH_STRICT_BUILD") == "1"
+WARNINGS = ["-Wall", "-Wextra", "-Wshadow", "-Werror", "-isystem", sysconfig.get_path("include")]
+
+core = Extension(
+    "stanch._native._core",
+    sources=sorted(glob("src/stanch/_native/*.c")),
+    depends=sorted(glob("src/stanch/_native/*.h")),
+    extra_compile_args=["-std=gnu11", "-O2", "-fvisibility=hidden", *(WARNINGS if STRICT else [])],
+    # Bind every symbol at load: the capture process must not enter the dynamic linker.
+    extra_link_args=["-Wl,-z,now"],
+    libraries=["m"],
+    optional=not STRICT,
+)
+
+setup(ext_modules=[core] if SUPPORTED else [])

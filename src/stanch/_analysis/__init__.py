@@ -1,0 +1,1 @@
+"""Pure functions from checkpoints to a report."""

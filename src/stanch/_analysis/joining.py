@@ -1,0 +1,178 @@
+"""Gather the growth that has one cause, so that it makes one finding.
+
+The walk gives each object to one path, so bytes are never counted twice. Links say who else holds
+them.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from .._model.checkpoint import Edge, Family
+from .holders import Growth
+from .timeline import Path, Timeline
+
+# Roots that gather objects which some other path leads to.
+_GATHERING_ROOTS = {"frames", "loops", "contextvars", "threads"}
+
+
+@dataclass(eq=False)
+class Cause:
+    parts: list[Growth]
+    """The one that names the finding comes first."""
+    other_holders: list[Path] = field(default_factory=list)
+    """Paths that hold the same objects and little besides."""
+    symptoms: list[Growth] = field(default_factory=list)
+
+    @property
+    def main(self) -> Growth:
+        return self.parts[0]
+
+    @property
+    def everything(self) -> list[Growth]:
+        return self.parts + self.symptoms
+
+    @property
+    def rate(self) -> float:
+        return sum(growth.trend.rate for growth in self.everything)
+
+    @property
+    def members(self) -> list[Path]:
+        return [member for growth in self.parts for member in growth.members]
+
+    def rows(self, index: int) -> set[int]:
+        return set().union(*(growth.rows(index) for growth in self.parts))
+
+
+def is_dependent(growth: Growth) -> bool:
+    """It grows because another holder does, if there is one."""
+    is_gathered = growth.is_population and growth.path.root in _GATHERING_ROOTS
+    return is_gathered or growth.is_weak or growth.path.root == "buffers"
+
+
+def join(timeline: Timeline, found: list[Growth]) -> list[Cause]:
+    found = [growth for growth in found if not _waits_for_collector(timeline, growth)]
+    shared, silent = _shared_bytes(timeline, found)
+    teams = {growth: [growth] for growth in found}
+
+    def unite(one: Growth, other: Growth) -> None:
+        if teams[one] is not teams[other]:
+            team = teams[one] + teams[other]
+            teams.update(dict.fromkeys(team, team))
+
+    for (source, target), size in shared.items():
+        if _is_joint(source, target, size):
+            unite(source, target)
+    by_owner: dict[Path, Growth] = {}
+    for growth in found:
+        unite(growth, by_owner.setdefault(owner_of(growth), growth))
+
+    causes = []
+    for team in {id(team): team for team in teams.values()}.values():
+        team.sort(key=lambda growth: _claim(growth, shared), reverse=True)
+        others = [path for growth in team for path in silent[growth]]
+        causes.append(Cause(team, list(dict.fromkeys(others))))
+    return _fold_symptoms(causes)
+
+
+def owner_of(growth: Growth) -> Path:
+    """The library object whose private tables this is one of, or else the holder itself."""
+    parent = growth.path.parent
+    is_field = growth.path.step.edge in (Edge.ATTRIBUTE, Edge.UNNAMED) and parent is not None
+    if is_field and parent and parent.shape.name and not parent.shape.is_user:
+        if parent.shape.family is Family.OTHER and parent.shape.module != "types":
+            return parent
+    return growth.path
+
+
+def _waits_for_collector(timeline: Timeline, growth: Growth) -> bool:
+    """Weak entries for garbage go when the collector next runs."""
+    if not growth.is_weak:
+        return False
+    start = growth.trend.start
+    doomed = timeline.gain_by_shape(growth.members, start, lambda node: node.doomed).total()
+    counts = timeline.gain_by_shape(growth.members, start, lambda node: node.objects)
+    weak = sum(count for shape, count in counts.items() if shape.family is Family.WEAKREF)
+    return doomed > 0.5 * weak
+
+
+def _shared_bytes(
+    timeline: Timeline, found: list[Growth]
+) -> tuple[Counter[tuple[Growth, Growth]], dict[Growth, list[Path]]]:
+    """How much of one growth another also holds, and the holders that did not grow themselves."""
+    references: Counter[tuple[Growth | Path, Growth, Path]] = Counter()
+    for index, sign in ((-1, 1), (timeline.start, -1)):
+        ordered = sorted(found, key=lambda growth: len(growth.path.lineage))
+        at_row = {row: growth for growth in ordered for row in growth.rows(index)}
+        for link in timeline.checkpoints[index].links:
+            target = at_row.get(link.target)
+            if target is None or at_row.get(link.source) is target:
+                continue
+            source = at_row.get(link.source) or _holder_above(timeline.path_at(index, link.source))
+            references[source, target, timeline.path_at(index, link.target)] += (
+                sign * link.references
+            )
+
+    covered: dict[tuple[Growth | Path, Growth], dict[Path, float]] = defaultdict(dict)
+    for (source, target, path), count in references.items():
+        added = path.objects[-1] - path.objects[timeline.start]
+        if count > 0 and added > 0:
+            gain = path.total_bytes[-1] - path.total_bytes[timeline.start]
+            covered[source, target][path] = gain * min(count / added, 1)
+
+    shared: Counter[tuple[Growth, Growth]] = Counter()
+    silent: dict[Growth, list[Path]] = defaultdict(list)
+    for (source, target), sizes in covered.items():
+        size = min(round(sum(sizes.values())), target.gain)
+        if isinstance(source, Growth):
+            shared[source, target] = size
+        elif size >= 0.5 * target.gain and _is_strong_holder(source):
+            silent[target].append(source)
+    return shared, silent
+
+
+def _holder_above(path: Path) -> Path:
+    """The last path on the way down to `path` whose objects do not multiply."""
+    start = path.timeline.start
+    holder = path.lineage[0]
+    for each in path.lineage[1:]:
+        if each.objects[-1] > each.objects[start]:
+            break
+        holder = each
+    return holder
+
+
+def _is_strong_holder(path: Path) -> bool:
+    has_grown = path.entries[-1] > path.entries[path.timeline.start]
+    is_weak = any(each.shape.family is Family.WEAK_CONTAINER for each in path.lineage)
+    return has_grown and not is_weak and len(path.lineage) > 1 and path.root != "garbage"
+
+
+def _is_joint(source: Growth, target: Growth, size: int) -> bool:
+    """Two leaks that merely share a request's id are still two."""
+    if size < 0.3 * target.gain:
+        return False
+    return is_dependent(source) or is_dependent(target) or size >= 0.15 * source.gain
+
+
+def _claim(growth: Growth, shared: Counter[tuple[Growth, Growth]]) -> tuple[bool, float]:
+    """Sort key: how good a name for its team this is."""
+    held = growth.gain + sum(size for (source, _), size in shared.items() if source is growth)
+    is_users = len(growth.path.lineage) > 1 and growth.path.lineage[1].shape.is_user
+    return not is_dependent(growth), held * (2 if is_users else 1)
+
+
+def _fold_symptoms(causes: list[Cause]) -> list[Cause]:
+    """A weak table or a bare buffer that grows beside something larger belongs to that."""
+
+    def is_symptom(cause: Cause) -> bool:
+        return all(growth.is_weak or growth.path.root == "buffers" for growth in cause.parts)
+
+    causes.sort(key=lambda cause: cause.rate, reverse=True)
+    largest = next((cause for cause in causes if not is_symptom(cause)), None)
+    kept = []
+    for cause in causes:
+        if largest and is_symptom(cause) and cause.rate <= largest.rate:
+            largest.symptoms += cause.parts
+        else:
+            kept.append(cause)
+    return kept

@@ -1,0 +1,69 @@
+"""Find the line that allocated a holder's growth, and where its tasks or threads wait."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from .._model.checkpoint import Checkpoint, Place, Stack
+from .._model.recording import Run
+from .._model.report import Site
+from .timeline import Timeline
+
+ReadLine = Callable[[str, int], str | None]
+Rows = Callable[[int], set[int]]
+Tallies = Callable[[Checkpoint], Iterable[tuple[int, int, int]]]
+
+
+def gain_by_stack(timeline: Timeline, rows: Rows, start: int, tallies: Tallies) -> Counter[Stack]:
+    gains: Counter[Stack] = Counter()
+    for index, sign in ((-1, 1), (start, -1)):
+        checkpoint, wanted = timeline.checkpoints[index], rows(index)
+        by_number: Counter[int] = Counter()
+        for row, number, amount in tallies(checkpoint):
+            if row in wanted:
+                by_number[number] += amount
+        for number, amount in by_number.items():
+            gains[checkpoint.stack(number)] += sign * amount
+    return gains
+
+
+def innermost_own(stack: Stack) -> Place:
+    """The innermost frame in the user's code, or the innermost of all where there is none."""
+    return next((place for place in stack if place.is_user), stack[0])
+
+
+def leading_stack(gains: Counter[Stack]) -> Stack | None:
+    """The heaviest stack of the heaviest site. One line is reached by many stacks."""
+    by_site: Counter[Place] = Counter()
+    for stack, amount in gains.items():
+        by_site[innermost_own(stack)] += amount
+    if not +by_site:
+        return None
+    [(site, _)] = by_site.most_common(1)
+    return max((stack for stack in gains if innermost_own(stack) == site), key=gains.__getitem__)
+
+
+class Locator:
+    """Turns recorded places into sites that a user can open."""
+
+    def __init__(self, run: Run, read_line: ReadLine) -> None:
+        self._folder = os.path.join(run.folder, "")
+        self._probe = os.path.join(run.probe_folder, "")
+        self._read_line = read_line
+
+    def without_probe(self, gains: Counter[Stack]) -> Counter[Stack]:
+        cleaned: Counter[Stack] = Counter()
+        for stack, amount in gains.items():
+            if theirs := tuple(place for place in stack if not place.file.startswith(self._probe)):
+                cleaned[theirs] += amount
+        return cleaned
+
+    def site(self, place: Place) -> Site:
+        path = place.file if place.file.startswith("<") else os.path.join(self._folder, place.file)
+        path = os.path.normpath(path)
+        function = place.function.rpartition("<locals>.")[2]
+        code = self._read_line(path, place.line)
+        return Site(path.removeprefix(self._folder), place.line, function, code)
+
+    def brief(self, place: Place) -> str:
+        return f"{os.path.basename(place.file)}:{place.line}"

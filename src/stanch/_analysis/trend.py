@@ -1,0 +1,192 @@
+"""Decide whether a quantity keeps growing as work is done.
+
+Takes its value at checkpoints, indexed by units or by seconds. Judges the increments, since
+successive totals are correlated: a test on totals calls a third of all random walks a trend. The
+first quarter of the run is always warm-up, and a later window is tried when that was not enough.
+
+A cache that declares no cap and has not begun to level off looks like a leak, as does a sawtooth
+whose first drop is still to come. A judgement describes the observed run only.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import pairwise
+from statistics import fmean, linear_regression, pstdev
+
+Series = Sequence[float]
+
+WARM_UP_SHARE = 0.25
+FEWEST_POINTS = 7
+
+
+class Course(IntEnum):
+    FLAT = 0
+    UNSURE = 1
+    SLOWING = 2
+    RISING = 3
+
+
+@dataclass(frozen=True)
+class Trend:
+    course: Course
+    start: int
+    """The index at which the judged window begins."""
+    rate: float = 0.0
+    still_to_come: float = 0.0
+    """For slowing growth, how much more it adds if it keeps slowing as it has."""
+    is_every_interval: bool = False
+
+
+def window_start(xs: Series, share: float = WARM_UP_SHARE) -> int:
+    after_warm_up = next(i for i, x in enumerate(xs) if x >= xs[-1] * share)
+    return max(min(after_warm_up, len(xs) - FEWEST_POINTS), 0)
+
+
+def slope(xs: Series, ys: Series) -> float:
+    return linear_regression(xs, ys).slope if xs[-1] > xs[0] else 0.0
+
+
+def judge(xs: Series, ys: Series, least_gain: float) -> Trend:
+    """`xs` must rise strictly and have FEWEST_POINTS. Growth under `least_gain` is ignored."""
+    ys = _bridge_gaps(ys)
+    first = window_start(xs)
+    whole = _judge_window(xs, ys, first, least_gain)
+    if whole.course is Course.RISING:
+        return whole
+    # Growth that began late, or went on after a cache had filled. The shorter window offers chance
+    # more room, so only an even rise counts there.
+    for start in sorted({window_start(xs, 0.5), len(xs) - FEWEST_POINTS} - {first}):
+        tolerance = 0.1 if whole.course is Course.SLOWING else 0.4
+        if _is_significant(ys, start, least_gain) and _is_even(xs[start:], ys[start:], tolerance):
+            return Trend(
+                Course.RISING, start, slope(xs[start:], ys[start:]), is_every_interval=True
+            )
+    late = len(xs) - 5
+    if whole.course is Course.FLAT and _is_significant(ys, late, least_gain):
+        if _is_even(xs[late:], ys[late:], 0.2):
+            return Trend(Course.UNSURE, late, slope(xs[late:], ys[late:]))
+    return whole
+
+
+def _bridge_gaps(ys: Series) -> list[float]:
+    """A path can be missing from a checkpoint because a temporary reached its objects first."""
+    gaps = [i for i in range(1, len(ys) - 1) if ys[i] == 0 and 0 < ys[i - 1] < ys[i + 1]]
+    bridged = list(ys)
+    if len(gaps) <= len(ys) // 6:
+        for i in gaps:
+            bridged[i] = (ys[i - 1] + ys[i + 1]) / 2
+    return bridged
+
+
+def _increments(values: Series) -> list[float]:
+    return [after - before for before, after in pairwise(values)]
+
+
+def _is_significant(ys: Series, start: int, least_gain: float) -> bool:
+    """Large enough, and not just the upstroke of a sawtooth that has dropped before."""
+    gain = ys[-1] - ys[start]
+    earlier = ys[: start + 1]
+    has_dropped = any(max(earlier[:i]) - earlier[i] > gain / 4 for i in range(1, len(earlier)))
+    return gain >= least_gain and not (has_dropped and ys[-1] < 1.5 * max(earlier))
+
+
+def _is_even(xs: Series, ys: Series, tolerance: float) -> bool:
+    """Every interval adds its share, and the second half keeps up with the first."""
+    mean = (ys[-1] - ys[0]) / (xs[-1] - xs[0])
+    rates = [dy / dx for dx, dy in zip(_increments(xs), _increments(ys), strict=True)]
+    early, late = _rates_by_part(xs, ys, 2)
+    return min(rates) >= 0.4 * mean and late >= early * (1 - tolerance)
+
+
+def _rates_by_part(xs: Series, ys: Series, parts: int) -> list[float]:
+    cuts = [round(part * (len(xs) - 1) / parts) for part in range(parts + 1)]
+    return [(ys[end] - ys[begin]) / (xs[end] - xs[begin]) for begin, end in pairwise(cuts)]
+
+
+def _judge_window(xs: Series, ys: Series, start: int, least_gain: float) -> Trend:
+    if not _is_significant(ys, start, least_gain):
+        return Trend(Course.FLAT, start)
+    steps = _increments(ys[start:])
+    if -sum(step for step in steps if step < 0) > 0.05 * sum(step for step in steps if step > 0):
+        return _judge_noisy(xs[start:], ys[start:], start)
+    if max(steps) > 0.6 * sum(steps) and sum(step > 0 for step in steps) > 0.7 * len(steps):
+        # One jump, such as a lazy load, on top of something smaller: judge the rest.
+        jump = start + steps.index(max(steps))
+        excess = max(steps) - sorted(steps)[len(steps) // 2]
+        ys = [y - excess * (i > jump) for i, y in enumerate(ys)]
+        if ys[-1] - ys[start] < least_gain:
+            return Trend(Course.FLAT, start)
+    return _judge_monotone(xs, ys, start)
+
+
+def _judge_noisy(xs: Series, ys: Series, start: int) -> Trend:
+    """A leak under noise either outgrows its increments' spread, or keeps close to a line."""
+    rate, level = linear_regression(xs, ys)
+    spans = _increments(xs)
+    mean = (ys[-1] - ys[0]) / (xs[-1] - xs[0])
+    surprises = [(dy - mean * dx) / dx**0.5 for dx, dy in zip(spans, _increments(ys), strict=True)]
+    score = mean * (xs[-1] - xs[0]) ** 0.5 / (pstdev(surprises) or 1e-9)
+    residuals = [y - level - rate * x for x, y in zip(xs, ys, strict=True)]
+    spread = pstdev(residuals) or 1e-9
+    # A random walk's residuals wander; those around a true line do not remember each other.
+    memory = fmean(a * b for a, b in pairwise(residuals)) / spread**2
+    hugs_line = len(xs) >= 12 and rate * (xs[-1] - xs[0]) > 12 * spread and memory < 0.1
+    early, _, late = _rates_by_part(xs, ys, 3)
+    if hugs_line or (score >= 4 and late > 0.3 * early):
+        return Trend(Course.RISING, start, rate)
+    return Trend(Course.UNSURE if score >= 3 and late > 0.3 * early else Course.FLAT, start, rate)
+
+
+def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
+    xs, ys = all_xs[start:], all_ys[start:]
+    steps = _increments(ys)
+    least_step = 0.05 * (ys[-1] - ys[0]) / len(steps)
+    rises = [i for i, step in enumerate(steps) if step > least_step]
+    rises_in_all = sum(step > least_step for step in _increments(all_ys))
+    rate = slope(xs, ys)
+    sizes = [steps[i] for i in rises]
+    usual_gap = (xs[rises[-1] + 1] - xs[0]) / len(rises)
+    quiet = xs[-1] - xs[rises[-1] + 1]
+
+    if len(rises) < 3 or rises_in_all < 4:
+        alike = len(rises) > 1 and max(sizes) < 1.25 * min(sizes) * (len(rises) - 1)
+        is_spread = xs[rises[-1]] - xs[rises[0]] > 0.2 * (xs[-1] - xs[0])
+        may_recur = alike and is_spread and quiet < 1.5 * usual_gap
+        return Trend(Course.UNSURE if may_recur else Course.FLAT, start, rate)
+
+    is_unbroken = len(rises) == rises[-1] + 1
+    quiet_intervals = len(steps) - 1 - rises[-1]
+    if is_unbroken and quiet_intervals and (quiet_intervals > 1 or _is_regular(xs, ys, rises[-1])):
+        return Trend(Course.UNSURE if quiet_intervals == 1 else Course.FLAT, start, rate)
+    if quiet > 4 * usual_gap or quiet > 0.5 * (xs[-1] - xs[0]):
+        return Trend(Course.FLAT, start, rate)
+
+    early, middle, late = _rates_by_part(xs, ys, 3)
+    is_dense = len(rises) >= 0.9 * len(steps)
+    has_many_events = sum(sizes) >= 25 * min(sizes) or (is_dense and _is_smooth(sizes))
+    if has_many_events and middle < 0.78 * early and late < 0.78 * middle:
+        ratio = late / middle
+        return Trend(Course.SLOWING, start, late, late * (xs[-1] - xs[0]) / 3 * ratio / (1 - ratio))
+    if quiet > 3 * usual_gap or xs[rises[0]] > xs[0] + 0.55 * (xs[-1] - xs[0]):
+        return Trend(Course.UNSURE if quiet else Course.FLAT, start, rate)
+
+    if is_dense:
+        half = len(xs) // 2
+        recent = slope(xs[half:], ys[half:])
+        if abs(recent - rate) > 0.15 * rate and _is_regular(
+            xs[half:], ys[half:], len(steps) - half
+        ):
+            return Trend(Course.RISING, start + half, recent, is_every_interval=True)
+    elif abs(slope(all_xs, all_ys) - rate) < 0.3 * rate:
+        rate = slope(all_xs, all_ys)  # rare events are too few to waste those of the warm-up
+    return Trend(Course.RISING, start, rate, is_every_interval=is_dense)
+
+
+def _is_regular(xs: Series, ys: Series, intervals: int) -> bool:
+    rates = [dy / dx for dx, dy in zip(_increments(xs), _increments(ys), strict=True)][:intervals]
+    return pstdev(rates) < 0.25 * fmean(rates)
+
+
+def _is_smooth(sizes: Series) -> bool:
+    return all(after < 2 * before for before, after in pairwise(sizes))

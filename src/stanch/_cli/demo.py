@@ -1,0 +1,40 @@
+"""`stanch demo`: check the bundled bot, and then its fixed version."""
+
+import shutil
+import sys
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+from .._model.errors import StanchError
+from .._model.report import Verdict
+from .._runner.check import CheckOptions, check
+from .._runner.recorder import PACKAGE
+from .._runner.target import parse_target
+from .terminal import progress_bar, show, write
+
+_UNITS = 400
+_ACTS = [
+    ("A support bot that is killed for memory every few hours:", "handle_ticket", Verdict.LEAK),
+    ("The same bot with one more line, bot.close(ticket):", "handle_ticket_fixed", Verdict.STEADY),
+]
+
+
+def run_demo() -> None:
+    with tempfile.TemporaryDirectory(prefix="stanch-demo-") as folder, chdir(folder):
+        # Inside the package it would count as a library rather than as the user's code.
+        shutil.copy(PACKAGE / "_demo" / "support_bot.py", Path(folder))
+        for story, function, expected in _ACTS:
+            target = parse_target(f"support_bot.py:{function}")
+            write(f"{story}\n\n$ stanch check {target} --units {_UNITS}\n", sys.stdout)
+            with progress_bar(str(target)) as progress:
+                outcome = check(target, CheckOptions(sys.executable, _UNITS), progress)
+            if outcome.failure:
+                raise outcome.failure
+            show(outcome.report, sys.stdout)
+            write("\n", sys.stdout)
+            if outcome.report.verdict is not expected:
+                raise StanchError(
+                    f"The demo should have been judged {expected}. Please report this."
+                )
+    write("Now try yours: stanch check your_agent.py:handle_one_request\n", sys.stdout)

@@ -1,0 +1,1 @@
+"""The support bot that `stanch demo` copies out and checks."""

@@ -1,0 +1,1 @@
+"""The C core. `_core` exists only where it could be built; see `_runner/support.py`."""

@@ -1,0 +1,42 @@
+/* Take a checkpoint in a copy of the process, so that the host pauses only for the fork. */
+#pragma once
+
+#include "compat.h"
+
+/* What the capture needs to know about the interpreter, found while it is safe to call Python. */
+typedef struct {
+    PyInterpreterState *interpreter;
+    struct _gc_runtime_state *collector;
+    PyObject *modules;
+    traverseproc class_traverse; /* shared by every class written in Python */
+    bool layout_matches;         /* PyInterpreterState is laid out as in our headers */
+} Host;
+
+extern Host host;
+
+/* The moment of the fork. */
+typedef struct {
+    int64_t number, units;
+    uint64_t busy_ns; /* since attaching, less the time spent waiting for the launcher */
+    uint64_t resident_bytes;
+} Moment;
+
+/* Needs the GIL. Returns false with an exception set. */
+bool capture_init(const char *folder);
+
+bool capture_is_due(void);
+
+/* Fork the capture that the launcher asked for, if one is due. Needs the GIL, and an interpreter
+ * between two bytecodes. Does nothing while the collector runs, since its lists are then torn. */
+void capture_begin(void);
+
+/* Collect the capture process if it has ended, or wait for that. Needs no GIL. */
+void capture_reap(bool wait);
+
+/* End the capture process with an errno. */
+_Noreturn void capture_abort(int error);
+
+/* Run `step` in the capture process. If it reads bad memory, as a faulty extension's tp_traverse
+ * may, count that and return false instead of losing the checkpoint. */
+bool capture_guarded(void (*step)(void));
+uint64_t capture_faults(void);

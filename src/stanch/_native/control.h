@@ -1,0 +1,40 @@
+/* The page that the probe shares with its launcher.
+ *
+ * The launcher decides when to capture and the probe only obeys, so no Python code of ours runs on
+ * a timer in the host, and the host has no descriptor of ours to close or reuse.
+ * _runner/control.py mirrors this layout.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+#include <time.h>
+
+typedef struct {
+    /* Written by the launcher. */
+    _Atomic int64_t requested;      /* number of the checkpoint it wants */
+    _Atomic int64_t goal;           /* `check`: make calls up to this many. -1: stand down */
+    _Atomic int64_t watchdog_seconds;
+
+    /* Written by the probe. */
+    _Atomic int64_t attached;
+    _Atomic int64_t units;
+    _Atomic int64_t started;        /* number of the last capture that began */
+    _Atomic int64_t finished;       /* ... and of the last that ended */
+    _Atomic int64_t outcome;        /* 0, an errno, or minus the signal that ended it */
+    _Atomic int64_t pause_ns;       /* how long it held the program up */
+    _Atomic int64_t capture_ns;     /* how long it took in all */
+    _Atomic int64_t capture_bytes;  /* the memory it needed */
+    _Atomic int64_t idle_ns;        /* `check`: time spent waiting for the launcher */
+    char message[3072];
+} Control;
+
+/* NULL until attached, and again in a process that the host forks. */
+extern Control *control;
+
+static inline uint64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
+}

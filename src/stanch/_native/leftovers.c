@@ -1,0 +1,159 @@
+#include "leftovers.h"
+
+#include "capture.h"
+#include "sampler.h"
+#include "walk.h"
+
+static const char *const GENERATION_NAMES[GENERATIONS] = {"young", "middle", "old", "frozen"};
+
+typedef struct __attribute__((packed)) {
+    PyObject *object;
+    uint8_t generation;
+} Leftover;
+
+static Buffer leftovers;
+static Map incoming;
+static size_t next;
+
+#define EACH_LEFTOVER(each)                                                                        \
+    for (Leftover *each = ITEMS(leftovers, Leftover); each != ITEMS(leftovers, Leftover) + COUNT(leftovers, Leftover); each++)
+
+void each_tracked_object(void (*visit)(PyObject *, int))
+{
+    for (int generation = GENERATIONS; generation--;) {
+        PyGC_Head *head = generation < NUM_GENERATIONS ? &host.collector->generations[generation].head
+                                                       : &host.collector->permanent_generation.head;
+        for (PyGC_Head *link = (PyGC_Head *)head->_gc_next; link != head; link = (PyGC_Head *)link->_gc_next)
+            visit((PyObject *)(link + 1), generation);
+    }
+}
+
+static void collect_if_unvisited(PyObject *object, int generation)
+{
+    if (!bitmap_has(&visited, object) && Py_REFCNT(object) > 0)
+        *PUSH(leftovers, Leftover) = (Leftover){object, (uint8_t)generation};
+}
+
+static int count_edge(PyObject *target, void *Py_UNUSED(argument))
+{
+    if (bitmap_has(&tracked, target) && !bitmap_has(&visited, target)) {
+        uint32_t count = map_get(&incoming, address_key(target));
+        map_set(&incoming, address_key(target), Py_MIN(count + 1, MAP_VALUE_LIMIT - 1));
+    }
+    return 0;
+}
+
+static void count_edges(void)
+{
+    while (next < COUNT(leftovers, Leftover)) {
+        PyObject *object = ITEMS(leftovers, Leftover)[next++].object;
+        Py_TYPE(object)->tp_traverse(object, count_edge, NULL);
+    }
+}
+
+static bool is_held_from_c(PyObject *object)
+{
+    uint32_t explained = map_get(&incoming, address_key(object));
+    return !bitmap_has(&visited, object) && explained < MAP_VALUE_LIMIT - 1 && Py_REFCNT(object) > explained;
+}
+
+static void reach_held_from_c(void)
+{
+    while (!capture_guarded(count_edges))
+        continue;
+    /* Each round may uncover the C object that points at a further one. */
+    for (int round = 0, found = 1; found && round < 8; round++) {
+        found = 0;
+        EACH_LEFTOVER(each)
+            if (walk_hinted_holder(each->object) && is_held_from_c(each->object)) {
+                walk_reach(walk_hinted_holder(each->object), UNNAMED, each->object);
+                found = 1;
+            }
+        walk_settle();
+    }
+    NodeId root = paths_group(0, "c");
+    EACH_LEFTOVER(each)
+        if (is_held_from_c(each->object))
+            walk_reach(root, edge_c(EDGE_MEMBER_OF_ROOT, NULL), each->object);
+    walk_settle();
+    map_clear(&incoming);
+}
+
+/* Starting from an instance, a class or an exception gives a cycle a better name than starting
+ * from one of the lists and dicts on it. */
+static bool names_its_cycle(PyObject *object)
+{
+    Family family = type_info(Py_TYPE(object)).family;
+    return family == FAMILY_CLASS || family == FAMILY_EXCEPTION ||
+           (family != FAMILY_WEAKREF && (Py_TYPE(object)->tp_flags & Py_TPFLAGS_HEAPTYPE));
+}
+
+static void reach_garbage(void)
+{
+    NodeId root = paths_group(0, "garbage"), generations[GENERATIONS];
+    for (int generation = 0; generation < GENERATIONS; generation++)
+        generations[generation] = paths_group(root, GENERATION_NAMES[generation]);
+    walk_begin_garbage();
+    EACH_LEFTOVER(each)
+        node_get(generations[each->generation])->entries += !bitmap_has(&visited, each->object);
+    for (int picky = 1; picky >= 0; picky--)
+        EACH_LEFTOVER(each)
+            if (!bitmap_has(&visited, each->object) && (!picky || names_its_cycle(each->object))) {
+                walk_reach(generations[each->generation], edge_c(EDGE_MEMBER_OF_ROOT, NULL), each->object);
+                walk_drain();
+            }
+}
+
+/* The object in a sampled block, if its header names a type that would put it just there. */
+static PyObject *object_in(const Sample *sample)
+{
+    for (size_t offset = 0; offset <= 32 && offset + sizeof(PyObject) <= sample->size; offset += 16) {
+        PyObject *object = (PyObject *)((char *)sample->block + offset);
+        if (is_known_type(Py_TYPE(object)) && type_info(Py_TYPE(object)).preheader == offset &&
+            (size_t)Py_REFCNT(object) <= UINT32_MAX)
+            return object;
+    }
+    return NULL;
+}
+
+/* The interpreter's method cache keeps up to a few thousand strings that nothing else refers to. */
+static void claim_interpreter_caches(void)
+{
+    void **words = (void **)host.interpreter;
+    for (size_t i = 0; i < sizeof *host.interpreter / sizeof *words; i++) {
+        Sample *sample = *sampler_filter_slot(words[i]) ? sampler_find(words[i]) : NULL;
+        if (sample)
+            sample->claimed = true;
+    }
+}
+
+static void account_for_samples(void)
+{
+    size_t capacity;
+    Sample *slots = sampler_slots(&capacity);
+    NodeId objects = paths_group(0, "unreached"), buffers = paths_group(0, "buffers");
+    while (next < capacity) {
+        Sample *sample = &slots[next++];
+        if (!sample->block || sample->claimed)
+            continue;
+        PyObject *object = object_in(sample);
+        if (object && (Py_REFCNT(object) == 0 || bitmap_has(&visited, object)))
+            continue; /* on a free list, or counted */
+        NodeId node = buffers;
+        if (object)
+            node = paths_enter(objects, edge_c(EDGE_MEMBER_OF_ROOT, NULL), type_info(Py_TYPE(object)).shape);
+        node_get(node)->entries++;
+        paths_charge(node, sample->block, (size_t)sample->weight);
+    }
+}
+
+void leftovers_walk(void)
+{
+    each_tracked_object(collect_if_unvisited);
+    reach_held_from_c();
+    walk_count_doomed_weakrefs();
+    reach_garbage();
+    capture_guarded(claim_interpreter_caches);
+    for (next = 0; !capture_guarded(account_for_samples);)
+        continue;
+}

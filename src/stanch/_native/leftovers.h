@@ -1,0 +1,16 @@
+/* Account for what no root reaches. Capture process only.
+ *
+ * An object with more references than other objects explain is held from C. The rest of the
+ * collector's objects are garbage. Strings and buffers that the collector does not track are known
+ * only from their samples, so their figures are estimates.
+ */
+#pragma once
+
+#include "compat.h"
+
+#define GENERATIONS 4 /* young, middle, old, and those set aside by gc.freeze() */
+
+/* Oldest first. */
+void each_tracked_object(void (*visit)(PyObject *object, int generation));
+
+void leftovers_walk(void);

@@ -1,0 +1,13 @@
+/* List an object's edges with their names, from its memory alone. Capture process only. */
+#pragma once
+
+#include "paths.h"
+
+/* Charge `object` to `node` and reach everything that it refers to. */
+void read_object(NodeId node, PyObject *object);
+
+/* Reach, without names, whatever `object` refers to that the walk has not yet met. */
+void read_remaining(NodeId node, PyObject *object);
+
+/* The edge for a global variable: named only if the key reads as a name. */
+Edge global_edge(PyObject *key);

@@ -1,0 +1,192 @@
+#include "roots.h"
+
+#include "capture.h"
+#include "frames.h"
+#include "leftovers.h"
+#include "readers.h"
+#include "text.h"
+#include "walk.h"
+
+/* How many edges the user's variables get to follow before the libraries' start. */
+#define USER_HEAD_START 3
+
+typedef struct {
+    PyObject *module, *name, *dict;
+    NodeId node;
+    bool is_user;
+} Module;
+
+static Buffer modules;
+static Queue user_queue;
+
+#define EACH_MODULE(module) \
+    for (Module *module = ITEMS(modules, Module); module != ITEMS(modules, Module) + COUNT(modules, Module); module++)
+
+#define EACH_THREAD(thread) \
+    for (PyThreadState *thread = PyInterpreterState_ThreadHead(host.interpreter); thread; thread = thread->next)
+
+static void survey(PyObject *object, int Py_UNUSED(generation))
+{
+    bitmap_add(&tracked, object);
+    if (PyFunction_Check(object))
+        names_learn((PyCodeObject *)((PyFunctionObject *)object)->func_code);
+}
+
+static void add_module(NodeId root, PyObject *key, PyObject *module)
+{
+    PyObject *dict = PyModule_Check(module) ? PyModule_GetDict(module) : NULL;
+    if (!dict || !PyUnicode_Check(key) || !bitmap_add(&visited, module))
+        return;
+    char file[TEXT_LIMIT];
+    text_encode(dict_lookup(dict, "__file__"), file);
+    /* An alias such as os.path may come first; functions and classes go by the real name. */
+    PyObject *name = dict_lookup(dict, "__name__");
+    name = name && PyUnicode_CheckExact(name) ? name : key;
+    bool is_user = is_user_file(file);
+    NodeId node = paths_enter(root, edge_c(EDGE_MEMBER_OF_ROOT, NULL), shapes_add_module(name, dict, is_user));
+    node_get(root)->entries++;
+    walk_absorb(node, dict);
+    *PUSH(modules, Module) = (Module){module, name, dict, node, is_user};
+}
+
+/* sys.modules lists modules in the order in which their imports ended, so one that defines an
+ * object comes before those that import it. The main script ends last. */
+static void find_modules(void)
+{
+    NodeId root = paths_group(0, "modules");
+    walk_absorb(root, host.modules);
+    PyObject *key, *module, *main_key = NULL, *main = dict_lookup(host.modules, "__main__");
+    for (Py_ssize_t position = 0; PyDict_Next(host.modules, &position, &key, &module);)
+        if (module == main)
+            main_key = key;
+        else
+            add_module(root, key, module);
+    if (main_key)
+        add_module(root, main_key, main);
+}
+
+static bool is_defined_in(const Module *module, PyObject *value)
+{
+    TypeInfo info = type_info(Py_TYPE(value));
+    if (info.reader == READ_LRU_CACHE)
+        value = ((LruCache *)value)->function;
+    if (value && PyFunction_Check(value))
+        return ((PyFunctionObject *)value)->func_globals == module->dict;
+    if (info.reader != READ_CLASS)
+        return false;
+    return strcmp(shape_get(type_info((PyTypeObject *)value).shape)->module,
+                  shape_get(node_get(module->node)->shape)->module) == 0;
+}
+
+static void reach_globals(const Module *module, bool definitions_only, Queue *library_queue)
+{
+    walk_queue = module->is_user ? &user_queue : library_queue;
+    PyObject *key, *value;
+    for (Py_ssize_t position = 0; PyDict_Next(module->dict, &position, &key, &value);) {
+        if (definitions_only && (bitmap_has(&visited, value) || !is_defined_in(module, value)))
+            continue;
+        Edge edge = global_edge(key);
+        walk_reach(module->node, UNNAMED, key);
+        walk_reach(module->node, edge, value);
+    }
+    if (!definitions_only)
+        read_remaining(module->node, module->module);
+}
+
+/* A global goes by the name of the module that defines it, or else by the user's name for it. */
+static void reach_modules(void)
+{
+    Queue *library_queue = walk_queue;
+    EACH_MODULE(module)
+        reach_globals(module, true, library_queue);
+    EACH_MODULE(module)
+        if (module->is_user)
+            reach_globals(module, false, library_queue);
+    EACH_MODULE(module)
+        if (!module->is_user)
+            reach_globals(module, false, library_queue);
+
+    walk_queue = &user_queue;
+    for (int level = 1; level < USER_HEAD_START; level++)
+        walk_one_level(&user_queue);
+    walk_queue = library_queue;
+    walk_one_level(&user_queue);
+
+    NodeId root = paths_group(0, "modules");
+    PyObject *key, *entry;
+    for (Py_ssize_t position = 0; PyDict_Next(host.modules, &position, &key, &entry);) {
+        walk_reach(root, UNNAMED, key);
+        walk_reach(root, ITEM, entry);
+    }
+}
+
+static void reach_if_tracked(NodeId root, const char *name, PyObject *object)
+{
+    if (bitmap_has(&tracked, object))
+        walk_reach(root, ATTRIBUTE(name), object);
+}
+
+static void reach_atexit(NodeId root, const struct atexit_state *state)
+{
+    NodeId node = paths_enter(root, ATTRIBUTE("atexit callbacks"), SHAPE_NONE);
+    paths_charge(node, state->callbacks, (size_t)state->ncallbacks * sizeof(void *));
+    for (int i = 0; i < state->ncallbacks; i++) {
+        if (!state->callbacks[i])
+            continue;
+        node_get(node)->entries++;
+        paths_charge(node, state->callbacks[i], sizeof *state->callbacks[i]);
+        walk_reach(node, ITEM, state->callbacks[i]->func);
+        walk_reach(node, ITEM, state->callbacks[i]->args);
+        walk_reach(node, ITEM, state->callbacks[i]->kwargs);
+    }
+}
+
+/* Where the layout is not ours, these are found all the same, as objects held from C. */
+static void reach_interpreter(void)
+{
+    if (!host.layout_matches)
+        return;
+    NodeId root = paths_group(0, "interpreter");
+    PyInterpreterState *interpreter = host.interpreter;
+    reach_if_tracked(root, "os.register_at_fork(before)", interpreter->before_forkers);
+    reach_if_tracked(root, "os.register_at_fork(after_in_parent)", interpreter->after_forkers_parent);
+    reach_if_tracked(root, "os.register_at_fork(after_in_child)", interpreter->after_forkers_child);
+    reach_atexit(root, &interpreter->atexit);
+    reach_if_tracked(root, "sys.addaudithook callbacks", interpreter->audit_hooks);
+}
+
+static void reach_threads(void)
+{
+    NodeId root = paths_group(0, "threads");
+    EACH_THREAD(thread) {
+        NodeId node = paths_enter(root, edge_c(EDGE_MEMBER_OF_ROOT, NULL), SHAPE_NONE);
+        node_get(root)->entries++;
+        paths_charge(node, NULL, sizeof *thread);
+        frames_add_thread(node, thread_frame(thread));
+        walk_reach(node, ATTRIBUTE("context"), thread->context);
+        walk_reach_weakly(node, ATTRIBUTE("state"), thread->dict);
+        walk_reach(node, ATTRIBUTE("exception"), thread->exc_state.exc_value);
+        walk_reach(node, ATTRIBUTE("trace function"), thread->c_traceobj);
+        walk_reach(node, ATTRIBUTE("profile function"), thread->c_profileobj);
+    }
+}
+
+void roots_walk(int64_t checkpoint)
+{
+    shapes_init();
+    paths_init();
+    walk_init();
+    frames_begin(checkpoint);
+    each_tracked_object(survey);
+    EACH_THREAD(thread)
+        for (Frame *frame = complete_frame(thread_frame(thread)); frame; frame = complete_frame(frame->previous))
+            names_learn(frame_code(frame));
+
+    find_modules();
+    reach_modules();
+    capture_guarded(reach_interpreter);
+    walk_drain();
+    reach_threads();
+    walk_settle();
+    leftovers_walk();
+}

@@ -1,0 +1,198 @@
+#include "stacks.h"
+
+#include "tables.h"
+#include "text.h"
+
+#define TEXT_BYTES (8u << 20)
+#define BUCKETS (1u << 14)
+#define RECENT_SLOTS (1u << 12)
+#define FRAMES_READ 512
+#define FRAMES_KEPT_WHOEVER_OWNS_THEM 48
+
+/* A code object's address can be reused, so its names and first line must match as well. */
+typedef struct {
+    PyCodeObject *code;
+    PyObject *file;
+    Py_hash_t name_hash;
+    int first_line, instruction;
+    uint32_t location;
+} Recent;
+
+typedef struct {
+    Location location;
+    uint32_t next;
+} LocationEntry;
+
+typedef struct {
+    uint32_t next;
+    char text[];
+} TextEntry;
+
+static struct {
+    Recent recent[RECENT_SLOTS];
+    uint32_t text_buckets[BUCKETS], location_buckets[BUCKETS], stack_buckets[BUCKETS];
+    LocationEntry locations[LOCATION_LIMIT];
+    Stack stacks[STACK_LIMIT];
+    char texts[TEXT_BYTES];
+} *tables;
+
+/* Entry 0 of each table stands for "unknown". */
+static uint32_t text_used = 8, location_count = 1, stack_count = 1, free_stacks;
+static uint64_t lost;
+
+bool stacks_init(void)
+{
+    return tables || (tables = pages_new(sizeof *tables));
+}
+
+static TextEntry *text_entry(uint32_t id)
+{
+    return (TextEntry *)(tables->texts + id);
+}
+
+static uint32_t intern_text(PyObject *string)
+{
+    char text[TEXT_LIMIT];
+    size_t size = text_encode(string, text);
+    uint32_t *bucket = &tables->text_buckets[hash_bytes(text, size) % BUCKETS];
+    for (uint32_t id = *bucket; id; id = text_entry(id)->next)
+        if (strcmp(text_entry(id)->text, text) == 0)
+            return id;
+    uint32_t id = text_used, needed = (uint32_t)(sizeof(TextEntry) + size + 4) & ~3u;
+    if (id + needed > TEXT_BYTES)
+        return 0;
+    text_used += needed;
+    text_entry(id)->next = *bucket;
+    memcpy(text_entry(id)->text, text, size + 1);
+    return *bucket = id;
+}
+
+static uint32_t intern_location(PyCodeObject *code, int instruction)
+{
+    uint32_t file = intern_text(code->co_filename), function = intern_text(code->co_qualname);
+    int line = PyCode_Addr2Line(code, instruction * (int)sizeof(_Py_CODEUNIT));
+    if (line <= 0)
+        line = code->co_firstlineno;
+    uint32_t *bucket = &tables->location_buckets[mix(mix(file, function), (uint32_t)line) % BUCKETS];
+    for (uint32_t id = *bucket; id; id = tables->locations[id].next) {
+        const Location *known = &tables->locations[id].location;
+        if (known->file == file && known->function == function && known->line == line)
+            return id;
+    }
+    if (!file || !function || location_count == LOCATION_LIMIT) {
+        lost++;
+        return 0;
+    }
+    tables->locations[location_count] =
+        (LocationEntry){{file, function, line, is_user_file(stacks_text(file))}, *bucket};
+    return *bucket = location_count++;
+}
+
+static uint32_t location_of(Frame *frame)
+{
+    PyCodeObject *code = frame_code(frame);
+    Recent now = {code, code->co_filename, ((PyASCIIObject *)code->co_name)->hash,
+                  code->co_firstlineno, _PyInterpreterFrame_LASTI(frame), 0};
+    Recent *seen = &tables->recent[mix(address_key(code), (uint64_t)now.instruction << 32) % RECENT_SLOTS];
+    if (seen->code != code || seen->instruction != now.instruction || seen->file != now.file ||
+        seen->name_hash != now.name_hash || seen->first_line != now.first_line) {
+        now.location = intern_location(code, now.instruction);
+        *seen = now;
+    }
+    return seen->location;
+}
+
+static void add_frame(Stack *stack, Frame *frame)
+{
+    uint32_t location = location_of(frame);
+    if (location && (stack->depth < FRAMES_KEPT_WHOEVER_OWNS_THEM || stacks_location(location)->is_user))
+        stack->locations[stack->depth++] = location;
+}
+
+static StackId intern_stack(Stack *stack)
+{
+    if (!stack->depth)
+        return 0;
+    size_t size = stack->depth * sizeof stack->locations[0];
+    stack->hash = hash_bytes(stack->locations, size);
+    uint32_t *bucket = &tables->stack_buckets[stack->hash % BUCKETS];
+    for (StackId id = *bucket; id; id = tables->stacks[id].next)
+        if (tables->stacks[id].hash == stack->hash) {
+            tables->stacks[id].references++;
+            return id;
+        }
+    StackId id = free_stacks;
+    if (id)
+        free_stacks = tables->stacks[id].next;
+    else if (stack_count < STACK_LIMIT)
+        id = stack_count++;
+    else {
+        lost++;
+        return 0;
+    }
+    stack->references = 1;
+    stack->next = *bucket;
+    memcpy(&tables->stacks[id], stack, offsetof(Stack, locations) + size);
+    return *bucket = id;
+}
+
+StackId stacks_from_thread(Frame *frame)
+{
+    Stack stack;
+    stack.depth = 0;
+    for (int read = 0; read < FRAMES_READ && stack.depth < STACK_DEPTH; read++) {
+        if (!(frame = complete_frame(frame)))
+            break;
+        add_frame(&stack, frame);
+        frame = frame->previous;
+    }
+    return intern_stack(&stack);
+}
+
+StackId stacks_from_frames(Frame *const *frames, size_t count)
+{
+    Stack stack;
+    stack.depth = 0;
+    for (size_t i = 0; i < count && stack.depth < STACK_DEPTH; i++)
+        add_frame(&stack, frames[i]);
+    return intern_stack(&stack);
+}
+
+void stacks_release(StackId id)
+{
+    Stack *stack = &tables->stacks[id];
+    if (!id || --stack->references)
+        return;
+    uint32_t *link = &tables->stack_buckets[stack->hash % BUCKETS];
+    while (*link != id)
+        link = &tables->stacks[*link].next;
+    *link = stack->next;
+    stack->next = free_stacks;
+    free_stacks = id;
+}
+
+const Stack *stacks_get(StackId id)
+{
+    return &tables->stacks[id];
+}
+
+const Location *stacks_location(uint32_t id)
+{
+    return &tables->locations[id].location;
+}
+
+const char *stacks_text(uint32_t id)
+{
+    return text_entry(id)->text;
+}
+
+uint64_t stacks_lost(void)
+{
+    return lost;
+}
+
+size_t stacks_resident_bytes(void)
+{
+    return sizeof tables->recent + 3 * sizeof tables->text_buckets + text_used +
+           location_count * sizeof(LocationEntry) + stack_count * sizeof(Stack);
+}

@@ -1,0 +1,107 @@
+#include "tables.h"
+
+#include "capture.h"
+
+#include <sys/mman.h>
+
+uint64_t hash_bytes(const void *data, size_t size)
+{
+    const char *bytes = data;
+    uint64_t hash = size + 1, word;
+    for (; size >= sizeof word; size -= sizeof word, bytes += sizeof word) {
+        memcpy(&word, bytes, sizeof word);
+        hash = mix(hash, word);
+    }
+    word = 0;
+    memcpy(&word, bytes, size);
+    return mix(hash, word);
+}
+
+void *pages_new(size_t size)
+{
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (pages == MAP_FAILED)
+        return NULL;
+    /* These tables are sparse: a huge page would make 2 MiB resident for one entry. */
+    madvise(pages, size, MADV_NOHUGEPAGE);
+    return pages;
+}
+
+static void *required(void *pages)
+{
+    if (!pages || pages == MAP_FAILED)
+        capture_abort(ENOMEM);
+    return pages;
+}
+
+void buffer_grow(Buffer *buffer, size_t extra)
+{
+    size_t capacity = buffer->capacity ? buffer->capacity : 1 << 16;
+    while (capacity < buffer->used + extra)
+        capacity *= 2;
+    buffer->data = required(buffer->data
+                                ? mremap(buffer->data, buffer->capacity, capacity, MREMAP_MAYMOVE)
+                                : pages_new(capacity));
+    buffer->capacity = capacity;
+}
+
+void buffer_clear(Buffer *buffer)
+{
+    if (buffer->data)
+        munmap(buffer->data, buffer->capacity);
+    *buffer = (Buffer){0};
+}
+
+static uint64_t *map_slot(const Map *map, uint64_t key)
+{
+    uint64_t tag = key << MAP_VALUE_BITS;
+    size_t mask = map->capacity - 1, index = (tag * 0x9E3779B97F4A7C15u) >> 36 & mask;
+    while (map->slots[index] && (map->slots[index] ^ tag) >= MAP_VALUE_LIMIT)
+        index = (index + 1) & mask;
+    return &map->slots[index];
+}
+
+uint32_t map_get(const Map *map, uint64_t key)
+{
+    return map->slots ? *map_slot(map, key) & (MAP_VALUE_LIMIT - 1) : 0;
+}
+
+static void map_grow(Map *map)
+{
+    Map larger = {.used = map->used, .capacity = map->capacity ? map->capacity * 2 : 4096};
+    if (larger.capacity > (size_t)1 << 28)
+        capture_abort(ENOMEM);
+    larger.slots = required(pages_new(larger.capacity * sizeof(uint64_t)));
+    for (size_t index = 0; index < map->capacity; index++)
+        if (map->slots[index])
+            *map_slot(&larger, map->slots[index] >> MAP_VALUE_BITS) = map->slots[index];
+    map_clear(map);
+    *map = larger;
+}
+
+void map_set(Map *map, uint64_t key, uint32_t value)
+{
+    if (map->used * 4 >= map->capacity * 3)
+        map_grow(map);
+    uint64_t *slot = map_slot(map, key);
+    map->used += !*slot;
+    *slot = key << MAP_VALUE_BITS | value;
+}
+
+void map_clear(Map *map)
+{
+    if (map->slots)
+        munmap(map->slots, map->capacity * sizeof(uint64_t));
+    *map = (Map){0};
+}
+
+void bitmap_init(Bitmap *bitmap)
+{
+    bitmap->regions = required(pages_new(sizeof(uint64_t *) << (POINTER_WIDTH - REGION_BITS)));
+}
+
+uint64_t *bitmap_new_region(Bitmap *bitmap, uintptr_t address)
+{
+    return bitmap->regions[address >> REGION_BITS] = required(pages_new(1 << (REGION_BITS - 7)));
+}

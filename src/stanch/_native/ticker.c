@@ -1,0 +1,118 @@
+#include "compat.h"
+
+#include "ticker.h"
+
+#include "capture.h"
+#include "control.h"
+#include "sampler.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+
+#define TICK_NS 20000000
+#define IDLE_TICK_NS 100000000
+#define EAGER_NS 30000000000u
+#define FORK_SETTLES_NS 20000000u
+#define UNIT_GRACE_NS 2000000000u
+
+enum { OFF, RUNNING, CHANGING, SUSPENDED };
+
+static _Atomic int state = OFF;
+static _Atomic uint64_t resume_at_ns;
+static pthread_t thread;
+static sem_t stop;
+static uint64_t first_start_ns;
+
+/* Returns true when asked to stop. */
+static bool sleep_one_tick(void)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += now_ns() - first_start_ns < EAGER_NS ? TICK_NS : IDLE_TICK_NS;
+    until.tv_sec += until.tv_nsec / 1000000000;
+    until.tv_nsec %= 1000000000;
+    return sem_timedwait(&stop, &until) == 0;
+}
+
+static void *tick(void *Py_UNUSED(argument))
+{
+    int64_t units = control->units;
+    uint64_t last_unit_ns = units ? now_ns() : 0;
+    while (!sleep_one_tick()) {
+        if (control->goal < 0)
+            sampler_stop();
+        sampler_adapt();
+        capture_reap(false);
+        if (units != control->units) {
+            units = control->units;
+            last_unit_ns = now_ns();
+        }
+        /* While units keep ending, the next one to end takes the checkpoint: its count is exact
+         * there, and its temporaries are gone. */
+        bool units_flow = last_unit_ns && now_ns() - last_unit_ns < UNIT_GRACE_NS;
+        if (capture_is_due() && !units_flow && Py_IsInitialized()) {
+            PyGILState_STATE gil = PyGILState_Ensure();
+            capture_begin();
+            PyGILState_Release(gil);
+        }
+    }
+    return NULL;
+}
+
+static bool start_from(int expected)
+{
+    if (!atomic_compare_exchange_strong(&state, &expected, CHANGING))
+        return false;
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    bool started = sem_init(&stop, 0, 0) == 0 && pthread_create(&thread, NULL, tick, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (started)
+        pthread_setname_np(thread, "stanch");
+    state = started ? RUNNING : OFF;
+    return started;
+}
+
+static void end_as(int next)
+{
+    int expected = RUNNING;
+    if (!atomic_compare_exchange_strong(&state, &expected, CHANGING))
+        return;
+    sem_post(&stop);
+    pthread_join(thread, NULL);
+    state = next;
+}
+
+bool ticker_start(void)
+{
+    first_start_ns = now_ns();
+    return start_from(OFF);
+}
+
+void ticker_stop(void)
+{
+    end_as(OFF);
+    state = OFF;
+}
+
+void ticker_suspend(void)
+{
+    resume_at_ns = UINT64_MAX;
+    end_as(SUSPENDED);
+    /* pthread_join() returns just before the kernel stops counting the thread. */
+    nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    resume_at_ns = now_ns() + FORK_SETTLES_NS;
+}
+
+void ticker_resume(void)
+{
+    if (UNLIKELY(state == SUSPENDED) && now_ns() > resume_at_ns)
+        start_from(SUSPENDED);
+}
+
+void ticker_forget(void)
+{
+    state = OFF;
+}

@@ -1,0 +1,28 @@
+"""Connect the C core to the launcher that started this process."""
+
+import os
+
+from .._native import _core
+
+# Samples per second. Each costs a microsecond or two.
+GENTLE_SAMPLING = 1_500
+DENSE_SAMPLING = 300_000
+
+PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+
+
+def attach(own_code: str = "") -> None:
+    """Start sampling. Files under `own_code` are the user's even if they are installed."""
+    descriptor = int(os.environ.pop("STANCH_CONTROL"))
+    folder = os.environ.pop("STANCH_RECORDING")
+    try:
+        libraries = [os.path.dirname(os.__file__) + os.sep, PACKAGE + os.sep]
+        _core.attach(descriptor, os.fsencode(folder), _prefixes([own_code]), _prefixes(libraries))
+    finally:
+        os.close(descriptor)
+    _core.die_with_parent()
+    _core.sample(GENTLE_SAMPLING)
+
+
+def _prefixes(paths: list[str]) -> bytes:
+    return b"".join(path.encode("utf-8", "surrogatepass") + b"\0" for path in paths if path)

@@ -1,0 +1,84 @@
+"""Mark units of work, so that rates are per request rather than per second."""
+
+from __future__ import annotations
+
+import sys
+from _contextvars import ContextVar
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, TypeVar
+
+    Function = TypeVar("Function", bound=Callable[..., Any])
+
+# The innermost open unit. Tasks inherit it, and may outlive it.
+_current: ContextVar[_Entry | None] = ContextVar("stanch_unit", default=None)
+
+
+class _Entry:
+    __slots__ = ("depth",)
+
+    def __init__(self) -> None:
+        self.depth = 0
+
+
+class unit:
+    """One request, turn or job. Use it in `with` or `async with`, or to decorate a function.
+
+    A unit counts when it ends, by an exception too. One inside another does not count again.
+    Outside `stanch run` it does nothing.
+    """
+
+    def __new__(cls, *arguments: object) -> unit:
+        if arguments:
+            raise TypeError("stanch.unit takes no arguments; as a decorator, write @stanch.unit()")
+        return super().__new__(cls)
+
+    def __enter__(self) -> None:
+        entry = _current.get()
+        if entry is None or not entry.depth:
+            entry = _Entry()
+            _current.set(entry)
+        entry.depth += 1
+
+    def __exit__(self, *exception: object) -> None:
+        entry = _current.get()
+        if entry is not None and entry.depth:
+            entry.depth -= 1
+            if not entry.depth:
+                _count()
+
+    async def __aenter__(self) -> None:
+        self.__enter__()
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.__exit__()
+
+    def __call__(self, function: Function) -> Function:
+        import functools
+        import inspect
+
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(
+                f"@stanch.unit() cannot tell when the generator {function.__qualname__} is done; "
+                "put `with stanch.unit():` around the code that consumes it"
+            )
+
+        def plain(*arguments: object, **keywords: object) -> object:
+            with self:
+                return function(*arguments, **keywords)
+
+        async def awaiting(*arguments: object, **keywords: object) -> object:
+            with self:
+                return await function(*arguments, **keywords)
+
+        wrapper = awaiting if inspect.iscoroutinefunction(function) else plain
+        return functools.wraps(function)(wrapper)  # type: ignore[return-value]
+
+
+def _count() -> None:
+    # The probe may come from another copy of stanch, so it is found by name.
+    probe = sys.modules.get("_stanch._probe.watch")
+    if probe is not None:
+        probe.end_unit()

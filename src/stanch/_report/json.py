@@ -1,0 +1,10 @@
+"""The report for programs. docs/formats.md lists its fields."""
+
+import json
+from dataclasses import asdict
+
+from .._model.report import SCHEMA_VERSION, Report
+
+
+def render_json(report: Report) -> str:
+    return json.dumps({"schema_version": SCHEMA_VERSION, **asdict(report)}, indent=2) + "\n"

@@ -1,0 +1,1 @@
+"""Launch a program with the probe in it, and drive its checkpoints."""

@@ -1,0 +1,33 @@
+"""The launcher's end of the page that it shares with the probe. Mirrors _native/control.h."""
+
+import ctypes
+import mmap
+import os
+
+
+class Control(ctypes.Structure):
+    requested: int
+    goal: int
+    watchdog_seconds: int
+    attached: int
+    units: int
+    started: int
+    finished: int
+    outcome: int
+    pause_ns: int
+    capture_ns: int
+    capture_bytes: int
+    idle_ns: int
+    message: bytes
+
+    _fields_ = tuple(
+        (name, ctypes.c_char * 3072 if kind is bytes else ctypes.c_int64)
+        for name, kind in __annotations__.items()
+    )
+
+
+def open_control() -> tuple[Control, int]:
+    """A zeroed page, and the descriptor from which a child can map it. It takes no disk space."""
+    descriptor = os.memfd_create("stanch")
+    os.ftruncate(descriptor, mmap.PAGESIZE)
+    return Control.from_buffer(mmap.mmap(descriptor, mmap.PAGESIZE)), descriptor

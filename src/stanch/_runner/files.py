@@ -1,0 +1,48 @@
+"""Write files that only their owner can read, and that are whole or absent."""
+
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+from .._model.errors import StanchError, UsageError
+
+
+def check_writable(path: Path, option: str) -> None:
+    """Refuse now, rather than after a long run."""
+    if path.is_dir():
+        raise UsageError(f"{option} {path} is a folder. Give a file name.")
+    if not path.parent.is_dir():
+        raise UsageError(
+            f"{option} {path}: the folder {path.parent} does not exist. Create it first."
+        )
+    if not os.access(path if _is_special(path) else path.parent, os.W_OK):
+        raise UsageError(f"{option} {path}: no permission to write there. Choose another place.")
+
+
+def _is_special(path: Path) -> bool:
+    """A device, a pipe or one of our own descriptors, which a rename would replace."""
+    is_descriptor = os.path.abspath(path).startswith(("/dev/fd/", "/dev/std", "/proc/"))
+    return is_descriptor or (path.exists() and not stat.S_ISREG(path.stat().st_mode))
+
+
+def write_private(path: Path, text: str) -> None:
+    data = text.encode("utf-8", "backslashreplace")
+    try:
+        if _is_special(path):
+            with path.open("ab") as file:
+                file.write(data)
+            return
+        target = path.resolve()
+        descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=".stanch-")
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(data)
+            os.replace(temporary, target)
+        except BaseException:
+            os.unlink(temporary)
+            raise
+    except OSError as error:
+        raise StanchError(
+            f"Could not write {path}: {error.strerror}. Free some space, or choose another place."
+        ) from None

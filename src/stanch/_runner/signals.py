@@ -1,0 +1,70 @@
+"""Pass signals on to the program exactly once.
+
+A terminal, `timeout` and `kill -PGID` signal the whole process group, so the program has the signal
+already. `docker stop` and a plain `kill` signal only the launcher, which must forward it. Nothing
+in a signal says which way it was sent, so an idle process in the same group serves as a witness.
+"""
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+_SETTLE_SECONDS = 0.01
+_NOT_FORWARDED = "KILL STOP CHLD TSTP TTIN TTOU CONT SEGV BUS FPE ILL TRAP SYS PIPE XFSZ XCPU"
+
+
+class Forwarder:
+    """Blocks the signals until closed. Create it before any thread, since it forks."""
+
+    def __init__(self) -> None:
+        excluded = {getattr(signal, f"SIG{name}") for name in _NOT_FORWARDED.split()}
+        self._awaited = {*(signal.valid_signals() - excluded), signal.SIGCHLD}
+        self.original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._awaited)
+        questions, self._ask = os.pipe()
+        self._hear, answers = os.pipe()
+        self._witness = os.fork()
+        if not self._witness:
+            _bear_witness(questions, answers)
+        os.close(questions)
+        os.close(answers)
+
+    def wait(self, seconds: float, pid: int) -> None:
+        """Sleep until a signal comes, or for `seconds`, and pass that signal on if need be."""
+        received = signal.sigtimedwait(self._awaited, seconds)
+        if (
+            received
+            and received.si_signo != signal.SIGCHLD
+            and not self._went_to_group(received.si_signo)
+        ):
+            with suppress(ProcessLookupError):
+                os.kill(pid, received.si_signo)
+
+    def _went_to_group(self, number: int) -> bool:
+        time.sleep(_SETTLE_SECONDS)
+        try:
+            os.write(self._ask, bytes([number]))
+            return os.read(self._hear, 1) == b"\1"
+        except OSError:
+            return False
+
+    def close(self) -> None:
+        """Signals that came after the program ended were meant for it, and are dropped."""
+        os.close(self._ask)
+        os.close(self._hear)
+        with suppress(ChildProcessError):
+            os.waitpid(self._witness, 0)
+        while signal.sigtimedwait(self._awaited, 0):
+            pass
+        signal.pthread_sigmask(signal.SIG_SETMASK, self.original_mask)
+
+
+def _bear_witness(questions: int, answers: int) -> None:
+    try:
+        low, high = sorted((questions, answers))
+        for begin, end in ((0, low), (low + 1, high), (high + 1, 1 << 20)):
+            os.closerange(begin, end)
+        while question := os.read(questions, 1):
+            os.write(answers, bytes([signal.sigtimedwait([question[0]], 0) is not None]))
+    finally:
+        os._exit(0)
