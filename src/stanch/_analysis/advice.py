@@ -155,8 +155,8 @@ def _for_container(subject: Subject) -> str:
         return "A mutable default argument is shared by every call. Default to None and create it inside."
     if not any(each.shape.is_user for each in path.lineage):
         return (
-            "This table belongs to a library, and the line above adds to it each time. Do that "
-            "once and reuse the result, or close or unregister what it makes."
+            "A library keeps this, and the line above adds to it each time. Look for its limit or "
+            "its way to release entries, or do that step once and reuse the result."
         )
     if path.root == "frames":
         return f"This local lives as long as its function runs. {remedy}"

@@ -61,6 +61,7 @@ def _judge(run: Run, pace: Pace, read_line: ReadLine) -> Report:
         tolerance_bytes=tolerance,
         resident_bytes=last.resident_bytes if last else None,
         memory_limit_bytes=run.memory_limit_bytes,
+        limit_is_cgroup=run.limit_is_cgroup,
     )
     if not pace.is_enough:
         return replace(report, reason=_too_short(run))

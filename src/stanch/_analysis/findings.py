@@ -184,8 +184,11 @@ class Describer:
         path = main.path
         names = ", ".join(dict.fromkeys(map(name_shape, piling_up)))
         if workers:
-            where = "" if is_dependent(main) else f" (in {self._namer.path(path)})"
-            return f"{workers.kind}s running {workers.runs}, parked at {workers.parked}{where}; {names}"
+            own = dict.fromkeys(
+                name_shape(each) for each in piling_up if each.is_user and _is_owner(each)
+            )
+            parked = f"{workers.kind}s running {workers.runs}, parked at {workers.parked}"
+            return f"{parked}, with {', '.join(own)}" if own else parked
         if main.via:
             return f"{names} (a chain through {''.join(name_step(each.step) for each in main.via)})"
         if main.is_population:

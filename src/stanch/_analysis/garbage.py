@@ -124,7 +124,7 @@ def _cycle(garbage: Path, start: int | None) -> list[str]:
 def _name_edges(steps: list[Step]) -> tuple[str, ...]:
     """Join each attribute with the containers under it, and put the back reference first."""
     edges: list[str] = []
-    breakable = []
+    breakable: list[bool] = []
     for before, step in zip([steps[-1], *steps], steps, strict=False):
         if edges and before.shape.family is Family.CONTAINER:
             edges[-1] += name_step(step)

@@ -150,9 +150,19 @@ def _judged(path: Path, members: list[Path], series: list[int], counts: list[int
             start = by_count.start
             rate = slope(timeline.xs[start:], series[start:])
             trend = Trend(Course.RISING, start, rate, is_every_interval=by_count.is_every_interval)
+        elif by_count.course is Course.FLAT and _has_filled(counts, series, timeline.start):
+            return []
     if trend.course is Course.FLAT or trend.rate <= 0:
         return []
     return [Growth(path, members, series, trend)]
+
+
+def _has_filled(counts: list[int], series: list[int], start: int) -> bool:
+    """Its entries grew and then stopped, and at most a resize or two has followed."""
+    full = max(counts.index(counts[-1]), start)
+    later_rises = sum(after > before for before, after in pairwise(series[full:]))
+    has_grown = counts[-1] - counts[start] >= _LEAST_GAIN_ENTRIES
+    return has_grown and len(counts) - full > 3 and later_rises <= 2
 
 
 def _has_enough_evidence(growth: Growth) -> bool:
@@ -183,4 +193,6 @@ def _as_chain(growth: Growth) -> Growth:
     holder = lineage[same[0] - 1]
     while holder.parent and holder.shape == holder.parent.shape == link.shape:
         holder = holder.parent
-    return Growth(holder, growth.members, growth.series, growth.trend, lineage[same[-2] + 1 :])
+    turn = lineage[same[-2] + 1 :]
+    first = next((i for i, each in enumerate(turn) if each.step.name), 0)
+    return Growth(holder, growth.members, growth.series, growth.trend, turn[first:] + turn[:first])

@@ -77,9 +77,9 @@ def join(timeline: Timeline, found: list[Growth]) -> list[Cause]:
 def owner_of(growth: Growth) -> Path:
     """The library object whose private tables this is one of, or else the holder itself."""
     parent = growth.path.parent
-    is_field = growth.path.step.edge in (Edge.ATTRIBUTE, Edge.UNNAMED) and parent is not None
-    if is_field and parent and parent.shape.name and not parent.shape.is_user:
-        if parent.shape.family is Family.OTHER and parent.shape.module != "types":
+    if parent and growth.path.step.edge in (Edge.ATTRIBUTE, Edge.UNNAMED):
+        shape = parent.shape
+        if shape.family is Family.OTHER and shape.module not in ("", "types") and not shape.is_user:
             return parent
     return growth.path
 

@@ -17,6 +17,8 @@ _PREFIXES = {
 
 def name_shape(shape: Shape) -> str:
     name = shape.name.rpartition("<locals>.")[2]
+    if name == "*":
+        return "classes of many names" if shape.family is Family.CLASS else "objects of many types"
     if shape.family is Family.MODULE:
         return "module"
     if shape.family is Family.WEAKREF and name == "ReferenceType":

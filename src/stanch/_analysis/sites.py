@@ -1,6 +1,7 @@
 """Find the line that allocated a holder's growth, and where its tasks or threads wait."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 
@@ -12,6 +13,9 @@ from .timeline import Timeline
 ReadLine = Callable[[str, int], str | None]
 Rows = Callable[[int], set[int]]
 Tallies = Callable[[Checkpoint], Iterable[tuple[int, int, int]]]
+
+_NOTABLE_SHARE = 0.02
+_COMPREHENSION = re.compile(r"\.<locals>\.<(listcomp|dictcomp|setcomp|genexpr)>")
 
 
 def gain_by_stack(timeline: Timeline, rows: Rows, start: int, tallies: Tallies) -> Counter[Stack]:
@@ -39,7 +43,10 @@ def leading_stack(gains: Counter[Stack]) -> Stack | None:
         by_site[innermost_own(stack)] += amount
     if not +by_site:
         return None
-    [(site, _)] = by_site.most_common(1)
+    # A pool's thread has no frame of the user's. A lighter site that they can open says more.
+    by_site = +by_site
+    notable = [site for site in by_site if by_site[site] >= _NOTABLE_SHARE * by_site.total()]
+    site = max(notable or by_site, key=lambda each: (each.is_user and bool(notable), by_site[each]))
     return max((stack for stack in gains if innermost_own(stack) == site), key=gains.__getitem__)
 
 
@@ -61,7 +68,7 @@ class Locator:
     def site(self, place: Place) -> Site:
         path = place.file if place.file.startswith("<") else os.path.join(self._folder, place.file)
         path = os.path.normpath(path)
-        function = place.function.rpartition("<locals>.")[2]
+        function = _COMPREHENSION.sub("", place.function).rpartition("<locals>.")[2]
         code = self._read_line(path, place.line)
         return Site(path.removeprefix(self._folder), place.line, function, code)
 

@@ -11,7 +11,7 @@ whose first drop is still to come. A judgement describes the observed run only.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from statistics import fmean, linear_regression, pstdev
 
 Series = Sequence[float]
@@ -63,9 +63,9 @@ def judge(xs: Series, ys: Series, least_gain: float) -> Trend:
                 Course.RISING, start, slope(xs[start:], ys[start:]), is_every_interval=True
             )
     late = len(xs) - 5
-    if whole.course is Course.FLAT and _is_significant(ys, late, least_gain):
-        if _is_even(xs[late:], ys[late:], 0.2):
-            return Trend(Course.UNSURE, late, slope(xs[late:], ys[late:]))
+    has_begun = _is_significant(ys, late, least_gain) and _is_even(xs[late:], ys[late:], 0.2)
+    if whole.course is Course.FLAT and has_begun:
+        return Trend(Course.UNSURE, late, slope(xs[late:], ys[late:]))
     return whole
 
 
@@ -141,7 +141,7 @@ def _judge_noisy(xs: Series, ys: Series, start: int) -> Trend:
 def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
     xs, ys = all_xs[start:], all_ys[start:]
     steps = _increments(ys)
-    least_step = 0.05 * (ys[-1] - ys[0]) / len(steps)
+    least_step = 0.08 * _typical_rise(steps)
     rises = [i for i, step in enumerate(steps) if step > least_step]
     rises_in_all = sum(step > least_step for step in _increments(all_ys))
     rate = slope(xs, ys)
@@ -181,6 +181,13 @@ def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
     elif abs(slope(all_xs, all_ys) - rate) < 0.3 * rate:
         rate = slope(all_xs, all_ys)  # rare events are too few to waste those of the warm-up
     return Trend(Course.RISING, start, rate, is_every_interval=is_dense)
+
+
+def _typical_rise(steps: Series) -> float:
+    """The size of step at which larger ones make up half of the gain."""
+    rises = sorted((step for step in steps if step > 0), reverse=True)
+    totals = accumulate(rises)
+    return next(step for step, total in zip(rises, totals, strict=True) if total >= sum(rises) / 2)
 
 
 def _is_regular(xs: Series, ys: Series, intervals: int) -> bool:

@@ -148,7 +148,8 @@ def read_vitals(data: bytes) -> Vitals:
 
 
 def _split_sections(data: bytes) -> dict[str, memoryview]:
-    sections, offset = {}, 0
+    sections: dict[str, memoryview] = {}
+    offset = 0
     while offset + _SECTION.size <= len(data):
         tag, size = _SECTION.unpack_from(data, offset)
         offset += _SECTION.size + size

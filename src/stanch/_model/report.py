@@ -73,6 +73,7 @@ class Report:
     smallest_visible_bytes: int | None = None
     resident_bytes: int | None = None
     memory_limit_bytes: int | None = None
+    limit_is_cgroup: bool = False
     seconds_to_limit: float | None = None
     units_to_limit: int | None = None
     unexplained_bytes_per_unit: int | None = None

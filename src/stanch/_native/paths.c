@@ -57,9 +57,9 @@ static NodeId find_or_add(NodeId parent, Edge edge, ShapeId shape)
         paths_truncated = true;
         return parent;
     }
-    bool counts_towards_limit = !edge.name && edge.kind != EDGE_MEMBER_OF_ROOT && shape != SHAPE_MIXED;
+    bool counts_towards_limit = !edge.name && edge.kind != EDGE_MEMBER_OF_ROOT && shape != shape_blurred(shape);
     if (counts_towards_limit && node_get(parent)->unnamed_children == SHAPES_PER_NODE)
-        return find_or_add(parent, edge, SHAPE_MIXED);
+        return find_or_add(parent, edge, shape_blurred(shape));
     if (!(id = repeated_ancestor(parent, edge, shape))) {
         id = (NodeId)COUNT(nodes, Node);
         Node *node = PUSH(nodes, Node), *above = node_get(parent);

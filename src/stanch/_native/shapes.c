@@ -65,9 +65,9 @@ static ShapeId intern_shape(Family family, const char *module, const char *name,
     ShapeId id = map_get(&shape_by_hash, hash);
     if (id)
         return id;
-    if (shape_count() == MAP_VALUE_LIMIT)
-        return SHAPE_MIXED;
-    id = (ShapeId)shape_count();
+    if (COUNT(shapes, Shape) == MAP_VALUE_LIMIT)
+        return SHAPE_NONE;
+    id = (ShapeId)COUNT(shapes, Shape);
     *PUSH(shapes, Shape) = (Shape){keep_text(module), keep_text(name), family, is_user};
     map_set(&shape_by_hash, hash, id);
     return id;
@@ -78,7 +78,6 @@ void shapes_init(void)
     if (!(name_arena = pages_new(NAME_BYTES)))
         capture_abort(ENOMEM);
     *PUSH(shapes, Shape) = (Shape){"", "", FAMILY_OTHER, false};
-    *PUSH(shapes, Shape) = (Shape){"", "objects of many types", FAMILY_OTHER, false};
     PUSH(infos, TypeInfo);
 }
 
@@ -87,9 +86,13 @@ const Shape *shape_get(ShapeId id)
     return &ITEMS(shapes, Shape)[id];
 }
 
-size_t shape_count(void)
+ShapeId shape_blurred(ShapeId shape)
 {
-    return COUNT(shapes, Shape);
+    static ShapeId by_family[UINT8_MAX];
+    Family family = shape_get(shape)->family;
+    if (!by_family[family])
+        by_family[family] = intern_shape(family, "", "*", false);
+    return by_family[family];
 }
 
 ShapeId shapes_add_module(PyObject *name, PyObject *dict, bool is_user)

@@ -54,7 +54,7 @@ typedef enum {
 } Reader;
 
 typedef uint32_t ShapeId;
-enum { SHAPE_NONE, SHAPE_MIXED };
+#define SHAPE_NONE 0
 
 /* Equal names make one shape, so a class that is generated again and again stays one. */
 typedef struct {
@@ -81,8 +81,10 @@ bool is_known_type(const void *address);
 
 ShapeId shape_of(PyObject *object, TypeInfo info);
 ShapeId shape_of_frame(Frame *frame);
+
+/* What stands for `shape` and the rest of its family where there are too many to list. */
+ShapeId shape_blurred(ShapeId shape);
 const Shape *shape_get(ShapeId id);
-size_t shape_count(void);
 
 /* Words that the program's code uses as names. Any other key may be data, and is never recorded. */
 void names_learn(PyCodeObject *code);

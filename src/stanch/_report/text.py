@@ -1,6 +1,6 @@
 """The report for a terminal. It opens with the answer."""
 
-import os
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ _BARS = "▁▂▃▄▅▆▇█"
 _COLOURS = {Verdict.LEAK: 31, Verdict.ERROR: 31, Verdict.INCONCLUSIVE: 33}
 _GREEN, _BOLD, _DIM = 32, 1, 2
 _LABEL_WIDTH = 14
+_LIBRARY_FOLDER = re.compile(r".*/(site-packages|dist-packages|lib/python3\.\d+)/")
+_MANY_CALLS = 1_000_000
 _YEAR_SECONDS = 365 * 86400
 
 
@@ -81,11 +83,12 @@ def _headline(report: Report) -> str:
 def _forecast(report: Report) -> str:
     if report.memory_limit_bytes is None:
         return ""
-    limit = f"its {format_size(report.memory_limit_bytes)} limit"
+    size = format_size(report.memory_limit_bytes)
+    limit = f"its {size} limit" if report.limit_is_cgroup else f"this machine's {size}"
     # Calls made back to back say nothing about the pace of real traffic.
     if report.unit_name == "call" and report.units_to_limit is not None:
         calls = int(float(f"{report.units_to_limit:.2g}"))
-        return f" It reaches {limit} after about {calls:,} more calls."
+        return f" It reaches {limit} in about {calls:,} calls." if calls < _MANY_CALLS else ""
     if report.seconds_to_limit is not None and report.seconds_to_limit < _YEAR_SECONDS:
         return f" At this pace it reaches {limit} in {format_duration(report.seconds_to_limit)}."
     return ""
@@ -106,8 +109,13 @@ def _finding(number: int, finding: Finding, report: Report, look: Look) -> list[
         add("also", ", ".join(_relative(other, finding.holder) for other in finding.also_held_by))
     add("holds", finding.holds)
     if site := finding.site:
-        file = site.file.rpartition("-packages" + os.sep)[2]
-        add("allocated", f"{file}:{site.line} in {site.function}    {site.code or ''}")
+        where = f"{_LIBRARY_FOLDER.sub('', site.file)}:{site.line} in {site.function}"
+        both = f"{where}    {site.code or ''}"
+        if len(both) + _LABEL_WIDTH <= look.width:
+            add("allocated", both)
+        else:
+            add("allocated", where)
+            add("", site.code or "")
     add("fix", finding.advice)
     return lines
 

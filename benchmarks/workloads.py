@@ -1,0 +1,58 @@
+"""The programs that the overhead benchmark runs: `python workloads.py NAME [tracemalloc]`.
+
+Each reads a number of steps from stdin, makes them, and prints the CPU seconds that its process
+spent, until stdin ends. That lets one driver interleave several copies.
+"""
+
+import os
+import sys
+import time
+
+
+def langgraph_loop():
+    """One tool-calling turn of a LangGraph agent with a fake model, on a thread of its own."""
+    os.environ["LANGSMITH_TRACING"] = "false"
+    import itertools
+
+    from langchain_core.language_models import FakeListChatModel
+    from langchain_core.messages import ToolMessage
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.graph import START, MessagesState, StateGraph
+
+    model = FakeListChatModel(responses=["Let me look that up. " * 20])
+
+    def think(state):
+        return {"messages": [model.invoke(state["messages"])]}
+
+    def look_up(state):
+        return {"messages": [ToolMessage("A passage. " * 200, tool_call_id="1")]}
+
+    builder = StateGraph(MessagesState)
+    builder.add_sequence([("plan", think), ("tool", look_up), ("reply", think)])
+    builder.add_edge(START, "plan")
+    graph = builder.compile(checkpointer=InMemorySaver())
+    threads = map(str, itertools.count())
+
+    def step():
+        thread = next(threads)
+        graph.invoke({"messages": ["Where is my order?"]}, {"configurable": {"thread_id": thread}})
+        graph.checkpointer.delete_thread(thread)
+
+    return step
+
+
+def main():
+    step = globals()[sys.argv[1]]()
+    if "tracemalloc" in sys.argv:
+        import tracemalloc
+
+        tracemalloc.start()
+    for line in sys.stdin:
+        began = time.process_time()
+        for _ in range(int(line)):
+            step()
+        print(time.process_time() - began, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""Seeded properties of the growth test: it must find leaks and must not cry wolf."""
+
+import itertools
+import random
+
+import pytest
+
+from stanch._analysis.trend import Course, judge
+from stanch._runner.check import CHECKPOINTS, goals
+
+TRIALS = 300
+
+
+def judged(per_unit, units=600):
+    totals = list(itertools.accumulate(per_unit(unit) for unit in range(units)))
+    xs = list(goals(0, units, CHECKPOINTS))
+    return judge(xs, [10**7 + totals[x - 1] for x in xs], 4096)
+
+
+def share(course, make, **options):
+    rng = random.Random(7)
+    return sum(judged(make(rng), **options).course is course for _ in range(TRIALS)) / TRIALS
+
+
+def test_random_walks_are_not_leaks():
+    assert share(Course.RISING, lambda rng: lambda unit: rng.gauss(0, 10_000)) <= 0.01
+
+
+def test_steady_leaks_of_uneven_size_are_found_at_their_rate():
+    rng = random.Random(7)
+    for _ in range(TRIALS):
+        trend = judged(lambda unit: rng.uniform(0, 2000))
+
+        assert trend.course is Course.RISING
+        assert trend.rate == pytest.approx(1000, rel=0.12)  # the sizes alone vary by 3%
+
+
+def test_leaks_on_one_call_in_fifty_are_found_and_hardly_ever_called_flat():
+    def make(rng):
+        return lambda unit: 50_000 * (rng.random() < 0.02)
+
+    assert share(Course.RISING, make, units=1000) >= 0.9
+    assert share(Course.FLAT, make, units=1000) <= 0.03
+
+
+def test_leak_under_a_sawtooth_is_found():
+    def make(rng):
+        period = rng.randrange(5, 40)
+        return lambda unit: 1000 + (-3000 * (period - 1) if unit % period == 0 else 3000)
+
+    assert share(Course.RISING, make) >= 0.9
+    assert share(Course.FLAT, make) == 0
+
+
+def test_sawtooth_that_has_dropped_is_never_a_leak():
+    for period in range(2, 560):
+        trend = judged(lambda unit, n=period: -1000 * (n - 1) if unit % n == n - 1 else 1000)
+
+        assert trend.course is Course.FLAT, period
+
+
+def test_cache_that_fills_before_the_last_tenth_is_flat():
+    for full in range(10, 540):
+        assert judged(lambda unit, full=full: 1000 * (unit < full)).course is Course.FLAT, full
+
+
+def test_trickle_after_a_cache_has_filled_does_not_make_the_filling_a_leak():
+    trend = judged(lambda unit: 10_000 if unit < 300 else 9000 * (unit == 520))
+
+    assert trend.course is Course.FLAT
+
+
+def test_a_few_lazy_loads_are_not_a_leak():
+    def make(rng):
+        loads = {rng.randrange(600): rng.lognormvariate(12, 1.5) for _ in range(3)}
+        return lambda unit: loads.get(unit, 0)
+
+    assert share(Course.RISING, make) == 0
+
+
+def test_growth_that_dies_away_is_slowing_with_its_remainder():
+    trend = judged(lambda unit: 10_000 * 0.995**unit)
+
+    assert trend.course is Course.SLOWING
+    assert trend.still_to_come == pytest.approx(10_000 * 0.995**600 / 0.005, rel=0.3)
+
+
+def test_growth_that_speeds_up_is_reported_at_its_recent_rate():
+    trend = judged(lambda unit: 10 * unit)
+
+    assert trend.course is Course.RISING
+    assert 4000 < trend.rate < 6000

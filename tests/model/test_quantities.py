@@ -1,0 +1,52 @@
+import random
+
+import pytest
+
+from stanch._model.errors import UsageError
+from stanch._model.quantities import format_duration, format_size, parse_duration, parse_size
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("0", 0),
+        ("100 bytes", 100),
+        ("512MiB", 512 << 20),
+        ("512Mi", 512 << 20),
+        ("2G", 2 * 10**9),
+        (" 1.5\N{NO-BREAK SPACE}gb ", 15 * 10**8),
+        ("10_000B", 10_000),
+        (".5kib", 512),
+    ],
+)
+def test_sizes(text, size):
+    assert parse_size(text) == size
+
+
+@pytest.mark.parametrize("text", ["", "MiB", "-1", "1,5G", "1e3", "nan", "5 parsecs", "9" * 400])
+def test_bad_sizes(text):
+    with pytest.raises(UsageError, match="not a size"):
+        parse_size(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("90", 90), ("90s", 90), ("5M", 300), ("7d", 604800), ("1h 30min", 5400), ("250ms", 0.25)],
+)
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["", "soon", "-5s", "1h30", "5 fortnights", "9" * 400])
+def test_bad_durations(text):
+    with pytest.raises(UsageError, match="not a time"):
+        parse_duration(text)
+
+
+def test_what_is_written_reads_back_within_its_rounding():
+    rng = random.Random(1)
+    for _ in range(2000):
+        size, seconds = round(10 ** rng.uniform(0, 13)), 10 ** rng.uniform(0, 5)
+
+        assert parse_size(format_size(size)) == pytest.approx(size, rel=0.05)
+        assert parse_duration(format_duration(seconds)) == pytest.approx(seconds, rel=0.25)

@@ -1,0 +1,22 @@
+def test_report_opens_with_the_answer(shop):
+    result = shop.check("history = []\ndef step():\n    history.append(bytes(100_000))\n")
+
+    lines = result.stdout.splitlines()
+    assert lines[0].startswith("Leak: agent.py:step keeps 97.7 KiB per call.")
+    assert "1. agent.history    97.7 KiB/call  ▁▂▃▄▅▆▇█" in lines
+    assert "   allocated  agent.py:3 in step    history.append(bytes(100_000))" in lines
+
+
+def test_names_cannot_drive_the_terminal_and_survive_an_ascii_one(shop):
+    source = r"""
+        Odd, kept = type("\x1b[2J[bold]é\n", (), {}), []
+        def step():
+            kept.extend(Odd() for _ in range(50))
+    """
+
+    result = shop.check(source, env={"PYTHONIOENCODING": "ascii"})
+
+    assert r"\x1b[2J[bold]\xe9\n" in result.stdout
+    assert result.stdout.isascii()
+    assert "\x1b" not in result.stdout
+    assert result.first["holds"] == "\x1b[2J[bold]é\n"

@@ -1,0 +1,228 @@
+"""`stanch run` behaves as Python does, and still finds the leak."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+
+import pytest
+
+IDENTITY = """
+    import os, signal, sys, threading
+    print(__name__, __file__, __spec__ and __spec__.name, sys.argv, sys.orig_argv[1:], sys.path)
+    print(sorted((k, v) for k, v in os.environ.items() if k.startswith(("PYTHON", "STANCH"))))
+    print(sys.stdin.read(), threading.enumerate()[0].name, threading.active_count())
+    print(sorted(os.listdir("/proc/self/fd")), len(sys._current_frames()))
+    print([str(signal.getsignal(n)) for n in range(1, 32)], signal.pthread_sigmask(0, []))
+    print(getattr(sys.modules.get("sitecustomize"), "MARK", None))
+    raise LookupError("as it would")
+"""
+
+
+@pytest.mark.parametrize("form", [["agent.py"], ["-m", "agent"], ["-m", "package"]], ids=" ".join)
+@pytest.mark.parametrize("path", [None, "", "extra"])
+def test_program_cannot_tell_the_difference(shop, form, path, monkeypatch):
+    for name in ("agent.py", "package/__main__.py"):
+        shop.write(name, IDENTITY)
+    shop.write("extra/sitecustomize.py", "MARK = 'their own'")
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    if path is not None:
+        monkeypatch.setenv("PYTHONPATH", path)
+    arguments = [*form, "--json", "two words", "", "--", "-m", "é"]
+
+    plain = subprocess.run(
+        [sys.executable, *arguments], cwd=shop.folder, input="in", capture_output=True, text=True
+    )
+    watched = shop.stanch("run", *arguments, stdin="in")
+
+    assert (watched.status, watched.stdout) == (plain.returncode, plain.stdout)
+    assert "as it would" in plain.stderr
+    assert watched.stderr.startswith(plain.stderr)
+
+
+def test_probe_imports_nothing_that_could_shadow_the_users_modules(shop):
+    shop.write("agent.py", "import sys; print(*sorted(sys.modules))")
+    plain = subprocess.run(
+        [sys.executable, "agent.py"], cwd=shop.folder, capture_output=True, text=True
+    )
+
+    added = set(shop.stanch("run", "agent.py").stdout.split()) - set(plain.stdout.split())
+
+    assert {name for name in added if not name.startswith("_stanch")} <= set(
+        sys.builtin_module_names
+    )
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [("sys.exit(7)", 7), ("os._exit(9)", 9), ("os.kill(os.getpid(), 15)", -15), ("os.abort()", -6)],
+)
+def test_exit_status_is_the_programs(shop, ending, status):
+    result = shop.run(f"import os, sys\n{ending}", flags=["--fail-on-leak"])
+
+    assert (result.status, result.verdict) == (status, "inconclusive")
+
+
+COUNTS_SIGNALS = """
+    import signal, sys, time
+    seen = []
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
+        signal.signal(number, lambda number, frame: seen.append(number))
+    print("ready", flush=True)
+    while not seen:
+        time.sleep(0.001)
+    time.sleep(0.5)
+    print(seen, flush=True)
+"""
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to the launcher", "to the group"])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP])
+def test_signal_arrives_exactly_once(shop, send, number):
+    shop.write("agent.py", COUNTS_SIGNALS)
+    process = shop.start("run", "agent.py", start_new_session=True)
+    assert process.stdout.readline() == "ready\n"
+
+    send(process.pid, number)
+
+    assert process.stdout.readline() == f"[{number}]\n"
+    assert shop.finish(process).status == 0
+
+
+def test_ctrl_c_at_a_terminal_arrives_exactly_once(shop):
+    shop.write("agent.py", COUNTS_SIGNALS)
+    keyboard, terminal = pty.openpty()
+    process = shop.start("run", "agent.py", prefix=["setsid", "--ctty", "--wait"], stdin=terminal)
+    assert process.stdout.readline() == "ready\n"
+
+    os.write(keyboard, b"\x03")
+
+    assert process.stdout.readline() == "[2]\n"
+    assert shop.finish(process).status == 0
+    os.close(keyboard)
+    os.close(terminal)
+
+
+def test_killing_the_launcher_kills_the_program(shop):
+    shop.write("agent.py", "import time\nprint('ready', flush=True)\ntime.sleep(600)")
+    process = shop.start("run", "--out", "recording", "agent.py")
+    process.stdout.readline()
+
+    process.kill()
+
+    assert shop.finish(process).status == -9  # returns only once nobody holds the pipes
+
+
+LOCAL_LIST = """
+    import time
+    def main():
+        results = []
+        end = time.monotonic() + {seconds}
+        while time.monotonic() < end:
+            results.append(bytes(10_000))  # site
+            {then}
+            time.sleep(0.01)
+        print(len(results))
+    main()
+    time.sleep({afterwards})
+"""
+
+
+@pytest.mark.parametrize("afterwards", [0, 2])
+def test_ten_seconds_find_a_list_that_is_gone_by_exit(shop, afterwards):
+    source = LOCAL_LIST.format(seconds=10, then="pass", afterwards=afterwards)
+
+    result = shop.run(source, flags=["--fail-on-leak"])
+
+    assert (result.status, result.verdict) == (1, "leak")
+    assert result.first["holder"] == "agent.main.<locals>.results"
+    assert result.first["site"]["line"] == shop.line_of("# site")
+    assert result.first["bytes_per_second"] == pytest.approx(int(result.stdout) * 1000, rel=0.25)
+    assert result.first["bytes_per_unit"] is result.report["units"] is None
+    assert "per second" in result.stderr
+
+
+def test_its_twin_is_steady(shop):
+    source = LOCAL_LIST.format(seconds=8, then="del results[:-5]", afterwards=0)
+
+    result = shop.run(source, flags=["--fail-on-leak"])
+
+    assert (result.status, result.verdict) == (0, "steady")
+
+
+def test_comprehension_in_progress_is_charged_to_its_function(shop):
+    result = shop.run("""
+        import time
+        def call(number):
+            time.sleep(0.01)
+            return bytes(10_000)
+        def main():
+            return [call(number) for number in range(700)]
+        main()
+    """)
+
+    assert result.first["holder"].startswith("agent.main.")
+
+
+def test_rates_are_per_unit_where_units_are_marked(shop):
+    result = shop.run("""
+        import asyncio, stanch
+        @stanch.unit()
+        async def answer(transcript):
+            with stanch.unit():
+                await asyncio.sleep(0.02)
+            transcript.append(bytes(10_000))
+        async def main():
+            transcript = []
+            for _ in range(200):
+                await asyncio.gather(*(answer(transcript) for _ in range(4)))
+        asyncio.run(main())
+    """)
+
+    assert (result.status, result.report["units"]) == (0, 800)
+    assert result.first["holder"] == "agent.main.<locals>.transcript"
+    assert result.first["bytes_per_unit"] == pytest.approx(10_000, rel=0.1)
+
+
+def test_report_survives_sigkill_and_can_be_read_again(shop):
+    shop.write(
+        "agent.py",
+        "import os; print(os.getpid(), flush=True)\nif 1:"
+        + LOCAL_LIST.format(seconds=600, then="pass", afterwards=0),
+    )
+    process = shop.start("run", "--out", "recording", "--json", "report.json", "agent.py")
+    pid = int(process.stdout.readline())
+    shop.wait_for("recording/*.checkpoint", 14)
+
+    os.kill(pid, signal.SIGKILL)
+
+    result = shop.finish(process)
+    assert (result.status, result.first["holder"]) == (-9, "agent.main.<locals>.results")
+    again = shop.stanch("report", "recording", "--format", "JSON", "--output", "report.json")
+    assert again.report["findings"] == result.report["findings"]
+
+
+def test_probe_that_cannot_write_switches_off_and_the_program_goes_on(shop):
+    shop.write("agent.py", "import sys\nprint('ready', flush=True)\nprint(input())")
+    process = shop.start(
+        "run", "--json", "report.json", "agent.py", prefix=["prlimit", "--fsize=8192"]
+    )
+
+    assert "The probe is now off" in process.stderr.readline()
+
+    result = shop.finish(process, "still here\n")
+    assert (result.status, result.stdout) == (0, "ready\nstill here\n")
+    assert "File too large" in result.report["notes"][0]
+
+
+def test_missing_script(shop):
+    shop.write("agent.py", "")
+
+    shop.stanch("run", "agnet.py").assert_one_clear_message(2, "Did you mean agent.py?")
+
+
+def test_earlier_recording_is_never_overwritten(shop):
+    assert shop.run("", flags=["--out", "recording"]).status == 0
+
+    shop.run("", flags=["--out", "recording"]).assert_one_clear_message(2, "holds a recording")
