@@ -52,16 +52,17 @@ def judge(xs: Series, ys: Series, least_gain: float) -> Trend:
     ys = _bridge_gaps(ys)
     first = window_start(xs)
     whole = _judge_window(xs, ys, first, least_gain)
-    if whole.course is Course.RISING:
-        return whole
-    # Growth that began late, or went on after a cache had filled. The shorter window offers chance
-    # more room, so only an even rise counts there.
+    # Growth that began late, changed its pace, or went on after a cache had filled. A shorter window
+    # offers chance more room, so only an even rise counts there.
+    tolerance = 0.1 if whole.course is Course.SLOWING else 0.4
     for start in sorted({window_start(xs, 0.5), len(xs) - FEWEST_POINTS} - {first}):
-        tolerance = 0.1 if whole.course is Course.SLOWING else 0.4
         if _is_significant(ys, start, least_gain) and _is_even(xs[start:], ys[start:], tolerance):
-            return Trend(
-                Course.RISING, start, slope(xs[start:], ys[start:]), is_every_interval=True
-            )
+            rate = slope(xs[start:], ys[start:])
+            has_changed = abs(rate - whole.rate) > 0.15 * whole.rate
+            if whole.course is not Course.RISING or (
+                has_changed and _is_regular(xs[start:], ys[start:])
+            ):
+                return Trend(Course.RISING, start, rate, is_every_interval=True)
     late = len(xs) - 5
     has_begun = _is_significant(ys, late, least_gain) and _is_even(xs[late:], ys[late:], 0.2)
     if whole.course is Course.FLAT and has_begun:
@@ -83,6 +84,10 @@ def _increments(values: Series) -> list[float]:
     return [after - before for before, after in pairwise(values)]
 
 
+def _rates(xs: Series, ys: Series) -> list[float]:
+    return [dy / dx for dx, dy in zip(_increments(xs), _increments(ys), strict=True)]
+
+
 def _is_significant(ys: Series, start: int, least_gain: float) -> bool:
     """Large enough, and not just the upstroke of a sawtooth that has dropped before."""
     gain = ys[-1] - ys[start]
@@ -94,9 +99,8 @@ def _is_significant(ys: Series, start: int, least_gain: float) -> bool:
 def _is_even(xs: Series, ys: Series, tolerance: float) -> bool:
     """Every interval adds its share, and the second half keeps up with the first."""
     mean = (ys[-1] - ys[0]) / (xs[-1] - xs[0])
-    rates = [dy / dx for dx, dy in zip(_increments(xs), _increments(ys), strict=True)]
     early, late = _rates_by_part(xs, ys, 2)
-    return min(rates) >= 0.4 * mean and late >= early * (1 - tolerance)
+    return min(_rates(xs, ys)) >= 0.4 * mean and late >= early * (1 - tolerance)
 
 
 def _rates_by_part(xs: Series, ys: Series, parts: int) -> list[float]:
@@ -171,14 +175,7 @@ def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
     if quiet > 3 * usual_gap or xs[rises[0]] > xs[0] + 0.55 * (xs[-1] - xs[0]):
         return Trend(Course.UNSURE if quiet else Course.FLAT, start, rate)
 
-    if is_dense:
-        half = len(xs) // 2
-        recent = slope(xs[half:], ys[half:])
-        if abs(recent - rate) > 0.15 * rate and _is_regular(
-            xs[half:], ys[half:], len(steps) - half
-        ):
-            return Trend(Course.RISING, start + half, recent, is_every_interval=True)
-    elif abs(slope(all_xs, all_ys) - rate) < 0.3 * rate:
+    if not is_dense and abs(slope(all_xs, all_ys) - rate) < 0.3 * rate:
         rate = slope(all_xs, all_ys)  # rare events are too few to waste those of the warm-up
     return Trend(Course.RISING, start, rate, is_every_interval=is_dense)
 
@@ -190,8 +187,8 @@ def _typical_rise(steps: Series) -> float:
     return next(step for step, total in zip(rises, totals, strict=True) if total >= sum(rises) / 2)
 
 
-def _is_regular(xs: Series, ys: Series, intervals: int) -> bool:
-    rates = [dy / dx for dx, dy in zip(_increments(xs), _increments(ys), strict=True)][:intervals]
+def _is_regular(xs: Series, ys: Series, intervals: int | None = None) -> bool:
+    rates = _rates(xs, ys)[:intervals]
     return pstdev(rates) < 0.25 * fmean(rates)
 
 
