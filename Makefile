@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/stanch/_native/*.[ch])
+BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/stanch/_native/*.[ch] src/stanch/_native/shim/*.[ch])
 
 .PHONY: demo test lint bench clean
 

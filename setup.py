@@ -18,16 +18,28 @@ SUPPORTED = (
 # For development: a warning or a failed build stops the install.
 STRICT = os.environ.get("STANCH_STRICT_BUILD") == "1"
 WARNINGS = ["-Wall", "-Wextra", "-Wshadow", "-Werror", "-isystem", sysconfig.get_path("include")]
+FLAGS = ["-std=gnu11", "-O2", "-fvisibility=hidden", *(WARNINGS if STRICT else [])]
 
 core = Extension(
     "stanch._native._core",
     sources=sorted(glob("src/stanch/_native/*.c")),
-    depends=sorted(glob("src/stanch/_native/*.h")),
-    extra_compile_args=["-std=gnu11", "-O2", "-fvisibility=hidden", *(WARNINGS if STRICT else [])],
+    depends=sorted(glob("src/stanch/_native/**/*.h", recursive=True)),
+    extra_compile_args=FLAGS,
     # Bind every symbol at load: the capture process must not enter the dynamic linker.
     extra_link_args=["-Wl,-z,now"],
-    libraries=["m"],
+    libraries=["m", "dl"],
     optional=not STRICT,
 )
 
-setup(ext_modules=[core] if SUPPORTED else [])
+# Not a Python module: the launcher preloads it, in front of libc.
+shim = Extension(
+    "stanch._native._shim",
+    sources=sorted(glob("src/stanch/_native/shim/*.c")),
+    depends=sorted(glob("src/stanch/_native/shim/*.h")),
+    extra_compile_args=[*FLAGS, "-fno-builtin"],
+    extra_link_args=["-Wl,-z,now"],
+    libraries=["dl"],
+    optional=not STRICT,
+)
+
+setup(ext_modules=[core, shim] if SUPPORTED else [])

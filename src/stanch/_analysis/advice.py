@@ -8,20 +8,42 @@ from importlib.resources import files
 
 from .._model.checkpoint import Edge, Family, Shape
 from .._model.quantities import format_size
-from .._model.report import Kind
+from .._model.report import Kind, Verdict
 from .caps import Cap
 from .holders import Growth
+from .joining import Cause
 from .naming import name_step
+from .outside import Burden, Source
+
+_FRAGMENTED = {
+    "malloc": "Small blocks that stay are scattered between large ones that are freed. Keep plain numbers "
+    "rather than tensors or arrays, or set MALLOC_MMAP_THRESHOLD_=131072 so that large blocks go back.",
+    "pymalloc": "A few objects that stay are scattered among many that are freed, and keep Python's arenas "
+    "from being returned. Keep fewer, or do the heavy step in a subprocess.",
+}
+_CHILDREN = (
+    "These child processes never end. Close what starts them when its request is done, and wait() "
+    "for each; or start one and share it."
+)
+_ORPHANS = (
+    "Killing a shell leaves its children running. Start it with start_new_session=True, and end "
+    "the whole group with os.killpg(process.pid, signal.SIGKILL)."
+)
 
 
 @dataclass(frozen=True)
 class Subject:
-    growth: Growth
+    cause: Cause
     kind: Kind
     holders: list[str]
     piling_up: list[Shape]
     cap: Cap | None
     cap_fits: bool
+    units_per_entry: float | None
+
+    @property
+    def growth(self) -> Growth:
+        return self.cause.main
 
 
 @cache
@@ -50,11 +72,35 @@ def advise(subject: Subject) -> str:
     path = subject.growth.path
     if subject.cap:
         return _for_cap(subject, subject.cap)
+    for burden in subject.cause.burdens:
+        if burden.source in (Source.FRAGMENTS, Source.PROCESSES):
+            return advise_without_holder(burden, Verdict.LEAK)
     if path.shape.family is Family.LRU_CACHE:
         return _for_lru_cache(subject)
     holders = subject.holders[:1] if subject.kind in (Kind.TASK, Kind.THREAD) else subject.holders
     owners = [each.shape for each in path.lineage]
     return known_advice(holders, owners, subject.piling_up) or _by_kind(subject)
+
+
+def advise_without_holder(burden: Burden, verdict: Verdict) -> str:
+    if verdict is Verdict.BOUNDED:
+        return "Its growth is slowing, as that of a cache or a pool does. Run for longer to be sure of that."
+    match burden.source:
+        case Source.FRAGMENTS:
+            return _FRAGMENTED[burden.what]
+        case Source.PROCESSES:
+            return _ORPHANS if burden.what.startswith("orphaned ") else _CHILDREN
+        case Source.DESCRIPTORS:
+            return "These are opened and never closed. Close each in a `with` or `finally` block."
+        case Source.THREADS:
+            return (
+                "A library starts these and they never end. Create its client once, or close each."
+            )
+        case _:
+            return (
+                "The library allocates this and never frees it. Check that what this line creates is "
+                "closed or owned by Python, create it once if you can, and try a newer release."
+            )
 
 
 def _is_on_method(growth: Growth) -> bool:
@@ -103,6 +149,15 @@ def _by_kind(subject: Subject) -> str:
             "These threads never end. Create what starts them once and share it, or stop and "
             "join each when its request is done."
         )
+    if Family.TENSOR_WITH_GRAPH in {shape.family for shape in [path.shape, *subject.piling_up]}:
+        return (
+            "A tensor keeps the whole computation that led to it. Store tensor.detach() or "
+            "tensor.item(), or run under torch.inference_mode()."
+        )
+    if subject.kind is Kind.CONNECTION:
+        return "Each one keeps descriptors open. Close it and drop it when its request ends, or open one and share it."
+    if subject.kind in (Kind.NATIVE, Kind.TENSOR) and not growth.members and subject.cause.burdens:
+        return "This one object keeps growing inside its library. Remove old entries from it, or replace it now and then."
     if growth.via:
         if path.shape.family is Family.TRACEBACK:
             return (
@@ -150,13 +205,23 @@ def _for_container(subject: Subject) -> str:
             "Each kept exception holds its traceback, and so every local variable of every frame. "
             "Keep str(error) instead, and only the latest ones."
         )
+    if {member.shape.family for member in subject.growth.members} & {
+        Family.METHOD,
+        Family.FUNCTION,
+    }:
+        return (
+            "A callback is registered again and again, and keeps whatever it refers to. Unregister "
+            "it when its request is done, or register it once."
+        )
+    if path.root == "contextvars":
+        return "A context variable lasts as long as its task or thread. Set a fresh value for each request, and reset() it after."
     remedy = _remedy(subject)
     if path.step.edge is Edge.LOCAL and path.parent and path.parent.shape.family is Family.FUNCTION:
         return "A mutable default argument is shared by every call. Default to None and create it inside."
     if not any(each.shape.is_user for each in path.lineage):
         return (
-            "A library keeps this, and the line above adds to it each time. Look for its limit or "
-            "its way to release entries, or do that step once and reuse the result."
+            "A library keeps these. Look for its limit or its way to release entries, or create "
+            "them once and reuse them."
         )
     if path.root == "frames":
         return f"This local lives as long as its function runs. {remedy}"
@@ -166,16 +231,21 @@ def _for_container(subject: Subject) -> str:
 def _remedy(subject: Subject) -> str:
     shape = subject.growth.path.shape
     owner = subject.growth.path.parent
-    if shape.name == "deque" and owner and owner.shape.name.endswith("Queue"):
+    if shape.name.endswith("Queue") or (owner and owner.shape.name.endswith("Queue")):
         return (
             "Items arrive faster than they are taken. Give the queue a maxsize, or add consumers."
         )
+    if shape.name != "list" and (subject.units_per_entry or 0) >= 3:
+        return (
+            f"About one unit in {subject.units_per_entry:.0f} leaves an entry behind. If that is an error path, "
+            "remove the entry in a `finally` block."
+        )
     if shape.name in ("list", "deque"):
         return (
-            "Nothing removes old items. Keep the last few with collections.deque(maxlen=...), "
+            "Items only pile up. Keep the last few with collections.deque(maxlen=...), "
             "or write them to disk as they come."
         )
     return (
-        "Nothing removes old entries. Delete each when its work is done, or bound them by count or "
+        "Entries only pile up. Delete each when its work is done, or bound them by count or "
         "age, as cachetools.LRUCache and TTLCache do."
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from .._model.checkpoint import Edge, Family
 from .joining import Cause, is_dependent
+from .outside import Source
 from .timeline import Path
 from .trend import Course
 
@@ -15,21 +16,27 @@ class Cap:
     """None when no limit is declared, and the growth merely slows."""
 
 
+# Limits that the standard library enforces in code, rather than declaring them on the container.
+_STANDARD_LIMITS = {("re", "_cache"): 512, ("re", "_cache2"): 256}
+
+
 def project_cap(cause: Cause) -> Cap | None:
-    held = sum(growth.series[-1] for growth in cause.everything)
-    holders = [growth for growth in cause.parts if not is_dependent(growth)] or cause.parts
-    limits = [_declared_limit(growth.path) for growth in holders]
-    if all(limits) and all(map(_declared_limit, cause.other_holders)):
-        main = holders[0]
-        counts = main.path.entries
-        if counts[-1] == counts[main.trend.start] and main.via:
-            counts = main.members[0].objects
-        added = counts[-1] - counts[main.trend.start]
+    history, start = cause.history, cause.main.trend.start
+    named = [growth for growth in cause.parts if not is_dependent(growth)]
+    holders = [growth.path for growth in named] + cause.other_holders or [cause.main.path]
+    limits = [_declared_limit(path) for path in holders]
+    if all(limits):
+        counts = holders[0].entries
+        if counts[-1] == counts[start] and cause.main.via:
+            counts = cause.main.members[0].objects
+        added = counts[-1] - counts[start]
         if added > 0 and counts[-1] <= max(limits):
-            gain = sum(each.series[-1] - each.series[main.trend.start] for each in cause.everything)
-            return Cap(round(held + (max(limits) - counts[-1]) * gain / added), max(limits))
-    if all(growth.trend.course is Course.SLOWING for growth in holders):
-        return Cap(round(held + sum(each.trend.still_to_come for each in cause.everything)), None)
+            to_come = (max(limits) - counts[-1]) * (history[-1] - history[start]) / added
+            return Cap(round(history[-1] + to_come), max(limits))
+    trends = [growth.trend for growth in named or cause.parts]
+    if all(trend.course is Course.SLOWING for trend in trends):
+        trends += [each.trend for each in cause.burdens if each.source is Source.NATIVE]
+        return Cap(round(history[-1] + sum(trend.still_to_come for trend in trends)), None)
     return None
 
 
@@ -40,5 +47,7 @@ def _declared_limit(path: Path) -> int:
     owner = path.parent
     if owner is None or path.step.edge is not Edge.ATTRIBUTE:
         return 0
-    is_storage = owner.shape.family not in (Family.LRU_CACHE, Family.MODULE)
+    if owner.shape.family is Family.MODULE:
+        return _STANDARD_LIMITS.get((owner.shape.module, path.step.name), 0)
+    is_storage = owner.shape.family is not Family.LRU_CACHE
     return owner.nodes[-1].cap if is_storage else 0

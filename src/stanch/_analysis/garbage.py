@@ -32,14 +32,27 @@ class Pile:
     def is_harmful(self) -> bool:
         """It would take more memory than all the rest of the process."""
         timeline = self.path.timeline
-        rest = timeline.checkpoints[-1].vitals.resident_bytes - self.path.total_bytes[-1]
+        rest = timeline.checkpoints[-1].vitals.resident_bytes - weight(self.path)[-1]
         return self.peak_bytes is None or self.peak_bytes > max(HARMFUL_PILE_BYTES, rest)
+
+
+def weight(garbage: Path) -> list[int]:
+    """Its bytes at each checkpoint, with the native memory that waits to be freed with it."""
+    return [
+        size + sum(amount for row, _, amount in checkpoint.tallies("native") if row in rows)
+        for size, checkpoint, rows in zip(
+            garbage.total_bytes,
+            garbage.timeline.checkpoints,
+            map(garbage.subtree, range(len(garbage.rows))),
+            strict=True,
+        )
+    ]
 
 
 def find_pile(timeline: Timeline) -> Pile | None:
     garbage = timeline.group("garbage")
     last = timeline.checkpoints[-1].vitals
-    trend = timeline.judge(garbage.total_bytes, LEAST_GAIN_BYTES)
+    trend = timeline.judge(weight(garbage), LEAST_GAIN_BYTES)
     is_off = not last.gc_enabled or not last.gc_young_threshold
     # A program may switch the collector off and run it by hand; then the pile rises and falls.
     if is_off and trend.course is Course.RISING:
@@ -47,15 +60,15 @@ def find_pile(timeline: Timeline) -> Pile | None:
             garbage, trend, "the garbage collector is off", None, _cycle(garbage, trend.start)
         )
     frozen = timeline.group("frozen", garbage)
-    frozen_trend = timeline.judge(frozen.total_bytes, LEAST_GAIN_BYTES)
+    frozen_trend = timeline.judge(weight(frozen), LEAST_GAIN_BYTES)
     if frozen_trend.course is Course.RISING:
         why = "gc.freeze() hides them from the garbage collector"
         return Pile(frozen, frozen_trend, why, None, _cycle(frozen, frozen_trend.start))
 
-    peak = max(garbage.total_bytes[timeline.start :])
+    peak = max(weight(garbage)[timeline.start :])
     rate = trend.rate if trend.course is Course.RISING else 0.0
     for name, period in _collection_periods(timeline).items():
-        generation = timeline.judge(timeline.group(name, garbage).total_bytes, LEAST_GAIN_BYTES)
+        generation = timeline.judge(weight(timeline.group(name, garbage)), LEAST_GAIN_BYTES)
         if generation.course is Course.RISING and not is_off:
             peak = max(peak, round(generation.rate * period))
             rate = max(rate, generation.rate)
@@ -67,7 +80,7 @@ def find_pile(timeline: Timeline) -> Pile | None:
 
 
 def _upstroke(timeline: Timeline, garbage: Path) -> float:
-    xs, ys = timeline.xs, garbage.total_bytes
+    xs, ys = timeline.xs, weight(garbage)
     rates = sorted((ys[i + 1] - ys[i]) / (xs[i + 1] - xs[i]) for i in range(len(xs) - 1))
     rising = [rate for rate in rates if rate > 0] or [0.0]
     return rising[len(rising) // 2]

@@ -7,8 +7,10 @@ them.
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from .._model.checkpoint import Edge, Family
+from .._model.checkpoint import Edge, Family, Place
 from .holders import Growth
+from .outside import IN_PROCESS, Burden
+from .sites import Locator, python_sites
 from .timeline import Path, Timeline
 
 # Roots that gather objects which some other path leads to.
@@ -22,6 +24,7 @@ class Cause:
     other_holders: list[Path] = field(default_factory=list)
     """Paths that hold the same objects and little besides."""
     symptoms: list[Growth] = field(default_factory=list)
+    burdens: list[Burden] = field(default_factory=list)
 
     @property
     def main(self) -> Growth:
@@ -33,7 +36,17 @@ class Cause:
 
     @property
     def rate(self) -> float:
-        return sum(growth.trend.rate for growth in self.everything)
+        """Bytes in this process, native ones included."""
+        outside = (each.bytes_rate for each in self.burdens if each.source in IN_PROCESS)
+        return sum(growth.trend.rate for growth in self.everything) + sum(outside)
+
+    @property
+    def history(self) -> list[int]:
+        outside = (each.sizes for each in self.burdens if each.source in IN_PROCESS)
+        return [
+            sum(sizes)
+            for sizes in zip(*(each.series for each in self.everything), *outside, strict=True)
+        ]
 
     @property
     def members(self) -> list[Path]:
@@ -46,10 +59,13 @@ class Cause:
 def is_dependent(growth: Growth) -> bool:
     """It grows because another holder does, if there is one."""
     is_gathered = growth.is_population and growth.path.root in _GATHERING_ROOTS
-    return is_gathered or growth.is_weak or growth.path.root == "buffers"
+    is_thread_registry = [
+        each.step.name or each.shape.module for each in growth.path.lineage[1:]
+    ] == ["threading", "_active"]
+    return is_gathered or is_thread_registry or growth.is_weak or growth.path.root == "buffers"
 
 
-def join(timeline: Timeline, found: list[Growth]) -> list[Cause]:
+def join(timeline: Timeline, found: list[Growth], locator: Locator) -> list[Cause]:
     found = [growth for growth in found if not _waits_for_collector(timeline, growth)]
     shared, silent = _shared_bytes(timeline, found)
     teams = {growth: [growth] for growth in found}
@@ -71,7 +87,7 @@ def join(timeline: Timeline, found: list[Growth]) -> list[Cause]:
         team.sort(key=lambda growth: _claim(growth, shared), reverse=True)
         others = [path for growth in team for path in silent[growth]]
         causes.append(Cause(team, list(dict.fromkeys(others))))
-    return _fold_symptoms(causes)
+    return _fold_symptoms(timeline, causes, locator)
 
 
 def owner_of(growth: Growth) -> Path:
@@ -107,7 +123,9 @@ def _shared_bytes(
             target = at_row.get(link.target)
             if target is None or at_row.get(link.source) is target:
                 continue
-            source = at_row.get(link.source) or _holder_above(timeline.path_at(index, link.source))
+            source = (
+                at_row.get(link.source) or timeline.path_at(index, link.source).steady_ancestor()
+            )
             references[source, target, timeline.path_at(index, link.target)] += (
                 sign * link.references
             )
@@ -130,17 +148,6 @@ def _shared_bytes(
     return shared, silent
 
 
-def _holder_above(path: Path) -> Path:
-    """The last path on the way down to `path` whose objects do not multiply."""
-    start = path.timeline.start
-    holder = path.lineage[0]
-    for each in path.lineage[1:]:
-        if each.objects[-1] > each.objects[start]:
-            break
-        holder = each
-    return holder
-
-
 def _is_strong_holder(path: Path) -> bool:
     has_grown = path.entries[-1] > path.entries[path.timeline.start]
     is_weak = any(each.shape.family is Family.WEAK_CONTAINER for each in path.lineage)
@@ -161,18 +168,29 @@ def _claim(growth: Growth, shared: Counter[tuple[Growth, Growth]]) -> tuple[bool
     return not is_dependent(growth), held * (2 if is_users else 1)
 
 
-def _fold_symptoms(causes: list[Cause]) -> list[Cause]:
-    """A weak table or a bare buffer that grows beside something larger belongs to that."""
+def _fold_symptoms(timeline: Timeline, causes: list[Cause], locator: Locator) -> list[Cause]:
+    """A weak table or a bare buffer that grows beside something larger belongs to that. So do
+    objects held from C, if that larger thing is allocated on the same line."""
+
+    def sites(cause: Cause) -> Counter[Place]:
+        return python_sites(timeline, locator, cause.rows, cause.main.trend.start)
 
     def is_symptom(cause: Cause) -> bool:
         return all(growth.is_weak or growth.path.root == "buffers" for growth in cause.parts)
 
-    causes.sort(key=lambda cause: cause.rate, reverse=True)
-    largest = next((cause for cause in causes if not is_symptom(cause)), None)
-    kept = []
-    for cause in causes:
-        if largest and is_symptom(cause) and cause.rate <= largest.rate:
-            largest.symptoms += cause.parts
+    def is_part_of(cause: Cause, larger: Cause) -> bool:
+        is_nameless = cause.main.is_population and cause.main.path.root in ("c", "unreached")
+        return is_symptom(cause) or (
+            is_nameless and any(site in sites(larger) for site, _ in sites(cause).most_common(1))
+        )
+
+    kept: list[Cause] = []
+    for cause in sorted(causes, key=lambda cause: cause.rate, reverse=True):
+        larger = next(
+            (each for each in kept if not is_symptom(each) and is_part_of(cause, each)), None
+        )
+        if larger:
+            larger.symptoms += cause.parts
         else:
             kept.append(cause)
     return kept

@@ -1,5 +1,6 @@
 """Write paths and shapes the way the user would in their code."""
 
+import hashlib
 import sys
 from pathlib import PurePath
 
@@ -23,6 +24,8 @@ def name_shape(shape: Shape) -> str:
         return "module"
     if shape.family is Family.WEAKREF and name == "ReferenceType":
         return "weakref"
+    if shape.family is Family.TENSOR_WITH_GRAPH:
+        return f"{name} with its autograd graph"
     return _PREFIXES.get(shape.family, "") + name
 
 
@@ -68,6 +71,13 @@ class Namer:
         root, *rest = path.lineage
         if not rest:
             return "sys.modules" if root.step.name == "modules" else "buffers that no object owns"
+        # A C type's private list has no name of its own, and needs none.
+        while (
+            len(rest) > 2
+            and rest[-1].step.edge is Edge.UNNAMED
+            and rest[-1].shape.family is Family.CONTAINER
+        ):
+            rest.pop()
         head = self._head(root.step.name, rest[0].step)
         steps = [name_step(each.step) for each in rest[1:]]
         if len(head) + sum(map(len, steps)) > _LONGEST_PATH and len(steps) > 6:
@@ -91,6 +101,10 @@ class Namer:
                 return step.name
             case _:
                 return f"<{name_shape(step.shape)} held from C>"
+
+
+def fingerprint(identity: str) -> str:
+    return hashlib.sha256(identity.encode("utf-8", "surrogatepass")).hexdigest()[:8]
 
 
 def package_of_module(module: str) -> str | None:

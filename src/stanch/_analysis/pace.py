@@ -1,14 +1,20 @@
 """Choose what a run's rates are measured against: its units if it marked enough, or else time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
 
 from .._model.checkpoint import Checkpoint
 from .._model.recording import Run
+from .._model.report import Forecast, Rate
 from .trend import FEWEST_POINTS, window_start
 
 FEWEST_UNITS = 20
 FEWEST_SECONDS = 3.0
+
+_IMPORTING_MODULES = 5
+_IDLE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,25 @@ class Pace:
             return round(rate)
         return None if self.units_per_second is None else round(rate * self.units_per_second)
 
+    def rate(self, rate: float) -> Rate:
+        return Rate(self.per_unit(rate), self.per_second(rate))
+
+    def count_per_unit(self, rate: float) -> float | None:
+        return round(rate, 3) if self.counts_units else None
+
+    def count_per_second(self, rate: float) -> float | None:
+        scale = self.units_per_second if self.counts_units else 1
+        return None if scale is None else round(rate * scale, 3)
+
+    def forecast(self, limit: int, room: float, rate: float) -> Forecast:
+        steps = max(room, 0) / rate
+        scale = self.units_per_second if self.counts_units else 1
+        return Forecast(
+            limit,
+            round(steps) if self.counts_units else None,
+            round(steps / scale, 1) if scale else None,
+        )
+
     def until(self, end: int) -> "Pace":
         return Pace(self.checkpoints[:end], self.xs[:end], self.counts_units)
 
@@ -45,13 +70,43 @@ def choose_pace(run: Run, checkpoints: Sequence[Checkpoint]) -> Pace:
     by_units = {each.vitals.units: each for each in reversed(checkpoints) if each.vitals.units > 0}
     counts = sorted(by_units)
     units = Pace([by_units[count] for count in counts], [float(count) for count in counts], True)
-    if run.command == "check":
-        return units
-    # Units that ended long before the program did say nothing about the rest of its life.
-    if (
-        units.is_enough
-        and units.checkpoints[-1].vitals.seconds >= checkpoints[-1].vitals.seconds / 2
-    ):
+    if run.command == "check" or units.is_enough:
         return units
     by_time = {each.vitals.seconds: each for each in checkpoints}
-    return Pace([by_time[time] for time in sorted(by_time)], sorted(by_time), False)
+    working = _after_imports([by_time[time] for time in sorted(by_time)])
+    began = working[0].vitals.seconds if len(working) < len(by_time) else 0
+    return Pace(working, [each.vitals.seconds - began for each in working], False)
+
+
+def _after_imports(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+    """Registries of every kind fill steadily while a large library is imported."""
+    modules = [
+        sum(node.entries for _, node in each.children(0) if each.step(node).name == "modules")
+        for each in checkpoints
+    ]
+    settled = next(
+        (i for i, (a, b) in enumerate(pairwise(modules)) if b - a < _IMPORTING_MODULES), 0
+    )
+    return checkpoints[settled:]
+
+
+def earlier_ends(pace: Pace) -> Iterator[tuple[int, str]]:
+    """Where a program's work may have ended before the program did, and a note that says so."""
+    totals = [checkpoint.node(0).total_bytes for checkpoint in pace.checkpoints]
+    if len(totals) <= FEWEST_POINTS:
+        return
+    peak = totals.index(max(totals))
+    is_released = totals[peak] - totals[-1] > 0.5 * (totals[peak] - totals[peak // 4])
+    if is_released and pace.xs[peak] >= pace.xs[-1] / 2:
+        yield peak + 1, "The program let go of this memory near its end, after growing until then."
+    vitals = [checkpoint.vitals for checkpoint in pace.checkpoints]
+    rates = [
+        (b.allocated_bytes - a.allocated_bytes) / max(b.seconds - a.seconds, 1e-9)
+        for a, b in pairwise(vitals)
+    ]
+    # Shutting down is work too, so the last interval may be busy again.
+    for last in range(FEWEST_POINTS, len(rates)):
+        afterwards = rates[last + 1 : -1] or rates[-1:]
+        if not pace.counts_units and max(afterwards) < _IDLE_SHARE * median(rates[last - 4 : last]):
+            yield last + 1, "The program then fell idle; it had grown for as long as it worked."
+            return

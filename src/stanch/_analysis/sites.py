@@ -3,27 +3,26 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from .._model.checkpoint import Checkpoint, Place, Stack
+from .._model.checkpoint import Place, Stack
 from .._model.recording import Run
 from .._model.report import Site
 from .timeline import Timeline
 
 ReadLine = Callable[[str, int], str | None]
 Rows = Callable[[int], set[int]]
-Tallies = Callable[[Checkpoint], Iterable[tuple[int, int, int]]]
 
 _NOTABLE_SHARE = 0.02
 _COMPREHENSION = re.compile(r"\.<locals>\.<(listcomp|dictcomp|setcomp|genexpr)>")
 
 
-def gain_by_stack(timeline: Timeline, rows: Rows, start: int, tallies: Tallies) -> Counter[Stack]:
+def gain_by_stack(timeline: Timeline, rows: Rows, start: int, section: str) -> Counter[Stack]:
     gains: Counter[Stack] = Counter()
     for index, sign in ((-1, 1), (start, -1)):
         checkpoint, wanted = timeline.checkpoints[index], rows(index)
         by_number: Counter[int] = Counter()
-        for row, number, amount in tallies(checkpoint):
+        for row, number, amount in checkpoint.tallies(section):
             if row in wanted:
                 by_number[number] += amount
         for number, amount in by_number.items():
@@ -50,6 +49,15 @@ def leading_stack(gains: Counter[Stack]) -> Stack | None:
     return max((stack for stack in gains if innermost_own(stack) == site), key=gains.__getitem__)
 
 
+def python_sites(timeline: Timeline, locator: "Locator", rows: Rows, start: int) -> Counter[Place]:
+    sites: Counter[Place] = Counter()
+    for stack, amount in locator.without_probe(
+        gain_by_stack(timeline, rows, start, "sites")
+    ).items():
+        sites[innermost_own(stack)] += amount
+    return +sites
+
+
 class Locator:
     """Turns recorded places into sites that a user can open."""
 
@@ -58,10 +66,15 @@ class Locator:
         self._probe = os.path.join(run.probe_folder, "")
         self._read_line = read_line
 
+    def python_frames(self, stack: Stack) -> Stack:
+        return tuple(
+            place for place in stack if place.line and not place.file.startswith(self._probe)
+        )
+
     def without_probe(self, gains: Counter[Stack]) -> Counter[Stack]:
         cleaned: Counter[Stack] = Counter()
         for stack, amount in gains.items():
-            if theirs := tuple(place for place in stack if not place.file.startswith(self._probe)):
+            if theirs := self.python_frames(stack):
                 cleaned[theirs] += amount
         return cleaned
 
@@ -73,4 +86,6 @@ class Locator:
         return Site(path.removeprefix(self._folder), place.line, function, code)
 
     def brief(self, place: Place) -> str:
-        return f"{os.path.basename(place.file)}:{place.line}"
+        *_, folder, name = ["", *place.file.split(os.sep)]
+        is_plain = place.is_user or not folder or folder.startswith("python3")
+        return f"{name if is_plain else f'{folder}/{name}'}:{place.line}"

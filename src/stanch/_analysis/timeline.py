@@ -61,6 +61,16 @@ class Path:
     def root(self) -> str:
         return self.lineage[0].step.name
 
+    def steady_ancestor(self) -> "Path":
+        """The last path on the way down to this one whose objects do not multiply."""
+        holder = self.lineage[0]
+        for each in self.lineage[1:]:
+            counts = [count for count in each.objects[self.timeline.start :] if count]
+            if counts and counts[-1] > counts[0]:
+                break
+            holder = each
+        return holder
+
     def subtree(self, index: int) -> range:
         row = self.rows[index]
         return range(0) if row is None else range(row, row + self.nodes[index].span)

@@ -37,6 +37,9 @@ class Trend:
     """For slowing growth, how much more it adds if it keeps slowing as it has."""
     is_every_interval: bool = False
 
+    def without_rate(self) -> "Trend":
+        return Trend(self.course, self.start)
+
 
 def window_start(xs: Series, share: float = WARM_UP_SHARE) -> int:
     after_warm_up = next(i for i, x in enumerate(xs) if x >= xs[-1] * share)
@@ -150,20 +153,21 @@ def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
     rises_in_all = sum(step > least_step for step in _increments(all_ys))
     rate = slope(xs, ys)
     sizes = [steps[i] for i in rises]
-    usual_gap = (xs[rises[-1] + 1] - xs[0]) / len(rises)
-    quiet = xs[-1] - xs[rises[-1] + 1]
+    # The chance of so long a quiet spell at the end, if events go on at random as they have.
+    active = xs[rises[-1] + 1] - xs[0]
+    still_going = (active / (xs[-1] - xs[0])) ** min(sum(sizes) / min(sizes), 2 * len(rises))
 
     if len(rises) < 3 or rises_in_all < 4:
         alike = len(rises) > 1 and max(sizes) < 1.25 * min(sizes) * (len(rises) - 1)
         is_spread = xs[rises[-1]] - xs[rises[0]] > 0.2 * (xs[-1] - xs[0])
-        may_recur = alike and is_spread and quiet < 1.5 * usual_gap
+        may_recur = alike and is_spread and still_going > 0.2
         return Trend(Course.UNSURE if may_recur else Course.FLAT, start, rate)
 
     is_unbroken = len(rises) == rises[-1] + 1
     quiet_intervals = len(steps) - 1 - rises[-1]
     if is_unbroken and quiet_intervals and (quiet_intervals > 1 or _is_regular(xs, ys, rises[-1])):
         return Trend(Course.UNSURE if quiet_intervals == 1 else Course.FLAT, start, rate)
-    if quiet > 4 * usual_gap or quiet > 0.5 * (xs[-1] - xs[0]):
+    if still_going < 0.005:
         return Trend(Course.FLAT, start, rate)
 
     early, middle, late = _rates_by_part(xs, ys, 3)
@@ -172,8 +176,10 @@ def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
     if has_many_events and middle < 0.78 * early and late < 0.78 * middle:
         ratio = late / middle
         return Trend(Course.SLOWING, start, late, late * (xs[-1] - xs[0]) / 3 * ratio / (1 - ratio))
-    if quiet > 3 * usual_gap or xs[rises[0]] > xs[0] + 0.55 * (xs[-1] - xs[0]):
-        return Trend(Course.UNSURE if quiet else Course.FLAT, start, rate)
+    # An unbroken run at the end is for the later windows to judge.
+    is_late_run = len(rises) == len(steps) - rises[0]
+    if still_going < 0.06 or xs[rises[0]] > xs[0] + 0.55 * (xs[-1] - xs[0]):
+        return Trend(Course.FLAT if is_late_run else Course.UNSURE, start, rate)
 
     if not is_dense and abs(slope(all_xs, all_ys) - rate) < 0.3 * rate:
         rate = slope(all_xs, all_ys)  # rare events are too few to waste those of the warm-up

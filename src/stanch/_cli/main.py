@@ -16,7 +16,7 @@ from .._model.report import Verdict
 from .._report.text import Look, render_text
 from .._runner import check as checking
 from .._runner import run as running
-from .._runner.files import check_writable, write_private
+from .._runner.files import check_writable, descriptors_behind, write_private
 from .._runner.recorder import report_on
 from .._runner.support import find_python, require_core
 from .._runner.target import TargetError, parse_target
@@ -61,7 +61,7 @@ def _recording_options(command: Command) -> Command:
             help="Growth to tolerate, such as 2KiB.  [default: 100]",
         ),
         click.option(
-            "--python", metavar="EXE", help="The program's own Python; it needs no stanch."
+            "--python", metavar="EXE", help="Use this Python, which need not have stanch installed."
         ),
     ):
         command = option(command)
@@ -170,6 +170,7 @@ def run(
 
     The report goes to stderr when the program ends, however it ends; stop a server with Ctrl-C.
     Rates are per `with stanch.unit():` if the program marks units, and otherwise per second.
+    Stanch's options go before PROGRAM; whatever follows it is the program's.
 
     \b
       stanch run agent.py --task review
@@ -183,7 +184,9 @@ def run(
     if json_path:
         check_writable(json_path, "--json")
     what = running.Program(program, arguments, is_module)
-    outcome = running.run(what, find_python(python), out, tolerance, say)
+    outcome = running.run(
+        what, find_python(python), out, tolerance, say, keep=descriptors_behind(json_path)
+    )
     if outcome.report.error:
         say(outcome.report.error)
     else:

@@ -9,6 +9,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from .census import Census
 from .errors import RecordingError
 
 FORMAT_VERSION = 1
@@ -44,6 +45,8 @@ class Family(IntEnum):
     LOOP = 13
     MODULE = 14
     TRACEBACK = 15
+    TENSOR = 16
+    TENSOR_WITH_GRAPH = 17
 
 
 class Shape(NamedTuple):
@@ -91,6 +94,8 @@ class Link(NamedTuple):
 
 
 class Place(NamedTuple):
+    """A line of Python or, with line 0, a shared library."""
+
     file: str
     function: str
     line: int
@@ -121,6 +126,12 @@ class Vitals(NamedTuple):
     gc_old_runs: int
     gc_long_lived: int
     gc_long_lived_pending: int
+    native_interval: int
+    malloc_free_bytes: int
+    pymalloc_free_bytes: int
+    torch_allocated_bytes: int
+    torch_reserved_bytes: int
+    allocated_bytes: int
 
     @property
     def seconds(self) -> float:
@@ -167,7 +178,8 @@ def _decode(text: bytes) -> str:
 
 
 class Checkpoint:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, census: Census | None = None) -> None:
+        self.census = census
         self.vitals = read_vitals(data)
         self._sections = _split_sections(data)
         try:
@@ -207,15 +219,9 @@ class Checkpoint:
             for source, target, edge, name, count in _LINK.iter_unpack(self._sections["links"])
         ]
 
-    @cached_property
-    def sites(self) -> list[tuple[int, int, int]]:
-        """A row, a stack's number, and the estimated bytes at that row that were allocated there."""
-        return list(_TALLY.iter_unpack(self._sections["sites"]))
-
-    @cached_property
-    def parked(self) -> list[tuple[int, int, int]]:
-        """A row, a stack's number, and how many threads or tasks at that row wait there."""
-        return list(_TALLY.iter_unpack(self._sections["parked"]))
+    def tallies(self, section: str) -> Iterator[tuple[int, int, int]]:
+        """Rows of a node's row, a stack's number, and an amount whose meaning is the section's."""
+        return _TALLY.iter_unpack(self._sections.get(section, b""))
 
     def stack(self, number: int) -> Stack:
         """Innermost frame first."""

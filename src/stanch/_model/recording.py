@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
+from .census import read_census
 from .checkpoint import HEAD_BYTES, Checkpoint, Vitals, read_vitals
 from .errors import RecordingError
 
@@ -40,6 +41,10 @@ class Recording:
 
 def checkpoint_path(folder: Path, number: int) -> Path:
     return folder / f"{number:08}.checkpoint"
+
+
+def census_path(checkpoint: Path) -> Path:
+    return checkpoint.with_suffix(".census")
 
 
 def read_run(folder: Path) -> Run:
@@ -82,7 +87,9 @@ def read_recording(folder: Path, run: Run) -> Recording:
     checkpoints = []
     for _, path in _spread(heads):
         try:
-            checkpoints.append(Checkpoint(read(path, _LARGEST_CHECKPOINT)))
+            beside = census_path(path)
+            census = read_census(read(beside, _LARGEST_CHECKPOINT)) if beside.exists() else None
+            checkpoints.append(Checkpoint(read(path, _LARGEST_CHECKPOINT), census))
         except RecordingError as error:
             problems.append(f"Skipped {path.name}: {error}.")
     return Recording(run, checkpoints, problems)

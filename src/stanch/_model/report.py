@@ -39,6 +39,47 @@ class Site:
     code: str | None = None
 
 
+@dataclass(frozen=True)
+class Rate:
+    bytes_per_unit: int | None = None
+    bytes_per_second: int | None = None
+
+    @property
+    def value(self) -> int:
+        """Per unit where units were counted, and otherwise per second."""
+        return (self.bytes_per_second or 0) if self.bytes_per_unit is None else self.bytes_per_unit
+
+
+@dataclass(frozen=True)
+class Resource:
+    """Descriptors, threads, tasks or processes that pile up."""
+
+    kind: str
+    what: str
+    per_unit: float | None
+    per_second: float | None
+    site: Site | None
+
+    @property
+    def count(self) -> float:
+        return (self.per_second or 0) if self.per_unit is None else self.per_unit
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """When a limit is reached, counted from the end of the run."""
+
+    limit: int
+    units: int | None
+    seconds: float | None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    held_bytes: int
+    growth: Rate
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     verdict: Verdict
@@ -54,9 +95,26 @@ class Finding:
     held_bytes: int | None
     cap_bytes: int | None = None
     resources_per_unit: dict[str, float] | None = None
+    resources: list[Resource] = field(default_factory=list)
+    native: Rate = Rate()
+    """The part of its bytes that lies outside the Python heap."""
+    children: Rate = Rate()
+    gpu: Rate = Rate()
     fingerprint: str
     advice: str
     history_bytes: list[int] = field(default_factory=list)
+
+    @property
+    def own(self) -> Rate:
+        return Rate(self.bytes_per_unit, self.bytes_per_second)
+
+    @property
+    def cost(self) -> Rate:
+        """Everything that it takes, here and elsewhere. This ranks the findings."""
+        # For processes that no variable holds, `own` is the children's memory already.
+        elsewhere = self.gpu.value + (0 if self.children == self.own else self.children.value)
+        total = self.own.value + elsewhere
+        return Rate(None, total) if self.bytes_per_unit is None else Rate(total, None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,10 +132,11 @@ class Report:
     resident_bytes: int | None = None
     memory_limit_bytes: int | None = None
     limit_is_cgroup: bool = False
-    seconds_to_limit: float | None = None
-    units_to_limit: int | None = None
+    memory_forecast: Forecast | None = None
+    descriptor_forecast: Forecast | None = None
+    growth: dict[str, Rate] | None = None
+    gpu: dict[str, Gpu] | None = None
     unexplained_bytes_per_unit: int | None = None
-    unexplained_bytes_per_second: int | None = None
     findings: list[Finding] = field(default_factory=list)
     reason: str | None = None
     """Why the verdict is inconclusive."""

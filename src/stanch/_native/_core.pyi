@@ -1,15 +1,29 @@
-def attach(control: int, folder: bytes, own: bytes, libraries: bytes, /) -> None:
+from collections.abc import Callable
+from typing import Any
+
+def attach(
+    control: int,
+    folder: bytes,
+    own: bytes,
+    libraries: bytes,
+    read_torch_counters: Callable[[Any], tuple[int, int]],
+    /,
+) -> None:
     """Map the launcher's control page from a descriptor, which the caller may then close.
 
     Checkpoints go into `folder`. `own` and `libraries` are NUL-terminated path prefixes that say
-    which code is the user's.
+    which code is the user's. `read_torch_counters` is given `torch.cuda` before each capture, once
+    the program has started CUDA.
     """
 
 def die_with_parent() -> None:
     """Have the kernel kill this process when the launcher dies."""
 
 def sample(per_second: float, /) -> None:
-    """Sample allocations at up to this many a second. Zero switches the sampler off."""
+    """Sample allocations at up to this many a second. Zero switches the samplers off.
+
+    They must be off before the interpreter shuts down.
+    """
 
 def start_ticker() -> None:
     """Start the thread that takes the checkpoints that the launcher asks for."""

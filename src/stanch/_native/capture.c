@@ -1,12 +1,15 @@
 #include "capture.h"
 
 #include "control.h"
+#include "foreign.h"
 #include "frames.h"
 #include "roots.h"
 #include "sampler.h"
+#include "text.h"
 #include "writer.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -23,6 +26,7 @@ static char folder[PATH_MAX - 64], partial_path[PATH_MAX], final_path[PATH_MAX];
 static _Atomic pid_t child;
 static uint64_t attached_ns, began_ns, faults;
 static sigjmp_buf *recovery;
+static bool has_own_descriptors = true; /* where close_range() is missing or forbidden */
 
 /* A new object is linked at the end of the youngest generation, which leads to the collector's
  * state wherever this patch release keeps it. */
@@ -57,6 +61,9 @@ bool capture_init(const char *path)
     host.modules = PyImport_GetModuleDict();
     host.layout_matches = interpreter_modules(host.interpreter) == host.modules &&
                           PyInterpreterState_GetDict(host.interpreter) == host.interpreter->dict;
+#ifdef SYS_close_range
+    has_own_descriptors = syscall(SYS_close_range, ~0u, ~0u, 0) != 0;
+#endif
     attached_ns = now_ns();
     if (!frames_init()) {
         PyErr_NoMemory();
@@ -109,6 +116,11 @@ uint64_t capture_faults(void)
     return faults;
 }
 
+void capture_forgive_faults(uint64_t back_to)
+{
+    faults = back_to;
+}
+
 static void handle(int number, void (*handler)(int))
 {
     sigset_t one;
@@ -118,13 +130,16 @@ static void handle(int number, void (*handler)(int))
     sigprocmask(SIG_UNBLOCK, &one, NULL);
 }
 
-/* A copy of a socket or pipe would keep its other end from seeing the host close it. */
+/* A copy of a socket or pipe would keep its other end from seeing the host close it. So the clone
+ * shares the host's table, and leaves it here for an empty one. */
 static void close_descriptors(void)
 {
 #ifdef SYS_close_range
-    if (syscall(SYS_close_range, 0, ~0u, 0) == 0)
+    if (syscall(SYS_close_range, 0, ~0u, 2 /* CLOSE_RANGE_UNSHARE */) == 0)
         return;
 #endif
+    if (!has_own_descriptors)
+        capture_abort(errno);
     struct rlimit limit = {.rlim_cur = 1024};
     getrlimit(RLIMIT_NOFILE, &limit);
     for (rlim_t descriptor = 0; descriptor < limit.rlim_cur && descriptor < 1 << 20; descriptor++)
@@ -160,6 +175,8 @@ static void offer_self_to_oom_killer(void)
  * or Python, changes no reference count, and never returns. */
 static _Noreturn void run_capture(Moment moment)
 {
+    if (foreign_shim)
+        foreign_shim->hooks = NULL;
     close_descriptors();
     handle(SIGSEGV, on_fault);
     handle(SIGBUS, on_fault);
@@ -184,6 +201,25 @@ bool capture_is_due(void)
     return control && control->requested > control->started;
 }
 
+/* A forked process must not touch CUDA, so these are read in the host. This is the one place where
+ * our thread runs Python code, and only in a program that has started CUDA itself. */
+static void read_torch_counters(Moment *moment)
+{
+    PyObject *cuda = host.read_torch_counters ? dict_lookup(host.modules, "torch.cuda") : NULL;
+    if (!cuda || !PyModule_Check(cuda) || dict_lookup(PyModule_GetDict(cuda), "_initialized") != Py_True)
+        return;
+    host.collector->collecting = 1; /* or the user's finalizers could run on our thread */
+    PyObject *counters = PyObject_CallOneArg(host.read_torch_counters, cuda);
+    host.collector->collecting = 0;
+    if (!counters || !PyArg_ParseTuple(counters, "LL", &moment->torch_allocated_bytes, &moment->torch_reserved_bytes)) {
+        /* A signal's handler may have run inside the call; its exception is the program's. */
+        if (PyErr_ExceptionMatches(PyExc_Exception))
+            PyErr_Clear();
+        Py_CLEAR(host.read_torch_counters);
+    }
+    Py_XDECREF(counters);
+}
+
 void capture_begin(void)
 {
     if (!capture_is_due() || host.collector->collecting || PyInterpreterState_Get() != host.interpreter)
@@ -192,23 +228,25 @@ void capture_begin(void)
     if (child)
         return;
     began_ns = now_ns();
-    Moment moment = {control->requested, control->units, began_ns - attached_ns - (uint64_t)control->idle_ns, 0};
+    Moment moment = {control->requested, control->units, began_ns - attached_ns - (uint64_t)control->idle_ns, 0, -1, -1};
     control->started = moment.number;
     snprintf(final_path, sizeof final_path, "%s/%08lld.checkpoint", folder, (long long)moment.number);
     snprintf(partial_path, sizeof partial_path, "%s/%08lld.partial", folder, (long long)moment.number);
     sampler_repair();
+    read_torch_counters(&moment);
 
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    sampler_lock();
+    bool locked = samples_lock();
     /* Unlike fork(), a bare clone runs no library's fork handlers. With no exit signal it sends no
      * SIGCHLD, and the host's wait() does not see it. */
-    long pid = syscall(SYS_clone, 0, 0, 0, 0, 0);
+    long pid = syscall(SYS_clone, has_own_descriptors ? 0 : CLONE_FILES, 0, 0, 0, 0);
     if (pid == 0)
         run_capture(moment);
     int error = errno;
-    sampler_unlock();
+    if (locked)
+        samples_unlock();
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 
     control->pause_ns = (int64_t)(now_ns() - began_ns);

@@ -8,6 +8,7 @@ typedef struct {
     PyInterpreterState *interpreter;
     struct _gc_runtime_state *collector;
     PyObject *modules;
+    PyObject *read_torch_counters; /* NULL once it has failed */
     traverseproc class_traverse; /* shared by every class written in Python */
     bool layout_matches;         /* PyInterpreterState is laid out as in our headers */
 } Host;
@@ -19,6 +20,7 @@ typedef struct {
     int64_t number, units;
     uint64_t busy_ns; /* since attaching, less the time spent waiting for the launcher */
     uint64_t resident_bytes;
+    long long torch_allocated_bytes, torch_reserved_bytes; /* -1 when unknown */
 } Moment;
 
 /* Needs the GIL. Returns false with an exception set. */
@@ -40,3 +42,4 @@ _Noreturn void capture_abort(int error);
  * may, count that and return false instead of losing the checkpoint. */
 bool capture_guarded(void (*step)(void));
 uint64_t capture_faults(void);
+void capture_forgive_faults(uint64_t back_to);

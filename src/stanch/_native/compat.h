@@ -41,6 +41,15 @@ static inline PyThreadState *current_thread(void)
 #endif
 }
 
+static inline bool is_finalizing(void)
+{
+#if PY_313
+    return Py_IsFinalizing();
+#else
+    return _Py_IsFinalizing();
+#endif
+}
+
 static inline Frame *thread_frame(PyThreadState *thread)
 {
 #if PY_313
@@ -283,3 +292,18 @@ typedef struct {
     PyObject_HEAD
     PyObject *children[32];
 } HamtArray;
+
+/* The start of numpy.ndarray, which is part of NumPy's ABI. */
+typedef struct {
+    PyObject_HEAD
+    char *data;
+    int dimension_count;
+    void *dimensions, *strides;
+    PyObject *base;
+} NumpyArray;
+
+/* The start of both _socket.socket and _io.FileIO. */
+typedef struct {
+    PyObject_HEAD
+    int descriptor;
+} Descriptor;

@@ -72,7 +72,7 @@ static void queue_frame(NodeId node, Frame *frame)
 
 void frames_add_thread(NodeId thread, Frame *innermost)
 {
-    paths_tally(&parked, thread, stacks_from_thread(innermost), 1);
+    paths_tally(PARKED, thread, stacks_from_thread(innermost, 0), 1);
     for (Frame *frame = complete_frame(innermost); frame; frame = complete_frame(frame->previous)) {
         if (frame->owner == FRAME_OWNED_BY_GENERATOR) {
             walk_reach(thread, UNNAMED, (PyObject *)_PyFrame_GetGenerator(frame));
@@ -101,7 +101,7 @@ static void note_parked_task(NodeId task, Frame *outermost)
     chain[--first] = outermost;
     for (PyObject *inner; first && (inner = awaited(chain[first]));)
         chain[--first] = generator_frame(inner);
-    paths_tally(&parked, task, stacks_from_frames(chain + first, STACK_DEPTH - first), 1);
+    paths_tally(PARKED, task, stacks_from_frames(chain + first, STACK_DEPTH - first), 1);
 }
 
 void frames_add_generator(NodeId node, PyObject *generator, NodeId finder)
@@ -170,31 +170,6 @@ void frames_read_object(NodeId node, PyFrameObject *object)
     walk_reach(node, ATTRIBUTE("f_back"), (PyObject *)object->f_back);
 }
 
-static void sift_down(Pending *items, size_t root, size_t count)
-{
-    for (size_t child; (child = 2 * root + 1) < count; root = child) {
-        child += child + 1 < count && items[child].rank < items[child + 1].rank;
-        if (items[root].rank >= items[child].rank)
-            return;
-        Pending moved = items[root];
-        items[root] = items[child];
-        items[child] = moved;
-    }
-}
-
-/* qsort() may call malloc. */
-static void heap_sort(Pending *items, size_t count)
-{
-    for (size_t root = count / 2; root--;)
-        sift_down(items, root, count);
-    while (count > 1) {
-        Pending largest = items[0];
-        items[0] = items[--count];
-        items[count] = largest;
-        sift_down(items, 0, count);
-    }
-}
-
 static void read_group(void)
 {
     while (next < group_end) {
@@ -222,7 +197,7 @@ bool frames_read_pending(void)
 
     Pending *items = ITEMS(batch, Pending);
     size_t count = COUNT(batch, Pending);
-    heap_sort(items, count);
+    sort_by_first_word(items, count, sizeof *items);
     for (size_t first = 0; first < count; first = group_end) {
         for (group_end = first; group_end < count && items[group_end].rank >> 32 == items[first].rank >> 32;)
             group_end++;

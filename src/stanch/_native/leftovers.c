@@ -1,7 +1,7 @@
 #include "leftovers.h"
 
 #include "capture.h"
-#include "sampler.h"
+#include "ownership.h"
 #include "walk.h"
 
 static const char *const GENERATION_NAMES[GENERATIONS] = {"young", "middle", "old", "frozen"};
@@ -64,6 +64,7 @@ static void reach_held_from_c(void)
     /* Each round may uncover the C object that points at a further one. */
     for (int round = 0, found = 1; found && round < 8; round++) {
         found = 0;
+        ownership_trace();
         EACH_LEFTOVER(each)
             if (walk_hinted_holder(each->object) && is_held_from_c(each->object)) {
                 walk_reach(walk_hinted_holder(each->object), UNNAMED, each->object);
@@ -76,6 +77,7 @@ static void reach_held_from_c(void)
         if (is_held_from_c(each->object))
             walk_reach(root, edge_c(EDGE_MEMBER_OF_ROOT, NULL), each->object);
     walk_settle();
+    ownership_trace();
     map_clear(&incoming);
 }
 
@@ -116,12 +118,18 @@ static PyObject *object_in(const Sample *sample)
     return NULL;
 }
 
+bool is_on_free_list(const Sample *sample)
+{
+    PyObject *object = object_in(sample);
+    return object && Py_REFCNT(object) == 0;
+}
+
 /* The interpreter's method cache keeps up to a few thousand strings that nothing else refers to. */
 static void claim_interpreter_caches(void)
 {
     void **words = (void **)host.interpreter;
     for (size_t i = 0; i < sizeof *host.interpreter / sizeof *words; i++) {
-        Sample *sample = *sampler_filter_slot(words[i]) ? sampler_find(words[i]) : NULL;
+        Sample *sample = python_sample(words[i]);
         if (sample)
             sample->claimed = true;
     }
@@ -130,7 +138,7 @@ static void claim_interpreter_caches(void)
 static void account_for_samples(void)
 {
     size_t capacity;
-    Sample *slots = sampler_slots(&capacity);
+    Sample *slots = samples_slots(&capacity);
     NodeId objects = paths_group(0, "unreached"), buffers = paths_group(0, "buffers");
     while (next < capacity) {
         Sample *sample = &slots[next++];
@@ -153,6 +161,7 @@ void leftovers_walk(void)
     reach_held_from_c();
     walk_count_doomed_weakrefs();
     reach_garbage();
+    ownership_finish();
     capture_guarded(claim_interpreter_caches);
     for (next = 0; !capture_guarded(account_for_samples);)
         continue;

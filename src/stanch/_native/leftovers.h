@@ -6,11 +6,14 @@
  */
 #pragma once
 
-#include "compat.h"
+#include "samples.h"
 
 #define GENERATIONS 4 /* young, middle, old, and those set aside by gc.freeze() */
 
 /* Oldest first. */
 void each_tracked_object(void (*visit)(PyObject *object, int generation));
+
+/* Whether a sampled block holds an object that has died, and waits to be reused. */
+bool is_on_free_list(const Sample *sample);
 
 void leftovers_walk(void);

@@ -3,6 +3,8 @@
 
 #include "capture.h"
 #include "control.h"
+#include "foreign.h"
+#include "resources.h"
 #include "sampler.h"
 #include "text.h"
 #include "ticker.h"
@@ -12,22 +14,39 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
+static bool locked_for_fork;
+
+static void before_fork(void)
+{
+    resources_spawning();
+    locked_for_fork = samples_lock();
+}
+
+static void after_fork(void)
+{
+    ticker_forked();
+    if (locked_for_fork)
+        samples_unlock();
+}
+
 /* The host's own children are not watched. They keep the hooks, switched off. */
 static void leave_forked_child_alone(void)
 {
     control = NULL;
     ticker_forget();
     sampler_stop();
-    sampler_unlock();
+    after_fork();
+    foreign_stop();
 }
 
 static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     int descriptor;
+    PyObject *read_torch_counters;
     const char *folder, *own, *libraries;
     Py_ssize_t own_size, libraries_size;
-    if (!PyArg_ParseTuple(arguments, "iyy#y#", &descriptor, &folder, &own, &own_size, &libraries,
-                          &libraries_size))
+    if (!PyArg_ParseTuple(arguments, "iyy#y#O", &descriptor, &folder, &own, &own_size, &libraries,
+                          &libraries_size, &read_torch_counters))
         return NULL;
     if (control)
         return PyErr_Format(PyExc_RuntimeError, "the probe is attached already");
@@ -38,8 +57,10 @@ static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *arguments)
     void *page = mmap(NULL, sizeof(Control), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (page == MAP_FAILED)
         return PyErr_SetFromErrno(PyExc_OSError);
-    if (!stacks_init() || pthread_atfork(sampler_lock, sampler_unlock, leave_forked_child_alone))
+    if (!stacks_init() || pthread_atfork(before_fork, after_fork, leave_forked_child_alone))
         return PyErr_NoMemory();
+    foreign_init();
+    host.read_torch_counters = Py_NewRef(read_torch_counters);
     control = page;
     control->attached = 1;
     Py_RETURN_NONE;
@@ -56,10 +77,13 @@ static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *argument)
     double per_second = PyFloat_AsDouble(argument);
     if (PyErr_Occurred())
         return NULL;
-    if (per_second <= 0)
+    if (per_second > 0 && control) {
+        sampler_start(per_second);
+        foreign_start(per_second);
+    } else {
         sampler_stop();
-    else if (!sampler_start(per_second))
-        return PyErr_NoMemory();
+        foreign_stop();
+    }
     Py_RETURN_NONE;
 }
 
@@ -95,7 +119,7 @@ static PyObject *end_unit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unuse
         control->units++;
         capture_begin();
     }
-    Py_RETURN_NONE;
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *next_call(PyObject *Py_UNUSED(module), PyObject *argument)
@@ -110,10 +134,12 @@ static PyObject *next_call(PyObject *Py_UNUSED(module), PyObject *argument)
         Py_RETURN_TRUE;
     while (control->goal == done) {
         capture_begin();
+        if (PyErr_Occurred())
+            return NULL;
         uint64_t since = now_ns();
         Py_BEGIN_ALLOW_THREADS
         capture_reap(true);
-        nanosleep(&(struct timespec){.tv_nsec = 500000}, NULL);
+        sleep_briefly(500000);
         Py_END_ALLOW_THREADS
         control->idle_ns += (int64_t)(now_ns() - since);
     }

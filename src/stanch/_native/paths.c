@@ -1,17 +1,17 @@
 #include "paths.h"
 
-#include "sampler.h"
+#include "ownership.h"
+#include "samples.h"
 
 #define DEPTH_LIMIT 40
 #define SHAPES_PER_NODE 24
 #define LINK_LIMIT (1u << 18)
 #define RECYCLED_TRUST (1.0 / 32)
 
-Buffer nodes, links;
-Tallies sites, parked;
+Buffer nodes, links, tallies[TALLY_KINDS];
 bool paths_truncated;
 
-static Map child_index, link_index;
+static Map child_index, link_index, tally_index[TALLY_KINDS];
 
 void paths_init(void)
 {
@@ -104,29 +104,35 @@ void paths_link(NodeId source, NodeId target, Edge edge)
     ITEMS(links, Link)[number - 1].count++;
 }
 
-void paths_tally(Tallies *tallies, NodeId node, StackId stack, double amount)
+void paths_list(TallyKind kind, NodeId node, StackId stack, double amount)
+{
+    *PUSH(tallies[kind], Tally) = (Tally){node, stack, amount};
+    node_get(node)->owns_more |= kind >= NATIVE;
+}
+
+void paths_tally(TallyKind kind, NodeId node, StackId stack, double amount)
 {
     uint64_t key = (uint64_t)node * STACK_LIMIT + stack;
-    uint32_t number = map_get(&tallies->index, key);
-    if (!number) {
-        if (!stack || COUNT(tallies->rows, Tally) + 1 == MAP_VALUE_LIMIT)
-            return;
-        *PUSH(tallies->rows, Tally) = (Tally){node, stack, 0};
-        map_set(&tallies->index, key, number = (uint32_t)COUNT(tallies->rows, Tally));
+    uint32_t number = map_get(&tally_index[kind], key);
+    if (number) {
+        ITEMS(tallies[kind], Tally)[number - 1].amount += amount;
+    } else if (COUNT(tallies[kind], Tally) + 1 < MAP_VALUE_LIMIT) {
+        paths_list(kind, node, stack, amount);
+        map_set(&tally_index[kind], key, (uint32_t)COUNT(tallies[kind], Tally));
     }
-    ITEMS(tallies->rows, Tally)[number - 1].amount += amount;
 }
 
 static inline void charge(NodeId node, const void *block, size_t size, double trust)
 {
     /* pymalloc rounds up to 16 bytes; malloc, which serves larger blocks, adds a word first. */
-    node_get(node)->bytes += (size + (size > 512 ? 8 : 0) + 15) & ~(size_t)15;
-    if (UNLIKELY(*sampler_filter_slot(block))) {
-        Sample *sample = sampler_find(block);
-        if (sample && !sample->claimed) {
-            sample->claimed = true;
-            paths_tally(&sites, node, sample->stack, sample->weight * trust);
-        }
+    bool is_from_malloc = size > 512;
+    node_get(node)->bytes += (size + (is_from_malloc ? 8 : 0) + 15) & ~(size_t)15;
+    if (is_from_malloc)
+        ownership_exclude(node, block);
+    Sample *sample = python_sample(block);
+    if (UNLIKELY(sample) && !sample->claimed) {
+        sample->claimed = true;
+        paths_tally(SITES, node, sample->stack, sample->weight * trust);
     }
 }
 

@@ -59,6 +59,7 @@ typedef struct {
     uint32_t doomed; /* weak references whose referent is garbage */
     uint8_t edge, depth, unnamed_children;
     bool name_is_str : 1, plural : 1;
+    bool owns_more : 1; /* memory or descriptors outside the Python heap */
 } Node;
 
 typedef struct {
@@ -67,20 +68,27 @@ typedef struct {
     uint64_t count;
 } Link;
 
-/* Bytes allocated at a stack, or threads and tasks parked at one. */
 typedef struct {
-    NodeId node;
+    NodeId node; /* 0 when no object is known to own it */
     StackId stack;
     double amount;
 } Tally;
 
-typedef struct {
-    Buffer rows;
-    Map index;
-} Tallies;
+/* Each becomes a section of the checkpoint. The comment says what its amounts are. */
+typedef enum {
+    SITES,       /* bytes from Python's allocator */
+    PARKED,      /* threads or tasks that wait at the stack */
+    NATIVE,      /* bytes from malloc */
+    DEVICE,      /* bytes on a GPU */
+    PINNED,      /* free bytes right behind the node's blocks */
+    MAPPINGS,    /* one mapping's resident bytes */
+    THREADS,     /* one thread's resident stack */
+    DESCRIPTORS, /* the number of a descriptor, perhaps closed since */
+    SPAWNS,      /* when a process was about to start, in nanoseconds since boot */
+    TALLY_KINDS,
+} TallyKind;
 
-extern Buffer nodes, links;
-extern Tallies sites, parked;
+extern Buffer nodes, links, tallies[TALLY_KINDS];
 extern bool paths_truncated;
 
 static inline Node *node_get(NodeId id)
@@ -103,7 +111,10 @@ NodeId paths_enter(NodeId parent, Edge edge, ShapeId shape);
 NodeId paths_group(NodeId parent, const char *name);
 
 void paths_link(NodeId source, NodeId target, Edge edge);
-void paths_tally(Tallies *tallies, NodeId node, StackId stack, double amount);
+
+/* Add to the row for this node and stack, or list a row of its own. */
+void paths_tally(TallyKind kind, NodeId node, StackId stack, double amount);
+void paths_list(TallyKind kind, NodeId node, StackId stack, double amount);
 
 /* Add a block of memory to a node, and the block's site if it was sampled. */
 void paths_charge(NodeId node, const void *block, size_t size);

@@ -1,12 +1,13 @@
 #include "readers.h"
 
 #include "frames.h"
-#include "sampler.h"
+#include "ownership.h"
 #include "sizes.h"
+#include "tensors.h"
 #include "text.h"
 #include "walk.h"
 
-/* In a dict this small, a key that the code also uses as a name is a field, and is shown. */
+/* In a dict this small, a key that the user's code also uses as a name is a field, and is shown. */
 #define RECORD_KEYS 32
 #define SCANNED_WORDS 128
 #define INLINE_NESTING 12
@@ -26,7 +27,7 @@ static void add_cap(NodeId node, size_t cap)
     }
 }
 
-/* Queues and cachetools' caches declare their limit in an attribute. */
+/* Queues, thread pools and cachetools' caches declare their limit in an attribute. */
 static void notice_cap(NodeId node, PyObject *key, PyObject *value)
 {
     if (!PyLong_CheckExact(value) || int_digits(value) != 1 || !PyUnicode_CheckExact(key) ||
@@ -34,7 +35,7 @@ static void notice_cap(NodeId node, PyObject *key, PyObject *value)
         return;
     const char *name = PyUnicode_DATA(key), *mangled = strstr(name, "__");
     name = mangled ? mangled + 2 : name + (name[0] == '_');
-    if (strcmp(name, "maxsize") == 0 || strcmp(name, "maxlen") == 0)
+    if (strcmp(name, "maxsize") == 0 || strcmp(name, "maxlen") == 0 || strcmp(name, "max_workers") == 0)
         add_cap(node, (size_t)Py_MAX(PyLong_AsLong(value), 0));
 }
 
@@ -133,21 +134,14 @@ static int visit_remaining(PyObject *child, void *argument)
     return 0;
 }
 
-/* A C type does not say which buffers it owns, and may hide objects from the collector. Its struct
- * shows both: a word that equals a sampled block's address, or a tracked object's. */
-static void scan_struct(NodeId node, PyObject *object, size_t size)
+/* A C type does not say which memory it owns, and may hide objects from the collector. */
+static void scan_struct(NodeId node, PyObject *object, PyTypeObject *base)
 {
     void **words = (void **)object;
-    for (size_t i = sizeof(PyObject) / sizeof *words; i < Py_MIN(size / sizeof *words, SCANNED_WORDS); i++) {
-        walk_hint(node, words[i]);
-        Sample *sample = *sampler_filter_slot(words[i]) ? sampler_find(words[i]) : NULL;
-        if (!sample || sample->claimed || bitmap_has(&visited, sample->block))
-            continue;
-        PyObject *candidate = words[i];
-        if (sample->size >= sizeof(PyObject) && is_known_type(Py_TYPE(candidate)))
-            continue; /* an object, which the walk may yet reach */
-        paths_charge(node, sample->block, (size_t)sample->weight);
-    }
+    size_t count = Py_MIN((size_t)base->tp_basicsize / sizeof *words, SCANNED_WORDS);
+    for (size_t i = sizeof(PyObject) / sizeof *words; i < count; i++)
+        if (!bitmap_has(&visited, words[i]) && (Py_ssize_t)(i * sizeof *words) != base->tp_weaklistoffset)
+            ownership_follow(node, words[i]);
 }
 
 static void read_opaque(NodeId node, PyObject *object, PyTypeObject *base)
@@ -156,7 +150,7 @@ static void read_opaque(NodeId node, PyObject *object, PyTypeObject *base)
         traverse(node, object, base, visit_traversed);
     else
         read_members(node, object, base, NULL);
-    scan_struct(node, object, (size_t)base->tp_basicsize);
+    scan_struct(node, object, base);
 }
 
 static void read_items(NodeId node, PyObject *dict)
@@ -166,7 +160,7 @@ static void read_items(NodeId node, PyObject *dict)
     PyObject *key, *value;
     for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
         walk_reach(node, edge_c(EDGE_KEY, NULL), key);
-        walk_reach(node, is_record && is_known_name(key) ? edge_str(EDGE_NAMED_ITEM, key) : ITEM, value);
+        walk_reach(node, is_record && is_users_name(key) ? edge_str(EDGE_NAMED_ITEM, key) : ITEM, value);
     }
 }
 
@@ -265,7 +259,8 @@ static void read_function(NodeId node, PyFunctionObject *function)
 
 Edge global_edge(PyObject *key)
 {
-    return edge_str(EDGE_ATTRIBUTE, is_interned_identifier(key) || is_known_name(key) ? key : NULL);
+    bool is_name = is_interned_identifier(key) || is_known_name(key) || text_equals(key, "__warningregistry__");
+    return edge_str(EDGE_ATTRIBUTE, is_name ? key : NULL);
 }
 
 static void read_class(NodeId node, PyTypeObject *class)
@@ -440,6 +435,17 @@ static bool read_contents(NodeId node, PyObject *object, TypeInfo info)
         return false;
     case READ_MODULE:
         return false;
+    case READ_DESCRIPTOR:
+        ownership_note_descriptor(node, ((Descriptor *)object)->descriptor);
+        return false;
+    case READ_NUMPY_ARRAY:
+        walk_reach(node, ATTRIBUTE("base"), ((NumpyArray *)object)->base);
+        read_opaque(node, object, info.base);
+        return true;
+    case READ_TORCH_TENSOR:
+        tensor_charge_device(node, object);
+        read_opaque(node, object, info.base);
+        return true;
     }
     return false;
 }

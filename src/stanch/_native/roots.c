@@ -1,5 +1,6 @@
 #include "roots.h"
 
+#include "blocks.h"
 #include "capture.h"
 #include "frames.h"
 #include "leftovers.h"
@@ -173,6 +174,7 @@ static void reach_threads(void)
 
 void roots_walk(int64_t checkpoint)
 {
+    blocks_survey();
     shapes_init();
     paths_init();
     walk_init();

@@ -1,8 +1,9 @@
 #include "shapes.h"
 
-#include "tables.h"
-#include "text.h"
 #include "capture.h"
+#include "tables.h"
+#include "tensors.h"
+#include "text.h"
 
 #define NAME_BYTES (64u << 20)
 #define CODE_NESTING 16
@@ -29,6 +30,11 @@ static const struct {
     {"_thread._local", 0, READ_THREAD_LOCAL, FAMILY_OTHER},
     {"_queue.SimpleQueue", 0, READ_OPAQUE, FAMILY_CONTAINER},
     {"_asyncio.Task", 0, READ_OPAQUE, FAMILY_TASK},
+    {"_socket.socket", 0, READ_DESCRIPTOR, FAMILY_OTHER},
+    {"_io.FileIO", 0, READ_DESCRIPTOR, FAMILY_OTHER},
+    {"numpy.ndarray", 0, READ_NUMPY_ARRAY, FAMILY_TENSOR},
+    {"torch._C.TensorBase", 0, READ_TORCH_TENSOR, FAMILY_TENSOR},
+    {"torch._C._TensorBase", 0, READ_TORCH_TENSOR, FAMILY_TENSOR},
     {"_abc._abc_data", 0, READ_OPAQUE, FAMILY_WEAK_CONTAINER},
 };
 
@@ -154,10 +160,11 @@ static bool inherits(PyTypeObject *type, PyTypeObject *ancestor)
 static TypeInfo classify_c_type(PyTypeObject *base)
 {
 #define AS(how, what) (TypeInfo){.reader = how, .family = what}
-    for (size_t i = 0; i < LENGTH(NAMED_C_TYPES); i++)
-        if (strcmp(base->tp_name, NAMED_C_TYPES[i].name) == 0 &&
-            (!NAMED_C_TYPES[i].size || NAMED_C_TYPES[i].size == (size_t)base->tp_basicsize))
-            return AS(NAMED_C_TYPES[i].reader, NAMED_C_TYPES[i].family);
+    for (PyTypeObject *type = base; type; type = type->tp_base)
+        for (size_t i = 0; i < LENGTH(NAMED_C_TYPES); i++)
+            if (strcmp(type->tp_name, NAMED_C_TYPES[i].name) == 0 &&
+                (!NAMED_C_TYPES[i].size || NAMED_C_TYPES[i].size == (size_t)type->tp_basicsize))
+                return AS(NAMED_C_TYPES[i].reader, NAMED_C_TYPES[i].family);
     const struct {
         PyTypeObject *type;
         TypeInfo info;
@@ -273,6 +280,10 @@ ShapeId shape_of(PyObject *object, TypeInfo info)
         return shape_of_frame(((PyFrameObject *)object)->f_frame);
     if (info.reader == READ_GENERATOR && generator_frame(object))
         return shape_of_frame(generator_frame(object));
+    if (info.reader == READ_TORCH_TENSOR && tensor_has_graph(object)) {
+        Shape plain = *shape_get(info.shape);
+        return intern_shape(FAMILY_TENSOR_WITH_GRAPH, plain.module, plain.name, plain.is_user);
+    }
     if (info.reader == READ_CLASS) {
         type_info((PyTypeObject *)object);
         return type_shape((PyTypeObject *)object, FAMILY_CLASS);
@@ -285,13 +296,24 @@ static uint64_t name_key(PyObject *name)
     return mix(0, (uint64_t)((PyASCIIObject *)name)->hash);
 }
 
+enum { LIBRARY_NAME = 1, USERS_NAME = 2 };
+
 static void learn(PyCodeObject *code, int nesting)
 {
     if (nesting > CODE_NESTING || map_get(&learned_code, address_key(code)))
         return;
     map_set(&learned_code, address_key(code), 1);
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(code->co_names); i++)
-        map_set(&known_names, name_key(PyTuple_GET_ITEM(code->co_names, i)), 1);
+    static PyObject *last_file;
+    static uint32_t whose;
+    if (code->co_filename != last_file) {
+        char file[TEXT_LIMIT];
+        text_encode(last_file = code->co_filename, file);
+        whose = is_user_file(file) ? USERS_NAME : LIBRARY_NAME;
+    }
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(code->co_names); i++) {
+        uint64_t key = name_key(PyTuple_GET_ITEM(code->co_names, i));
+        map_set(&known_names, key, map_get(&known_names, key) | whose);
+    }
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(code->co_consts); i++)
         if (PyCode_Check(PyTuple_GET_ITEM(code->co_consts, i)))
             learn((PyCodeObject *)PyTuple_GET_ITEM(code->co_consts, i), nesting + 1);
@@ -302,15 +324,25 @@ void names_learn(PyCodeObject *code)
     learn(code, 0);
 }
 
+static uint32_t users_of_name(PyObject *key)
+{
+    return PyUnicode_CheckExact(key) && ((PyASCIIObject *)key)->hash != -1 ? map_get(&known_names, name_key(key)) : 0;
+}
+
 bool is_known_name(PyObject *key)
 {
-    return PyUnicode_CheckExact(key) && ((PyASCIIObject *)key)->hash != -1 &&
-           map_get(&known_names, name_key(key));
+    return users_of_name(key);
+}
+
+bool is_users_name(PyObject *key)
+{
+    return users_of_name(key) & USERS_NAME;
 }
 
 bool is_interned_identifier(PyObject *key)
 {
-    if (!PyUnicode_CheckExact(key) || !PyUnicode_CHECK_INTERNED(key) || ((PyASCIIObject *)key)->hash == -1)
+    if (!PyUnicode_CheckExact(key) || !PyUnicode_CHECK_INTERNED(key) || ((PyASCIIObject *)key)->hash == -1 ||
+        !PyUnicode_GET_LENGTH(key) || PyUnicode_READ_CHAR(key, 0) <= '9')
         return false;
     for (Py_ssize_t i = 0; i < PyUnicode_GET_LENGTH(key); i++) {
         Py_UCS4 point = PyUnicode_READ_CHAR(key, i);

@@ -21,6 +21,8 @@ typedef enum {
     FAMILY_LOOP,
     FAMILY_MODULE,
     FAMILY_TRACEBACK,
+    FAMILY_TENSOR,
+    FAMILY_TENSOR_WITH_GRAPH,
 } Family;
 
 typedef enum {
@@ -51,6 +53,9 @@ typedef enum {
     READ_THREAD_LOCAL,
     READ_WEAKREF,
     READ_MODULE,
+    READ_DESCRIPTOR,
+    READ_NUMPY_ARRAY,
+    READ_TORCH_TENSOR,
 } Reader;
 
 typedef uint32_t ShapeId;
@@ -89,4 +94,5 @@ const Shape *shape_get(ShapeId id);
 /* Words that the program's code uses as names. Any other key may be data, and is never recorded. */
 void names_learn(PyCodeObject *code);
 bool is_known_name(PyObject *key);
+bool is_users_name(PyObject *key); /* libraries use so many words that any key may be one */
 bool is_interned_identifier(PyObject *key);

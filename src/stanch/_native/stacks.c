@@ -50,10 +50,8 @@ static TextEntry *text_entry(uint32_t id)
     return (TextEntry *)(tables->texts + id);
 }
 
-static uint32_t intern_text(PyObject *string)
+static uint32_t intern_text(const char *text, size_t size)
 {
-    char text[TEXT_LIMIT];
-    size_t size = text_encode(string, text);
     uint32_t *bucket = &tables->text_buckets[hash_bytes(text, size) % BUCKETS];
     for (uint32_t id = *bucket; id; id = text_entry(id)->next)
         if (strcmp(text_entry(id)->text, text) == 0)
@@ -67,12 +65,14 @@ static uint32_t intern_text(PyObject *string)
     return *bucket = id;
 }
 
-static uint32_t intern_location(PyCodeObject *code, int instruction)
+static uint32_t intern_string(PyObject *string)
 {
-    uint32_t file = intern_text(code->co_filename), function = intern_text(code->co_qualname);
-    int line = PyCode_Addr2Line(code, instruction * (int)sizeof(_Py_CODEUNIT));
-    if (line <= 0)
-        line = code->co_firstlineno;
+    static char text[TEXT_LIMIT]; /* the caller's thread may have little stack */
+    return intern_text(text, text_encode(string, text));
+}
+
+static uint32_t intern_location(uint32_t file, uint32_t function, int line)
+{
     uint32_t *bucket = &tables->location_buckets[mix(mix(file, function), (uint32_t)line) % BUCKETS];
     for (uint32_t id = *bucket; id; id = tables->locations[id].next) {
         const Location *known = &tables->locations[id].location;
@@ -84,7 +84,7 @@ static uint32_t intern_location(PyCodeObject *code, int instruction)
         return 0;
     }
     tables->locations[location_count] =
-        (LocationEntry){{file, function, line, is_user_file(stacks_text(file))}, *bucket};
+        (LocationEntry){{file, function, line, line && is_user_file(stacks_text(file))}, *bucket};
     return *bucket = location_count++;
 }
 
@@ -96,7 +96,9 @@ static uint32_t location_of(Frame *frame)
     Recent *seen = &tables->recent[mix(address_key(code), (uint64_t)now.instruction << 32) % RECENT_SLOTS];
     if (seen->code != code || seen->instruction != now.instruction || seen->file != now.file ||
         seen->name_hash != now.name_hash || seen->first_line != now.first_line) {
-        now.location = intern_location(code, now.instruction);
+        int line = PyCode_Addr2Line(code, now.instruction * (int)sizeof(_Py_CODEUNIT));
+        now.location = intern_location(intern_string(code->co_filename), intern_string(code->co_qualname),
+                                       line > 0 ? line : Py_MAX(code->co_firstlineno, 1));
         *seen = now;
     }
     return seen->location;
@@ -136,10 +138,26 @@ static StackId intern_stack(Stack *stack)
     return *bucket = id;
 }
 
-StackId stacks_from_thread(Frame *frame)
+uint32_t stacks_library(const char *path)
+{
+    return intern_location(intern_text(path, strlen(path)), intern_text("", 0), 0);
+}
+
+StackId stacks_from_origin(StackId origin, uint32_t library)
+{
+    Stack stack = {.depth = library != 0, .locations = {library}};
+    const Stack *frames = stacks_get(origin);
+    for (uint32_t i = 0; i < frames->depth && stack.depth < STACK_DEPTH; i++)
+        if (stacks_location(frames->locations[i])->line)
+            stack.locations[stack.depth++] = frames->locations[i];
+    return intern_stack(&stack);
+}
+
+StackId stacks_from_thread(Frame *frame, uint32_t library)
 {
     Stack stack;
-    stack.depth = 0;
+    stack.locations[0] = library;
+    stack.depth = library != 0;
     for (int read = 0; read < FRAMES_READ && stack.depth < STACK_DEPTH; read++) {
         if (!(frame = complete_frame(frame)))
             break;
@@ -156,6 +174,12 @@ StackId stacks_from_frames(Frame *const *frames, size_t count)
     for (size_t i = 0; i < count && stack.depth < STACK_DEPTH; i++)
         add_frame(&stack, frames[i]);
     return intern_stack(&stack);
+}
+
+StackId stacks_retain(StackId id)
+{
+    tables->stacks[id].references++;
+    return id;
 }
 
 void stacks_release(StackId id)

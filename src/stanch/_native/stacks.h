@@ -2,7 +2,7 @@
  *
  * Names are copied when a stack is first seen, so no code object is kept alive. Every function
  * here may run inside the allocator: none allocates or calls Python. The caller holds the
- * sampler's lock, or is the capture process.
+ * lock of samples.h, or is the capture process.
  */
 #pragma once
 
@@ -29,12 +29,19 @@ typedef struct {
 bool stacks_init(void);
 
 /* A new reference to the stack that ends in `frame`. Of a stack deeper than STACK_DEPTH it keeps
- * the innermost frames and then only the user's. */
-StackId stacks_from_thread(Frame *frame);
+ * the innermost frames and then only the user's. `library`, unless 0, goes innermost of all. */
+StackId stacks_from_thread(Frame *frame, uint32_t library);
+
+/* A new reference to the Python frames of `origin`, under `library`. */
+StackId stacks_from_origin(StackId origin, uint32_t library);
+
+/* A location that stands for a shared library. It has no function, and its line is 0. */
+uint32_t stacks_library(const char *path);
 
 /* A new reference to the stack of `count` frames, innermost first. */
 StackId stacks_from_frames(Frame *const *frames, size_t count);
 
+StackId stacks_retain(StackId id);
 void stacks_release(StackId id);
 
 const Stack *stacks_get(StackId id);

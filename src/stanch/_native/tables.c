@@ -3,6 +3,7 @@
 #include "capture.h"
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 uint64_t hash_bytes(const void *data, size_t size)
 {
@@ -19,13 +20,49 @@ uint64_t hash_bytes(const void *data, size_t size)
 
 void *pages_new(size_t size)
 {
-    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void *pages = (void *)syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1L, 0L);
     if (pages == MAP_FAILED)
         return NULL;
     /* These tables are sparse: a huge page would make 2 MiB resident for one entry. */
     madvise(pages, size, MADV_NOHUGEPAGE);
     return pages;
+}
+
+void pages_free(void *pages, size_t size)
+{
+    if (pages)
+        syscall(SYS_munmap, pages, size);
+}
+
+static void swap(char *one, char *other, size_t size)
+{
+    char spare[32];
+    memcpy(spare, one, size);
+    memcpy(one, other, size);
+    memcpy(other, spare, size);
+}
+
+static void sift_down(char *records, size_t size, size_t root, size_t count)
+{
+#define KEY(index) (*(uint64_t *)(records + (index) * size))
+    for (size_t child; (child = 2 * root + 1) < count; root = child) {
+        child += child + 1 < count && KEY(child) < KEY(child + 1);
+        if (KEY(root) >= KEY(child))
+            return;
+        swap(records + root * size, records + child * size, size);
+    }
+#undef KEY
+}
+
+void sort_by_first_word(void *records, size_t count, size_t size)
+{
+    for (size_t root = count / 2; root--;)
+        sift_down(records, size, root, count);
+    while (count > 1) {
+        swap(records, (char *)records + --count * size, size);
+        sift_down(records, size, 0, count);
+    }
 }
 
 static void *required(void *pages)
@@ -41,15 +78,14 @@ void buffer_grow(Buffer *buffer, size_t extra)
     while (capacity < buffer->used + extra)
         capacity *= 2;
     buffer->data = required(buffer->data
-                                ? mremap(buffer->data, buffer->capacity, capacity, MREMAP_MAYMOVE)
+                                ? (void *)syscall(SYS_mremap, buffer->data, buffer->capacity, capacity, MREMAP_MAYMOVE)
                                 : pages_new(capacity));
     buffer->capacity = capacity;
 }
 
 void buffer_clear(Buffer *buffer)
 {
-    if (buffer->data)
-        munmap(buffer->data, buffer->capacity);
+    pages_free(buffer->data, buffer->capacity);
     *buffer = (Buffer){0};
 }
 
@@ -91,8 +127,7 @@ void map_set(Map *map, uint64_t key, uint32_t value)
 
 void map_clear(Map *map)
 {
-    if (map->slots)
-        munmap(map->slots, map->capacity * sizeof(uint64_t));
+    pages_free(map->slots, map->capacity * sizeof(uint64_t));
     *map = (Map){0};
 }
 
@@ -104,4 +139,18 @@ void bitmap_init(Bitmap *bitmap)
 uint64_t *bitmap_new_region(Bitmap *bitmap, uintptr_t address)
 {
     return bitmap->regions[address >> REGION_BITS] = required(pages_new(1 << (REGION_BITS - 7)));
+}
+
+uintptr_t bitmap_previous(const Bitmap *bitmap, uintptr_t address, size_t reach)
+{
+    const uintptr_t word_span = 64 * 16;
+    uint64_t mask = ~(uint64_t)0 >> (63 - (address >> 4 & 63));
+    for (uintptr_t at = address & ~(word_span - 1); at && address - at <= reach + word_span; at -= word_span) {
+        const uint64_t *region = bitmap->regions[at >> REGION_BITS];
+        uint64_t bits = region ? region[bitmap_word(at)] & mask : 0;
+        if (bits)
+            return at + 16 * (uintptr_t)(63 - __builtin_clzll(bits));
+        mask = ~(uint64_t)0;
+    }
+    return 0;
 }

@@ -13,8 +13,12 @@ static inline uint64_t mix(uint64_t hash, uint64_t value)
 
 uint64_t hash_bytes(const void *data, size_t size);
 
-/* Zeroed pages, or NULL. The only function here that is safe in the host too. */
+/* Zeroed pages, or NULL. These two are safe in the host too, and bypass the shim. */
 void *pages_new(size_t size);
+void pages_free(void *pages, size_t size);
+
+/* Sort records of at most 32 bytes by their leading uint64_t. qsort() may call malloc. */
+void sort_by_first_word(void *records, size_t count, size_t size);
 
 /* A growing array. Pushing may move it, so keep indexes rather than pointers. */
 typedef struct {
@@ -67,6 +71,9 @@ typedef struct {
 
 void bitmap_init(Bitmap *bitmap);
 uint64_t *bitmap_new_region(Bitmap *bitmap, uintptr_t address);
+
+/* The highest member at or below `address` and within about `reach` bytes of it, or 0. */
+uintptr_t bitmap_previous(const Bitmap *bitmap, uintptr_t address, size_t reach);
 
 static inline size_t bitmap_word(uintptr_t address)
 {

@@ -4,6 +4,7 @@
 
 #include "capture.h"
 #include "control.h"
+#include "foreign.h"
 #include "sampler.h"
 
 #include <pthread.h>
@@ -14,6 +15,7 @@
 #define IDLE_TICK_NS 100000000
 #define EAGER_NS 30000000000u
 #define FORK_SETTLES_NS 20000000u
+#define FORK_PATIENCE_NS 5000000000u
 #define UNIT_GRACE_NS 2000000000u
 
 enum { OFF, RUNNING, CHANGING, SUSPENDED };
@@ -37,11 +39,17 @@ static bool sleep_one_tick(void)
 
 static void *tick(void *Py_UNUSED(argument))
 {
+    /* One state for the thread's whole life: making one calls the raw allocator without the GIL,
+     * which crashes if the program stops tracemalloc just then. */
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyThreadState *own = PyEval_SaveThread();
     int64_t units = control->units;
     uint64_t last_unit_ns = units ? now_ns() : 0;
     while (!sleep_one_tick()) {
-        if (control->goal < 0)
+        if (control->goal < 0) {
             sampler_stop();
+            foreign_stop();
+        }
         sampler_adapt();
         capture_reap(false);
         if (units != control->units) {
@@ -52,11 +60,14 @@ static void *tick(void *Py_UNUSED(argument))
          * there, and its temporaries are gone. */
         bool units_flow = last_unit_ns && now_ns() - last_unit_ns < UNIT_GRACE_NS;
         if (capture_is_due() && !units_flow && Py_IsInitialized()) {
-            PyGILState_STATE gil = PyGILState_Ensure();
+            PyEval_RestoreThread(own);
             capture_begin();
-            PyGILState_Release(gil);
+            PyErr_Clear();
+            PyEval_SaveThread();
         }
     }
+    PyEval_RestoreThread(own);
+    PyGILState_Release(gil);
     return NULL;
 }
 
@@ -102,7 +113,12 @@ void ticker_suspend(void)
     resume_at_ns = UINT64_MAX;
     end_as(SUSPENDED);
     /* pthread_join() returns just before the kernel stops counting the thread. */
-    nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+    sleep_briefly(100000);
+    resume_at_ns = now_ns() + FORK_PATIENCE_NS;
+}
+
+void ticker_forked(void)
+{
     resume_at_ns = now_ns() + FORK_SETTLES_NS;
 }
 

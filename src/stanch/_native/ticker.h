@@ -1,6 +1,6 @@
 /* The one thread that the probe adds to a program under `stanch run`.
  *
- * It runs no Python code, blocks every signal, and takes the GIL only to fork a capture.
+ * It blocks every signal, and takes the GIL only to fork a capture.
  */
 #pragma once
 
@@ -14,6 +14,9 @@ void ticker_stop(void);
 /* End the thread while the host forks, so that a program with one thread still has one, and gets no
  * warning about forking with several. Call without the GIL. */
 void ticker_suspend(void);
+
+/* The fork has happened. */
+void ticker_forked(void);
 
 /* Start it again if a fork is safely past. Cheap, and safe inside the allocator. */
 void ticker_resume(void);

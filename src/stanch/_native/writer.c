@@ -1,6 +1,8 @@
 #include "writer.h"
 
-#include "paths.h"
+#include "blocks.h"
+#include "foreign.h"
+#include "ownership.h"
 #include "sampler.h"
 #include "text.h"
 
@@ -34,7 +36,10 @@ typedef struct {
     uint32_t row, next_child_row;
 } Placement;
 
-static Buffer placements, strings, shape_rows, node_rows, link_rows, location_rows, stack_words, site_rows, parked_rows;
+static const char *const TALLY_TAGS[TALLY_KINDS] = {
+    "sites   ", "parked  ", "native  ", "device  ", "pinned  ", "mappings", "threads ", "files   ", "spawns  "};
+
+static Buffer placements, strings, shape_rows, node_rows, link_rows, location_rows, stack_words, tally_rows[TALLY_KINDS];
 static Map string_index, shape_index, location_index, stack_index;
 static uint32_t string_count, stack_count;
 static int file;
@@ -119,7 +124,7 @@ static void place_nodes(void)
         const Node *node = node_get(id);
         Placement *place = placement(id);
         place->total += node->bytes;
-        if (place->span || place->total >= KEPT_BYTES || node->edge == EDGE_ROOT || node->doomed ||
+        if (place->span || place->total >= KEPT_BYTES || node->edge == EDGE_ROOT || node->doomed || node->owns_more ||
             node->count >= KEPT_ENTRIES || (node->entries >= KEPT_ENTRIES && place->total >= KEPT_BYTES / 8))
             place->span++;
         if (id) {
@@ -161,10 +166,10 @@ static void build_link_rows(void)
     }
 }
 
-static void build_tally_rows(Buffer *rows, const Tallies *tallies)
+static void build_tally_rows(Buffer *rows, const Buffer *from)
 {
-    for (size_t i = 0; i < COUNT(tallies->rows, Tally); i++) {
-        const Tally *tally = &ITEMS(tallies->rows, Tally)[i];
+    for (size_t i = 0; i < COUNT(*from, Tally); i++) {
+        const Tally *tally = &ITEMS(*from, Tally)[i];
         *PUSH(*rows, TallyRow) = (TallyRow){placement(tally->node)->row, stack_number(tally->stack), (uint64_t)tally->amount};
     }
 }
@@ -191,13 +196,15 @@ static void write_vitals(const Moment *moment)
 {
     const struct _gc_runtime_state *collector = host.collector;
     uint64_t vitals[] = {
-        (uint64_t)moment->number, (uint64_t)moment->units, moment->busy_ns, moment->resident_bytes,
-        sampler_resident_bytes(), sampler_interval(), stacks_lost(), sampler_repairs(), capture_faults(),
+        (uint64_t)moment->number, (uint64_t)moment->units, moment->busy_ns,
+        moment->resident_bytes + shared_resident_bytes, samples_resident_bytes(), sampler_interval(), stacks_lost(), sampler_repairs(), capture_faults(),
         paths_truncated, (uint64_t)collector->enabled, (uint64_t)collector->generations[0].count,
         (uint64_t)collector->generations[0].threshold, (uint64_t)collector->generations[1].threshold,
         (uint64_t)collector->generations[2].threshold, (uint64_t)collector->generation_stats[0].collections,
         (uint64_t)collector->generation_stats[1].collections, (uint64_t)collector->generation_stats[2].collections,
         (uint64_t)collector->long_lived_total, (uint64_t)collector->long_lived_pending,
+        foreign_interval(), malloc_free_bytes, pymalloc_free_bytes, (uint64_t)moment->torch_allocated_bytes,
+        (uint64_t)moment->torch_reserved_bytes, sampler_allocated_bytes(),
     };
     write_section("vitals  ", vitals, sizeof vitals);
 }
@@ -208,8 +215,8 @@ void write_checkpoint(const char *path, const Moment *moment)
     place_nodes();
     build_node_rows();
     build_link_rows();
-    build_tally_rows(&site_rows, &sites);
-    build_tally_rows(&parked_rows, &parked);
+    for (int kind = 0; kind < TALLY_KINDS; kind++)
+        build_tally_rows(&tally_rows[kind], &tallies[kind]);
 
     if ((file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, 0600)) < 0)
         capture_abort(errno);
@@ -220,10 +227,11 @@ void write_checkpoint(const char *path, const Moment *moment)
         const char *tag;
         Buffer *rows;
     } sections[] = {{"strings ", &strings}, {"shapes  ", &shape_rows}, {"nodes   ", &node_rows},
-                    {"links   ", &link_rows}, {"places  ", &location_rows}, {"stacks  ", &stack_words},
-                    {"sites   ", &site_rows}, {"parked  ", &parked_rows}};
+                    {"links   ", &link_rows}, {"places  ", &location_rows}, {"stacks  ", &stack_words}};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(sections); i++)
         write_section(sections[i].tag, sections[i].rows->data, sections[i].rows->used);
+    for (int kind = 0; kind < TALLY_KINDS; kind++)
+        write_section(TALLY_TAGS[kind], tally_rows[kind].data, tally_rows[kind].used);
     write_section("end     ", NULL, 0);
     if (close(file) < 0)
         capture_abort(errno);

@@ -6,13 +6,32 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._model.quantities import format_duration, format_size
-from .._model.report import Finding, Report, Verdict
+from .._model.report import Finding, Report, Site, Verdict
 
 _BARS = "▁▂▃▄▅▆▇█"
 _COLOURS = {Verdict.LEAK: 31, Verdict.ERROR: 31, Verdict.INCONCLUSIVE: 33}
 _GREEN, _BOLD, _DIM = 32, 1, 2
 _LABEL_WIDTH = 14
 _LIBRARY_FOLDER = re.compile(r".*/(site-packages|dist-packages|lib/python3\.\d+)/")
+_RESOURCES = {
+    "fds": ("descriptor", "descriptors"),
+    "threads": ("thread", "threads"),
+    "tasks": ("task", "tasks"),
+    "processes": ("process", "processes"),
+}
+_RESOURCES_SHOWN = 5
+_PARTS = {
+    "python_heap": "Python heap",
+    "native": "native",
+    "fragmentation": "fragmentation",
+    "children": "children",
+    "unexplained": "unexplained",
+}
+_GPU_COUNTERS = {
+    "torch_allocated": "allocated by torch",
+    "torch_reserved": "reserved by torch",
+    "driver": "by the driver's count",
+}
 _MANY_CALLS = 1_000_000
 _YEAR_SECONDS = 365 * 86400
 
@@ -55,18 +74,20 @@ def render_text(report: Report, look: Look) -> str:
     return text if look.unicode else text.replace("…", "...")
 
 
-def _rate(finding: Finding, report: Report) -> int:
-    per_second = report.unit_name == "second"
-    return (finding.bytes_per_second if per_second else finding.bytes_per_unit) or 0
-
-
 def _headline(report: Report) -> str:
     program, unit = report.program, report.unit_name
     alike = [each for each in report.findings if each.verdict is report.verdict]
-    rate = format_size(sum(_rate(each, report) for each in alike))
+    rate = format_size(sum(each.cost.value for each in alike))
     match report.verdict:
         case Verdict.LEAK:
-            return f"{program} keeps {rate} per {unit}.{_forecast(report)}"
+            counts = dict.fromkeys(_RESOURCES, 0.0)
+            for resource in (resource for each in alike for resource in each.resources):
+                counts[resource.kind] += resource.count
+            *most, last = [rate] * (rate != "0 B") + [
+                _count(kind, n) for kind, n in counts.items() if n
+            ] or [rate]
+            kept = f"{', '.join(most)} and {last}" if most else last
+            return f"{program} keeps {kept} per {unit}.{_forecast(report)}"
         case Verdict.BOUNDED:
             cap = format_size(sum(each.cap_bytes or 0 for each in alike))
             return f"{program} grows by {rate} per {unit} for now, and stops at about {cap}."
@@ -80,22 +101,35 @@ def _headline(report: Report) -> str:
             return f"{program} could not be judged."
 
 
+def _count(kind: str, count: float) -> str:
+    figure = f"{count:.0f}" if count >= 10 else f"{count:.2g}"
+    return f"{figure} {_RESOURCES[kind][figure != '1']}"
+
+
 def _forecast(report: Report) -> str:
-    if report.memory_limit_bytes is None:
-        return ""
-    size = format_size(report.memory_limit_bytes)
-    limit = f"its {size} limit" if report.limit_is_cgroup else f"this machine's {size}"
-    # Calls made back to back say nothing about the pace of real traffic.
-    if report.unit_name == "call" and report.units_to_limit is not None:
-        calls = int(float(f"{report.units_to_limit:.2g}"))
-        return f" It reaches {limit} in about {calls:,} calls." if calls < _MANY_CALLS else ""
-    if report.seconds_to_limit is not None and report.seconds_to_limit < _YEAR_SECONDS:
-        return f" At this pace it reaches {limit} in {format_duration(report.seconds_to_limit)}."
+    """Whichever limit comes first."""
+    limits = []
+    if memory := report.memory_forecast:
+        size = format_size(memory.limit)
+        limits.append(
+            (memory, f"its {size} limit" if report.limit_is_cgroup else f"this machine's {size}")
+        )
+    if descriptors := report.descriptor_forecast:
+        limits.append((descriptors, f"its limit of {descriptors.limit:,} descriptors"))
+    for forecast, limit in sorted(limits, key=lambda each: each[0].units or each[0].seconds or 0)[
+        :1
+    ]:
+        # Calls made back to back say nothing about the pace of real traffic.
+        if report.unit_name == "call" and forecast.units is not None:
+            calls = int(float(f"{forecast.units:.2g}"))
+            return f" It reaches {limit} in about {calls:,} calls." if calls < _MANY_CALLS else ""
+        if forecast.seconds is not None and forecast.seconds < _YEAR_SECONDS:
+            return f" At this pace it reaches {limit} in {format_duration(forecast.seconds)}."
     return ""
 
 
 def _finding(number: int, finding: Finding, report: Report, look: Look) -> list[str]:
-    rate = f"{format_size(_rate(finding, report))}/{report.unit_name}"
+    rate = f"{format_size(finding.cost.value)}/{report.unit_name}"
     if finding.verdict is not report.verdict:
         rate += f", {finding.verdict}"
     spark = _sparkline(finding.history_bytes) if look.unicode else ""
@@ -108,8 +142,21 @@ def _finding(number: int, finding: Finding, report: Report, look: Look) -> list[
     if finding.also_held_by:
         add("also", ", ".join(_relative(other, finding.holder) for other in finding.also_held_by))
     add("holds", finding.holds)
+    elsewhere = {
+        "outside the Python heap": finding.native,
+        "in child processes": finding.children,
+        "on the GPU": finding.gpu,
+    }
+    if shares := [
+        f"{format_size(each.value)} {where}" for where, each in elsewhere.items() if each.value
+    ]:
+        add("of which", ", ".join(shares))
+    for each in finding.resources[:_RESOURCES_SHOWN]:
+        what = f" ({each.what})" if each.what else ""
+        opened = f", from {_where(each.site)}" if each.site and each.site != finding.site else ""
+        add("and", f"{_count(each.kind, each.count)}{what} per {report.unit_name}{opened}")
     if site := finding.site:
-        where = f"{_LIBRARY_FOLDER.sub('', site.file)}:{site.line} in {site.function}"
+        where = _where(site)
         both = f"{where}    {site.code or ''}"
         if len(both) + _LABEL_WIDTH <= look.width:
             add("allocated", both)
@@ -118,6 +165,10 @@ def _finding(number: int, finding: Finding, report: Report, look: Look) -> list[
             add("", site.code or "")
     add("fix", finding.advice)
     return lines
+
+
+def _where(site: Site) -> str:
+    return f"{_LIBRARY_FOLDER.sub('', site.file)}:{site.line} in {site.function}"
 
 
 def _relative(other: str, holder: str) -> str:
@@ -134,20 +185,21 @@ def _sparkline(values: Sequence[int]) -> str:
 
 
 def _remarks(report: Report) -> list[str]:
-    if report.smallest_visible_bytes is None:
+    if report.smallest_visible_bytes is None or report.growth is None:
         return report.notes
     unit = report.unit_name
-    if unit == "second":
-        extent, unexplained = (
-            format_duration(report.seconds or 0),
-            report.unexplained_bytes_per_second,
-        )
-    else:
+    extent = format_duration(report.seconds or 0)
+    if unit != "second":
         extent = f"{report.units:,} {unit}s, the first {report.warm_up_units:,} as warm-up"
-        unexplained = report.unexplained_bytes_per_unit
-    return [
-        *report.notes,
-        f"Watched {extent}. The smallest leak that would show is "
-        f"{format_size(report.smallest_visible_bytes)} per {unit}. "
-        f"Unexplained growth of resident memory: {format_size(max(unexplained or 0, 0))} per {unit}.",
-    ]
+    reach = f"A steady leak of {format_size(report.smallest_visible_bytes)} per {unit} would show."
+    if report.verdict is Verdict.LEAK:
+        reach = "A limit or an expiry that lies beyond that would not show."
+    parts = [f"{name} {format_size(report.growth[key].value)}" for key, name in _PARTS.items()]
+    remarks = [*report.notes, f"Change per {unit}: {', '.join(parts)}."]
+    if report.gpu:
+        counters = (
+            f"{_GPU_COUNTERS[key]} {format_size(each.held_bytes)} ({format_size(each.growth.value)} per {unit})"
+            for key, each in report.gpu.items()
+        )
+        remarks.append(f"GPU memory: {', '.join(counters)}.")
+    return [*remarks, f"Watched {extent}. {reach}"]

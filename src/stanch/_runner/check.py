@@ -23,6 +23,7 @@ _USUAL_CALLS = (240, 2400)
 _SLOW_ROUND_SECONDS = 60
 _FEWEST_CALLS = 2 * FEWEST_UNITS
 _ROUND_BYTES = 512 << 20
+_CHEAP_BYTES = 16 << 20
 _MORE_ROUNDS = 3
 _PATIENCE_SECONDS = 180
 
@@ -106,11 +107,19 @@ class _Session:
         is_whole = self._round(self._size_first_round(), CHECKPOINTS)
         report = self._recorder.report()
         for _ in range(_MORE_ROUNDS):
-            if not is_whole or report.verdict is not Verdict.INCONCLUSIVE:
+            if not is_whole or self._is_sure(report):
                 break
             is_whole = self._round(2 * self._done, CHECKPOINTS // 2)
             report = self._recorder.report()
         return report
+
+    def _is_sure(self, report: Report) -> bool:
+        """While calls are cheap, go on after a leak too: a cache may have a limit that it does not declare."""
+        if report.verdict is not Verdict.LEAK:
+            return report.verdict is not Verdict.INCONCLUSIVE
+        kept = sum(each.cost.value for each in report.findings) * self._done
+        takes_resources = any(each.resources for each in report.findings)
+        return takes_resources or kept > _CHEAP_BYTES or (report.seconds or 0) > _ROUND_SECONDS
 
     def _size_first_round(self) -> int:
         warm, timed = _TRIAL_CALLS

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import tempfile
 
 
 class Control(ctypes.Structure):
@@ -27,7 +28,13 @@ class Control(ctypes.Structure):
 
 
 def open_control() -> tuple[Control, int]:
-    """A zeroed page, and the descriptor from which a child can map it. It takes no disk space."""
-    descriptor = os.memfd_create("stanch")
-    os.ftruncate(descriptor, mmap.PAGESIZE)
+    """A zeroed page, and the descriptor from which a child can map it."""
+    if hasattr(os, "memfd_create"):  # it takes no disk space, but not every build of Python has it
+        descriptor = os.memfd_create("stanch")
+    else:
+        descriptor, path = tempfile.mkstemp(
+            dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+        )
+        os.unlink(path)
+    os.write(descriptor, bytes(mmap.PAGESIZE))
     return Control.from_buffer(mmap.mmap(descriptor, mmap.PAGESIZE)), descriptor

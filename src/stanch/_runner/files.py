@@ -1,6 +1,7 @@
 """Write files that only their owner can read, and that are whole or absent."""
 
 import os
+import re
 import stat
 import tempfile
 from pathlib import Path
@@ -24,6 +25,12 @@ def _is_special(path: Path) -> bool:
     """A device, a pipe or one of our own descriptors, which a rename would replace."""
     is_descriptor = os.path.abspath(path).startswith(("/dev/fd/", "/dev/std", "/proc/"))
     return is_descriptor or (path.exists() and not stat.S_ISREG(path.stat().st_mode))
+
+
+def descriptors_behind(path: Path | None) -> list[int]:
+    """The descriptor of ours that a path such as /dev/stdout or /dev/fd/63 stands for, if any."""
+    name = os.path.abspath(path).replace("/dev/stdout", "/dev/fd/1") if path else ""
+    return [int(number) for number in re.findall(r"^/(?:dev|proc/self)/fd/(\d+)$", name)]
 
 
 def write_private(path: Path, text: str) -> None:

@@ -2,19 +2,30 @@
 
 import errno
 import os
+import re
 import shutil
 import signal
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from types import TracebackType
 
 from .._analysis.diagnose import diagnose
 from .._model.errors import RecordingError, StanchError, UsageError
 from .._model.quantities import format_size
-from .._model.recording import DESCRIPTION_FILE, Run, checkpoint_path, read_recording, read_run
+from .._model.recording import (
+    DESCRIPTION_FILE,
+    Run,
+    census_path,
+    checkpoint_path,
+    read_recording,
+    read_run,
+)
 from .._model.report import Report
 from .._system.memory import allowance, resident_bytes
+from .._system.processes import adopt_orphans, reap_orphans, take_census
 from .control import open_control
 from .files import write_private
 from .sources import read_line
@@ -44,7 +55,10 @@ class Recorder:
         self.folder = _temporary_folder() if out is None else _empty_folder(out)
         if out is not None:
             write_private(self.folder / DESCRIPTION_FILE, self.run.to_json())
-        self.control, self.descriptor = open_control()
+        self.control, descriptor = open_control()
+        self.descriptors = [descriptor]
+        self.helpers: list[int] = []
+        adopt_orphans()
         self.notes: list[str] = []
 
     def __enter__(self) -> "Recorder":
@@ -56,16 +70,34 @@ class Recorder:
         error: BaseException | None,
         at: TracebackType | None,
     ) -> None:
-        os.close(self.descriptor)
+        for descriptor in self.descriptors:
+            os.close(descriptor)
         if self._is_temporary:
             shutil.rmtree(self.folder, ignore_errors=True)
 
-    def environment(self) -> dict[str, str]:
-        return {
+    def environment(self, *, boot_on_path: bool) -> dict[str, str]:
+        """For the program, which must also inherit `descriptors`. The probe undoes all of this."""
+        environment = {
             **os.environ,
-            "STANCH_CONTROL": str(self.descriptor),
+            "STANCH_CONTROL": str(self.descriptors[0]),
             "STANCH_RECORDING": str(self.folder),
         }
+
+        def extend(name: str, *parts: str | None) -> None:
+            environment[f"STANCH_{name}"] = f"={os.environ[name]}" if name in os.environ else ""
+            environment[name] = os.pathsep.join(filter(None, parts))
+
+        if boot_on_path:
+            extend("PYTHONPATH", str(BOOT_FOLDER), os.environ.get("PYTHONPATH"))
+        if spec := find_spec("stanch._native._shim"):
+            shim = spec.origin or ""
+            if re.search(r"[\s:$]", shim):  # LD_PRELOAD has no way to quote these
+                self.descriptors.append(os.open(shim, os.O_RDONLY))
+                environment["STANCH_SHIM"] = str(self.descriptors[-1])
+                shim = f"/proc/self/fd/{self.descriptors[-1]}"
+            # Last, so that an allocator or a sanitizer of the user's stays in charge.
+            extend("LD_PRELOAD", os.environ.get("LD_PRELOAD"), shim)
+        return environment
 
     @property
     def is_capturing(self) -> bool:
@@ -87,6 +119,13 @@ class Recorder:
         self.control.watchdog_seconds = _WATCHDOG_SECONDS + (
             resident * _WATCHDOG_SECONDS_PER_GIB >> 30
         )
+        reap_orphans(but=[pid, *self.helpers])
+        if census := take_census(pid, self.helpers):
+            with suppress(StanchError):  # the capture meets the same full disk, and reports it
+                write_private(
+                    census_path(checkpoint_path(self.folder, self.control.requested + 1)),
+                    census.to_json(),
+                )
         self.control.requested += 1
         return True
 
@@ -105,7 +144,9 @@ class Recorder:
         return f"A capture into {self.folder} failed: {os.strerror(outcome)}." if outcome else None
 
     def discard(self, number: int) -> None:
-        checkpoint_path(self.folder, number).unlink(missing_ok=True)
+        path = checkpoint_path(self.folder, number)
+        for file in (path, census_path(path)):
+            file.unlink(missing_ok=True)
 
     def report(self) -> Report:
         report = diagnose(read_recording(self.folder, self.run), read_line)

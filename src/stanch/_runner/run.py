@@ -3,20 +3,24 @@
 import os
 import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from .._model.errors import UsageError
 from .._model.report import Report, Verdict
 from .._system.memory import resident_bytes
-from .recorder import BOOT_FOLDER, Recorder, signal_name
+from .._system.processes import reap_orphans
+from .recorder import Recorder, signal_name
 from .schedule import Schedule
 from .signals import Forwarder
 from .target import suggest_file
 
 _FAILURES_ALLOWED = 3
 _LAST_CAPTURE_SECONDS = 3
+_ANSWER_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,10 @@ class Program:
             return
         if not os.path.exists(self.name):
             hint = suggest_file(self.name) or " Give a Python script, or -m and a module."
+            if os.path.exists(self.name.rpartition(":")[0]):
+                hint = f" To call a function, use stanch check {self.name}."
+            elif self.name.isidentifier() and find_spec(self.name):
+                hint = f" Did you mean -m {self.name}?"
             raise UsageError(f"There is no script {self.name}.{hint}")
 
 
@@ -46,11 +54,17 @@ def run(
     out: Path | None,
     tolerance: int | None,
     warn: Callable[[str], None],
+    keep: Collection[int] = (),
 ) -> RunOutcome:
+    """`keep` lists inherited descriptors that the caller still needs."""
+    _reserve_standard_descriptors()
+    inherited = [int(name) for name in os.listdir("/proc/self/fd")]
     with Recorder("run", program.name, out, tolerance) as recorder:
         forwarder = Forwarder()
+        recorder.helpers.append(forwarder.witness)
         try:
             pid = _spawn(program, python, recorder, forwarder.original_mask)
+            _let_go_of([each for each in inherited if each != 2 and each not in keep])
             status = _Watch(pid, recorder, warn).until_exit(forwarder)
         finally:
             forwarder.close()
@@ -60,33 +74,50 @@ def run(
         if not recorder.control.attached:
             error = "The probe did not start, so nothing was recorded."
             report = replace(report, verdict=Verdict.ERROR, reason=None, error=error)
+        elif status > 0 and report.verdict is Verdict.INCONCLUSIVE and not report.findings:
+            report = replace(
+                report, reason=f"It failed with status {status} before it could be judged."
+            )
         return RunOutcome(report, status)
 
 
+def _reserve_standard_descriptors() -> None:
+    """If one is closed, a file of ours would take its number and become the program's output."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
 def _spawn(program: Program, python: str, recorder: Recorder, mask: Iterable[int]) -> int:
-    environment = recorder.environment()
-    paths = [str(BOOT_FOLDER)]
-    if (original := environment.get("PYTHONPATH")) is not None:
-        environment["STANCH_PYTHONPATH"] = original
-        paths += [original] * bool(original)
-    environment["PYTHONPATH"] = os.pathsep.join(paths)
-    os.set_inheritable(recorder.descriptor, True)
+    environment = recorder.environment(boot_on_path=True)
+    for descriptor in recorder.descriptors:
+        os.set_inheritable(descriptor, True)
     form = ["-m"] if program.is_module else ["--"] * program.name.startswith("-")
     command = [python, *form, program.name, *program.arguments]
     pid = os.posix_spawn(
         python, command, environment, setsigmask=mask, setsigdef=[signal.SIGPIPE, signal.SIGXFSZ]
     )
-    _let_go_of_input_and_output()
+    # If we inherited it as ignored, so has the program, but we need its exit status.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     return pid
 
 
-def _let_go_of_input_and_output() -> None:
+def _let_go_of(descriptors: list[int]) -> None:
     """A pipe's other end must see the program close it, so the launcher keeps no copy."""
     null = os.open(os.devnull, os.O_RDWR)
-    for descriptor in (0, 1):
-        os.dup2(null, descriptor)
-    if null > 1:
-        os.close(null)
+    for descriptor in descriptors:
+        with suppress(OSError):
+            if os.get_inheritable(descriptor):
+                os.dup2(null, descriptor)
+    os.close(null)
+
+
+def _has_probe(pid: int) -> bool:
+    try:
+        mappings = Path(f"/proc/{pid}/maps").read_bytes()
+    except OSError:
+        return True
+    return not mappings or b"/_native/_core." in mappings  # empty while it exits
 
 
 class _Watch:
@@ -108,13 +139,30 @@ class _Watch:
             if ended:
                 self._wait_for_last_capture()
                 return os.waitstatus_to_exitcode(status)
-            if (
-                self._control.attached
-                and self._control.goal >= 0
-                and not self._recorder.is_capturing
-            ):
-                self._note_result()
-                self._request_if_due()
+            try:
+                self._tend()
+            except Exception as error:  # our end would be the program's too
+                self._stand_down(f"Stanch failed with {error!r}.")
+
+    def _tend(self) -> None:
+        reap_orphans(but=[self._pid, *self._recorder.helpers])
+        if not self._control.attached or self._control.goal < 0:
+            return
+        if not self._recorder.is_capturing:
+            self._note_result()
+            self._request_if_due()
+        elif (
+            time.monotonic() - self._began > self._schedule.last_time + _ANSWER_SECONDS
+            and not _has_probe(self._pid)
+        ):
+            self._stand_down("The program replaced itself with exec().")
+
+    def _stand_down(self, cause: str) -> None:
+        if self._control.goal >= 0:
+            self._control.goal = -1
+            message = f"{cause} The probe is now off, and the program goes on without it."
+            self._recorder.notes.append(message)
+            self._warn(message)
 
     def _note_result(self) -> None:
         if self._control.finished == self._seen:
@@ -125,11 +173,8 @@ class _Watch:
         surplus = self._schedule.note_taken(self._seen, self._control.capture_ns / 1e9)
         if surplus is not None:
             self._recorder.discard(surplus)
-        if self._failures == _FAILURES_ALLOWED:
-            self._control.goal = -1
-            message = f"{failure} The probe is now off, and the program goes on without it."
-            self._recorder.notes.append(message)
-            self._warn(message)
+        if failure and self._failures == _FAILURES_ALLOWED:
+            self._stand_down(failure)
 
     def _request_if_due(self) -> None:
         state = time.monotonic() - self._began, self._control.units, resident_bytes(self._pid) or 0

@@ -23,8 +23,8 @@ class Forwarder:
         self.original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._awaited)
         questions, self._ask = os.pipe()
         self._hear, answers = os.pipe()
-        self._witness = os.fork()
-        if not self._witness:
+        self.witness = os.fork()
+        if not self.witness:
             _bear_witness(questions, answers)
         os.close(questions)
         os.close(answers)
@@ -32,28 +32,31 @@ class Forwarder:
     def wait(self, seconds: float, pid: int) -> None:
         """Sleep until a signal comes, or for `seconds`, and pass that signal on if need be."""
         received = signal.sigtimedwait(self._awaited, seconds)
-        if (
-            received
-            and received.si_signo != signal.SIGCHLD
-            and not self._went_to_group(received.si_signo)
-        ):
-            with suppress(ProcessLookupError):
+        if received is None or received.si_signo == signal.SIGCHLD:
+            return
+        with suppress(ProcessLookupError):
+            has_it = self._went_to_group(received.si_signo) and os.getpgid(pid) == os.getpgrp()
+            # One that the program sent was meant for its parent, and must not bounce back.
+            if not has_it and received.si_pid != pid:
                 os.kill(pid, received.si_signo)
 
     def _went_to_group(self, number: int) -> bool:
         time.sleep(_SETTLE_SECONDS)
         try:
             os.write(self._ask, bytes([number]))
-            return os.read(self._hear, 1) == b"\1"
+            witnessed = os.read(self._hear, 1) == b"\1"
         except OSError:
             return False
+        if witnessed:  # a second one in the meantime has merged with the first in the witness
+            signal.sigtimedwait([number], 0)
+        return witnessed
 
     def close(self) -> None:
         """Signals that came after the program ended were meant for it, and are dropped."""
         os.close(self._ask)
         os.close(self._hear)
         with suppress(ChildProcessError):
-            os.waitpid(self._witness, 0)
+            os.waitpid(self.witness, 0)
         while signal.sigtimedwait(self._awaited, 0):
             pass
         signal.pthread_sigmask(signal.SIG_SETMASK, self.original_mask)

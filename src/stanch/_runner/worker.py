@@ -12,6 +12,7 @@ from contextlib import suppress
 
 from .._model.errors import StanchError
 from .._model.quantities import format_duration
+from .._system.processes import kill_descendants
 from .recorder import BOOT_FOLDER, Recorder, signal_name
 from .target import Target, TargetError, explain
 
@@ -46,8 +47,8 @@ class Worker:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=recorder.environment(),
-            pass_fds=[recorder.descriptor],
+            env=recorder.environment(boot_on_path=False),
+            pass_fds=recorder.descriptors,
             start_new_session=True,
         )
         assert self._process.stdout is not None
@@ -98,6 +99,7 @@ class Worker:
                 os.killpg(self.pid, signal.SIGKILL)
             with self._process:
                 self._process.wait()
+            kill_descendants()
 
     def _is_alive(self) -> bool:
         return self._process.poll() is None

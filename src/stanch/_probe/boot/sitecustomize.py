@@ -23,12 +23,18 @@ def leave_path() -> None:
     sys.path_importer_cache.pop(HERE, None)
 
 
+def restore_environment() -> None:
+    for name in ("PYTHONPATH", "LD_PRELOAD"):
+        original = os.environ.pop(f"STANCH_{name}", None)
+        if original:  # marked with a leading "=", to tell an empty value from none
+            os.environ[name] = original[1:]
+        elif original is not None:
+            del os.environ[name]
+    if shim := os.environ.pop("STANCH_SHIM", None):
+        os.close(int(shim))
+
+
 def start_watching() -> None:
-    original = os.environ.pop("STANCH_PYTHONPATH", None)
-    if original is None:
-        os.environ.pop("PYTHONPATH", None)
-    else:
-        os.environ["PYTHONPATH"] = original
     try:
         load("_stanch._probe.watch").start()  # type: ignore[attr-defined]
     except Exception as error:
@@ -39,10 +45,13 @@ def start_watching() -> None:
 
 if __name__ == "__main__":
     leave_path()
+    restore_environment()
     load("_stanch._probe.calls").main()  # type: ignore[attr-defined]
 elif __name__ == "sitecustomize":
     leave_path()
-    start_watching()
+    if "STANCH_CONTROL" in os.environ:  # not so in a subinterpreter
+        restore_environment()
+        start_watching()
     # Hand over to the environment's own sitecustomize. If there is none, `site` expects this error.
     del sys.modules["sitecustomize"]
     __import__("sitecustomize")

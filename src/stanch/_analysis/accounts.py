@@ -1,0 +1,158 @@
+"""Reconcile the findings with what the kernel and the GPU's driver count."""
+
+from collections.abc import Callable, Sequence
+
+from .._model.checkpoint import Checkpoint
+from .._model.report import Finding, Gpu, Kind, Rate, Verdict
+from .naming import fingerprint
+from .pace import Pace
+from .timeline import Timeline
+from .trend import Course, slope
+
+_LEAST_UNEXPLAINED_BYTES = 8 << 20
+_LEAST_GPU_BYTES = 32 << 20
+
+
+def _total(checkpoint: Checkpoint, *sections: str) -> int:
+    return sum(amount for section in sections for _, _, amount in checkpoint.tallies(section))
+
+
+def _split(checkpoint: Checkpoint) -> dict[str, int]:
+    vitals = checkpoint.vitals
+    parts = {
+        "python_heap": checkpoint.node(0).total_bytes,
+        "native": _total(checkpoint, "native", "mappings", "threads"),
+        "fragmentation": vitals.malloc_free_bytes + vitals.pymalloc_free_bytes,
+    }
+    resident = vitals.resident_bytes - vitals.probe_bytes
+    children = (
+        sum(child.memory_bytes for child in checkpoint.census.children) if checkpoint.census else 0
+    )
+    return {
+        "resident": resident,
+        **parts,
+        "unexplained": resident - sum(parts.values()),
+        "children": children,
+    }
+
+
+class Accounts:
+    """Resident memory is the Python heap, native, fragmentation and unexplained. Children are apart."""
+
+    def __init__(self, timeline: Timeline, pace: Pace) -> None:
+        self._timeline = timeline
+        self._pace = pace
+        splits = [_split(checkpoint) for checkpoint in timeline.checkpoints]
+        self._series = {name: [split[name] for split in splits] for name in splits[0]}
+
+    def _slope(self, series: Sequence[int]) -> float:
+        start = self._timeline.start
+        return slope(self._timeline.xs[start:], series[start:])
+
+    def rate(self, name: str) -> float:
+        return self._slope(self._series[name])
+
+    def growth(self) -> dict[str, Rate]:
+        return {name: self._pace.rate(self.rate(name)) for name in self._series}
+
+    def _measured(self, read: Callable[[Checkpoint], int | None]) -> list[int] | None:
+        """A counter is unknown until the program first uses the GPU, which is part of warm-up."""
+        values = [read(checkpoint) for checkpoint in self._timeline.checkpoints]
+        if any(value is None or value < 0 for value in values[self._timeline.start :]):
+            return None
+        return [max(value or 0, 0) for value in values]
+
+    def _gpu_series(self) -> tuple[list[int] | None, list[int] | None, list[int] | None]:
+        return (
+            self._measured(lambda each: each.vitals.torch_allocated_bytes),
+            self._measured(lambda each: each.vitals.torch_reserved_bytes),
+            self._measured(lambda each: each.census.gpu_bytes if each.census else None),
+        )
+
+    def gpu(self) -> dict[str, Gpu] | None:
+        named = zip(
+            ("torch_allocated", "torch_reserved", "driver"), self._gpu_series(), strict=True
+        )
+        return {
+            name: Gpu(series[-1], self._pace.rate(self._slope(series)))
+            for name, series in named
+            if series
+        } or None
+
+    def remainders(self, found: list[Finding]) -> list[Finding]:
+        """Growth that the findings so far leave out, so that it is never called steady."""
+        cost = sum(each.cost.value for each in found)
+        findings = []
+        if self.rate("unexplained") > 4 * cost or not cost:
+            findings += self._finding(
+                self._series["unexplained"],
+                Kind.NATIVE,
+                "unexplained resident memory",
+                "memory from an allocator that stanch cannot see into, such as jemalloc or mimalloc",
+                "Look with that allocator's own profiler, or run again with the system's malloc.",
+            )
+        if not any(each.gpu.value for each in found):
+            findings += self._gpu_remainder()
+        return findings
+
+    def _gpu_remainder(self) -> list[Finding]:
+        allocated, reserved, driver = self._gpu_series()
+        suspects = [
+            (
+                allocated,
+                Kind.TENSOR,
+                "GPU tensors that no variable holds directly",
+                "memory that torch has allocated",
+                "An autograd graph usually keeps these. Run under torch.inference_mode(), or detach() what you keep.",
+            ),
+            (
+                reserved,
+                Kind.FRAGMENTATION,
+                "torch's cache of GPU memory",
+                "memory that torch has reserved but no tensor uses",
+                "Tensor sizes vary too much for its blocks to be reused. Pad to a few fixed sizes, or set "
+                "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+            ),
+            (
+                driver,
+                Kind.NATIVE,
+                "GPU memory outside torch's allocator",
+                "memory that the driver charges to this program",
+                "Create each model, session and stream once, and close those that are done.",
+            ),
+        ]
+        for series, *words in suspects:
+            if series and (findings := self._finding(series, *words, on_gpu=True)):  # type: ignore[arg-type]
+                return findings
+        return []
+
+    def _finding(
+        self,
+        series: list[int],
+        kind: Kind,
+        holder: str,
+        holds: str,
+        advice: str,
+        *,
+        on_gpu: bool = False,
+    ) -> list[Finding]:
+        trend = self._timeline.judge(
+            series, _LEAST_GPU_BYTES if on_gpu else _LEAST_UNEXPLAINED_BYTES
+        )
+        if trend.course is not Course.RISING:
+            return []
+        in_process = self._pace.rate(0 if on_gpu else trend.rate)
+        finding = Finding(
+            verdict=Verdict.LEAK,
+            kind=kind,
+            holder=holder,
+            holds=holds,
+            bytes_per_unit=in_process.bytes_per_unit,
+            bytes_per_second=in_process.bytes_per_second,
+            held_bytes=None,
+            gpu=self._pace.rate(trend.rate if on_gpu else 0),
+            fingerprint=fingerprint(holder),
+            advice=advice,
+            history_bytes=series,
+        )
+        return [finding]

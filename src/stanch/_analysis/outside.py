@@ -1,0 +1,227 @@
+"""Find growth outside the Python heap: native memory, GPU memory, descriptors, threads, processes.
+
+Each is totalled per site, which no error in finding owners can disturb. charging.py then gives it
+to a holder where there is one.
+"""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cache
+from typing import NamedTuple
+
+from .._model.checkpoint import Checkpoint, Place, Stack
+from .sites import Locator, innermost_own
+from .timeline import Timeline
+from .trend import Course, Trend, slope
+
+_LEAST_NATIVE_BYTES = 32 << 10
+_LEAST_GPU_BYTES = 1 << 20
+_LEAST_FRAGMENTED_BYTES = 8 << 20
+_LEAST_HANDLES = 6
+_CLOCK_TICK_NS = 10**7
+
+
+class Source(Enum):
+    """The values of the countable ones are the keys of `resources_per_unit`."""
+
+    NATIVE = "native"
+    FRAGMENTS = "fragments"
+    GPU = "gpu"
+    DESCRIPTORS = "fds"
+    THREADS = "threads"
+    PROCESSES = "processes"
+
+
+HANDLES = (Source.DESCRIPTORS, Source.THREADS, Source.PROCESSES)
+IN_PROCESS = (Source.NATIVE, Source.FRAGMENTS, Source.THREADS)
+
+
+@dataclass(eq=False)
+class Burden:
+    """One thing that piles up outside the Python heap."""
+
+    source: Source
+    trend: Trend
+    """Of its count for descriptors, threads and processes, and of its bytes otherwise."""
+    sizes: list[int]
+    bytes_rate: float
+    what: str = ""
+    stack: Stack = ()
+    library: str | None = None
+    """The path of the shared library that asked for it."""
+    owners: Counter[int] = field(default_factory=Counter)
+    """Rows of the last checkpoint that own it, by amount. Row 0 stands for no owner."""
+
+    @property
+    def site(self) -> Place | None:
+        return innermost_own(self.stack) if self.stack else None
+
+
+class _Item(NamedTuple):
+    row: int
+    stack: int | None
+    size: int
+    what: str = ""
+
+
+@dataclass
+class _Group:
+    sizes: list[int]
+    counts: list[int]
+    latest: list[tuple[_Item, Stack, str | None]] = field(default_factory=list)
+
+
+def find_burdens(timeline: Timeline, locator: Locator) -> list[Burden]:
+    finder = _Finder(timeline, locator)
+    burdens = [
+        *finder.memory(lambda checkpoint: _rows(checkpoint, "native"), least_blocks=0),
+        # One large mapping that slowly fills is another allocator's arena, and says nothing of who
+        # allocates from it.
+        *finder.memory(
+            lambda checkpoint: _rows(checkpoint, "mappings"), least_blocks=_LEAST_HANDLES
+        ),
+        *finder.handles(Source.THREADS, lambda checkpoint: _rows(checkpoint, "threads")),
+        *_gpu(timeline),
+        *_fragmentation(timeline),
+    ]
+    if all(checkpoint.census for checkpoint in timeline.checkpoints):
+        burdens += finder.handles(Source.DESCRIPTORS, _descriptors)
+        burdens += finder.handles(Source.PROCESSES, _children)
+    return burdens
+
+
+def _rows(checkpoint: Checkpoint, section: str) -> Iterator[_Item]:
+    return (_Item(*row) for row in checkpoint.tallies(section))
+
+
+def _descriptors(checkpoint: Checkpoint) -> Iterator[_Item]:
+    opened = {number: (row, stack) for row, stack, number in checkpoint.tallies("files")}
+    for number, kind in checkpoint.census.descriptors if checkpoint.census else ():
+        row, stack = opened.get(number, (0, None))
+        yield _Item(row, stack, 0, kind)
+
+
+def _children(checkpoint: Checkpoint) -> Iterator[_Item]:
+    spawns = sorted((time, stack) for _, stack, time in checkpoint.tallies("spawns"))
+    for child in checkpoint.census.children if checkpoint.census else ():
+        # The kernel rounds a start time down to its clock's tick.
+        before = bisect_left(spawns, (child.started_boot_ns + _CLOCK_TICK_NS,))
+        what = f"orphaned {child.name}" if child.is_orphan else child.name
+        yield _Item(0, spawns[before - 1][1] if before else None, child.memory_bytes, what)
+
+
+Items = Callable[[Checkpoint], Iterable[_Item]]
+
+
+class _Finder:
+    def __init__(self, timeline: Timeline, locator: Locator) -> None:
+        self._timeline = timeline
+        self._garbage = timeline.group("garbage")
+
+        @cache
+        def split(index: int, number: int | None) -> tuple[Stack, Place | None, str | None]:
+            stack = () if number is None else timeline.checkpoints[index].stack(number)
+            frames = locator.python_frames(stack)
+            library = stack[0].file if stack and not stack[0].line else None
+            return frames, innermost_own(frames) if frames else None, library
+
+        self._split = split
+
+    def _grouped(
+        self, items: Items, key: Callable[[_Item, Place | None, str | None], Hashable]
+    ) -> Iterable[_Group]:
+        length = len(self._timeline.checkpoints)
+        groups: dict[Hashable, _Group] = defaultdict(lambda: _Group([0] * length, [0] * length))
+        for index, checkpoint in enumerate(self._timeline.checkpoints):
+            garbage = self._garbage.subtree(index)
+            for item in items(checkpoint):
+                if item.row in garbage:  # it goes with the next collection; garbage.py judges that
+                    continue
+                frames, site, library = self._split(index, item.stack)
+                group = groups[key(item, site, library)]
+                group.sizes[index] += item.size
+                group.counts[index] += 1
+                if index == length - 1:
+                    group.latest.append((item, frames, library))
+        return groups.values()
+
+    def memory(self, items: Items, *, least_blocks: int) -> Iterator[Burden]:
+        timeline = self._timeline
+        least = max(_LEAST_NATIVE_BYTES, 4 * timeline.checkpoints[-1].vitals.native_interval)
+        for group in self._grouped(items, lambda item, site, library: (site, library)):
+            trend = timeline.judge(group.sizes, least)
+            added = group.counts[-1] - group.counts[trend.start]
+            if (
+                trend.course is not Course.FLAT
+                and trend.rate > 0
+                and (added >= least_blocks or not least_blocks)
+            ):
+                yield _burden(Source.NATIVE, trend, trend.rate, group, lambda item: item.size)
+
+    def handles(self, source: Source, items: Items) -> Iterator[Burden]:
+        timeline = self._timeline
+
+        # A socket loses its peer when the other end hangs up, and a process's site is an inference.
+        def key(item: _Item, site: Place | None, library: str | None) -> Hashable:
+            return item.what if source is Source.PROCESSES else (site, item.what.partition(" ")[0])
+
+        for group in self._grouped(items, key):
+            trend = timeline.judge(group.counts, _LEAST_HANDLES)
+            if trend.course is not Course.FLAT and trend.rate > 0:
+                rate = slope(timeline.xs[trend.start :], group.sizes[trend.start :])
+                yield _burden(source, trend, max(rate, 0), group, lambda item: 1)
+
+
+def _burden(
+    source: Source, trend: Trend, rate: float, group: _Group, weigh: Callable[[_Item], int]
+) -> Burden:
+    owners: Counter[int] = Counter()
+    origins: Counter[tuple[Stack, str | None]] = Counter()
+    for item, frames, library in group.latest:
+        owners[item.row] += weigh(item)
+        origins[frames, library] += weigh(item)
+    [((stack, library), _)] = origins.most_common(1)
+    [(what, _)] = Counter(item.what for item, _, _ in group.latest).most_common(1)
+    return Burden(source, trend, group.sizes, rate, what, stack, library, owners)
+
+
+def _gpu(timeline: Timeline) -> Iterator[Burden]:
+    length = len(timeline.checkpoints)
+    sizes: dict[Hashable, list[int]] = defaultdict(lambda: [0] * length)
+    owners: dict[Hashable, Counter[int]] = defaultdict(Counter)
+    for index, checkpoint in enumerate(timeline.checkpoints):
+        for row, _, size in checkpoint.tallies("device"):
+            holder = timeline.path_at(index, row).steady_ancestor()
+            sizes[holder][index] += size
+            owners[holder][row] += size * (index == length - 1)
+    for key, series in sizes.items():
+        trend = timeline.judge(series, _LEAST_GPU_BYTES)
+        if trend.course is not Course.FLAT:
+            yield Burden(Source.GPU, trend, series, trend.rate, owners=+owners[key])
+
+
+def _fragmentation(timeline: Timeline) -> Iterator[Burden]:
+    vitals = [checkpoint.vitals for checkpoint in timeline.checkpoints]
+    sizes = [each.malloc_free_bytes + each.pymalloc_free_bytes for each in vitals]
+    trend = timeline.judge(sizes, _LEAST_FRAGMENTED_BYTES)
+    if trend.course is Course.FLAT:
+        return
+    is_malloc = (
+        vitals[-1].malloc_free_bytes - vitals[trend.start].malloc_free_bytes
+        > (sizes[-1] - sizes[trend.start]) / 2
+    )
+    owners: Counter[int] = Counter()
+    if is_malloc:
+        owners.update({row: size for row, _, size in timeline.checkpoints[-1].tallies("pinned")})
+        owners[0] += max(vitals[-1].malloc_free_bytes - owners.total(), 0)
+    yield Burden(
+        Source.FRAGMENTS,
+        trend,
+        sizes,
+        trend.rate,
+        "malloc" if is_malloc else "pymalloc",
+        owners=owners,
+    )

@@ -1,0 +1,111 @@
+#include "foreign.h"
+
+#include "libraries.h"
+#include "resources.h"
+
+#include <dlfcn.h>
+
+Shim *foreign_shim;
+
+static Pacer pacer;
+static bool enabled, sees_malloc;
+
+StackId foreign_stack(Caller caller)
+{
+    if (!enabled || is_finalizing())
+        return 0;
+    uint32_t library = caller.address ? libraries_find(caller) : 0;
+    /* Only this thread changes its own frames, and it is here. */
+    PyThreadState *thread = PyGILState_GetThisThreadState();
+    Frame *frame = thread ? complete_frame(thread_frame(thread)) : NULL;
+    if (frame)
+        return stacks_from_thread(frame, library);
+    return stacks_from_origin(foreign_shim ? foreign_shim->thread()->origin : 0, library);
+}
+
+static void picked(ShimThread *thread, const void *block, size_t size, Caller caller)
+{
+    bool is_large = size >= LARGE_BLOCK;
+    if (is_large && thread->paused && thread->countdown > 0)
+        return;
+    if (!samples_lock()) {
+        thread->countdown = 1;
+        return;
+    }
+    if (enabled && block && size && !thread->paused && (is_large || thread->interval)) {
+        float weight = is_large ? (float)size : sample_weight(size, thread->interval);
+        enabled = samples_add((Sample){block, size, weight, foreign_stack(caller), true, false});
+    }
+    /* Large blocks are recorded whatever the interval, so they have no say in it. */
+    if (is_large)
+        pacer_wake(&pacer);
+    else
+        pacer_count(&pacer);
+    thread->countdown = pacer_draw(&pacer);
+    thread->interval = (float)pacer.interval;
+    samples_unlock();
+}
+
+static void freeing(const void *block)
+{
+    if (samples_lock()) {
+        samples_remove(block);
+        samples_unlock();
+    }
+}
+
+static const ShimHooks HOOKS = {
+    picked,           freeing,            resources_mapped,          resources_unmapping,
+    resources_opened, resources_spawning, resources_starting_thread, resources_thread_failed,
+};
+
+/* An allocator that was preloaded before the shim, or linked into the program, hides malloc. */
+static bool malloc_comes_through(Shim *shim)
+{
+    ShimThread *thread = shim->thread();
+    thread->countdown = INT32_MAX;
+    void *volatile block = malloc(1);
+    free(block);
+    bool seen = *(volatile int64_t *)&thread->countdown != INT32_MAX;
+    thread->countdown = 0;
+    return seen;
+}
+
+void foreign_init(void)
+{
+    Shim *(*find)(void) = (Shim * (*)(void)) dlsym(RTLD_DEFAULT, "stanch_shim");
+    dlerror();
+    Shim *shim = find ? find() : NULL;
+    if (shim && shim->version == SHIM_VERSION && resources_init() && libraries_init()) {
+        foreign_shim = shim;
+        native_filter = shim->filter;
+        sees_malloc = malloc_comes_through(shim);
+    }
+}
+
+void foreign_start(double samples_per_second)
+{
+    if (!foreign_shim || !samples_lock())
+        return;
+    pacer_start(&pacer, samples_per_second);
+    enabled = true;
+    foreign_shim->hooks = &HOOKS;
+    foreign_shim->thread()->countdown = 0;
+    foreign_shim->thread()->interval = 0;
+    samples_unlock();
+}
+
+void foreign_stop(void)
+{
+    bool locked = samples_lock();
+    enabled = false;
+    if (foreign_shim)
+        foreign_shim->hooks = NULL;
+    if (locked)
+        samples_unlock();
+}
+
+uint64_t foreign_interval(void)
+{
+    return enabled && sees_malloc ? (uint64_t)pacer.interval : 0;
+}

@@ -1,0 +1,38 @@
+/* Sample what libraries take from malloc, through the preloaded shim. */
+#pragma once
+
+#include "samples.h"
+
+/* NULL when the shim was not preloaded. */
+extern Shim *foreign_shim;
+
+/* Find the shim. Call before sampler_start(). */
+void foreign_init(void);
+
+void foreign_start(double samples_per_second);
+
+/* Once this returns, no hook reads a Python frame again. Must come before the interpreter shuts
+ * down, since that frees the state of threads that may still be running C code. */
+void foreign_stop(void);
+
+/* The mean interval in bytes, or 0 when malloc is not ours to see. */
+uint64_t foreign_interval(void);
+
+/* A new reference to the stack of a native call on this thread: the library, then the Python frames,
+ * or on a thread that has none, those that started it. Needs the lock but not the GIL. */
+StackId foreign_stack(Caller caller);
+
+/* Keep what this thread allocates from being sampled here, until foreign_resume(). */
+static inline ShimThread *foreign_pause(void)
+{
+    ShimThread *thread = foreign_shim ? foreign_shim->thread() : NULL;
+    if (thread)
+        thread->paused++;
+    return thread;
+}
+
+static inline void foreign_resume(ShimThread *thread)
+{
+    if (thread)
+        thread->paused--;
+}

@@ -1,0 +1,82 @@
+#include "libraries.h"
+
+#include "control.h"
+#include "regions.h"
+#include "tables.h"
+
+#define RANGE_LIMIT 8192
+#define REFRESH_GAP_NS 20000000u
+#define STACK_WORDS_SEARCHED 64
+
+typedef struct {
+    uintptr_t start, end;
+    uint32_t location;
+    bool is_runtime;
+} Range;
+
+static Range *ranges;
+static size_t range_count;
+static uint64_t next_refresh_ns;
+
+static const char *const RUNTIMES[] = {"libc.so", "libc-2.", "libstdc++", "libc++", "ld-linux", "ld-musl", "_shim."};
+
+bool libraries_init(void)
+{
+    return (ranges = pages_new(RANGE_LIMIT * sizeof *ranges));
+}
+
+static void add_range(const Region *region)
+{
+    if (!region->is_executable || range_count == RANGE_LIMIT)
+        return;
+    Range range = {region->start, region->end, region->path[0] == '/' ? stacks_library(region->path) : 0, false};
+    const char *slash = strrchr(region->path, '/');
+    for (size_t i = 0; slash && i < Py_ARRAY_LENGTH(RUNTIMES); i++)
+        range.is_runtime |= strncmp(slash + 1, RUNTIMES[i], strlen(RUNTIMES[i])) == 0;
+    ranges[range_count++] = range;
+}
+
+static const Range *range_of(const void *pointer)
+{
+    uintptr_t address = (uintptr_t)pointer;
+    size_t low = 0, high = range_count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (ranges[middle].end <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < range_count && ranges[low].start <= address ? &ranges[low] : NULL;
+}
+
+/* Reading the list takes a while in a large process, so it gets a small share of the time. */
+static void refresh(uint64_t patience)
+{
+    uint64_t began = now_ns();
+    if (began < next_refresh_ns + patience)
+        return;
+    range_count = 0;
+    regions_each(add_range);
+    next_refresh_ns = now_ns() + 20 * (now_ns() - began);
+}
+
+__attribute__((no_sanitize_address)) uint32_t libraries_find(Caller caller)
+{
+    const Range *range = range_of(caller.address);
+    /* A library that only ever calls operator new is never the direct caller. */
+    if (!range || range->is_runtime) {
+        refresh(range ? 25 * REFRESH_GAP_NS : 0);
+        range = range_of(caller.address);
+    }
+    if (!range || !range->is_runtime)
+        return range ? range->location : 0;
+    /* Return addresses lie on the stack. Only the page that we are on is sure to be mapped. */
+    const void *const *word = caller.stack;
+    for (int left = STACK_WORDS_SEARCHED; left-- && (uintptr_t)word % 4096; word++) {
+        const Range *outer = range_of(*word);
+        if (outer && !outer->is_runtime && outer->location)
+            return outer->location;
+    }
+    return range->location;
+}

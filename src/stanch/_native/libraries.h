@@ -1,0 +1,14 @@
+/* Which shared library a call came from.
+ *
+ * dladdr() and the unwinder take locks that a caller of malloc may hold, so this reads the
+ * kernel's list of mappings instead.
+ */
+#pragma once
+
+#include "samples.h"
+
+bool libraries_init(void);
+
+/* A location for stacks.h, or 0. Looks past libc and the C++ runtime to whoever called them.
+ * Needs the lock. */
+uint32_t libraries_find(Caller caller);

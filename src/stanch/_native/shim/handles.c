@@ -1,0 +1,195 @@
+/* Calls that make a descriptor, a thread or a process.
+ *
+ * close() is left alone: the launcher sees which descriptors are still open, and a child of vfork()
+ * closes many while it shares our memory.
+ */
+#include "interpose.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <spawn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+#define EACH_FUNCTION(X) \
+    X(socket) X(accept) X(accept4) X(dup) X(epoll_create1) X(eventfd) X(inotify_init1) \
+    X(memfd_create) X(timerfd_create) X(open) X(openat) X(fcntl) X(fopen) X(open64) X(openat64) \
+    X(fcntl64) X(fopen64) X(opendir) X(socketpair) X(pipe) X(pipe2) X(posix_spawn) \
+    X(posix_spawnp) X(system) X(pthread_create)
+
+#define DECLARE(name) static void *next_##name;
+EACH_FUNCTION(DECLARE)
+
+/* Done at load, since dlsym() is not safe in a signal handler or a child of vfork(). */
+__attribute__((constructor)) static void resolve(void)
+{
+#define RESOLVE(name) next_##name = dlsym(RTLD_NEXT, #name);
+    EACH_FUNCTION(RESOLVE)
+    dlerror();
+}
+
+/* Another library's constructor may call us before ours has run. */
+#define NEXT(name, failure)                                                                        \
+    __typeof__(name) *next = next_##name ? next_##name : dlsym(RTLD_NEXT, #name);                  \
+    if (!next) {                                                                                   \
+        errno = ENOSYS;                                                                            \
+        return failure;                                                                            \
+    }
+
+static int opened(int descriptor, Caller caller)
+{
+    const ShimHooks *hooks = shim.hooks;
+    if (hooks && descriptor >= 0) {
+        int saved = errno;
+        hooks->opened(descriptor, caller);
+        errno = saved;
+    }
+    return descriptor;
+}
+
+static void spawning(void)
+{
+    const ShimHooks *hooks = shim.hooks;
+    if (hooks)
+        hooks->spawning();
+}
+
+#define OPENS(name, parameters, arguments)                                                         \
+    EXPORT int name parameters                                                                     \
+    {                                                                                              \
+        NEXT(name, -1)                                                                             \
+        return opened(next arguments, CALLER);                                                     \
+    }
+
+#ifndef __GLIBC__
+#define __SOCKADDR_ARG struct sockaddr *restrict
+#endif
+
+OPENS(socket, (int domain, int type, int protocol), (domain, type, protocol))
+OPENS(accept, (int from, __SOCKADDR_ARG peer, socklen_t *restrict size), (from, peer, size))
+OPENS(accept4, (int from, __SOCKADDR_ARG peer, socklen_t *restrict size, int flags), (from, peer, size, flags))
+OPENS(dup, (int descriptor), (descriptor))
+OPENS(epoll_create1, (int flags), (flags))
+OPENS(eventfd, (unsigned count, int flags), (count, flags))
+OPENS(inotify_init1, (int flags), (flags))
+OPENS(memfd_create, (const char *name, unsigned flags), (name, flags))
+OPENS(timerfd_create, (int clock, int flags), (clock, flags))
+
+/* The optional argument is an int or a pointer. Passing a word on does no harm when there is none. */
+#define LAST_WORD(after)                                                                           \
+    va_list rest;                                                                                  \
+    va_start(rest, after);                                                                         \
+    void *word = va_arg(rest, void *);                                                             \
+    va_end(rest);
+
+#define OPENS_PATH(name, ...)                                                                      \
+    {                                                                                              \
+        NEXT(name, -1)                                                                             \
+        LAST_WORD(flags)                                                                           \
+        return opened(next(__VA_ARGS__, flags, word), CALLER);                                     \
+    }
+
+#define CONTROLS(name)                                                                             \
+    EXPORT int name(int descriptor, int command, ...)                                              \
+    {                                                                                              \
+        NEXT(name, -1)                                                                             \
+        LAST_WORD(command)                                                                         \
+        int result = next(descriptor, command, word);                                              \
+        return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? opened(result, CALLER) : result; \
+    }
+
+#define OPENS_STREAM(name)                                                                         \
+    EXPORT FILE *name(const char *restrict path, const char *restrict mode)                        \
+    {                                                                                              \
+        NEXT(name, NULL)                                                                           \
+        FILE *stream = next(path, mode);                                                           \
+        opened(stream ? fileno(stream) : -1, CALLER);                                              \
+        return stream;                                                                             \
+    }
+
+EXPORT int open(const char *path, int flags, ...) OPENS_PATH(open, path)
+EXPORT int openat(int folder, const char *path, int flags, ...) OPENS_PATH(openat, folder, path)
+CONTROLS(fcntl)
+OPENS_STREAM(fopen)
+
+#ifdef __GLIBC__
+EXPORT int open64(const char *path, int flags, ...) OPENS_PATH(open64, path)
+EXPORT int openat64(int folder, const char *path, int flags, ...) OPENS_PATH(openat64, folder, path)
+CONTROLS(fcntl64)
+OPENS_STREAM(fopen64)
+#endif
+
+EXPORT DIR *opendir(const char *path)
+{
+    NEXT(opendir, NULL)
+    DIR *folder = next(path);
+    opened(folder ? dirfd(folder) : -1, CALLER);
+    return folder;
+}
+
+static int opened_pair(int result, const int pair[2], Caller caller)
+{
+    if (result == 0) {
+        opened(pair[0], caller);
+        opened(pair[1], caller);
+    }
+    return result;
+}
+
+EXPORT int socketpair(int domain, int type, int protocol, int pair[2])
+{
+    NEXT(socketpair, -1)
+    return opened_pair(next(domain, type, protocol, pair), pair, CALLER);
+}
+
+EXPORT int pipe(int pair[2])
+{
+    NEXT(pipe, -1)
+    return opened_pair(next(pair), pair, CALLER);
+}
+
+/* vfork() cannot be wrapped, but those who call it, `subprocess` among them, first make a pipe to
+ * hear whether the exec failed. */
+EXPORT int pipe2(int pair[2], int flags)
+{
+    NEXT(pipe2, -1)
+    spawning();
+    return opened_pair(next(pair, flags), pair, CALLER);
+}
+
+#define SPAWNS(name)                                                                               \
+    EXPORT int name(pid_t *restrict pid, const char *restrict program,                             \
+                    const posix_spawn_file_actions_t *restrict actions,                            \
+                    const posix_spawnattr_t *restrict options, char *const arguments[restrict],    \
+                    char *const environment[restrict])                                             \
+    {                                                                                              \
+        NEXT(name, ENOSYS)                                                                         \
+        spawning();                                                                                \
+        return next(pid, program, actions, options, arguments, environment);                       \
+    }
+
+SPAWNS(posix_spawn)
+SPAWNS(posix_spawnp)
+
+EXPORT int system(const char *command)
+{
+    NEXT(system, -1)
+    spawning();
+    return next(command);
+}
+
+EXPORT int pthread_create(pthread_t *restrict thread, const pthread_attr_t *restrict options,
+                          void *(*function)(void *), void *restrict argument)
+{
+    NEXT(pthread_create, ENOSYS)
+    const ShimHooks *hooks = shim.hooks;
+    ThreadStart start = {function, argument};
+    if (hooks)
+        start = hooks->starting_thread(start, CALLER);
+    int error = next(thread, options, start.function, start.argument);
+    if (error && start.function != function)
+        hooks->thread_failed(start);
+    return error;
+}

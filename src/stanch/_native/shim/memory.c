@@ -1,0 +1,220 @@
+/* malloc and mmap. C++'s operator new and Rust's allocator come through malloc. */
+#include "interpose.h"
+
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define UNHOOKED_COUNTDOWN (64 << 10)
+
+static __thread ShimThread thread __attribute__((tls_model("initial-exec")));
+
+static ShimThread *this_thread(void)
+{
+    return &thread;
+}
+
+Shim shim;
+
+EXPORT Shim *stanch_shim(void)
+{
+    shim.version = SHIM_VERSION;
+    shim.thread = this_thread;
+    return &shim;
+}
+
+static struct {
+    void *(*malloc)(size_t);
+    void *(*calloc)(size_t, size_t);
+    void *(*realloc)(void *, size_t);
+    void (*free)(void *);
+    void *(*memalign)(size_t, size_t);
+    void *(*aligned_alloc)(size_t, size_t);
+    int (*posix_memalign)(void **, size_t, size_t);
+} next;
+
+/* dlsym() may itself allocate, before we know whom to pass that on to. */
+static _Alignas(16) char early[4096];
+static size_t early_used;
+static bool resolving;
+
+static void *allocate_early(size_t size)
+{
+    if (size > sizeof early - early_used)
+        return NULL;
+    void *block = early + early_used;
+    early_used += (size + 15) & ~(size_t)15;
+    shim.filter[filter_index(block)] = UINT8_MAX;
+    return block;
+}
+
+static bool is_early(const void *block)
+{
+    return (uintptr_t)block - (uintptr_t)early < sizeof early;
+}
+
+/* A thread's countdown starts at zero, so its first call takes a slow path, which comes here. */
+static bool resolve(void)
+{
+    if (next.malloc || resolving)
+        return next.malloc;
+    resolving = true;
+    next.free = dlsym(RTLD_NEXT, "free");
+    next.calloc = dlsym(RTLD_NEXT, "calloc");
+    next.realloc = dlsym(RTLD_NEXT, "realloc");
+    next.memalign = dlsym(RTLD_NEXT, "memalign");
+    next.aligned_alloc = dlsym(RTLD_NEXT, "aligned_alloc");
+    next.posix_memalign = dlsym(RTLD_NEXT, "posix_memalign");
+    next.malloc = dlsym(RTLD_NEXT, "malloc");
+    return next.malloc;
+}
+
+__attribute__((constructor)) static void resolve_before_any_thread(void)
+{
+    resolve();
+}
+
+static inline bool is_picked(size_t size)
+{
+    thread.countdown = (int64_t)((uint64_t)thread.countdown - size);
+    return __builtin_expect(thread.countdown <= 0 || size >= LARGE_BLOCK, 0);
+}
+
+static void *picked(void *block, size_t size, Caller caller)
+{
+    const ShimHooks *hooks = shim.hooks;
+    if (hooks) {
+        int saved = errno;
+        hooks->picked(&thread, block, size, caller);
+        errno = saved;
+    } else {
+        thread.countdown = UNHOOKED_COUNTDOWN;
+        thread.interval = 0;
+    }
+    return block;
+}
+
+static __attribute__((noinline)) void *malloc_picked(size_t size, Caller caller)
+{
+    return resolve() ? picked(next.malloc(size), size, caller) : allocate_early(size);
+}
+
+EXPORT void *malloc(size_t size)
+{
+    return is_picked(size) ? malloc_picked(size, CALLER) : next.malloc(size);
+}
+
+EXPORT void *calloc(size_t count, size_t size)
+{
+    if (!is_picked(count * size))
+        return next.calloc(count, size);
+    return resolve() ? picked(next.calloc(count, size), count * size, CALLER) : allocate_early(count * size);
+}
+
+static void freeing(const void *block)
+{
+    const ShimHooks *hooks = shim.hooks;
+    if (hooks)
+        hooks->freeing(block);
+}
+
+static __attribute__((noinline)) void free_slowly(void *block)
+{
+    if (is_early(block) || !block || !resolve())
+        return;
+    freeing(block);
+    next.free(block);
+}
+
+EXPORT void free(void *block)
+{
+    if (__builtin_expect(shim.filter[filter_index(block)] || !next.free, 0))
+        free_slowly(block);
+    else
+        next.free(block);
+}
+
+EXPORT void *realloc(void *block, size_t size)
+{
+    if (is_early(block) || !resolve()) {
+        void *moved = malloc(size);
+        size_t left = block ? (size_t)(early + sizeof early - (char *)block) : 0;
+        return moved && block ? memcpy(moved, block, size < left ? size : left) : moved;
+    }
+    if (shim.filter[filter_index(block)])
+        freeing(block);
+    return is_picked(size) ? picked(next.realloc(block, size), size, CALLER) : next.realloc(block, size);
+}
+
+#define ALIGNED(name)                                                                              \
+    EXPORT void *name(size_t alignment, size_t size)                                               \
+    {                                                                                              \
+        if (!is_picked(size))                                                                      \
+            return next.name(alignment, size);                                                     \
+        return resolve() ? picked(next.name(alignment, size), size, CALLER) : NULL;                \
+    }
+
+ALIGNED(memalign)
+ALIGNED(aligned_alloc)
+
+EXPORT int posix_memalign(void **block, size_t alignment, size_t size)
+{
+    if (!is_picked(size))
+        return next.posix_memalign(block, alignment, size);
+    if (!resolve())
+        return ENOMEM;
+    int error = next.posix_memalign(block, alignment, size);
+    picked(error ? NULL : *block, size, CALLER);
+    return error;
+}
+
+/* Another allocator maps memory while it starts up, when dlsym() would re-enter it. So these go
+ * straight to the kernel, which is all that libc's do on a 64-bit system. */
+
+static void *mapped(void *start, size_t size, int flags, Caller caller)
+{
+    const ShimHooks *hooks = shim.hooks;
+    if (hooks && start != MAP_FAILED && (flags & MAP_ANONYMOUS) && !thread.paused)
+        hooks->mapped(start, size, flags, caller);
+    return start;
+}
+
+static int unmapping(void *start, size_t size)
+{
+    const ShimHooks *hooks = shim.hooks;
+    return hooks && !thread.paused ? hooks->unmapping(start, size) : 0;
+}
+
+#define MMAP(name)                                                                                 \
+    EXPORT void *name(void *at, size_t size, int protection, int flags, int file, off_t offset)    \
+    {                                                                                              \
+        if (flags & MAP_FIXED)                                                                     \
+            unmapping(at, size);                                                                   \
+        return mapped((void *)syscall(SYS_mmap, at, size, protection, flags, (long)file, offset),  \
+                      size, flags, CALLER);                                                        \
+    }
+
+MMAP(mmap)
+#ifndef mmap64
+MMAP(mmap64)
+#endif
+
+EXPORT int munmap(void *start, size_t size)
+{
+    unmapping(start, size);
+    return (int)syscall(SYS_munmap, start, size);
+}
+
+EXPORT void *mremap(void *start, size_t size, size_t new_size, int flags, ...)
+{
+    va_list rest;
+    va_start(rest, flags);
+    void *target = flags & ~MREMAP_MAYMOVE ? va_arg(rest, void *) : NULL;
+    va_end(rest);
+    int kind = unmapping(start, size);
+    return mapped((void *)syscall(SYS_mremap, start, size, new_size, flags, target), new_size, kind, CALLER);
+}

@@ -1,0 +1,111 @@
+"""A program's descriptors and its descendants, seen from the launcher. Linux only."""
+
+import ctypes
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from .._model.census import Census, Child, Descriptor
+from .gpu import gpu_bytes
+
+_PR_SET_CHILD_SUBREAPER = 36
+_CAPTURE_NAME = "stanch-capture"
+
+# A process's fair share of shared pages takes the kernel a walk of its page tables.
+_CHILDREN_MEASURED_EXACTLY = 500
+
+
+def adopt_orphans() -> None:
+    """Have descendants whose parent dies become our children, so that they stay in sight."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def reap_orphans(but: Collection[int]) -> None:
+    """Collect the adopted ones that have ended, as init would have."""
+    with suppress(ChildProcessError):
+        while (
+            ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        ) and ended.si_pid not in but:
+            os.waitpid(ended.si_pid, 0)
+
+
+def kill_descendants() -> None:
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def take_census(pid: int, helpers: Collection[int]) -> Census | None:
+    """`helpers` are our own children. None when the program is gone or has become unreadable."""
+    try:
+        program = psutil.Process(pid)
+        descriptors = _descriptors(program)
+        limit = program.rlimit(psutil.RLIMIT_NOFILE)[0]
+        related = {each.pid for each in program.children(recursive=True)}
+        everyone = psutil.Process().children(recursive=True)
+    except (psutil.Error, OSError):
+        return None
+    others = [each for each in everyone if each.pid != pid and each.pid not in helpers]
+    children = [
+        _child(each, is_orphan=each.pid not in related, exactly=index < _CHILDREN_MEASURED_EXACTLY)
+        for index, each in enumerate(others)
+    ]
+    return Census(
+        descriptors,
+        limit if limit > 0 else None,
+        [child for child in children if child],
+        gpu_bytes({pid, *(each.pid for each in others)}),
+    )
+
+
+def _child(process: psutil.Process, *, is_orphan: bool, exactly: bool) -> Child | None:
+    try:
+        name, _, rest = (
+            Path(f"/proc/{process.pid}/stat").read_text(errors="replace").rpartition(")")
+        )
+    except OSError:
+        return None
+    name, fields = name.partition("(")[2], rest.split()
+    if not fields or name == _CAPTURE_NAME or (is_orphan and fields[0] == "Z"):
+        return None
+    memory = 0
+    with suppress(psutil.Error):
+        sizes = process.memory_info()
+        memory = sizes.rss - sizes.shared
+        if exactly:
+            memory = process.memory_full_info().pss
+    return Child(name, int(fields[19]) * 10**9 // os.sysconf("SC_CLK_TCK"), memory, is_orphan)
+
+
+def _descriptors(program: psutil.Process) -> list[Descriptor]:
+    targets = {}
+    for entry in os.scandir(f"/proc/{program.pid}/fd"):
+        with suppress(FileNotFoundError):
+            targets[int(entry.name)] = os.readlink(entry.path)
+    peers = {}
+    if any(target.startswith("socket:") for target in targets.values()):
+        connections = program.net_connections("inet")
+        listening = {
+            each.laddr.port
+            for each in connections
+            if each.laddr and each.status == psutil.CONN_LISTEN
+        }
+        for each in connections:
+            # Clients' addresses are data, and each would make a group of its own.
+            if each.laddr and each.laddr.port in listening:
+                peers[each.fd] = f"socket on port {each.laddr.port}"
+            elif each.raddr:
+                peers[each.fd] = f"socket to {each.raddr.ip}:{each.raddr.port}"
+    return [
+        Descriptor(number, peers.get(number) or _kind(target)) for number, target in targets.items()
+    ]
+
+
+def _kind(target: str) -> str:
+    if target.startswith("/"):
+        return "file"
+    kind, _, detail = target.partition(":")
+    return detail.strip("[]") if kind == "anon_inode" else kind
