@@ -18,7 +18,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.bench
-	$(BIN)/python benchmarks/sampler.py
+	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/capture.py
 
 clean:

@@ -1,4 +1,4 @@
-"""The programs that the overhead benchmark runs: `python workloads.py NAME [tracemalloc]`.
+"""The programs that the overhead benchmark runs: `python workloads.py NAME [sampler|tracemalloc]`.
 
 Each reads a number of steps from stdin, makes them, and prints the CPU seconds that its process
 spent, until stdin ends. That lets one driver interleave several copies.
@@ -41,8 +41,36 @@ def langgraph_loop():
     return step
 
 
+def malloc_heavy():
+    """Short calls into SQLite's parser, NumPy and zlib, which spend much of their time in malloc."""
+    import sqlite3
+    import zlib
+
+    import numpy
+
+    rows = [(number, f"text {number}") for number in range(200)]
+
+    def step():
+        database = sqlite3.connect(":memory:")
+        database.execute("create table notes (id, text)")
+        for row in rows:
+            database.execute(f"insert into notes values {row}")
+        database.close()
+        for size in range(200, 2200, 10):
+            numpy.ones(size).sum()
+        zlib.compress(b"x" * 1000)
+
+    return step
+
+
 def main():
     step = globals()[sys.argv[1]]()
+    if "sampler" in sys.argv:
+        from stanch._probe.attach import attach
+        from stanch._runner.control import open_control
+
+        os.environ.update(STANCH_CONTROL=str(open_control()[1]), STANCH_RECORDING="unused")
+        attach()
     if "tracemalloc" in sys.argv:
         import tracemalloc
 

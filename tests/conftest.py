@@ -1,14 +1,19 @@
 """Fixtures that run the real command on small programs written into a temporary folder."""
 
+import contextlib
+import ctypes.util
 import json
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import pytest
 
 os.environ.update(LANGSMITH_TRACING="false", ANONYMIZED_TELEMETRY="False", DO_NOT_TRACK="1")
@@ -29,6 +34,11 @@ class Result:
     def first(self):
         assert self.report["findings"], self.stdout + self.stderr
         return self.report["findings"][0]
+
+    def assert_explained(self):
+        """Under 15% of the growth of resident memory is left over."""
+        growth = {name: rate["bytes_per_unit"] for name, rate in self.report["growth"].items()}
+        assert growth["unexplained"] < 0.15 * (growth["resident"] + growth["children"]), growth
 
     def assert_one_clear_message(self, status, *words):
         assert self.status == status, self.stderr
@@ -68,6 +78,11 @@ class Workshop:
         path = self.folder / "report.json"
         report = json.loads(path.read_text()) if path.exists() else None
         path.unlink(missing_ok=True)
+        if report and "ASAN_OPTIONS" in os.environ:  # the sanitizer is another allocator
+            report["notes"] = [note for note in report["notes"] if "Another allocator" not in note]
+            report["findings"] = [
+                each for each in report["findings"] if "unexplained" not in each["holder"]
+            ]
         return Result(process.returncode, stdout, stderr, report)
 
     def stanch(self, *arguments, stdin=None, **options):
@@ -91,6 +106,13 @@ class Workshop:
         [number] = [number for number, line in enumerate(lines, 1) if marker in line]
         return number
 
+    def wait_until_gone(self, pid):
+        deadline = time.monotonic() + 30
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                assert time.monotonic() < deadline, f"process {pid} lives on"
+                time.sleep(0.02)
+
     def wait_for(self, pattern, count=1):
         deadline = time.monotonic() + 120
         while len(list(self.folder.glob(pattern))) < count:
@@ -101,3 +123,30 @@ class Workshop:
 @pytest.fixture
 def shop(tmp_path):
     return Workshop(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    """The environment in which the libraries of tests/fixtures can be imported and loaded."""
+    folder, sources = tmp_path_factory.mktemp("built"), Path(__file__).parent / "fixtures"
+    (folder / "gpu").mkdir()
+    for compiler, source, output in [
+        ("cc", "leaky.c", "leaky.so"),
+        ("c++", "plus.cpp", "libplus.so"),
+        ("cc", "nvml.c", "gpu/libnvidia-ml.so.1"),
+    ]:
+        require(shutil.which(compiler), f"the {compiler} compiler")
+        flags = ["-shared", "-fPIC", "-O1", "-pthread", "-I", sysconfig.get_path("include")]
+        subprocess.run([compiler, *flags, sources / source, "-o", folder / output], check=True)
+    return {"PYTHONPATH": str(folder), "LD_LIBRARY_PATH": f"{folder}:{folder}/gpu"}
+
+
+@pytest.fixture
+def jemalloc():
+    return require(ctypes.util.find_library("jemalloc"), "jemalloc")
+
+
+def require(found, what):
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+    return found

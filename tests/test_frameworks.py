@@ -66,6 +66,24 @@ KNOWN = {
         def step():
             clients.append(httpx.Client(verify=False))
     """,
+    "Unregister": """
+        listeners = []
+        class Request:
+            def on_stop(self):
+                pass
+        def step():
+            request = Request()
+            request.body = bytes(1000)
+            listeners.append(request.on_stop)
+    """,
+    "finally": """
+        import itertools
+        pending, turns = {}, itertools.count()
+        def step():
+            pending[turn := next(turns)] = bytes(9000)
+            if turn % 5:
+                del pending[turn]
+    """,
     "cached_property": """
         import functools
         class Agent:

@@ -201,7 +201,25 @@ def test_without_units_it_stops_once_sure(shop):
     leaking, healthy = shop.check(LEAK, units=None), shop.check(HEALTHY["late load"], units=None)
 
     assert (leaking.verdict, healthy.verdict) == ("leak", "steady")
-    assert max(leaking.report["units"], healthy.report["units"]) <= 2400
+    assert healthy.report["units"] <= 2400 < leaking.report["units"] <= 19_200
+
+
+def test_without_units_cheap_calls_outlast_an_undeclared_limit(shop):
+    source = (
+        HEALTHY["hand-written cache that has filled"]
+        .replace("250", "5000")
+        .replace("10_000", "1000")
+    )
+
+    assert shop.check(source, units=None).verdict == "steady"
+
+
+def test_standard_librarys_pattern_cache_is_bounded(shop):
+    source = (
+        "import itertools, re\nturns = itertools.count()\ndef step(): re.compile(f'a{next(turns)}')"
+    )
+
+    assert shop.check(source, units=200).verdict == "bounded"
 
 
 def test_separate_leaks_are_separate_findings_worst_first(shop):

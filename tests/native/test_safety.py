@@ -199,6 +199,14 @@ def test_program_that_starts_and_stops_tracemalloc(shop, traced_from_start):
     assert result.first["site"]["line"] == shop.line_of("# site")
 
 
+def test_program_that_toggles_tracemalloc_under_run(shop):
+    source = (
+        "import tracemalloc\nwhile not recorded(8):\n    tracemalloc.start(), tracemalloc.stop()"
+    )
+
+    assert run_until_recorded(shop, source).status == 0
+
+
 def test_debug_allocator(shop):
     source = "history = []\ndef step(): history.append(bytes(5000))"
 
@@ -246,6 +254,18 @@ def test_no_secret_reaches_any_output(shop):
     for output in outputs + [path.read_text("latin-1") for path in files]:
         assert "hunter2" not in output
     assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
+
+
+def test_key_that_only_a_library_uses_as_a_name_is_data(shop):
+    source = """
+        import logging, os
+        sessions = {os.environ["PLANTED"]: []}
+        def step():
+            for messages in sessions.values():
+                messages.append(bytes(5000))
+    """
+
+    assert shop.check(source, env={"PLANTED": "root"}).first["holder"] == "agent.sessions[*]"
 
 
 def test_unreadable_object_costs_only_itself(shop):

@@ -207,7 +207,14 @@ def test_ctrl_c_reports_so_far_and_leaves_no_process(shop):
         f"import os, time\n{LEAK}    if len(history) > 300: os.mkdir(f'pid{{os.getpid()}}'), time.sleep(600)",
     )
     process = shop.start(
-        "check", "agent.py:step", "--units", 400, "--json", "report.json", start_new_session=True
+        "check",
+        "agent.py:step",
+        "--units",
+        400,
+        "--json",
+        "report.json",
+        start_new_session=True,
+        prefix=["env", "--default-signal=INT"],
     )
     shop.wait_for("pid*")
 
@@ -257,7 +264,7 @@ def test_temporary_recording_is_removed(shop):
 )
 @pytest.mark.parametrize("command", [["demo"], ["check", "a.py:f"], ["run", "a.py"]])
 def test_commands_say_what_they_need_where_the_core_is_missing(disguise, words, command):
-    program = f"import runpy, sys, click; {disguise}; runpy.run_module('stanch')"
+    program = f"import runpy, sys, click, psutil; {disguise}; runpy.run_module('stanch')"
 
     done = subprocess.run([sys.executable, "-c", program, *command], capture_output=True, text=True)
 

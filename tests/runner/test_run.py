@@ -2,16 +2,20 @@
 
 import os
 import pty
+import select
+import shutil
 import signal
 import subprocess
 import sys
 
 import pytest
 
+import stanch
+
 IDENTITY = """
     import os, signal, sys, threading
     print(__name__, __file__, __spec__ and __spec__.name, sys.argv, sys.orig_argv[1:], sys.path)
-    print(sorted((k, v) for k, v in os.environ.items() if k.startswith(("PYTHON", "STANCH"))))
+    print(sorted((k, v) for k, v in os.environ.items() if k.startswith(("PYTHON", "STANCH", "LD_"))))
     print(sys.stdin.read(), threading.enumerate()[0].name, threading.active_count())
     print(sorted(os.listdir("/proc/self/fd")), len(sys._current_frames()))
     print([str(signal.getsignal(n)) for n in range(1, 32)], signal.pthread_sigmask(0, []))
@@ -104,6 +108,61 @@ def test_ctrl_c_at_a_terminal_arrives_exactly_once(shop):
     os.close(terminal)
 
 
+def test_signal_reaches_a_program_that_left_the_group(shop):
+    shop.write("agent.py", "if 1:\n    import os; os.setpgrp()" + COUNTS_SIGNALS)
+    process = shop.start("run", "agent.py", start_new_session=True)
+    process.stdout.readline()
+
+    os.killpg(process.pid, signal.SIGTERM)
+
+    assert process.stdout.readline() == "[15]\n"
+    assert shop.finish(process).status == 0
+
+
+def test_signal_to_its_parent_does_not_bounce_back(shop):
+    assert shop.run("import os, time\nos.kill(os.getppid(), 10)\ntime.sleep(0.5)").status == 0
+
+
+def test_status_survives_an_ignored_sigchld(shop):
+    assert shop.run("raise SystemExit(7)", prefix=["env", "--ignore-signal=CHLD"]).status == 7
+
+
+def test_closed_stdout_stays_closed(shop):
+    source = "with open('data', 'w') as file:\n    print('log line', flush=True)"
+
+    assert shop.run(source, prefix=["sh", "-c", 'exec "$@" >&-', "sh"]).status == 0
+    assert (shop.folder / "data").read_text() == ""
+
+
+def test_launcher_keeps_no_copy_of_an_inherited_pipe(shop):
+    reader, writer = os.pipe()
+    shop.write("agent.py", f"import os\nos.close({writer})\ninput()")
+    process = shop.start("run", "agent.py", pass_fds=[writer])
+    os.close(writer)
+
+    assert select.select([reader], [], [], 60)[0]
+    assert shop.finish(process, "\n").status == 0
+    os.close(reader)
+
+
+def test_exec_is_noticed(shop):
+    shop.write("agent.py", "import os\nos.execvp('cat', ['cat'])")
+    process = shop.start("run", "agent.py")
+
+    assert "replaced itself with exec()" in process.stderr.readline()
+    assert shop.finish(process).status == 0
+
+
+def test_install_path_that_ld_preload_cannot_spell(shop):
+    shutil.copytree(os.path.dirname(stanch.__file__), shop.folder / "my packages" / "stanch")
+    source = "import os\nprint(os.listdir('/proc/self/fd'), 'my packages' in open('/proc/self/maps').read())"
+
+    result = shop.run(source, env={"PYTHONPATH": "my packages"})
+
+    assert result.stdout == "['0', '1', '2', '3'] True\n"
+    assert "preloaded" not in result.stderr
+
+
 def test_killing_the_launcher_kills_the_program(shop):
     shop.write("agent.py", "import time\nprint('ready', flush=True)\ntime.sleep(600)")
     process = shop.start("run", "--out", "recording", "agent.py")
@@ -141,6 +200,32 @@ def test_ten_seconds_find_a_list_that_is_gone_by_exit(shop, afterwards):
     assert result.first["bytes_per_second"] == pytest.approx(int(result.stdout) * 1000, rel=0.25)
     assert result.first["bytes_per_unit"] is result.report["units"] is None
     assert "per second" in result.stderr
+
+
+def test_server_that_idles_before_it_is_stopped(shop):
+    result = shop.run("""
+        import time
+        history = []
+        for _ in range(600):
+            history.append(bytes(10_000))
+            time.sleep(0.01)
+        time.sleep(4)
+    """)
+
+    assert (result.verdict, result.first["holder"]) == ("leak", "agent.history")
+
+
+def test_cache_that_filled_while_work_went_on_is_steady(shop):
+    result = shop.run("""
+        import time
+        history = []
+        for _ in range(1000):
+            history.append(bytes(10_000))
+            del history[:-500]
+            time.sleep(0.01)
+    """)
+
+    assert result.verdict == "steady"
 
 
 def test_its_twin_is_steady(shop):

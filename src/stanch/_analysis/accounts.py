@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from .._model.checkpoint import Checkpoint
 from .._model.report import Finding, Gpu, Kind, Rate, Verdict
 from .naming import fingerprint
+from .outside import Burden
 from .pace import Pace
 from .timeline import Timeline
 from .trend import Course, slope
@@ -17,11 +18,11 @@ def _total(checkpoint: Checkpoint, *sections: str) -> int:
     return sum(amount for section in sections for _, _, amount in checkpoint.tallies(section))
 
 
-def _split(checkpoint: Checkpoint) -> dict[str, int]:
+def _split(checkpoint: Checkpoint, mapped: int) -> dict[str, int]:
     vitals = checkpoint.vitals
     parts = {
         "python_heap": checkpoint.node(0).total_bytes,
-        "native": _total(checkpoint, "native", "mappings", "threads"),
+        "native": _total(checkpoint, "native", "threads") + mapped,
         "fragmentation": vitals.malloc_free_bytes + vitals.pymalloc_free_bytes,
     }
     resident = vitals.resident_bytes - vitals.probe_bytes
@@ -39,10 +40,14 @@ def _split(checkpoint: Checkpoint) -> dict[str, int]:
 class Accounts:
     """Resident memory is the Python heap, native, fragmentation and unexplained. Children are apart."""
 
-    def __init__(self, timeline: Timeline, pace: Pace) -> None:
+    def __init__(self, timeline: Timeline, pace: Pace, burdens: list[Burden]) -> None:
         self._timeline = timeline
         self._pace = pace
-        splits = [_split(checkpoint) for checkpoint in timeline.checkpoints]
+        mappings = [each.sizes for each in burdens if each.what == "mappings"]
+        splits = [
+            _split(checkpoint, sum(mapped))
+            for checkpoint, *mapped in zip(timeline.checkpoints, *mappings, strict=True)
+        ]
         self._series = {name: [split[name] for split in splits] for name in splits[0]}
 
     def _slope(self, series: Sequence[int]) -> float:
@@ -103,7 +108,8 @@ class Accounts:
                 Kind.TENSOR,
                 "GPU tensors that no variable holds directly",
                 "memory that torch has allocated",
-                "An autograd graph usually keeps these. Run under torch.inference_mode(), or detach() what you keep.",
+                "An autograd graph usually keeps these. Run under torch.inference_mode(), or "
+                "detach() what you keep.",
             ),
             (
                 reserved,

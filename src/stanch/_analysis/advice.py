@@ -155,9 +155,11 @@ def _by_kind(subject: Subject) -> str:
             "tensor.item(), or run under torch.inference_mode()."
         )
     if subject.kind is Kind.CONNECTION:
-        return "Each one keeps descriptors open. Close it and drop it when its request ends, or open one and share it."
+        return "Each one keeps descriptors open. Close it when its request ends, or share one."
     if subject.kind in (Kind.NATIVE, Kind.TENSOR) and not growth.members and subject.cause.burdens:
-        return "This one object keeps growing inside its library. Remove old entries from it, or replace it now and then."
+        return (
+            "This one object keeps growing inside its library. Remove old entries, or replace it."
+        )
     if growth.via:
         if path.shape.family is Family.TRACEBACK:
             return (
@@ -214,7 +216,10 @@ def _for_container(subject: Subject) -> str:
             "it when its request is done, or register it once."
         )
     if path.root == "contextvars":
-        return "A context variable lasts as long as its task or thread. Set a fresh value for each request, and reset() it after."
+        return (
+            "A context variable lasts as long as its task or thread. Set a fresh value for each "
+            "request, and reset() it after."
+        )
     remedy = _remedy(subject)
     if path.step.edge is Edge.LOCAL and path.parent and path.parent.shape.family is Family.FUNCTION:
         return "A mutable default argument is shared by every call. Default to None and create it inside."

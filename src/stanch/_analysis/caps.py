@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .._model.checkpoint import Edge, Family
-from .joining import Cause, is_dependent
+from .joining import Cause, is_dependent, is_thread_machinery
 from .outside import Source
 from .timeline import Path
 from .trend import Course
@@ -23,7 +23,8 @@ _STANDARD_LIMITS = {("re", "_cache"): 512, ("re", "_cache2"): 256}
 def project_cap(cause: Cause) -> Cap | None:
     history, start = cause.history, cause.main.trend.start
     named = [growth for growth in cause.parts if not is_dependent(growth)]
-    holders = [growth.path for growth in named] + cause.other_holders or [cause.main.path]
+    others = [path for path in cause.other_holders if not is_thread_machinery(path)]
+    holders = [growth.path for growth in named] + others or [cause.main.path]
     limits = [_declared_limit(path) for path in holders]
     if all(limits):
         counts = holders[0].entries

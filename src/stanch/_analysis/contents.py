@@ -15,7 +15,7 @@ from .timeline import Timeline
 
 _SHAPES_SHOWN = 4
 _FEWEST_WORKERS = 3
-_PLUMBING = ("threading.py", "concurrent/futures/thread.py")
+_PLUMBING = ("Thread.", "_worker", "_WorkItem.")
 _TENSORS = (Family.TENSOR, Family.TENSOR_WITH_GRAPH)
 
 
@@ -49,7 +49,10 @@ def find_workers(
     if not found:
         return None
     _, count, kind, stack = max(found)
-    working = tuple(place for place in stack if not place.file.endswith(_PLUMBING)) or stack
+    working = (
+        tuple(place for place in stack if place.is_user or not place.function.startswith(_PLUMBING))
+        or stack[:1]
+    )
     entry = next((place for place in reversed(working) if place.is_user), working[-1])
     rate = count / (timeline.xs[-1] - timeline.xs[start])
     return Workers(kind, entry.function, locator.brief(innermost_own(working)), rate)
@@ -77,6 +80,8 @@ def _describe_objects(main: Growth, names: str) -> str:
     path = main.path
     if main.via:
         return f"{names} (a chain through {''.join(name_step(each.step) for each in main.via)})"
+    if path.shape.family is Family.TENSOR_WITH_GRAPH and not main.is_population:
+        names = "a tensor whose autograd graph gets ever longer"
     if main.is_population:
         return f"{names} (held from C)" if path.root in ("c", "unreached") else names
     if not names and path.shape.family is Family.CONTAINER:

@@ -12,8 +12,8 @@ from .findings import Describer
 from .garbage import find_pile
 from .holders import LEAST_GAIN_BYTES, find_growth
 from .joining import join
-from .outside import find_burdens
-from .pace import FEWEST_SECONDS, FEWEST_UNITS, Pace, choose_pace, earlier_ends
+from .outside import Burden, find_burdens
+from .pace import FEWEST_SECONDS, FEWEST_UNITS, Pace, choose_pace, other_views
 from .sites import Locator, ReadLine
 from .timeline import Timeline
 
@@ -28,10 +28,10 @@ def diagnose(recording: Recording, read_line: ReadLine) -> Report:
     pace = choose_pace(run, recording.checkpoints)
     report = _judge(run, pace, read_line)
     if run.command == "run" and report.verdict is not Verdict.LEAK:
-        for end, note in earlier_ends(pace):
-            earlier = _judge(run, pace.until(end), read_line)
-            if earlier.verdict is Verdict.LEAK:
-                report = replace(earlier, notes=[*earlier.notes, note])
+        for view, note in other_views(pace, recording.checkpoints):
+            other = _judge(run, view, read_line)
+            if other.verdict is Verdict.LEAK:
+                report = replace(other, notes=[*other.notes, note])
                 break
     return replace(report, notes=[*report.notes, *recording.problems, *_probe_notes(pace)])
 
@@ -56,8 +56,10 @@ def _judge(run: Run, pace: Pace, read_line: ReadLine) -> Report:
         return replace(report, reason=_too_short(run))
 
     timeline = Timeline(pace.checkpoints, pace.xs)
-    accounts = Accounts(timeline, pace)
-    findings = _find(timeline, run, pace, Locator(run, read_line))
+    locator = Locator(run, read_line)
+    burdens = find_burdens(timeline, locator)
+    accounts = Accounts(timeline, pace, burdens)
+    findings = _find(timeline, run, pace, locator, burdens)
     findings, tolerated = _apply_tolerance(findings + accounts.remainders(findings), tolerance)
     findings.sort(key=lambda each: (list(Verdict).index(each.verdict), -each.cost.value))
 
@@ -82,9 +84,11 @@ def _judge(run: Run, pace: Pace, read_line: ReadLine) -> Report:
     return _with_forecasts(report, pace, accounts.rate("resident") + accounts.rate("children"))
 
 
-def _find(timeline: Timeline, run: Run, pace: Pace, locator: Locator) -> list[Finding]:
+def _find(
+    timeline: Timeline, run: Run, pace: Pace, locator: Locator, burdens: list[Burden]
+) -> list[Finding]:
     causes = join(timeline, find_growth(timeline), locator)
-    strays = charge(timeline, locator, causes, find_burdens(timeline, locator))
+    strays = charge(timeline, locator, causes, burdens)
     describer = Describer(timeline, run, pace, locator)
     findings = [describer.cause(cause) for cause in causes] + stray_findings(strays, pace, locator)
     pile = find_pile(timeline)

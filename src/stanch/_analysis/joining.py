@@ -59,10 +59,22 @@ class Cause:
 def is_dependent(growth: Growth) -> bool:
     """It grows because another holder does, if there is one."""
     is_gathered = growth.is_population and growth.path.root in _GATHERING_ROOTS
-    is_thread_registry = [
-        each.step.name or each.shape.module for each in growth.path.lineage[1:]
-    ] == ["threading", "_active"]
-    return is_gathered or is_thread_registry or growth.is_weak or growth.path.root == "buffers"
+    return (
+        is_gathered
+        or is_thread_machinery(growth.path)
+        or growth.is_weak
+        or growth.path.root == "buffers"
+    )
+
+
+def is_thread_machinery(path: Path) -> bool:
+    """What the interpreter and `threading` keep for every thread that runs."""
+    names = [each.step.name or each.shape.name or each.shape.module for each in path.lineage]
+    return names in (
+        ["threads", ""],
+        ["modules", "threading", "_active"],
+        ["c", "Thread._bootstrap"],
+    )
 
 
 def join(timeline: Timeline, found: list[Growth], locator: Locator) -> list[Cause]:
@@ -78,6 +90,15 @@ def join(timeline: Timeline, found: list[Growth], locator: Locator) -> list[Caus
     for (source, target), size in shared.items():
         if _is_joint(source, target, size):
             unite(source, target)
+    threaded = [
+        growth
+        for growth in found
+        if is_thread_machinery(growth.path)
+        or any(each.shape.family is Family.THREAD for each in growth.members)
+    ]
+    if any(growth.path.root == "threads" for growth in threaded):
+        for growth in threaded:
+            unite(growth, threaded[0])
     by_owner: dict[Path, Growth] = {}
     for growth in found:
         unite(growth, by_owner.setdefault(owner_of(growth), growth))

@@ -7,7 +7,7 @@ to a holder where there is one.
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cache
 from typing import NamedTuple
@@ -77,16 +77,15 @@ class _Group:
 def find_burdens(timeline: Timeline, locator: Locator) -> list[Burden]:
     finder = _Finder(timeline, locator)
     burdens = [
-        *finder.memory(lambda checkpoint: _rows(checkpoint, "native"), least_blocks=0),
-        # One large mapping that slowly fills is another allocator's arena, and says nothing of who
-        # allocates from it.
-        *finder.memory(
-            lambda checkpoint: _rows(checkpoint, "mappings"), least_blocks=_LEAST_HANDLES
-        ),
+        *finder.memory("native"),
         *finder.handles(Source.THREADS, lambda checkpoint: _rows(checkpoint, "threads")),
         *_gpu(timeline),
         *_fragmentation(timeline),
     ]
+    # A few large mappings that slowly fill are another allocator's arenas, and say nothing of who
+    # allocates from them.
+    if timeline.checkpoints[-1].vitals.native_interval:
+        burdens += finder.memory("mappings")
     if all(checkpoint.census for checkpoint in timeline.checkpoints):
         burdens += finder.handles(Source.DESCRIPTORS, _descriptors)
         burdens += finder.handles(Source.PROCESSES, _children)
@@ -148,18 +147,23 @@ class _Finder:
                     group.latest.append((item, frames, library))
         return groups.values()
 
-    def memory(self, items: Items, *, least_blocks: int) -> Iterator[Burden]:
+    def memory(self, section: str) -> Iterator[Burden]:
         timeline = self._timeline
         least = max(_LEAST_NATIVE_BYTES, 4 * timeline.checkpoints[-1].vitals.native_interval)
-        for group in self._grouped(items, lambda item, site, library: (site, library)):
+        for group in self._grouped(
+            lambda checkpoint: _rows(checkpoint, section),
+            lambda item, site, library: (site, library),
+        ):
             trend = timeline.judge(group.sizes, least)
-            added = group.counts[-1] - group.counts[trend.start]
-            if (
-                trend.course is not Course.FLAT
-                and trend.rate > 0
-                and (added >= least_blocks or not least_blocks)
-            ):
-                yield _burden(Source.NATIVE, trend, trend.rate, group, lambda item: item.size)
+            is_arena = (
+                section == "mappings"
+                and group.counts[-1] - group.counts[trend.start] < _LEAST_HANDLES
+            )
+            if trend.course is not Course.FLAT and trend.rate > 0 and not is_arena:
+                yield replace(
+                    _burden(Source.NATIVE, trend, trend.rate, group, lambda item: item.size),
+                    what=section,
+                )
 
     def handles(self, source: Source, items: Items) -> Iterator[Burden]:
         timeline = self._timeline

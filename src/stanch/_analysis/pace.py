@@ -72,6 +72,10 @@ def choose_pace(run: Run, checkpoints: Sequence[Checkpoint]) -> Pace:
     units = Pace([by_units[count] for count in counts], [float(count) for count in counts], True)
     if run.command == "check" or units.is_enough:
         return units
+    return _by_time(checkpoints)
+
+
+def _by_time(checkpoints: Sequence[Checkpoint]) -> Pace:
     by_time = {each.vitals.seconds: each for each in checkpoints}
     working = _after_imports([by_time[time] for time in sorted(by_time)])
     began = working[0].vitals.seconds if len(working) < len(by_time) else 0
@@ -90,15 +94,23 @@ def _after_imports(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
     return checkpoints[settled:]
 
 
-def earlier_ends(pace: Pace) -> Iterator[tuple[int, str]]:
-    """Where a program's work may have ended before the program did, and a note that says so."""
+def other_views(pace: Pace, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[Pace, str]]:
+    """A program's work may end before it does. Yield the parts to judge then, each with a note."""
+    if (
+        pace.counts_units
+        and pace.checkpoints[-1].vitals.seconds < checkpoints[-1].vitals.seconds / 2
+    ):
+        yield _by_time(checkpoints), "Its units ended early in the run, so rates are per second."
     totals = [checkpoint.node(0).total_bytes for checkpoint in pace.checkpoints]
     if len(totals) <= FEWEST_POINTS:
         return
     peak = totals.index(max(totals))
     is_released = totals[peak] - totals[-1] > 0.5 * (totals[peak] - totals[peak // 4])
     if is_released and pace.xs[peak] >= pace.xs[-1] / 2:
-        yield peak + 1, "The program let go of this memory near its end, after growing until then."
+        yield (
+            pace.until(peak + 1),
+            "The program let go of this memory near its end, after growing until then.",
+        )
     vitals = [checkpoint.vitals for checkpoint in pace.checkpoints]
     rates = [
         (b.allocated_bytes - a.allocated_bytes) / max(b.seconds - a.seconds, 1e-9)
@@ -108,5 +120,8 @@ def earlier_ends(pace: Pace) -> Iterator[tuple[int, str]]:
     for last in range(FEWEST_POINTS, len(rates)):
         afterwards = rates[last + 1 : -1] or rates[-1:]
         if not pace.counts_units and max(afterwards) < _IDLE_SHARE * median(rates[last - 4 : last]):
-            yield last + 1, "The program then fell idle; it had grown for as long as it worked."
+            yield (
+                pace.until(last + 1),
+                "The program then fell idle; it had grown for as long as it worked.",
+            )
             return

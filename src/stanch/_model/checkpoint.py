@@ -4,6 +4,7 @@ Rows are decoded when asked for, since an analysis looks at few of them.
 """
 
 import struct
+import zlib
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import cached_property
@@ -163,9 +164,12 @@ def _split_sections(data: bytes) -> dict[str, memoryview]:
     offset = 0
     while offset + _SECTION.size <= len(data):
         tag, size = _SECTION.unpack_from(data, offset)
-        offset += _SECTION.size + size
         if tag == b"end     ":
+            checksum = zlib.adler32(memoryview(data)[:offset]).to_bytes(4, "little")
+            if data[offset + _SECTION.size :] != checksum:
+                raise RecordingError("it is damaged")
             return sections
+        offset += _SECTION.size + size
         sections[tag.decode("latin-1").strip()] = memoryview(data)[offset - size : offset]
     raise RecordingError("it was cut short")
 

@@ -16,6 +16,7 @@
 #define PREVIOUS_IN_USE 1
 #define CHUNK_FLAGS 7
 
+#define THREAD_DATA_LIMIT (64u << 10)
 #define POOL_BYTES 16384
 #define LARGEST_SEARCHED_REGION ((uintptr_t)256 << 30)
 
@@ -209,7 +210,7 @@ size_t blocks_free_after(Block block)
 
 size_t blocks_stack_size(const void *address)
 {
-    /* The stack grows down from here; the thread's own data takes a page or two above. */
+    /* The stack grows down from here; the thread's own data lies just above. */
     const Span *region = span_of(&data_regions, (uintptr_t)address);
-    return region ? resident_in(region->start, Py_MIN(region->end, (uintptr_t)address + 8192)) : 0;
+    return region ? resident_in(region->start, Py_MIN(region->end, (uintptr_t)address + THREAD_DATA_LIMIT)) : 0;
 }

@@ -79,7 +79,6 @@ void frames_add_thread(NodeId thread, Frame *innermost)
             continue;
         }
         NodeId node = paths_enter(frames_root, edge_c(EDGE_MEMBER_OF_ROOT, NULL), shape_of_frame(frame));
-        paths_charge(node, NULL, frame_size(frame_code(frame)));
         paths_link(thread, node, UNNAMED);
         queue_frame(node, frame);
     }

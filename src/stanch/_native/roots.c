@@ -5,6 +5,7 @@
 #include "frames.h"
 #include "leftovers.h"
 #include "readers.h"
+#include "regions.h"
 #include "text.h"
 #include "walk.h"
 
@@ -162,7 +163,8 @@ static void reach_threads(void)
     EACH_THREAD(thread) {
         NodeId node = paths_enter(root, edge_c(EDGE_MEMBER_OF_ROOT, NULL), SHAPE_NONE);
         node_get(root)->entries++;
-        paths_charge(node, NULL, sizeof *thread);
+        for (_PyStackChunk *chunk = thread->datastack_chunk; chunk; chunk = chunk->previous)
+            paths_charge(node, NULL, resident_in((uintptr_t)chunk, (uintptr_t)chunk + chunk->size));
         frames_add_thread(node, thread_frame(thread));
         walk_reach(node, ATTRIBUTE("context"), thread->context);
         walk_reach_weakly(node, ATTRIBUTE("state"), thread->dict);

@@ -2,7 +2,7 @@
 
 #include "blocks.h"
 
-enum { DEVICE_CPU = 0, DEVICE_META = 9, DEVICE_TYPES = 32 };
+enum { DEVICE_CPU = 0, DEVICE_META = 14, DEVICE_TYPES = 32 };
 
 typedef struct {
     void *table, *counts, *data, *deleter, *context;

@@ -174,8 +174,19 @@ static void build_tally_rows(Buffer *rows, const Buffer *from)
     }
 }
 
+/* Adler-32, as zlib computes it. */
+static uint64_t sum = 1, sum_of_sums;
+
+static void add_to_checksum(const unsigned char *bytes, size_t size)
+{
+    for (size_t done = 0; done < size; sum %= 65521, sum_of_sums %= 65521)
+        for (size_t end = Py_MIN(done + 65536, size); done < end; done++)
+            sum_of_sums += sum += bytes[done];
+}
+
 static void write_all(const void *data, size_t size)
 {
+    add_to_checksum(data, size);
     while (size) {
         ssize_t written = write(file, data, size);
         if (written < 0)
@@ -232,7 +243,8 @@ void write_checkpoint(const char *path, const Moment *moment)
         write_section(sections[i].tag, sections[i].rows->data, sections[i].rows->used);
     for (int kind = 0; kind < TALLY_KINDS; kind++)
         write_section(TALLY_TAGS[kind], tally_rows[kind].data, tally_rows[kind].used);
-    write_section("end     ", NULL, 0);
+    uint32_t checksum = (uint32_t)(sum_of_sums << 16 | sum);
+    write_section("end     ", &checksum, sizeof checksum);
     if (close(file) < 0)
         capture_abort(errno);
 }

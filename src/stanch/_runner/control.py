@@ -21,10 +21,11 @@ class Control(ctypes.Structure):
     idle_ns: int
     message: bytes
 
-    _fields_ = tuple(
-        (name, ctypes.c_char * 3072 if kind is bytes else ctypes.c_int64)
-        for name, kind in __annotations__.items()
-    )
+
+Control._fields_ = [
+    (name, ctypes.c_char * 3072 if kind is bytes else ctypes.c_int64)
+    for name, kind in Control.__annotations__.items()
+]
 
 
 def open_control() -> tuple[Control, int]:

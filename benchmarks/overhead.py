@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
-STEPS_PER_TURN = {"langgraph_loop": 3}
+STEPS_PER_TURN = {"langgraph_loop": 3, "malloc_heavy": 6}
 
 
 def variants(workload, scratch):
@@ -25,14 +25,9 @@ def variants(workload, scratch):
         "plain": [sys.executable, *program],
         "plain again (noise)": [sys.executable, *program],
         "stanch run": [sys.executable, "-m", "stanch", "run", *program],
+        "sampler alone": [sys.executable, *program, "sampler"],
         "tracemalloc, 1 frame": [sys.executable, *program, "tracemalloc"],
         "memray": [*memray, f"{scratch}/a", *program],
-        "memray, Python objects too": [
-            *memray,
-            f"{scratch}/b",
-            "--trace-python-allocators",
-            *program,
-        ],
     }
 
 

@@ -1,0 +1,184 @@
+"""Memory outside the Python heap: who allocates it, who holds it, and that it adds up."""
+
+import pytest
+
+SIZE = 40_960
+WAYS = "by_malloc by_calloc by_realloc by_aligned_alloc by_posix_memalign by_mmap from_own_thread"
+
+EXTENSION = """
+    def step():
+        import leaky  # loaded after the hooks
+        leaky.{way}({size}, {leak})  # site
+"""
+
+
+@pytest.mark.parametrize("way", WAYS.split())
+def test_extension_that_leaks(shop, built, way):
+    result = shop.check(EXTENSION.format(way=way, size=SIZE, leak=True), env=built)
+
+    [finding] = result.report["findings"]
+    assert (finding["verdict"], finding["kind"], finding["library"]) == ("leak", "native", "leaky")
+    assert finding["site"]["line"] == shop.line_of("# site")
+    assert finding["bytes_per_unit"] == pytest.approx(SIZE, rel=0.1)
+    result.assert_explained()
+
+
+@pytest.mark.parametrize("way", [*WAYS.split(), "by_refcount", "a_thread", "a_descriptor"])
+def test_extension_that_does_not(shop, built, way):
+    assert (
+        shop.check(EXTENSION.format(way=way, size=SIZE, leak=False), env=built).verdict == "steady"
+    )
+
+
+@pytest.mark.parametrize("size", [200, SIZE, 400_000])
+@pytest.mark.parametrize("way", ["by_refcount", "by_raw_domain"])
+@pytest.mark.parametrize("allocator", ["pymalloc", "malloc"])
+def test_nothing_is_counted_by_both_samplers(shop, built, way, size, allocator):
+    source = f"import leaky\ndef step(): [leaky.{way}({size}, True) for _ in range({1 + 20_000 // size})]"
+
+    result = shop.check(source, env={**built, "PYTHONMALLOC": allocator}, units=200)
+
+    [finding] = result.report["findings"]
+    header = 33 * (way == "by_refcount")
+    assert finding["bytes_per_unit"] == pytest.approx(
+        (size + header) * (1 + 20_000 // size), rel=0.1
+    )
+    result.assert_explained()
+
+
+def test_operator_new_is_charged_to_its_caller(shop, built):
+    source = "import ctypes\nplus = ctypes.CDLL('libplus.so')\ndef step(): plus.by_new(ctypes.c_long(40_960), {})"
+
+    result = shop.check(source.format(1), env=built)
+
+    assert (result.first["library"], result.first["site"]["line"]) == ("libplus", 3)
+    assert result.first["bytes_per_unit"] == pytest.approx(SIZE, rel=0.1)
+    assert shop.check(source.format(0), env=built).verdict == "steady"
+
+
+def test_native_leak_is_not_blamed_on_a_list_that_grows_on_the_same_line(shop, built):
+    source = "import leaky\nkept = []\ndef step(): kept.append((leaky.by_malloc(40_960, True), bytes(900)))"
+
+    result = shop.check(source, env=built)
+
+    assert [each["kind"] for each in result.report["findings"]] == ["native", "container"]
+
+
+def test_native_cache_that_levels_off_is_steady(shop, built):
+    source = "import leaky\nturns = iter(range(400))\ndef step(): leaky.by_malloc(40_960, next(turns) < 250)"
+
+    assert shop.check(source, env=built).verdict == "steady"
+
+
+def test_run_finds_a_native_leak_too(shop, built):
+    source = "import leaky, time\nfor _ in range(700):\n    leaky.by_malloc(40_960, True)\n    time.sleep(0.01)"
+
+    result = shop.run(source, env=built)
+
+    assert (result.first["library"], result.first["site"]["line"]) == ("leaky", 3)
+
+
+def test_under_another_allocator_native_growth_is_unexplained(shop, built, jemalloc):
+    source = "import leaky\nkept = []\ndef step(): leaky.by_malloc(100_000, True), kept.append(bytes(2000))"
+
+    result = shop.check(source, env={**built, "LD_PRELOAD": jemalloc})
+
+    holders = [each["holder"] for each in result.report["findings"]]
+    assert holders == ["unexplained resident memory", "agent.kept"]
+    assert result.report["unexplained_bytes_per_unit"] == pytest.approx(100_000, rel=0.25)
+    assert "Another allocator" in result.stdout
+
+
+def test_one_object_that_grows_inside_its_library_is_named(shop):
+    result = shop.check("""
+        import sqlite3
+        other, notes = sqlite3.connect(":memory:"), sqlite3.connect(":memory:")
+        notes.execute("create table notes (text)")
+        def step():
+            notes.execute("insert into notes values (?)", [bytes(40_960)])
+    """)
+
+    assert (result.first["holder"], result.first["kind"]) == ("agent.notes", "native")
+    assert result.first["bytes_per_unit"] == pytest.approx(SIZE, rel=0.15)
+
+
+def test_native_memory_ranks_the_findings_and_counts_towards_a_cap(shop):
+    source = """
+        import collections
+        streams, notes = collections.deque(maxlen={}), []
+        def step():
+            import numpy
+            streams.append(numpy.ones(50_000, "u1"))
+            notes.append(bytes(5000))
+    """
+
+    leaking, capped = (shop.check(source.format(cap)).report["findings"] for cap in (None, 1000))
+
+    assert [each["holder"] for each in leaking] == ["agent.streams", "agent.notes"]
+    assert capped[1]["verdict"] == "bounded"
+    assert capped[1]["cap_bytes"] == pytest.approx(1000 * 50_000, rel=0.1)
+
+
+def test_numpy_views_count_their_whole_base_once(shop):
+    source = """
+        import numpy
+        rows = []
+        def step():
+            table = numpy.ones((100, 1000), "u1")
+            rows.extend([table[1]{0}, table[2]{0}])
+            del rows[:{1}]
+    """
+
+    result = shop.check(source.format("", 0))
+
+    [finding] = result.report["findings"]
+    assert (finding["holder"], finding["kind"]) == ("agent.rows", "tensor")
+    assert finding["bytes_per_unit"] == pytest.approx(100_000, rel=0.1)
+    result.assert_explained()
+    assert shop.check(source.format(".copy()", -10)).verdict == "steady"
+
+
+def test_objects_that_only_native_memory_refers_to_have_a_holder(shop):
+    result = shop.check("""
+        import itertools, numpy
+        slots, turns = numpy.empty(400, object), itertools.count()
+        def step():
+            slots[next(turns)] = [bytes(10_000)]
+    """)
+
+    assert result.first["holder"] == "agent.slots"
+    assert result.first["bytes_per_unit"] == pytest.approx(10_000, rel=0.1)
+
+
+def test_string_cache_of_a_json_parser_is_no_leak(shop):
+    source = """
+        import json, uuid, pydantic_core
+        def step():
+            pydantic_core.from_json(json.dumps([uuid.uuid4().hex for _ in range(8)]))
+    """
+
+    assert shop.check(source).status == 0
+
+
+def test_fragmentation_is_told_from_retention_and_its_pin_is_named(shop):
+    # The kept arrays are shrunk in place, and no later array fits the gap that this leaves.
+    source = """
+        import numpy
+        kept = []
+        def step():
+            summary = numpy.ones(100_000, "u1")
+            kept.append(summary)
+            if len(kept) > 1:
+                kept[-2].resize(2000, refcheck=False)
+            if not {leak}:
+                kept.clear()
+    """
+
+    result = shop.check(source.format(leak=True), units=1000)
+
+    assert (result.first["kind"], result.first["holder"]) == ("fragmentation", "agent.kept")
+    assert "MALLOC_MMAP_THRESHOLD_" in result.first["advice"]
+    growth = result.report["growth"]
+    assert growth["fragmentation"]["bytes_per_unit"] > 3 * growth["native"]["bytes_per_unit"]
+    result.assert_explained()
+    assert shop.check(source.format(leak=False)).verdict == "steady"
