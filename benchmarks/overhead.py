@@ -1,81 +1,105 @@
-"""What watching a program costs it in CPU, beside tracemalloc and memray.
+"""What watching a program costs in CPU, beside tracemalloc and memray. Needs two idle cores.
 
-Every variant is a live process, and they take short turns on one core, so a drift in the machine's
-speed hits all alike. Memory layout moves a process's speed by a percent or two, so the whole is
-repeated with fresh processes. A ratio is the median, over those, of CPU against the plain process.
+A watched and a plain copy work side by side and swap cores four times a second, so a drift in the
+machine's speed hits both alike. Memory layout moves a process's speed by a percent or two, so each
+pair is repeated with fresh processes. A figure is the ratio of their CPU time per step.
 """
 
 import argparse
 import os
-import random
 import statistics
 import subprocess
 import sys
-import tempfile
+import time
 from pathlib import Path
 
+import psutil
+
 WORKLOADS = Path(__file__).with_name("workloads.py")
-STEPS_PER_TURN = {"langgraph_loop": 3, "malloc_heavy": 6}
+TURN_SECONDS = 0.25
+SETTLED_AGE_SECONDS = 130
+CORES = sorted(os.sched_getaffinity(0))[:2]
 
 
-def variants(workload, scratch):
-    program = [str(WORKLOADS), workload]
-    memray = [sys.executable, "-m", "memray", "run", "--quiet", "--force", "--output"]
-    return {
-        "plain": [sys.executable, *program],
-        "plain again (noise)": [sys.executable, *program],
-        "stanch run": [sys.executable, "-m", "stanch", "run", *program],
-        "sampler alone": [sys.executable, *program, "sampler"],
-        "tracemalloc, 1 frame": [sys.executable, *program, "tracemalloc"],
-        "memray": [*memray, f"{scratch}/a", *program],
-    }
+class Copy:
+    def __init__(self, workload, before=(), after=()):
+        self.started = time.monotonic()
+        self.process = subprocess.Popen(
+            [sys.executable, *before, WORKLOADS, workload, *after],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        )
+        self.steps = 0
+
+    def begin(self, seconds):
+        print(seconds, file=self.process.stdin, flush=True)
+
+    def end(self):
+        """Returns the CPU seconds so far: of the program, and of it with captures and launcher."""
+        steps, own, children, self.pid = map(float, self.process.stdout.readline().split())
+        self.steps += steps
+        launcher = sum(psutil.Process(self.process.pid).cpu_times()[:2])
+        return own, own + children + launcher * (self.pid != self.process.pid)
 
 
-def take_turn(process, steps):
-    print(steps, file=process.stdin, flush=True)
-    return float(process.stdout.readline())
+def compare(workload, watched, seconds):
+    pair = [watched, Copy(workload)]
+
+    def turn(number):
+        for copy in pair:
+            copy.begin(TURN_SECONDS)
+        spent = [copy.end() for copy in pair]
+        for index, copy in enumerate(pair):
+            os.sched_setaffinity(int(copy.pid), {CORES[(index + number) % 2]})
+        return spent
+
+    turn(0)
+    first = turn(1)
+    for copy in pair:
+        copy.steps = 0
+    for number in range(round(seconds / TURN_SECONDS)):
+        last = turn(number)
+    for copy in pair:
+        copy.process.communicate()
+    plain = (last[1][0] - first[1][0]) / pair[1].steps
+    return [
+        (end - start) / watched.steps / plain for start, end in zip(first[0], last[0], strict=True)
+    ]
 
 
-def one_repeat(workload, turns, seed):
-    steps, rng = STEPS_PER_TURN[workload], random.Random(seed)
-    with tempfile.TemporaryDirectory() as scratch:
-        processes = {
-            name: subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                text=True,
-                env={**os.environ, "PYTHONHASHSEED": str(seed)},
-            )
-            for name, command in variants(workload, scratch).items()
-        }
-        for process in processes.values():
-            take_turn(process, 10 * steps)
-        seconds = dict.fromkeys(processes, 0.0)
-        for _ in range(turns):
-            for name in rng.sample(list(processes), len(processes)):
-                seconds[name] += take_turn(processes[name], steps)
-        for process in processes.values():
-            process.communicate()
-    return {name: spent / seconds["plain"] for name, spent in seconds.items()}
+def show(name, results):
+    own, whole = (sorted(column) for column in zip(*results, strict=True))
+    spread = f"({own[0]:.3f} to {own[-1]:.3f})"
+    print(
+        f"  {name:36} {statistics.median(own):.3f} {spread}   {statistics.median(whole):.3f}",
+        flush=True,
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(STEPS_PER_TURN))
-    parser.add_argument("--repeats", type=int, default=7)
-    parser.add_argument("--turns", type=int, default=100)
+    parser.add_argument("workloads", nargs="*", default=["langgraph_loop", "malloc_heavy"])
+    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    for workload in options.workloads:
-        repeats = [one_repeat(workload, options.turns, seed) for seed in range(options.repeats)]
-        print(f"\n{workload}: CPU against the plain program, median (lowest to highest)")
-        for name in list(repeats[0])[1:]:
-            ratios = [repeat[name] for repeat in repeats]
-            print(
-                f"  {name:28} {statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
-            )
+    stanch = ["-m", "stanch", "run"]
+    memray = ["-m", "memray", "run", "--quiet", "--force", "--no-compress", "--output", os.devnull]
+    aged = {
+        name: [Copy(name, stanch) for _ in range(options.repeats)] for name in options.workloads
+    }
+    for name in options.workloads:
+        print(f"{name + ':':38} program (range)          with captures and launcher")
+        for label, before, after, repeats, seconds in [
+            ("memray", memray, [], 2, 3),
+            ("tracemalloc, 1 frame", [], ["tracemalloc"], 2, 3),
+            ("stanch run, first 20 s", stanch, [], 1, 18),
+            ("plain again (noise)", [], [], options.repeats, 4),
+            ("stanch's samplers", [], ["sampler"], options.repeats, 5),
+        ]:
+            show(label, [compare(name, Copy(name, before, after), seconds) for _ in range(repeats)])
+        time.sleep(max(aged[name][-1].started + SETTLED_AGE_SECONDS - time.monotonic(), 0))
+        show("stanch run, after two minutes", [compare(name, copy, 16) for copy in aged[name]])
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """The programs that the overhead benchmark runs: `python workloads.py NAME [sampler|tracemalloc]`.
 
-Each reads a number of steps from stdin, makes them, and prints the CPU seconds that its process
-spent, until stdin ends. That lets one driver interleave several copies.
+For each line of stdin it works for that many seconds, then prints the steps that it made, the CPU
+seconds of itself and of its children so far, and its process id.
 """
 
 import os
+import resource
 import sys
 import time
 
@@ -76,10 +77,18 @@ def main():
 
         tracemalloc.start()
     for line in sys.stdin:
-        began = time.process_time()
-        for _ in range(int(line)):
+        steps, end = 0, time.monotonic() + float(line)
+        while time.monotonic() < end:
             step()
-        print(time.process_time() - began, flush=True)
+            steps += 1
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        print(
+            steps,
+            time.process_time(),
+            children.ru_utime + children.ru_stime,
+            os.getpid(),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

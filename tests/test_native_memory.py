@@ -47,7 +47,7 @@ def test_nothing_is_counted_by_both_samplers(shop, built, way, size, allocator):
 
 
 def test_operator_new_is_charged_to_its_caller(shop, built):
-    source = "import ctypes\nplus = ctypes.CDLL('libplus.so')\ndef step(): plus.by_new(ctypes.c_long(40_960), {})"
+    source = "from ctypes import *\nplus = CDLL('libplus.so')\ndef step(): plus.by_new(c_long(40_960), {})"
 
     result = shop.check(source.format(1), env=built)
 

@@ -242,8 +242,8 @@ def _remedy(subject: Subject) -> str:
         )
     if shape.name != "list" and (subject.units_per_entry or 0) >= 3:
         return (
-            f"About one unit in {subject.units_per_entry:.0f} leaves an entry behind. If that is an error path, "
-            "remove the entry in a `finally` block."
+            f"About one unit in {subject.units_per_entry:.0f} leaves an entry behind. If that is an "
+            "error path, remove the entry in a `finally` block."
         )
     if shape.name in ("list", "deque"):
         return (

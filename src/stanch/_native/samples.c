@@ -11,6 +11,7 @@
 #define FIRST_CAPACITY (1u << 12)
 #define LAST_CAPACITY (1u << 18)
 #define SAMPLES_PER_PERIOD 64
+#define WAITING_SHARE 0.15
 #define SPINS_BEFORE_SLEEP 64
 
 uint8_t python_filter[FILTER_SLOTS], *native_filter;
@@ -170,17 +171,26 @@ float sample_weight(size_t size, double interval)
     return (float)((double)size / -expm1(-(double)size / interval));
 }
 
+static uint64_t cpu_ns(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return (uint64_t)used.tv_sec * 1000000000u + (uint64_t)used.tv_nsec;
+}
+
 void pacer_start(Pacer *pacer, double per_second)
 {
-    *pacer = (Pacer){densest, per_second, now_ns(), 0};
+    *pacer = (Pacer){densest, per_second, now_ns(), cpu_ns(), 0};
 }
 
 static void adapt(Pacer *pacer)
 {
-    uint64_t now = now_ns();
-    double allowed = pacer->per_second * (double)(now - pacer->period_start_ns) / 1e9;
-    double change = fmax(0.125, fmin(((double)pacer->period_samples + 1) / (allowed + 1), 2));
-    *pacer = (Pacer){fmax(densest, fmin(pacer->interval * change, SPARSEST_INTERVAL)), pacer->per_second, now, 0};
+    Pacer before = *pacer;
+    pacer_start(pacer, before.per_second);
+    double earning_ns = (double)(pacer->period_start_cpu_ns - before.period_start_cpu_ns) +
+                        WAITING_SHARE * (double)(pacer->period_start_ns - before.period_start_ns);
+    double change = ((double)before.period_samples + 1) / (before.per_second * earning_ns / 1e9 + 1);
+    pacer->interval = fmax(densest, fmin(before.interval * fmax(0.125, fmin(change, 4)), SPARSEST_INTERVAL));
 }
 
 void pacer_count(Pacer *pacer)

@@ -18,11 +18,11 @@ typedef struct {
     uint32_t claimed : 1; /* set only in the capture process */
 } Sample;
 
-/* Adapts the mean interval to a budget of samples per second: a quiet program is sampled densely,
- * and a busy one pays no more. */
+/* Adapts the mean interval to a budget of samples per second of CPU: a quiet program is sampled
+ * densely, and a busy one pays no more. Time spent waiting earns a small part of the budget too. */
 typedef struct {
     double interval, per_second;
-    uint64_t period_start_ns, period_samples;
+    uint64_t period_start_ns, period_start_cpu_ns, period_samples;
 } Pacer;
 
 /* Samples per slot, so that most frees need no lookup. The shim has its own for native blocks. */

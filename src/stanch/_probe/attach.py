@@ -9,8 +9,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# Samples per second. Each costs a microsecond or two.
-GENTLE_SAMPLING = 1_500
+# Samples per second of CPU. Each costs a few microseconds.
+GENTLE_SAMPLING = 800
 DENSE_SAMPLING = 300_000
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))

@@ -2,7 +2,7 @@
 
 Checkpoints are dense at the start and thin out in proportion to the program's age, so that the last
 three quarters of any run hold enough of them. Faster growth brings the next one forward. The share
-of one core that captures may use is generous for the first half minute, then falls to 1%.
+of one core that captures may use is generous for the first twenty seconds, then falls to 1%.
 """
 
 from dataclasses import dataclass, field
@@ -12,13 +12,13 @@ from .._model.recording import most_crowded
 FIRST_GAP_SECONDS = 0.4
 KEPT_CHECKPOINTS = 64
 
-_AGE_PER_GAP = 20
+_AGE_PER_GAP = 14
 _UNITS_STEP = 1.12
 _RESIDENT_STEP = 1.08
 
 
 def cpu_share(age: float) -> float:
-    return max(0.01, min(0.4, 0.4 * (30 / max(age, 1)) ** 2))
+    return max(0.01, min(0.4, 0.4 * (20 / max(age, 1)) ** 2))
 
 
 @dataclass
