@@ -1,6 +1,19 @@
-def test_demo_names_the_leak_then_passes_the_fix(shop):
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent.parent
+
+
+def without_figures(text):
+    """Sizes differ a little between Python versions."""
+    return re.sub(r"\d\.\d KiB", "KiB", text)
+
+
+def test_demo_names_the_leak_as_the_readme_shows_then_passes_the_fix(shop):
     result = shop.stanch("demo")
 
     assert (result.status, result.stderr) == (0, "")
-    assert result.stdout.index("1. support_bot.bot.conversations") < result.stdout.index("Steady:")
+    [sample] = re.findall(r"```console\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    output = without_figures(result.stdout)
+    assert output.index(without_figures(sample)) < output.index("Steady:")
     assert list(shop.folder.iterdir()) == []

@@ -1,3 +1,4 @@
+from stanch._analysis.trend import FEWEST_POINTS
 from stanch._runner.schedule import KEPT_CHECKPOINTS, Schedule
 
 
@@ -22,5 +23,5 @@ def test_a_week_keeps_few_checkpoints_spread_over_it_at_under_one_percent():
     times, kept = simulate(week, cost=2, tick=5)
 
     assert len(kept) == KEPT_CHECKPOINTS
-    assert sum(time > week / 4 for time in kept) >= 20
+    assert sum(time > week / 4 for time in kept) >= 2 * FEWEST_POINTS
     assert 2 * sum(600 < time < 3600 for time in times) <= 0.01 * 3000

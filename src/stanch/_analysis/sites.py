@@ -31,8 +31,9 @@ def gain_by_stack(timeline: Timeline, rows: Rows, start: int, section: str) -> C
 
 
 def innermost_own(stack: Stack) -> Place:
-    """The innermost frame in the user's code, or the innermost of all where there is none."""
-    return next((place for place in stack if place.is_user), stack[0])
+    """The innermost frame in the user's code, or where there is none, in any real file."""
+    in_a_file = next((place for place in stack if not place.file.startswith("<")), stack[0])
+    return next((place for place in stack if place.is_user), in_a_file)
 
 
 def leading_stack(gains: Counter[Stack]) -> Stack | None:

@@ -1,110 +1,22 @@
 #include "readers.h"
 
+#include "attributes.h"
+#include "definitions.h"
 #include "frames.h"
 #include "ownership.h"
 #include "sizes.h"
 #include "tensors.h"
-#include "text.h"
 #include "walk.h"
 
 /* In a dict this small, a key that the user's code also uses as a name is a field, and is shown. */
 #define RECORD_KEYS 32
 #define SCANNED_WORDS 128
-#define INLINE_NESTING 12
-#define LARGEST_CAP ((uint64_t)1 << 40)
 
 typedef struct {
     NodeId node;
     PyObject *owner;
     PyTypeObject *type;
 } Traversal;
-
-static void add_cap(NodeId node, size_t cap)
-{
-    if (cap) {
-        node_get(node)->cap += Py_MIN(cap, LARGEST_CAP);
-        node_get(node)->capped++;
-    }
-}
-
-/* Queues, thread pools and cachetools' caches declare their limit in an attribute. */
-static void notice_cap(NodeId node, PyObject *key, PyObject *value)
-{
-    if (!PyLong_CheckExact(value) || int_digits(value) != 1 || !PyUnicode_CheckExact(key) ||
-        !PyUnicode_IS_COMPACT_ASCII(key))
-        return;
-    const char *name = PyUnicode_DATA(key), *mangled = strstr(name, "__");
-    name = mangled ? mangled + 2 : name + (name[0] == '_');
-    if (strcmp(name, "maxsize") == 0 || strcmp(name, "maxlen") == 0 || strcmp(name, "max_workers") == 0)
-        add_cap(node, (size_t)Py_MAX(PyLong_AsLong(value), 0));
-}
-
-static void reach_attribute(NodeId node, PyObject *key, PyObject *value)
-{
-    if (!value)
-        return;
-    bool named = is_known_name(key);
-    node_get(node)->entries += !named;
-    notice_cap(node, key, value);
-    walk_reach(node, edge_str(EDGE_ATTRIBUTE, named ? key : NULL), value);
-}
-
-static void read_attribute_dict(NodeId node, PyObject *dict)
-{
-    if (!dict || !PyDict_CheckExact(dict) || !walk_absorb(node, dict)) {
-        walk_reach(node, ATTRIBUTE("__dict__"), dict);
-        return;
-    }
-    PyObject *key, *value;
-    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
-        walk_reach(node, UNNAMED, key);
-        reach_attribute(node, key, value);
-    }
-}
-
-static PyObject **dict_pointer(PyObject *object)
-{
-    PyTypeObject *type = Py_TYPE(object);
-    Py_ssize_t offset = type->tp_dictoffset;
-    if (offset < 0) {
-        size_t items = PyLong_Check(object) ? int_digits(object) : (size_t)Py_SIZE(object);
-        offset += (Py_ssize_t)_PyObject_VAR_SIZE(type, (Py_ssize_t)items);
-    }
-    return (PyObject **)((char *)object + offset);
-}
-
-static void read_attributes(NodeId node, PyObject *object)
-{
-    PyTypeObject *type = Py_TYPE(object);
-    if (!(type->tp_flags & Py_TPFLAGS_MANAGED_DICT)) {
-        if (type->tp_dictoffset)
-            read_attribute_dict(node, *dict_pointer(object));
-        return;
-    }
-    Attributes attributes = managed_attributes(object);
-    if (!attributes.values) {
-        read_attribute_dict(node, attributes.dict);
-        return;
-    }
-    PyDictKeysObject *keys = ((PyHeapTypeObject *)type)->ht_cached_keys;
-    charge_values(node, attributes.values, keys);
-    for (Py_ssize_t i = 0; i < keys->dk_nentries; i++)
-        reach_attribute(node, shared_key_entries(keys)[i].me_key, attributes.values->values[i]);
-}
-
-static PyObject *member_value(PyObject *object, const PyMemberDef *member)
-{
-    bool is_reference = (member->type == T_OBJECT || member->type == T_OBJECT_EX) && member->offset > 0;
-    return is_reference ? *(PyObject **)((char *)object + member->offset) : NULL;
-}
-
-/* The __slots__ of classes written in Python, or the members of C types. */
-static void read_members(NodeId node, PyObject *object, PyTypeObject *from, PyTypeObject *until)
-{
-    for (PyTypeObject *type = from; type != until; type = type->tp_base)
-        for (PyMemberDef *member = type->tp_members; member && member->name; member++)
-            walk_reach(node, ATTRIBUTE(member->name), member_value(object, member));
-}
 
 static int visit_traversed(PyObject *child, void *argument)
 {
@@ -200,95 +112,6 @@ static void read_lru_cache(NodeId node, LruCache *cache)
             value = ((LruLink *)value)->result;
         walk_reach(node, edge_c(EDGE_KEY, NULL), key);
         walk_reach(node, ITEM, value);
-    }
-}
-
-static void absorb_constants(NodeId node, PyObject *object, int nesting);
-
-static void absorb_code_parts(NodeId node, PyCodeObject *code, int nesting)
-{
-    PyObject *parts[] = {code->co_consts, code->co_names, code->co_exceptiontable, code->co_localsplusnames,
-                         code->co_localspluskinds, code->co_filename, code->co_name, code->co_qualname,
-                         code->co_linetable};
-    for (size_t i = 0; i < Py_ARRAY_LENGTH(parts); i++)
-        absorb_constants(node, parts[i], nesting + 1);
-}
-
-/* Code and its constants count as part of their function: no variable in them can grow. */
-static void absorb_constants(NodeId node, PyObject *object, int nesting)
-{
-    if (!object || bitmap_has(&visited, object))
-        return;
-    if (nesting > INLINE_NESTING || !(PyCode_Check(object) || PyTuple_CheckExact(object))) {
-        walk_reach(node, UNNAMED, object);
-        return;
-    }
-    walk_absorb(node, object);
-    if (PyCode_Check(object))
-        absorb_code_parts(node, (PyCodeObject *)object, nesting);
-    else
-        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(object); i++)
-            absorb_constants(node, PyTuple_GET_ITEM(object, i), nesting + 1);
-}
-
-static void read_function(NodeId node, PyFunctionObject *function)
-{
-    PyCodeObject *code = (PyCodeObject *)function->func_code;
-    PyObject *names = code->co_localsplusnames, *closure = function->func_closure, *defaults = function->func_defaults;
-    absorb_constants(node, (PyObject *)code, 0);
-    absorb_constants(node, function->func_annotations, 0);
-    walk_absorb(node, closure);
-    for (Py_ssize_t i = 0; closure && i < PyTuple_GET_SIZE(closure) && i < code->co_nfreevars; i++) {
-        PyObject *cell = PyTuple_GET_ITEM(closure, i);
-        walk_absorb(node, cell);
-        walk_reach(node, edge_str(EDGE_CLOSURE, PyTuple_GET_ITEM(names, code->co_nlocalsplus - code->co_nfreevars + i)),
-                   PyCell_GET(cell));
-    }
-    walk_absorb(node, defaults);
-    for (Py_ssize_t i = 0; defaults && i < PyTuple_GET_SIZE(defaults); i++) {
-        Py_ssize_t argument = code->co_argcount - PyTuple_GET_SIZE(defaults) + i;
-        walk_reach(node, argument < 0 ? UNNAMED : edge_str(EDGE_LOCAL, PyTuple_GET_ITEM(names, argument)),
-                   PyTuple_GET_ITEM(defaults, i));
-    }
-    PyObject *key, *value;
-    if (walk_absorb(node, function->func_kwdefaults))
-        for (Py_ssize_t position = 0; PyDict_Next(function->func_kwdefaults, &position, &key, &value);)
-            walk_reach(node, is_interned_identifier(key) ? edge_str(EDGE_LOCAL, key) : UNNAMED, value);
-    walk_reach(node, ATTRIBUTE("__globals__"), function->func_globals);
-}
-
-Edge global_edge(PyObject *key)
-{
-    bool is_name = is_interned_identifier(key) || is_known_name(key) || text_equals(key, "__warningregistry__");
-    return edge_str(EDGE_ATTRIBUTE, is_name ? key : NULL);
-}
-
-static void read_class(NodeId node, PyTypeObject *class)
-{
-    if (!type_owns_its_tables(class))
-        return;
-    PyObject *key, *value;
-    if (walk_absorb(node, class->tp_dict))
-        for (Py_ssize_t position = 0; PyDict_Next(class->tp_dict, &position, &key, &value);) {
-            walk_reach(node, UNNAMED, key);
-            if (Py_TYPE(value)->tp_descr_get && is_interned_identifier(key))
-                walk_reach(node, edge_str(EDGE_ATTRIBUTE, key), value);
-            else
-                reach_attribute(node, key, value);
-        }
-    walk_absorb(node, class->tp_mro);
-    walk_absorb(node, class->tp_bases);
-    for (Py_ssize_t i = 0; class->tp_mro && i < PyTuple_GET_SIZE(class->tp_mro); i++)
-        walk_reach(node, ATTRIBUTE("__mro__"), PyTuple_GET_ITEM(class->tp_mro, i));
-    walk_reach_weakly(node, ATTRIBUTE("__subclasses__()"), (PyObject *)class->tp_subclasses);
-    if (class->tp_flags & Py_TPFLAGS_HEAPTYPE) {
-        PyHeapTypeObject *heap = (PyHeapTypeObject *)class;
-        absorb_constants(node, heap->ht_name, 0);
-        absorb_constants(node, heap->ht_qualname, 0);
-        absorb_constants(node, heap->ht_slots, 0);
-        walk_reach(node, UNNAMED, heap->ht_module);
-        if (class->tp_doc)
-            paths_charge(node, class->tp_doc, strlen(class->tp_doc) + 1);
     }
 }
 
@@ -408,7 +231,7 @@ static bool read_contents(NodeId node, PyObject *object, TypeInfo info)
         read_function(node, (PyFunctionObject *)object);
         return false;
     case READ_CODE:
-        absorb_code_parts(node, (PyCodeObject *)object, 0);
+        read_code(node, (PyCodeObject *)object);
         return true;
     case READ_FRAME:
         frames_read_object(node, (PyFrameObject *)object);

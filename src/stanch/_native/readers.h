@@ -8,6 +8,3 @@ void read_object(NodeId node, PyObject *object);
 
 /* Reach, without names, whatever `object` refers to that the walk has not yet met. */
 void read_remaining(NodeId node, PyObject *object);
-
-/* The edge for a global variable: named only if the key reads as a name. */
-Edge global_edge(PyObject *key);

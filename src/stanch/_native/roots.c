@@ -1,5 +1,6 @@
 #include "roots.h"
 
+#include "attributes.h"
 #include "blocks.h"
 #include "capture.h"
 #include "frames.h"

@@ -136,10 +136,17 @@ class _Session:
 
     def _round(self, last: int, checkpoints: int) -> bool:
         """Returns False when it had to stop early."""
+        taken_by_last_calls = 0
         for goal in goals(self._done, last, checkpoints):
-            self._worker.call_until(goal, lambda done: self._progress(done, last))
-            if not self._recorder.request(self._worker.pid):
-                self._recorder.notes.append(f"Stopped after {goal:,} calls, before memory ran out.")
+            before, memory = resident_bytes(self._worker.pid) or 0, allowance()
+            has_room = memory is None or memory.free_bytes > 2 * taken_by_last_calls
+            if has_room:
+                self._worker.call_until(goal, lambda done: self._progress(done, last))
+                taken_by_last_calls = (resident_bytes(self._worker.pid) or 0) - before
+            if not has_room or not self._recorder.request(self._worker.pid):
+                self._recorder.notes.append(
+                    f"Stopped after {self._done:,} calls, before memory ran out."
+                )
                 return False
             self._worker.wait_for_capture()
             if failure := self._recorder.failure():

@@ -1,0 +1,80 @@
+"""Stored recordings stay readable, and damage costs no more than it must."""
+
+import json
+import random
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from stanch._runner.recorder import report_on
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+
+
+@pytest.fixture
+def recording(tmp_path):
+    """Version 1: 48 calls that each keep 10,000 bytes and an open file in `agent.history`."""
+    with tarfile.open(FIXTURES / "recording-v1.tar.xz") as archive:
+        (tmp_path / "recording").mkdir()
+        for member in archive:
+            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
+    return tmp_path / "recording"
+
+
+def test_version_1_gives_the_version_1_report(shop, recording):
+    report = json.loads(shop.stanch("report", recording, "--format", "json").stdout)
+
+    assert (report["schema_version"], report["verdict"], report["units"]) == (1, "leak", 48)
+    [finding] = report["findings"]
+    assert finding["holder"] == "agent.history"
+    assert finding["site"] == {"file": "agent.py", "line": 4, "function": "step", "code": None}
+    assert finding["bytes_per_unit"] == pytest.approx(10_000, rel=0.1)
+    assert finding["resources_per_unit"] == {"fds": 1, "threads": 0, "tasks": 0, "processes": 0}
+    assert finding["fingerprint"] == "e419921d"
+
+
+def test_every_field_of_the_report_is_documented(shop, recording):
+    report = json.loads(shop.stanch("report", recording, "--format", "json").stdout)
+    manual = (FIXTURES.parent.parent / "docs" / "formats.md").read_text()
+
+    fields = [
+        *report,
+        *report["growth"],
+        *report["findings"][0],
+        *report["findings"][0]["resources"][0],
+    ]
+
+    assert [name for name in fields if f"`{name}`" not in manual] == []
+
+
+def test_damaged_checkpoint_costs_only_itself(recording):
+    rng, paths = random.Random(1), sorted(recording.glob("*.checkpoint"))
+    for trial in range(40):
+        path = rng.choice(paths)
+        whole = path.read_bytes()
+        at = rng.randrange(len(whole) if trial % 4 else 300)
+        flipped = whole[:at] + bytes([whole[at] ^ 1 << rng.randrange(8)]) + whole[at + 1 :]
+        path.write_bytes(rng.choice([whole[:at], flipped]))
+
+        report = report_on(recording)
+
+        assert report.findings[0].holder == "agent.history"
+        assert [note.partition(":")[0] for note in report.notes] == [f"Skipped {path.name}"]
+        path.write_bytes(whole)
+
+
+@pytest.mark.parametrize(
+    ("description", "words"),
+    [
+        (None, "not a recording"),
+        ("{", "damaged"),
+        ('{"format_version": 1, "command": 5}', "damaged"),
+        ('{"format_version": 2}', "newer stanch"),
+    ],
+)
+def test_unreadable_recording(shop, recording, description, words):
+    path = recording / "recording.json"
+    path.unlink() if description is None else path.write_text(description)
+
+    shop.stanch("report", recording).assert_one_clear_message(2, words)
