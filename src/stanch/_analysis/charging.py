@@ -6,7 +6,7 @@ growth from the same line, or from the same library, whose holder is known.
 
 from collections import Counter
 
-from .._model.checkpoint import Place
+from .._model.checkpoint import Edge, Place
 from .holders import Growth
 from .joining import Cause
 from .outside import HANDLES, Burden, Source
@@ -67,13 +67,23 @@ def _owner(timeline: Timeline, burden: Burden, by_row: dict[int, Cause]) -> Caus
         if row in by_row:
             votes[by_row[row]] += amount
         elif row:
-            holder = timeline.path_at(-1, row).steady_ancestor()
+            holder = _named(timeline.path_at(-1, row).steady_ancestor())
             if len(holder.lineage) > 1 and holder.root not in _NAMELESS_ROOTS:
                 votes[holder] += amount
     for owner, amount in votes.most_common(1):
         if amount >= _OWNED_SHARE * burden.owners.total():
             return owner
     return None
+
+
+def _named(path: Path) -> Path:
+    """The object whose private parts these are, such as the connection that caches a statement."""
+    for each in reversed(path.lineage):
+        if each.step.edge is Edge.UNNAMED and each.parent:
+            path = each.parent
+        elif each.step.name:
+            break
+    return path
 
 
 def _companion(burden: Burden, sites: dict[Cause, set[Place]]) -> Cause | None:

@@ -100,7 +100,7 @@ static void find_thread_heaps(Span region)
 }
 
 /* pymalloc's pools are aligned, and each begins with a header that is easy to tell from data. */
-static void find_pools(Span region)
+static SEARCHES_MEMORY void find_pools(Span region)
 {
     static unsigned char present[16384];
     size_t page = (size_t)getpagesize(), step = Py_MAX(page, POOL_BYTES);

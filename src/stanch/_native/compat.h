@@ -30,6 +30,9 @@
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
+/* For functions that search memory which is not theirs, on purpose. */
+#define SEARCHES_MEMORY __attribute__((no_sanitize_address))
+
 typedef _PyInterpreterFrame Frame;
 
 static inline PyThreadState *current_thread(void)

@@ -158,6 +158,7 @@ static void account_for_samples(void)
 void leftovers_walk(void)
 {
     each_tracked_object(collect_if_unvisited);
+    ownership_begin();
     reach_held_from_c();
     walk_count_doomed_weakrefs();
     reach_garbage();

@@ -61,7 +61,7 @@ static void refresh(uint64_t patience)
     next_refresh_ns = now_ns() + 20 * (now_ns() - began);
 }
 
-__attribute__((no_sanitize_address)) uint32_t libraries_find(Caller caller)
+SEARCHES_MEMORY uint32_t libraries_find(Caller caller)
 {
     const Range *range = range_of(caller.address);
     /* A library that only ever calls operator new is never the direct caller. */

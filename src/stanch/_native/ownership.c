@@ -92,7 +92,7 @@ static bool is_readable(Owned block)
     return (uintptr_t)block.start % 4096 || resident_in((uintptr_t)block.start, (uintptr_t)block.start + 1);
 }
 
-static __attribute__((no_sanitize_address)) void scan_queue(void)
+static SEARCHES_MEMORY void scan_queue(void)
 {
     while (next < COUNT(queue, Owned)) {
         Owned block = ITEMS(queue, Owned)[next++];
@@ -125,11 +125,11 @@ void ownership_note_descriptor(NodeId node, int descriptor)
 
 /* JSON parsers keep short strings in a table of fixed size, which is no leak while it fills. A table
  * that does grow shows up as native memory. */
-static __attribute__((no_sanitize_address)) void claim_cached_strings(const Sample *table)
+static SEARCHES_MEMORY void claim_cached_strings(const Sample *table)
 {
     const void *const *words = table->block;
     for (size_t i = 0; i < table->size / sizeof *words; i++) {
-        Sample *sample = python_sample(words[i]);
+        Sample *sample = (uintptr_t)words[i] >> POINTER_WIDTH ? NULL : python_sample(words[i]);
         if (sample && sample->size <= LARGEST_CACHED_STRING && sample->size >= sizeof(PyASCIIObject) &&
             Py_IS_TYPE((PyObject *)sample->block, &PyUnicode_Type))
             sample->claimed = true;
@@ -137,18 +137,28 @@ static __attribute__((no_sanitize_address)) void claim_cached_strings(const Samp
     words_read += table->size / sizeof *words;
 }
 
+static void search_fixed_tables(void)
+{
+    size_t capacity;
+    const Sample *samples = samples_slots(&capacity);
+    for (const Sample *each = samples; each != samples + capacity && words_read < WORD_BUDGET / 4; each++)
+        if (each->block && each->is_native && each->size >= LARGE_BLOCK && each->size <= LARGEST_FIXED_TABLE)
+            claim_cached_strings(each);
+}
+
+void ownership_begin(void)
+{
+    capture_guarded(search_fixed_tables);
+    words_read = 0;
+}
+
 static void tally_unowned_samples(void)
 {
     size_t capacity;
     Sample *samples = samples_slots(&capacity);
-    while (next < capacity) {
-        Sample *sample = &samples[next++];
-        if (!sample->block || !sample->is_native || sample->claimed)
-            continue;
-        tally_native(0, sample);
-        if (sample->size >= LARGE_BLOCK && sample->size <= LARGEST_FIXED_TABLE && words_read < WORD_BUDGET / 4)
-            claim_cached_strings(sample);
-    }
+    for (Sample *each = samples; each != samples + capacity; each++)
+        if (each->block && each->is_native && !each->claimed)
+            tally_native(0, each);
 }
 
 static void list_resources(void)
@@ -170,9 +180,7 @@ static void list_resources(void)
 void ownership_finish(void)
 {
     ownership_trace();
-    words_read = 0;
-    while (!capture_guarded(tally_unowned_samples))
-        continue;
+    tally_unowned_samples();
     if (resources)
         list_resources();
 }

@@ -16,6 +16,9 @@ void ownership_exclude(NodeId node, const void *block);
 
 void ownership_note_descriptor(NodeId node, int descriptor);
 
+/* Call once, before the first trace. */
+void ownership_begin(void);
+
 /* Follow what has been found so far to its end. */
 void ownership_trace(void);
 
