@@ -207,6 +207,32 @@ def test_program_that_toggles_tracemalloc_under_run(shop):
     assert run_until_recorded(shop, source).status == 0
 
 
+def test_signal_handler_that_opens_a_file(shop, built):
+    source = """
+        import leaky
+        leaky.reopen_on_a_timer(200, False)
+        while not recorded(8):
+            list(map(lambda number: number, range(10_000)))
+        leaky.reopen_on_a_timer(0, False)
+    """
+
+    assert run_until_recorded(shop, source, env=built).status == 0
+
+
+def test_fork_while_other_threads_allocate_under_libcs_locks(shop, built):
+    source = """
+        import leaky, os
+        leaky.busy_streams(0, False)
+        while not recorded(8):
+            os.waitpid(os.fork() or os._exit(0), 0)
+        os._exit(0)
+    """
+
+    result = run_until_recorded(shop, source, env=built)
+
+    assert (result.status, result.report["notes"]) == (0, [])
+
+
 def test_debug_allocator(shop):
     source = "history = []\ndef step(): history.append(bytes(5000))"
 

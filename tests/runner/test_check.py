@@ -248,6 +248,18 @@ def test_full_disk_under_the_report_still_prints_it(shop):
     assert "agent.history" in result.stdout
 
 
+def test_orphan_that_has_ended_disappears_during_the_call(shop):
+    source = """
+        import os, subprocess, time
+        def step():
+            orphan = int(subprocess.check_output("sleep 0.01 >/dev/null & echo $!", shell=True))
+            while os.path.exists(f"/proc/{orphan}"):
+                time.sleep(0.001)
+    """
+
+    assert shop.check(source, units=24).verdict == "steady"
+
+
 def test_temporary_recording_is_removed(shop):
     (shop.folder / "scratch").mkdir()
 

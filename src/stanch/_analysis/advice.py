@@ -22,8 +22,8 @@ _FRAGMENTED = {
     "from being returned. Keep fewer, or do the heavy step in a subprocess.",
 }
 _CHILDREN = (
-    "These child processes never end. Close what starts them when its request is done, and wait() "
-    "for each; or start one and share it."
+    "These child processes never end, or are never waited for. Close what starts them when its "
+    "request is done, and wait() for each; or start one and share it."
 )
 _ORPHANS = (
     "Killing a shell leaves its children running. Start it with start_new_session=True, and end "

@@ -165,4 +165,8 @@ def _probe_notes(pace: Pace) -> list[str]:
         applying.append(
             "Another allocator stands in for malloc, so native growth counts as unexplained."
         )
+    if not all(checkpoint.census for checkpoint in pace.checkpoints):
+        applying.append(
+            "Descriptors and child processes could not always be read, and were not judged."
+        )
     return applying

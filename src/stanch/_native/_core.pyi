@@ -32,7 +32,10 @@ def stop_ticker() -> None:
     """End that thread. Must be called before the interpreter shuts down."""
 
 def suspend_ticker() -> None:
-    """End that thread until just after the fork that is about to happen."""
+    """End that thread until just after the fork that is about to happen.
+
+    Takes a checkpoint in its stead if one is due.
+    """
 
 def end_unit() -> None:
     """Count one unit, and take a checkpoint if one is due."""

@@ -239,9 +239,10 @@ void capture_begin(void)
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     bool locked = samples_lock();
+    errno = EDEADLK;
     /* Unlike fork(), a bare clone runs no library's fork handlers. With no exit signal it sends no
      * SIGCHLD, and the host's wait() does not see it. */
-    long pid = syscall(SYS_clone, has_own_descriptors ? 0 : CLONE_FILES, 0, 0, 0, 0);
+    long pid = locked ? syscall(SYS_clone, has_own_descriptors ? 0 : CLONE_FILES, 0, 0, 0, 0) : -1;
     if (pid == 0)
         run_capture(moment);
     int error = errno;

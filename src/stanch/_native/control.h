@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <sys/syscall.h>
@@ -44,5 +45,7 @@ static inline uint64_t now_ns(void)
 /* Not through libc, whose sleep is a point of thread cancellation. */
 static inline void sleep_briefly(long nanoseconds)
 {
+    int saved_errno = errno;
     syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &(struct timespec){.tv_nsec = nanoseconds}, NULL);
+    errno = saved_errno;
 }

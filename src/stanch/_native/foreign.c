@@ -4,11 +4,14 @@
 #include "resources.h"
 
 #include <dlfcn.h>
+#include <signal.h>
+#include <sys/syscall.h>
 
 Shim *foreign_shim;
 
 static Pacer pacer;
 static bool enabled, sees_malloc;
+static uint64_t blocked_from_the_start;
 
 StackId foreign_stack(Caller caller)
 {
@@ -21,6 +24,21 @@ StackId foreign_stack(Caller caller)
     if (frame)
         return stacks_from_thread(frame, library);
     return stacks_from_origin(foreign_shim ? foreign_shim->thread()->origin : 0, library);
+}
+
+/* A handler runs with its own signal blocked, unless it asked for SA_NODEFER. */
+static uint64_t blocked_signals(void)
+{
+    uint64_t mask = 0;
+    syscall(SYS_rt_sigprocmask, SIG_BLOCK, NULL, &mask, sizeof mask);
+    return mask;
+}
+
+StackId foreign_stack_unless_in_handler(Caller caller)
+{
+    if (enabled && (blocked_signals() & ~blocked_from_the_start))
+        return stacks_from_origin(foreign_shim->thread()->origin, caller.address ? libraries_find(caller) : 0);
+    return foreign_stack(caller);
 }
 
 static void picked(ShimThread *thread, const void *block, size_t size, Caller caller)
@@ -78,6 +96,7 @@ void foreign_init(void)
     Shim *shim = find ? find() : NULL;
     if (shim && shim->version == SHIM_VERSION && resources_init() && libraries_init()) {
         foreign_shim = shim;
+        blocked_from_the_start = blocked_signals();
         native_filter = shim->filter;
         sees_malloc = malloc_comes_through(shim);
     }

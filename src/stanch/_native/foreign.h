@@ -22,6 +22,10 @@ uint64_t foreign_interval(void);
  * or on a thread that has none, those that started it. Needs the lock but not the GIL. */
 StackId foreign_stack(Caller caller);
 
+/* The same for a call that a signal handler may make, such as open(). The interrupted interpreter may
+ * be half way through linking a frame, so there the frames are not read. */
+StackId foreign_stack_unless_in_handler(Caller caller);
+
 /* Keep what this thread allocates from being sampled here, until foreign_resume(). */
 static inline ShimThread *foreign_pause(void)
 {

@@ -14,28 +14,14 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-static bool locked_for_fork;
-
-static void before_fork(void)
-{
-    resources_spawning();
-    locked_for_fork = samples_lock();
-}
-
-static void after_fork(void)
-{
-    ticker_forked();
-    if (locked_for_fork)
-        samples_unlock();
-}
-
-/* The host's own children are not watched. They keep the hooks, switched off. */
+/* The host's own children are not watched. They keep the hooks, switched off. Holding our lock across
+ * the fork instead would deadlock with libc's own, which other threads hold while they allocate. */
 static void leave_forked_child_alone(void)
 {
     control = NULL;
+    samples_abandon();
     ticker_forget();
     sampler_stop();
-    after_fork();
     foreign_stop();
 }
 
@@ -57,7 +43,7 @@ static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *arguments)
     void *page = mmap(NULL, sizeof(Control), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (page == MAP_FAILED)
         return PyErr_SetFromErrno(PyExc_OSError);
-    if (!stacks_init() || pthread_atfork(before_fork, after_fork, leave_forked_child_alone))
+    if (!stacks_init() || pthread_atfork(resources_spawning, ticker_forked, leave_forked_child_alone))
         return PyErr_NoMemory();
     foreign_init();
     host.read_torch_counters = Py_NewRef(read_torch_counters);
@@ -109,8 +95,10 @@ static PyObject *suspend_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
         ticker_suspend();
         Py_END_ALLOW_THREADS
         sampler_hurry();
+        /* A program that forks all the time never leaves the thread room to start again. */
+        capture_begin();
     }
-    Py_RETURN_NONE;
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *end_unit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))

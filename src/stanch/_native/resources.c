@@ -84,7 +84,7 @@ void resources_mapped(const void *start, size_t size, int flags, Caller caller)
         return;
     int saved_errno = errno;
     cut_out((uintptr_t)start, page_end(start, size));
-    insert_mapping((Mapping){(uintptr_t)start, page_end(start, size), foreign_stack(caller), flags});
+    insert_mapping((Mapping){(uintptr_t)start, page_end(start, size), foreign_stack_unless_in_handler(caller), flags});
     errno = saved_errno;
     samples_unlock();
 }
@@ -101,7 +101,7 @@ int resources_unmapping(const void *start, size_t size)
 static void replace_stack(StackId *slot, Caller caller)
 {
     StackId old = *slot;
-    *slot = foreign_stack(caller);
+    *slot = foreign_stack_unless_in_handler(caller);
     stacks_release(old);
 }
 

@@ -13,10 +13,12 @@
 #define SAMPLES_PER_PERIOD 64
 #define WAITING_SHARE 0.15
 #define SPINS_BEFORE_SLEEP 64
+#define SPINS_BEFORE_GIVING_UP 100000
 
 uint8_t python_filter[FILTER_SLOTS], *native_filter;
 
 static _Atomic uintptr_t owner;
+static _Atomic bool abandoned;
 static Sample *slots;
 static size_t capacity, live;
 static double densest = 256;
@@ -25,13 +27,15 @@ static uint64_t random_state = 0x2545F4914F6CDD1Du;
 bool samples_try_lock(void)
 {
     uintptr_t nobody = 0;
-    return atomic_compare_exchange_strong(&owner, &nobody, (uintptr_t)pthread_self());
+    return !abandoned && atomic_compare_exchange_strong(&owner, &nobody, (uintptr_t)pthread_self());
 }
 
 bool samples_lock(void)
 {
     for (int spins = 0; !samples_try_lock(); spins++) {
-        if (owner == (uintptr_t)pthread_self())
+        if (spins == SPINS_BEFORE_GIVING_UP)
+            samples_abandon();
+        if (abandoned || owner == (uintptr_t)pthread_self())
             return false;
         /* Yielding alone would never let an owner of lower priority run. */
         if (spins < SPINS_BEFORE_SLEEP)
@@ -45,6 +49,11 @@ bool samples_lock(void)
 void samples_unlock(void)
 {
     atomic_store_explicit(&owner, 0, memory_order_release);
+}
+
+void samples_abandon(void)
+{
+    abandoned = true;
 }
 
 static double random_fraction(void)

@@ -29,10 +29,14 @@ typedef struct {
 extern uint8_t python_filter[FILTER_SLOTS], *native_filter;
 
 /* Returns false, without the lock, when this thread holds it already: it has come back in through
- * a signal handler or another library's fork handler. */
+ * a signal handler. Also once the tables are abandoned, as they are when the lock's owner has kept it
+ * for ten seconds or so: a signal handler may have jumped out from under it. */
 bool samples_lock(void);
 bool samples_try_lock(void);
 void samples_unlock(void);
+
+/* The tables may be half updated: never touch them again. */
+void samples_abandon(void);
 
 /* The rest needs the lock, or the capture process. */
 

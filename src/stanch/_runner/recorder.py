@@ -25,7 +25,7 @@ from .._model.recording import (
 )
 from .._model.report import Report
 from .._system.memory import allowance, resident_bytes
-from .._system.processes import adopt_orphans, reap_orphans, take_census
+from .._system.processes import adopt_orphans, take_census
 from .control import open_control
 from .files import write_private
 from .sources import read_line
@@ -119,7 +119,6 @@ class Recorder:
         self.control.watchdog_seconds = _WATCHDOG_SECONDS + (
             resident * _WATCHDOG_SECONDS_PER_GIB >> 30
         )
-        reap_orphans(but=[pid, *self.helpers])
         if census := take_census(pid, self.helpers):
             with suppress(StanchError):  # the capture meets the same full disk, and reports it
                 write_private(

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from .._model.errors import StanchError
 from .._model.quantities import format_duration
-from .._system.processes import kill_descendants
+from .._system.processes import kill_descendants, reap_orphans
 from .recorder import BOOT_FOLDER, Recorder, signal_name
 from .target import Target, TargetError, explain
 
@@ -120,6 +120,7 @@ class Worker:
 
     def _poll(self) -> None:
         self._read_output()
+        reap_orphans(but=[self.pid])
         is_alive = self._is_alive()
         if error := explain(self._target, self._message(), self._control.units + 1):
             raise error

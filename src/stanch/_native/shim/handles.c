@@ -27,6 +27,11 @@ __attribute__((constructor)) static void resolve(void)
 {
 #define RESOLVE(name) next_##name = dlsym(RTLD_NEXT, #name);
     EACH_FUNCTION(RESOLVE)
+#ifdef __GLIBC__
+    /* Before 2.36, dlsym() gives the oldest version of these, which runs a bad program through sh. */
+    next_posix_spawn = dlvsym(RTLD_NEXT, "posix_spawn", "GLIBC_2.15") ?: next_posix_spawn;
+    next_posix_spawnp = dlvsym(RTLD_NEXT, "posix_spawnp", "GLIBC_2.15") ?: next_posix_spawnp;
+#endif
     dlerror();
 }
 
