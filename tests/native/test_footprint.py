@@ -1,9 +1,10 @@
 """Stanch itself does not grow: not in its host, not in its launcher, and not on disk."""
 
+import sys
+
 import pytest
 
 from stanch._model.checkpoint import read_vitals
-from stanch._runner.schedule import KEPT_CHECKPOINTS
 
 # Fresh code objects, at ever-changing depths, make the most of the sampler's tables.
 CHURN = """
@@ -65,9 +66,13 @@ for _ in range(2):
     sizes.append((resident(os.getpid()), resident(os.getppid())))
 print(*(after - before for before, after in zip(*sizes)))
 """
+    # At its usual limit, the recording would take several minutes to fill.
+    lower_the_limit = "import runpy, stanch._runner.schedule as s; s.KEPT_CHECKPOINTS = 20"
+    shop.command = (sys.executable, "-c", f"{lower_the_limit}; runpy.run_module('stanch')")
+
     result = shop.run(source, flags=["--out", "recording"])
 
     assert result.verdict == "steady"
     assert max(map(int, result.stdout.split())) < 512 << 10
     vitals = vitals_of(shop.folder / "recording")
-    assert vitals[-1].number > KEPT_CHECKPOINTS + 1 >= len(vitals)
+    assert vitals[-1].number > 21 >= len(vitals)
