@@ -49,7 +49,7 @@ def test_nothing_is_counted_by_both_samplers(shop, built, way, size, allocator):
 def test_operator_new_is_charged_to_its_caller(shop, built):
     source = "from ctypes import *\nplus = CDLL('libplus.so')\ndef step(): plus.by_new(c_long(40_960), {})"
 
-    result = shop.check(source.format(1), env=built)
+    result = shop.check(source.format(1), env=built, units=2000)
 
     assert (result.first["library"], result.first["site"]["line"]) == ("libplus", 3)
     assert result.first["bytes_per_unit"] == pytest.approx(SIZE, rel=0.1)

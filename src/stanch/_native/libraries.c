@@ -5,7 +5,6 @@
 #include "tables.h"
 
 #define RANGE_LIMIT 8192
-#define REFRESH_GAP_NS 20000000u
 #define STACK_WORDS_SEARCHED 64
 
 typedef struct {
@@ -16,9 +15,9 @@ typedef struct {
 
 static Range *ranges;
 static size_t range_count;
-static uint64_t next_refresh_ns;
+static uint64_t refreshed_ns, refresh_cost_ns;
 
-static const char *const RUNTIMES[] = {"libc.so", "libc-2.", "libstdc++", "libc++", "ld-linux", "ld-musl", "_shim."};
+static const char *const RUNTIMES[] = {"libc.so", "libc-2.", "libstdc++", "libc++", "ld-linux", "ld-musl"};
 
 bool libraries_init(void)
 {
@@ -33,6 +32,7 @@ static void add_range(const Region *region)
     const char *slash = strrchr(region->path, '/');
     for (size_t i = 0; slash && i < Py_ARRAY_LENGTH(RUNTIMES); i++)
         range.is_runtime |= strncmp(slash + 1, RUNTIMES[i], strlen(RUNTIMES[i])) == 0;
+    range.is_runtime |= strstr(region->path, "/stanch/_native/") != NULL;
     ranges[range_count++] = range;
 }
 
@@ -50,15 +50,16 @@ static const Range *range_of(const void *pointer)
     return low < range_count && ranges[low].start <= address ? &ranges[low] : NULL;
 }
 
-/* Reading the list takes a while in a large process, so it gets a small share of the time. */
-static void refresh(uint64_t patience)
+/* Reading the list takes a while in a large process, so it gets one part in `parts` of the time. */
+static void refresh(uint64_t parts)
 {
     uint64_t began = now_ns();
-    if (began < next_refresh_ns + patience)
+    if (began < refreshed_ns + parts * refresh_cost_ns)
         return;
     range_count = 0;
     regions_each(add_range);
-    next_refresh_ns = now_ns() + 20 * (now_ns() - began);
+    refreshed_ns = now_ns();
+    refresh_cost_ns = refreshed_ns - began;
 }
 
 SEARCHES_MEMORY uint32_t libraries_find(Caller caller)
@@ -66,7 +67,7 @@ SEARCHES_MEMORY uint32_t libraries_find(Caller caller)
     const Range *range = range_of(caller.address);
     /* A library that only ever calls operator new is never the direct caller. */
     if (!range || range->is_runtime) {
-        refresh(range ? 25 * REFRESH_GAP_NS : 0);
+        refresh(range ? 200 : 20);
         range = range_of(caller.address);
     }
     if (!range || !range->is_runtime)
