@@ -16,7 +16,14 @@ from pathlib import Path
 import psutil
 import pytest
 
+from support.needs import require
+
+pytest_plugins = ["support.databases"]
+
 os.environ.update(LANGSMITH_TRACING="false", ANONYMIZED_TELEMETRY="False", DO_NOT_TRACK="1")
+os.environ.pop("OPENAI_API_KEY", None)  # without one, the Agents SDK exports no traces
+for name in ("GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY", "DRONE_OUTPUT", "HARNESS_OUTPUT_FILE"):
+    os.environ.pop(name, None)
 
 
 @dataclass
@@ -144,9 +151,3 @@ def built(tmp_path_factory):
 @pytest.fixture
 def jemalloc():
     return require(ctypes.util.find_library("jemalloc"), "jemalloc")
-
-
-def require(found, what):
-    if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
-    return found

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from stanch._runner.recorder import report_on
+from stanch._runner.judging import judge
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
@@ -57,7 +57,7 @@ def test_damaged_checkpoint_costs_only_itself(recording):
         flipped = whole[:at] + bytes([whole[at] ^ 1 << rng.randrange(8)]) + whole[at + 1 :]
         path.write_bytes(rng.choice([whole[:at], flipped]))
 
-        report = report_on(recording)
+        report = judge(recording).report
 
         assert report.findings[0].holder == "agent.history"
         assert [note.partition(":")[0] for note in report.notes] == [f"Skipped {path.name}"]

@@ -2,7 +2,6 @@
 
 #include "control.h"
 #include "foreign.h"
-#include "frames.h"
 #include "roots.h"
 #include "sampler.h"
 #include "text.h"
@@ -19,7 +18,6 @@
 
 #define FAULT_LIMIT 10000
 
-Host host;
 Control *control;
 
 static char folder[PATH_MAX - 64], partial_path[PATH_MAX], final_path[PATH_MAX];
@@ -28,22 +26,6 @@ static uint64_t attached_ns, began_ns, faults;
 static sigjmp_buf *recovery;
 static bool has_own_descriptors = true; /* where close_range() is missing or forbidden */
 
-/* A new object is linked at the end of the youngest generation, which leads to the collector's
- * state wherever this patch release keeps it. */
-static struct _gc_runtime_state *find_collector(void)
-{
-    PyObject *newest = PyList_New(0);
-    if (!newest)
-        return NULL;
-    PyGC_Head *young = (PyGC_Head *)((PyGC_Head *)newest - 1)->_gc_next;
-    Py_DECREF(newest);
-    struct _gc_runtime_state *found = (void *)((char *)young - offsetof(struct _gc_runtime_state, generations));
-    if (found->generation0 == young)
-        return found;
-    PyErr_SetString(PyExc_RuntimeError, "this Python's garbage collector is not laid out as expected");
-    return NULL;
-}
-
 bool capture_init(const char *path)
 {
     if (strlen(path) >= sizeof folder) {
@@ -51,25 +33,11 @@ bool capture_init(const char *path)
         return false;
     }
     strcpy(folder, path);
-    PyObject *spec = PySys_GetObject("__spec__");
-    if (!spec || !(Py_TYPE(spec)->tp_flags & Py_TPFLAGS_HEAPTYPE)) {
-        PyErr_SetString(PyExc_RuntimeError, "sys.__spec__ is not a module spec");
-        return false;
-    }
-    host.class_traverse = Py_TYPE(spec)->tp_traverse;
-    host.interpreter = PyInterpreterState_Get();
-    host.modules = PyImport_GetModuleDict();
-    host.layout_matches = interpreter_modules(host.interpreter) == host.modules &&
-                          PyInterpreterState_GetDict(host.interpreter) == host.interpreter->dict;
 #ifdef SYS_close_range
     has_own_descriptors = syscall(SYS_close_range, ~0u, ~0u, 0) != 0;
 #endif
     attached_ns = now_ns();
-    if (!frames_init()) {
-        PyErr_NoMemory();
-        return false;
-    }
-    return (host.collector = find_collector());
+    return host_init();
 }
 
 static void report(int64_t outcome)

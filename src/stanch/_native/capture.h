@@ -1,19 +1,7 @@
 /* Take a checkpoint in a copy of the process, so that the host pauses only for the fork. */
 #pragma once
 
-#include "compat.h"
-
-/* What the capture needs to know about the interpreter, found while it is safe to call Python. */
-typedef struct {
-    PyInterpreterState *interpreter;
-    struct _gc_runtime_state *collector;
-    PyObject *modules;
-    PyObject *read_torch_counters; /* NULL once it has failed */
-    traverseproc class_traverse; /* shared by every class written in Python */
-    bool layout_matches;         /* PyInterpreterState is laid out as in our headers */
-} Host;
-
-extern Host host;
+#include "host.h"
 
 /* The moment of the fork. */
 typedef struct {

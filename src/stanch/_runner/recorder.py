@@ -13,7 +13,7 @@ from pathlib import Path
 from types import TracebackType
 
 from .._analysis.diagnose import diagnose
-from .._model.errors import RecordingError, StanchError, UsageError
+from .._model.errors import StanchError, UsageError
 from .._model.quantities import format_size
 from .._model.recording import (
     DESCRIPTION_FILE,
@@ -21,7 +21,6 @@ from .._model.recording import (
     census_path,
     checkpoint_path,
     read_recording,
-    read_run,
 )
 from .._model.report import Report
 from .._system.memory import allowance, resident_bytes
@@ -150,16 +149,6 @@ class Recorder:
     def report(self) -> Report:
         report = diagnose(read_recording(self.folder, self.run), read_line)
         return replace(report, units=self.control.units or None, notes=report.notes + self.notes)
-
-
-def report_on(folder: Path) -> Report:
-    """Judge a stored recording."""
-    recording = read_recording(folder, read_run(folder))
-    if recording.problems and not recording.checkpoints:
-        raise RecordingError(
-            f"{folder} has no checkpoint that can be read. {recording.problems[0]}"
-        )
-    return diagnose(recording, read_line)
 
 
 def signal_name(number: int) -> str:

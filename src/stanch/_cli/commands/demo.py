@@ -6,12 +6,15 @@ import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-from .._model.errors import StanchError
-from .._model.report import Verdict
-from .._runner.check import CheckOptions, check
-from .._runner.recorder import PACKAGE
-from .._runner.target import parse_target
-from .terminal import progress_bar, show, write
+import click
+
+from ..._model.errors import StanchError
+from ..._model.report import Verdict
+from ..._runner.check import CheckOptions, check
+from ..._runner.recorder import PACKAGE
+from ..._runner.support import require_core
+from ..._runner.target import parse_target
+from ..terminal import progress_bar, show, write
 
 _UNITS = 400
 _ACTS = [
@@ -20,7 +23,10 @@ _ACTS = [
 ]
 
 
-def run_demo() -> None:
+@click.command("demo")
+def command() -> int:
+    """Diagnose a small bundled bot, then show its fixed version passing."""
+    require_core()
     with tempfile.TemporaryDirectory(prefix="stanch-demo-") as folder, chdir(folder):
         # Inside the package it would count as a library rather than as the user's code.
         shutil.copy(PACKAGE / "_demo" / "support_bot.py", Path(folder))
@@ -38,3 +44,4 @@ def run_demo() -> None:
                     f"The demo should have been judged {expected}. Please report this."
                 )
     write("Now try yours: stanch check your_agent.py:handle_one_request\n", sys.stdout)
+    return 0

@@ -1,0 +1,18 @@
+/* What the capture needs to know about the interpreter, found while it is safe to call Python. */
+#pragma once
+
+#include "compat.h"
+
+typedef struct {
+    PyInterpreterState *interpreter;
+    struct _gc_runtime_state *collector;
+    PyObject *modules;
+    PyObject *read_torch_counters; /* NULL once it has failed */
+    traverseproc class_traverse; /* shared by every class written in Python */
+    bool layout_matches;         /* PyInterpreterState is laid out as in our headers */
+} Host;
+
+extern Host host;
+
+/* Needs the GIL. Returns false with an exception set. */
+bool host_init(void);

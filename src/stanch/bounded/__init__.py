@@ -1,0 +1,1 @@
+"""Parts that keep everything and stay small. Import them from `stanch`."""
