@@ -1,9 +1,18 @@
 import random
+from datetime import timedelta
 
 import pytest
 
 from stanch._model.errors import UsageError
-from stanch._model.quantities import format_duration, format_size, parse_duration, parse_size
+from stanch._model.quantities import (
+    as_bytes,
+    as_count,
+    as_seconds,
+    format_duration,
+    format_size,
+    parse_duration,
+    parse_size,
+)
 
 
 @pytest.mark.parametrize(
@@ -50,3 +59,19 @@ def test_what_is_written_reads_back_within_its_rounding():
 
         assert parse_size(format_size(size)) == pytest.approx(size, rel=0.05)
         assert parse_duration(format_duration(seconds)) == pytest.approx(seconds, rel=0.25)
+
+
+def test_arguments_take_text_numbers_and_timedeltas():
+    assert [as_bytes(each, "limit") for each in ("1 KiB", 1024, 1.024e3)] == [1024] * 3
+    assert [as_seconds(each, "ttl") for each in ("2m", 120, timedelta(minutes=2))] == [120] * 3
+    assert as_count(0, "turns", least=0) == 0
+    assert [read(None, "limit") for read in (as_bytes, as_seconds, as_count)] == [None] * 3
+
+
+@pytest.mark.parametrize("read", [as_bytes, as_seconds, as_count])
+@pytest.mark.parametrize(
+    "value", ["soon", -1, float("nan"), float("inf"), True, [1], timedelta(-1)]
+)
+def test_a_bad_argument_is_named(read, value):
+    with pytest.raises((TypeError, ValueError), match=r"^limit must be a"):
+        read(value, "limit")

@@ -1,8 +1,14 @@
 """Sizes and durations, read as people type them and written as people read them."""
 
 import re
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TypeAlias, overload
 
 from .errors import UsageError
+
+Size: TypeAlias = int | float | str
+Duration: TypeAlias = int | float | str | timedelta
 
 _NUMBER = r"(\d+(?:_\d+)*(?:\.\d*)?|\.\d+)"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])(i?))?(?:b|bytes?)?", re.ASCII)
@@ -46,6 +52,61 @@ def parse_duration(text: str) -> float:
         if seconds < _LARGEST:
             return seconds
     raise UsageError(f"{text!r} is not a time. Write it like 90s, 5m or 1h30m.")
+
+
+@overload
+def as_bytes(value: Size, name: str) -> int: ...
+@overload
+def as_bytes(value: None, name: str) -> None: ...
+def as_bytes(value: Size | None, name: str) -> int | None:
+    """The API argument `name` in bytes. None, for no limit, stays None."""
+    if value is None:
+        return None
+    return round(_argument(value, name, parse_size, 'a number of bytes or a size like "512MiB"'))
+
+
+@overload
+def as_seconds(value: Duration, name: str) -> float: ...
+@overload
+def as_seconds(value: None, name: str) -> None: ...
+def as_seconds(value: Duration | None, name: str) -> float | None:
+    """The API argument `name` in seconds. None, for no limit, stays None."""
+    if value is None:
+        return None
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    wanted = 'a number of seconds, a timedelta or a time like "15m"'
+    return float(_argument(value, name, parse_duration, wanted))
+
+
+@overload
+def as_count(value: int, name: str, *, least: int = 1) -> int: ...
+@overload
+def as_count(value: None, name: str, *, least: int = 1) -> None: ...
+def as_count(value: int | None, name: str, *, least: int = 1) -> int | None:
+    """The API argument `name` as a whole number. None, for no limit, stays None."""
+    if value is None:
+        return None
+    complaint = f"{name} must be a whole number of at least {least}, not {value!r:.80}."
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(complaint)
+    if not least <= value < _LARGEST:
+        raise ValueError(complaint)
+    return value
+
+
+def _argument(value: object, name: str, parse: Callable[[str], float], wanted: str) -> float:
+    complaint = f"{name} must be {wanted}, not {value!r:.80}."
+    if isinstance(value, str):
+        try:
+            return parse(value)
+        except UsageError:
+            raise ValueError(complaint) from None
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise TypeError(complaint)
+    if not 0 <= value < _LARGEST:  # NaN fails this too
+        raise ValueError(complaint)
+    return value
 
 
 def format_size(size: float) -> str:
