@@ -80,6 +80,28 @@ class Gpu:
     growth: Rate
 
 
+@dataclass(frozen=True)
+class Process:
+    """One of the processes that were judged."""
+
+    pid: int | None
+    role: str
+    verdict: Verdict
+    units: int | None
+    seconds: float | None
+    resident_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Platform:
+    """Whether it is the program that grows, or the rest of its cgroup."""
+
+    growing: str
+    """One of "application", "platform", "both" and "neither"."""
+    summary: str
+    bytes_per_second: dict[str, int]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     verdict: Verdict
@@ -103,6 +125,8 @@ class Finding:
     fingerprint: str
     advice: str
     history_bytes: list[int] = field(default_factory=list)
+    processes: int = 1
+    """How many processes have it."""
 
     @property
     def own(self) -> Rate:
@@ -122,7 +146,7 @@ class Report:
     verdict: Verdict
     program: str
     unit_name: str
-    """What rates are per: "call", "unit" or "second"."""
+    """What rates are per: "call", "request", "task", "run", "unit" or "second"."""
     units: int | None
     seconds: float | None
     checkpoints: int
@@ -138,6 +162,10 @@ class Report:
     gpu: dict[str, Gpu] | None = None
     unexplained_bytes_per_unit: int | None = None
     findings: list[Finding] = field(default_factory=list)
+    processes: list[Process] = field(default_factory=list)
+    platform: Platform | None = None
+    ending: str | None = None
+    """How the program ended, where that is news."""
     reason: str | None = None
     """Why the verdict is inconclusive."""
     error: str | None = None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._model.quantities import format_duration, format_size
-from .._model.report import Finding, Report, Site, Verdict
+from .._model.report import Finding, Process, Report, Site, Verdict
 
 _BARS = "▁▂▃▄▅▆▇█"
 _COLOURS = {Verdict.LEAK: 31, Verdict.ERROR: 31, Verdict.INCONCLUSIVE: 33}
@@ -66,8 +66,13 @@ def render_text(report: Report, look: Look) -> str:
     first, *rest = look.wrap(f"{label} {_headline(report)}")
     colour = _COLOURS.get(report.verdict, _GREEN)
     blocks = [[look.paint(label, _BOLD, colour) + first.removeprefix(label), *rest]]
+    blocks[0] += [line for sentence in _news(report) for line in look.wrap(sentence)]
     for number, finding in enumerate(report.findings, 1):
         blocks.append(_finding(number, finding, report, look))
+    if len(report.processes) > 1:
+        blocks.append(
+            [line for each in report.processes for line in look.wrap(_process(each, report))]
+        )
     if remarks := [line for remark in _remarks(report) for line in look.wrap(remark)]:
         blocks.append([look.paint(line, _DIM) for line in remarks])
     text = "\n\n".join("\n".join(block) for block in blocks) + "\n"
@@ -101,6 +106,19 @@ def _headline(report: Report) -> str:
             return f"{program} could not be judged."
 
 
+def _news(report: Report) -> list[str]:
+    platform = report.platform
+    is_platform = platform is not None and platform.growing in ("platform", "both")
+    return list(
+        filter(None, [report.ending, platform.summary if platform and is_platform else None])
+    )
+
+
+def _process(process: Process, report: Report) -> str:
+    size = format_size(process.resident_bytes) if process.resident_bytes else "size unknown"
+    return f"{process.role} {process.pid or ''}: {process.verdict}, {size}"
+
+
 def _count(kind: str, count: float) -> str:
     figure = f"{count:.0f}" if count >= 10 else f"{count:.2g}"
     return f"{figure} {_RESOURCES[kind][figure != '1']}"
@@ -132,6 +150,8 @@ def _finding(number: int, finding: Finding, report: Report, look: Look) -> list[
     rate = f"{format_size(finding.cost.value)}/{report.unit_name}"
     if finding.verdict is not report.verdict:
         rate += f", {finding.verdict}"
+    if len(report.processes) > 1:
+        rate += f", in {finding.processes} of {len(report.processes)} processes"
     spark = _sparkline(finding.history_bytes) if look.unicode else ""
     title = look.paint(f"{number}. {printable(finding.holder)}", _BOLD)
     lines = [f"{title}    {rate}  {spark}".rstrip()]
@@ -185,8 +205,11 @@ def _sparkline(values: Sequence[int]) -> str:
 
 
 def _remarks(report: Report) -> list[str]:
+    notes = report.notes
+    if report.platform and report.platform.summary not in _news(report):
+        notes = [*notes, report.platform.summary]
     if report.smallest_visible_bytes is None or report.growth is None:
-        return report.notes
+        return notes
     unit = report.unit_name
     extent = format_duration(report.seconds or 0)
     if unit != "second":
@@ -195,7 +218,7 @@ def _remarks(report: Report) -> list[str]:
     if report.verdict is Verdict.LEAK:
         reach = "A limit or an expiry that lies beyond that would not show."
     parts = [f"{name} {format_size(report.growth[key].value)}" for key, name in _PARTS.items()]
-    remarks = [*report.notes, f"Change per {unit}: {', '.join(parts)}."]
+    remarks = [*notes, f"Change per {unit}: {', '.join(parts)}."]
     if report.gpu:
         counters = (
             f"{_GPU_COUNTERS[key]} {format_size(each.held_bytes)} ({format_size(each.growth.value)} per {unit})"
