@@ -10,7 +10,7 @@ from setuptools import Extension, setup
 SUPPORTED = (
     sys.platform == "linux"
     and sys.implementation.name == "cpython"
-    and sys.version_info < (3, 14)
+    and sys.version_info < (3, 16)
     and sys.maxsize > 2**32
     and not sysconfig.get_config_var("Py_GIL_DISABLED")
 )

@@ -96,7 +96,11 @@ def _collection_periods(timeline: Timeline) -> dict[str, float]:
         run * last.gc_young_threshold + each.gc_young_count
         for run, each in zip(runs, vitals, strict=True)
     ]
-    young = last.gc_young_threshold / max(slope(xs, made), 1e-9)
+    pace = max(slope(xs, made), 1e-9)
+    young = last.gc_young_threshold / pace
+    if last.gc_is_incremental:
+        # It goes round once while about as many objects are made as there are.
+        return dict.fromkeys(["young", "old"], max(young, last.gc_long_lived / pace))
     middle = young * (last.gc_middle_threshold + 2)
     old = middle * (last.gc_old_threshold + 1)
     # A full collection also waits until a quarter as many objects have grown old as were old before.

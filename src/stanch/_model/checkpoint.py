@@ -138,6 +138,11 @@ class Vitals(NamedTuple):
     def seconds(self) -> float:
         return self.busy_ns / 1e9
 
+    @property
+    def gc_is_incremental(self) -> bool:
+        """As in CPython 3.14.0 to 3.14.4, where `gc_long_lived` counts all tracked objects."""
+        return self.gc_long_lived_pending < 0
+
 
 _SECTION = struct.Struct("<8sQ")
 _VITALS = struct.Struct(f"<{len(Vitals._fields)}q")

@@ -1,8 +1,8 @@
-/* Everything that differs between CPython 3.11, 3.12 and 3.13.
+/* Everything that differs between CPython 3.11 to 3.15, but for the structs in layouts.h.
  *
  * A build may be loaded by another patch release of its minor version. Object and frame layouts
  * are fixed within a minor version. PyInterpreterState is not, so code that reads it checks the
- * layout first (see roots.c).
+ * layout first (see host.c).
  */
 #pragma once
 
@@ -16,16 +16,22 @@
 #include <internal/pycore_frame.h>
 #include <internal/pycore_gc.h>
 #include <internal/pycore_interp.h>
+#if PY_VERSION_HEX >= 0x030E0000
+#include <internal/pycore_genobject.h>
+#include <internal/pycore_interpframe.h>
+#endif
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#if PY_VERSION_HEX < 0x030B0000 || PY_VERSION_HEX >= 0x030E0000 || defined(Py_GIL_DISABLED)
-#error "The core needs CPython 3.11 to 3.13 with the GIL."
+#if PY_VERSION_HEX < 0x030B0000 || PY_VERSION_HEX >= 0x03100000 || defined(Py_GIL_DISABLED)
+#error "The core needs CPython 3.11 to 3.15 with the GIL."
 #endif
 
 #define PY_312 (PY_VERSION_HEX >= 0x030C0000)
 #define PY_313 (PY_VERSION_HEX >= 0x030D0000)
+#define PY_314 (PY_VERSION_HEX >= 0x030E0000)
+#define PY_315 (PY_VERSION_HEX >= 0x030F0000)
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
@@ -62,9 +68,42 @@ static inline Frame *thread_frame(PyThreadState *thread)
 #endif
 }
 
+#if PY_314
+/* The low bits mark a reference as borrowed, or as a bare integer. NULL is a borrowed reference. */
+static inline PyObject *referent(_PyStackRef reference)
+{
+    return reference.bits & 2 ? NULL : (PyObject *)(reference.bits & ~(uintptr_t)1);
+}
+#endif
+
+/* A variable or, past co_nlocalsplus, an entry of the value stack. NULL where there is no object. */
+static inline PyObject *frame_slot(Frame *frame, int index)
+{
+#if PY_314
+    return referent(frame->localsplus[index]);
+#else
+    return frame->localsplus[index];
+#endif
+}
+
+/* Valid only while the frame is not running. */
+static inline int frame_slots_in_use(Frame *frame)
+{
+#if PY_314
+    return (int)(frame->stackpointer - frame->localsplus);
+#else
+    return frame->stacktop;
+#endif
+}
+
+/* How far down a suspended frame's value stack the thing that it awaits lies. */
+#define AWAITED_DEPTH (PY_315 ? 2 : 1)
+
 static inline PyCodeObject *frame_code(Frame *frame)
 {
-#if PY_313
+#if PY_314
+    return (PyCodeObject *)referent(frame->f_executable);
+#elif PY_313
     return (PyCodeObject *)frame->f_executable;
 #else
     return frame->f_code;
@@ -73,7 +112,9 @@ static inline PyCodeObject *frame_code(Frame *frame)
 
 static inline PyObject *frame_function(Frame *frame)
 {
-#if PY_312
+#if PY_314
+    return referent(frame->f_funcobj);
+#elif PY_312
     return frame->f_funcobj;
 #else
     return (PyObject *)frame->f_func;
@@ -84,7 +125,7 @@ static inline PyObject *frame_function(Frame *frame)
 static inline Frame *complete_frame(Frame *frame)
 {
     for (; frame; frame = frame->previous) {
-#if PY_312
+#if PY_312 && !PY_314
         if (frame->owner == FRAME_OWNED_BY_CSTACK)
             continue;
 #endif
@@ -109,13 +150,19 @@ static inline bool is_generator(PyObject *object)
 static inline Frame *generator_frame(PyObject *object)
 {
     PyGenObject *generator = (PyGenObject *)object;
-    return generator->gi_frame_state < FRAME_COMPLETED ? (Frame *)generator->gi_iframe : NULL;
+    return generator->gi_frame_state <= FRAME_EXECUTING ? (Frame *)&generator->gi_iframe : NULL;
+}
+
+/* The generator that owns `frame`. */
+static inline PyGenObject *frame_generator(Frame *frame)
+{
+    return (PyGenObject *)((char *)frame - offsetof(PyGenObject, gi_iframe));
 }
 
 static inline bool frame_is_running(Frame *frame)
 {
     if (frame->owner == FRAME_OWNED_BY_GENERATOR)
-        return _PyFrame_GetGenerator(frame)->gi_frame_state == FRAME_EXECUTING;
+        return frame_generator(frame)->gi_frame_state == FRAME_EXECUTING;
     return frame->owner == FRAME_OWNED_BY_THREAD;
 }
 
@@ -178,6 +225,44 @@ static inline size_t int_digits(PyObject *object)
 #endif
 }
 
+static inline const void *bytearray_block(PyByteArrayObject *array)
+{
+#if PY_315
+    return array->ob_bytes_object;
+#else
+    return array->ob_bytes;
+#endif
+}
+
+static inline bool is_any_dict_type(PyTypeObject *type)
+{
+#if PY_315
+    if (type == &PyFrozenDict_Type)
+        return true;
+#endif
+    return type == &PyDict_Type;
+}
+
+/* Whether the object's block may have had an earlier life, by way of a free list. */
+static inline bool has_free_list(PyObject *object)
+{
+    if (PY_314 && (PyMethod_Check(object) || (PyLong_CheckExact(object) && int_digits(object) <= 1)))
+        return true;
+    return PyDict_CheckExact(object) || PyList_CheckExact(object) || PyFloat_CheckExact(object) ||
+           (PyTuple_CheckExact(object) && Py_SIZE(object) <= 20);
+}
+
+/* The references to what looks like an object: 0 on a free list, and -1 if it cannot be an object. */
+static inline Py_ssize_t apparent_references(PyObject *object)
+{
+#if PY_314
+    /* A free list is linked through the first word, and an address fills its middle bits. */
+    return object->ob_overflow ? 0 : Py_REFCNT(object);
+#else
+    return (size_t)Py_REFCNT(object) <= UINT32_MAX ? Py_REFCNT(object) : -1;
+#endif
+}
+
 /* Static built-in types keep their dict and subclasses in the interpreter from 3.12 on. */
 static inline bool type_owns_its_tables(PyTypeObject *type)
 {
@@ -198,115 +283,57 @@ static inline PyObject *interpreter_modules(PyInterpreterState *interpreter)
 #endif
 }
 
-/* Layouts that CPython keeps in its .c files. They are the same in all three versions; shapes.c
- * checks each type's size before it trusts one. */
-
-typedef struct DequeBlock {
-    struct DequeBlock *left;
-    PyObject *items[64];
-    struct DequeBlock *right;
-} DequeBlock;
-
+#if PY_314 && !PY_315
+/* The first releases of 3.14 collect incrementally. Their state ends before `long_lived_total`, and
+ * their second and third lists are the two halves of one old generation. */
 typedef struct {
-    PyObject_VAR_HEAD
-    DequeBlock *first, *last;
-    Py_ssize_t first_index, last_index;
-    size_t state;
-    Py_ssize_t maxlen, free_count;
-    DequeBlock *free_blocks[16];
-    PyObject *weakrefs;
-} Deque;
+    PyObject *trash;
+    int trash_nesting, enabled, debug;
+    struct gc_generation generations[NUM_GENERATIONS], permanent_generation;
+    struct gc_generation_stats generation_stats[NUM_GENERATIONS];
+    int collecting;
+    PyObject *garbage, *callbacks;
+    Py_ssize_t heap_size, work_to_do;
+    int visited_space, phase;
+    Py_ssize_t long_lived_total, long_lived_pending;
+    PyGC_Head *generation0;
+} Collector;
 
-typedef struct OrderedDictNode {
-    PyObject *key;
-    Py_hash_t hash;
-    struct OrderedDictNode *next, *previous;
-} OrderedDictNode;
-
-typedef struct {
-    PyDictObject dict;
-    OrderedDictNode *first, *last, **index;
-    Py_ssize_t index_size;
-    void *resize_sentinel;
-    size_t state;
-    PyObject *attributes, *weakrefs;
-} OrderedDict;
-
-typedef struct LruLink {
-    PyObject_HEAD
-    struct LruLink *previous, *next;
-    Py_hash_t hash;
-    PyObject *key, *result;
-} LruLink;
-
-typedef struct {
-    LruLink root;
-    void *wrapper;
-    int typed;
-    PyObject *cache;
-    Py_ssize_t hits;
-    PyObject *function;
-    Py_ssize_t maxsize, misses;
-    PyObject *keyword_mark, *link_type, *info_type, *attributes, *weakrefs;
-} LruCache;
-
-typedef struct {
-    PyObject_VAR_HEAD
-    char *items;
-    Py_ssize_t allocated;
-    const struct {
-        char typecode;
-        int item_size;
-    } *format;
-    PyObject *weakrefs;
-    Py_ssize_t exports;
-} Array;
-
-typedef struct {
-    PyObject_HEAD
-    PyObject *buffer;
-    Py_ssize_t position, length;
-    PyObject *attributes, *weakrefs;
-    Py_ssize_t exports;
-} BytesIO;
-
-typedef struct {
-    PyObject_HEAD
-    Py_UCS4 *buffer;
-    Py_ssize_t position, length;
-    size_t allocated;
-    int state;
-#if PY_312
-    _PyUnicodeWriter writer;
+_Static_assert(offsetof(Collector, enabled) == offsetof(struct _gc_runtime_state, enabled) &&
+                   offsetof(Collector, heap_size) == offsetof(struct _gc_runtime_state, heap_size),
+               "the collector is not laid out as expected");
 #else
-    PyObject *large_parts, *small_parts;
+typedef struct _gc_runtime_state Collector;
 #endif
-} StringIO;
 
-/* A bitmap or collision node of the trie behind contextvars: keys and values alternate, and a
- * NULL key stands before a child node. */
-typedef struct {
-    PyObject_VAR_HEAD
-    uint32_t bitmap_or_hash;
-    PyObject *slots[1];
-} HamtPairs;
+static inline bool may_collect_incrementally(void)
+{
+    return PY_314 && Py_Version < 0x030E0500;
+}
 
-typedef struct {
-    PyObject_HEAD
-    PyObject *children[32];
-} HamtArray;
+/* The incremental collector keeps a flag in the link. */
+static inline PyGC_Head *next_tracked(const PyGC_Head *link)
+{
+    return (PyGC_Head *)(link->_gc_next & ~(uintptr_t)3);
+}
 
-/* The start of numpy.ndarray, which is part of NumPy's ABI. */
-typedef struct {
-    PyObject_HEAD
-    char *data;
-    int dimension_count;
-    void *dimensions, *strides;
-    PyObject *base;
-} NumpyArray;
+static inline Py_ssize_t collector_runs(const Collector *collector, int generation)
+{
+#if PY_315
+    const struct gc_stats *stats = collector->generation_stats;
+    return generation ? stats->old[generation - 1].items[stats->old[generation - 1].index].collections
+                      : stats->young.items[stats->young.index].collections;
+#else
+    return collector->generation_stats[generation].collections;
+#endif
+}
 
-/* The start of both _socket.socket and _io.FileIO. */
-typedef struct {
-    PyObject_HEAD
-    int descriptor;
-} Descriptor;
+/* The objects that an incremental collector has to get through before it starts again. */
+static inline Py_ssize_t collector_heap_size(const Collector *collector)
+{
+#if PY_314
+    return collector->heap_size;
+#else
+    return collector->long_lived_total;
+#endif
+}

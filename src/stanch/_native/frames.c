@@ -75,7 +75,7 @@ void frames_add_thread(NodeId thread, Frame *innermost)
     paths_tally(PARKED, thread, stacks_from_thread(innermost, 0), 1);
     for (Frame *frame = complete_frame(innermost); frame; frame = complete_frame(frame->previous)) {
         if (frame->owner == FRAME_OWNED_BY_GENERATOR) {
-            walk_reach(thread, UNNAMED, (PyObject *)_PyFrame_GetGenerator(frame));
+            walk_reach(thread, UNNAMED, (PyObject *)frame_generator(frame));
             continue;
         }
         NodeId node = paths_enter(frames_root, edge_c(EDGE_MEMBER_OF_ROOT, NULL), shape_of_frame(frame));
@@ -84,13 +84,12 @@ void frames_add_thread(NodeId thread, Frame *innermost)
     }
 }
 
-/* The coroutine that a suspended frame awaits lies on top of its value stack. */
 static PyObject *awaited(Frame *frame)
 {
-    if (frame_is_running(frame) || frame->stacktop <= frame_code(frame)->co_nlocalsplus)
+    if (frame_is_running(frame) || frame_slots_in_use(frame) - AWAITED_DEPTH < frame_code(frame)->co_nlocalsplus)
         return NULL;
-    PyObject *top = frame->localsplus[frame->stacktop - 1];
-    return top && is_generator(top) && generator_frame(top) ? top : NULL;
+    PyObject *inner = frame_slot(frame, frame_slots_in_use(frame) - AWAITED_DEPTH);
+    return inner && is_generator(inner) && generator_frame(inner) ? inner : NULL;
 }
 
 static void note_parked_task(NodeId task, Frame *outermost)
@@ -127,9 +126,11 @@ static bool is_borrowed(PyCodeObject *code, int index)
 static void read_variables(NodeId node, Frame *frame, Variables which)
 {
     PyCodeObject *code = frame_code(frame);
-    int count = frame_is_running(frame) ? code->co_nlocalsplus : Py_MIN(frame->stacktop, code->co_nlocalsplus);
+    int count = code->co_nlocalsplus;
+    if (!frame_is_running(frame))
+        count = Py_MIN(frame_slots_in_use(frame), count);
     for (int i = 0; i < count; i++) {
-        PyObject *value = frame->localsplus[i];
+        PyObject *value = frame_slot(frame, i);
         if (!value || !(which & (is_borrowed(code, i) ? BORROWED_VARIABLES : OWN_VARIABLES)))
             continue;
         if (PyCell_Check(value)) {
@@ -146,11 +147,11 @@ static void read_temporaries(NodeId node, Frame *frame)
     PyCodeObject *code = frame_code(frame);
     if (frame_is_running(frame))
         for (int i = 0; i < code->co_stacksize; i++)
-            walk_hint(node, frame->localsplus[code->co_nlocalsplus + i]);
+            walk_hint(node, frame_slot(frame, code->co_nlocalsplus + i));
     else
-        for (int i = code->co_nlocalsplus; i < frame->stacktop; i++)
-            if (frame->localsplus[i] && !bitmap_has(&visited, frame->localsplus[i]))
-                walk_reach(node, UNNAMED, frame->localsplus[i]);
+        for (int i = code->co_nlocalsplus; i < frame_slots_in_use(frame); i++)
+            if (frame_slot(frame, i) && !bitmap_has(&visited, frame_slot(frame, i)))
+                walk_reach(node, UNNAMED, frame_slot(frame, i));
     walk_reach(node, UNNAMED, frame_function(frame));
     walk_reach(node, ATTRIBUTE("f_locals"), frame->f_locals);
     walk_absorb(node, (PyObject *)frame->frame_obj);
@@ -178,7 +179,7 @@ static void read_group(void)
             continue;
         read_temporaries(item.node, item.frame);
         if (item.frame->owner == FRAME_OWNED_BY_GENERATOR) {
-            PyObject *generator = (PyObject *)_PyFrame_GetGenerator(item.frame);
+            PyObject *generator = (PyObject *)frame_generator(item.frame);
             charge_object(item.node, generator, type_info(Py_TYPE(generator)));
             read_remaining(item.node, generator);
         }

@@ -6,15 +6,16 @@ Host host;
 
 /* A new object is linked at the end of the youngest generation, which leads to the collector's
  * state wherever this patch release keeps it. */
-static struct _gc_runtime_state *find_collector(void)
+static Collector *find_collector(void)
 {
     PyObject *newest = PyList_New(0);
     if (!newest)
         return NULL;
-    PyGC_Head *young = (PyGC_Head *)((PyGC_Head *)newest - 1)->_gc_next;
+    PyGC_Head *young = next_tracked((PyGC_Head *)newest - 1);
     Py_DECREF(newest);
-    struct _gc_runtime_state *found = (void *)((char *)young - offsetof(struct _gc_runtime_state, generations));
-    if (found->generation0 == young)
+    Collector *found = (void *)((char *)young - offsetof(Collector, generations));
+    host.collects_incrementally = found->generation0 != young;
+    if (!host.collects_incrementally || may_collect_incrementally())
         return found;
     PyErr_SetString(PyExc_RuntimeError, "this Python's garbage collector is not laid out as expected");
     return NULL;

@@ -5,11 +5,12 @@
 
 typedef struct {
     PyInterpreterState *interpreter;
-    struct _gc_runtime_state *collector;
+    Collector *collector;
     PyObject *modules;
     PyObject *read_torch_counters; /* NULL once it has failed */
     traverseproc class_traverse; /* shared by every class written in Python */
     bool layout_matches;         /* PyInterpreterState is laid out as in our headers */
+    bool collects_incrementally;
 } Host;
 
 extern Host host;

@@ -23,8 +23,9 @@ void each_tracked_object(void (*visit)(PyObject *, int))
     for (int generation = GENERATIONS; generation--;) {
         PyGC_Head *head = generation < NUM_GENERATIONS ? &host.collector->generations[generation].head
                                                        : &host.collector->permanent_generation.head;
-        for (PyGC_Head *link = (PyGC_Head *)head->_gc_next; link != head; link = (PyGC_Head *)link->_gc_next)
-            visit((PyObject *)(link + 1), generation);
+        int age = host.collects_incrementally && generation == 1 ? 2 : generation;
+        for (PyGC_Head *link = next_tracked(head); link != head; link = next_tracked(link))
+            visit((PyObject *)(link + 1), age);
     }
 }
 
@@ -112,7 +113,7 @@ static PyObject *object_in(const Sample *sample)
     for (size_t offset = 0; offset <= 32 && offset + sizeof(PyObject) <= sample->size; offset += 16) {
         PyObject *object = (PyObject *)((char *)sample->block + offset);
         if (is_known_type(Py_TYPE(object)) && type_info(Py_TYPE(object)).preheader == offset &&
-            (size_t)Py_REFCNT(object) <= UINT32_MAX)
+            apparent_references(object) >= 0)
             return object;
     }
     return NULL;
@@ -121,7 +122,7 @@ static PyObject *object_in(const Sample *sample)
 bool is_on_free_list(const Sample *sample)
 {
     PyObject *object = object_in(sample);
-    return object && Py_REFCNT(object) == 0;
+    return object && apparent_references(object) == 0;
 }
 
 /* The interpreter's method cache keeps up to a few thousand strings that nothing else refers to. */
@@ -145,7 +146,7 @@ static void account_for_samples(void)
         if (!sample->block || sample->claimed)
             continue;
         PyObject *object = object_in(sample);
-        if (object && (Py_REFCNT(object) == 0 || bitmap_has(&visited, object)))
+        if (object && (apparent_references(object) == 0 || bitmap_has(&visited, object)))
             continue; /* on a free list, or counted */
         NodeId node = buffers;
         if (object)

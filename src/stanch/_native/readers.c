@@ -175,7 +175,11 @@ static void read_string_io(NodeId node, StringIO *stream)
     if (!accumulates)
         return;
 #if PY_312
-    absorb_stream_buffer(node, stream->writer.buffer, (size_t)stream->writer.pos * (size_t)Py_MAX(stream->writer.kind, 1));
+    const _PyUnicodeWriter *writer = stream->writer;
+    if (PY_314)
+        paths_charge(node, writer, sizeof *writer);
+    if (writer)
+        absorb_stream_buffer(node, writer->buffer, (size_t)writer->pos * (size_t)Py_MAX(writer->kind, 1));
 #else
     PyObject *lists[] = {stream->large_parts, stream->small_parts};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(lists); i++)
@@ -202,7 +206,7 @@ static bool read_contents(NodeId node, PyObject *object, TypeInfo info)
     case READ_DICT:
     case READ_ORDERED_DICT:
         read_items(node, object);
-        return info.base == &PyDict_Type;
+        return is_any_dict_type(info.base);
     case READ_LIST:
         read_array(node, ((PyListObject *)object)->ob_item, Py_SIZE(object));
         return info.base == &PyList_Type;

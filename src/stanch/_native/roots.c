@@ -132,6 +132,17 @@ static void reach_if_tracked(NodeId root, const char *name, PyObject *object)
 static void reach_atexit(NodeId root, const struct atexit_state *state)
 {
     NodeId node = paths_enter(root, ATTRIBUTE("atexit callbacks"), SHAPE_NONE);
+#if PY_314
+    if (!bitmap_has(&tracked, state->callbacks) || !walk_absorb(node, state->callbacks))
+        return;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(state->callbacks); i++) {
+        PyObject *call = PyList_GET_ITEM(state->callbacks, i); /* function, arguments, keywords */
+        node_get(node)->entries++;
+        walk_absorb(node, call);
+        for (Py_ssize_t part = 0; part < PyTuple_GET_SIZE(call); part++)
+            walk_reach(node, ITEM, PyTuple_GET_ITEM(call, part));
+    }
+#else
     paths_charge(node, state->callbacks, (size_t)state->ncallbacks * sizeof(void *));
     for (int i = 0; i < state->ncallbacks; i++) {
         if (!state->callbacks[i])
@@ -142,6 +153,7 @@ static void reach_atexit(NodeId root, const struct atexit_state *state)
         walk_reach(node, ITEM, state->callbacks[i]->args);
         walk_reach(node, ITEM, state->callbacks[i]->kwargs);
     }
+#endif
 }
 
 /* Where the layout is not ours, these are found all the same, as objects held from C. */

@@ -176,6 +176,9 @@ static TypeInfo classify_c_type(PyTypeObject *base)
         {&PyBytes_Type, AS(READ_BYTES, FAMILY_TEXT)},
         {&PyByteArray_Type, AS(READ_BYTEARRAY, FAMILY_TEXT)},
         {&PyDict_Type, AS(READ_DICT, FAMILY_CONTAINER)},
+#if PY_315
+        {&PyFrozenDict_Type, AS(READ_DICT, FAMILY_CONTAINER)},
+#endif
         {&PyList_Type, AS(READ_LIST, FAMILY_CONTAINER)},
         {&PyTuple_Type, AS(READ_TUPLE, FAMILY_CONTAINER)},
         {&PySet_Type, AS(READ_SET, FAMILY_CONTAINER)},

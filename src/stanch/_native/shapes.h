@@ -1,7 +1,7 @@
 /* What an object is, as a report would say it, and how to read it. Capture process only. */
 #pragma once
 
-#include "compat.h"
+#include "layouts.h"
 
 /* Stored in checkpoints: _model/checkpoint.py has the same numbers. */
 typedef enum {

@@ -1,6 +1,5 @@
 #include "sizes.h"
 
-#define RECYCLED_TUPLE_ITEMS 20
 #define RECYCLED_KEYS_LOG2 3
 
 static size_t str_size(PyObject *object)
@@ -113,7 +112,7 @@ static void charge_buffers(NodeId node, PyObject *object, TypeInfo info)
         charge_deque(node, (Deque *)object);
         break;
     case READ_BYTEARRAY:
-        paths_charge(node, ((PyByteArrayObject *)object)->ob_bytes, (size_t)Py_SIZE(object));
+        paths_charge(node, bytearray_block((PyByteArrayObject *)object), (size_t)Py_SIZE(object));
         break;
     case READ_ARRAY:
         paths_charge(node, ((Array *)object)->items, (size_t)(Py_SIZE(object) * ((Array *)object)->format->item_size));
@@ -127,16 +126,10 @@ static void charge_buffers(NodeId node, PyObject *object, TypeInfo info)
     }
 }
 
-static bool is_recycled(PyObject *object)
-{
-    return PyDict_CheckExact(object) || PyList_CheckExact(object) || PyFloat_CheckExact(object) ||
-           (PyTuple_CheckExact(object) && Py_SIZE(object) <= RECYCLED_TUPLE_ITEMS);
-}
-
 void charge_object(NodeId node, PyObject *object, TypeInfo info)
 {
-    (is_recycled(object) ? paths_charge_recycled : paths_charge)(node, (char *)object - info.preheader,
-                                                                 object_size(object, info));
+    (has_free_list(object) ? paths_charge_recycled : paths_charge)(node, (char *)object - info.preheader,
+                                                                   object_size(object, info));
     charge_buffers(node, object, info);
 }
 

@@ -205,15 +205,17 @@ static void write_section(const char tag[8], const void *data, uint64_t size)
 
 static void write_vitals(const Moment *moment)
 {
-    const struct _gc_runtime_state *collector = host.collector;
+    const Collector *collector = host.collector;
+    Py_ssize_t long_lived = host.collects_incrementally ? collector_heap_size(collector) : collector->long_lived_total;
+    Py_ssize_t pending = host.collects_incrementally ? -1 : collector->long_lived_pending;
     uint64_t vitals[] = {
         (uint64_t)moment->number, (uint64_t)moment->units, moment->busy_ns,
         moment->resident_bytes + shared_resident_bytes, samples_resident_bytes(), sampler_interval(), stacks_lost(), sampler_repairs(), capture_faults(),
         paths_truncated, (uint64_t)collector->enabled, (uint64_t)collector->generations[0].count,
         (uint64_t)collector->generations[0].threshold, (uint64_t)collector->generations[1].threshold,
-        (uint64_t)collector->generations[2].threshold, (uint64_t)collector->generation_stats[0].collections,
-        (uint64_t)collector->generation_stats[1].collections, (uint64_t)collector->generation_stats[2].collections,
-        (uint64_t)collector->long_lived_total, (uint64_t)collector->long_lived_pending,
+        (uint64_t)collector->generations[2].threshold, (uint64_t)collector_runs(collector, 0),
+        (uint64_t)collector_runs(collector, 1), (uint64_t)collector_runs(collector, 2),
+        (uint64_t)long_lived, (uint64_t)pending,
         foreign_interval(), malloc_free_bytes, pymalloc_free_bytes, (uint64_t)moment->torch_allocated_bytes,
         (uint64_t)moment->torch_reserved_bytes, sampler_allocated_bytes(),
     };

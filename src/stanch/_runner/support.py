@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 from .._model.errors import StanchError, UsageError
 
-_NEEDS = "Finding leaks needs 64-bit Linux and CPython 3.11 to 3.13 with the GIL"
+_NEEDS = "Finding leaks needs 64-bit Linux and CPython 3.11 to 3.15 with the GIL"
 
 # Valid in any Python, so that even a very old one can say what it is.
 _IDENTIFY = (
@@ -27,7 +27,7 @@ def require_core() -> None:
     if find_spec("stanch._native._core") is not None:
         return
     free_threaded = sysconfig.get_config_var("Py_GIL_DISABLED")
-    is_supported = sys.implementation.name == "cpython" and sys.version_info < (3, 14)
+    is_supported = sys.implementation.name == "cpython" and sys.version_info < (3, 16)
     if free_threaded or not is_supported or sys.maxsize <= 2**32:
         this = f"{platform.python_implementation()} {platform.python_version()}"
         raise StanchError(
