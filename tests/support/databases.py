@@ -1,1 +1,121 @@
-"""The databases that a store can live in."""
+"""The databases that a store can live in. A test that takes `store` or `store_url` runs on both."""
+
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+import stanch
+from support.needs import require
+
+
+class Cluster:
+    """A private PostgreSQL server on loopback."""
+
+    def __init__(self):
+        found = shutil.which("initdb") or max(
+            Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None
+        )
+        self._programs = Path(require(found, "PostgreSQL")).resolve().parent
+        # Not under pytest's folder, which another user cannot enter.
+        self._folder = Path(tempfile.mkdtemp(prefix="stanch-postgres-"))
+        self._as_user = {"cwd": self._folder}
+        if os.geteuid() == 0:  # which the server refuses to be
+            user = pwd.getpwnam("nobody")
+            os.chown(self._folder, user.pw_uid, user.pw_gid)
+            self._as_user |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+        self.url = f"postgresql://stanch@127.0.0.1:{self.port}/postgres"
+        self._schemas = itertools.count()
+        self._server = None
+        flags = ["-U", "stanch", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run(
+            [self._programs / "initdb", "-D", "data", *flags],
+            check=True,
+            capture_output=True,
+            **self._as_user,
+        )
+
+    def start(self):
+        import psycopg
+
+        settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off"]
+        with open(self._folder / "log", "ab") as log:
+            self._server = subprocess.Popen(
+                [self._programs / "postgres", "-D", "data", "-p", str(self.port)]
+                + [f"--{each}" for each in [*settings, "shared_buffers=16MB"]],
+                stdout=log,
+                stderr=log,
+                **self._as_user,
+            )
+        deadline = time.monotonic() + 120
+        while True:
+            try:
+                return psycopg.connect(self.url).close()
+            except psycopg.OperationalError:
+                assert self._server.poll() is None, (self._folder / "log").read_text()
+                assert time.monotonic() < deadline, "PostgreSQL did not start"
+                time.sleep(0.05)
+
+    def stop(self, *, crash=False):
+        if self._server:
+            self._server.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
+            self._server.wait(120)
+
+    def restart(self, *, crash=False):
+        self.stop(crash=crash)
+        self.start()
+
+    def remove(self):
+        self.stop(crash=True)
+        shutil.rmtree(self._folder)
+
+    def new_url(self):
+        """The address of an empty schema, which is far quicker to make than a database."""
+        import psycopg
+
+        schema = f"test_{next(self._schemas)}"
+        with psycopg.connect(self.url) as connection:
+            connection.execute(f"CREATE SCHEMA {schema}")
+        return f"{self.url}?options=-csearch_path%3D{schema}"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A test that stops it must start it again."""
+    cluster = Cluster()
+    try:
+        cluster.start()
+        yield cluster
+    finally:
+        cluster.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def new_store_url(request, tmp_path):
+    """Call it for each empty store, as a property test must."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres").new_url
+    numbers = itertools.count()
+    return lambda: str(tmp_path / f"store-{next(numbers)}.db")
+
+
+@pytest.fixture
+def store_url(new_store_url):
+    return new_store_url()
+
+
+@pytest.fixture
+def store(store_url):
+    with stanch.open_store(store_url) as opened:
+        yield opened

@@ -1,0 +1,118 @@
+"""A few connections, lent to one thread at a time and never carried across a fork."""
+
+import os
+import threading
+import weakref
+from contextlib import suppress
+
+from ._engine import Connection, Engine
+from ._errors import StoreError
+
+_MOST_CONNECTIONS = 8
+_FORK_PATIENCE_SECONDS = 60
+
+
+class Connections:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._idle: list[Connection] = []
+        self._lent: set[Connection] = set()
+        self._writer: Connection | None = None
+        self._refusal: str | None = None
+        with _gate.lock:
+            _gate.pools.add(self)
+        weakref.finalize(self, _close_all, self._idle).atexit = False
+
+    def borrow(self, timeout: float, *, to_write: bool) -> Connection:
+        # Threads wait their turn here, which is fairer and cheaper than polling the file's lock.
+        alone = to_write and self._engine.has_one_writer
+        with _gate.lock:
+            if not self._may_lend(alone) and not _gate.changed.wait_for(
+                lambda: self._may_lend(alone), timeout
+            ):
+                raise TimeoutError
+            if self._refusal:
+                raise StoreError(f"The store {self._engine.name} {self._refusal}")
+            connection = self._idle.pop() if self._idle else self._engine.connection()
+            self._lent.add(connection)
+            if alone:
+                self._writer = connection
+            return connection
+
+    def _may_lend(self, alone: bool) -> bool:
+        return self._refusal is not None or not (
+            len(self._lent) >= _MOST_CONNECTIONS
+            or (alone and self._writer)
+            or (_gate.forks and self._engine.must_close_to_fork)
+        )
+
+    def give_back(self, connection: Connection) -> None:
+        with _gate.lock:
+            self._lent.discard(connection)
+            if self._writer is connection:
+                self._writer = None
+            self._idle.append(connection)
+            if self._refusal:
+                _close_all(self._idle)
+            _gate.changed.notify_all()
+
+    def close(self) -> None:
+        with _gate.lock:
+            self._refusal = "is closed. Open it again with open_store."
+            _close_all(self._idle)
+            _gate.changed.notify_all()
+
+    def _before_fork(self) -> None:
+        if self._engine.must_close_to_fork:
+            _gate.changed.wait_for(lambda: not self._lent, _FORK_PATIENCE_SECONDS)
+            _close_all(self._idle)
+
+    def _in_child(self) -> None:
+        if self._lent and self._engine.must_close_to_fork:
+            self._refusal = "was busy when this process forked. Start workers with spawn instead."
+        for connection in (*self._idle, *self._lent):
+            connection.abandon()
+        self._idle.clear()
+        self._lent.clear()
+        self._writer = None
+
+
+def _close_all(connections: list[Connection]) -> None:
+    while connections:
+        with suppress(Exception):
+            connections.pop().close()
+
+
+class _Gate:
+    """One lock for all pools, so that a fork can stop them all at once."""
+
+    def __init__(self) -> None:
+        self.pools: weakref.WeakSet[Connections] = weakref.WeakSet()
+        self._reset()
+
+    def _reset(self) -> None:
+        self.lock = threading.RLock()
+        self.changed = threading.Condition(self.lock)
+        self.forks = 0
+
+    def before_fork(self) -> None:
+        self.lock.acquire()
+        self.forks += 1
+        for pool in list(self.pools):
+            pool._before_fork()
+
+    def in_parent(self) -> None:
+        self.forks -= 1
+        self.changed.notify_all()
+        self.lock.release()
+
+    def in_child(self) -> None:
+        self._reset()
+        for pool in list(self.pools):
+            pool._in_child()
+
+
+_gate = _Gate()
+os.register_at_fork(
+    before=_gate.before_fork, after_in_parent=_gate.in_parent, after_in_child=_gate.in_child
+)

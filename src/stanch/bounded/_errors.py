@@ -1,0 +1,18 @@
+"""What the store raises. Each message gives the cause, then the next step."""
+
+from .._model.errors import StanchError
+
+
+class StoreError(StanchError):
+    """The store could not be opened, read or written."""
+
+
+class UnsupportedValue(StanchError, TypeError):
+    """A value cannot be stored, and nothing of it was. `path` names the part that is at fault."""
+
+    def __init__(self, path: str, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path = path
+
+    def __str__(self) -> str:
+        return f"Cannot store {self.path}: {self.args[1]}"

@@ -1,0 +1,154 @@
+"""Transactions, migrations and forks, on both engines."""
+
+import asyncio
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import stanch
+from stanch.bounded._database import Component
+from stanch.bounded._engine import from_text, to_key
+
+CREATE = ["CREATE TABLE stanch_notes (id {serial}, name {key}, data {blob})"]
+NOTES = Component("notes", [CREATE])
+
+
+@pytest.fixture
+def database(store):
+    store._database.require(NOTES)
+    return store._database
+
+
+def add(database, name):
+    database.write(lambda tx: tx.execute("INSERT INTO stanch_notes (name) VALUES (?)", (name,)))
+
+
+def names(database):
+    return [name for (name,) in database.rows("SELECT name FROM stanch_notes ORDER BY id")]
+
+
+def test_work_that_raises_leaves_nothing(database):
+    def work(tx):
+        tx.execute("INSERT INTO stanch_notes (name) VALUES ('lost')")
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        database.write(work)
+    add(database, "kept")
+
+    assert names(database) == ["kept"]
+
+
+def test_any_string_can_be_a_key(database):
+    keys = ["plain", "naïve ?%s'", "nul\0", "\ud800", "\x01\\x00", "\ud83d\ude00", ""]
+    for key in keys:
+        add(database, to_key(key, "A key"))
+
+    assert [from_text(name) for name in names(database)] == keys
+    with pytest.raises(ValueError, match="1,000 bytes"):
+        to_key("é" * 501, "A key")
+
+
+def test_threads_that_lock_before_reading_lose_no_update(database):
+    def count(tx):
+        tx.lock("notes")
+        seen = tx.value("SELECT count(*) FROM stanch_notes")
+        tx.execute("INSERT INTO stanch_notes (name) VALUES (?)", (str(seen),))
+
+    with ThreadPoolExecutor(12) as pool:
+        list(pool.map(lambda _: database.write(count), range(120)))
+
+    assert names(database) == [str(number) for number in range(120)]
+
+
+def test_async_work_leaves_the_loop_free(database):
+    loop_ran = threading.Event()
+
+    async def main():
+        asyncio.get_running_loop().call_soon(loop_ran.set)
+        return await database.awrite(lambda tx: loop_ran.wait(60))
+
+    assert asyncio.run(main())
+
+
+def test_migrations_continue_from_the_stored_version(database, store_url):
+    add(database, "old")
+    second = Component("notes", [CREATE, ["UPDATE stanch_notes SET name = name || '!'"]])
+
+    for _ in range(2):
+        with stanch.open_store(store_url) as newer:
+            newer._database.require(second)
+
+    assert names(database) == ["old!"]
+    with stanch.open_store(store_url) as older, pytest.raises(stanch.StoreError, match="Upgrade"):
+        older._database.require(NOTES)
+
+
+def test_a_migration_that_fails_changes_nothing(database, store_url):
+    add(database, "old")
+    broken = Component("notes", [CREATE, ["DELETE FROM stanch_notes", "NONSENSE"]])
+
+    with stanch.open_store(store_url) as newer, pytest.raises(stanch.StoreError):
+        newer._database.require(broken)
+
+    assert (names(database), database.versions()["notes"]) == (["old"], 1)
+
+
+def test_many_can_create_one_store_at_once(store_url):
+    def join(number):
+        with stanch.open_store(store_url) as store:
+            store._database.require(NOTES)
+            add(store._database, str(number))
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(join, range(6)))
+
+    with stanch.open_store(store_url) as store:
+        assert sorted(names(store._database)) == list("012345")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_keeps_writing_after_its_parent_has_closed(database, store_url):
+    add(database, "parent")
+    (wait_for_child, child_ready), (wait_for_parent, parent_closed) = os.pipe(), os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            add(database, "child")
+            os.write(child_ready, b".")
+            os.read(wait_for_parent, 1)
+            add(database, "child, later")
+        finally:
+            os._exit(0)
+    os.close(child_ready)
+    try:
+        os.read(wait_for_child, 1)
+        add(database, "parent, later")
+        database.close()
+    finally:
+        os.write(parent_closed, b".")
+        os.waitpid(child, 0)
+        for each in (wait_for_child, wait_for_parent, parent_closed):
+            os.close(each)
+
+    with stanch.open_store(store_url) as store:
+        assert names(store._database) == ["parent", "child", "parent, later", "child, later"]
+
+
+def test_deleted_rows_give_their_space_back(database):
+    rows = [(os.urandom(100_000),) for _ in range(60)]
+    database.write(lambda tx: tx.many("INSERT INTO stanch_notes (data) VALUES (?)", rows))
+    database.write(lambda tx: tx.execute("DELETE FROM stanch_notes WHERE id < 60"))
+
+    database.reclaim(thorough=True)
+
+    assert database.size_bytes() < 1_000_000
+    assert database.rows("SELECT data FROM stanch_notes") == rows[-1:]
+
+
+def test_a_closed_store_says_so(database):
+    database.close()
+
+    with pytest.raises(stanch.StoreError, match="is closed"):
+        names(database)
