@@ -1,0 +1,179 @@
+"""Keep work under a memory limit, and refuse it only when nothing milder has helped.
+
+The limits are the caller's own, on the process's resident memory, and that of its cgroup. Memory
+is looked at only when `admit` is called, so one step that takes more than is left still ends at
+the OOM killer.
+"""
+
+import asyncio
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .._model.errors import StanchError
+from .._model.quantities import Size, as_bytes, format_size
+from .._system.container import tightest_cgroup
+from .._system.memory import resident_bytes
+from ._relief import collect_and_trim, shrink_caches
+
+_PRESSED = 0.85  # of a limit: relief starts here
+_CGROUP_FULL = 0.95  # of a cgroup's limit: at all of it, the kernel has acted already
+_HOLD_SECONDS = 5.0
+_POLL_SECONDS = 0.1
+
+
+class MemoryLimitExceeded(StanchError, MemoryError):
+    """Memory stayed at its limit after every relief step, so new work was refused."""
+
+    def __init__(self, used_bytes: int, limit_bytes: int, is_cgroup: bool = False) -> None:
+        super().__init__(used_bytes, limit_bytes, is_cgroup)
+        self.used_bytes = used_bytes
+        self.limit_bytes = limit_bytes
+        self.is_cgroup = is_cgroup
+
+    def __str__(self) -> str:
+        who, limit = ("container", "limit") if self.is_cgroup else ("process", "memory_limit")
+        return (
+            f"Refused to start more work: the {who} uses {format_size(self.used_bytes)} and its "
+            f"{limit} is {format_size(self.limit_bytes)}, even after caches were shrunk and garbage "
+            "collected. What was logged so far is stored. Find what holds the memory with "
+            "`stanch run`, or raise the limit."
+        )
+
+
+@dataclass(frozen=True)
+class _Reading:
+    used_bytes: int
+    limit_bytes: int
+    is_cgroup: bool
+
+    @property
+    def is_pressed(self) -> bool:
+        return self.used_bytes > _PRESSED * self.limit_bytes
+
+    @property
+    def is_over(self) -> bool:
+        return self.used_bytes > self.limit_bytes * (_CGROUP_FULL if self.is_cgroup else 1)
+
+
+class _Process:
+    """What all guards share, since they share the memory."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.relieving = threading.RLock()
+        self.reliever: int | None = None
+        self.next_relief = 0.0
+        self._cgroup: _Reading | None = None
+        self._resident_then = 0
+        self._stale_at = 0.0
+
+    def cgroup(self, *, fresh: bool) -> _Reading | None:
+        """Its files are slow to read, so between readings our own growth is added to the last."""
+        now = time.monotonic()
+        if fresh or now >= self._stale_at:
+            found = tightest_cgroup()
+            self._resident_then = _resident()
+            self._cgroup = _Reading(*found, is_cgroup=True) if found else None
+            self._stale_at = now + (0.25 if found else 5)
+            return self._cgroup
+        if (last := self._cgroup) is None:
+            return None
+        growth = _resident() - self._resident_then
+        return _Reading(last.used_bytes + growth, last.limit_bytes, is_cgroup=True)
+
+
+_process = _Process()
+os.register_at_fork(after_in_child=_process.reset)
+
+
+def _resident() -> int:
+    return resident_bytes(os.getpid()) or 0
+
+
+class MemoryGuard:
+    """Call `admit` before each piece of work. `flush` writes out what the caller has buffered."""
+
+    def __init__(self, memory_limit: Size | None, flush: Callable[[], object]) -> None:
+        self.limit_bytes = as_bytes(memory_limit, "memory_limit")
+        if self.limit_bytes is not None and resident_bytes(os.getpid()) is None:
+            raise ValueError("memory_limit needs Linux's /proc, which is not here. Leave it out.")
+        self._flush = flush
+
+    def admit(self) -> None:
+        """Return when there is room, or raise MemoryLimitExceeded after a last flush."""
+        if not self._needs_relief() or not self._relieve():
+            return
+        # Sleeping on an event loop would stop the very tasks that might free memory.
+        deadline = time.monotonic() + (0 if _is_on_event_loop() else _HOLD_SECONDS)
+        while time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            if not self._is_still_over():
+                return
+        self._refuse_if_over()
+
+    async def aadmit(self) -> None:
+        if not self._needs_relief() or not await asyncio.to_thread(self._relieve):
+            return
+        deadline = time.monotonic() + _HOLD_SECONDS
+        while time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
+            if not await asyncio.to_thread(self._is_still_over):
+                return
+        await asyncio.to_thread(self._refuse_if_over)
+
+    def _worst(self, *, fresh: bool = True) -> _Reading | None:
+        """The limit that is pressed hardest, if any is."""
+        readings = [_process.cgroup(fresh=fresh)]
+        if self.limit_bytes is not None:
+            readings.append(_Reading(_resident(), self.limit_bytes, is_cgroup=False))
+        pressed = [each for each in readings if each and each.is_pressed]
+        return max(pressed, key=lambda each: each.is_over, default=None)
+
+    def _needs_relief(self) -> bool:
+        reading = self._worst(fresh=False)
+        if reading is None or _process.reliever == threading.get_ident():  # a callback's own work
+            return False
+        return reading.is_over or time.monotonic() >= _process.next_relief
+
+    def _relieve(self, *, insist: bool = False) -> bool:
+        """Take the steps in order until the pressure is gone. True if still over the limit."""
+        with _process.relieving:
+            started = time.monotonic()
+            if insist or started >= _process.next_relief:
+                _process.reliever = threading.get_ident()
+                try:
+                    for step in (self._flush, shrink_caches, collect_and_trim):
+                        if self._worst() is None:
+                            break
+                        step()
+                finally:
+                    _process.reliever = None
+                    # A process may live near its limit for good. Spend a twentieth of its time.
+                    ended = time.monotonic()
+                    _process.next_relief = ended + max(1, 20 * (ended - started))
+        reading = self._worst()
+        return reading is not None and reading.is_over
+
+    def _is_still_over(self) -> bool:
+        reading = self._worst()
+        return reading is not None and reading.is_over and self._relieve()
+
+    def _refuse_if_over(self) -> None:
+        self._relieve(insist=True)
+        reading = self._worst()
+        if reading is not None and reading.is_over:
+            self._flush()
+            raise MemoryLimitExceeded(reading.used_bytes, reading.limit_bytes, reading.is_cgroup)
+
+
+def _is_on_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
