@@ -1,0 +1,113 @@
+"""Tell what part a message plays in a conversation.
+
+Knows OpenAI's Chat and Responses shapes, Anthropic's, Gemini's and LangChain's, as dicts or as
+objects. Anything else counts as the model's own output, which may be cut anywhere.
+"""
+
+import enum
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+class Role(enum.IntEnum):
+    """The numbers are stored."""
+
+    SYSTEM = 0
+    USER = 1  # a real user's message, which opens a turn
+    MODEL = 2
+    RESULT = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    position: int
+    message: Any
+    role: Role
+    calls: frozenset[str] = frozenset()
+    results: frozenset[str] = frozenset()
+    is_fragment: bool = False  # one item of a model's response that came as several
+
+
+_ROLES = {
+    **dict.fromkeys(["system", "developer"], Role.SYSTEM),
+    **dict.fromkeys(["user", "human"], Role.USER),
+    **dict.fromkeys(["tool", "function", "mcp_approval_response"], Role.RESULT),
+}
+
+
+def describe(position: int, message: Any) -> Entry:
+    speaker, kind = _text(message, "role").lower(), _text(message, "type").lower()
+    role = _ROLES.get(speaker or kind, Role.MODEL)
+    calls = {_text(call, "id") for call in _items(message, "tool_calls")}
+    results = {_text(message, "tool_call_id"), _text(message, "approval_request_id")}
+    if kind.endswith("_output"):
+        role = Role.RESULT
+        results.add(_text(message, "call_id") or _text(message, "id"))
+    elif kind == "mcp_approval_request":
+        calls.add(_text(message, "id"))
+    else:
+        calls.add(_text(message, "call_id"))
+    for is_result, name in _tool_blocks(message):
+        (results if is_result else calls).add(name)
+        if is_result and role is Role.USER:
+            role = Role.RESULT
+    is_fragment = role is Role.MODEL and kind not in ("", "ai")
+    return Entry(
+        position, message, role, frozenset(calls - {""}), frozenset(results - {""}), is_fragment
+    )
+
+
+def _tool_blocks(message: Any) -> Iterator[tuple[bool, str]]:
+    """Whether each is a result, and the id that pairs it."""
+    for block in _items(message, "content"):
+        kind = _text(block, "type")
+        if kind.endswith("tool_use"):
+            yield False, _text(block, "id")
+        elif kind.endswith("tool_result"):
+            yield True, _text(block, "tool_use_id")
+    for part in _items(message, "parts"):
+        for field in ("function_call", "functionCall", "function_response", "functionResponse"):
+            if body := _field(part, field):
+                yield field.endswith("esponse"), _text(body, "name")
+
+
+def _field(message: Any, name: str) -> Any:
+    return message.get(name) if isinstance(message, Mapping) else getattr(message, name, None)
+
+
+def _text(message: Any, name: str) -> str:
+    value = _field(message, name)
+    return value if isinstance(value, str) else ""
+
+
+def _items(message: Any, name: str) -> list[Any] | tuple[Any, ...]:
+    value = _field(message, name)
+    return value if isinstance(value, list | tuple) else ()
+
+
+def json_size(message: Any) -> int:
+    """About the bytes that it takes in a request."""
+    try:
+        return len(json.dumps(message, default=_as_json, skipkeys=True))
+    except ValueError:  # an integer too long for Python to write in decimal
+        return _rough_size(message)
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return "." * (len(value) * 4 // 3)
+    return getattr(value, "__dict__", None) or str(value)
+
+
+def _rough_size(value: Any) -> int:
+    if isinstance(value, int):
+        return value.bit_length() // 3
+    if isinstance(value, dict | list | tuple):
+        return sum(map(_rough_size, value.items() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str | bytes) else 32
+
+
+def estimate_tokens(message: Any) -> int:
+    return -(-json_size(message) // 4)
