@@ -18,13 +18,16 @@ from .._runner.files import write_private
 STANDARD_OUTPUT = Path("-")
 
 
-def write(text: str, stream: TextIO | None) -> None:
+def write(text: str | bytes, stream: TextIO | None) -> None:
     """A reader that has gone away, as `head` does, is no error."""
     if stream is None:
         return
     encoding = stream.encoding or "ascii"
     try:
-        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        if isinstance(text, bytes):
+            stream.buffer.write(text)
+        else:
+            stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
     except OSError as error:
         # Python would try again, and complain, as it exits.

@@ -2,8 +2,21 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Literal
 
 SCHEMA_VERSION = 1
+
+RESOURCE_KINDS = {
+    "fds": ("descriptor", "descriptors"),
+    "threads": ("thread", "threads"),
+    "tasks": ("task", "tasks"),
+    "processes": ("process", "processes"),
+}
+
+
+def format_count(kind: str, count: float) -> str:
+    figure = f"{count:.0f}" if count >= 10 else f"{count:.2g}"
+    return f"{figure} {RESOURCE_KINDS[kind][figure != '1']}"
 
 
 class Verdict(StrEnum):
@@ -102,6 +115,68 @@ class Platform:
     bytes_per_second: dict[str, int]
 
 
+@dataclass(frozen=True)
+class Hop:
+    """One step of the way from a root to what piles up."""
+
+    name: str
+    what: str
+    objects: int
+    held_bytes: int
+    is_holder: bool = False
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """The project's decision to live with a leak."""
+
+    reason: str
+    budget: str
+    excess: str | None = None
+    """How the leak has outgrown its budget, if it has."""
+
+
+class Shift(StrEnum):
+    """Worst first."""
+
+    NEW = "new"
+    WORSE = "worse"
+    UNKNOWN = "unknown"
+    SAME = "same"
+    BETTER = "better"
+    FIXED = "fixed"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One leak, in an earlier recording and in this one."""
+
+    status: Shift
+    fingerprint: str
+    holder: str
+    before: Rate | None
+    after: Rate | None
+    detail: str | None = None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    against: str
+    changes: list[Change]
+    caveat: str | None = None
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """Whether the report should stop a pipeline."""
+
+    result: Literal["pass", "fail", "undecided"]
+    failing: list[str]
+    """Fingerprints."""
+    summary: str | None
+    """Why, where the verdict alone does not say."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finding:
     verdict: Verdict
@@ -127,6 +202,8 @@ class Finding:
     history_bytes: list[int] = field(default_factory=list)
     processes: int = 1
     """How many processes have it."""
+    path: list[Hop] = field(default_factory=list)
+    accepted: Acceptance | None = None
 
     @property
     def own(self) -> Rate:
@@ -139,6 +216,21 @@ class Finding:
         elsewhere = self.gpu.value + (0 if self.children == self.own else self.children.value)
         total = self.own.value + elsewhere
         return Rate(None, total) if self.bytes_per_unit is None else Rate(total, None)
+
+    @property
+    def cost_per_second(self) -> int | None:
+        if self.bytes_per_second is None:
+            return None
+        children = 0 if self.children == self.own else self.children.bytes_per_second or 0
+        return self.bytes_per_second + (self.gpu.bytes_per_second or 0) + children
+
+    @property
+    def counts(self) -> dict[str, float]:
+        """Descriptors, threads, tasks and processes that it adds, for the kinds that it does add."""
+        counts: dict[str, float] = {}
+        for each in self.resources:
+            counts[each.kind] = counts.get(each.kind, 0) + each.count
+        return counts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -170,3 +262,34 @@ class Report:
     """Why the verdict is inconclusive."""
     error: str | None = None
     notes: list[str] = field(default_factory=list)
+    comparison: Comparison | None = None
+    gate: Ruling | None = None
+
+    @property
+    def leaks(self) -> list[Finding]:
+        return [each for each in self.findings if each.verdict is Verdict.LEAK]
+
+    @property
+    def has_tolerated_growth(self) -> bool:
+        return any(note.startswith("Within the tolerance") for note in self.notes)
+
+    @property
+    def leaked_bytes(self) -> int | None:
+        """What leaks kept over the whole run, those that are accepted or tolerated included."""
+        if self.growth is None:
+            return None
+        extent = (self.seconds if self.unit_name == "second" else self.units) or 0
+        if self.has_tolerated_growth and not self.leaks:
+            rate = self.growth["python_heap"].value + self.growth["native"].value
+            return max(round(rate * extent), 0)
+        total = 0.0
+        for leak in self.leaks:
+            # A leak that speeds up has not gone at its final rate all along.
+            here = min(leak.own.value * extent, leak.held_bytes or float("inf"))
+            total += here + (leak.cost.value - leak.own.value) * extent
+        return round(total)
+
+    @property
+    def fails(self) -> bool:
+        """It has a leak that nothing excuses."""
+        return self.gate.result == "fail" if self.gate else self.verdict is Verdict.LEAK

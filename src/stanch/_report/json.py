@@ -7,4 +7,9 @@ from .._model.report import SCHEMA_VERSION, Report
 
 
 def render_json(report: Report) -> str:
-    return json.dumps({"schema_version": SCHEMA_VERSION, **asdict(report)}, indent=2) + "\n"
+    fields = {
+        "schema_version": SCHEMA_VERSION,
+        **asdict(report),
+        "leaked_bytes": report.leaked_bytes,
+    }
+    return json.dumps(fields, indent=2) + "\n"

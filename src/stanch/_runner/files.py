@@ -33,8 +33,8 @@ def descriptors_behind(path: Path | None) -> list[int]:
     return [int(number) for number in re.findall(r"^/(?:dev|proc/self)/fd/(\d+)$", name)]
 
 
-def write_private(path: Path, text: str) -> None:
-    data = text.encode("utf-8", "backslashreplace")
+def write_private(path: Path, text: str | bytes) -> None:
+    data = text if isinstance(text, bytes) else text.encode("utf-8", "backslashreplace")
     try:
         if _is_special(path):
             with path.open("ab") as file:

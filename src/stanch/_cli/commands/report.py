@@ -1,37 +1,93 @@
 """`stanch report`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from ..._report.text import Look, render_text
+from ..._analysis.compare import compare
+from ..._analysis.gate import load_gate
+from ..._model.errors import UsageError
 from ..._runner.files import check_writable, write_private
 from ..._runner.judging import judge
-from ..terminal import STANDARD_OUTPUT, save_json, show
+from ..._runner.rendering import FORMATS, render
+from ..terminal import STANDARD_OUTPUT, say, show, write
+
+_SUFFIXES = {
+    ".json": "json",
+    ".html": "html",
+    ".htm": "html",
+    ".md": "markdown",
+    ".xml": "junit",
+    ".pprof": "pprof",
+}
+_PATH = click.Path(path_type=Path, readable=False, allow_dash=True)
 
 
 @click.command("report")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="DIR", type=_PATH)
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["text", "json"], case_sensitive=False),
-    default="text",
-    show_default=True,
+    type=click.Choice(FORMATS, case_sensitive=False),
+    help="[default: as the name of --output suggests, or else text]",
+)
+@click.option("--output", "-o", type=_PATH, metavar="FILE", help="Write to this file.")
+@click.option(
+    "--against",
+    type=_PATH,
+    metavar="DIR",
+    help="Say which leaks are new, worse, better or fixed since this earlier recording.",
 )
 @click.option(
-    "--output", type=click.Path(path_type=Path), metavar="FILE", help="Write to this file."
+    "--config",
+    type=_PATH,
+    metavar="FILE",
+    help="Read accepted leaks from here.  [default: the nearest pyproject.toml]",
 )
-def command(folder: Path, form: str, output: Path | None) -> int:
-    """Judge a recording that --out kept, even while it is being made."""
+@click.option(
+    "--fail-on-leak",
+    is_flag=True,
+    help="Exit 1 for a leak that is not accepted; with --against, only if it is new or worse.",
+)
+def command(
+    folder: Path,
+    form: str | None,
+    output: Path | None,
+    against: Path | None,
+    config: Path | None,
+    fail_on_leak: bool,
+) -> int:
+    """Judge a recording that --out kept, even while it is being made.
+
+    \b
+      stanch report recording --output leaks.html
+      stanch report after --against before --format markdown
+      stanch report recording --output heap.pprof && go tool pprof -top heap.pprof
+    """
+    output = None if output == STANDARD_OUTPUT else output
+    form = form or _SUFFIXES.get(output.suffix.lower() if output else "", "text")
     if output:
         check_writable(output, "--output")
-    judged = judge(folder).report
-    if form == "json":
-        save_json(judged, output or STANDARD_OUTPUT)
-    elif output:
-        write_private(output, render_text(judged, Look()))
+    elif form == "pprof" and sys.stdout and sys.stdout.isatty():
+        raise UsageError("A pprof profile is binary. Add --output heap.pprof.")
+    if against and form == "pprof":
+        raise UsageError(
+            "A pprof profile holds one recording. Write one of each, and compare them with "
+            "go tool pprof -diff_base."
+        )
+    gate = load_gate(config)
+    earlier = judge(against).report if against else None
+    judged = judge(folder)
+    report = compare(judged.report, earlier, str(against)) if earlier else judged.report
+    judged = replace(judged, report=gate.apply(report))
+    if output:
+        write_private(output, render(judged, form))
+    elif form == "text":
+        show(judged.report, sys.stdout)
     else:
-        show(judged, sys.stdout)
-    return 0
+        write(render(judged, form), sys.stdout)
+    if form == "pprof" and not any(each.checkpoints for each in judged.recordings):
+        say(f"The profile is empty, since {folder} has no checkpoint of a heap.")
+    return int(fail_on_leak and judged.report.fails)

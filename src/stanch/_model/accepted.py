@@ -1,0 +1,152 @@
+"""The leaks that a project has chosen to live with, from `[tool.stanch]` in its pyproject.toml."""
+
+import os
+import re
+import tomllib
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from .errors import UsageError
+from .quantities import parse_duration, parse_size
+from .report import RESOURCE_KINDS
+
+_KEYS = ("holder", "fingerprint", "reason", "budget", *RESOURCE_KINDS)
+_UNITS = ("unit", "call", "request", "task", "run", "turn", "job")
+_LARGEST_FILE = 4 << 20
+
+
+@dataclass(frozen=True)
+class AcceptedLeak:
+    holder: str | None
+    fingerprint: str | None
+    reason: str
+    budget_bytes: float
+    is_per_second: bool = False
+    """If not, the budget is per whatever the report's rates are per."""
+    counts: dict[str, float] = field(default_factory=dict)
+
+
+def find_accepted(folder: Path) -> list[AcceptedLeak]:
+    """From the nearest pyproject.toml that has `[tool.stanch]`, up to the repository's root."""
+    for each in (folder, *folder.parents):
+        path = each / "pyproject.toml"
+        if os.path.isfile(path) and (table := _read_table(path)) is not None:
+            return _parse_table(table, path)
+        if os.path.exists(each / ".git"):
+            break
+    return []
+
+
+def read_accepted(path: Path) -> list[AcceptedLeak]:
+    if (table := _read_table(path)) is None:
+        raise UsageError(
+            f"{path} has no [tool.stanch]. Begin each entry with [[tool.stanch.accept]]."
+        )
+    return _parse_table(table, path)
+
+
+def _read_table(path: Path) -> object:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_FILE + 1)
+        if len(data) > _LARGEST_FILE:
+            raise UsageError(f"{path} is over 4 MiB, which is more than stanch reads of settings.")
+        tools = tomllib.loads(data.decode("utf-8-sig")).get("tool")
+    except OSError as error:
+        raise UsageError(f"Could not read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8, as TOML must be. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}. Correct that first.") from None
+    if not isinstance(tools, dict):
+        return None
+    for name, table in tools.items():
+        # Another tool may have a name like ours, but hardly our key as well.
+        is_ours = isinstance(table, dict) and "accept" in table and _closest(name, ["stanch"])
+        if name != "stanch" and is_ours:
+            raise UsageError(f"{path} has [tool.{name}]. Did you mean [tool.stanch]?")
+    return tools.get("stanch")
+
+
+def _parse_table(table: object, path: Path) -> list[AcceptedLeak]:
+    where = "[tool.stanch]"
+    try:
+        entries = _with_keys(table, ["accept"]).get("accept", [])
+        leaks: list[AcceptedLeak] = []
+        for number, entry in enumerate(entries if isinstance(entries, list) else [entries], 1):
+            where = f"entry {number} of [[tool.stanch.accept]]"
+            leak = _parse_entry(_with_keys(entry, _KEYS))
+            if any((leak.holder, leak.fingerprint) == (it.holder, it.fingerprint) for it in leaks):
+                raise UsageError(f"{leak.fingerprint or leak.holder} is there twice. Keep one.")
+            leaks.append(leak)
+    except UsageError as error:
+        raise UsageError(f"{path}, {where}: {error}") from None
+    return leaks
+
+
+def _closest(word: str, known: Collection[str]) -> str | None:
+    return next(iter(get_close_matches(word.lower(), known, 1)), None)
+
+
+def _with_keys(table: object, known: Collection[str]) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise UsageError("It must be a table, with a holder or fingerprint, a reason and a budget.")
+    for key in table:
+        if key in known:
+            continue
+        if meant := _closest(key, known):
+            hint = f"Did you mean {meant!r}?"
+        elif key in _KEYS:
+            hint = "Put it under [[tool.stanch.accept]]."
+        else:
+            hint = f"The keys are: {', '.join(known)}."
+        raise UsageError(f"There is no key {key!r}. {hint}")
+    return table
+
+
+def _parse_entry(entry: dict[str, Any]) -> AcceptedLeak:
+    holder, fingerprint, reason = (_text(entry, key) for key in ("holder", "fingerprint", "reason"))
+    if not holder and not fingerprint:
+        raise UsageError("It needs a holder or a fingerprint. Copy one from the report.")
+    if fingerprint and not re.fullmatch("[0-9a-fA-F]{8}", fingerprint):
+        raise UsageError(
+            f"{fingerprint!r} is not a fingerprint. Copy its eight digits from the report."
+        )
+    if not reason:
+        raise UsageError(
+            'It needs a reason, such as reason = "Fixed in the next release of the SDK".'
+        )
+    if "budget" not in entry:
+        raise UsageError('It needs a budget, such as budget = "12KiB" (per unit) or "5MiB/min".')
+    counts = {kind: entry[kind] for kind in RESOURCE_KINDS if kind in entry}
+    for kind, count in counts.items():
+        if type(count) not in (int, float) or not 0 <= count < 1e9:
+            raise UsageError(f"{kind} must be a number per unit, such as {kind} = 1.")
+    budget, is_per_second = _parse_budget(str(entry["budget"]))
+    return AcceptedLeak(
+        holder, fingerprint and fingerprint.lower(), reason, budget, is_per_second, counts
+    )
+
+
+def _text(entry: dict[str, Any], key: str) -> str | None:
+    value = entry.get(key, "")
+    if not isinstance(value, str):
+        raise UsageError(f"{key} must be one text. Put it in quotes.")
+    return value.strip() or None
+
+
+def _parse_budget(text: str) -> tuple[float, bool]:
+    """Takes a rate as any report prints it."""
+    size, _, per = " ".join(text.lower().split()).replace(" per ", "/").partition("/")
+    per = per.strip()
+    try:
+        if per in ("", *_UNITS):
+            return parse_size(size), False
+        return parse_size(size) / parse_duration(f"1{per}" if per.isalpha() else per), True
+    except (UsageError, ZeroDivisionError):
+        raise UsageError(
+            f'{text!r} is not a budget. Write it like "12KiB" (per unit) or "5MiB/min".'
+        ) from None

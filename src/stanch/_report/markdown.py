@@ -1,0 +1,89 @@
+"""The report for a pull request or a pipeline's summary, in GitHub's Markdown."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from .._model.report import Finding, Report
+from . import wording
+from .wording import printable
+
+_MOST_ROWS = 40
+"""With MOST_FINDINGS, this keeps a report under the 65,536 characters of a comment on GitHub."""
+_MARKUP = re.compile(r"[\\`*\[\]<>&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= |$)")
+# Markdown has no escape for mentions, references and bare links. Only code spans keep them inert.
+_ACTIVE_WORD = re.compile(r"(\S*(?:@\w|#\d|://|www\.)\S*)")
+
+
+def render_markdown(report: Report) -> str:
+    blocks = [f"### {report.verdict.capitalize()}: {_text(wording.headline(report))}"]
+    opening = [wording.forecast(report), report.error, *wording.news(report)]
+    blocks += [_text(sentence) for sentence in opening if sentence]
+    if comparison := report.comparison:
+        blocks.append(_text(wording.comparison_summary(comparison)))
+        blocks += _table(
+            ["Change", "Holder", "Before", "After"],
+            [
+                (
+                    f"**{each.status}**" + (f": {_text(each.detail)}" if each.detail else ""),
+                    _code(each.holder),
+                    *wording.change_rates(each, report),
+                )
+                for each in comparison.changes
+            ],
+        )
+    for number, finding in enumerate(report.findings[: wording.MOST_FINDINGS], 1):
+        blocks += _finding(number, finding, report)
+    blocks.append(wording.left_out(report) or "")
+    small_print = _table(
+        ["Process", "Verdict", "Watched", "Resident"],
+        [list(map(_text, row)) for row in wording.process_rows(report)],
+    )
+    small_print.append(_list(map(_text, wording.remarks(report))))
+    if any(small_print):
+        blocks += ["<details><summary>About this run</summary>", *small_print, "</details>"]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _finding(number: int, finding: Finding, report: Report) -> list[str]:
+    rate = ", ".join([wording.rate_of(finding, report), *wording.tags(finding, report)])
+    facts = [(label, _text(text)) for label, text in wording.facts(finding, report)]
+    if finding.also_held_by:
+        facts.insert(0, ("also", ", ".join(map(_code, wording.other_holders(finding)))))
+    if site := finding.site:
+        code = f": {_code(site.code)}" if site.code else ""
+        facts.append(("allocated", f"at {_code(wording.where(site))}{code}"))
+    facts += [("fix", _text(finding.advice)), ("fingerprint", _code(finding.fingerprint))]
+    title = (
+        f"#### {number}. {_code(finding.holder)} {rate} {wording.sparkline(finding.history_bytes)}"
+    )
+    return [title.rstrip(), _list(f"**{label.capitalize()}** {text}" for label, text in facts)]
+
+
+def _list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)
+
+
+def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    if not rows:
+        return []
+    # A table is split at its bars before code spans are read, so even there they need an escape.
+    lines = [
+        "| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |"
+        for row in [heads, ["---"] * len(heads), *rows[:_MOST_ROWS]]
+    ]
+    more = len(rows) - _MOST_ROWS
+    return ["\n".join(lines), f"And {more:,} more." if more > 0 else ""]
+
+
+def _text(text: str) -> str:
+    parts = _ACTIVE_WORD.split(printable(text).strip())
+    return "".join(
+        _code(part) if i % 2 else _MARKUP.sub(r"\\\g<0>", part) for i, part in enumerate(parts)
+    )
+
+
+def _code(text: str) -> str:
+    text = printable(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    pad = " " if text.strip("` ") != text else ""
+    return f"{fence}{pad}{text}{pad}{fence}"

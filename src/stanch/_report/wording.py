@@ -1,0 +1,257 @@
+"""The sentences that every format shares. They are plain text; each format escapes them."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from .._model.quantities import format_duration, format_size
+from .._model.report import (
+    RESOURCE_KINDS,
+    Change,
+    Comparison,
+    Finding,
+    Process,
+    Rate,
+    Report,
+    Shift,
+    Site,
+    Verdict,
+    format_count,
+)
+
+MOST_FINDINGS = 10
+"""That a person is shown in full. JSON and JUnit have them all."""
+
+_BARS = "▁▂▃▄▅▆▇█"
+_LIBRARY_FOLDER = re.compile(r".*/(site-packages|dist-packages|lib/python3\.\d+)/")
+_RESOURCES_SHOWN = 5
+PARTS = {
+    "python_heap": "Python heap",
+    "native": "native",
+    "fragmentation": "fragmentation",
+    "children": "children",
+    "unexplained": "unexplained",
+}
+_GPU_COUNTERS = {
+    "torch_allocated": "allocated by torch",
+    "torch_reserved": "reserved by torch",
+    "driver": "by the driver's count",
+}
+_MANY_CALLS = 1_000_000
+_YEAR_SECONDS = 365 * 86400
+
+
+def printable(text: str) -> str:
+    """Names come from the user's program. No format gets their control characters or surrogates."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def answer(report: Report) -> str:
+    return " ".join(filter(None, [headline(report), forecast(report)]))
+
+
+def headline(report: Report) -> str:
+    """What follows the verdict and a colon."""
+    program, unit = report.program, report.unit_name
+    alike = [each for each in report.findings if each.verdict is report.verdict]
+    rate = format_size(sum(each.cost.value for each in alike))
+    match report.verdict:
+        case Verdict.LEAK:
+            counts = {
+                kind: sum(each.counts.get(kind, 0) for each in alike) for kind in RESOURCE_KINDS
+            }
+            *most, last = [rate] * (rate != "0 B") + [
+                format_count(kind, n) for kind, n in counts.items() if n
+            ] or [rate]
+            kept = f"{', '.join(most)} and {last}" if most else last
+            return f"{program} keeps {kept} per {unit}."
+        case Verdict.BOUNDED:
+            cap = format_size(sum(each.cap_bytes or 0 for each in alike))
+            return f"{program} grows by {rate} per {unit} for now, and stops at about {cap}."
+        case Verdict.STEADY:
+            if report.has_tolerated_growth:
+                return f"{program} keeps no more than {format_size(report.tolerance_bytes or 0)} per {unit}."
+            return f"nothing in {program} keeps growing."
+        case Verdict.INCONCLUSIVE:
+            return f"no verdict on {program}."
+        case Verdict.ERROR:
+            return f"{program} could not be judged."
+
+
+def forecast(report: Report) -> str | None:
+    """Whichever limit comes first or, where there is no verdict, why not."""
+    if report.verdict is not Verdict.LEAK:
+        return report.reason if report.verdict is not Verdict.ERROR else None
+    limits = []
+    if memory := report.memory_forecast:
+        size = format_size(memory.limit)
+        limits.append(
+            (memory, f"its {size} limit" if report.limit_is_cgroup else f"this machine's {size}")
+        )
+    if descriptors := report.descriptor_forecast:
+        limits.append((descriptors, f"its limit of {descriptors.limit:,} descriptors"))
+    if not limits:
+        return None
+    first, limit = min(limits, key=lambda each: each[0].units or each[0].seconds or 0)
+    # Calls made back to back say nothing about the pace of real traffic.
+    if report.unit_name == "call" and first.units is not None:
+        calls = int(float(f"{first.units:.2g}"))
+        return f"It reaches {limit} in about {calls:,} calls." if calls < _MANY_CALLS else None
+    if first.seconds is not None and first.seconds < _YEAR_SECONDS:
+        return f"At this pace it reaches {limit} in {format_duration(first.seconds)}."
+    return None
+
+
+def news(report: Report) -> list[str]:
+    """What belongs right after the answer."""
+    platform = report.platform
+    sentences = [
+        report.ending,
+        platform.summary if platform and platform.growing in ("platform", "both") else None,
+        report.gate.summary if report.gate else None,
+    ]
+    return list(filter(None, sentences))
+
+
+def rate_of(finding: Finding, report: Report) -> str:
+    return f"{format_size(finding.cost.value)}/{report.unit_name}"
+
+
+def tags(finding: Finding, report: Report) -> list[str]:
+    """A word or two each, for beside the rate."""
+    found = [finding.verdict.value] if finding.verdict is not report.verdict else []
+    if finding.accepted:
+        found.append("over budget" if finding.accepted.excess else "accepted")
+    changes = report.comparison.changes if report.comparison else []
+    found += [
+        each.status.value
+        for each in changes
+        if each.fingerprint == finding.fingerprint
+        and each.status in (Shift.NEW, Shift.WORSE, Shift.BETTER)
+    ][:1]
+    if len(report.processes) > 1:
+        found.append(f"in {finding.processes} of {len(report.processes)} processes")
+    return found
+
+
+def facts(finding: Finding, report: Report) -> Iterator[tuple[str, str]]:
+    """A label and a text for all but the finding's holders, its site and its fix."""
+    yield "holds", finding.holds
+    elsewhere = {
+        "outside the Python heap": finding.native,
+        "in child processes": finding.children,
+        "on the GPU": finding.gpu,
+    }
+    if shares := [
+        f"{format_size(each.value)} {where}" for where, each in elsewhere.items() if each.value
+    ]:
+        yield "of which", ", ".join(shares)
+    for each in finding.resources[:_RESOURCES_SHOWN]:
+        what = f" ({each.what})" if each.what else ""
+        opened = f", from {where(each.site)}" if each.site and each.site != finding.site else ""
+        yield "and", f"{format_count(each.kind, each.count)}{what} per {report.unit_name}{opened}"
+    if accepted := finding.accepted:
+        excess = f", but {accepted.excess}" if accepted.excess else ""
+        yield "accepted", f"up to {accepted.budget}{excess}. Reason: {accepted.reason}"
+
+
+def other_holders(finding: Finding) -> list[str]:
+    owner = finding.holder.rpartition(".")[0]
+    return [
+        other.removeprefix(owner) if owner and other.startswith(owner + ".") else other
+        for other in finding.also_held_by
+    ]
+
+
+def short_file(file: str) -> str:
+    return _LIBRARY_FOLDER.sub("", file)
+
+
+def where(site: Site) -> str:
+    return f"{short_file(site.file)}:{site.line} in {site.function}"
+
+
+def sparkline(values: Sequence[int]) -> str:
+    if len(values) < len(_BARS):
+        return ""
+    shown = [values[round(i * (len(values) - 1) / (len(_BARS) - 1))] for i in range(len(_BARS))]
+    low, spread = min(shown), max(shown) - min(shown) or 1
+    return "".join(_BARS[round((value - low) / spread * (len(_BARS) - 1))] for value in shown)
+
+
+def left_out(report: Report) -> str | None:
+    rest = report.findings[MOST_FINDINGS:]
+    if not rest:
+        return None
+    rate = format_size(sum(each.cost.value for each in rest))
+    more = plural(len(rest), "more finding")
+    return f"And {more}, {rate}/{report.unit_name} in all. The JSON report has them."
+
+
+def comparison_summary(comparison: Comparison) -> str:
+    statuses = [each.status for each in comparison.changes]
+    counts = [f"{statuses.count(each)} {each}" for each in Shift if each in statuses]
+    summary = f"Against {comparison.against}: {', '.join(counts) or 'no leak in either'}."
+    return " ".join(filter(None, [summary, comparison.caveat]))
+
+
+def change_rates(change: Change, report: Report) -> tuple[str, str]:
+    """Before and after."""
+
+    def words(rate: Rate | None) -> str:
+        if rate is None:
+            return "?" if change.status is Shift.UNKNOWN else "none"
+        unit = "unit" if report.unit_name == "second" else report.unit_name
+        return f"{format_size(rate.value)}/{'second' if rate.bytes_per_unit is None else unit}"
+
+    return words(change.before), words(change.after)
+
+
+def process_rows(report: Report) -> list[tuple[str, str, str, str]]:
+    """Its name, verdict, extent and size. One process alone gets no row."""
+
+    def row(process: Process) -> tuple[str, str, str, str]:
+        unit = "unit" if report.unit_name == "second" else report.unit_name
+        extent = [
+            plural(process.units, unit) if process.units else None,
+            None if process.seconds is None else format_duration(process.seconds),
+        ]
+        return (
+            process.role if process.pid is None else f"{process.role} {process.pid}",
+            process.verdict.value,
+            " in ".join(filter(None, extent)),
+            "" if process.resident_bytes is None else format_size(process.resident_bytes),
+        )
+
+    return [row(each) for each in report.processes] if len(report.processes) > 1 else []
+
+
+def remarks(report: Report) -> list[str]:
+    """The small print."""
+    found = list(report.notes)
+    if report.platform and report.platform.summary not in news(report):
+        found.append(report.platform.summary)
+    if report.smallest_visible_bytes is None or report.growth is None:
+        return found
+    unit = report.unit_name
+    parts = [f"{name} {format_size(report.growth[key].value)}" for key, name in PARTS.items()]
+    found.append(f"Change per {unit}: {', '.join(parts)}.")
+    if report.gpu:
+        counters = (
+            f"{_GPU_COUNTERS[key]} {format_size(each.held_bytes)} ({format_size(each.growth.value)} per {unit})"
+            for key, each in report.gpu.items()
+        )
+        found.append(f"GPU memory: {', '.join(counters)}.")
+    extent = format_duration(report.seconds or 0)
+    if unit != "second" and report.units:
+        extent = plural(report.units, unit)
+        extent += f", the first {report.warm_up_units:,} as warm-up" if report.warm_up_units else ""
+    reach = f"A steady leak of {format_size(report.smallest_visible_bytes)} per {unit} would show."
+    if report.verdict is Verdict.LEAK:
+        reach = "A limit or an expiry that lies beyond that would not show."
+    return [*found, f"Watched {extent}. {reach}"]
