@@ -18,11 +18,6 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return None
 
 
-def check_callable(function: object, name: str) -> None:
-    if function is not None and not callable(function):
-        raise TypeError(f"{name} must be a function, not {function!r:.80}.")
-
-
 def taking_key(factory: Callable[..., Any]) -> Callable[[Any], Any]:
     """`factory` as a function of the key, which it gets unless it has no use for one."""
     if not callable(factory):

@@ -9,7 +9,8 @@ from typing import Any, Generic, Self, TypeVar
 
 from .._model.quantities import Duration, as_count, as_seconds
 from ..guard._relief import shrink_under_pressure
-from ._callbacks import call_back, check_callable, taking_key
+from ._arguments import check_callable
+from ._callbacks import call_back, taking_key
 from ._shelf import Lease, Limits, Shelf, Slot
 
 Client = TypeVar("Client")

@@ -9,6 +9,7 @@ import asyncio
 import atexit
 import contextlib
 import inspect
+import itertools
 import logging
 import os
 import threading
@@ -23,7 +24,7 @@ from typing import Any, Generic, TypeVar
 from ._callbacks import running_loop
 
 _log = logging.getLogger("stanch")
-_RETRY_SECONDS = 1.0
+_RETRY_SECONDS = 10
 
 Value = TypeVar("Value")
 Build = Callable[[Any], Any]
@@ -36,6 +37,7 @@ class Slot:
     loop: asyncio.AbstractEventLoop | None = None  # where it was first leased, and is to be closed
     leases: int = 1
     used_at: float = 0.0
+    retry_at: float = 0.0  # after an eviction that failed
     size_bytes: int = 0
     dispose_on_release: bool = False
 
@@ -61,7 +63,8 @@ class Shelf:
     """`dispose` ends a value. If it raises, the value stays and is tried again later.
 
     With `room_first`, old values go before a new one is built, not after. `owner` is the object
-    that users hold: when that is dropped, or the process exits, the shelf is closed.
+    that users hold: when that is dropped, or the process exits, the shelf is closed, given
+    `close_unasked`. Memory pressure spares what was used in the last `grace_seconds`.
     """
 
     def __init__(
@@ -73,6 +76,7 @@ class Shelf:
         measure: Callable[[Any], int] | None = None,
         room_first: bool = False,
         close_unasked: bool = True,
+        grace_seconds: float = 0,
     ) -> None:
         self._name = type(owner).__name__
         self._limits = limits
@@ -80,10 +84,11 @@ class Shelf:
         self._measure = measure
         self._room_first = room_first
         self._close_unasked = close_unasked
+        self._grace_seconds = grace_seconds
         self._slots: OrderedDict[Hashable, Slot] = OrderedDict()  # least recently used first
         self._inherited: list[Slot] = []
         self._is_closed = False
-        self.size_bytes = 0
+        self._size_bytes = 0
         self._reset()
         _shelves.add(self)
         weakref.finalize(owner, self._abandon).atexit = False
@@ -94,13 +99,16 @@ class Shelf:
         self._builds: set[asyncio.Task[None]] = set()
         self._sweeper: threading.Thread | None = None
         self._stop = threading.Event()
-        self._retry_at = 0.0
 
     def __len__(self) -> int:
         return len(self._slots)
 
     def __contains__(self, key: object) -> bool:
         return key in self._slots
+
+    def holds_or_is_evicting(self, key: Hashable) -> bool:
+        with self._lock:
+            return key in self._slots or (key in self._busy and not self._busy[key].is_building)
 
     def items(self) -> list[tuple[Any, Any]]:
         with self._lock:
@@ -180,7 +188,7 @@ class Shelf:
             if slot is not None:
                 slot.used_at = time.monotonic()
                 self._slots[key] = slot
-                self.size_bytes += slot.size_bytes
+                self._size_bytes += slot.size_bytes
         if busy is not None:
             busy.over.set_result(None)
 
@@ -216,14 +224,12 @@ class Shelf:
         if self._measure is not None:
             # Whoever took the one before without a lease has changed it since.
             with self._lock:
-                recent = [
-                    each for each, _ in zip(reversed(self._slots.values()), range(2), strict=False)
-                ]
+                recent = list(itertools.islice(reversed(self._slots.values()), 2))
             for each in {slot, *recent}:
                 size_bytes = self._measure(each.value)
                 with self._lock:
                     if self._slots.get(each.key) is each:
-                        self.size_bytes += size_bytes - each.size_bytes
+                        self._size_bytes += size_bytes - each.size_bytes
                         each.size_bytes = size_bytes
         self.trim(spare=slot)
 
@@ -232,7 +238,7 @@ class Shelf:
         with self._lock:
             if (slot := self._slots.pop(key, None)) is None:
                 return False
-            self.size_bytes -= slot.size_bytes
+            self._size_bytes -= slot.size_bytes
             slot.dispose_on_release = dispose
             is_free = not slot.leases
         if dispose and is_free:
@@ -244,15 +250,20 @@ class Shelf:
         if self._room_first:
             count += sum(busy.is_building for busy in self._busy.values())
         return (limits.items is not None and count > limits.items) or (
-            limits.size_bytes is not None and self.size_bytes > limits.size_bytes
+            limits.size_bytes is not None and self._size_bytes > limits.size_bytes
         )
 
     def trim(self, spare: Slot | None = None, idle_seconds: float | None = None) -> None:
         """Evict what is over the limits, and what has not been used for `idle_seconds`."""
         unused_since = -1.0 if idle_seconds is None else time.monotonic() - idle_seconds
-        while time.monotonic() >= self._retry_at:
+        while True:
             with self._lock:
-                free = (each for each in self._slots.values() if not each.leases)
+                now = time.monotonic()
+                free = (
+                    each
+                    for each in self._slots.values()
+                    if not each.leases and each.retry_at <= now
+                )
                 slot = next((each for each in free if each is not spare or self._is_closed), None)
                 if slot is None or not (
                     self._is_closed or self._is_full() or slot.used_at <= unused_since
@@ -262,12 +273,13 @@ class Shelf:
             try:
                 self._evict(slot)
             except Exception:
-                self._retry_at = time.monotonic() + _RETRY_SECONDS
+                slot.retry_at = time.monotonic() + _RETRY_SECONDS
                 _log.exception("A %s could not evict a value, and keeps it for now.", self._name)
+                return  # if the store is down, each of the others would wait for it too
 
     def _begin_eviction(self, slot: Slot) -> None:
         del self._slots[slot.key]
-        self.size_bytes -= slot.size_bytes
+        self._size_bytes -= slot.size_bytes
         self._busy[slot.key] = _Busy(is_building=False)
 
     def _evict(self, slot: Slot) -> None:
@@ -279,12 +291,7 @@ class Shelf:
             self._settle(slot.key, kept)
 
     def shrink(self) -> None:
-        # One that was handed out a moment ago without a lease may be about to change.
-        self.trim(spare=self._newest() if not self._room_first else None, idle_seconds=0)
-
-    def _newest(self) -> Slot | None:
-        with self._lock:
-            return next(reversed(self._slots.values()), None)
+        self.trim(idle_seconds=self._grace_seconds)
 
     def _sweep(self) -> None:
         idle_seconds = self._limits.idle_seconds or 0
@@ -301,11 +308,6 @@ class Shelf:
         with self._lock:
             self._is_closed = True
             leaving = [busy for busy in self._busy.values() if not busy.is_building]
-        if running_loop() is None:  # an eviction may be waiting for this very loop
-            for busy in leaving:
-                if busy.thread != threading.get_ident():
-                    busy.over.result()
-        with self._lock:
             free = [slot for slot in self._slots.values() if not slot.leases]
             for slot in free:
                 self._begin_eviction(slot)
@@ -315,6 +317,9 @@ class Shelf:
                 self._evict(slot)
             except Exception as error:
                 failure = failure or error
+        for busy in leaving:
+            if busy.thread != threading.get_ident():
+                busy.over.result()
         if failure is not None:
             raise failure
 
@@ -339,7 +344,7 @@ class Shelf:
         if self._close_unasked:
             # They are the parent's to close or store. Even dropping one might close its socket.
             self._inherited += self._slots.values()
-            self._slots, self.size_bytes = OrderedDict(), 0
+            self._slots, self._size_bytes = OrderedDict(), 0
 
 
 class Lease(Generic[Value]):

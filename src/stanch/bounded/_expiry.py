@@ -1,0 +1,19 @@
+"""Delete what has outlived its TTL a little at a time, so that no one need run a pruning job."""
+
+import time
+import weakref
+
+from ._database import Component, Database
+
+_PERIOD_SECONDS = 60
+_due: weakref.WeakKeyDictionary[Database, dict[str, float]] = weakref.WeakKeyDictionary()
+
+
+def expire_some(database: Database, component: Component) -> None:
+    """Call before each write. Deletes a batch once a minute, or every time while more remain."""
+    due = _due.setdefault(database, {})
+    if (expire := component.expire) is None or time.monotonic() < due.get(component.name, 0):
+        return
+    due[component.name] = time.monotonic() + _PERIOD_SECONDS
+    if database.write(lambda transaction: expire(transaction, time.time())):
+        due[component.name] = 0

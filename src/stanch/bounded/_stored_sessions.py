@@ -1,0 +1,87 @@
+"""The table that a SessionMap evicts to."""
+
+import json
+import time
+from typing import Any
+
+from ._compression import compress, decompress
+from ._database import Component, Database
+from ._engine import Transaction, to_key
+from ._expiry import expire_some
+from ._values import decode, encode
+
+
+def _expire(transaction: Transaction, now: float) -> int:
+    return transaction.execute(
+        """DELETE FROM stanch_sessions WHERE expires_at <= ? AND (map, session) IN
+        (SELECT map, session FROM stanch_sessions WHERE expires_at <= ? LIMIT 500)""",
+        (now, now),
+    )
+
+
+SESSIONS = Component(
+    "sessions",
+    migrations=[
+        [
+            """CREATE TABLE stanch_sessions (
+                map {key} NOT NULL, session {key} NOT NULL, expires_at DOUBLE PRECISION,
+                body {blob} NOT NULL, PRIMARY KEY (map, session))""",
+            """CREATE INDEX stanch_sessions_expiry ON stanch_sessions (expires_at)
+                WHERE expires_at IS NOT NULL""",
+        ]
+    ],
+    expire=_expire,
+)
+_LIVE = (
+    "FROM stanch_sessions WHERE map = ? AND session = ? AND (expires_at IS NULL OR expires_at > ?)"
+)
+
+
+class StoredSessions:
+    def __init__(self, database: Database, name: str, ttl_seconds: float | None) -> None:
+        self._name = to_key(name, "A SessionMap's name")
+        database.require(SESSIONS)
+        self._database, self._ttl_seconds = database, ttl_seconds
+
+    def check(self, key: object, data: object) -> None:
+        """Raise now what `save` would raise later."""
+        self._address(key)
+        encode(data, "session")
+
+    def save(self, key: object, data: object) -> None:
+        expires_at = None if self._ttl_seconds is None else time.time() + self._ttl_seconds
+        row = (*self._address(key), expires_at, compress(encode(data, "session")))
+        expire_some(self._database, SESSIONS)
+        self._database.write(
+            lambda transaction: transaction.execute(
+                """INSERT INTO stanch_sessions VALUES (?, ?, ?, ?) ON CONFLICT (map, session)
+                DO UPDATE SET expires_at = excluded.expires_at, body = excluded.body""",
+                row,
+            )
+        )
+
+    def find(self, key: object) -> list[Any]:
+        """A list of the one saved value, or an empty one."""
+        rows = self._database.rows(f"SELECT body {_LIVE}", (*self._address(key), time.time()))
+        return [decode(decompress(body)) for (body,) in rows]
+
+    def __contains__(self, key: object) -> bool:
+        return bool(self._database.rows(f"SELECT 1 {_LIVE}", (*self._address(key), time.time())))
+
+    def delete(self, key: object) -> None:
+        address = self._address(key)
+        sql = "DELETE FROM stanch_sessions WHERE map = ? AND session = ?"
+        self._database.write(lambda transaction: transaction.execute(sql, address))
+
+    def _address(self, key: object) -> tuple[str, str]:
+        text = json.dumps(key, ensure_ascii=False, default=_spell)
+        return self._name, to_key(text, "A session's key")
+
+
+def _spell(key: object) -> object:
+    if type(key).__module__ == "uuid":
+        return {"uuid": str(key)}
+    raise TypeError(
+        "With a store, a session's key must be a string, a number, a UUID or a tuple of those, "
+        f"not {type(key).__name__}."
+    )
