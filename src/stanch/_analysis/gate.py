@@ -117,7 +117,7 @@ def _rule(report: Report, max_leaked: int | None) -> Ruling:
         return Ruling(
             "undecided",
             [],
-            f"Undecided: {counted}, but other growth is unclear." if counted else None,
+            f"Undecided: {counted}, but not all could be judged." if counted else None,
         )
     return Ruling("pass", [], f"Passes: {counted}." if counted else None)
 
@@ -139,6 +139,8 @@ def _excuse(leak: Finding, shift: Shift | None, max_leaked: int | None) -> tuple
 
 def _is_undecided(report: Report) -> bool:
     unclear = [each for each in report.findings if each.verdict is Verdict.INCONCLUSIVE]
-    if report.verdict is Verdict.ERROR or (report.verdict is Verdict.INCONCLUSIVE and not unclear):
+    if report.error or report.verdict is Verdict.ERROR:
+        return True
+    if report.verdict is Verdict.INCONCLUSIVE and not unclear:
         return True
     return any(not each.accepted or each.accepted.excess for each in unclear)

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate, count
 
-from .._model.checkpoint import Checkpoint, Place, Stack
+from .._model.checkpoint import Checkpoint, Family, Place, Stack
 from .._model.profile import Branch, Frame, Profile
 from .._model.recording import Recording
 from .._model.report import Report, Verdict
-from .naming import Namer, name_shape
+from .naming import Namer, name_shape, package_of_module
 from .pace import choose_pace
 from .sites import Locator
 from .timeline import Path, Timeline
@@ -23,21 +23,26 @@ from .trend import window_start
 _MOST_PATHS = 12_000
 """For each process. The lightest paths beyond these count towards their parents."""
 _DEEPEST_PATH = 100
+_UNOWNED = "native memory that no object owns"
+_STANDARD_LIBRARY = Frame("the standard library", "the standard library")
 _IMPORTLIB = "<frozen importlib"
 _UNKNOWN_STACK = Frame("(no Python frame)", "(no Python frame)")
 
 
 def build_profile(report: Report, recordings: Sequence[Recording]) -> Profile:
     by_holder, by_stack, seconds, is_latest = Branch(), Branch(), 0.0, True
+    starts: list[Checkpoint | None] = []
     for recording in recordings:
         if not recording.checkpoints:
+            starts.append(None)
             continue
         start, end = _window(recording, is_leaking=report.verdict is Verdict.LEAK)
+        starts.append(start)
         _add_paths(by_holder, start, end, Namer(recording.run.program))
         _add_stacks(by_stack, start, end, Locator(recording.run, lambda file, line: None))
         seconds = max(seconds, end.vitals.seconds - start.vitals.seconds)
         is_latest &= end is recording.checkpoints[-1]
-    return Profile(by_holder, by_stack, seconds, is_latest)
+    return Profile(by_holder, by_stack, starts, seconds, is_latest)
 
 
 def _window(recording: Recording, *, is_leaking: bool) -> tuple[Checkpoint, Checkpoint]:
@@ -90,12 +95,15 @@ def _add_paths(top: Branch, start: Checkpoint, end: Checkpoint, namer: Namer) ->
         _, _, path, parent = heapq.heappop(waiting)
         branch = top
         if parent is not None:
+            if package := _package(path):
+                parent = parent.child(package)
+                add(parent, earlier.total(path), later.total(path))
             branch = parent.child(_frame_of_path(path, namer))
             branch.objects += path.objects[1]
             add(branch, earlier.total(path), later.total(path))
         if later.own_native(path):
-            owner = f"{namer.path(path)} " if len(path.lineage) > 1 else ""
-            native = branch.child(Frame(f"{owner}(native memory)", "(native memory)"))
+            name = f"{_full_name(path, namer)} (native memory)" if parent else _UNOWNED
+            native = branch.child(Frame(name, " (native memory)" if parent else name))
             add(native, earlier.own_native(path), later.own_native(path))
         for child in path.children.values() if len(path.lineage) < _DEEPEST_PATH else ():
             if size := later.total(child):
@@ -104,11 +112,26 @@ def _add_paths(top: Branch, start: Checkpoint, end: Checkpoint, namer: Namer) ->
                 heapq.heappush(waiting, (-weight, next(order), child, branch))
 
 
+def _package(path: Path) -> Frame | None:
+    """Libraries have thousands of small modules, which say more in groups."""
+    if path.shape.family is not Family.MODULE or len(path.lineage) != 2 or path.shape.is_user:
+        return None
+    package = package_of_module(path.shape.module)
+    return Frame(f"package {package}", package, "package") if package else _STANDARD_LIBRARY
+
+
 def _frame_of_path(path: Path, namer: Namer) -> Frame:
-    label = name_hop(path, namer)
-    name = label if len(path.lineage) <= 2 else namer.path(path)
     is_user = len(path.lineage) > 1 and path.lineage[1].shape.is_user
-    return Frame(name, label, name_shape(path.shape), is_user=is_user)
+    what = name_shape(path.shape)
+    return Frame(_full_name(path, namer), name_hop(path, namer), what, is_user=is_user)
+
+
+def _full_name(path: Path, namer: Namer) -> str:
+    if len(path.lineage) <= 2:
+        return name_hop(path, namer)
+    if path.root == "garbage":
+        return "garbage " + "".join(name_hop(each, namer) for each in path.lineage[2:8])
+    return namer.path(path)
 
 
 def _add_stacks(top: Branch, start: Checkpoint, end: Checkpoint, locator: Locator) -> None:

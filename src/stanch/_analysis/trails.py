@@ -25,7 +25,11 @@ def name_hop(path: Path, namer: Namer) -> str:
     match len(path.lineage):
         case 1:
             return _ROOTS.get(path.step.name, path.step.name)
-        case 2 if path.root in ("c", "unreached", "garbage"):
+        case 2 if path.root == "garbage":
+            return f"{path.step.name} generation"
+        case 3 if path.root == "garbage":
+            return name_shape(path.shape)
+        case 2 if path.root in ("c", "unreached"):
             return name_shape(path.shape)
         case 2:
             return namer.path(path)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from .checkpoint import Checkpoint
+
 
 class Frame(NamedTuple):
     """A call in a stack, or a step in a path."""
@@ -37,6 +39,8 @@ class Profile:
     by_holder: Branch
     by_stack: Branch
     """Estimated from sampled allocations."""
+    starts: list[Checkpoint | None]
+    """For each process, the checkpoint that its growth is counted from."""
     seconds: float
     """The time over which growth was measured."""
     is_latest: bool

@@ -33,6 +33,23 @@ def descriptors_behind(path: Path | None) -> list[int]:
     return [int(number) for number in re.findall(r"^/(?:dev|proc/self)/fd/(\d+)$", name)]
 
 
+def append_lines(path: Path, text: str) -> None:
+    """For a file that others add to as well, and may have left in the middle of a line."""
+    try:
+        with path.open("ab") as file:
+            if path.is_file() and path.stat().st_size and not _ends_with_newline(path):
+                file.write(b"\n")
+            file.write(text.encode("utf-8", "backslashreplace"))
+    except OSError as error:
+        raise StanchError(f"Could not write {path}: {error.strerror}.") from None
+
+
+def _ends_with_newline(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read() == b"\n"
+
+
 def write_private(path: Path, text: str | bytes) -> None:
     data = text if isinstance(text, bytes) else text.encode("utf-8", "backslashreplace")
     try:

@@ -8,7 +8,7 @@ from .._report.pprof import render_pprof
 from .._report.text import Look, render_text
 from .judging import Judged
 
-FORMATS = ("text", "json", "markdown", "junit", "pprof")
+FORMATS = ("text", "json", "html", "markdown", "junit", "pprof")
 
 
 def render(judged: Judged, form: str) -> bytes:
@@ -18,6 +18,10 @@ def render(judged: Judged, form: str) -> bytes:
             text = render_text(report, Look())
         case "json":
             text = render_json(report)
+        case "html":
+            from .._report.html import render_html  # only this format needs Jinja2
+
+            text = render_html(report, judged.recordings, build_profile(report, judged.recordings))
         case "markdown":
             text = render_markdown(report)
         case "junit":

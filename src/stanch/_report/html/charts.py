@@ -1,0 +1,205 @@
+"""Lay out the charts of memory over time. Positions are percentages of the plot, from its top left."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ..._model.checkpoint import Checkpoint
+from ..._model.quantities import format_duration, format_size
+from ..._model.recording import Recording
+from ..._model.report import Report
+from ..wording import plural
+
+_MOST_PROCESSES = 6
+_NEAR = 2.5
+"""A limit within this many times the peak is drawn on the chart of the whole run."""
+_VISIBLE_SHARE = 0.08
+"""A leak of less than this share of resident memory looks flat on an axis that starts at zero."""
+_TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 10800, 21600, 43200)
+_DAY = 86400
+
+
+class Mark(NamedTuple):
+    at: float
+    label: str
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+    reading: str
+
+
+class Line(NamedTuple):
+    name: str
+    style: str
+    points: list[Point]
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    lines: list[Line]
+    x_marks: list[Mark]
+    y_marks: list[Mark]
+    zero: float
+    limit: Mark | None
+    warm_up_end: float | None = None
+    is_first: bool = False
+
+
+class _Series(NamedTuple):
+    name: str
+    style: str
+    values: list[tuple[float, int]]
+    warm_up_end: float
+
+
+def memory_charts(
+    report: Report, recordings: Sequence[Recording], starts: Sequence[Checkpoint | None]
+) -> list[Chart]:
+    """Up to three scales of the same figures. `starts` are where each process's warm-up ended."""
+    series = _series(report, recordings, starts)
+    if not series:
+        return []
+    limit, peak = report.memory_limit_bytes, max(y for each in series for _, y in each.values)
+    is_near = limit is not None and limit <= _NEAR * peak
+    whole = _chart("Whole run", series, report, limit if is_near else None)
+    warm_up = 100 * series[0].warm_up_end / max(each.values[-1][0] or 1 for each in series)
+    is_slight = bool(report.findings) and (report.leaked_bytes or 0) < _VISIBLE_SHARE * peak
+    charts = [
+        replace(whole, is_first=not is_slight, warm_up_end=warm_up if report.growth else None)
+    ]
+    if report.findings:
+        grown = _chart("Since warm-up", list(map(_growth, series)), report, None, is_change=True)
+        charts.insert(0, replace(grown, is_first=is_slight))
+    ahead = _forecast(report, series[0]) if len(recordings) == 1 else []
+    if ahead or (limit and not is_near):
+        charts.append(_chart("To the limit", series + ahead, report, limit))
+    return charts
+
+
+def _resident(checkpoint: Checkpoint) -> int:
+    return checkpoint.vitals.resident_bytes
+
+
+def _children(checkpoint: Checkpoint) -> int:
+    return sum(each.memory_bytes for each in checkpoint.census.children) if checkpoint.census else 0
+
+
+def _series(
+    report: Report, recordings: Sequence[Recording], starts: Sequence[Checkpoint | None]
+) -> list[_Series]:
+    def when(checkpoint: Checkpoint) -> float:
+        vitals = checkpoint.vitals
+        return max(vitals.units if report.unit_name == "call" else vitals.seconds, 0)
+
+    def follow(name: str, style: str, index: int, read: Callable[[Checkpoint], int]) -> _Series:
+        values = sorted((when(each), max(read(each), 0)) for each in recordings[index].checkpoints)
+        start = starts[index]
+        return _Series(name, style, values, when(start) if start else 0)
+
+    if len(recordings) == 1:
+        series = [
+            follow("Resident", "resident", 0, _resident),
+            follow("Python heap", "heap", 0, lambda each: each.node(0).total_bytes),
+            follow("Child processes", "children", 0, _children),
+            follow("GPU", "gpu", 0, lambda each: each.vitals.torch_allocated_bytes),
+        ]
+    else:
+        series = [
+            follow(_name_process(report, i, len(recordings)), f"process-{i}", i, _resident)
+            for i in range(min(len(recordings), _MOST_PROCESSES))
+        ]
+    return [each for each in series if len(each.values) > 1 and any(y for _, y in each.values)]
+
+
+def _name_process(report: Report, index: int, count: int) -> str:
+    if len(report.processes) != count:
+        return f"process {index + 1}"
+    process = report.processes[index]
+    return f"{process.role} {process.pid or ''}".strip()
+
+
+def _growth(series: _Series) -> _Series:
+    values = [(x, y) for x, y in series.values if x >= series.warm_up_end]
+    return series._replace(values=[(x, y - values[0][1]) for x, y in values])
+
+
+def _forecast(report: Report, resident: _Series) -> list[_Series]:
+    forecast = report.memory_forecast
+    if forecast is None:
+        return []
+    further = forecast.units if report.unit_name == "call" else forecast.seconds
+    if not further:
+        return []
+    end = resident.values[-1]
+    return [_Series("Forecast", "forecast", [end, (end[0] + further, forecast.limit)], 0)]
+
+
+def _chart(
+    name: str, series: list[_Series], report: Report, limit: int | None, *, is_change: bool = False
+) -> Chart:
+    by_calls = report.unit_name == "call"
+    xs, ys = zip(*(value for each in series for value in each.values), strict=True)
+    left, bottom = (min(xs), min(ys)) if is_change else (0, 0)
+    width, height = max(xs) - left or 1, 1.12 * (max(limit or 1, *ys) - bottom)
+
+    def across(x: float) -> float:
+        return round(100 * (x - left) / width, 2)
+
+    def down(y: float) -> float:
+        return round(100 - 100 * (y - bottom) / height, 2)
+
+    def when(x: float) -> str:
+        return plural(round(x), "call") if by_calls else format_duration(x)
+
+    def size(y: float) -> str:
+        return ("+" if is_change and y > 0 else "") + format_size(y)
+
+    def line(series: _Series) -> Line:
+        points = [
+            Point(across(x), down(y), f"{series.name}: {size(y)} at {when(x)}")
+            for x, y in series.values
+        ]
+        return Line(series.name, series.style, points)
+
+    x_step = max(_round_step(width / 5), 1) if by_calls else _time_step(width / 5)
+    y_step = 2 ** max(math.ceil(math.log2(height / 6)), 0)
+    whose = "Limit" if report.limit_is_cgroup else "This machine's memory"
+    return Chart(
+        name,
+        list(map(line, series)),
+        [Mark(across(x), when(x) if x else "0") for x in _multiples(x_step, left, width)],
+        [
+            Mark(down(y), size(y).replace(".0", "") if y else "0")
+            for y in _multiples(y_step, bottom, height)
+        ],
+        down(0),
+        Mark(down(limit), f"{whose}, {format_size(limit)}") if limit else None,
+    )
+
+
+def _multiples(step: float, start: float, length: float) -> list[float]:
+    return [step * i for i in range(math.ceil(start / step), int((start + length) / step) + 1)]
+
+
+def _round_step(least: float) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    return next(factor * power for factor in (1, 2, 5, 10, 20) if factor * power >= least)
+
+
+def _time_step(least: float) -> float:
+    if least < 1:
+        return max(_round_step(least), 0.1)
+    days = max(_round_step(least / _DAY), 1)
+    return next((step for step in _TIME_STEPS if step >= least), days * _DAY)
+
+
+def spark_points(values: Sequence[int]) -> str:
+    low, spread = min(values), max(values) - min(values) or 1
+    return " ".join(
+        f"{100 * i / (len(values) - 1):.1f},{100 - 100 * (value - low) / spread:.1f}"
+        for i, value in enumerate(values)
+    )

@@ -1,0 +1,64 @@
+"use strict";
+
+// The theme follows the system until the reader chooses one.
+(() => {
+  const button = document.getElementById("theme");
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  const chosen = document.documentElement.dataset;
+  const isDark = () => (chosen.theme ? chosen.theme === "dark" : system.matches);
+  const announce = () => button.setAttribute("aria-pressed", isDark());
+  button.addEventListener("click", () => {
+    chosen.theme = isDark() ? "light" : "dark";
+    announce();
+  });
+  system.addEventListener("change", announce);
+  announce();
+  button.hidden = false;
+})();
+
+for (const input of document.querySelectorAll("[name=chart]")) {
+  input.addEventListener("change", () => {
+    for (const chart of document.querySelectorAll(".chart")) chart.hidden = chart.dataset.name !== input.value;
+  });
+}
+
+// A chart says the value of the point that is nearest the pointer, or that the arrows move to.
+for (const chart of document.querySelectorAll(".chart")) {
+  const plot = chart.querySelector(".plot");
+  const lines = [...chart.querySelectorAll(".series")].map((line) => [...line.querySelectorAll("circle")]);
+  let [line, index] = [0, 0];
+
+  const read = (toLine, toIndex) => {
+    lines[line][index].classList.remove("current");
+    line = Math.max(0, Math.min(toLine, lines.length - 1));
+    index = Math.max(0, Math.min(toIndex, lines[line].length - 1));
+    lines[line][index].classList.add("current");
+    chart.querySelector("output").textContent = lines[line][index].dataset.reading;
+  };
+
+  plot.addEventListener("pointermove", (event) => {
+    const distances = lines.flatMap((points, i) =>
+      points.map((point, j) => {
+        const { x, y, width } = point.getBoundingClientRect();
+        return [Math.hypot(x + width / 2 - event.clientX, y + width / 2 - event.clientY), i, j];
+      }),
+    );
+    const [, i, j] = distances.reduce((best, each) => (each[0] < best[0] ? each : best));
+    read(i, j);
+  });
+  plot.addEventListener("keydown", (event) => {
+    const move = {
+      ArrowLeft: [line, index - 1],
+      ArrowRight: [line, index + 1],
+      ArrowUp: [line - 1, index],
+      ArrowDown: [line + 1, index],
+      Home: [line, 0],
+      End: [line, Infinity],
+    }[event.key];
+    if (move && !event.altKey && !event.ctrlKey && !event.metaKey) {
+      event.preventDefault();
+      read(...move);
+    }
+  });
+  read(0, Infinity);
+}

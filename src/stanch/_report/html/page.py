@@ -1,0 +1,114 @@
+"""Fill in page.html. Only the flame graph and the chart's readout need the page's script."""
+
+import base64
+import hashlib
+import json
+import math
+import re
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import NamedTuple
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup, escape
+
+from ..._model.profile import Profile
+from ..._model.quantities import format_duration, format_size
+from ..._model.recording import Recording
+from ..._model.report import Finding, Report, Verdict
+from .. import wording
+from ..wording import printable
+from .charts import memory_charts, spark_points
+from .flames import flame_data
+
+_HEADROOM = 1.25
+"""Of a suggested budget over the rate that was measured."""
+_LEAST_GROWTH_BYTES = 4096
+_PLATFORM_PARTS = {
+    "application": "The program",
+    "other_processes": "Other processes",
+    "page_cache": "Page cache",
+    "tmpfs": "tmpfs",
+    "kernel": "Kernel",
+    "working_set": "Working set",
+}
+
+
+class _Figure(NamedTuple):
+    label: str
+    value: str
+    note: str
+
+
+def render_html(report: Report, recordings: Sequence[Recording], profile: Profile) -> str:
+    environment = Environment(
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters.update(size=format_size, breakable=_breakable, spark=spark_points)
+    script = _asset("page.js") + _asset("flames.js")
+    return environment.from_string(_asset("page.html")).render(
+        report=report,
+        words=wording,
+        figures=_figures(report),
+        charts=memory_charts(report, recordings, profile.starts),
+        flames=flame_data(profile, report),
+        has_grown=bool(report.findings) and profile.by_holder.grown_bytes >= _LEAST_GROWTH_BYTES,
+        is_latest=profile.is_latest,
+        platform_parts=_PLATFORM_PARTS,
+        acceptance=_acceptance,
+        style=Markup(_asset("page.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _breakable(name: str) -> Markup:
+    """A long path may wrap before any of its steps."""
+    return Markup("<wbr>").join(map(escape, re.split(r"(?=[.\[])", printable(name))))
+
+
+def _figures(report: Report) -> list[_Figure]:
+    figures = []
+    if report.leaks and report.leaked_bytes is not None:
+        figures.append(_Figure("Leaked", format_size(report.leaked_bytes), "in this run"))
+    elif report.smallest_visible_bytes is not None:
+        size = format_size(max(report.smallest_visible_bytes, report.tolerance_bytes or 0))
+        figures.append(_Figure("Smallest leak to count", size, f"per {report.unit_name}"))
+    if report.resident_bytes:
+        limit = report.memory_limit_bytes
+        whose = "a limit of" if report.limit_is_cgroup else "this machine's"
+        note = f"of {whose} {format_size(limit)}" if limit else "at the end"
+        figures.append(_Figure("Resident", format_size(report.resident_bytes), note))
+    if report.seconds:
+        extent, note = (
+            format_duration(report.seconds),
+            wording.plural(report.checkpoints, "checkpoint"),
+        )
+        if report.units and report.unit_name != "second":
+            extent, note = wording.plural(report.units, report.unit_name), f"{extent}, {note}"
+        figures.append(_Figure("Watched", extent, note))
+    return figures
+
+
+def _acceptance(finding: Finding) -> str | None:
+    """An entry for pyproject.toml that would accept it."""
+    if finding.verdict is not Verdict.LEAK or finding.accepted:
+        return None
+    per = "/s" if finding.bytes_per_unit is None else ""
+    budget = format_size(math.ceil(finding.cost.value * _HEADROOM))
+    lines = [
+        "[[tool.stanch.accept]]",
+        f'fingerprint = "{finding.fingerprint}"  # {printable(finding.holder)}',
+        'reason = ""',
+        f"budget = {json.dumps(budget + per)}",
+        *(f"{kind} = {float(f'{count:.2g}'):g}" for kind, count in finding.counts.items()),
+    ]
+    return Markup("\n").join(lines)
