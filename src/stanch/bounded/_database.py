@@ -7,8 +7,9 @@ afterwards. It must not start a second transaction, or call the user's code.
 
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import ParamSpec, TypeVar
 
 from ._connections import Connections
@@ -52,6 +53,12 @@ async def off_loop(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwarg
     import asyncio  # costs megabytes, which a program without a loop need not pay
 
     return await asyncio.to_thread(function, *args, **kwargs)
+
+
+async def each_off_loop(items: Iterator[T]) -> AsyncIterator[T]:
+    """One at a time, since each may be large."""
+    while found := await off_loop(lambda: list(islice(items, 1))):
+        yield found.pop()
 
 
 class Database:

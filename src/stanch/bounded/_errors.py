@@ -16,3 +16,7 @@ class UnsupportedValue(StanchError, TypeError):
 
     def __str__(self) -> str:
         return f"Cannot store {self.path}: {self.args[1]}"
+
+
+class NotFound(StoreError, LookupError):
+    """The store holds nothing of that name."""

@@ -122,6 +122,7 @@ class _Connection(Connection):
                 raw.execute("PRAGMA journal_mode = WAL").fetchall()
             raw.executescript(f"""
                 PRAGMA synchronous = NORMAL;
+                PRAGMA secure_delete = FAST;
                 PRAGMA cache_size = -1024;
                 PRAGMA wal_autocheckpoint = {_LOG_BYTES // _PAGE_BYTES};
                 PRAGMA journal_size_limit = {3 * _LOG_BYTES // 2};

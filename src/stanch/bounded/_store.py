@@ -1,13 +1,30 @@
 """The store: where logs, lists and histories go, so that they need not stay in memory."""
 
+import atexit
+import logging
 import os
 import weakref
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
-from .._model.quantities import Duration, as_seconds
+from .._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
 from ._database import Database, off_loop
+from ._engine import to_key
+from ._errors import NotFound
+from ._execution import Execution
+from ._history import History, Summarizer
 from ._locations import engine_for
+from ._log_format import LOG
+from ._log_writer import LogWriter, all_writers
+from ._records import PastExecution, find_executions
+from ._retention import Pruned, prune_executions
+from ._stored_sessions import SESSIONS
+from ._transcripts import HISTORIES
+
+# What `prune` looks after even in a process that has not used it, such as `stanch log prune`.
+_EXPIRING = (HISTORIES, SESSIONS)
+
+_stores: weakref.WeakSet["Store"] = weakref.WeakSet()
 
 
 def open_store(
@@ -17,9 +34,10 @@ def open_store(
 
     A locked file or a restarting server is tried again for `timeout`, and then raises StoreError.
     """
-    database = Database(engine_for(location, create=True), as_seconds(timeout, "timeout"))
+    seconds = as_seconds(timeout, "timeout")
+    database = Database(engine_for(location, create=True), seconds)
     try:
-        database.versions()
+        database.require(LOG)
     except BaseException:
         database.close()
         raise
@@ -31,19 +49,124 @@ class Store:
 
     def __init__(self, _database: Database, /) -> None:
         self._database = _database
+        self._writer = LogWriter(_database)
         self._last_calls: list[weakref.WeakMethod[Callable[[], object]]] = []
+        _stores.add(self)
+
+    def execution(
+        self,
+        name: str,
+        *,
+        memory_limit: Size | None = None,
+        preview_chars: int = 10_000,
+        max_age: Duration | None = None,
+        max_bytes: Size | None = None,
+    ) -> Execution:
+        """Begin to log a run.
+
+        Past `memory_limit`, entering a span raises MemoryLimitExceeded. With `max_age` or
+        `max_bytes`, the run's oldest spans and tool calls are deleted as it goes; lists are not.
+        """
+        return Execution(self._writer, name, memory_limit, preview_chars, max_age, max_bytes)
+
+    def load_execution(self, id: str) -> PastExecution:
+        """It may still be running, here or elsewhere."""
+        key = to_key(id, "An execution's id")
+        found = next(find_executions(self._database, "AND id = ?", key), None)
+        if found is None:
+            self._writer.flush()
+            found = next(find_executions(self._database, "AND id = ?", key), None)
+        if found is None:
+            raise NotFound(
+                f"The store {self._database.name} has no execution {id!r}. "
+                "It may have been pruned; store.executions() gives those that it has."
+            )
+        return found
+
+    async def aload_execution(self, id: str) -> PastExecution:
+        return await off_loop(self.load_execution, id)
+
+    def executions(self, name: str | None = None) -> Iterator[PastExecution]:
+        """The newest first."""
+        if name is None:
+            return find_executions(self._database)
+        return find_executions(self._database, "AND name = ?", to_key(name, "An execution's name"))
+
+    def history(
+        self,
+        id: str,
+        *,
+        ttl: Duration | None = None,
+        summarize: Summarizer | None = None,
+        count_tokens: Callable[[Any], int] | None = None,
+    ) -> History:
+        """The conversation of this id, new or continued."""
+        return History(self, id, ttl=ttl, summarize=summarize, count_tokens=count_tokens)
+
+    def prune(
+        self,
+        *,
+        max_age: Duration | None = None,
+        max_executions: int | None = None,
+        max_bytes: Size | None = None,
+        running: bool = False,
+    ) -> Pruned:
+        """Delete the oldest executions beyond these limits, and all that has outlived its TTL.
+
+        Executions that are still going are left alone. With `running`, they lose their oldest spans
+        and tool calls to `max_age` and `max_bytes`. The space goes back to the file system.
+        """
+        age, size = as_seconds(max_age, "max_age"), as_bytes(max_bytes, "max_bytes")
+        count = as_count(max_executions, "max_executions", least=0)
+        before = self._database.size_bytes()
+        deleted = prune_executions(
+            self._database, max_age=age, max_executions=count, max_bytes=size, running=running
+        )
+        versions = self._database.versions()
+        for component in _EXPIRING:
+            if component.name in versions:
+                self._database.require(component)
+        expired = self._database.expire()
+        self._database.reclaim(thorough=True)
+        return Pruned(deleted, expired, max(0, before - self._database.size_bytes()))
+
+    async def aprune(
+        self,
+        *,
+        max_age: Duration | None = None,
+        max_executions: int | None = None,
+        max_bytes: Size | None = None,
+        running: bool = False,
+    ) -> Pruned:
+        return await off_loop(
+            self.prune,
+            max_age=max_age,
+            max_executions=max_executions,
+            max_bytes=max_bytes,
+            running=running,
+        )
 
     def _before_close(self, method: Callable[[], object]) -> None:
         """Call this bound method while the store can still be written. It is held weakly."""
         self._last_calls.append(weakref.WeakMethod(method, self._last_calls.remove))
 
+    def _make_last_calls(self) -> None:
+        for reference in list(self._last_calls):
+            if method := reference():
+                method()
+
     def close(self) -> None:
+        """Write what is queued. If that raises StoreError, the store stays open for another try."""
+        if self not in _stores:
+            return
         try:
-            for reference in list(self._last_calls):
-                if method := reference():
-                    method()
-        finally:
-            self._database.close()
+            self._make_last_calls()
+        except BaseException:
+            self._writer.flush()
+            raise
+        self._writer.close()
+        _stores.discard(self)
+        self._database.close()
 
     async def aclose(self) -> None:
         await off_loop(self.close)
@@ -62,3 +185,15 @@ class Store:
 
     def __repr__(self) -> str:
         return f"<Store {self._database.name}>"
+
+
+@atexit.register
+def _save_at_exit() -> None:
+    """Stores stay open, for the handlers that run after this one."""
+    steps = [store._make_last_calls for store in _stores]
+    steps += [writer.finish for writer in all_writers() if writer.is_kept]
+    for step in steps:
+        try:
+            step()
+        except Exception as error:
+            logging.getLogger("stanch").error("Exiting with data unsaved. %s", error)

@@ -1,0 +1,263 @@
+"""Turn queued entries into rows. Compression comes first, so that the transaction is short."""
+
+import hashlib
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from ._compression import compress
+from ._database import Database
+from ._engine import Row, Transaction
+from ._json_text import preview_of
+from ._log_format import (
+    FOR_GOOD,
+    LARGE_BYTES,
+    PLACES_PER_BATCH,
+    PREVIEWED_BYTES,
+    CallEvent,
+    Event,
+    SpanEvent,
+    pack,
+)
+from ._values import decode
+
+# What a row costs on disk besides its data, roughly, so that a limit in bytes covers it.
+_ROW_BYTES = 150
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """What the writer knows of an execution."""
+
+    id: str
+    name: str
+    started: float
+    owner: str
+    preview_chars: int
+    max_age: float | None = None
+    max_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str
+    ended: float
+    error: str | None = None
+
+
+# A string is the name of a list, and the value is its new item. None is a sign of life.
+Entry = tuple[Run, Event | Outcome | str | None, tuple[bytes, ...]]
+
+
+class Batch:
+    """One transaction's worth of entries. After an error, `write` can be called again."""
+
+    def __init__(self, entries: list[Entry], size: int, *, durable: bool) -> None:
+        self.size = size
+        self._entries = entries
+        self._durable = durable
+        self._was_tried = False
+        self.parts: list[Part] = []
+
+    def write(self, database: Database) -> None:
+        if self._entries:
+            self.parts = _parts_of(self._entries)
+            self._entries = []
+        for part in self.parts:
+            part.compress_large_values(database)
+        is_repeat, self._was_tried = self._was_tried, True
+
+        def work(transaction: Transaction) -> None:
+            if any(part.large for part in self.parts):
+                transaction.lock("blobs", shared=True)  # against pruning
+            for part in self.parts:
+                part.insert(transaction, is_repeat=is_repeat)
+
+        database.write(work, durable=self._durable)
+
+
+def _parts_of(entries: list[Entry]) -> list["Part"]:
+    by_run: dict[Run, list[Entry]] = {}
+    for entry in entries:
+        by_run.setdefault(entry[0], []).append(entry)
+    # Every process locks executions in the same order.
+    return [Part(run, by_run[run]) for run in sorted(by_run, key=lambda run: run.id)]
+
+
+class Part:
+    """One execution's share of a batch."""
+
+    def __init__(self, run: Run, entries: list[Entry]) -> None:
+        self.run = run
+        self.large: dict[bytes, bytes] = {}
+        self._frames: dict[bytes, bytes] = {}
+        self._token = int.from_bytes(os.urandom(7))
+        self._outcome: Outcome | None = None
+        self._events: list[Event] = []
+        values: list[bytes] = []
+        lists: dict[str, list[bytes]] = {}
+        for _, what, its_values in entries:
+            if type(what) is CallEvent or type(what) is SpanEvent:
+                self._events.append(what)
+                values += its_values
+            elif isinstance(what, str):
+                lists.setdefault(what, []).extend(its_values)
+            elif isinstance(what, Outcome):
+                self._outcome = what
+
+        self._lists = [(name, len(items), self._pack_items(items)) for name, items in lists.items()]
+        self._listed = set(self.large)
+        sizes = [len(each) if len(each) < LARGE_BYTES else self._set_aside(each) for each in values]
+        self._packed_events = pack((self._events, sizes))
+        self._data = compress(b"".join([each for each in values if len(each) < LARGE_BYTES]))
+        self._previews = {
+            digest: self._preview(value)
+            for digest, value in self.large.items()
+            if len(value) >= PREVIEWED_BYTES and digest in sizes
+        }
+
+        self._calls = [event.span for event in self._events if type(event) is CallEvent]
+        self._new_spans = sum(type(each) is SpanEvent and not each.ended for each in self._events)
+        self._log_bytes = len(self._packed_events) + len(self._data)
+        self._log_bytes += _ROW_BYTES * (1 + self._new_spans)
+
+    @property
+    def stored_bytes(self) -> int:
+        return self._log_bytes + sum(map(len, self._frames.values()))
+
+    def _pack_items(self, items: list[bytes]) -> bytes:
+        return pack(
+            [item if len(item) < LARGE_BYTES else [self._set_aside(item)] for item in items]
+        )
+
+    def _set_aside(self, value: bytes) -> bytes:
+        digest = hashlib.sha256(value).digest()
+        self.large[digest] = value
+        return digest
+
+    def compress_large_values(self, database: Database) -> None:
+        if self.large:
+            for digest in self.large.keys() - database.read(self._stored_sizes):
+                self._frame(digest)
+
+    def _frame(self, digest: bytes) -> bytes:
+        if digest not in self._frames:
+            self._frames[digest] = compress(self.large[digest])
+        return self._frames[digest]
+
+    def _stored_sizes(self, transaction: Transaction) -> dict[bytes, int]:
+        marks = ", ".join("?" * len(self.large))
+        query = f"SELECT digest, length(data) FROM stanch_blobs WHERE digest IN ({marks})"
+        return dict(transaction.rows(query, list(self.large)))
+
+    def insert(self, transaction: Transaction, *, is_repeat: bool) -> None:
+        execution, last_batch = self._touch(transaction)
+        if self._outcome:
+            transaction.execute(
+                "UPDATE stanch_executions SET status = ?, ended = ?, error = ? WHERE number = ?",
+                (self._outcome.status, self._outcome.ended, self._outcome.error, execution),
+            )
+        if not (self._events or self._lists):
+            return
+        # The last try may have committed, with the server gone before it could say so.
+        if is_repeat and transaction.row(
+            "SELECT 1 FROM stanch_batches WHERE execution = ? AND token = ?",
+            (execution, self._token),
+        ):
+            return
+        batch = last_batch + 1
+        stamp = (self._token, time.time(), self._log_bytes)
+        transaction.execute(
+            "INSERT INTO stanch_batches VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (execution, batch, *stamp, self._packed_events, self._data),
+        )
+        self._insert_indexes(transaction, execution, batch)
+        if self.large:
+            self._insert_large_values(transaction, execution, batch)
+        list_bytes = self._insert_items(transaction, execution)
+        transaction.execute(
+            """UPDATE stanch_executions SET batches = ?, spans = spans + ?,
+            tool_calls = tool_calls + ?, bytes = bytes + ? WHERE number = ?""",
+            (batch, self._new_spans, len(self._calls), self._log_bytes + list_bytes, execution),
+        )
+
+    def _touch(self, transaction: Transaction) -> Row:
+        """Lock the execution's row. It is made again if it was pruned while we seemed dead."""
+        run, now = self.run, time.time()
+        found = transaction.rows(
+            "UPDATE stanch_executions SET seen = ? WHERE id = ? RETURNING number, batches",
+            (now, run.id),
+        ) or transaction.rows(
+            """INSERT INTO stanch_executions (id, name, status, started, owner, seen, preview_chars)
+            VALUES (?, ?, 'running', ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET seen = excluded.seen
+            RETURNING number, batches""",
+            (run.id, run.name, run.started, run.owner, now, run.preview_chars),
+        )
+        return found[0]
+
+    def _insert_indexes(self, transaction: Transaction, execution: int, batch: int) -> None:
+        spans: dict[int, Row] = {}
+        for place, event in enumerate(self._events, batch * PLACES_PER_BATCH):
+            if type(event) is SpanEvent:
+                start = spans[event.span][2] if event.span in spans else place
+                spans[event.span] = (
+                    *(execution, event.span, start, place if event.ended else None, event.parent),
+                    *(event.depth, event.name, event.kind, event.started, event.ended, event.error),
+                )
+        _insert_rows(
+            transaction,
+            """INSERT INTO stanch_spans VALUES {} ON CONFLICT (execution, id) DO UPDATE
+            SET end_place = excluded.end_place, ended = excluded.ended, error = excluded.error""",
+            list(spans.values()),
+        )
+        calls = [(execution, span, batch) for span in set(self._calls)]
+        _insert_rows(transaction, "INSERT INTO stanch_calls VALUES {}", calls)
+
+    def _insert_large_values(self, transaction: Transaction, execution: int, batch: int) -> None:
+        sizes = self._stored_sizes(transaction)
+        new = [(digest, self._frame(digest)) for digest in sorted(self.large.keys() - sizes)]
+        _insert_rows(transaction, "INSERT INTO stanch_blobs VALUES {} ON CONFLICT DO NOTHING", new)
+        sizes |= {digest: len(frame) for digest, frame in new}
+        uses = []
+        for digest, size in sizes.items():
+            last_use = FOR_GOOD if digest in self._listed else batch
+            uses.append((execution, digest, last_use, size, self._previews.get(digest)))
+        _insert_rows(
+            transaction,
+            """INSERT INTO stanch_blob_uses VALUES {} ON CONFLICT (execution, digest)
+            DO UPDATE SET batch = excluded.batch WHERE stanch_blob_uses.batch < excluded.batch""",
+            uses,
+        )
+
+    def _preview(self, value: bytes) -> bytes:
+        text = preview_of(decode(value, plain=True), self.run.preview_chars)
+        return compress(text.encode(errors="surrogatepass"))
+
+    def _insert_items(self, transaction: Transaction, execution: int) -> int:
+        for name, count, data in self._lists:
+            start = stored_length(transaction, execution, name)
+            transaction.execute(
+                "INSERT INTO stanch_items VALUES (?, ?, ?, ?, ?)",
+                (execution, name, start, start + count, data),
+            )
+        return sum(_ROW_BYTES + len(data) for _, _, data in self._lists)
+
+
+def stored_length(transaction: Transaction, execution: int, name: str) -> int:
+    last = transaction.value(
+        "SELECT stop FROM stanch_items WHERE execution = ? AND list = ? ORDER BY start DESC LIMIT 1",
+        (execution, name),
+    )
+    return int(last or 0)
+
+
+def _insert_rows(transaction: Transaction, sql: str, rows: Sequence[Row]) -> None:
+    """Many rows to a statement: beside a busy thread, each statement waits 5 ms for the GIL."""
+    done = 0
+    for count in (64, 8, 1):  # few shapes, since each is kept prepared
+        while len(rows) - done >= count:
+            marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * count)
+            transaction.execute(sql.format(marks), list(chain(*rows[done : done + count])))
+            done += count

@@ -1,0 +1,246 @@
+"""The queue between a store's executions and its database, and the thread that empties it.
+
+The queue is bounded in bytes, and a caller that finds it full waits. A batch leaves the queue only
+once it is committed. When the store fails, whoever is waiting gets the error, and the batch stays
+to be tried again.
+"""
+
+import logging
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+
+from ._database import Database
+from ._errors import StoreError
+from ._log_batches import Batch, Entry, Outcome, Run
+from ._log_format import LOG
+from ._owners import HEARTBEAT_SECONDS
+from ._retention import Trimmer
+
+QUEUE_BYTES = 4 * 2**20
+_BATCH_BYTES = 2**20
+_ENTRY_BYTES = 400  # the objects around an entry's values
+_DELAY_SECONDS = 0.2
+_LAG_SECONDS = 0.4
+_RETRY_SECONDS = 1.0
+
+_logger = logging.getLogger("stanch")
+_writers: weakref.WeakSet["LogWriter"] = weakref.WeakSet()
+
+
+class LogWriter:
+    def __init__(self, database: Database, *, is_kept: bool = True) -> None:
+        self.database = database
+        self.is_kept = is_kept  # beyond the life of the process
+        self.forks = 0  # counted on both sides
+        self._is_closed = False
+        self._start_afresh()
+        _writers.add(self)
+
+    def _start_afresh(self) -> None:
+        self.pid = os.getpid()
+        # Reentrant, since a signal handler or a finaliser may log in the middle of `put`.
+        self.lock = threading.RLock()
+        self._has_work = threading.Condition(self.lock)
+        self._has_news = threading.Condition(self.lock)
+        self._entries: list[Entry] = []
+        self._entries_bytes = 0
+        self._entries_since = 0.0
+        self._batches: deque[tuple[float, Batch]] = deque()
+        self._oldest = 0.0
+        self._queued_bytes = 0
+        self._sealed = self._written = 0
+        self._failure: Exception | None = None
+        self._open_runs: dict[Run, weakref.ref[object]] = {}
+        self._trimmer = Trimmer(self.database)
+        self._thread: threading.Thread | None = None
+
+    def begin(self, run: Run, execution: object) -> None:
+        """The run has a heartbeat until it ends, or until `execution` is dropped unended."""
+        with self.lock:
+            self._open_runs[run] = weakref.ref(execution)
+            self.put((run, None, ()), 0)
+
+    def end(self, run: Run, outcome: Outcome) -> None:
+        with self.lock:
+            if self._open_runs.pop(run, None):
+                self.put((run, outcome, ()), len(outcome.error or ""))
+
+    @property
+    def is_full(self) -> bool:
+        return self._queued_bytes >= QUEUE_BYTES
+
+    def make_room(self) -> None:
+        if self._queued_bytes >= QUEUE_BYTES:
+            self._wait(lambda: not self.is_full)
+        elif self._batches and time.monotonic() - self._oldest > _LAG_SECONDS:
+            time.sleep(0.001)  # a caller that never lets go of the GIL starves the thread
+
+    def put(self, entry: Entry, size: int) -> None:
+        """Never waits, so call `make_room` first."""
+        size += _ENTRY_BYTES
+        with self.lock:
+            if self._is_closed:
+                raise StoreError(
+                    f"The store {self.database.name} is closed. Open it again with open_store."
+                )
+            if not self._entries:
+                self._entries_since = time.monotonic()
+                if not self._batches:
+                    self._wake()
+            self._entries.append(entry)
+            self._entries_bytes += size
+            self._queued_bytes += size
+            if self._entries_bytes >= _BATCH_BYTES:
+                self._seal()
+
+    def flush(self, run: Run | None = None) -> None:
+        """Wait until all that was put is committed. With a run, also until the disk has it."""
+        with self.lock:
+            if self._is_closed:
+                return
+            if run:
+                self.put((run, None, ()), 0)
+            self._seal(durable=run is not None)
+            target = self._sealed
+            self._wait(lambda: self._written >= target)
+
+    def finish(self) -> None:
+        """Cut short the runs still open, and write all. After an error it can be called again."""
+        with self.lock:
+            for run in list(self._open_runs):
+                self.end(run, Outcome("interrupted", time.time()))
+            while self._queued_bytes and not self._is_closed:
+                self._seal(durable=True)
+                self.flush()
+
+    def close(self) -> None:
+        with self.lock:
+            self.finish()
+            self.discard()
+        if thread := self._thread:
+            thread.join()
+
+    def discard(self) -> None:
+        with self.lock:
+            self._is_closed = True
+            self._has_work.notify()
+            self._has_news.notify_all()
+
+    def _seal(self, *, durable: bool = False) -> None:
+        if self._entries:
+            fresh: list[Entry] = []
+            entries, self._entries = self._entries, fresh
+            size, self._entries_bytes = self._entries_bytes, 0
+            self._batches.append((self._entries_since, Batch(entries, size, durable=durable)))
+            self._oldest = self._batches[0][0]
+            self._sealed += 1
+            self._wake()
+
+    def _wait(self, is_done: Callable[[], bool]) -> None:
+        with self.lock:
+            earlier = self._failure
+            while not (is_done() or self._is_closed):
+                failure = self._failure
+                if failure and failure is not earlier:
+                    raise StoreError(
+                        f"{_describe(failure)} The log's queue is kept, and will be tried again."
+                    ) from failure
+                self._wake()
+                if self._thread:
+                    self._has_news.wait()
+                else:
+                    self._write_oldest()
+
+    def _wake(self) -> None:
+        if self._thread:
+            self._has_work.notify()
+            return
+        self._thread = threading.Thread(target=self._serve, name="stanch-log", daemon=True)
+        try:
+            self._thread.start()
+        except RuntimeError:  # out of threads, or exiting: callers do the writing as they wait
+            self._thread = None
+
+    def _serve(self) -> None:
+        next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+        while True:
+            with self.lock:
+                now = time.monotonic()
+                if self._is_closed or not (self._queued_bytes or self._open_runs):
+                    self._thread = None
+                    return
+                if not self._batches:
+                    if now >= next_heartbeat:
+                        next_heartbeat = now + HEARTBEAT_SECONDS
+                        self._beat()
+                    due = self._entries_since + _DELAY_SECONDS if self._entries else next_heartbeat
+                    if now < due:
+                        self._has_work.wait(due - now)
+                        continue
+                    self._seal()
+            self._write_oldest()
+            with self.lock:
+                if self._failure and not self._is_closed:
+                    self._has_work.wait(_RETRY_SECONDS)
+
+    def _beat(self) -> None:
+        for run, execution in list(self._open_runs.items()):
+            if execution() is None:
+                self.end(run, Outcome("interrupted", time.time()))
+            else:
+                self.put((run, None, ()), 0)
+
+    def _write_oldest(self) -> None:
+        if not self._batches:
+            return
+        _, batch = self._batches[0]
+        try:
+            self.database.require(LOG)
+            batch.write(self.database)
+        except Exception as error:
+            if not (self._failure or self._is_closed):
+                _logger.warning("%s The log's queue is kept.", _describe(error))
+            with self.lock:
+                self._failure = error
+                self._has_news.notify_all()
+            return
+        try:
+            self._trimmer.note(batch)
+        except Exception as error:
+            _logger.warning("Could not prune a running execution. %s", _describe(error))
+        with self.lock:
+            self._batches.popleft()
+            if self._batches:
+                self._oldest = self._batches[0][0]
+            self._queued_bytes -= batch.size
+            self._written += 1
+            self._failure = None
+            self._has_news.notify_all()
+
+
+def all_writers() -> list[LogWriter]:
+    return list(_writers)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, StoreError):
+        return str(error)
+    return f"Could not write the log: {type(error).__name__}."
+
+
+def _in_parent() -> None:
+    for writer in all_writers():
+        writer.forks += 1
+
+
+def _in_child() -> None:
+    _in_parent()
+    for writer in all_writers():
+        writer._start_afresh()  # what is queued is the parent's to write
+
+
+os.register_at_fork(after_in_parent=_in_parent, after_in_child=_in_child)

@@ -1,0 +1,51 @@
+"""Tell a run that is still going from one whose process has died.
+
+On the same machine, and in the same container, /proc gives the answer at once. From anywhere else,
+a run counts as dead when its heartbeat has been silent for a minute.
+"""
+
+import os
+import time
+from pathlib import Path
+
+HEARTBEAT_SECONDS = 10
+_SILENCE_SECONDS = 60
+
+
+def this_process() -> str:
+    place, pid = _place(), os.getpid()
+    birth = _birth(pid)
+    return f"{place} {pid} {birth}" if place and birth else ""
+
+
+def is_alive(owner: str, seen: float) -> bool:
+    if owner and owner.split()[0] == _place():
+        _, pid, birth = owner.split()
+        if found := _birth(int(pid)):
+            return found == birth
+        try:
+            os.kill(int(pid), 0)  # /proc may be hiding another user's process
+        except ProcessLookupError:
+            return False
+        except OSError:
+            pass
+    return time.time() - seen < _SILENCE_SECONDS
+
+
+def _place() -> str:
+    """Where process ids mean the same as here, or nothing when /proc cannot be trusted."""
+    try:
+        if os.readlink("/proc/self") != str(os.getpid()):
+            return ""
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}/{os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return ""
+
+
+def _birth(pid: int) -> str | None:
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+        return "dead" if fields[0] in "ZX" else fields[19]
+    except (OSError, IndexError):
+        return None
