@@ -65,7 +65,7 @@ class LogReader:
     def value(self, found: Found, index: int, *, plain: bool = False) -> Any:
         where = found.values[index]
         if isinstance(where, bytes):
-            return decode(self._large(where), plain=plain)
+            return decode(large_value(self.database, where), plain=plain)
         return decode(self._data_of(found.place // PLACES_PER_BATCH)[where], plain=plain)
 
     def preview(self, found: Found, index: int) -> str:
@@ -77,12 +77,6 @@ class LogReader:
             ):
                 return decompress(frame).decode(errors="surrogatepass")
         return preview_of(self.value(found, index, plain=True), self._preview_chars)
-
-    def _large(self, digest: bytes) -> bytes:
-        rows = self.database.rows("SELECT data FROM stanch_blobs WHERE digest = ?", (digest,))
-        if not rows:
-            raise Gone
-        return decompress(rows.pop()[0])
 
     def list_names(self) -> Iterator[str]:
         query = "SELECT min(list) FROM stanch_items WHERE execution = ? AND list {} ?"
@@ -131,12 +125,18 @@ class LogReader:
         return chunks[0][0], items
 
     def item_bytes(self, item: Item) -> bytes:
-        return item if isinstance(item, bytes) else self._large(item[0])
+        return item if isinstance(item, bytes) else large_value(self.database, item[0])
 
 
 class Gone(StoreError):
     def __str__(self) -> str:
         return "That part of the log has been pruned. Raise the limits to keep more of it."
+
+
+def large_value(database: Database, digest: bytes) -> bytes:
+    for (frame,) in database.rows("SELECT data FROM stanch_blobs WHERE digest = ?", (digest,)):
+        return decompress(frame)
+    raise Gone
 
 
 def _found_in(batch: int, frame: bytes) -> Iterator[Found]:
