@@ -7,6 +7,7 @@ import sys
 import threading
 from pathlib import Path
 
+from stanch._runner.folders import describe
 from stanch._runner.recorder import Recorder
 from stanch._runner.target import parse_target
 from stanch._runner.worker import Worker
@@ -36,7 +37,7 @@ def watch_memory(pid, peaks, stop):
 
 def measure_stanch(objects):
     os.environ["OBJECTS"] = str(objects)
-    with Recorder("check", "heap", None, None) as recorder:
+    with Recorder(describe("check", "heap", None), None) as recorder:
         worker = Worker(parse_target(f"{HEAP}:step"), sys.executable, recorder, 600, False)
 
         def capture():

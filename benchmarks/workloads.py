@@ -67,11 +67,13 @@ def malloc_heavy():
 def main():
     step = globals()[sys.argv[1]]()
     if "sampler" in sys.argv:
-        from stanch._probe.attach import attach
+        from stanch._native import _core
+        from stanch._probe.attach import GENTLE_SAMPLING, prepare
         from stanch._runner.control import open_control
 
-        os.environ.update(STANCH_CONTROL=str(open_control()[1]), STANCH_RECORDING="unused")
-        attach()
+        prepare()
+        _core.obey(open_control()[1])
+        _core.sample(GENTLE_SAMPLING)
     if "tracemalloc" in sys.argv:
         import tracemalloc
 

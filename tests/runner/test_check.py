@@ -91,7 +91,7 @@ def test_other_environment_imports_only_its_own_packages(shop):
         import importlib.util, os, sys
         assert not any(map(importlib.util.find_spec, ["stanch", "click", "rich"]))
         assert sys.prefix.endswith("bare") and not any("stanch/" in entry for entry in sys.path)
-        assert not any(name in os.environ for name in ("STANCH_CONTROL", "STANCH_RECORDING"))
+        assert not any(name in os.environ for name in ("STANCH_CONTROL", "STANCH_LD_PRELOAD"))
         import json
         assert json.MINE
         history = []

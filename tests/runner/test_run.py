@@ -53,9 +53,10 @@ def test_probe_imports_nothing_that_could_shadow_the_users_modules(shop):
 
     added = set(shop.stanch("run", "agent.py").stdout.split()) - set(plain.stdout.split())
 
-    assert {name for name in added if not name.startswith("_stanch")} <= set(
-        sys.builtin_module_names
-    )
+    assert {name for name in added if not name.startswith("_stanch")} <= {
+        *sys.builtin_module_names,
+        "_contextvars",
+    }
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,23 @@
+from itertools import pairwise
+
+import pytest
+
 from stanch._analysis.trend import FEWEST_POINTS
-from stanch._runner.schedule import KEPT_CHECKPOINTS, Schedule
+from stanch._runner.schedule import KEPT_CHECKPOINTS, LONGEST_GAP_SECONDS, Budget, Schedule
+
+WEEK = 7 * 86400
 
 
-def simulate(seconds, cost, tick):
-    schedule, times = Schedule(), []
-    for step in range(int(seconds / tick)):
-        if schedule.is_due(step * tick, 0, 1):
-            schedule.note_attempt(step * tick, 0, 1)
-            times.append(step * tick)
-            schedule.note_taken(len(times), cost)
+def simulate(seconds, cost, tick, share=0.01, units=lambda now: 0, may_idle=False):
+    schedule, budget, times = Schedule(), Budget(share), []
+    for now in (step * tick for step in range(int(seconds / tick))):
+        if schedule.is_due(now, units(now), 1, may_idle=may_idle) and budget.allows(now):
+            schedule.note_attempt(now, units(now), 1)
+            budget.spend(now, cost)
+            times.append(now)
+            schedule.note_taken(len(times))
+            if len(schedule.taken_at) > KEPT_CHECKPOINTS:
+                schedule.give_up_one()
     return times, list(schedule.taken_at.values())
 
 
@@ -18,10 +27,38 @@ def test_first_ten_seconds_are_dense_enough_even_for_a_large_heap():
     assert len(times) >= 12
 
 
-def test_a_week_keeps_few_checkpoints_spread_over_it_at_under_one_percent():
-    week = 7 * 86400
-    times, kept = simulate(week, cost=2, tick=5)
+def test_a_week_keeps_few_checkpoints_spread_over_it_and_a_fresh_one():
+    times, kept = simulate(WEEK, cost=2, tick=5)
 
     assert len(kept) == KEPT_CHECKPOINTS
-    assert sum(time > week / 4 for time in kept) >= 2 * FEWEST_POINTS
-    assert 2 * sum(600 < time < 3600 for time in times) <= 0.01 * 3000
+    assert sum(time > WEEK / 4 for time in kept) >= 2 * FEWEST_POINTS
+    assert max(b - a for a, b in pairwise(times)) <= 1.25 * LONGEST_GAP_SECONDS
+
+
+@pytest.mark.parametrize("share", [0.001, 0.01, 0.05])
+@pytest.mark.parametrize("cost", [0.5, 30])
+def test_no_stretch_costs_more_than_the_budget_and_its_advance(share, cost):
+    times, _ = simulate(86400, cost, tick=1, share=share, units=lambda now: int(1.0001**now * now))
+
+    for begin, end in [(0, 86400), (0, 3600), (3600, 7200), (40_000, 86400)]:
+        spent = cost * sum(begin <= time < end for time in times)
+        assert spent <= share * (end - begin + 1200) + cost
+
+
+def test_first_traffic_after_a_quiet_night_gets_a_verdict_in_seconds():
+    def units(now):
+        return int(max(now - 30_000, 0) * 50)
+
+    times, _ = simulate(30_020, cost=0.3, tick=0.1, units=units, may_idle=True)
+
+    assert sum(time > 30_005 for time in times) > FEWEST_POINTS
+
+
+def test_each_step_towards_the_limit_is_urgent_once():
+    schedule, urgent = Schedule(), []
+    for resident in [*range(100), *range(100)]:
+        if schedule.is_urgent(resident, 100):
+            schedule.note_attempt(0, 0, resident)
+            urgent.append(resident)
+
+    assert urgent == list(range(5, 100, 5))

@@ -20,25 +20,25 @@ from .timeline import Timeline
 DEFAULT_TOLERANCE_BYTES = 100
 """Per unit, or per second. A million requests at this rate keep 100 MB."""
 
-_FINDINGS_SHOWN = 10
-
 
 def diagnose(recording: Recording, read_line: ReadLine) -> Report:
     run = recording.run
     pace = choose_pace(run, recording.checkpoints)
     report = _judge(run, pace, read_line)
-    if run.command == "run" and report.verdict is not Verdict.LEAK:
+    if run.command != "check" and report.verdict is not Verdict.LEAK:
         for view, note in other_views(pace, recording.checkpoints):
             other = _judge(run, view, read_line)
             if other.verdict is Verdict.LEAK:
                 report = replace(other, notes=[*other.notes, note])
                 break
-    return replace(report, notes=[*report.notes, *recording.problems, *_probe_notes(pace)])
+    return replace(report, notes=[*report.notes, *recording.problems, *_probe_notes(run, pace)])
 
 
 def _judge(run: Run, pace: Pace, read_line: ReadLine) -> Report:
     last = pace.checkpoints[-1].vitals if pace.checkpoints else None
-    unit_name = "call" if run.command == "check" else "unit" if pace.counts_units else "second"
+    unit_name = (
+        "call" if run.command == "check" else run.unit_name if pace.counts_units else "second"
+    )
     tolerance = DEFAULT_TOLERANCE_BYTES if run.tolerance_bytes is None else run.tolerance_bytes
     report = Report(
         verdict=Verdict.INCONCLUSIVE,
@@ -69,7 +69,7 @@ def _judge(run: Run, pace: Pace, read_line: ReadLine) -> Report:
     report = replace(
         report,
         verdict=verdict,
-        findings=findings[:_FINDINGS_SHOWN],
+        findings=findings,
         warm_up_units=round(window[0]) if pace.counts_units else None,
         smallest_visible_bytes=max(round(LEAST_GAIN_BYTES / (window[-1] - window[0])), 1),
         growth=growth,
@@ -150,7 +150,7 @@ def _undecided(run: Run) -> str:
     return f"Something grew, but too seldom or too late to tell a leak from warm-up. {longer}"
 
 
-def _probe_notes(pace: Pace) -> list[str]:
+def _probe_notes(run: Run, pace: Pace) -> list[str]:
     notes = {
         "Some objects could not be read and were left out.": "faults",
         "The heap has over a million paths; the deepest count towards their parents.": "truncated",
@@ -162,9 +162,12 @@ def _probe_notes(pace: Pace) -> list[str]:
     if not all(each.sample_interval for each in vitals):
         applying.append("The sampler ran out of memory and switched off, so sites are missing.")
     if not all(each.native_interval for each in vitals):
-        applying.append(
-            "Another allocator stands in for malloc, so native growth counts as unexplained."
+        why = (
+            "Another allocator stands in for malloc"
+            if run.is_preloaded
+            else "Only stanch run and stanch check see malloc"
         )
+        applying.append(f"{why}, so native growth counts as unexplained.")
     if not all(checkpoint.census for checkpoint in pace.checkpoints):
         applying.append(
             "Descriptors and child processes could not always be read, and were not judged."

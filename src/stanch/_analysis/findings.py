@@ -17,6 +17,7 @@ from .outside import Source
 from .pace import Pace
 from .sites import Locator, gain_by_stack, innermost_own, leading_stack
 from .timeline import Path, Timeline
+from .trails import trail
 from .trend import Course
 
 _OTHER_HOLDERS_SHOWN = 6
@@ -77,6 +78,7 @@ class Describer:
             fingerprint=fingerprint(identity),
             advice=advise(subject),
             history_bytes=history,
+            path=trail(cause, self._namer),
         )
         return with_costs(finding, cause.burdens, self._pace, self._locator)
 

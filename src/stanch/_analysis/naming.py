@@ -8,6 +8,7 @@ from .._model.checkpoint import Edge, Family, Shape, Step
 from .timeline import Path
 
 _LONGEST_PATH = 160
+_MAIN = ("__main__", "__mp_main__")  # the second in a child of multiprocessing
 _PREFIXES = {
     Family.CLASS: "class ",
     Family.FUNCTION: "function ",
@@ -64,7 +65,7 @@ class Namer:
         self._main = PurePath(location).stem if is_file else location
 
     def module(self, shape: Shape) -> str:
-        return self._main if shape.module == "__main__" else shape.module
+        return self._main if shape.module in _MAIN else shape.module
 
     def qualified(self, shape: Shape) -> str:
         return ".".join(filter(None, [self.module(shape), shape.name]))
@@ -112,7 +113,7 @@ def fingerprint(identity: str) -> str:
 def package_of_module(module: str) -> str | None:
     """The third-party package that a module belongs to."""
     top = module.partition(".")[0]
-    return top if top and top not in sys.stdlib_module_names and top != "__main__" else None
+    return top if top and top not in sys.stdlib_module_names and top not in _MAIN else None
 
 
 def package_of_file(file: str) -> str | None:

@@ -1,7 +1,7 @@
 """Choose what a run's rates are measured against: its units if it marked enough, or else time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median
 
@@ -14,6 +14,7 @@ FEWEST_UNITS = 20
 FEWEST_SECONDS = 3.0
 
 _IMPORTING_MODULES = 5
+_LONGEST_IMPORT_SECONDS = 60
 _IDLE_SHARE = 0.1
 
 
@@ -22,11 +23,13 @@ class Pace:
     checkpoints: list[Checkpoint]
     xs: list[float]
     counts_units: bool
+    is_racing: bool = False
+    """Memory ran towards its limit, so no longer run could be had."""
 
     @property
     def is_enough(self) -> bool:
         least = FEWEST_UNITS if self.counts_units else FEWEST_SECONDS
-        return len(self.xs) > FEWEST_POINTS and self.xs[-1] >= least
+        return len(self.xs) > FEWEST_POINTS and (self.xs[-1] >= least or self.is_racing)
 
     @property
     def units_per_second(self) -> float | None:
@@ -62,7 +65,7 @@ class Pace:
         )
 
     def until(self, end: int) -> "Pace":
-        return Pace(self.checkpoints[:end], self.xs[:end], self.counts_units)
+        return replace(self, checkpoints=self.checkpoints[:end], xs=self.xs[:end])
 
 
 def choose_pace(run: Run, checkpoints: Sequence[Checkpoint]) -> Pace:
@@ -72,7 +75,10 @@ def choose_pace(run: Run, checkpoints: Sequence[Checkpoint]) -> Pace:
     units = Pace([by_units[count] for count in counts], [float(count) for count in counts], True)
     if run.command == "check" or units.is_enough:
         return units
-    return _by_time(checkpoints)
+    seconds = _by_time(checkpoints)
+    sizes = [each.vitals.resident_bytes for each in seconds.checkpoints] or [0]
+    limit = run.memory_limit_bytes
+    return replace(seconds, is_racing=bool(limit and max(sizes) - sizes[0] > limit / 4))
 
 
 def _by_time(checkpoints: Sequence[Checkpoint]) -> Pace:
@@ -88,10 +94,12 @@ def _after_imports(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
         sum(node.entries for _, node in each.children(0) if each.step(node).name == "modules")
         for each in checkpoints
     ]
-    settled = next(
-        (i for i, (a, b) in enumerate(pairwise(modules)) if b - a < _IMPORTING_MODULES), 0
-    )
-    return checkpoints[settled:]
+    for first in range(len(checkpoints) - 2):
+        if modules[first + 2] - modules[first] < _IMPORTING_MODULES:
+            return checkpoints[first:]
+    # It never stopped. That is its start-up, unless it has gone on for longer than any does.
+    is_starting = checkpoints and checkpoints[-1].vitals.seconds < _LONGEST_IMPORT_SECONDS
+    return checkpoints[-1:] if is_starting else checkpoints
 
 
 def other_views(pace: Pace, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[Pace, str]]:

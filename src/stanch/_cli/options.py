@@ -8,6 +8,7 @@ import click
 
 from .._model.errors import UsageError
 from .._model.quantities import parse_size
+from .._model.shares import parse_share
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -38,6 +39,31 @@ def recording_options(command: Command) -> Command:
         ),
         click.option(
             "--python", metavar="EXE", help="Use this Python, which need not have stanch installed."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def limit_options(command: Command) -> Command:
+    for option in (
+        click.option(
+            "--max-disk",
+            "disk_bytes",
+            metavar="SIZE",
+            default="256MiB",
+            show_default=True,
+            callback=parsed_by(parse_size),
+            help="Thin the recording to stay under this.",
+        ),
+        click.option(
+            "--cpu-budget",
+            "cpu_share",
+            metavar="PERCENT",
+            default="1%",
+            show_default=True,
+            callback=parsed_by(parse_share),
+            help="The share of one core that checkpoints may use in the long run.",
         ),
     ):
         command = option(command)

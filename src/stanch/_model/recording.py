@@ -27,6 +27,8 @@ class Run:
     memory_limit_bytes: int | None = None
     limit_is_cgroup: bool = False
     tolerance_bytes: int | None = None
+    is_preloaded: bool = True
+    unit_name: str = "unit"
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"

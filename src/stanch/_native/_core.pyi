@@ -1,20 +1,24 @@
 from collections.abc import Callable
 from typing import Any
 
-def attach(
-    control: int,
-    folder: bytes,
-    own: bytes,
-    libraries: bytes,
-    read_torch_counters: Callable[[Any], tuple[int, int]],
-    /,
+def prepare(
+    own: bytes, libraries: bytes, read_torch_counters: Callable[[Any], tuple[int, int]], /
 ) -> None:
-    """Map the launcher's control page from a descriptor, which the caller may then close.
+    """Get to know the interpreter. This comes first, and only its first call counts.
 
-    Checkpoints go into `folder`. `own` and `libraries` are NUL-terminated path prefixes that say
-    which code is the user's. `read_torch_counters` is given `torch.cuda` before each capture, once
-    the program has started CUDA.
+    `own` and `libraries` are NUL-terminated path prefixes that say which code is the user's.
+    `read_torch_counters` is given `torch.cuda` before each capture, once the program has started
+    CUDA.
     """
+
+def obey(control: int, /) -> None:
+    """Map a launcher's control page from a descriptor, which the caller may then close."""
+
+def announce(address: str, message: bytes, /) -> None:
+    """Send a new control page, with `message` in it, to the launcher at an abstract socket."""
+
+def is_watched() -> bool:
+    """Whether there is a launcher, and it has not told the probe to stand down."""
 
 def die_with_parent() -> None:
     """Have the kernel kill this process when the launcher dies."""
@@ -28,6 +32,9 @@ def sample(per_second: float, /) -> None:
 def start_ticker() -> None:
     """Start the thread that takes the checkpoints that the launcher asks for."""
 
+def start_ticker_soon() -> None:
+    """The same in a forked child, once it has lived and allocated for a moment."""
+
 def stop_ticker() -> None:
     """End that thread. Must be called before the interpreter shuts down."""
 
@@ -37,8 +44,23 @@ def suspend_ticker() -> None:
     Takes a checkpoint in its stead if one is due.
     """
 
-def end_unit() -> None:
-    """Count one unit, and take a checkpoint if one is due."""
+def end_unit(kind: int = 0, /) -> None:
+    """Count one unit, and take a checkpoint if one is due.
+
+    Once the program has marked a unit itself, which is kind 0, the other kinds no longer count.
+    """
+
+def mark_ready() -> None:
+    """Tell the supervisor that this process accepts connections."""
+
+def set_busy(requests: int, /) -> None:
+    """Tell the supervisor how many requests this process has in hand."""
+
+def is_draining() -> bool:
+    """Whether the supervisor is replacing this process."""
+
+def environment() -> list[bytes]:
+    """The C library's `environ`."""
 
 def next_call(done: int, /) -> bool:
     """Report `done` calls, take any checkpoint due, and wait to hear whether to make another."""

@@ -18,26 +18,19 @@
 
 #define FAULT_LIMIT 10000
 
-Control *control;
-
-static char folder[PATH_MAX - 64], partial_path[PATH_MAX], final_path[PATH_MAX];
+static char partial_path[PATH_MAX], final_path[PATH_MAX];
 static _Atomic pid_t child;
 static uint64_t attached_ns, began_ns, faults;
 static sigjmp_buf *recovery;
 static bool has_own_descriptors = true; /* where close_range() is missing or forbidden */
 
-bool capture_init(const char *path)
+void capture_reset(void)
 {
-    if (strlen(path) >= sizeof folder) {
-        PyErr_SetString(PyExc_ValueError, "the recording's path is too long");
-        return false;
-    }
-    strcpy(folder, path);
 #ifdef SYS_close_range
     has_own_descriptors = syscall(SYS_close_range, ~0u, ~0u, 0) != 0;
 #endif
+    child = 0;
     attached_ns = now_ns();
-    return host_init();
 }
 
 static void report(int64_t outcome)
@@ -160,13 +153,16 @@ static _Noreturn void run_capture(Moment moment)
     if (rename(partial_path, final_path) < 0)
         capture_abort(errno);
     control->capture_bytes = (int64_t)(anonymous_bytes() - moment.resident_bytes);
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    control->capture_cpu_ns = used.tv_sec * 1000000000 + used.tv_nsec;
     report(0);
     _exit(0);
 }
 
 bool capture_is_due(void)
 {
-    return control && control->requested > control->started;
+    return control && control->requested > control->started && control->goal >= 0;
 }
 
 /* A forked process must not touch CUDA, so these are read in the host. This is the one place where
@@ -198,8 +194,8 @@ void capture_begin(void)
     began_ns = now_ns();
     Moment moment = {control->requested, control->units, began_ns - attached_ns - (uint64_t)control->idle_ns, 0, -1, -1};
     control->started = moment.number;
-    snprintf(final_path, sizeof final_path, "%s/%08lld.checkpoint", folder, (long long)moment.number);
-    snprintf(partial_path, sizeof partial_path, "%s/%08lld.partial", folder, (long long)moment.number);
+    snprintf(final_path, sizeof final_path, "%.3071s/%08lld.checkpoint", control->folder, (long long)moment.number);
+    snprintf(partial_path, sizeof partial_path, "%.3071s/%08lld.partial", control->folder, (long long)moment.number);
     sampler_repair();
     read_torch_counters(&moment);
 

@@ -11,8 +11,8 @@ typedef struct {
     long long torch_allocated_bytes, torch_reserved_bytes; /* -1 when unknown */
 } Moment;
 
-/* Needs the GIL. Returns false with an exception set. */
-bool capture_init(const char *folder);
+/* Start the clock of a new recording. No capture may be under way. */
+void capture_reset(void);
 
 bool capture_is_due(void);
 

@@ -8,16 +8,22 @@
 
 #include <errno.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
+
+/* A unit that the program marked itself, then those that are counted for it. */
+enum { UNIT_MARKED, UNIT_REQUEST, UNIT_TASK, UNIT_RUN, UNIT_KINDS };
 
 typedef struct {
     /* Written by the launcher. */
     _Atomic int64_t requested;      /* number of the checkpoint it wants */
     _Atomic int64_t goal;           /* `check`: make calls up to this many. -1: stand down */
     _Atomic int64_t watchdog_seconds;
+    _Atomic int64_t beats;          /* keeps rising while it lives */
+    _Atomic int64_t draining;       /* `supervise`: this copy is being replaced */
 
     /* Written by the probe. */
     _Atomic int64_t attached;
@@ -27,13 +33,26 @@ typedef struct {
     _Atomic int64_t outcome;        /* 0, an errno, or minus the signal that ended it */
     _Atomic int64_t pause_ns;       /* how long it held the program up */
     _Atomic int64_t capture_ns;     /* how long it took in all */
+    _Atomic int64_t capture_cpu_ns; /* the CPU time of the capture process */
     _Atomic int64_t capture_bytes;  /* the memory it needed */
     _Atomic int64_t idle_ns;        /* `check`: time spent waiting for the launcher */
+    _Atomic int64_t ready;          /* `supervise`: it accepts connections */
+    _Atomic int64_t busy;           /* ... and has this many requests in hand */
+    _Atomic int64_t units_by_kind[UNIT_KINDS];
     char message[3072];
+
+    /* Where checkpoints go. The launcher writes it only between captures. */
+    char folder[3072];
 } Control;
 
 /* NULL until attached, and again in a process that the host forks. */
 extern Control *control;
+
+/* Take the page from a descriptor that the launcher made. These two set errno when they fail. */
+bool control_map(int descriptor);
+
+/* Make a page and send it to the launcher that listens at an abstract socket. Never waits. */
+bool control_announce(const char *address, const char *message);
 
 static inline uint64_t now_ns(void)
 {

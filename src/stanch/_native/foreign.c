@@ -124,6 +124,12 @@ void foreign_stop(void)
         samples_unlock();
 }
 
+void foreign_forked(void)
+{
+    enabled = false;
+    resources_forget_other_threads();
+}
+
 uint64_t foreign_interval(void)
 {
     return enabled && sees_malloc ? (uint64_t)pacer.interval : 0;

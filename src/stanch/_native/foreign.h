@@ -15,6 +15,10 @@ void foreign_start(double samples_per_second);
  * down, since that frees the state of threads that may still be running C code. */
 void foreign_stop(void);
 
+/* In the child of a fork: take no more samples, but keep hearing of frees, so that the samples are
+ * still true if foreign_start() follows. */
+void foreign_forked(void);
+
 /* The mean interval in bytes, or 0 when malloc is not ours to see. */
 uint64_t foreign_interval(void);
 

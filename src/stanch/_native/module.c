@@ -11,45 +11,72 @@
 
 #include <pthread.h>
 #include <signal.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 
-/* The host's own children are not watched. They keep the hooks, switched off. Holding our lock across
- * the fork instead would deadlock with libc's own, which other threads hold while they allocate. */
+/* A forked child keeps the hooks, switched off, until it announces itself. */
 static void leave_forked_child_alone(void)
 {
     control = NULL;
-    samples_abandon();
+    samples_forked();
     ticker_forget();
     sampler_stop();
-    foreign_stop();
+    foreign_forked();
 }
 
-static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    int descriptor;
+    static bool is_prepared;
     PyObject *read_torch_counters;
-    const char *folder, *own, *libraries;
+    const char *own, *libraries;
     Py_ssize_t own_size, libraries_size;
-    if (!PyArg_ParseTuple(arguments, "iyy#y#O", &descriptor, &folder, &own, &own_size, &libraries,
-                          &libraries_size, &read_torch_counters))
+    if (!PyArg_ParseTuple(arguments, "y#y#O", &own, &own_size, &libraries, &libraries_size, &read_torch_counters))
         return NULL;
-    if (control)
-        return PyErr_Format(PyExc_RuntimeError, "the probe is attached already");
+    if (is_prepared)
+        Py_RETURN_NONE;
     if (!text_set_prefixes(own, (size_t)own_size, libraries, (size_t)libraries_size))
         return PyErr_Format(PyExc_ValueError, "the library paths are too long");
-    if (!capture_init(folder))
+    if (!host_init())
         return NULL;
-    void *page = mmap(NULL, sizeof(Control), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-    if (page == MAP_FAILED)
-        return PyErr_SetFromErrno(PyExc_OSError);
     if (!stacks_init() || pthread_atfork(resources_spawning, ticker_forked, leave_forked_child_alone))
         return PyErr_NoMemory();
     foreign_init();
     host.read_torch_counters = Py_NewRef(read_torch_counters);
-    control = page;
-    control->attached = 1;
+    is_prepared = true;
     Py_RETURN_NONE;
+}
+
+/* Leave the last launcher, if there was one. */
+static void let_go(void)
+{
+    Py_BEGIN_ALLOW_THREADS
+    ticker_stop();
+    capture_reap(true);
+    Py_END_ALLOW_THREADS
+    control = NULL;
+    capture_reset();
+}
+
+static PyObject *obey(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    int descriptor;
+    if (!PyArg_ParseTuple(arguments, "i", &descriptor))
+        return NULL;
+    let_go();
+    return control_map(descriptor) ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
+}
+
+static PyObject *announce(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *address, *message;
+    if (!PyArg_ParseTuple(arguments, "sy", &address, &message))
+        return NULL;
+    let_go();
+    return control_announce(address, message) ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
+}
+
+static PyObject *is_watched(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    return PyBool_FromLong(control && control->goal >= 0);
 }
 
 static PyObject *die_with_parent(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
@@ -63,7 +90,7 @@ static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *argument)
     double per_second = PyFloat_AsDouble(argument);
     if (PyErr_Occurred())
         return NULL;
-    if (per_second > 0 && control) {
+    if (per_second > 0 && control && control->goal >= 0) {
         sampler_start(per_second);
         foreign_start(per_second);
     } else {
@@ -77,6 +104,13 @@ static PyObject *start_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(u
 {
     if (!control || !ticker_start())
         return PyErr_Format(PyExc_RuntimeError, "could not start the probe's thread");
+    Py_RETURN_NONE;
+}
+
+static PyObject *start_ticker_soon(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    if (control)
+        ticker_start_soon();
     Py_RETURN_NONE;
 }
 
@@ -101,13 +135,50 @@ static PyObject *suspend_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-static PyObject *end_unit(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *end_unit(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
 {
-    if (control) {
+    size_t kind = count ? PyLong_AsSize_t(arguments[0]) : UNIT_MARKED;
+    if (control && kind < UNIT_KINDS && (kind == UNIT_MARKED || !control->units_by_kind[UNIT_MARKED])) {
+        control->units_by_kind[kind]++;
         control->units++;
+        ticker_resume();
         capture_begin();
     }
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *mark_ready(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    if (control)
+        control->ready = 1;
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_busy(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    long long requests = PyLong_AsLongLong(argument);
+    if (PyErr_Occurred())
+        return NULL;
+    if (control)
+        control->busy = requests;
+    Py_RETURN_NONE;
+}
+
+static PyObject *is_draining(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    return PyBool_FromLong(control && control->draining);
+}
+
+static PyObject *environment(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    PyObject *entries = PyList_New(0);
+    for (char **entry = environ; entries && entry && *entry; entry++) {
+        PyObject *text = PyBytes_FromString(*entry);
+        if (!text || PyList_Append(entries, text) < 0)
+            Py_CLEAR(entries);
+        Py_XDECREF(text);
+    }
+    return entries;
 }
 
 static PyObject *next_call(PyObject *Py_UNUSED(module), PyObject *argument)
@@ -145,13 +216,21 @@ static PyObject *tell(PyObject *Py_UNUSED(module), PyObject *argument)
 }
 
 static PyMethodDef functions[] = {
-    {"attach", attach, METH_VARARGS, NULL},
+    {"prepare", prepare, METH_VARARGS, NULL},
+    {"obey", obey, METH_VARARGS, NULL},
+    {"announce", announce, METH_VARARGS, NULL},
+    {"is_watched", is_watched, METH_NOARGS, NULL},
     {"die_with_parent", die_with_parent, METH_NOARGS, NULL},
     {"sample", sample, METH_O, NULL},
     {"start_ticker", start_ticker, METH_NOARGS, NULL},
+    {"start_ticker_soon", start_ticker_soon, METH_NOARGS, NULL},
     {"stop_ticker", stop_ticker, METH_NOARGS, NULL},
     {"suspend_ticker", suspend_ticker, METH_NOARGS, NULL},
-    {"end_unit", end_unit, METH_NOARGS, NULL},
+    {"end_unit", (PyCFunction)(void (*)(void))end_unit, METH_FASTCALL, NULL},
+    {"mark_ready", mark_ready, METH_NOARGS, NULL},
+    {"set_busy", set_busy, METH_O, NULL},
+    {"is_draining", is_draining, METH_NOARGS, NULL},
+    {"environment", environment, METH_NOARGS, NULL},
     {"next_call", next_call, METH_O, NULL},
     {"tell", tell, METH_O, NULL},
     {NULL, NULL, 0, NULL},

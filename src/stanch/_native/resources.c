@@ -10,15 +10,29 @@ Resources *resources;
 static pthread_key_t thread_key;
 static uint32_t free_threads; /* an index plus one */
 
-static void end_thread(void *entry)
+static void release_thread(Thread *thread)
 {
-    Thread *thread = entry;
-    foreign_shim->thread()->origin = 0;
-    if (!samples_lock())
-        return;
     stacks_release(thread->stack);
     *thread = (Thread){.next_free = free_threads};
     free_threads = (uint32_t)(thread - resources->threads) + 1;
+}
+
+static void end_thread(void *entry)
+{
+    foreign_shim->thread()->origin = 0;
+    if (!samples_lock())
+        return;
+    release_thread(entry);
+    samples_unlock();
+}
+
+void resources_forget_other_threads(void)
+{
+    if (!resources || !samples_lock())
+        return;
+    for (Thread *each = resources->threads; each < resources->threads + resources->thread_count; each++)
+        if (each->start.function && each != pthread_getspecific(thread_key))
+            release_thread(each);
     samples_unlock();
 }
 

@@ -44,6 +44,9 @@ extern Resources *resources;
 
 bool resources_init(void);
 
+/* In the child of a fork, which has none of them. */
+void resources_forget_other_threads(void);
+
 void resources_mapped(const void *start, size_t size, int flags, Caller caller);
 int resources_unmapping(const void *start, size_t size);
 void resources_opened(int descriptor, Caller caller);

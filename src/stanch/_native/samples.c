@@ -34,7 +34,7 @@ bool samples_lock(void)
 {
     for (int spins = 0; !samples_try_lock(); spins++) {
         if (spins == SPINS_BEFORE_GIVING_UP)
-            samples_abandon();
+            abandoned = true;
         if (abandoned || owner == (uintptr_t)pthread_self())
             return false;
         /* Yielding alone would never let an owner of lower priority run. */
@@ -51,9 +51,9 @@ void samples_unlock(void)
     atomic_store_explicit(&owner, 0, memory_order_release);
 }
 
-void samples_abandon(void)
+void samples_forked(void)
 {
-    abandoned = true;
+    abandoned |= owner != 0;
 }
 
 static double random_fraction(void)

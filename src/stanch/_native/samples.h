@@ -35,8 +35,10 @@ bool samples_lock(void);
 bool samples_try_lock(void);
 void samples_unlock(void);
 
-/* The tables may be half updated: never touch them again. */
-void samples_abandon(void);
+/* In the child of a fork. If a thread held the lock just then, the tables may be half updated, and are
+ * abandoned. Holding it across the fork instead would deadlock with libc's own locks, which other
+ * threads hold while they allocate. */
+void samples_forked(void);
 
 /* The rest needs the lock, or the capture process. */
 

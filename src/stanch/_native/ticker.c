@@ -17,6 +17,10 @@
 #define FORK_SETTLES_NS 20000000u
 #define FORK_PATIENCE_NS 5000000000u
 #define UNIT_GRACE_NS 2000000000u
+#define NEWBORN_NS 300000000u
+
+/* Counted in ticks, since a frozen container stops the launcher too but not the clock. */
+#define SILENT_TICKS_ALLOWED 3000
 
 enum { OFF, RUNNING, CHANGING, SUSPENDED };
 
@@ -45,10 +49,17 @@ static void *tick(void *Py_UNUSED(argument))
     PyThreadState *own = PyEval_SaveThread();
     int64_t units = control->units;
     uint64_t last_unit_ns = units ? now_ns() : 0;
+    int64_t beats = control->beats, silent_ticks = 0;
     while (!sleep_one_tick()) {
+        silent_ticks = beats == control->beats ? silent_ticks + 1 : 0;
+        beats = control->beats;
+        if (silent_ticks > SILENT_TICKS_ALLOWED)
+            control->goal = -1;
         if (control->goal < 0) {
             sampler_stop();
             foreign_stop();
+            capture_reap(true);
+            break;
         }
         sampler_adapt();
         capture_reap(false);
@@ -100,6 +111,13 @@ bool ticker_start(void)
 {
     first_start_ns = now_ns();
     return start_from(OFF);
+}
+
+void ticker_start_soon(void)
+{
+    first_start_ns = now_ns();
+    resume_at_ns = first_start_ns + NEWBORN_NS;
+    state = SUSPENDED;
 }
 
 void ticker_stop(void)

@@ -8,6 +8,10 @@
 
 bool ticker_start(void);
 
+/* For the child of a fork, which may be about to exec, or to do what only a process with one thread
+ * may: the thread starts from ticker_resume(), a moment later. */
+void ticker_start_soon(void);
+
 /* End the thread for good. Call without the GIL. */
 void ticker_stop(void);
 

@@ -1,7 +1,8 @@
-"""Connect the C core to the launcher that started this process."""
+"""Make the C core ready in this process."""
 
 import atexit
 import os
+import sys
 
 from .._native import _core
 
@@ -13,27 +14,24 @@ if TYPE_CHECKING:
 GENTLE_SAMPLING = 800
 DENSE_SAMPLING = 300_000
 
+FIELD_SEPARATOR = "\x1f"
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
-def attach(own_code: str = "") -> None:
-    """Start sampling. Files under `own_code` are the user's even if they are installed."""
-    descriptor = int(os.environ.pop("STANCH_CONTROL"))
-    folder = os.environ.pop("STANCH_RECORDING")
-    try:
-        libraries = [os.path.dirname(os.__file__) + os.sep, PACKAGE + os.sep]
-        _core.attach(
-            descriptor,
-            os.fsencode(folder),
-            _prefixes([own_code]),
-            _prefixes(libraries),
-            _read_torch_counters,
-        )
-    finally:
-        os.close(descriptor)
-    _core.die_with_parent()
+def prepare(own_code: str = "") -> None:
+    """Files under `own_code` are the user's even if they are installed."""
+    libraries = [os.path.dirname(os.__file__) + os.sep, PACKAGE + os.sep]
+    if sys.executable and os.path.basename(scripts := os.path.dirname(sys.executable)) == "bin":
+        libraries.append(scripts + os.sep)  # such as bin/gunicorn, at the bottom of every stack
+    _core.prepare(_prefixes([own_code]), _prefixes(libraries), _read_torch_counters)
+    atexit.unregister(_core.sample)
     atexit.register(_core.sample, 0)
-    _core.sample(GENTLE_SAMPLING)
+
+
+def pack(*fields: str) -> bytes:
+    """A message for the launcher."""
+    text = FIELD_SEPARATOR.join(f.replace(FIELD_SEPARATOR, " ").replace("\0", " ") for f in fields)
+    return text.encode("utf-8", "backslashreplace")
 
 
 def _read_torch_counters(cuda: "Any") -> tuple[int, int]:

@@ -9,13 +9,12 @@ import sys
 
 from .._native import _core
 from . import targets
-from .attach import DENSE_SAMPLING, PACKAGE, attach
+from .attach import DENSE_SAMPLING, GENTLE_SAMPLING, PACKAGE, pack, prepare
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-FIELD_SEPARATOR = "\x1f"
 STACK_SIGNAL = _signal.SIGRTMAX - 1
 
 
@@ -23,7 +22,12 @@ def main() -> None:
     kind, location, function_name = sys.argv[1:]
     sys.argv[:] = [location]
     name, home = targets.prepare(location, kind == "file")
-    attach(home)
+    prepare(home)
+    descriptor = int(os.environ.pop("STANCH_CONTROL"))
+    _core.obey(descriptor)
+    os.close(descriptor)
+    _core.die_with_parent()
+    _core.sample(GENTLE_SAMPLING)
     faulthandler.enable()
     faulthandler.register(STACK_SIGNAL, all_threads=False)
     stage = "import"
@@ -128,5 +132,4 @@ def _where(error: BaseException) -> tuple[str, str]:
 
 
 def _tell(*fields: str) -> None:
-    text = FIELD_SEPARATOR.join(f.replace(FIELD_SEPARATOR, " ").replace("\0", " ") for f in fields)
-    _core.tell(text.encode("utf-8", "backslashreplace"))
+    _core.tell(pack(*fields))

@@ -1,17 +1,78 @@
-"""The probe under `stanch run`: take checkpoints when asked, and otherwise stay out of the way."""
+"""The probe in a live program: take checkpoints when asked, and otherwise stay out of the way."""
 
 import atexit
 import os
+import sys
 
 from .._native import _core
-from .attach import attach
+from . import frameworks, serving, spawning
+from .attach import GENTLE_SAMPLING, pack, prepare
+from .environment import Invitation
 
 end_unit = _core.end_unit
 
+_invitation: Invitation | None = None
+_was_watched = False
 
-def start() -> None:
-    attach()
-    os.register_at_fork(before=_core.suspend_ticker)
-    # Registered before any of the program's, so it runs after them all.
-    atexit.register(_core.stop_ticker)
+
+def start(invitation: Invitation) -> None:
+    """Report to the launcher that `invitation` names. May be called again for a new one."""
+    global _invitation
+    is_first = _invitation is None
+    prepare()
+    _core.announce(invitation.address, _introduce(invitation, is_worker=bool(invitation.program)))
+    _invitation = invitation
+    if invitation.parent == os.getppid():
+        _core.die_with_parent()
+    _core.sample(GENTLE_SAMPLING)
     _core.start_ticker()
+    spawning.follow(invitation)
+    if is_first:
+        os.register_at_fork(before=_core.suspend_ticker)
+        os.register_at_fork(before=_note_fork, after_in_child=_rejoin)
+        # At start-up this precedes all of the program's, and so runs after them.
+        atexit.register(_core.stop_ticker)
+        frameworks.install()
+        serving.install()
+
+
+def _introduce(invitation: Invitation, *, is_worker: bool) -> bytes:
+    invitation.program = invitation.program or _program(sys.orig_argv[1:])
+    try:
+        folder = os.getcwd()
+    except OSError:
+        folder = ""
+    return pack("worker" if is_worker else "", invitation.program, folder)
+
+
+def _program(arguments: list[str]) -> str:
+    """The script or module in Python's own arguments. The rest may hold secrets."""
+    words = iter(arguments)
+    for word in words:
+        if word == "--" or not word.startswith("-"):
+            return next(words, "python") if word == "--" else word
+        rest = "" if word.startswith("--") else word[1:].lstrip("bBdEiIOPqRsSuvx")
+        if rest[:1] == "c" or word == "-":
+            break
+        takes_value = rest or word == "--check-hash-based-pycs"
+        value = (rest[1:] or next(words, "")) if takes_value else ""
+        if rest[:1] == "m":
+            return value
+    return "python"
+
+
+def _note_fork() -> None:
+    global _was_watched
+    _was_watched = _core.is_watched()
+
+
+def _rejoin() -> None:
+    """Where the launcher is gone or has too many callers, the child just goes unwatched."""
+    if _invitation is None or not _was_watched:
+        return
+    try:
+        _core.announce(_invitation.address, _introduce(_invitation, is_worker=True))
+    except OSError:
+        return
+    _core.sample(GENTLE_SAMPLING)
+    _core.start_ticker_soon()

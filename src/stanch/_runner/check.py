@@ -9,6 +9,7 @@ from .._analysis.pace import FEWEST_UNITS
 from .._model.errors import StanchError, UsageError
 from .._model.report import Report, Verdict
 from .._system.memory import allowance, resident_bytes
+from .folders import describe
 from .recorder import Recorder
 from .target import Target
 from .worker import Worker
@@ -50,7 +51,8 @@ class Outcome:
 
 
 def check(target: Target, options: CheckOptions, progress: Progress) -> Outcome:
-    with Recorder("check", str(target), options.out, options.tolerance_bytes) as recorder:
+    run = describe("check", str(target), options.tolerance_bytes)
+    with Recorder(run, options.out) as recorder:
         worker = Worker(
             target, options.python, recorder, options.timeout_seconds, options.show_output
         )

@@ -5,11 +5,15 @@ import mmap
 import os
 import tempfile
 
+TEXT_BYTES = 3072
+
 
 class Control(ctypes.Structure):
     requested: int
     goal: int
     watchdog_seconds: int
+    beats: int
+    draining: int
     attached: int
     units: int
     started: int
@@ -17,13 +21,26 @@ class Control(ctypes.Structure):
     outcome: int
     pause_ns: int
     capture_ns: int
+    capture_cpu_ns: int
     capture_bytes: int
     idle_ns: int
+    ready: int
+    busy: int
+    marked_units: int
+    requests: int
+    tasks: int
+    runs: int
     message: bytes
+    folder: bytes
+
+    @property
+    def fields(self) -> list[str]:
+        """The probe's last message."""
+        return self.message.decode(errors="replace").split("\x1f")
 
 
 Control._fields_ = [
-    (name, ctypes.c_char * 3072 if kind is bytes else ctypes.c_int64)
+    (name, ctypes.c_char * TEXT_BYTES if kind is bytes else ctypes.c_int64)
     for name, kind in Control.__annotations__.items()
 ]
 
@@ -37,5 +54,9 @@ def open_control() -> tuple[Control, int]:
             dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None
         )
         os.unlink(path)
-    os.write(descriptor, bytes(mmap.PAGESIZE))
-    return Control.from_buffer(mmap.mmap(descriptor, mmap.PAGESIZE)), descriptor
+    os.write(descriptor, bytes(ctypes.sizeof(Control)))
+    return map_control(descriptor), descriptor
+
+
+def map_control(descriptor: int) -> Control:
+    return Control.from_buffer(mmap.mmap(descriptor, ctypes.sizeof(Control)))

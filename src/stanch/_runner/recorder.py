@@ -1,176 +1,57 @@
-"""Own a recording while it is made: its folder, its control page and its captures."""
+"""Own the recording of a function that is called again and again: its folder and its control page."""
 
-import errno
 import os
-import re
-import shutil
-import signal
-import tempfile
-from contextlib import suppress
+from collections.abc import Collection
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
-from types import TracebackType
 
 from .._analysis.diagnose import diagnose
-from .._model.errors import StanchError, UsageError
-from .._model.quantities import format_size
-from .._model.recording import (
-    DESCRIPTION_FILE,
-    Run,
-    census_path,
-    checkpoint_path,
-    read_recording,
-)
+from .._model.recording import Run, read_recording
 from .._model.report import Report
-from .._system.memory import allowance, resident_bytes
+from .._probe.environment import with_shim
 from .._system.processes import adopt_orphans, take_census
-from .control import open_control
-from .files import write_private
+from .captures import Captures
+from .control import map_control, open_control
+from .folders import Folder
+from .shim import shim_path
 from .sources import read_line
-
-PACKAGE = Path(__file__).parent.parent
-BOOT_FOLDER = PACKAGE / "_probe" / "boot"
-
-_WATCHDOG_SECONDS = 20
-_WATCHDOG_SECONDS_PER_GIB = 30
 
 
 class Recorder:
-    """Without `out`, the folder is temporary and goes when this closes."""
+    """`descriptor` is a control page that the program has made already."""
 
-    def __init__(self, command: str, program: str, out: Path | None, tolerance: int | None) -> None:
-        memory = allowance()
-        self.run = Run(
-            command=command,
-            program=program,
-            folder=os.getcwd(),
-            probe_folder=str(PACKAGE),
-            memory_limit_bytes=memory.limit_bytes if memory else None,
-            limit_is_cgroup=bool(memory and memory.is_cgroup),
-            tolerance_bytes=tolerance,
+    def __init__(self, run: Run, out: Path | None, descriptor: int | None = None) -> None:
+        self._folder = Folder(run, out)
+        self._is_parent = descriptor is None
+        self.control, self.descriptor = (
+            open_control() if descriptor is None else (map_control(descriptor), descriptor)
         )
-        self._is_temporary = out is None
-        self.folder = _temporary_folder() if out is None else _empty_folder(out)
-        if out is not None:
-            write_private(self.folder / DESCRIPTION_FILE, self.run.to_json())
-        self.control, descriptor = open_control()
-        self.descriptors = [descriptor]
-        self.helpers: list[int] = []
-        adopt_orphans()
+        self._captures = Captures(self.control, self._folder.path)
         self.notes: list[str] = []
+        adopt_orphans()
 
     def __enter__(self) -> "Recorder":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        at: TracebackType | None,
-    ) -> None:
-        for descriptor in self.descriptors:
-            os.close(descriptor)
-        if self._is_temporary:
-            shutil.rmtree(self.folder, ignore_errors=True)
+    def __exit__(self, *exception: object) -> None:
+        os.close(self.descriptor)
+        self._folder.close()
 
-    def environment(self, *, boot_on_path: bool) -> dict[str, str]:
-        """For the program, which must also inherit `descriptors`. The probe undoes all of this."""
-        environment = {
-            **os.environ,
-            "STANCH_CONTROL": str(self.descriptors[0]),
-            "STANCH_RECORDING": str(self.folder),
-        }
+    def environment(self) -> dict[str, str]:
+        """For the program, which must also inherit `descriptor`. The probe undoes all of this."""
+        return with_shim({**os.environ, "STANCH_CONTROL": str(self.descriptor)}, shim_path())
 
-        def extend(name: str, *parts: str | None) -> None:
-            environment[f"STANCH_{name}"] = f"={os.environ[name]}" if name in os.environ else ""
-            environment[name] = os.pathsep.join(filter(None, parts))
-
-        if boot_on_path:
-            extend("PYTHONPATH", str(BOOT_FOLDER), os.environ.get("PYTHONPATH"))
-        if spec := find_spec("stanch._native._shim"):
-            shim = spec.origin or ""
-            if re.search(r"[\s:$]", shim):  # LD_PRELOAD has no way to quote these
-                self.descriptors.append(os.open(shim, os.O_RDONLY))
-                environment["STANCH_SHIM"] = str(self.descriptors[-1])
-                shim = f"/proc/self/fd/{self.descriptors[-1]}"
-            # Last, so that an allocator or a sanitizer of the user's stays in charge.
-            extend("LD_PRELOAD", os.environ.get("LD_PRELOAD"), shim)
-        return environment
-
-    @property
-    def is_capturing(self) -> bool:
-        return self.control.finished < self.control.requested
-
-    def request(self, pid: int) -> bool:
+    def request(self, pid: int, helpers: Collection[int] = ()) -> bool:
         """Ask for a checkpoint, unless taking it could get the program killed."""
-        resident = resident_bytes(pid) or 0
-        # The walk's tables, the copied page tables, and pages that the host changes meanwhile.
-        needed = max(resident // 5, self.control.capture_bytes * 3 // 2) + (4 << 20)
-        memory = allowance()
-        if memory and memory.free_bytes < needed:
-            if not any(note.startswith("Skipped checkpoints") for note in self.notes):
-                self.notes.append(
-                    f"Skipped checkpoints: one needs about {format_size(needed)}, but only "
-                    f"{format_size(memory.free_bytes)} of memory was left. Raise the limit to see more."
-                )
+        if shortage := self._captures.shortage(pid):
+            self.notes.append(shortage)
             return False
-        self.control.watchdog_seconds = _WATCHDOG_SECONDS + (
-            resident * _WATCHDOG_SECONDS_PER_GIB >> 30
-        )
-        if census := take_census(pid, self.helpers):
-            with suppress(StanchError):  # the capture meets the same full disk, and reports it
-                write_private(
-                    census_path(checkpoint_path(self.folder, self.control.requested + 1)),
-                    census.to_json(),
-                )
-        self.control.requested += 1
+        self._captures.request(pid, take_census(pid, helpers, with_orphans=self._is_parent))
         return True
 
     def failure(self) -> str | None:
-        """Why the last capture left no checkpoint."""
-        outcome = self.control.outcome
-        if outcome in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            return (
-                f"Could not write a checkpoint to {self.folder}: {os.strerror(outcome)}. "
-                "Free some space, or put the recording elsewhere with --out."
-            )
-        if outcome == errno.ETIMEDOUT:
-            return f"A capture took over {self.control.watchdog_seconds} s and was ended."
-        if outcome < 0:
-            return f"A capture was ended by {signal_name(-outcome)}."
-        return f"A capture into {self.folder} failed: {os.strerror(outcome)}." if outcome else None
-
-    def discard(self, number: int) -> None:
-        path = checkpoint_path(self.folder, number)
-        for file in (path, census_path(path)):
-            file.unlink(missing_ok=True)
+        return self._captures.failure()
 
     def report(self) -> Report:
-        report = diagnose(read_recording(self.folder, self.run), read_line)
+        report = diagnose(read_recording(self._folder.path, self._folder.run), read_line)
         return replace(report, units=self.control.units or None, notes=report.notes + self.notes)
-
-
-def signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
-
-
-def _temporary_folder() -> Path:
-    try:
-        return Path(tempfile.mkdtemp(prefix="stanch-")).absolute()
-    except OSError as error:
-        raise StanchError(
-            f"Could not make a temporary folder: {error.strerror}. Free some space, or use --out."
-        ) from None
-
-
-def _empty_folder(out: Path) -> Path:
-    try:
-        out.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if any(out.glob("*.checkpoint")) or (out / DESCRIPTION_FILE).exists():
-            raise UsageError(
-                f"--out {out} holds a recording already. Remove it, or choose another folder."
-            )
-    except OSError as error:
-        raise UsageError(f"--out {out}: {error.strerror}. Choose another folder.") from None
-    return out.absolute()

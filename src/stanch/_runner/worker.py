@@ -12,8 +12,10 @@ from contextlib import suppress
 
 from .._model.errors import StanchError
 from .._model.quantities import format_duration
+from .._probe.environment import BOOT_FOLDER
 from .._system.processes import kill_descendants, reap_orphans
-from .recorder import BOOT_FOLDER, Recorder, signal_name
+from .captures import signal_name
+from .recorder import Recorder
 from .target import Target, TargetError, explain
 
 _TAIL_BYTES = 4096
@@ -35,7 +37,7 @@ class Worker:
         self._timeout = timeout
         self._show_output = show_output
         self._tail = b""
-        boot = str(BOOT_FOLDER / "sitecustomize.py")
+        boot = os.path.join(BOOT_FOLDER, "sitecustomize.py")
         self._process = subprocess.Popen(
             [
                 python,
@@ -47,8 +49,8 @@ class Worker:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=recorder.environment(boot_on_path=False),
-            pass_fds=recorder.descriptors,
+            env=recorder.environment(),
+            pass_fds=[recorder.descriptor],
             start_new_session=True,
         )
         assert self._process.stdout is not None
@@ -57,7 +59,7 @@ class Worker:
 
     def wait_until_imported(self) -> None:
         deadline = time.monotonic() + self._timeout * _IMPORT_TIMEOUTS
-        while self._message() != ["ready"]:
+        while self._control.fields != ["ready"]:
             self._poll()
             if time.monotonic() > deadline:
                 raise self._hung(
@@ -104,9 +106,6 @@ class Worker:
     def _is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def _message(self) -> list[str]:
-        return self._control.message.decode(errors="replace").split("\x1f")
-
     def _read_output(self) -> bool:
         if not select.select(self._output, [], [], _POLL_SECONDS)[0]:
             return False
@@ -122,7 +121,7 @@ class Worker:
         self._read_output()
         reap_orphans(but=[self.pid])
         is_alive = self._is_alive()
-        if error := explain(self._target, self._message(), self._control.units + 1):
+        if error := explain(self._target, self._control.fields, self._control.units + 1):
             raise error
         if not is_alive:
             raise self._died()
@@ -134,7 +133,7 @@ class Worker:
         status = self._process.returncode
         when = (
             f"in call {self._control.units + 1:,}"
-            if self._message() == ["ready"]
+            if self._control.fields == ["ready"]
             else "while it was imported"
         )
         if status == -signal.SIGKILL:

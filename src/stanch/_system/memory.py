@@ -28,15 +28,15 @@ def resident_bytes(pid: int) -> int | None:
     return (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")
 
 
-def allowance(proc: Path = Path("/proc")) -> Allowance | None:
-    """This process's, which its children share. None where /proc does not say."""
+def allowance(proc: Path = Path("/proc"), pid: int | None = None) -> Allowance | None:
+    """By default this process's, which its children share. None where /proc does not say."""
     try:
         machine = _numbers(proc / "meminfo")
         limit, free = machine["MemTotal:"] * 1024, machine["MemAvailable:"] * 1024
     except (OSError, KeyError):
         return None
     is_cgroup = False
-    for folder, (limit_file, usage_file, inactive_key) in _cgroup_folders(proc):
+    for folder, (limit_file, usage_file, inactive_key) in _cgroup_folders(proc, pid):
         try:
             group_limit = int((folder / limit_file).read_text())
             usage = int((folder / usage_file).read_text())
@@ -55,10 +55,12 @@ def _numbers(path: Path) -> dict[str, int]:
     return {row[0]: int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
 
 
-def _cgroup_folders(proc: Path) -> list[tuple[Path, tuple[str, str, str]]]:
-    """This process's memory cgroup and its ancestors, with the names of their files."""
+def _cgroup_folders(proc: Path, pid: int | None = None) -> list[tuple[Path, tuple[str, str, str]]]:
+    """A process's memory cgroup and its ancestors, with the names of their files."""
     try:
-        memberships = (proc / "self/cgroup").read_text(errors="surrogateescape").splitlines()
+        memberships = (
+            (proc / f"{pid or 'self'}/cgroup").read_text(errors="surrogateescape").splitlines()
+        )
         mounts = (proc / "self/mountinfo").read_text(errors="surrogateescape").splitlines()
     except OSError:
         return []

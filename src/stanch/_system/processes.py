@@ -38,17 +38,27 @@ def kill_descendants() -> None:
             process.kill()
 
 
-def take_census(pid: int, helpers: Collection[int]) -> Census | None:
-    """`helpers` are our own children. None when the program is gone or has become unreadable."""
+def take_census(pid: int, helpers: Collection[int] = (), *, with_orphans: bool) -> Census | None:
+    """None when the program is gone or has become unreadable.
+
+    `helpers` are processes of stanch's. `with_orphans`, our other descendants are the program's too.
+    """
     try:
         program = psutil.Process(pid)
         descriptors = _descriptors(program)
         limit = program.rlimit(psutil.RLIMIT_NOFILE)[0]
-        related = {each.pid for each in program.children(recursive=True)}
-        everyone = psutil.Process().children(recursive=True)
+        everyone = program.children(recursive=True)
+        related = {each.pid for each in everyone}
+        if with_orphans:
+            related |= {each.pid for each in program.parents()}
+            everyone = psutil.Process().children(recursive=True)
     except (psutil.Error, OSError):
         return None
-    others = [each for each in everyone if each.pid != pid and each.pid not in helpers]
+    others = [
+        each
+        for each in everyone
+        if each.pid not in (pid, *helpers) and (each.pid in related or not is_helper(each.pid))
+    ]
     children = [
         _child(each, is_orphan=each.pid not in related, exactly=index < _CHILDREN_MEASURED_EXACTLY)
         for index, each in enumerate(others)
@@ -59,6 +69,13 @@ def take_census(pid: int, helpers: Collection[int]) -> Census | None:
         [child for child in children if child],
         gpu_bytes({pid, *(each.pid for each in others)}),
     )
+
+
+def is_helper(pid: int) -> bool:
+    try:
+        return b"STANCH_HELPER=1" in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    except OSError:
+        return False
 
 
 def _child(process: psutil.Process, *, is_orphan: bool, exactly: bool) -> Child | None:

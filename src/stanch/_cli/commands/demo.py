@@ -11,7 +11,7 @@ import click
 from ..._model.errors import StanchError
 from ..._model.report import Verdict
 from ..._runner.check import CheckOptions, check
-from ..._runner.recorder import PACKAGE
+from ..._runner.folders import PACKAGE
 from ..._runner.support import require_core
 from ..._runner.target import parse_target
 from ..terminal import progress_bar, show, write

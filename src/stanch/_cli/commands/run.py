@@ -5,41 +5,67 @@ from pathlib import Path
 
 import click
 
+from ..._analysis.gate import load_gate
 from ..._model.errors import StanchError, UsageError
-from ..._model.report import Verdict
-from ..._runner import run as running
+from ..._runner import programs
 from ..._runner.files import check_writable, descriptors_behind
+from ..._runner.run import Launcher
 from ..._runner.support import find_python, require_core
+from ..._runner.watcher import Limits, Watcher
 from ..exits import die_by
-from ..options import recording_options
+from ..options import limit_options, recording_options
 from ..terminal import STANDARD_OUTPUT, save_json, say, show, write
 
+_ARGUMENTS = "stanch.arguments"
 
-@click.command("run", context_settings={"allow_interspersed_args": False})
+
+class _Run(click.Command):
+    """Click drops the `--`, which here says that a command follows."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_ARGUMENTS] = list(args)
+        return super().parse_args(ctx, args)
+
+
+@click.command("run", cls=_Run, context_settings={"allow_interspersed_args": False})
 @recording_options
 @click.option("--fail-on-leak", is_flag=True, help="Exit 1 if the program succeeded but leaked.")
+@limit_options
+@click.option(
+    "--keep-earlier",
+    "earlier",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="If DIR holds a recording, as after a restart, move it to DIR/earlier-1 and so on, and keep N.",
+)
 @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as with python -m.")
 @click.argument("program")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+@click.pass_context
 def command(
+    context: click.Context,
     python: str | None,
     tolerance: int | None,
     json_path: Path | None,
     out: Path | None,
     fail_on_leak: bool,
+    cpu_share: float,
+    disk_bytes: int,
+    earlier: int | None,
     is_module: bool,
     program: str,
     arguments: tuple[str, ...],
 ) -> int:
-    """Run a program as Python would, and say what it kept.
+    """Run a script, a module or a command, and say what its Python processes kept.
 
     The report goes to stderr when the program ends, however it ends; stop a server with Ctrl-C.
-    Rates are per `with stanch.unit():` if the program marks units, and otherwise per second.
-    Stanch's options go before PROGRAM; whatever follows it is the program's.
+    Rates are per request, Celery task or agent run, or per `with stanch.unit():` if the program marks
+    units, and otherwise per second. Stanch's options go before PROGRAM.
 
     \b
       stanch run agent.py --task review
       stanch run --json leaks.json -m app.worker
+      stanch run --out recording -- gunicorn --workers 4 app:app
 
     Exits as the program did.
     """
@@ -48,19 +74,28 @@ def command(
         raise UsageError("--json needs a file here, since standard output is the program's.")
     if json_path:
         check_writable(json_path, "--json")
-    what = running.Program(program, arguments, is_module)
-    outcome = running.run(
-        what, find_python(python), out, tolerance, say, keep=descriptors_behind(json_path)
-    )
-    if outcome.report.error:
-        say(outcome.report.error)
+    gate = load_gate()
+    if is_module:
+        what = programs.module(find_python(python), program, arguments)
+    else:
+        has_dashes = context.meta[_ARGUMENTS][: -len(arguments) - 1][-1:] == ["--"]
+        what = programs.script_or_command(
+            find_python(python), program, arguments, prefer_command=has_dashes
+        )
+    launcher = Launcher(keep=descriptors_behind(json_path))
+    limits = Limits(cpu_share, disk_bytes, earlier)
+    with Watcher("run", what.name, out, tolerance, say, limits=limits) as watcher:
+        outcome = launcher.run(what, watcher)
+    report = gate.apply(outcome.report)
+    if report.error:
+        say(report.error)
     else:
         write("\n", sys.stderr)
-        show(outcome.report, sys.stderr)
+        show(report, sys.stderr)
     try:
-        save_json(outcome.report, json_path)
+        save_json(report, json_path)
     except StanchError as error:
         say(str(error))
     if outcome.status < 0:
         die_by(-outcome.status)
-    return outcome.status or int(fail_on_leak and outcome.report.verdict is Verdict.LEAK)
+    return outcome.status or int(fail_on_leak and report.fails)

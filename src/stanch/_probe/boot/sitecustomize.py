@@ -1,56 +1,90 @@
 """Load the probe and leave no trace on sys.path or in the environment.
 
 `stanch run` puts this folder on PYTHONPATH, so Python itself runs the user's script as it always
-would. `stanch check` runs this file as the main script.
+would. A command may start any Python, so the syntax here is that of the oldest. `stanch check` runs
+this file as the main script, and `stanch.start()` and `stanch attach` call `load`.
 """
+
+# mypy: allow-untyped-defs, allow-untyped-calls
 
 import os
 import sys
 
 HERE = os.path.dirname(os.path.abspath(__file__))
+PACKAGE = os.path.dirname(os.path.dirname(HERE))
 
 
-def load(name: str) -> "object":
-    package = type(sys)("_stanch")
-    package.__path__ = [os.path.dirname(os.path.dirname(HERE))]
-    sys.modules["_stanch"] = package
+def load(name):
+    if "_stanch" not in sys.modules:
+        package = sys.modules["_stanch"] = type(sys)("_stanch")
+        package.__path__ = [PACKAGE]
     __import__(name)
     return sys.modules[name]
 
 
-def leave_path() -> None:
+def leave_path():
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(HERE)]
     sys.path_importer_cache.pop(HERE, None)
 
 
-def restore_environment() -> None:
+def restore_environment():
+    """A shell between the launcher and us may have added entries of its own, which stay."""
     for name in ("PYTHONPATH", "LD_PRELOAD"):
-        original = os.environ.pop(f"STANCH_{name}", None)
-        if original:  # marked with a leading "=", to tell an empty value from none
-            os.environ[name] = original[1:]
-        elif original is not None:
-            del os.environ[name]
-    if shim := os.environ.pop("STANCH_SHIM", None):
-        os.close(int(shim))
+        change = os.environ.pop("STANCH_" + name, None)
+        if change and name in os.environ:
+            entries = [each for each in os.environ[name].split(os.pathsep) if each != change[1:]]
+            if entries or change[0] == "+":
+                os.environ[name] = os.pathsep.join(entries)
+            else:
+                del os.environ[name]
 
 
-def start_watching() -> None:
+def has_core():
+    if sys.version_info[:2] < (3, 11) or sys.implementation.name != "cpython":
+        return False
+    import _imp
+
+    return os.path.exists(os.path.join(PACKAGE, "_native", "_core" + _imp.extension_suffixes()[0]))
+
+
+def excuse(address):
+    """Tell the launcher that it was built for another Python."""
+    import _socket
+
+    line = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
-        load("_stanch._probe.watch").start()  # type: ignore[attr-defined]
+        line.setblocking(False)
+        line.connect("\0" + address)
+        line.send(("unfit " + ".".join(map(str, sys.version_info[:2]))).encode())
+    finally:
+        line.close()
+
+
+def start_watching():
+    text = os.environ["STANCH_WATCH"]
+    try:
+        # Another Python passes the variables on: it may be a tool that starts the real one.
+        if not has_core():
+            excuse(text.split("\n")[0])
+            return
+        del os.environ["STANCH_WATCH"]
+        restore_environment()
+        invitation = load("_stanch._probe.environment").Invitation.read(text)
+        load("_stanch._probe.watch").start(invitation)
+    except EnvironmentError:  # noqa: UP024
+        pass  # the launcher is gone, or has too many callers
     except Exception as error:
-        print(
-            f"stanch: the probe is off, and the program runs without it: {error}", file=sys.stderr
-        )
+        sys.stderr.write("stanch: the probe is off, and the program runs without it: ")
+        sys.stderr.write(str(error) + "\n")
 
 
 if __name__ == "__main__":
     leave_path()
     restore_environment()
-    load("_stanch._probe.calls").main()  # type: ignore[attr-defined]
+    load("_stanch._probe.calls").main()
 elif __name__ == "sitecustomize":
     leave_path()
-    if "STANCH_CONTROL" in os.environ:  # not so in a subinterpreter
-        restore_environment()
+    if "STANCH_WATCH" in os.environ:  # not so in a subinterpreter
         start_watching()
     # Hand over to the environment's own sitecustomize. If there is none, `site` expects this error.
     del sys.modules["sitecustomize"]

@@ -1,0 +1,203 @@
+"""Make one report of those on a program's processes.
+
+Findings with one fingerprint become one. A rate per unit is the mean over the processes that have it,
+weighted by their units. A rate per second, or a size, is the sum over those that lived side by side,
+so that a worker and its replacement do not count twice.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Generic, NamedTuple, TypeVar
+
+from .._model.journal import Journal, Member
+from .._model.quantities import format_duration, format_size
+from .._model.recording import Run
+from .._model.report import Finding, Forecast, Process, Rate, Report, Verdict
+from .platform import judge_platform
+
+Value = TypeVar("Value")
+
+_NEAR_THE_LIMIT = 0.8
+
+
+class Share(NamedTuple, Generic[Value]):
+    """One process's part in something."""
+
+    member: Member
+    report: Report
+    value: Value
+
+
+Outcome = Share[float | None]
+"""The report on one process, with its units per second."""
+
+
+def severity(report: Report) -> tuple[bool, int, int, int]:
+    """Sorts the worst first, and those too short to judge last."""
+    cost = sum(each.bytes_per_second or each.cost.value for each in report.findings)
+    return not _is_judged(report), list(Verdict).index(report.verdict), -cost, -(report.units or 0)
+
+
+def merge(run: Run, journal: Journal, verdicts: Sequence[Outcome], *, is_cut_off: bool) -> Report:
+    shares = sorted(verdicts, key=lambda each: severity(each.report))
+    judged = [each for each in shares if _is_judged(each.report)]
+    report = _combined(judged) if len(judged) > 1 else shares[0].report
+    unseen = journal.units - sum(each.member.units for each in judged)
+    if report.verdict is Verdict.STEADY and unseen and not any(e.member.units for e in judged):
+        reason = "The processes that did the work did not live long enough to be judged."
+        report = replace(report, verdict=Verdict.INCONCLUSIVE, reason=reason)
+    notes = [note for each in judged or shares[:1] for note in each.report.notes]
+    if judged and (left_out := len(journal.members) - len(judged)) > 0:
+        notes.append(f"{left_out} of {len(journal.members)} processes were not judged.")
+    report = replace(
+        report,
+        program=run.program,
+        units=journal.units or report.units,
+        processes=[_process(member, own) for member, own, _ in verdicts if _is_judged(own)],
+        platform=judge_platform(journal.usage, run.memory_limit_bytes),
+        ending=_cut_off(run, journal) if is_cut_off else journal.ending,
+        notes=list(dict.fromkeys([*journal.notes, *notes])),
+    )
+    return _with_forecast(report, journal, _units_per_second(judged))
+
+
+def _is_judged(report: Report) -> bool:
+    return report.growth is not None
+
+
+def _process(member: Member, report: Report) -> Process:
+    pid, units = member.pid or None, member.units or None
+    return Process(pid, member.role, report.verdict, units, report.seconds, report.resident_bytes)
+
+
+def _combined(judged: Sequence[Outcome]) -> Report:
+    leader = judged[0]
+    counting = [each for each in judged if each.report.unit_name != "second"]
+    pace = _units_per_second(judged)
+    by_fingerprint: dict[str, list[Share[Finding]]] = defaultdict(list)
+    for member, report, _ in judged:
+        for finding in report.findings:
+            by_fingerprint[finding.fingerprint].append(Share(member, report, finding))
+    findings = [_one_finding(each, pace) for each in by_fingerprint.values()]
+    findings.sort(key=lambda each: (list(Verdict).index(each.verdict), -each.cost.value))
+
+    peers = [each for each in judged if each.member.role == leader.member.role]
+    growth = {
+        name: _rate([Share(m, r, r.growth[name]) for m, r, _ in peers if r.growth], pace)
+        for name in leader.report.growth or {}
+    }
+    model = counting[0].report if counting and pace else leader.report
+    return replace(
+        leader.report,
+        unit_name=model.unit_name,
+        warm_up_units=sum(each.report.warm_up_units or 0 for each in counting) or None,
+        smallest_visible_bytes=model.smallest_visible_bytes,
+        seconds=max(each.report.seconds or 0 for each in judged),
+        checkpoints=sum(each.report.checkpoints for each in judged),
+        resident_bytes=sum(each.report.resident_bytes or 0 for each in _side_by_side(judged)),
+        growth=growth,
+        unexplained_bytes_per_unit=growth["unexplained"].bytes_per_unit,
+        findings=findings,
+    )
+
+
+def _one_finding(shares: list[Share[Finding]], pace: float | None) -> Finding:
+    shares.sort(key=lambda each: (list(Verdict).index(each.value.verdict), -each.member.units))
+    first = shares[0].value
+    alike = [each for each in shares if each.value.verdict is first.verdict]
+
+    def rate(read: Callable[[Finding], Rate]) -> Rate:
+        return _rate([Share(m, r, read(finding)) for m, r, finding in alike], pace)
+
+    def total(read: Callable[[Finding], int | None]) -> int | None:
+        sizes = [read(each.value) for each in _side_by_side(alike)]
+        return None if None in sizes else sum(size or 0 for size in sizes)
+
+    own = rate(lambda each: each.own)
+    others = [name for each in alike for name in each.value.also_held_by if name != first.holder]
+    return replace(
+        first,
+        also_held_by=list(dict.fromkeys(others)),
+        bytes_per_unit=own.bytes_per_unit,
+        bytes_per_second=own.bytes_per_second,
+        held_bytes=total(lambda each: each.held_bytes),
+        cap_bytes=total(lambda each: each.cap_bytes),
+        native=rate(lambda each: each.native),
+        children=rate(lambda each: each.children),
+        gpu=rate(lambda each: each.gpu),
+        resources=[
+            replace(each, per_unit=round(each.per_second / pace, 3))
+            if pace and each.per_unit is None and each.per_second
+            else each
+            for each in first.resources
+        ],
+        processes=len({id(each.member) for each in alike}),
+    )
+
+
+def _rate(shares: Sequence[Share[Rate]], pace: float | None) -> Rate:
+    """`pace` turns the growth of processes that count no units into growth per unit of the others."""
+    seconds = [each.value.bytes_per_second for each in _side_by_side(shares)]
+    per_second = sum(filter(None, seconds)) if any(e is not None for e in seconds) else None
+    weighted = [
+        (each.value.bytes_per_unit, each.report.units or 1)
+        for each in shares
+        if each.value.bytes_per_unit is not None
+    ]
+    if weighted:
+        mean = sum(rate * units for rate, units in weighted) / sum(units for _, units in weighted)
+        return Rate(round(mean), per_second)
+    return Rate(round(per_second / pace) if pace and per_second is not None else None, per_second)
+
+
+def _side_by_side(shares: Sequence[Share[Value]]) -> list[Share[Value]]:
+    """Those that were alive halfway through the life of the youngest."""
+    youngest = max(shares, key=lambda each: each.member.began)
+    moment = youngest.member.began + (youngest.report.seconds or 0) / 2
+    return [
+        each
+        for each in shares
+        if each is youngest or each.member.ended is None or each.member.ended > moment
+    ]
+
+
+def _units_per_second(judged: Sequence[Outcome]) -> float | None:
+    counting = [each for each in judged if each.report.unit_name != "second"]
+    paces = [each.value or 0 for each in _side_by_side(counting)] if counting else []
+    return sum(paces) or None
+
+
+def _with_forecast(report: Report, journal: Journal, pace: float | None) -> Report:
+    """A limit is shared: every process counts against it, and so does the rest of the cgroup."""
+    limit, growth = report.memory_limit_bytes, report.growth
+    is_measured = report.limit_is_cgroup and journal.usage
+    if not (report.memory_forecast and limit and growth) or not (
+        is_measured or report.processes[1:]
+    ):
+        return report
+
+    def total(verdict: Verdict) -> int:
+        return sum(e.bytes_per_second or 0 for e in report.findings if e.verdict is verdict)
+
+    resident = growth["resident"].bytes_per_second or 0
+    if len(report.processes) == 1:
+        resident += growth["children"].bytes_per_second or 0
+    rate = max(total(Verdict.LEAK), resident - total(Verdict.BOUNDED))
+    if rate < 1:
+        return report
+    used = journal.usage[-1].unreclaimable if is_measured else report.resident_bytes or 0
+    seconds = max(limit - used, 0) / rate
+    units = round(seconds * pace) if pace else None
+    return replace(report, memory_forecast=Forecast(limit, units, round(seconds, 1)))
+
+
+def _cut_off(run: Run, journal: Journal) -> str:
+    sentence = (
+        f"The recording breaks off after {format_duration(journal.seconds)}: stanch was killed"
+    )
+    limit = run.memory_limit_bytes
+    used = journal.usage[-1].unreclaimable if journal.usage else 0
+    if limit and used >= _NEAR_THE_LIMIT * limit:
+        return f"{sentence}, probably for memory, at {format_size(used)} of {format_size(limit)}."
+    return f"{sentence}."

@@ -1,0 +1,114 @@
+"""What the launcher notes beside the checkpoints: its processes, its cgroup and how the run ended."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .errors import RecordingError
+
+FORMAT_VERSION = 1
+JOURNAL_FILE = "journal.json"
+
+_LARGEST_JOURNAL = 16 << 20
+_LARGEST_NUMBER = 2**62
+
+
+class Usage(NamedTuple):
+    """The cgroup's memory at one moment, in bytes, without stanch's own."""
+
+    seconds: float
+    application: int
+    other_processes: int
+    page_cache: int
+    tmpfs: int
+    kernel: int
+    working_set: int
+    unreclaimable: int
+    """What the limit bears on, stanch's own included."""
+
+
+@dataclass
+class Member:
+    """One watched process. Times are seconds since the run began."""
+
+    folder: str
+    """Within the recording. Empty for the first process, whose checkpoints lie at the top."""
+    pid: int
+    role: str
+    program: str
+    working_folder: str
+    began: float
+    ended: float | None = None
+    units: int = 0
+    unit_name: str = "unit"
+    was_oom_killed: bool = False
+
+
+@dataclass
+class Journal:
+    members: list[Member] = field(default_factory=list)
+    usage: list[Usage] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    units: int = 0
+    """Of every process, those whose checkpoints are gone too."""
+    seconds: float = 0
+    ending: str | None = None
+    is_closed: bool = False
+
+    def to_json(self) -> str:
+        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
+
+
+def member_folder(number: int) -> str:
+    return f"process-{number:04}" if number > 1 else ""
+
+
+def read_journal(folder: Path) -> Journal | None:
+    """None for a recording of `check`, which has none."""
+    try:
+        with (folder / JOURNAL_FILE).open("rb") as file:
+            stored = json.loads(file.read(_LARGEST_JOURNAL))
+        if stored["format_version"] > FORMAT_VERSION:
+            raise RecordingError("it has a newer format; upgrade stanch to read it")
+        return Journal(
+            [_member(each) for each in stored["members"]],
+            [Usage(_time(time), *map(_whole, sizes)) for time, *sizes in stored["usage"]],
+            [str(note) for note in stored["notes"]],
+            _whole(stored["units"]),
+            _time(stored["seconds"]),
+            None if stored["ending"] is None else str(stored["ending"]),
+            bool(stored["is_closed"]),
+        )
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        raise RecordingError(f"it is damaged ({error})") from None
+
+
+def _member(stored: Any) -> Member:
+    folder = str(stored["folder"])
+    if folder and folder != member_folder(int(folder.removeprefix("process-"))):
+        raise ValueError("a process's folder has a strange name")
+    return Member(
+        folder,
+        _whole(stored["pid"]),
+        str(stored["role"]),
+        str(stored["program"]),
+        str(stored["working_folder"]),
+        _time(stored["began"]),
+        None if stored["ended"] is None else _time(stored["ended"]),
+        _whole(stored["units"]),
+        str(stored["unit_name"]),
+        bool(stored["was_oom_killed"]),
+    )
+
+
+def _time(value: Any) -> float:
+    if not abs(value) < _LARGEST_NUMBER:  # NaN fails this too
+        raise ValueError("a number is out of range")
+    return float(value)
+
+
+def _whole(value: Any) -> int:
+    return int(_time(value))

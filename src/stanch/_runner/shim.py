@@ -1,0 +1,16 @@
+"""Find the library that is preloaded in front of libc."""
+
+import os
+import re
+from functools import cache
+from importlib.util import find_spec
+
+
+@cache
+def shim_path() -> str:
+    """A path that LD_PRELOAD can spell while this process lives. Empty if it was not built."""
+    spec = find_spec("stanch._native._shim")
+    path = (spec and spec.origin) or ""
+    if re.search(r"[\s:$]", path):  # LD_PRELOAD has no way to quote these
+        return f"/proc/{os.getpid()}/fd/{os.open(path, os.O_RDONLY)}"
+    return path

@@ -1,0 +1,147 @@
+"""One process that has the probe, as its launcher sees it."""
+
+import os
+import shutil
+import stat
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from .._model.census import Census
+from .._model.journal import Member
+from .._model.recording import checkpoint_path
+from .captures import Captures
+from .control import Control
+from .schedule import KEPT_CHECKPOINTS, Schedule
+
+
+class Watched:
+    """Times are seconds since the run began. Raises psutil.Error if the process is gone already."""
+
+    def __init__(self, member: Member, control: Control, recording: Path) -> None:
+        self.member = member
+        self.pid = member.pid
+        self.control = control
+        self.schedule = Schedule()
+        self.captures = Captures(control, recording / member.folder)
+        self.is_wanted = False
+        """A checkpoint was asked for, whatever the schedule says."""
+        self.requested_at = 0.0
+        self.failures = 0
+        self._process = psutil.Process(member.pid)
+        self._seen = 0
+        self._sizes: dict[int, int] = {}
+        self._spool: Path | None = None
+        self._spool_user = -1
+
+    @property
+    def is_alive(self) -> bool:
+        try:
+            if not self._process.is_running():
+                return False
+            # A zombie with threads is a live process whose first thread has ended.
+            return self._process.status() != psutil.STATUS_ZOMBIE or self._process.num_threads() > 1
+        except psutil.Error:
+            return False
+
+    @property
+    def has_lost_probe(self) -> bool:
+        """As after an exec()."""
+        try:
+            mappings = Path(f"/proc/{self.pid}/maps").read_bytes()
+        except OSError:
+            return False
+        return bool(mappings) and b"/memfd:stanch-" not in mappings  # empty while it exits
+
+    @property
+    def disk_bytes(self) -> int:
+        return sum(self._sizes.values())
+
+    @property
+    def checkpoints(self) -> int:
+        return len(self._sizes)
+
+    def count_units(self) -> None:
+        control = self.control
+        kinds = {"request": control.requests, "task": control.tasks, "run": control.runs}
+        self.member.units = control.units
+        if control.units:
+            self.member.unit_name = (
+                "unit" if control.marked_units else max(kinds, key=kinds.__getitem__)
+            )
+
+    def request(self, now: float, census: Census | None) -> None:
+        with suppress(OSError, psutil.Error):  # the capture then fails, and says why
+            self.captures.folder.mkdir(mode=0o700, exist_ok=True)
+            self._spool_if_foreign()
+        self.requested_at = now
+        self.captures.request(self.pid, census)
+
+    def _spool_if_foreign(self) -> None:
+        """A worker that has changed its user cannot write into our folder, so it gets its own."""
+        user = self._process.uids().effective
+        if user != os.geteuid() and self._spool is None:
+            self._spool_user = user
+            self._spool = Path(tempfile.mkdtemp(prefix="stanch-", dir="/tmp"))
+            os.chown(self._spool, user, -1)
+            self.control.folder = os.fsencode(self._spool)
+
+    def collect(self) -> float | None:
+        """File a capture that has ended. Returns the CPU seconds it cost, or None if there is none."""
+        number = min(self.control.finished, self.control.requested)
+        if number <= self._seen:
+            return None
+        self._seen = number
+        try:
+            self._unspool(number)
+            files = self.captures.files(number)
+            self._sizes[number] = files[0].stat().st_size + files[1].exists() * 4096
+        except OSError:
+            self.failures += 1
+            self._delete(number)
+        else:
+            self.failures = 0
+            self.schedule.note_taken(number)
+        if self.checkpoints > KEPT_CHECKPOINTS:
+            self.thin()
+        # Taking the copy down and the page faults that follow cost about what making it does.
+        return (self.control.capture_cpu_ns + 2 * self.control.pause_ns) / 1e9
+
+    def _unspool(self, number: int) -> None:
+        if self._spool is None or self.control.outcome:
+            return
+        source, target = checkpoint_path(self._spool, number), self.captures.files(number)[0]
+        partial = target.with_suffix(".partial")
+        # The folder is another user's, who must not be able to make us read some other file.
+        with open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as theirs:
+            source.unlink()
+            status = os.fstat(theirs.fileno())
+            if stat.S_ISREG(status.st_mode) and status.st_uid == self._spool_user:
+                with open(os.open(partial, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as ours:
+                    shutil.copyfileobj(theirs, ours)
+                partial.rename(target)
+
+    def thin(self) -> None:
+        self._delete(self.schedule.give_up_one())
+
+    def _delete(self, number: int) -> None:
+        self._sizes.pop(number, None)
+        checkpoint, census = self.captures.files(number)
+        for path in (checkpoint, census, checkpoint.with_suffix(".partial")):
+            with suppress(OSError):
+                path.unlink()
+
+    def forget(self) -> None:
+        """Delete its checkpoints."""
+        for number in [*self._sizes, self.control.requested]:
+            self._delete(number)
+        if self.member.folder:
+            shutil.rmtree(self.captures.folder, ignore_errors=True)
+
+    def close(self) -> None:
+        """Tell the probe to stand down."""
+        self.control.goal = -1
+        if self._spool is not None:
+            shutil.rmtree(self._spool, ignore_errors=True)

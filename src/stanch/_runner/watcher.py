@@ -1,0 +1,339 @@
+"""Record a live program: every process of it that announces its probe.
+
+The owner starts the program and calls `tend` often. One capture runs at a time, under one budget.
+"""
+
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from .._analysis.trend import FEWEST_POINTS
+from .._model.errors import StanchError
+from .._model.journal import JOURNAL_FILE, Journal, Member, member_folder
+from .._model.quantities import format_duration, format_size
+from .._probe.environment import Invitation
+from .._system.memory import resident_bytes
+from .._system.processes import take_census
+from .captures import signal_name
+from .control import Control
+from .files import write_private
+from .folders import Folder, describe
+from .keeping import DEFAULT_DISK_BYTES, make_room
+from .schedule import DEFAULT_CPU_SHARE, Budget
+from .shim import shim_path
+from .surroundings import Surroundings
+from .switchboard import Call, Switchboard
+from .watched import Watched
+
+MOST_PROCESSES = 64
+
+_FAILURES_ALLOWED = 3
+_LAST_CAPTURE_SECONDS = 3
+_ANSWER_SECONDS = 1
+_TURN_SECONDS = 0.2
+_PASSING_SECONDS = 1
+_LONGEST_HURRY_SECONDS = 3600
+_HURRIED_CHECKPOINTS = 16
+_NOTES_KEPT = 20
+_ASKED_TO_STOP = {1, 2, 15}  # SIGHUP, SIGINT and SIGTERM
+
+
+@dataclass(frozen=True)
+class Limits:
+    cpu_share: float = DEFAULT_CPU_SHARE
+    disk_bytes: int = DEFAULT_DISK_BYTES
+    earlier: int | None = None
+    """How many earlier recordings to keep in `out`. With None, one that is there is refused."""
+
+
+class Watcher:
+    """`guest` is the program's process where we did not start it."""
+
+    def __init__(
+        self,
+        command: str,
+        program: str,
+        out: Path | None,
+        tolerance: int | None,
+        warn: Callable[[str], None],
+        *,
+        limits: Limits | None = None,
+        guest: int | None = None,
+        listener: socket.socket | None = None,
+    ) -> None:
+        self._limits = limits or Limits()
+        self._folder = Folder(
+            describe(command, program, tolerance, guest), out, self._limits.earlier
+        )
+        self.folder = self._folder.path
+        self.processes: list[Watched] = []
+        """Those alive, oldest first."""
+        self.announced = 0
+        self.unfit: str | None = None
+        """Why a Python of the program's could not take the probe."""
+        self.helpers: list[int] | None = None
+        """Given these, every other descendant of ours counts as the program's orphan."""
+        self.switchboard = Switchboard(listener)
+        self._warn = warn
+        self._roots = [guest] if guest else []
+        self._ended: list[Watched] = []
+        self._units_of_ended = self._oom_kills = 0
+        self._budget = Budget(self._limits.cpu_share)
+        self._surroundings = Surroundings(self.folder, guest)
+        self._journal = Journal(usage=self._surroundings.samples)
+        self._notes: dict[str, str] = {}
+        self._began = time.monotonic()
+        self._next_entry = self._hurry_until = self._hurry_gap = 0.0
+
+    def __enter__(self) -> "Watcher":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.switchboard.close()
+        for process in self.processes:
+            process.close()
+        self._folder.close()
+
+    def environment(self) -> dict[str, str]:
+        """For a program that we start. Its probe undoes all of this."""
+        invitation = Invitation(self.switchboard.address, shim_path(), os.getpid())
+        return invitation.added_to(dict(os.environ))
+
+    def started(self, pid: int) -> None:
+        self._roots.append(pid)
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self._began
+
+    @property
+    def rest_seconds(self) -> float:
+        """How long the owner may sleep between calls of `tend`."""
+        return min(max(self.age / 200, 0.005), 0.02 if self._is_cloned() else 0.2)
+
+    @property
+    def units(self) -> int:
+        return self._units_of_ended + sum(each.control.units for each in self.processes)
+
+    @property
+    def is_capturing(self) -> bool:
+        return any(each.is_wanted or each.captures.is_capturing for each in self._probed)
+
+    @property
+    def _probed(self) -> list[Watched]:
+        return [each for each in self.processes if each.control.goal >= 0]
+
+    def request_checkpoints(self) -> None:
+        """Of every process, whatever the budget says, as far as memory allows."""
+        for process in self._probed:
+            process.is_wanted = True
+
+    def hurry(self, seconds: float) -> None:
+        """Take enough checkpoints for a verdict within this time, whatever the budget says."""
+        seconds = min(seconds, _LONGEST_HURRY_SECONDS)
+        self._hurry_until, self._hurry_gap = self.age + seconds, seconds / _HURRIED_CHECKPOINTS
+
+    def tend(self) -> None:
+        """Never raises, since the end of the launcher would be the program's too."""
+        try:
+            self._answer_calls()
+            for process in list(self.processes):
+                self._look_after(process)
+            if self.age >= self._next_entry and not self._is_cloned():
+                self._write_journal(with_sample=True)
+            self._request_next()
+        except Exception as error:
+            for process in self._probed:
+                self._stand_down(process, f"Stanch failed with {error!r}.")
+
+    def ended(self, status: int | None = None) -> None:
+        """Finish the recording. `status` is the program's exit code, or minus its signal."""
+        self._answer_calls()
+        deadline = time.monotonic() + _LAST_CAPTURE_SECONDS
+        for process in self.processes:
+            process.control.goal = -1
+        while self._is_cloned() and time.monotonic() < deadline:
+            time.sleep(0.005)
+        for process in list(self.processes):
+            self._look_after(process)
+        age = format_duration(self.age)
+        if status in (-9, 128 + 9) and self._surroundings.has_just_killed(self.age):
+            self._journal.ending = f"The program was killed for memory (OOM) after {age}."
+        elif status is not None and status < 0:
+            sentence = f"The program was ended by {signal_name(-status)} after {age}."
+            if -status in _ASKED_TO_STOP:
+                self._note("ending", sentence)
+            else:
+                self._journal.ending = sentence
+        self._journal.is_closed = True
+        self._write_journal(with_sample=False)
+
+    def _answer_calls(self) -> None:
+        for call in self.switchboard.calls():
+            match call:
+                case Call(control=Control() as control):
+                    self._admit(call.pid, control)
+                case Call(words=["unfit", version]):
+                    ours = f"{sys.version_info.major}.{sys.version_info.minor}"
+                    self.unfit = (
+                        f"Process {call.pid} runs a Python {version[:12]} that this stanch, built for "
+                        f"Python {ours}, cannot probe. Install stanch under that Python."
+                    )
+                    self._note("unfit", self.unfit)
+                case Call(words=["hurry", seconds]) if seconds.isascii() and seconds.isdigit():
+                    self.hurry(int(seconds))
+                    self._write_journal(with_sample=False)
+                    call.reply(os.fsencode(self.folder))
+
+    def _admit(self, pid: int, control: Control) -> None:
+        for earlier in [each for each in self.processes if each.pid == pid]:  # before an exec()
+            self._retire(earlier)
+        if len(self.processes) >= MOST_PROCESSES:
+            control.goal = -1
+            self._note("crowd", f"Only {MOST_PROCESSES} processes at a time were watched.")
+            return
+        self.announced += 1
+        kind, program, working_folder = [*control.fields, "", ""][:3]
+        role = kind or ("main" if self.announced == 1 else os.path.basename(program))
+        folder = member_folder(self.announced)
+        member = Member(folder, pid, role, program, working_folder, round(self.age, 3))
+        try:
+            self.processes.append(Watched(member, control, self.folder))
+        except psutil.Error:
+            self._units_of_ended += control.units
+
+    def _look_after(self, process: Watched) -> None:
+        process.control.beats += 1
+        is_alive = process.is_alive
+        if (cost := process.collect()) is not None:
+            self._budget.spend(process.requested_at, cost)
+            self._make_room()
+            self._write_journal(with_sample=False)
+            if process.failures == _FAILURES_ALLOWED:
+                self._stand_down(process, process.captures.failure() or "Checkpoints went missing.")
+        if not is_alive:
+            process.member.was_oom_killed = self._surroundings.has_just_killed(self.age)
+            self._oom_kills += process.member.was_oom_killed and process.member.role != "main"
+            self._retire(process)
+        elif self._is_overdue(process) and process.control.goal >= 0 and process.has_lost_probe:
+            if process.pid in self._roots:
+                self._stand_down(process, "The program replaced itself with exec().")
+            self._retire(process)
+
+    def _is_overdue(self, process: Watched) -> bool:
+        """Reading a process's map is dear, so this holds only on every tenth look."""
+        is_late = (
+            process.captures.is_capturing and self.age > process.requested_at + _ANSWER_SECONDS
+        )
+        return is_late and process.control.beats % 10 == 0
+
+    def _retire(self, process: Watched) -> None:
+        process.collect()
+        process.count_units()
+        process.close()
+        process.member.ended = round(self.age, 3)
+        self.processes.remove(process)
+        self._units_of_ended += process.member.units
+        if process.checkpoints > FEWEST_POINTS or not process.member.folder:
+            self._ended.append(process)
+            self._make_room()
+        else:
+            process.forget()
+
+    def _make_room(self) -> None:
+        if not make_room(self.processes, self._ended, self._limits.disk_bytes):
+            self._note(
+                "disk",
+                f"The recording is over its cap of {format_size(self._limits.disk_bytes)}: it keeps the "
+                "fewest checkpoints that a verdict needs.",
+            )
+
+    def _stand_down(self, process: Watched, cause: str) -> None:
+        process.control.goal = -1
+        whose = "the program" if process.member.role == "main" else f"process {process.pid}"
+        message = f"{cause} The probe is now off, and {whose} goes on without it."
+        if cause not in self._notes and len(self._notes) < _NOTES_KEPT:
+            self._warn(message)
+        self._note(cause, message)
+
+    def _note(self, topic: str, text: str) -> None:
+        if len(self._notes) < _NOTES_KEPT:
+            self._notes.setdefault(topic, text)
+
+    def _is_cloned(self) -> bool:
+        return any(each.control.finished < each.control.started for each in self.processes)
+
+    def _request_next(self) -> None:
+        now, probed = self.age, self._probed
+        # A process takes its checkpoint as a unit ends. The others wait their turn only briefly.
+        if self._is_cloned() or any(
+            each.captures.is_capturing and now < each.requested_at + _TURN_SECONDS
+            for each in probed
+        ):
+            return
+        claims = [
+            (self._claim(each, now), each) for each in probed if not each.captures.is_capturing
+        ]
+        claim, process = max(claims, key=lambda pair: pair[0], default=(0, None))
+        if not claim or process is None:
+            return
+        process.is_wanted = False
+        resident = resident_bytes(process.pid) or 0
+        process.schedule.note_attempt(now - process.member.began, process.control.units, resident)
+        if shortage := process.captures.shortage(process.pid):
+            self._note("shortage", shortage)
+            return
+        with_orphans = self.helpers is not None and process is self.processes[0]
+        helpers = [os.getpid(), *(self.helpers or ())]
+        process.request(now, take_census(process.pid, helpers, with_orphans=with_orphans))
+
+    def _claim(self, process: Watched, now: float) -> float:
+        """How strongly it needs the next checkpoint. Zero for not at all."""
+        schedule, age, units = process.schedule, now - process.member.began, process.control.units
+        resident, waited = resident_bytes(process.pid) or 0, age - schedule.last_time
+        if process.is_wanted:
+            return float("inf")
+        if process.member.folder and not units and age < _PASSING_SECONDS:
+            return 0
+        if schedule.is_urgent(resident, self._folder.run.memory_limit_bytes):
+            return float("inf")
+        is_hurried = now < self._hurry_until
+        may_idle = len(self.processes) > 1 or bool(process.control.requests + process.control.tasks)
+        is_due = schedule.is_due(age, units, resident, may_idle=may_idle)
+        if not (is_due or (is_hurried and waited >= self._hurry_gap)):
+            return 0
+        if not self._budget.allows(now, in_a_hurry=is_hurried):
+            return 0
+        return waited / (5 if schedule.is_quiet(units, resident) else 1)
+
+    def _write_journal(self, *, with_sample: bool) -> None:
+        everyone = sorted([*self._ended, *self.processes], key=lambda each: each.member.began)
+        if with_sample:
+            cpu = time.thread_time()
+            roots = [*self._roots, *(each.pid for each in self.processes)]
+            self._surroundings.sample(self.age, roots, sum(each.disk_bytes for each in everyone))
+            affordable = (time.thread_time() - cpu) / self._limits.cpu_share * min(self.age / 60, 4)
+            self._next_entry = self.age + max(0.25, min(self.age / 50, 60), affordable)
+        for process in self.processes:
+            process.count_units()
+        ending = self._journal.ending
+        if self._oom_kills and not ending:
+            count = "A worker was" if self._oom_kills == 1 else f"{self._oom_kills:,} workers were"
+            ending = f"{count} killed for memory (OOM)."
+        entry = replace(
+            self._journal,
+            members=[each.member for each in everyone],
+            notes=list(self._notes.values()),
+            units=self.units,
+            seconds=round(self.age, 3),
+            ending=ending,
+        )
+        with suppress(StanchError):  # captures meet the same full disk, and report it
+            write_private(self.folder / JOURNAL_FILE, entry.to_json())
