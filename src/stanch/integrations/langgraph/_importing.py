@@ -1,0 +1,110 @@
+"""Copy a thread from any saver, one checkpoint in memory at a time."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
+
+from . import _checkpoints, _listing, _pruning, _threads, _transcripts
+from ._checkpoints import Write
+from ._drafts import Address, Draft
+from ._storage import Storage
+from ._threads import Thread
+from ._transcripts import Change
+from ._values import Packer
+
+Checkpoints = Iterator[tuple[CheckpointTuple, bool]]
+"""The oldest of each namespace first, and whether each is hidden."""
+
+
+def thread_ids_of(source: BaseCheckpointSaver[Any]) -> list[Any]:
+    ids = (each.config["configurable"]["thread_id"] for each in source.list(None))
+    return list(dict.fromkeys(ids))
+
+
+def from_saver(source: BaseCheckpointSaver[Any], thread_id: Any) -> Checkpoints:
+    # Listed to the end first, because a saver may hold its lock for as long as it lists.
+    configs = [each.config for each in source.list({"configurable": {"thread_id": thread_id}})]
+    configs.sort(key=lambda config: config["configurable"]["checkpoint_id"])
+    for config in configs:
+        if saved := source.get_tuple(config):
+            yield saved, False
+
+
+def from_storage(source: Storage, thread_id: Any) -> Checkpoints:
+    """With the hidden checkpoints, which its DeltaChannels are replayed through."""
+    listed = _listing.checkpoints(
+        source.database, {"configurable": {"thread_id": thread_id}}, or_hidden=True
+    )
+    for address, is_hidden in reversed([each[:2] for each in listed]):
+        if saved := source.load(address, thread_id, or_hidden=True):
+            yield saved, is_hidden
+
+
+def import_thread(
+    storage: Storage, source: BaseCheckpointSaver[Any], thread_id: Any, checkpoints: Checkpoints
+) -> bool:
+    """Whether the source had the thread."""
+    name = _threads.name_of(thread_id)
+    storage.database.write(lambda each: _threads.delete_if_expired(each, name))
+    namespaces = set()
+    for saved, is_hidden in checkpoints:
+        storage.write(name, _importer(storage, source, saved, is_hidden))
+        namespaces.add(Address.of(saved.config).ns)
+
+    def trim(thread: Thread) -> None:
+        for ns in namespaces:
+            if count := storage.retention.keep_last:
+                _pruning.keep_last(thread, ns, count, storage.packer())
+
+    storage.change(name, trim)
+    return bool(namespaces)
+
+
+def _importer(
+    storage: Storage, source: BaseCheckpointSaver[Any], saved: CheckpointTuple, is_hidden: bool
+) -> Callable[[Thread], None]:
+    address, packer = Address.of(saved.config), storage.packer()
+    ns, id, values = address.ns, address.id or "", saved.checkpoint["channel_values"]
+    transcripts = {}
+    for channel, ref in values.items():
+        if isinstance(ref, _TranscriptRef):
+            entries = source.get_transcript(config=saved.config, ref=ref).entries
+            whole = _TranscriptWrite(ref.transcript_id, 0, ref.head, entries)
+            transcripts[channel] = Change(whole, packer)
+    draft = Draft(
+        address._replace(id=Address.of(saved.parent_config).id if saved.parent_config else None),
+        saved.checkpoint,
+        saved.metadata,
+        dict.fromkeys(values.keys() - transcripts, 0),
+        storage.serde,
+        storage.cache,
+    )
+    writes = _writes(saved, packer)
+
+    def save(thread: Thread) -> None:
+        for change in transcripts.values():
+            stored = _transcripts.find(thread, ns, change.pointer.transcript_id)
+            if stored is None or stored.length < change.pointer.head:
+                change.save(thread, ns)
+        draft.save(thread, may_be_orphan=True)
+        _checkpoints.save_writes(thread, ns, id, packer, writes)
+        if is_hidden:
+            _pruning.hide(thread, "ns = ? AND id = ?", (ns, id))
+
+    return save
+
+
+def _writes(saved: CheckpointTuple, packer: Packer) -> list[Write]:
+    """Savers do not tell a task's path, so each task gets one that keeps its place in the order."""
+    writes = []
+    paths: dict[str, str] = {}
+    counts: Counter[str] = Counter()
+    for task, channel, value in saved.pending_writes or ():
+        path = paths.setdefault(task, f"{len(paths):08}")
+        idx = WRITES_IDX_MAP.get(channel, counts[task])
+        counts[task] += idx >= 0
+        writes.append(Write(task, idx, path, channel, packer.pack(value)))
+    return writes

@@ -1,0 +1,198 @@
+"""The work of the checkpointer: each operation as transactions, between uses of the serializer."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
+
+from ...bounded._database import Database
+from ...bounded._engine import Transaction, from_text
+from ...bounded._graph_tables import expire_some
+from . import _checkpoints, _pieces, _pruning, _threads, _transcripts
+from ._cache import MessageCache
+from ._checkpoints import Saved, Write
+from ._drafts import Address, Draft
+from ._records import CheckpointRecord, Pointer, TranscriptRecord
+from ._threads import Thread
+from ._values import Packer, Stored, Unpacker
+
+T = TypeVar("T")
+
+_LONGEST_SWEEP_PAUSE_SECONDS = 60
+
+
+@dataclass
+class Retention:
+    ttl: float | None
+    keep_last: int | None
+    next_sweep: float = field(default=0.0, init=False)
+
+
+@dataclass(frozen=True)
+class Storage:
+    database: Database
+    serde: SerializerProtocol
+    cache: MessageCache
+    retention: Retention
+
+    def packer(self) -> Packer:
+        return Packer(self.serde, self.cache)
+
+    def write(self, name: str, work: Callable[[Thread], T]) -> T:
+        """Work on a thread that is created if need be, and lives on from now."""
+        ttl = self.retention.ttl
+        return self.database.write(lambda each: work(_threads.open_to_write(each, name, ttl)))
+
+    def change(self, name: str, work: Callable[[Thread], object]) -> None:
+        """Work on a thread if there is one, leaving its expiry as it is."""
+
+        def if_found(transaction: Transaction) -> None:
+            if thread := _threads.find(transaction, name, lock=True):
+                work(thread)
+
+        self.database.write(if_found)
+
+    def load(
+        self, address: Address, thread_id: object, *, or_hidden: bool = False
+    ) -> CheckpointTuple | None:
+        unpacker = Unpacker(self.serde, self.cache)
+
+        def fetch(transaction: Transaction) -> tuple[Saved, list[Write]] | bool:
+            """Failing that, whether the thread has expired."""
+            thread = _threads.find(transaction, address.thread)
+            if thread is None or thread.has_expired:
+                return thread is not None
+            saved = _checkpoints.find(thread, address.ns, address.id, or_hidden=or_hidden)
+            if saved is None:
+                return False
+            writes = _checkpoints.writes_between(thread, saved.ns, saved.id, saved.id)
+            pending = writes.get(saved.id, [])
+            values = [*saved.record.stored_values(), *(each.value for each in pending)]
+            unpacker.fetch(values, partial(_pieces.read, thread))
+            return saved, pending
+
+        found = self.database.read(fetch)
+        if found is True:
+            # Deleted now, or else the run that starts afresh would revive it by writing.
+            self.database.write(lambda each: _threads.delete_if_expired(each, address.thread))
+            return self.load(address, thread_id, or_hidden=or_hidden)
+        if found is False:
+            return None
+        saved, pending = found
+        rest, metadata = self.header(saved.record)
+        values = {name: _unpack(unpacker, value) for name, value in saved.record.values.items()}
+        checkpoint = rest | {
+            "id": from_text(saved.id),
+            "channel_values": values,
+            "channel_versions": saved.record.versions,
+        }
+        return CheckpointTuple(
+            config_of(thread_id, saved.ns, saved.id),
+            cast(Checkpoint, checkpoint),
+            metadata,
+            config_of(thread_id, saved.ns, saved.parent) if saved.parent else None,
+            [(each.task, each.channel, unpacker.unpack(each.value)) for each in pending],
+        )
+
+    def header(self, record: CheckpointRecord) -> tuple[dict[str, Any], CheckpointMetadata]:
+        rest, metadata = self.serde.loads_typed((record.header.format, record.header.data))
+        return rest, metadata
+
+    def replay(self, address: Address, channels: Sequence[str]) -> dict[str, DeltaChannelHistory]:
+        unpacker = Unpacker(self.serde, self.cache)
+
+        def fetch(transaction: Transaction) -> dict[str, tuple[Saved | None, list[Write]]] | None:
+            thread = _threads.find(transaction, address.thread)
+            # It may have been hidden since the caller loaded it.
+            saved = thread and _checkpoints.find(
+                thread, address.ns, address.id, or_hidden=bool(address.id)
+            )
+            if not thread or not saved:
+                return None
+            replays = _checkpoints.replay_of(thread, saved, channels)
+            values: list[Stored] = []
+            for channel, (seed, writes) in replays.items():
+                values += (each.value for each in writes)
+                if seed and not isinstance(value := seed.record.values[channel], Pointer):
+                    values.append(value)
+            unpacker.fetch(values, partial(_pieces.read, thread))
+            return replays
+
+        histories: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
+        for channel, (seed, writes) in (self.database.read(fetch) or {}).items():
+            histories[channel]["writes"] += [
+                (each.task, channel, unpacker.unpack(each.value)) for each in writes
+            ]
+            if seed:
+                histories[channel]["seed"] = _unpack(unpacker, seed.record.values[channel])
+        return histories
+
+    def transcript(self, address: Address, ref: _TranscriptRef) -> _Transcript:
+        unpacker = Unpacker(self.serde, self.cache)
+
+        def fetch(transaction: Transaction) -> TranscriptRecord:
+            thread = _threads.find(transaction, address.thread)
+            record = thread and _transcripts.find(thread, address.ns, ref.transcript_id)
+            if not thread or not record or not 0 <= ref.head <= record.length:
+                raise ValueError(
+                    f"The store has no entry {ref.head} of transcript {ref.transcript_id}."
+                )
+            unpacker.fetch([record.entries], partial(_pieces.read, thread))
+            return record
+
+        return _transcripts.unpack(unpacker, self.database.read(fetch), ref)
+
+    def save(self, draft: Draft) -> None:
+        def work(thread: Thread) -> None:
+            draft.save(thread)
+            if self.retention.keep_last:
+                _pruning.keep_last(thread, draft.parent.ns, self.retention.keep_last, draft.packer)
+
+        self.write(draft.parent.thread, work)
+        self._sweep()
+
+    def save_writes(
+        self, address: Address, writes: Iterable[tuple[str, Any]], task: str, path: str
+    ) -> None:
+        packer, id = self.packer(), address.id
+        if id is None:
+            raise ValueError("Writes belong to a checkpoint, but the config has no checkpoint_id.")
+        rows = [
+            Write(task, WRITES_IDX_MAP.get(channel, idx), path, channel, packer.pack(value))
+            for idx, (channel, value) in enumerate(writes)
+        ]
+        self.write(
+            address.thread,
+            lambda thread: _checkpoints.save_writes(thread, address.ns, id, packer, rows),
+        )
+
+    def _sweep(self) -> None:
+        """Delete a few expired threads. While there are more, each checkpoint deletes a few."""
+        retention, now = self.retention, time.monotonic()
+        if retention.ttl is None or now < retention.next_sweep:
+            return
+        if not self.database.write(lambda each: expire_some(each, time.time())):
+            retention.next_sweep = now + min(retention.ttl, _LONGEST_SWEEP_PAUSE_SECONDS)
+
+
+def config_of(thread_id: object, ns: str, id: str) -> RunnableConfig:
+    options = {"checkpoint_ns": from_text(ns), "checkpoint_id": from_text(id)}
+    return {"configurable": {"thread_id": thread_id, **options}}
+
+
+def _unpack(unpacker: Unpacker, value: Stored | Pointer) -> Any:
+    if isinstance(value, Pointer):
+        return _TranscriptRef(value.transcript_id, value.head)
+    return unpacker.unpack(value)
