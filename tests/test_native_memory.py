@@ -64,6 +64,18 @@ def test_native_leak_is_not_blamed_on_a_list_that_grows_on_the_same_line(shop, b
     assert [each["kind"] for each in result.report["findings"]] == ["native", "container"]
 
 
+def test_leak_spread_over_many_small_sites(shop, built):
+    source = "import leaky\ndef step():\n" + "    leaky.by_malloc(64, {0})\n" * 100
+
+    result = shop.check(source.format(True), env=built)
+
+    [finding] = result.report["findings"]
+    assert (finding["verdict"], finding["holder"]) == ("leak", "memory allocated by leaky")
+    assert "spread over" in finding["holds"]
+    assert finding["bytes_per_unit"] == pytest.approx(100 * 64, rel=0.3)
+    assert shop.check(source.format(False), env=built).verdict == "steady"
+
+
 def test_native_cache_that_levels_off_is_steady(shop, built):
     source = "import leaky\nturns = iter(range(400))\ndef step(): leaky.by_malloc(40_960, next(turns) < 250)"
 

@@ -1,6 +1,7 @@
 """Reconcile the findings with what the kernel and the GPU's driver count."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from .._model.checkpoint import Checkpoint
 from .._model.report import Finding, Gpu, Kind, Rate, Verdict
@@ -12,6 +13,48 @@ from .trend import Course, slope
 
 _LEAST_UNEXPLAINED_BYTES = 8 << 20
 _LEAST_GPU_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class _Suspect:
+    """What to say of a counter that rises with no holder to show for it."""
+
+    kind: Kind
+    holder: str
+    holds: str
+    advice: str
+    is_on_gpu: bool = True
+
+
+_UNEXPLAINED = _Suspect(
+    Kind.NATIVE,
+    holder="unexplained resident memory",
+    holds="memory from an allocator that stanch cannot see into, such as jemalloc or mimalloc",
+    advice="Look with that allocator's own profiler, or run again with the system's malloc.",
+    is_on_gpu=False,
+)
+_GPU_SUSPECTS = {
+    "torch_allocated": _Suspect(
+        Kind.TENSOR,
+        holder="GPU tensors that no variable holds directly",
+        holds="memory that torch has allocated",
+        advice="An autograd graph usually keeps these. Run under torch.inference_mode(), or "
+        "detach() what you keep.",
+    ),
+    "torch_reserved": _Suspect(
+        Kind.FRAGMENTATION,
+        holder="torch's cache of GPU memory",
+        holds="memory that torch has reserved but no tensor uses",
+        advice="Tensor sizes vary too much for its blocks to be reused. Pad to a few fixed sizes, or set "
+        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+    ),
+    "driver": _Suspect(
+        Kind.NATIVE,
+        holder="GPU memory outside torch's allocator",
+        holds="memory that the driver charges to this program",
+        advice="Create each model, session and stream once, and close those that are done.",
+    ),
+}
 
 
 def _total(checkpoint: Checkpoint, *sections: str) -> int:
@@ -43,12 +86,19 @@ class Accounts:
     def __init__(self, timeline: Timeline, pace: Pace, burdens: list[Burden]) -> None:
         self._timeline = timeline
         self._pace = pace
-        mappings = [each.sizes for each in burdens if each.what == "mappings"]
+        mappings = [each.sizes for each in burdens if each.is_mapped]
         splits = [
             _split(checkpoint, sum(mapped))
             for checkpoint, *mapped in zip(timeline.checkpoints, *mappings, strict=True)
         ]
         self._series = {name: [split[name] for split in splits] for name in splits[0]}
+        # Each counter includes the one before it, so the first that rises is the one to blame.
+        counters = {
+            "torch_allocated": self._measured(lambda each: each.vitals.torch_allocated_bytes),
+            "torch_reserved": self._measured(lambda each: each.vitals.torch_reserved_bytes),
+            "driver": self._measured(lambda each: each.census.gpu_bytes if each.census else None),
+        }
+        self._gpu_series = {name: series for name, series in counters.items() if series}
 
     def _slope(self, series: Sequence[int]) -> float:
         start = self._timeline.start
@@ -67,21 +117,10 @@ class Accounts:
             return None
         return [max(value or 0, 0) for value in values]
 
-    def _gpu_series(self) -> tuple[list[int] | None, list[int] | None, list[int] | None]:
-        return (
-            self._measured(lambda each: each.vitals.torch_allocated_bytes),
-            self._measured(lambda each: each.vitals.torch_reserved_bytes),
-            self._measured(lambda each: each.census.gpu_bytes if each.census else None),
-        )
-
     def gpu(self) -> dict[str, Gpu] | None:
-        named = zip(
-            ("torch_allocated", "torch_reserved", "driver"), self._gpu_series(), strict=True
-        )
         return {
             name: Gpu(series[-1], self._pace.rate(self._slope(series)))
-            for name, series in named
-            if series
+            for name, series in self._gpu_series.items()
         } or None
 
     def remainders(self, found: list[Finding]) -> list[Finding]:
@@ -89,76 +128,34 @@ class Accounts:
         cost = sum(each.cost.value for each in found)
         findings = []
         if self.rate("unexplained") > 4 * cost or not cost:
-            findings += self._finding(
-                self._series["unexplained"],
-                Kind.NATIVE,
-                "unexplained resident memory",
-                "memory from an allocator that stanch cannot see into, such as jemalloc or mimalloc",
-                "Look with that allocator's own profiler, or run again with the system's malloc.",
-            )
+            findings += self._finding(self._series["unexplained"], _UNEXPLAINED)
         if not any(each.gpu.value for each in found):
             findings += self._gpu_remainder()
         return findings
 
     def _gpu_remainder(self) -> list[Finding]:
-        allocated, reserved, driver = self._gpu_series()
-        suspects = [
-            (
-                allocated,
-                Kind.TENSOR,
-                "GPU tensors that no variable holds directly",
-                "memory that torch has allocated",
-                "An autograd graph usually keeps these. Run under torch.inference_mode(), or "
-                "detach() what you keep.",
-            ),
-            (
-                reserved,
-                Kind.FRAGMENTATION,
-                "torch's cache of GPU memory",
-                "memory that torch has reserved but no tensor uses",
-                "Tensor sizes vary too much for its blocks to be reused. Pad to a few fixed sizes, or set "
-                "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
-            ),
-            (
-                driver,
-                Kind.NATIVE,
-                "GPU memory outside torch's allocator",
-                "memory that the driver charges to this program",
-                "Create each model, session and stream once, and close those that are done.",
-            ),
-        ]
-        for series, *words in suspects:
-            if series and (findings := self._finding(series, *words, on_gpu=True)):  # type: ignore[arg-type]
+        for name, series in self._gpu_series.items():
+            if findings := self._finding(series, _GPU_SUSPECTS[name]):
                 return findings
         return []
 
-    def _finding(
-        self,
-        series: list[int],
-        kind: Kind,
-        holder: str,
-        holds: str,
-        advice: str,
-        *,
-        on_gpu: bool = False,
-    ) -> list[Finding]:
-        trend = self._timeline.judge(
-            series, _LEAST_GPU_BYTES if on_gpu else _LEAST_UNEXPLAINED_BYTES
-        )
+    def _finding(self, series: list[int], suspect: _Suspect) -> list[Finding]:
+        least = _LEAST_GPU_BYTES if suspect.is_on_gpu else _LEAST_UNEXPLAINED_BYTES
+        trend = self._timeline.judge(series, least)
         if trend.course is not Course.RISING:
             return []
-        in_process = self._pace.rate(0 if on_gpu else trend.rate)
+        in_process = self._pace.rate(0 if suspect.is_on_gpu else trend.rate)
         finding = Finding(
             verdict=Verdict.LEAK,
-            kind=kind,
-            holder=holder,
-            holds=holds,
+            kind=suspect.kind,
+            holder=suspect.holder,
+            holds=suspect.holds,
             bytes_per_unit=in_process.bytes_per_unit,
             bytes_per_second=in_process.bytes_per_second,
             held_bytes=None,
-            gpu=self._pace.rate(trend.rate if on_gpu else 0),
-            fingerprint=fingerprint(holder),
-            advice=advice,
+            gpu=self._pace.rate(trend.rate if suspect.is_on_gpu else 0),
+            fingerprint=fingerprint(suspect.holder),
+            advice=suspect.advice,
             history_bytes=series,
         )
         return [finding]

@@ -40,7 +40,8 @@ def describe_memory(burdens: Sequence[Burden]) -> list[str]:
     if gaps := heaviest(burdens, Source.FRAGMENTS):
         phrases.append(f"a fragmented heap: free memory that {gaps.what} cannot reuse or return")
     if native := heaviest(burdens, Source.NATIVE):
-        phrases.append(f"native memory from {library_file(native) or 'an unknown library'}")
+        spread = f", spread over {native.site_count} sites" if native.site_count > 1 else ""
+        phrases.append(f"native memory from {library_file(native) or 'an unknown library'}{spread}")
     if heaviest(burdens, Source.GPU):
         phrases.append("GPU memory")
     return phrases
@@ -92,7 +93,10 @@ def _stray(burdens: list[Burden], pace: Pace, locator: Locator) -> Finding:
     )
     site = locator.site(main.site) if main.site else None
     kind, holder = _name(main)
-    where = f" in {site.function}" if site else ""
+    # Of many small sites, chance decides which is the heaviest.
+    is_placed = site is not None and main.site_count == 1
+    where = f" in {site.function}" if site and is_placed else ""
+    file = os.path.basename(site.file) if site and is_placed else ""
     # With nothing held in this process, the children's memory is the whole cost.
     counted = [each for each in burdens if each.source in IN_PROCESS] or [
         each for each in burdens if each.source is Source.PROCESSES
@@ -114,9 +118,7 @@ def _stray(burdens: list[Burden], pace: Pace, locator: Locator) -> Finding:
         bytes_per_second=pace.per_second(rate),
         held_bytes=history[-1] if history else None,
         cap_bytes=round(sum(history[-1:]) + to_come) if verdict is Verdict.BOUNDED else None,
-        fingerprint=fingerprint(
-            f"{kind} {os.path.basename(site.file) if site else ''}{where} {library_file(main)}"
-        ),
+        fingerprint=fingerprint(f"{kind} {file}{where} {library_file(main)}"),
         advice=advise_without_holder(main, verdict),
         history_bytes=history,
     )

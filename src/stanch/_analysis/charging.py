@@ -6,11 +6,11 @@ growth from the same line, or from the same library, whose holder is known.
 
 from collections import Counter
 
-from .._model.checkpoint import Edge, Place
+from .._model.checkpoint import Edge
 from .holders import Growth
-from .joining import Cause
+from .joining import Cause, cause_of
 from .outside import HANDLES, Burden, Source
-from .sites import Locator, python_sites
+from .sites import Locator
 from .timeline import Path, Timeline
 
 _OWNED_SHARE = 0.3
@@ -29,20 +29,16 @@ def charge(
         owner = _owner(timeline, burden, by_row)
         if isinstance(owner, Path) and owner not in by_path and _is_notable(burden):
             nothing = Growth(owner, [], [0] * len(timeline.xs), burden.trend.without_rate())
-            causes.append(by_path.setdefault(owner, Cause([nothing])))
+            causes.append(by_path.setdefault(owner, cause_of([nothing], locator)))
         cause = by_path.get(owner) if isinstance(owner, Path) else owner
         if cause:
             cause.burdens.append(burden)
         else:
             unowned.append(burden)
 
-    sites = {
-        cause: set(python_sites(timeline, locator, cause.rows, cause.main.trend.start))
-        for cause in causes
-    }
     strays = []
     for burden in unowned:
-        if cause := _companion(burden, sites):
+        if cause := _companion(burden, causes):
             cause.burdens.append(burden)
         elif _is_notable(burden):
             strays.append(burden)
@@ -86,8 +82,8 @@ def _named(path: Path) -> Path:
     return path
 
 
-def _companion(burden: Burden, sites: dict[Cause, set[Place]]) -> Cause | None:
-    causes = sorted(sites, key=lambda cause: cause.rate, reverse=True)
+def _companion(burden: Burden, causes: list[Cause]) -> Cause | None:
+    causes = sorted(causes, key=lambda cause: cause.rate, reverse=True)
     if burden.source is Source.FRAGMENTS:
         # Python's arenas are pinned by whichever small objects stay, and those are the ones that grow.
         return causes[0] if causes and burden.what == "pymalloc" else None
@@ -95,10 +91,9 @@ def _companion(burden: Burden, sites: dict[Cause, set[Place]]) -> Cause | None:
     for cause in causes:
         if site and any(site == other.site for other in cause.burdens):
             return cause
-    for cause in causes:
-        # A line may both keep a Python object and leak in C, so for memory a shared line is not enough.
-        if burden.source in HANDLES and site in sites[cause]:
-            return cause
+    # A line may both keep a Python object and leak in C, so for memory a shared line is not enough.
+    if site and burden.source in HANDLES and any(site in cause.sites for cause in causes):
+        return max(causes, key=lambda cause: cause.sites[site])
     for cause in causes:
         held = [
             each

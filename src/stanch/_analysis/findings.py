@@ -10,7 +10,7 @@ from .advice import Subject, advise
 from .burdens import heaviest, library_of, resource, with_costs
 from .caps import project_cap
 from .contents import Workers, describe_contents, find_workers, kind_of
-from .garbage import Pile, fullest, weight
+from .garbage import Pile, fullest
 from .joining import Cause, is_dependent, owner_of
 from .naming import Namer, fingerprint, name_shape, package_of_file, package_of_module
 from .outside import Source
@@ -112,12 +112,12 @@ class Describer:
             stack=frames,
             bytes_per_unit=self._pace.per_unit(pile.trend.rate),
             bytes_per_second=self._pace.per_second(pile.trend.rate),
-            held_bytes=weight(garbage)[-1],
+            held_bytes=pile.sizes[-1],
             cap_bytes=pile.peak_bytes,
             fingerprint=fingerprint(f"cycle {sorted(pile.cycle)}"),
             advice=f"Break {edge}: make it a weakref, or set it to None when the work is done. "
             "Until then, run gc.collect() now and then.",
-            history_bytes=weight(garbage),
+            history_bytes=pile.sizes,
         )
 
     def _stack(self, cause: Cause) -> Stack | None:
@@ -140,7 +140,7 @@ class Describer:
         main = cause.main
         named = [growth.path for growth in cause.parts if not is_dependent(growth)]
         names = [self._namer.path(path) for path in named + cause.other_holders]
-        if workers and (is_dependent(main) or not main.path.lineage[1].shape.is_user):
+        if workers and (is_dependent(main) or not main.path.is_users):
             names.insert(0, f"{workers.kind}s running {workers.runs}")
         elif main.is_population and (not is_dependent(main) or not cause.other_holders):
             names[: not is_dependent(main)] = [self._population(main.path)]

@@ -12,7 +12,7 @@ from .._model.checkpoint import Edge, Family, Step
 from .holders import LEAST_GAIN_BYTES
 from .naming import name_shape, name_step
 from .timeline import Path, Timeline
-from .trend import Course, Trend, slope
+from .trend import Course, Series, Trend, slope
 
 NOTABLE_PILE_BYTES = 32 << 20
 HARMFUL_PILE_BYTES = 96 << 20
@@ -21,6 +21,7 @@ HARMFUL_PILE_BYTES = 96 << 20
 @dataclass(frozen=True)
 class Pile:
     path: Path
+    sizes: list[int]
     trend: Trend
     why: str
     peak_bytes: int | None
@@ -32,14 +33,16 @@ class Pile:
     def is_harmful(self) -> bool:
         """It would take more memory than all the rest of the process."""
         timeline = self.path.timeline
-        rest = timeline.checkpoints[-1].vitals.resident_bytes - weight(self.path)[-1]
+        rest = timeline.checkpoints[-1].vitals.resident_bytes - self.sizes[-1]
         return self.peak_bytes is None or self.peak_bytes > max(HARMFUL_PILE_BYTES, rest)
 
 
-def weight(garbage: Path) -> list[int]:
+def _weight(garbage: Path) -> list[int]:
     """Its bytes at each checkpoint, with the native memory that waits to be freed with it."""
     return [
         size + sum(amount for row, _, amount in checkpoint.tallies("native") if row in rows)
+        if size
+        else 0
         for size, checkpoint, rows in zip(
             garbage.total_bytes,
             garbage.timeline.checkpoints,
@@ -52,35 +55,37 @@ def weight(garbage: Path) -> list[int]:
 def find_pile(timeline: Timeline) -> Pile | None:
     garbage = timeline.group("garbage")
     last = timeline.checkpoints[-1].vitals
-    trend = timeline.judge(weight(garbage), LEAST_GAIN_BYTES)
+    sizes = _weight(garbage)
+    trend = timeline.judge(sizes, LEAST_GAIN_BYTES)
     is_off = not last.gc_enabled or not last.gc_young_threshold
     # A program may switch the collector off and run it by hand; then the pile rises and falls.
     if is_off and trend.course is Course.RISING:
-        return Pile(
-            garbage, trend, "the garbage collector is off", None, _cycle(garbage, trend.start)
-        )
+        why = "the garbage collector is off"
+        return Pile(garbage, sizes, trend, why, None, _cycle(garbage, trend.start))
     frozen = timeline.group("frozen", garbage)
-    frozen_trend = timeline.judge(weight(frozen), LEAST_GAIN_BYTES)
+    frozen_sizes = _weight(frozen)
+    frozen_trend = timeline.judge(frozen_sizes, LEAST_GAIN_BYTES)
     if frozen_trend.course is Course.RISING:
         why = "gc.freeze() hides them from the garbage collector"
-        return Pile(frozen, frozen_trend, why, None, _cycle(frozen, frozen_trend.start))
+        return Pile(
+            frozen, frozen_sizes, frozen_trend, why, None, _cycle(frozen, frozen_trend.start)
+        )
 
-    peak = max(weight(garbage)[timeline.start :])
+    peak = max(sizes[timeline.start :])
     rate = trend.rate if trend.course is Course.RISING else 0.0
     for name, period in _collection_periods(timeline).items():
-        generation = timeline.judge(weight(timeline.group(name, garbage)), LEAST_GAIN_BYTES)
+        generation = timeline.judge(_weight(timeline.group(name, garbage)), LEAST_GAIN_BYTES)
         if generation.course is Course.RISING and not is_off:
             peak = max(peak, round(generation.rate * period))
             rate = max(rate, generation.rate)
     if peak < NOTABLE_PILE_BYTES:
         return None
-    trend = Trend(Course.RISING, timeline.start, rate or _upstroke(timeline, garbage))
+    trend = Trend(Course.RISING, timeline.start, rate or _upstroke(timeline.xs, sizes))
     why = "the garbage collector runs too seldom for objects this large"
-    return Pile(garbage, trend, why, peak, _cycle(garbage, None))
+    return Pile(garbage, sizes, trend, why, peak, _cycle(garbage, None))
 
 
-def _upstroke(timeline: Timeline, garbage: Path) -> float:
-    xs, ys = timeline.xs, weight(garbage)
+def _upstroke(xs: Series, ys: Series) -> float:
     rates = sorted((ys[i + 1] - ys[i]) / (xs[i + 1] - xs[i]) for i in range(len(xs) - 1))
     rising = [rate for rate in rates if rate > 0] or [0.0]
     return rising[len(rising) // 2]

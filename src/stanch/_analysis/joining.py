@@ -21,6 +21,8 @@ _GATHERING_ROOTS = {"frames", "loops", "contextvars", "threads"}
 class Cause:
     parts: list[Growth]
     """The one that names the finding comes first."""
+    sites: Counter[Place]
+    """The lines that allocated its Python objects, by bytes."""
     other_holders: list[Path] = field(default_factory=list)
     """Paths that hold the same objects and little besides."""
     symptoms: list[Growth] = field(default_factory=list)
@@ -54,6 +56,14 @@ class Cause:
 
     def rows(self, index: int) -> set[int]:
         return set().union(*(growth.rows(index) for growth in self.parts))
+
+
+def cause_of(parts: list[Growth], locator: Locator) -> Cause:
+    cause = Cause(parts, Counter())
+    cause.sites = python_sites(
+        cause.main.path.timeline, locator, cause.rows, cause.main.trend.start
+    )
+    return cause
 
 
 def is_dependent(growth: Growth) -> bool:
@@ -106,9 +116,10 @@ def join(timeline: Timeline, found: list[Growth], locator: Locator) -> list[Caus
     causes = []
     for team in {id(team): team for team in teams.values()}.values():
         team.sort(key=lambda growth: _claim(growth, shared), reverse=True)
-        others = [path for growth in team for path in silent[growth]]
-        causes.append(Cause(team, list(dict.fromkeys(others))))
-    return _fold_symptoms(timeline, causes, locator)
+        cause = cause_of(team, locator)
+        cause.other_holders = list(dict.fromkeys(path for each in team for path in silent[each]))
+        causes.append(cause)
+    return _fold_symptoms(causes)
 
 
 def owner_of(growth: Growth) -> Path:
@@ -185,16 +196,12 @@ def _is_joint(source: Growth, target: Growth, size: int) -> bool:
 def _claim(growth: Growth, shared: Counter[tuple[Growth, Growth]]) -> tuple[bool, float]:
     """Sort key: how good a name for its team this is."""
     held = growth.gain + sum(size for (source, _), size in shared.items() if source is growth)
-    is_users = len(growth.path.lineage) > 1 and growth.path.lineage[1].shape.is_user
-    return not is_dependent(growth), held * (2 if is_users else 1)
+    return not is_dependent(growth), held * (2 if growth.path.is_users else 1)
 
 
-def _fold_symptoms(timeline: Timeline, causes: list[Cause], locator: Locator) -> list[Cause]:
+def _fold_symptoms(causes: list[Cause]) -> list[Cause]:
     """A weak table or a bare buffer that grows beside something larger belongs to that. So do
     objects held from C, if that larger thing is allocated on the same line."""
-
-    def sites(cause: Cause) -> Counter[Place]:
-        return python_sites(timeline, locator, cause.rows, cause.main.trend.start)
 
     def is_symptom(cause: Cause) -> bool:
         return all(growth.is_weak or growth.path.root == "buffers" for growth in cause.parts)
@@ -202,7 +209,7 @@ def _fold_symptoms(timeline: Timeline, causes: list[Cause], locator: Locator) ->
     def is_part_of(cause: Cause, larger: Cause) -> bool:
         is_nameless = cause.main.is_population and cause.main.path.root in ("c", "unreached")
         return is_symptom(cause) or (
-            is_nameless and any(site in sites(larger) for site, _ in sites(cause).most_common(1))
+            is_nameless and any(site in larger.sites for site, _ in cause.sites.most_common(1))
         )
 
     kept: list[Cause] = []

@@ -18,6 +18,7 @@ from .timeline import Timeline
 from .trend import Course, Trend, slope
 
 _LEAST_NATIVE_BYTES = 32 << 10
+_FLOORS_WHEN_SCATTERED = 8
 _LEAST_GPU_BYTES = 1 << 20
 _LEAST_FRAGMENTED_BYTES = 8 << 20
 _LEAST_HANDLES = 6
@@ -54,6 +55,10 @@ class Burden:
     """The path of the shared library that asked for it."""
     owners: Counter[int] = field(default_factory=Counter)
     """Rows of the last checkpoint that own it, by amount. Row 0 stands for no owner."""
+    is_mapped: bool = False
+    """Native memory that came from mmap() rather than malloc()."""
+    site_count: int = 1
+    """Where it is more, `stack` and `library` are those of the heaviest."""
 
     @property
     def site(self) -> Place | None:
@@ -77,7 +82,7 @@ class _Group:
 def find_burdens(timeline: Timeline, locator: Locator) -> list[Burden]:
     finder = _Finder(timeline, locator)
     burdens = [
-        *finder.memory("native"),
+        *finder.memory(is_mapped=False),
         *finder.handles(Source.THREADS, lambda checkpoint: _rows(checkpoint, "threads")),
         *_gpu(timeline),
         *_fragmentation(timeline),
@@ -85,7 +90,7 @@ def find_burdens(timeline: Timeline, locator: Locator) -> list[Burden]:
     # A few large mappings that slowly fill are another allocator's arenas, and say nothing of who
     # allocates from them.
     if timeline.checkpoints[-1].vitals.native_interval:
-        burdens += finder.memory("mappings")
+        burdens += finder.memory(is_mapped=True)
     if all(checkpoint.census for checkpoint in timeline.checkpoints):
         burdens += finder.handles(Source.DESCRIPTORS, _descriptors)
         burdens += finder.handles(Source.PROCESSES, _children)
@@ -147,23 +152,38 @@ class _Finder:
                     group.latest.append((item, frames, library))
         return groups.values()
 
-    def memory(self, section: str) -> Iterator[Burden]:
+    def memory(self, *, is_mapped: bool) -> Iterator[Burden]:
         timeline = self._timeline
         least = max(_LEAST_NATIVE_BYTES, 4 * timeline.checkpoints[-1].vitals.native_interval)
+        small = []
         for group in self._grouped(
-            lambda checkpoint: _rows(checkpoint, section),
+            lambda checkpoint: _rows(checkpoint, "mappings" if is_mapped else "native"),
             lambda item, site, library: (site, library),
         ):
             trend = timeline.judge(group.sizes, least)
-            is_arena = (
-                section == "mappings"
-                and group.counts[-1] - group.counts[trend.start] < _LEAST_HANDLES
-            )
+            late = group.sizes[timeline.start :]
+            is_arena = is_mapped and group.counts[-1] - group.counts[trend.start] < _LEAST_HANDLES
             if trend.course is not Course.FLAT and trend.rate > 0 and not is_arena:
-                yield replace(
-                    _burden(Source.NATIVE, trend, trend.rate, group, lambda item: item.size),
-                    what=section,
-                )
+                burden = _burden(Source.NATIVE, trend, trend.rate, group, lambda item: item.size)
+                yield replace(burden, is_mapped=is_mapped)
+            elif not is_mapped and max(late) - min(late) < least:
+                small.append(group)
+        if small and (scattered := self._scattered(small, _FLOORS_WHEN_SCATTERED * least)):
+            yield scattered
+
+    def _scattered(self, groups: list[_Group], least: int) -> Burden | None:
+        """Sites that are each too small to judge may leak a great deal together.
+
+        Those that shrank count too, or chance alone would make the sum rise.
+        """
+        sizes = [sum(each) for each in zip(*(group.sizes for group in groups), strict=True)]
+        trend = self._timeline.judge(sizes, least)
+        grown = [each for each in groups if each.sizes[-1] > 1.25 * each.sizes[trend.start]]
+        if trend.course is not Course.RISING or trend.rate <= 0 or not grown:
+            return None
+        pooled = _Group(sizes, [], [each for group in grown for each in group.latest])
+        burden = _burden(Source.NATIVE, trend, trend.rate, pooled, lambda item: item.size)
+        return replace(burden, site_count=len(grown))
 
     def handles(self, source: Source, items: Items) -> Iterator[Burden]:
         timeline = self._timeline

@@ -61,6 +61,11 @@ class Path:
     def root(self) -> str:
         return self.lineage[0].step.name
 
+    @property
+    def is_users(self) -> bool:
+        """It starts in one of the user's modules or frames."""
+        return len(self.lineage) > 1 and self.lineage[1].shape.is_user
+
     def steady_ancestor(self) -> "Path":
         """The last path on the way down to this one whose objects do not multiply."""
         holder = self.lineage[0]
@@ -99,9 +104,11 @@ class Timeline:
         while row:
             node = checkpoint.node(row)
             steps.append(checkpoint.step(node))
-            row = min(node.parent, row - 1)
+            row = node.parent
         path = self.top
         for step in reversed(steps):
+            if step not in path.children:  # of two siblings with one name, only the larger is kept
+                break
             path = path.children[step]
         return path
 
