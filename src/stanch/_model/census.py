@@ -8,6 +8,9 @@ from .errors import RecordingError
 
 FORMAT_VERSION = 1
 
+_LARGEST_BYTES = 64 << 20  # a million descriptors
+_LONGEST_TEXT = 4096
+
 
 class Descriptor(NamedTuple):
     number: int
@@ -36,15 +39,29 @@ class Census:
 
 def read_census(data: bytes) -> Census:
     try:
+        if len(data) > _LARGEST_BYTES:
+            raise ValueError("it is too large")
         stored = json.loads(data)
         if stored["format_version"] > FORMAT_VERSION:
             raise RecordingError("it has a newer format; upgrade stanch to read it")
         limit, gpu = stored["descriptor_limit"], stored["gpu_bytes"]
         return Census(
-            [Descriptor(int(number), str(kind)) for number, kind in stored["descriptors"]],
-            None if limit is None else int(limit),
-            [Child(str(a), int(b), int(c), bool(d)) for a, b, c, d in stored["children"]],
-            None if gpu is None else int(gpu),
+            [Descriptor(_count(number), _text(kind)) for number, kind in stored["descriptors"]],
+            None if limit is None else _count(limit),
+            [Child(_text(a), _count(b), _count(c), bool(d)) for a, b, c, d in stored["children"]],
+            None if gpu is None else _count(gpu),
         )
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise RecordingError(f"its census is damaged ({error})") from None
+
+
+def _count(value: object) -> int:
+    if not isinstance(value, int) or not 0 <= value < 1 << 64:
+        raise ValueError("a number is out of range")
+    return value
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or len(value) > _LONGEST_TEXT:
+        raise ValueError("a name is not a short text")
+    return value

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from .census import Census
 from .errors import RecordingError
+from .integrity import MOST_ROWS, check_below, check_tree, columns, find_stacks
 
 FORMAT_VERSION = 1
 
@@ -151,6 +152,21 @@ _LINK = struct.Struct("<4IQ")
 _TALLY = struct.Struct("<2IQ")
 _QUAD = struct.Struct("<4I")
 
+_TALLIES = {
+    "sites",
+    "parked",
+    "native",
+    "device",
+    "pinned",
+    "mappings",
+    "threads",
+    "files",
+    "spawns",
+}
+_MOST_SECTIONS = 256
+_LONGEST_STRING = 4096
+_MOST_UNITS = 1 << 53  # what a float can tell apart
+
 HEAD_BYTES = 2 * _SECTION.size + 8 + _VITALS.size
 """Enough of a file for `read_vitals`."""
 
@@ -161,13 +177,18 @@ def read_vitals(data: bytes) -> Vitals:
     (version,) = struct.unpack_from("<Q", data, _SECTION.size)
     if version != FORMAT_VERSION:
         raise RecordingError(f"it has format version {version}; upgrade stanch to read it")
-    return Vitals._make(_VITALS.unpack_from(data, HEAD_BYTES - _VITALS.size))
+    vitals = Vitals._make(_VITALS.unpack_from(data, HEAD_BYTES - _VITALS.size))
+    if not 0 <= vitals.units < _MOST_UNITS or min(vitals.busy_ns, vitals.resident_bytes) < 0:
+        raise RecordingError("it is damaged (a counter is out of range)")
+    return vitals
 
 
 def _split_sections(data: bytes) -> dict[str, memoryview]:
     sections: dict[str, memoryview] = {}
     offset = 0
-    while offset + _SECTION.size <= len(data):
+    for _ in range(_MOST_SECTIONS):
+        if offset + _SECTION.size > len(data):
+            raise RecordingError("it was cut short")
         tag, size = _SECTION.unpack_from(data, offset)
         if tag == b"end     ":
             checksum = zlib.adler32(memoryview(data)[:offset]).to_bytes(4, "little")
@@ -176,7 +197,7 @@ def _split_sections(data: bytes) -> dict[str, memoryview]:
             return sections
         offset += _SECTION.size + size
         sections[tag.decode("latin-1").strip()] = memoryview(data)[offset - size : offset]
-    raise RecordingError("it was cut short")
+    raise RecordingError("it is damaged")
 
 
 def _decode(text: bytes) -> str:
@@ -186,24 +207,55 @@ def _decode(text: bytes) -> str:
         return text.decode("utf-8", "replace")
 
 
+def _split_strings(section: memoryview) -> list[str]:
+    data = bytes(section)
+    if data.count(b"\0") > MOST_ROWS:
+        raise ValueError("it has too many strings")
+    texts = data.split(b"\0")
+    if max(map(len, texts)) > _LONGEST_STRING:
+        raise ValueError("a string is too long")
+    return [_decode(text) for text in texts]
+
+
 class Checkpoint:
+    """Raises RecordingError unless every row refers only to what is there."""
+
     def __init__(self, data: bytes, census: Census | None = None) -> None:
         self.census = census
         self.vitals = read_vitals(data)
         self._sections = _split_sections(data)
         try:
             self._nodes = self._sections["nodes"]
-            self._strings = [
-                _decode(text) for text in bytes(self._sections["strings"]).split(b"\0")
-            ]
-            self.shapes = [
-                Shape(self._strings[module], self._strings[name], Family(family), bool(is_user))
-                for module, name, family, is_user in _QUAD.iter_unpack(self._sections["shapes"])
-            ]
-            if self.node(0).span * _NODE.size != len(self._nodes):
-                raise ValueError("the tree does not fill its section")
-        except (KeyError, IndexError, ValueError, struct.error) as error:
+            self._strings = _split_strings(self._sections["strings"])
+            self._check_tables()
+        except KeyError as error:
+            raise RecordingError(f"it is damaged (it has no section {error})") from None
+        except ValueError as error:
             raise RecordingError(f"it is damaged ({error})") from None
+        self.shapes = [
+            Shape(self._strings[module], self._strings[name], Family(family), bool(is_user))
+            for module, name, family, is_user in _QUAD.iter_unpack(self._sections["shapes"])
+        ]
+
+    def _check_tables(self) -> None:
+        sections = self._sections
+        modules, shape_names, families, _ = columns(sections["shapes"], 4)
+        parents, spans, edges, node_names, shapes, *_ = columns(self._nodes, 16)
+        sources, targets, link_edges, link_names, _, _ = columns(sections["links"], 6)
+        files, functions, _, _ = columns(sections["places"], 4)
+        [self._stack_words] = columns(sections["stacks"], 1)
+        self._stack_starts = find_stacks(self._stack_words, len(files))
+        check_tree(parents, spans)
+        names = modules, shape_names, node_names, link_names, files, functions
+        check_below("a name", len(self._strings), *names)
+        check_below("a family", len(Family), families)
+        check_below("an edge", len(Edge), edges, link_edges)
+        check_below("a shape", len(modules), shapes)
+        check_below("a node", len(spans), sources, targets)
+        for tally in _TALLIES & sections.keys():
+            rows, stacks, _, _ = columns(sections[tally], 4)
+            check_below("a node", len(spans), rows)
+            check_below("a stack", len(self._stack_starts), stacks)
 
     def node(self, row: int) -> Node:
         return Node._make(_NODE.unpack_from(self._nodes, row * _NODE.size))
@@ -216,7 +268,7 @@ class Checkpoint:
         while child < end:
             node = self.node(child)
             yield child, node
-            child += max(node.span, 1)
+            child += node.span
 
     def subtree(self, row: int) -> range:
         return range(row, row + self.node(row).span)
@@ -234,7 +286,9 @@ class Checkpoint:
 
     def stack(self, number: int) -> Stack:
         """Innermost frame first."""
-        return tuple(self._places[place] for place in self._stacks[number])
+        start = self._stack_starts[number] + 1
+        places = self._stack_words[start : start + self._stack_words[start - 1]]
+        return tuple(self._places[place] for place in places)
 
     @cached_property
     def _places(self) -> list[Place]:
@@ -242,11 +296,3 @@ class Checkpoint:
             Place(self._strings[file], self._strings[function], line, bool(is_user))
             for file, function, line, is_user in _QUAD.iter_unpack(self._sections["places"])
         ]
-
-    @cached_property
-    def _stacks(self) -> list[memoryview]:
-        words, stacks, start = self._sections["stacks"].cast("I"), [], 0
-        while start < len(words):
-            stacks.append(words[start + 1 : start + 1 + words[start]])
-            start += 1 + words[start]
-        return stacks

@@ -1,0 +1,62 @@
+"""Check that a checkpoint's tables are as the C core writes them, so that readers can trust them.
+
+The checksum catches accidents. This catches a writer that went wrong, and files made to look like
+checkpoints. Whole columns are checked at once, since most rows are never decoded. Each function
+raises ValueError.
+"""
+
+from collections.abc import Sequence
+
+MOST_ROWS = 1 << 21
+_MOST_STACKS = 1 << 16
+_DEEPEST_PATH = 64
+_DEEPEST_STACK = 64
+
+
+def columns(section: memoryview, words_per_row: int) -> list[memoryview]:
+    """The section as columns of 32-bit words."""
+    rows, rest = divmod(len(section), 4 * words_per_row)
+    if rest or rows > MOST_ROWS:
+        raise ValueError("a table has the wrong size")
+    words = section.cast("I")
+    return [words[column::words_per_row] for column in range(words_per_row)]
+
+
+def check_below(what: str, limit: int, *columns: Sequence[int]) -> None:
+    if any(max(column, default=-1) >= limit for column in columns):
+        raise ValueError(f"{what} is out of range")
+
+
+def check_tree(parents: Sequence[int], spans: Sequence[int]) -> None:
+    """Rows are depth first, and each one's span covers just its descendants."""
+    if not spans or spans[0] != len(spans):
+        raise ValueError("the tree does not fill its section")
+    above, end = 0, len(spans)
+    outer: list[tuple[int, int]] = []
+    for row, parent, span in zip(range(1, end), parents[1:], spans[1:], strict=True):
+        while row == end:
+            above, end = outer.pop()
+        if parent != above or not 0 < span <= end - row:
+            raise ValueError("the tree is tangled")
+        if span > 1:
+            outer.append((above, end))
+            above, end = row, row + span
+            if len(outer) > _DEEPEST_PATH:
+                raise ValueError("the tree is too deep")
+
+
+def find_stacks(words: Sequence[int], places: int) -> list[int]:
+    """Where each stack begins. A stack is its depth, and then that many places."""
+    starts, start, size = [], 0, len(words)
+    while start < size:
+        starts.append(start)
+        depth = words[start]
+        if depth > _DEEPEST_STACK:
+            raise ValueError("a stack is too deep")
+        if len(starts) > _MOST_STACKS:
+            raise ValueError("it has too many stacks")
+        check_below("a place", places, words[start + 1 : start + 1 + depth])
+        start += 1 + depth
+    if start > size:
+        raise ValueError("a stack was cut short")
+    return starts
