@@ -3,6 +3,7 @@
 In every program, LEAK chooses between the two, and `# site` marks the line that allocates.
 """
 
+import sys
 import textwrap
 from dataclasses import dataclass
 
@@ -607,7 +608,58 @@ PLANTED = {
         rate=152,
         units=1000,
     ),
+    "task parked below the coroutines that it awaits": Planted(
+        "tasks running serve",
+        """
+        import asyncio
+        async def listen():
+            notes = bytes(SIZE * 2)  # site
+            await asyncio.sleep(3600)
+        async def serve():
+            await listen()
+        async def step():
+            task = asyncio.create_task(serve())
+            await asyncio.sleep(0)
+            if not LEAK:
+                task.cancel()
+        """,
+        kind="task",
+        holds="parked at agent.py:6",
+        rate=SIZE * 2,
+    ),
+    # From 3.14 on, a frame in a handler or a loop has bare integers among its references.
+    "local of a generator paused in a handler": Planted(
+        "agent.retry.<locals>.replies",
+        """
+        import contextlib
+        def retry():
+            replies = []
+            for _ in [None] * 10_000:
+                try:
+                    raise TimeoutError
+                except TimeoutError:
+                    with contextlib.nullcontext():
+                        replies.append(bytes(SIZE))  # site
+                        yield LEAK or replies.clear()
+        attempts = retry()
+        def step():
+            next(attempts)
+        """,
+    ),
 }
+
+if sys.version_info >= (3, 15):
+    PLANTED["field of a frozendict"] = Planted(
+        "agent.state['append']",
+        """
+        lazy import decimal
+        state = frozendict(append=[], other=list(range(5000)))
+        def step():
+            state["append"].append(bytes(SIZE))  # site
+            if not LEAK:
+                state["append"].clear()
+        """,
+    )
 
 
 @pytest.mark.parametrize("name", PLANTED)

@@ -169,7 +169,8 @@ def _has_enough_evidence(growth: Growth) -> bool:
     path, start = growth.path, growth.trend.start
     if path.root in _SAMPLED:
         return path.entries[-1] - path.entries[start] >= _LEAST_SAMPLES
-    if path.lineage == [path] and path.root == "modules":
+    names = [each.step.name or each.shape.module for each in path.lineage]
+    if names in (["modules"], ["modules", "sys", "path_importer_cache"]):
         # Lazy imports come now and then; only modules made per unit come all the time.
         return path.timeline.judge(path.entries, _LEAST_GAIN_ENTRIES).is_every_interval
     return True

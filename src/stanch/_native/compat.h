@@ -283,6 +283,17 @@ static inline PyObject *interpreter_modules(PyInterpreterState *interpreter)
 #endif
 }
 
+/* Dicts' spare key tables, each pointing at the next. Before 3.14 they are in an array instead. */
+static inline void **spare_dict_keys(PyInterpreterState *interpreter)
+{
+#if PY_314
+    return interpreter->object_state.freelists.dictkeys.freelist;
+#else
+    (void)interpreter;
+    return NULL;
+#endif
+}
+
 #if PY_314 && !PY_315
 /* The first releases of 3.14 collect incrementally. Their state ends before `long_lived_total`, and
  * their second and third lists are the two halves of one old generation. */

@@ -4,6 +4,9 @@
 #include "ownership.h"
 #include "walk.h"
 
+#define FEWEST_INTERNED 1000
+#define MOST_SPARE_KEYS 100
+
 static const char *const GENERATION_NAMES[GENERATIONS] = {"young", "middle", "old", "frozen"};
 
 typedef struct __attribute__((packed)) {
@@ -29,9 +32,20 @@ void each_tracked_object(void (*visit)(PyObject *, int))
     }
 }
 
+/* The interpreter's table of interned strings, which the collector tracks from 3.14 on. It grows
+ * with every import, and holds nothing: a string leaves it when it dies. */
+static bool is_interning_table(PyObject *object)
+{
+    PyObject *key, *value;
+    Py_ssize_t position = 0;
+    return PY_314 && PyDict_CheckExact(object) && PyDict_GET_SIZE(object) > FEWEST_INTERNED &&
+           PyDict_Next(object, &position, &key, &value) && key == value && PyUnicode_CheckExact(key) &&
+           PyUnicode_CHECK_INTERNED(key);
+}
+
 static void collect_if_unvisited(PyObject *object, int generation)
 {
-    if (!bitmap_has(&visited, object) && Py_REFCNT(object) > 0)
+    if (!bitmap_has(&visited, object) && Py_REFCNT(object) > 0 && !is_interning_table(object))
         *PUSH(leftovers, Leftover) = (Leftover){object, (uint8_t)generation};
 }
 
@@ -125,15 +139,22 @@ bool is_on_free_list(const Sample *sample)
     return object && apparent_references(object) == 0;
 }
 
+static void claim(const void *block)
+{
+    Sample *sample = python_sample(block);
+    if (sample)
+        sample->claimed = true;
+}
+
 /* The interpreter's method cache keeps up to a few thousand strings that nothing else refers to. */
 static void claim_interpreter_caches(void)
 {
     void **words = (void **)host.interpreter;
-    for (size_t i = 0; i < sizeof *host.interpreter / sizeof *words; i++) {
-        Sample *sample = python_sample(words[i]);
-        if (sample)
-            sample->claimed = true;
-    }
+    for (size_t i = 0; i < sizeof *host.interpreter / sizeof *words; i++)
+        claim(words[i]);
+    void **keys = host.layout_matches ? spare_dict_keys(host.interpreter) : NULL;
+    for (int i = 0; keys && i < MOST_SPARE_KEYS; i++, keys = *keys)
+        claim(keys);
 }
 
 static void account_for_samples(void)
