@@ -18,9 +18,8 @@ import pytest
 from stanch._model.census import read_census
 from stanch._model.checkpoint import Checkpoint
 from stanch._model.errors import RecordingError
-from stanch._report.json import render_json
-from stanch._report.text import Look, render_text
 from stanch._runner.judging import judge
+from stanch._runner.rendering import FORMATS, render
 
 SEED = int(os.environ.get("STANCH_FUZZ_SEED", "1"))
 
@@ -124,10 +123,10 @@ def mutate_json(data, rng):
 
 
 def report_of(folder):
-    report = judge(folder).report
-    render_text(report, Look())
-    json.loads(render_json(report), parse_constant=pytest.fail)
-    return report
+    judged = judge(folder)
+    rendered = {form: render(judged, form) for form in FORMATS}
+    json.loads(rendered["json"], parse_constant=pytest.fail)
+    return judged.report
 
 
 def fuzz(folder, trials):
