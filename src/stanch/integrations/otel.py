@@ -1,0 +1,224 @@
+"""Resident memory on OpenTelemetry spans, and process metrics.
+
+Nothing here exports or waits: the application's own providers do that. RSS is the whole process's,
+so spans that overlap share it.
+"""
+
+import functools
+import inspect
+import mmap
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from types import TracebackType
+from typing import Any, ParamSpec, TypeVar, overload
+
+import psutil
+
+from .. import __version__
+from ._extras import require
+
+require("otel")
+
+from opentelemetry import metrics, trace  # noqa: E402
+from opentelemetry.context import Context  # noqa: E402
+from opentelemetry.sdk.trace import Span, SpanProcessor  # noqa: E402
+from opentelemetry.util.types import Attributes  # noqa: E402
+
+from ._otel_generators import within_async_generator, within_generator  # noqa: E402
+
+__all__ = ["MemorySpanProcessor", "memory_span", "register_process_metrics"]
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+_METRICS: list[tuple[str, str, str, Callable[[psutil.Process], int]]] = [
+    ("process.memory.usage", "By", "Resident memory.", lambda it: it.memory_info().rss),
+    ("process.memory.virtual", "By", "Virtual memory.", lambda it: it.memory_info().vms),
+    ("process.thread.count", "{thread}", "Threads, native ones too.", psutil.Process.num_threads),
+]
+if psutil.POSIX:
+    _METRICS.append(
+        (
+            "process.unix.file_descriptor.count",
+            "{file_descriptor}",
+            "Open descriptors.",
+            psutil.Process.num_fds,
+        )
+    )
+
+
+def _resident_kb() -> int | None:
+    """None when it cannot be read, as in a process that is out of descriptors."""
+    try:
+        if not psutil.LINUX:
+            return psutil.Process().memory_info().rss >> 10
+        # A tenth of psutil's cost, which every span would pay twice.
+        descriptor = os.open("/proc/self/statm", os.O_RDONLY)
+        try:
+            return int(os.read(descriptor, 128).split()[1]) * mmap.PAGESIZE >> 10
+        finally:
+            os.close(descriptor)
+    except (OSError, psutil.Error):
+        return None
+
+
+def _set_memory(span: trace.Span, start_kb: int | None) -> None:
+    """All three at once, so that they agree when a span is measured twice."""
+    if start_kb is not None and span.is_recording() and (end_kb := _resident_kb()) is not None:
+        span.set_attributes(
+            {
+                "mem.rss.start_kb": start_kb,
+                "mem.rss.end_kb": end_kb,
+                "mem.rss.diff_kb": end_kb - start_kb,
+            }
+        )
+
+
+class _MemorySpan:
+    def __init__(
+        self, name: str | None, attributes: Attributes, tracer: trace.Tracer | None
+    ) -> None:
+        self._name = name
+        self._attributes = attributes
+        self._tracer = tracer or trace.get_tracer("stanch", __version__)
+        self._open: dict[ExitStack, trace.Span] = {}
+
+    @contextmanager
+    def _measured(self, name: str) -> Iterator[trace.Span]:
+        """A new span, which is not made the current one."""
+        span = self._tracer.start_span(name, attributes=self._attributes)
+        start_kb = _resident_kb() if span.is_recording() else None
+        try:
+            yield span
+        except Exception as error:
+            span.set_attribute("error.type", type(error).__qualname__)
+            span.set_status(trace.StatusCode.ERROR, type(error).__qualname__)
+            raise
+        finally:
+            _set_memory(span, start_kb)
+            span.end()
+
+    @contextmanager
+    def _current(self, name: str) -> Iterator[trace.Span]:
+        with (
+            self._measured(name) as span,
+            trace.use_span(span, record_exception=False, set_status_on_exception=False),
+        ):
+            yield span
+
+    def __enter__(self) -> trace.Span:
+        stack = ExitStack()
+        span = self._open[stack] = stack.enter_context(self._current(self._name or "memory_span"))
+        return span
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        # Several tasks or threads may be inside one of these at once.
+        current, entries = trace.get_current_span(), list(self._open.items())
+        stack = next((each for each, span in reversed(entries) if span is current), entries[-1][0])
+        del self._open[stack]
+        stack.__exit__(kind, error, traceback)
+
+    async def __aenter__(self) -> trace.Span:
+        return self.__enter__()
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
+        if isinstance(function, type | staticmethod) or not callable(function):
+            raise TypeError(
+                f"memory_span decorates functions, not a {type(function).__name__}. "
+                "Put it directly above the def."
+            )
+        name = self._name or getattr(function, "__qualname__", type(function).__qualname__)
+        call: Callable[..., Any] = function
+
+        def is_a(test: Callable[[object], bool]) -> bool:
+            return test(function) or test(type(function).__call__)
+
+        def plain(*arguments: object, **keywords: object) -> object:
+            with self._current(name):
+                return call(*arguments, **keywords)
+
+        async def awaiting(*arguments: object, **keywords: object) -> object:
+            with self._current(name):
+                return await call(*arguments, **keywords)
+
+        wrapper: Callable[..., Any] = awaiting if is_a(inspect.iscoroutinefunction) else plain
+        if is_a(inspect.isgeneratorfunction):
+            wrapper = within_generator(call, lambda: self._measured(name))
+        elif is_a(inspect.isasyncgenfunction):
+            wrapper = within_async_generator(call, lambda: self._measured(name))
+        return functools.wraps(function)(wrapper)
+
+
+@overload
+def memory_span(name: Callable[_P, _R]) -> Callable[_P, _R]: ...
+@overload
+def memory_span(
+    name: str | None = None, *, attributes: Attributes = None, tracer: trace.Tracer | None = None
+) -> _MemorySpan: ...
+def memory_span(
+    name: object = None, *, attributes: Attributes = None, tracer: trace.Tracer | None = None
+) -> object:
+    """A span with `mem.rss.start_kb`, `mem.rss.end_kb` and `mem.rss.diff_kb`, set on errors too.
+
+    Use it in `with` or `async with`, or to decorate a function, a coroutine function or a generator
+    function of either kind. A generator's span lasts from its first item until it ends or is closed.
+    `name` defaults to the function's, and `tracer` to one from the global provider.
+    """
+    if name is None or isinstance(name, str):
+        return _MemorySpan(name, attributes, tracer)
+    if callable(name):
+        return _MemorySpan(None, attributes, tracer)(name)
+    raise TypeError(f"memory_span takes a name or a function, not a {type(name).__name__}.")
+
+
+class MemorySpanProcessor(SpanProcessor):
+    """Adds the attributes of `memory_span` to every span of the provider that it is added to."""
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        # By on_end() a span is read-only, and the SDK has no public hook before that.
+        start_kb, end = _resident_kb(), span.end
+
+        def measure_and_end(end_time: int | None = None) -> None:
+            vars(span).pop("end", None)  # or the span would wait for the cycle collector
+            _set_memory(span, start_kb)
+            end(end_time)
+
+        vars(span)["end"] = measure_and_end
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        # The inherited None would stop the provider from flushing the processors after this one.
+        return True
+
+
+def register_process_metrics(meter_provider: metrics.MeterProvider | None = None) -> None:
+    """Report memory, threads and descriptors under the names of the semantic conventions.
+
+    They are read when the provider collects. `meter_provider` defaults to the global one.
+    """
+    meter = metrics.get_meter("stanch", __version__, meter_provider)
+    for name, unit, description, read in _METRICS:
+        meter.create_observable_up_down_counter(
+            name, [functools.partial(_observe, read)], unit, description
+        )
+
+
+def _observe(
+    read: Callable[[psutil.Process], int], options: metrics.CallbackOptions
+) -> list[metrics.Observation]:
+    with suppress(OSError, psutil.Error):
+        return [metrics.Observation(read(psutil.Process()))]  # anew, since it may have forked
+    return []
