@@ -1,25 +1,123 @@
-"""GPU memory per process, from NVIDIA's driver. Read in the launcher, never in the program."""
+"""GPU memory, from NVIDIA's driver. Read in the launcher, never in the program."""
 
 import ctypes
-from collections.abc import Collection
+import os
+import threading
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from .._model.errors import StanchError
 
-@cache
-def _nvml() -> Any:
-    """The initialised library, or None on a machine without the driver."""
+_PATIENCE_SECONDS = 60
+
+
+class NoDriverError(StanchError):
+    pass
+
+
+@dataclass(frozen=True)
+class Device:
+    """What the driver would not say is None."""
+
+    index: int
+    name: str | None
+    uuid: str | None
+    used_bytes: int | None
+    total_bytes: int | None
+
+    @property
+    def used_percent(self) -> float | None:
+        if self.used_bytes is None or not self.total_bytes:
+            return None
+        return 100 * self.used_bytes / self.total_bytes
+
+
+def _start_nvml() -> Any:
     try:
         ctypes.CDLL("libnvidia-ml.so.1")
     except OSError:
-        return None
+        raise NoDriverError("NVIDIA's library is not installed.") from None
     import pynvml
 
     try:
         pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return None
+    except pynvml.NVMLError_DriverNotLoaded:
+        raise NoDriverError("NVIDIA's driver is not loaded.") from None
+    except pynvml.NVMLError as error:
+        raise _broken(error) from None
     return pynvml
+
+
+def _broken(cause: object) -> StanchError:
+    return StanchError(f"NVIDIA's driver does not work: {cause}. See what nvidia-smi says.")
+
+
+@cache
+def _nvml() -> Any:
+    """The initialised library, or None on a machine without a working driver."""
+    try:
+        return _start_nvml()
+    except StanchError:
+        return None
+
+
+def visible_devices() -> list[Device]:
+    """The GPUs that CUDA would use. Raises NoDriverError, or StanchError for a broken driver."""
+    answer: Future[list[Device]] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(_devices())
+        except Exception as error:
+            answer.set_exception(error)
+
+    # A call to a wedged driver never returns.
+    threading.Thread(target=ask, daemon=True).start()
+    try:
+        return [each for each in answer.result(_PATIENCE_SECONDS) if _is_visible(each)]
+    except TimeoutError:
+        raise _broken(f"it did not answer in {_PATIENCE_SECONDS} s") from None
+
+
+def _is_visible(device: Device) -> bool:
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if chosen is None or "MIG-" in chosen:
+        return True
+    return any(
+        word == str(device.index)
+        or (word.startswith("GPU-") and (device.uuid or word).startswith(word))
+        for word in map(str.strip, chosen.split(","))
+    )
+
+
+def _devices() -> list[Device]:
+    nvml = _start_nvml()
+    untold = (
+        nvml.NVMLError_NotSupported,
+        nvml.NVMLError_NoPermission,
+        nvml.NVMLError_FunctionNotFound,
+    )
+
+    def ask(question: Callable[[object], Any], handle: object) -> Any:
+        try:
+            return question(handle)
+        except untold:
+            return None
+
+    devices = []
+    try:
+        for index in range(nvml.nvmlDeviceGetCount()):
+            handle = nvml.nvmlDeviceGetHandleByIndex(index)
+            name, uuid = ask(nvml.nvmlDeviceGetName, handle), ask(nvml.nvmlDeviceGetUUID, handle)
+            memory = ask(nvml.nvmlDeviceGetMemoryInfo, handle)
+            used, total = (memory.used, memory.total) if memory else (None, None)
+            devices.append(Device(index, name, uuid, used, total))
+    except nvml.NVMLError as error:
+        raise _broken(error) from None
+    return devices
 
 
 def gpu_bytes(pids: Collection[int]) -> int | None:

@@ -1,0 +1,83 @@
+"""`stanch doctor`."""
+
+import re
+import sys
+from pathlib import Path
+
+import click
+
+from ..._model.errors import UsageError
+from ..._model.health import Status
+from ..._model.quantities import parse_size
+from ..._report.health import render_health_json, render_health_text
+from ..._runner.doctor import CHECKS, DoctorOptions, examine
+from ..._runner.files import check_writable, write_private
+from ..._runner.support import find_python
+from ..options import parsed_by
+from ..terminal import STANDARD_OUTPUT, look_of, write
+
+
+def _parse_percent(text: str) -> float:
+    match = re.fullmatch(r"\s*(\d{1,3}(?:\.\d+)?)\s*(%?)\s*", text, re.ASCII)
+    # A bare 0.8 is more likely meant as 80% than as 0.8%.
+    if match and float(match[1]) <= 100 and (match[2] or not 0 < float(match[1]) <= 1):
+        return float(match[1])
+    raise UsageError(f"{text!r} is not a percentage from 0 to 100. Write it like 80%.")
+
+
+@click.command("doctor")
+@click.option(
+    "--min-headroom",
+    metavar="SIZE",
+    default="64MiB",
+    show_default=True,
+    callback=parsed_by(parse_size),
+    help="Fail when less memory than this is free.",
+)
+@click.option(
+    "--gpu-threshold",
+    metavar="PERCENT",
+    default="80%",
+    show_default=True,
+    callback=parsed_by(_parse_percent),
+    help="Fail when more of a GPU's memory than this is in use.",
+)
+@click.option("--python", metavar="EXE", help="Examine this Python and its packages.")
+@click.option(
+    "--skip",
+    type=click.Choice(CHECKS, case_sensitive=False),
+    multiple=True,
+    help="Leave a check out. May be repeated.",
+)
+@click.option("--strict", is_flag=True, help="Fail on warnings too, such as a missing limit.")
+@click.option(
+    "--json",
+    "json_path",
+    type=click.Path(path_type=Path, readable=False, allow_dash=True),
+    is_flag=False,
+    flag_value="-",
+    metavar="[FILE]",
+    help="Print JSON instead, or with FILE, also write it there.",
+)
+def command(
+    min_headroom: int,
+    gpu_threshold: float,
+    python: str | None,
+    skip: tuple[str, ...],
+    strict: bool,
+    json_path: Path | None,
+) -> int:
+    """Check memory, GPUs and packages here, and whether capture and attach work.
+
+    Exits 1 when a check fails, so it can be the first step of a pipeline.
+    """
+    if json_path and json_path != STANDARD_OUTPUT:
+        check_writable(json_path, "--json")
+    health = examine(DoctorOptions(find_python(python), min_headroom, gpu_threshold, skip, strict))
+    if json_path == STANDARD_OUTPUT:
+        write(render_health_json(health), sys.stdout)
+    else:
+        write(render_health_text(health, look_of(sys.stdout)), sys.stdout)
+        if json_path:
+            write_private(json_path, render_health_json(health))
+    return int(health.status is Status.FAILED)
