@@ -25,7 +25,7 @@ class Connections:
 
     def borrow(self, timeout: float, *, to_write: bool) -> Connection:
         # Threads wait their turn here, which is fairer and cheaper than polling the file's lock.
-        alone = to_write and self._engine.has_one_writer
+        alone = to_write and not self._engine.is_remote
         with _gate.lock:
             if not self._may_lend(alone) and not _gate.changed.wait_for(
                 lambda: self._may_lend(alone), timeout
@@ -43,7 +43,7 @@ class Connections:
         return self._refusal is not None or not (
             len(self._lent) >= _MOST_CONNECTIONS
             or (alone and self._writer)
-            or (_gate.forks and self._engine.must_close_to_fork)
+            or (_gate.forks and not self._engine.is_remote)
         )
 
     def give_back(self, connection: Connection) -> None:
@@ -63,12 +63,14 @@ class Connections:
             _gate.changed.notify_all()
 
     def _before_fork(self) -> None:
-        if self._engine.must_close_to_fork:
+        # SQLite remembers per process which locks it has, and a child inherits the memory without
+        # the locks. It would then write to a log that the parent feels free to delete.
+        if not self._engine.is_remote:
             _gate.changed.wait_for(lambda: not self._lent, _FORK_PATIENCE_SECONDS)
             _close_all(self._idle)
 
     def _in_child(self) -> None:
-        if self._lent and self._engine.must_close_to_fork:
+        if self._lent and not self._engine.is_remote:
             self._refusal = "was busy when this process forked. Start workers with spawn instead."
         for connection in (*self._idle, *self._lent):
             connection.abandon()

@@ -99,7 +99,12 @@ class Database:
             connection.commit()
             return doubtful[0]
 
-        return self._persist(attempt, to_write=True)
+        try:
+            return self._persist(attempt, to_write=True)
+        except StoreError as error:
+            if doubtful and self._engine.is_remote:
+                raise StoreError(f"{error} This write may yet have taken effect.") from error
+            raise
 
     async def aread(self, work: Callable[[Transaction], T]) -> T:
         return await off_loop(self.read, work)
@@ -123,8 +128,8 @@ class Database:
                         raise
                     if not fault.may_pass or time.monotonic() >= deadline:
                         raise self._error(fault, to_write) from error
-                # Otherwise it is kept, because it knows which commit is in doubt.
-                if self._engine.must_close_to_fork:
+                # A fork may be waiting for a local one. A remote one knows what is in doubt.
+                if not self._engine.is_remote:
                     self._connections.give_back(connection)
                     connection = None
                 time.sleep(_jitter.uniform(pause / 2, pause))

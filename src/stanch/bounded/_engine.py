@@ -93,8 +93,9 @@ class Fault:
 class Engine(ABC):
     name: str  # for messages, so without a password
     column_types: Mapping[str, str]
-    has_one_writer: bool
-    must_close_to_fork: bool
+    # A local engine has one writer at a time, and its connections must be closed for a fork.
+    # A remote one may fail to say whether it has committed.
+    is_remote: bool
 
     @abstractmethod
     def connection(self) -> Connection: ...

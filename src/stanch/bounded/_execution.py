@@ -24,6 +24,7 @@ from ._values import decode, encode
 
 _NONE = encode(None)
 _LONGEST_CALL_SECONDS = 10**9
+_LONGEST_ERROR_CHARS = 100_000
 _current: ContextVar["Span | None"] = ContextVar("stanch_span", default=None)
 
 
@@ -352,4 +353,6 @@ def _error_text(error: object) -> str:
         text = ""
     if isinstance(error, BaseException):
         text = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    if len(text) > _LONGEST_ERROR_CHARS:
+        text = f"{text[:_LONGEST_ERROR_CHARS]}... ({len(text):,} characters in all)"
     return to_text(text)

@@ -9,6 +9,7 @@ from ._errors import StoreError
 from ._sqlite import SQLite
 
 _URL = re.compile(r"\s*([a-z][a-z0-9]*)(?:\+\w+)?://(.*?)\s*", re.IGNORECASE | re.DOTALL)
+_KEYWORDS = re.compile(r"\s*(host|dbname|user|password|service)=")
 
 
 def engine_for(location: str | os.PathLike[str], *, create: bool) -> Engine:
@@ -23,6 +24,8 @@ def engine_for(location: str | os.PathLike[str], *, create: bool) -> Engine:
                 "Give the path of a SQLite file, or a postgresql:// address."
             )
         text = rest.removeprefix("/")  # as in SQLAlchemy, an absolute path has a fourth slash
+    if _KEYWORDS.match(text):
+        raise StoreError("Write PostgreSQL's settings as postgresql://user@host:5432/database.")
     if text.strip() in ("", ":memory:") or "\0" in text:
         raise StoreError(
             f"{text!r} is not a file, and a store keeps its data out of memory. "

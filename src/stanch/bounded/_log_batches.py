@@ -54,17 +54,18 @@ Entry = tuple[Run, Event | Outcome | str | None, tuple[bytes, ...]]
 class Batch:
     """One transaction's worth of entries. After an error, `write` can be called again."""
 
-    def __init__(self, entries: list[Entry], size: int, *, durable: bool) -> None:
-        self.size = size
-        self._entries = entries
+    def __init__(self, *, durable: bool) -> None:
+        self.entries: list[Entry] = []
+        self.size = 0
+        self.since = 0.0  # when its first entry was queued
         self._durable = durable
         self._was_tried = False
         self.parts: list[Part] = []
 
     def write(self, database: Database) -> None:
-        if self._entries:
-            self.parts = _parts_of(self._entries)
-            self._entries = []
+        if self.entries:
+            self.parts = _parts_of(self.entries)
+            self.entries = []
         for part in self.parts:
             part.compress_large_values(database)
         is_repeat, self._was_tried = self._was_tried, True

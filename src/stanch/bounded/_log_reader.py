@@ -88,7 +88,9 @@ class LogReader:
             comparison = ">"
 
     def length(self, name: str) -> int:
-        return self.database.read(lambda each: stored_length(each, self.execution, name))
+        length = self.database.read(lambda each: stored_length(each, self.execution, name))
+        self.check_exists()
+        return length
 
     def items_around(self, name: str, index: int, *, read_ahead: bool) -> tuple[int, list[Item]]:
         """A stretch of the list that holds `index`, and the index of its first item."""

@@ -37,6 +37,7 @@ class LogWriter:
         self.is_kept = is_kept  # beyond the life of the process
         self.forks = 0  # counted on both sides
         self._is_closed = False
+        self._is_exiting = False
         self._start_afresh()
         _writers.add(self)
 
@@ -49,7 +50,7 @@ class LogWriter:
         self._entries: list[Entry] = []
         self._entries_bytes = 0
         self._entries_since = 0.0
-        self._batches: deque[tuple[float, Batch]] = deque()
+        self._batches: deque[Batch] = deque()
         self._oldest = 0.0
         self._queued_bytes = 0
         self._sealed = self._written = 0
@@ -91,11 +92,13 @@ class LogWriter:
                 self._entries_since = time.monotonic()
                 if not self._batches:
                     self._wake()
-            self._entries.append(entry)
             self._entries_bytes += size
             self._queued_bytes += size
+            self._entries.append(entry)
             if self._entries_bytes >= _BATCH_BYTES:
                 self._seal()
+            if self._is_exiting:
+                self.flush()
 
     def flush(self, run: Run | None = None) -> None:
         """Wait until all that was put is committed. With a run, also until the disk has it."""
@@ -108,18 +111,24 @@ class LogWriter:
             target = self._sealed
             self._wait(lambda: self._written >= target)
 
-    def finish(self) -> None:
-        """Cut short the runs still open, and write all. After an error it can be called again."""
+    def _finish(self) -> None:
+        """Runs still open are marked as interrupted, which a later `end` can overrule."""
         with self.lock:
             for run in list(self._open_runs):
-                self.end(run, Outcome("interrupted", time.time()))
+                self.put((run, Outcome("interrupted", time.time()), ()), 0)
             while self._queued_bytes and not self._is_closed:
                 self._seal(durable=True)
                 self.flush()
 
+    def finish_at_exit(self) -> None:
+        """What a later exit handler logs is then written at once, as nothing else will."""
+        self._finish()
+        self._is_exiting = True
+
     def close(self) -> None:
+        """After an error nothing is lost, and it can be called again."""
         with self.lock:
-            self.finish()
+            self._finish()
             self.discard()
         if thread := self._thread:
             thread.join()
@@ -127,17 +136,20 @@ class LogWriter:
     def discard(self) -> None:
         with self.lock:
             self._is_closed = True
+            self._open_runs.clear()
             self._has_work.notify()
             self._has_news.notify_all()
 
     def _seal(self, *, durable: bool = False) -> None:
+        batch = Batch(durable=durable)
         if self._entries:
-            fresh: list[Entry] = []
-            entries, self._entries = self._entries, fresh
-            size, self._entries_bytes = self._entries_bytes, 0
-            self._batches.append((self._entries_since, Batch(entries, size, durable=durable)))
-            self._oldest = self._batches[0][0]
+            # Signals, Ctrl-C among them, are handled after calls. So the only call comes last.
+            batch.entries, self._entries = self._entries, batch.entries
+            batch.size, self._entries_bytes = self._entries_bytes, 0
+            batch.since = self._entries_since
             self._sealed += 1
+            self._batches.append(batch)
+            self._oldest = self._batches[0].since
             self._wake()
 
     def _wait(self, is_done: Callable[[], bool]) -> None:
@@ -149,21 +161,35 @@ class LogWriter:
                     raise StoreError(
                         f"{_describe(failure)} The log's queue is kept, and will be tried again."
                     ) from failure
-                self._wake()
-                if self._thread:
+                if self._wake():
                     self._has_news.wait()
                 else:
                     self._write_oldest()
 
-    def _wake(self) -> None:
+    def _wake(self) -> bool:
+        """False when no thread can be had, as at exit. Callers then write as they wait."""
         if self._thread:
             self._has_work.notify()
-            return
-        self._thread = threading.Thread(target=self._serve, name="stanch-log", daemon=True)
+            return True
         try:
-            self._thread.start()
-        except RuntimeError:  # out of threads, or exiting: callers do the writing as they wait
-            self._thread = None
+            threading.Thread(target=self._take_the_job, name="stanch-log", daemon=True).start()
+        except RuntimeError:
+            return False
+        return True
+
+    def _take_the_job(self) -> None:
+        """The thread appoints itself, so that an interrupted start cannot leave the job undone."""
+        with self.lock:
+            if self._thread:
+                return
+            me = self._thread = threading.current_thread()
+        try:
+            self._serve()
+        finally:
+            with self.lock:
+                if self._thread is me:
+                    self._thread = None
+                self._has_news.notify_all()
 
     def _serve(self) -> None:
         next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
@@ -197,7 +223,7 @@ class LogWriter:
     def _write_oldest(self) -> None:
         if not self._batches:
             return
-        _, batch = self._batches[0]
+        batch = self._batches[0]
         try:
             self.database.require(LOG)
             batch.write(self.database)
@@ -215,7 +241,7 @@ class LogWriter:
         with self.lock:
             self._batches.popleft()
             if self._batches:
-                self._oldest = self._batches[0][0]
+                self._oldest = self._batches[0].since
             self._queued_bytes -= batch.size
             self._written += 1
             self._failure = None

@@ -9,7 +9,7 @@ from typing import Any, Generic, Self, TypeVar, cast
 from ._database import Database, each_off_loop
 from ._engine import Row, from_text, to_key
 from ._files import files_in
-from ._log_format import NO_SPAN, CallEvent, SpanEvent
+from ._log_format import NO_SPAN, PLACES_PER_BATCH, CallEvent, SpanEvent
 from ._log_reader import Found, Gone, LogReader
 from ._owners import is_alive
 from ._spill_list import SpillList
@@ -144,7 +144,7 @@ class PastExecution:
             if len(rows) < _ROWS_PER_FETCH:
                 return
 
-    def _tree(self) -> Iterator[tuple[int, "PastSpan | ToolCall"]]:
+    def _tree(self, depth: int | None = None) -> Iterator[tuple[int, "PastSpan | ToolCall"]]:
         """Depth first, each with its level. A span whose parent was pruned counts as a root."""
 
         def merged(spans: Iterator[PastSpan], parent: int) -> Iterator[PastSpan | ToolCall]:
@@ -159,11 +159,20 @@ class PastExecution:
         while stack:
             for node in stack[-1]:
                 yield len(stack) - 1, node
-                if isinstance(node, PastSpan):
+                if isinstance(node, PastSpan) and len(stack) != depth:
                     stack.append(merged(node.children(), node._number))
                     break
             else:
                 stack.pop()
+
+    def _events(self, after_batch: int) -> Iterator[tuple[int, "PastSpan | ToolCall"]]:
+        """In the order of logging, each with its batch. A span comes at its start and its end."""
+        for found in self._reader.events(after_batch):
+            batch, event = found.place // PLACES_PER_BATCH, found.event
+            if isinstance(event, CallEvent):
+                yield batch, ToolCall(self._reader, found, event)
+            else:
+                yield batch, PastSpan(self, event, 0, found.place if event.ended else None)
 
     def __repr__(self) -> str:
         return f"<PastExecution {self.id} {self.name!r}, {self.status}>"

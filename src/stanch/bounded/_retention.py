@@ -23,6 +23,8 @@ _TRIM_SECONDS = 10
 
 @dataclass(frozen=True)
 class Pruned:
+    """What `store.prune` deleted, and how much smaller the store has become on disk."""
+
     executions: int
     expired: int  # rows of histories, sessions and checkpoints
     freed_bytes: int

@@ -87,6 +87,7 @@ class SpillList(Sequence[T]):
         self._past_reader = reader
         self._lock = threading.RLock()
         self._length = None  # until the store has been asked
+        self._least_length = 0
         self._cache = _Cache()
         return self
 
@@ -136,7 +137,8 @@ class SpillList(Sequence[T]):
 
     def __len__(self) -> int:
         if not self._is_only_writer:
-            return self._reader().length(self._name)
+            self._least_length = self._reader().length(self._name)
+            return self._least_length
         with self._lock:
             if self._length is None:
                 self._length = self._reader().length(self._name)
@@ -163,7 +165,8 @@ class SpillList(Sequence[T]):
     def __getitem__(self, index: slice) -> list[T]: ...
     def __getitem__(self, index: int | slice) -> T | list[T]:
         """A slice is an ordinary list, wholly in memory."""
-        indexes = range(len(self))
+        is_known = type(index) is int and 0 <= index < self._least_length
+        indexes = range(self._least_length if is_known else len(self))
         if isinstance(index, slice):
             return [self._get(each, read_ahead=index.step in (None, 1)) for each in indexes[index]]
         if not -len(indexes) <= operator.index(index) < len(indexes):

@@ -64,12 +64,14 @@ class SQLite(Engine):
         "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
         "without_rowid": "WITHOUT ROWID",
     }
-    has_one_writer = True
-    # SQLite remembers per process which locks it has, and a child inherits the memory without
-    # the locks. It would then write to a log that the parent feels free to delete.
-    must_close_to_fork = True
+    is_remote = False
 
     def __init__(self, path: Path, *, create: bool) -> None:
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise StoreError(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and a store needs 3.35 or later. "
+                "Use a newer build of Python, or a postgresql:// address."
+            )
         self.name = str(path)
         self._path = path.absolute()
         self._create = create

@@ -10,7 +10,7 @@ from typing import Any, Self
 from .._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
 from ._database import Database, off_loop
 from ._engine import to_key
-from ._errors import NotFound
+from ._errors import NotFound, StoreError
 from ._execution import Execution
 from ._history import History, Summarizer
 from ._locations import engine_for
@@ -35,8 +35,18 @@ def open_store(
     A locked file or a restarting server is tried again for `timeout`, and then raises StoreError.
     """
     seconds = as_seconds(timeout, "timeout")
-    database = Database(engine_for(location, create=True), seconds)
+    return _open(Database(engine_for(location, create=True), seconds), create=True)
+
+
+def open_existing(location: str) -> "Store":
+    """A database that is not a store is refused, and left as it was."""
+    return _open(Database(engine_for(location, create=False), timeout=30), create=False)
+
+
+def _open(database: Database, *, create: bool) -> "Store":
     try:
+        if not create and not database.versions():
+            raise StoreError(f"{database.name} is not a stanch store. Check the path or address.")
         database.require(LOG)
     except BaseException:
         database.close()
@@ -191,7 +201,7 @@ class Store:
 def _save_at_exit() -> None:
     """Stores stay open, for the handlers that run after this one."""
     steps = [store._make_last_calls for store in _stores]
-    steps += [writer.finish for writer in all_writers() if writer.is_kept]
+    steps += [writer.finish_at_exit for writer in all_writers() if writer.is_kept]
     for step in steps:
         try:
             step()

@@ -1,0 +1,205 @@
+"""`stanch log`."""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+
+import click
+
+from ..._model.errors import StanchError, UsageError
+from ..._model.quantities import format_size, parse_duration, parse_size
+from ...bounded._errors import StoreError
+from ...bounded._export import export_lines, summary_line
+from ...bounded._records import PastExecution, find_executions
+from ...bounded._store import Store, open_existing
+from .. import log_text
+from ..options import parsed_by
+from ..terminal import say
+
+_POLL_SECONDS = 0.2
+_execution_id = click.argument("id", required=False)
+
+
+@click.group("log", invoke_without_command=True, subcommand_metavar="[COMMAND [ARGS]...]")
+@click.argument("location", metavar="STORE")
+@click.pass_context
+def command(context: click.Context, location: str) -> int:
+    """Read or prune the execution log in a SQLite file or at a postgresql:// address.
+
+    Without a command it lists. An ID can be cut short, as long as only one execution matches.
+    """
+    context.obj = location
+    return 0 if context.invoked_subcommand else int(context.invoke(list_executions))
+
+
+@command.command("list")
+@click.option("--name", metavar="NAME", help="Only executions of this name.")
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0, max=2**31),
+    default=50,
+    metavar="N",
+    help="Show this many; 0 for all.  [default: 50]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
+@click.pass_obj
+def list_executions(location: str, name: str | None, limit: int, as_json: bool) -> int:
+    """List the executions, newest first."""
+    with _opened(location) as store:
+        try:
+            runs = store.executions(name)
+        except ValueError as error:
+            raise UsageError(f"--name: {error}") from None
+        if (newest := next(runs, None)) is None:
+            say("The store has no executions" + ("." if name is None else f" named {name!r}."))
+            return 0
+        shown = islice(chain([newest], runs), limit or None)
+        lines = chain.from_iterable(map(summary_line, shown)) if as_json else log_text.table(shown)
+        if _print(lines) and next(runs, None):
+            say(f"These are the newest {limit:,}. --limit 0 shows all.")
+    return 0
+
+
+@command.command("tree")
+@_execution_id
+@click.option("--depth", type=click.IntRange(min=1), metavar="N", help="Show only N levels.")
+@click.pass_obj
+def tree(location: str, id: str | None, depth: int | None) -> int:
+    """Show the spans and tool calls of an execution, by default the newest."""
+    with _opened(location) as store:
+        _print(log_text.tree(_choose(store, id), depth, _width()))
+    return 0
+
+
+@command.command("follow")
+@_execution_id
+@click.pass_obj
+def follow(location: str, id: str | None) -> int:
+    """Print an execution as it is logged, until it ends. By default the newest."""
+    with _opened(location) as store:
+        _print(_following(store, _choose(store, id), _width()))
+    return 0
+
+
+def _following(store: Store, run: PastExecution, width: int) -> Iterator[str]:
+    yield log_text.heading(run, width)
+    was_running, batch = run.status == "running", 0
+    while True:
+        # The status was read first, so nothing that came before the end is missed.
+        for number, node in run._events(after_batch=batch):
+            batch = number
+            yield log_text.event(node, width)
+        if run.status != "running":
+            break
+        sys.stdout.flush()
+        time.sleep(_POLL_SECONDS)
+        run = store.load_execution(run.id)
+    if was_running:
+        yield log_text.outcome(run, width) + "\n"
+
+
+@command.command("export")
+@_execution_id
+@click.pass_obj
+def export(location: str, id: str | None) -> int:
+    """Print an execution whole, as JSON Lines. By default all of them."""
+    with _opened(location) as store:
+        runs = store.executions() if id is None else [_choose(store, id)]
+        _print(chain.from_iterable(map(export_lines, runs)))
+    return 0
+
+
+@command.command("prune")
+@click.option(
+    "--max-age",
+    metavar="TIME",
+    callback=parsed_by(parse_duration),
+    help="Delete what ended longer ago, such as 7d.",
+)
+@click.option(
+    "--max-executions",
+    type=click.IntRange(min=0, max=2**31),
+    metavar="N",
+    help="Keep the newest N.",
+)
+@click.option(
+    "--max-bytes",
+    metavar="SIZE",
+    callback=parsed_by(parse_size),
+    help="Keep the newest that fit, such as 2GB.",
+)
+@click.option("--running", is_flag=True, help="Also delete the oldest entries of running ones.")
+@click.pass_obj
+def prune(
+    location: str,
+    max_age: float | None,
+    max_executions: int | None,
+    max_bytes: int | None,
+    running: bool,
+) -> int:
+    """Delete old executions, and whatever has outlived its TTL."""
+    with _opened(location) as store:
+        pruned = store.prune(
+            max_age=max_age, max_executions=max_executions, max_bytes=max_bytes, running=running
+        )
+    executions = f"{pruned.executions:,} execution{'' if pruned.executions == 1 else 's'}"
+    expired = " and what had outlived its TTL" if pruned.expired else ""
+    _print([f"Deleted {executions}{expired}, and gave back {format_size(pruned.freed_bytes)}.\n"])
+    if max_age is None and max_executions is None and max_bytes is None:
+        say("To delete executions, give --max-age, --max-executions or --max-bytes.")
+    return 0
+
+
+@contextmanager
+def _opened(location: str) -> Iterator[Store]:
+    try:
+        store = open_existing(location)
+    except StoreError as error:
+        raise UsageError(str(error)) from None
+    with store:
+        yield store
+
+
+def _choose(store: Store, id: str | None) -> PastExecution:
+    prefix = (id or "").strip().lower()
+    found = []
+    if prefix.isascii() and prefix.isprintable():
+        found = list(
+            islice(
+                find_executions(store._database, "AND id >= ? AND id < ?", prefix, prefix + "~"), 2
+            )
+        )
+    if not found:
+        what = (
+            "executions yet."
+            if id is None
+            else f"execution {id!r}. List them with: stanch log STORE"
+        )
+        raise UsageError(f"The store has no {what}")
+    if id is not None and len(found) > 1:
+        raise UsageError(f"{id!r} could be {found[0].id} or {found[1].id}. Give more of the id.")
+    return found[0]
+
+
+def _width() -> int:
+    return max(60, shutil.get_terminal_size((120, 24)).columns)
+
+
+def _print(pieces: Iterable[str]) -> bool:
+    """False if the reader has gone away, as `head` does, which is no error."""
+    encoding = sys.stdout.encoding or "ascii"
+    try:
+        for piece in pieces:
+            sys.stdout.write(piece.encode(encoding, "backslashreplace").decode(encoding))
+        sys.stdout.flush()
+    except OSError as error:
+        # Python would try again, and complain, as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise StanchError(f"Could not print the log: {error.strerror}.") from None
+        return False
+    return True
