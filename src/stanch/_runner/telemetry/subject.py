@@ -1,0 +1,62 @@
+"""One start of a program, as measured from outside: its size, its growth and its latest report."""
+
+import threading
+import time
+from contextlib import suppress
+
+from ..._model.errors import StanchError
+from ..._system.tree import ProcessTree
+from ..watcher import Watcher
+from .analysis import Analysis, analyse
+from .background import in_background
+from .growth import MemoryHistory
+
+_MEASURE_SECONDS = 0.05
+_JUDGE_SECONDS = 3
+_AGE_PER_JUDGEMENT = 10
+_JUDGE_CPU_SHARE = 0.15
+
+
+class Subject:
+    def __init__(self, watcher: Watcher, pid: int, mark: str | None = None) -> None:
+        self.watcher = watcher
+        self.tree = ProcessTree(pid, mark)
+        self.history = MemoryHistory()
+        self.began = time.monotonic()
+        self.resident_bytes = 0
+        self.analysis: Analysis | None = None
+        self._measure_at = 0.0
+        self._judge_at = self.began + _JUDGE_SECONDS
+        self._judging: threading.Thread | None = None
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.began
+
+    @property
+    def has_probe(self) -> bool:
+        return self.watcher.announced > 0
+
+    def measure(self) -> None:
+        now = time.monotonic()
+        if now < self._measure_at:
+            return
+        self._measure_at = now + _MEASURE_SECONDS
+        self.tree.refresh()
+        if self.tree.pids:
+            self.resident_bytes = self.tree.resident_bytes()
+            self.history.add(now, self.resident_bytes)
+
+    def judge_if_due(self) -> None:
+        """Keep `analysis` fresh. Like checkpoints, judgements thin out as the program ages."""
+        is_judging = self._judging is not None and self._judging.is_alive()
+        if self.has_probe and not is_judging and time.monotonic() >= self._judge_at:
+            self._judging = in_background(self._judge)
+
+    def _judge(self) -> None:
+        began = time.monotonic()
+        with suppress(StanchError):  # the last one stands, and the final report tells of a fault
+            self.analysis = analyse(self.watcher.folder)
+        cost = time.monotonic() - began
+        gap = max(_JUDGE_SECONDS, min(self.age / _AGE_PER_JUDGEMENT, 300), cost / _JUDGE_CPU_SHARE)
+        self._judge_at = began + gap

@@ -1,0 +1,52 @@
+"""What processes do with TCP sockets, seen from outside. Linux only."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+_LISTENING = "0A"
+
+
+@dataclass(frozen=True)
+class TcpSocket:
+    port: int
+    is_listening: bool
+
+
+def tcp_sockets(pids: Collection[int]) -> list[TcpSocket]:
+    """Those that any of the processes has open, by their local port."""
+    held = {target[8:-1] for _, _, target in _descriptors(pids) if target.startswith("socket:[")}
+    found = []
+    for table in ("tcp", "tcp6") if held else ():
+        with suppress(OSError), open(f"/proc/self/net/{table}") as rows:
+            for row in map(str.split, rows):
+                if row[9] in held:
+                    port = int(row[1].rpartition(":")[2], 16)
+                    found.append(TcpSocket(port, row[3] == _LISTENING))
+    return found
+
+
+def is_awaited(inode: int, pids: Collection[int]) -> bool:
+    """Whether one of the processes waits for a socket in an event loop, or in accept()."""
+    entry = re.compile(rf"^tfd:.* ino:{inode:x} ", re.MULTILINE)
+    for pid, number, target in _descriptors(pids):
+        with suppress(OSError):
+            if target == "anon_inode:[eventpoll]":
+                if entry.search(Path(f"/proc/{pid}/fdinfo/{number}").read_text()):
+                    return True
+            elif target == f"socket:[{inode}]" and (
+                Path(f"/proc/{pid}/wchan").read_text() == "inet_csk_accept"
+            ):
+                return True
+    return False
+
+
+def _descriptors(pids: Collection[int]) -> Iterator[tuple[int, str, str]]:
+    for pid in pids:
+        with suppress(OSError):
+            for number in os.listdir(f"/proc/{pid}/fd"):
+                with suppress(OSError):
+                    yield pid, number, os.readlink(f"/proc/{pid}/fd/{number}")

@@ -1,0 +1,83 @@
+"""The exposition, and what Debian's promtool makes of it."""
+
+import shutil
+import subprocess
+
+import pytest
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from stanch._model.errors import UsageError
+from stanch._model.report import Verdict
+from stanch._runner.addresses import parse_address
+from stanch._runner.telemetry.analysis import Analysis, Leak
+from stanch._runner.telemetry.metrics import registry_of
+from stanch._runner.telemetry.settings import parse_gateway_url, parse_label
+from stanch._runner.telemetry.status import Status
+from support.needs import require
+
+
+def exposition(*leaks, **figures):
+    analysis = Analysis(Verdict.LEAK, 5, list(leaks), "", "") if leaks else None
+    return generate_latest(registry_of(lambda: Status(analysis=analysis, **figures))).decode()
+
+
+def samples(text, name):
+    families = text_string_to_metric_families(text)
+    return [each for family in families for each in family.samples if each.name == name]
+
+
+def test_what_was_not_measured_is_left_out():
+    names = [line for line in exposition(threads=3).splitlines() if not line.startswith("#")]
+
+    assert names == ["agent_mem_threads 3.0", "agent_mem_ready 0.0"]
+
+
+def test_holders_stay_text_and_their_labels_are_bounded():
+    odd = 'bot["a\\b"]} 1\nfake_metric 1\udc80 é'
+    leaks = [Leak("0", odd, "cache", 1, 1), Leak("1", "x" * 9999, "cache", 1, None)]
+    leaks += [Leak("2", "twin", "cache", 4, 1)] * 2
+    leaks += [Leak(str(n), "many", "cache", 1, 1) for n in range(3, 500)]
+    figures = {"seconds_to_limit": 1.5, "gpu_bytes": 1, "descriptors": 1, "recycles": {"age": 1}}
+
+    text = exposition(*leaks, **figures)
+
+    held = samples(text, "agent_mem_holder_bytes")
+    assert [(each.labels["holder"], each.value) for each in held[:3]] == [
+        ('bot["a\\b"]} 1?fake_metric 1? é', 1),
+        ("x" * 120, 1),
+        ("twin", 8),
+    ]
+    assert (len(held), len(samples(text, "agent_mem_holder_growth_bytes_per_second"))) == (9, 8)
+    promtool = require(shutil.which("promtool"), "promtool")
+    subprocess.run([promtool, "check", "metrics"], input=text.encode(), check=True)
+
+
+@pytest.mark.parametrize(
+    ("parse", "text", "meaning"),
+    [
+        (parse_address, " 8000 ", "127.0.0.1:8000"),
+        (parse_address, ":8000", "0.0.0.0:8000"),
+        (parse_address, "localhost:0", "localhost:0"),
+        (parse_address, "[::1]:80", "[::1]:80"),
+        (parse_gateway_url, "gateway:9091", "http://gateway:9091"),
+        (parse_gateway_url, "https://gateway/base/metrics/", "https://gateway/base"),
+        (parse_label, "branch=a=b/c", "('branch', 'a=b/c')"),
+    ],
+)
+def test_ordinary_spellings(parse, text, meaning):
+    assert str(parse(text)) == meaning
+
+
+@pytest.mark.parametrize(
+    ("parse", "texts"),
+    [
+        (parse_address, ["", "localhost", ":65536", "::1:80", "a b:1", ":-1", ":٣"]),
+        (parse_gateway_url, ["", "file:///tmp/x", "http://", "host:port", "http://[", "a b"]),
+        (parse_label, ["branch", "=x", "a-b=x", "__name__=x", "holder=x"]),
+    ],
+)
+def test_refusals(parse, texts):
+    for text in texts:
+        with pytest.raises(UsageError):
+            parse(text)
