@@ -1,0 +1,136 @@
+"""A folder for each copy, with its recording, how it ended and its report."""
+
+import json
+import queue
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ..._model.errors import StanchError, UsageError
+from ..files import write_private
+from ..telemetry.analysis import Analysis, analyse
+from ..telemetry.background import in_background
+from .copy import Copy
+
+FORMAT_VERSION = 1
+ENDING_FILE = "ending.json"
+
+_MOST_WAITING = 8
+_ROOM_SECONDS = 10
+
+
+class Archive:
+    """Without `out`, the folders are temporary. Reports are made one at a time, in a thread."""
+
+    def __init__(
+        self,
+        out: Path | None,
+        keep: int,
+        say: Callable[[str], None],
+        publish: Callable[[str, Analysis], None],
+    ) -> None:
+        self._is_temporary = out is None
+        self._keep = keep if out else 0
+        self._say = say
+        self._publish = publish
+        try:
+            self._root = (out or Path(tempfile.mkdtemp(prefix="stanch-"))).absolute()
+            self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._last = max(self._folders(), default=0)
+        except OSError as error:
+            raise UsageError(
+                f"Could not use {out or 'a temporary folder'} for recordings: {error.strerror}. "
+                "Choose another folder with --out."
+            ) from None
+        self._waiting: queue.Queue[tuple[str, Path]] = queue.Queue(_MOST_WAITING)
+        self._in_use: set[Path] = set()
+        in_background(self._keep_reporting)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._waiting.unfinished_tasks > 0
+
+    def new_folder(self) -> Path:
+        """Numbers go on from those of earlier runs, and skip any that a neighbour takes."""
+        while True:
+            self._last += 1
+            folder = self._root / f"{self._last:04}"
+            try:
+                folder.mkdir(mode=0o700, parents=True)
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise StanchError(
+                    f"Could not make {folder}: {error.strerror}. Free some space, or choose "
+                    "another folder with --out."
+                ) from None
+            return folder
+
+    def file(self, copy: Copy, *, with_report: bool) -> None:
+        folder = copy.subject.watcher.folder
+        ending = {
+            "format_version": FORMAT_VERSION,
+            "status": copy.child.status,
+            "oom_killed": copy.was_oom_killed,
+            "trigger": copy.trigger.reason if copy.trigger else None,
+            "seconds": round(copy.subject.age, 3),
+            "units": copy.subject.watcher.units or None,
+            "peak_resident_bytes": copy.peak_bytes or None,
+        }
+        self._in_use.add(folder)
+        try:
+            write_private(folder / ENDING_FILE, json.dumps(ending, indent=2) + "\n")
+        except StanchError as error:
+            self._say(str(error))
+        if with_report and copy.subject.has_probe:
+            try:
+                self._waiting.put_nowait((copy.name, folder))
+                return
+            except queue.Full:
+                self._excuse(copy.name, folder, "Copies are ending faster than they can be judged.")
+        self._release(folder)
+
+    def close(self) -> None:
+        if self._is_temporary:
+            shutil.rmtree(self._root, ignore_errors=True)
+
+    def _keep_reporting(self) -> None:
+        while True:
+            name, folder = self._waiting.get()
+            try:
+                analysis = analyse(folder, patience_seconds=_ROOM_SECONDS)
+                self._publish(name, analysis)
+                write_private(folder / "report.txt", analysis.text)
+                write_private(folder / "report.json", analysis.json)
+            except Exception as error:  # the next copy needs this thread too
+                self._excuse(name, folder, str(error))
+            self._release(folder)
+            self._waiting.task_done()
+
+    def _excuse(self, name: str, folder: Path, cause: str) -> None:
+        advice = (
+            "Keep recordings with --out." if self._is_temporary else f"Try stanch report {folder}"
+        )
+        self._say(f"{name} has no saved report. {cause} {advice}")
+
+    def _release(self, folder: Path) -> None:
+        """Removes the oldest of the folders that a supervisor has finished with, and no others."""
+        self._in_use.discard(folder)
+        with suppress(OSError):
+            finished = [
+                each
+                for _, each in sorted(self._folders().items())
+                if (each / ENDING_FILE).exists() and each not in self._in_use
+            ]
+            for each in finished[: max(len(finished) - self._keep, 0)]:
+                shutil.rmtree(each, ignore_errors=True)
+
+    def _folders(self) -> dict[int, Path]:
+        return {
+            int(each.name): each
+            for each in self._root.iterdir()
+            if re.fullmatch(r"[0-9]{4,}", each.name)
+        }

@@ -1,0 +1,227 @@
+"""One start of the command, from its spawn until the last of its processes is gone."""
+
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..._model.errors import StanchError
+from ..._model.quantities import format_duration
+from ..._system.cgroup import Cgroup
+from ..._system.sockets import tcp_sockets
+from ..captures import signal_name
+from ..telemetry.settings import name_of
+from ..telemetry.subject import Subject
+from ..watcher import Watcher
+from .children import Children
+from .policy import Trigger, Vitals, lead_seconds
+from .settings import LISTENER_PLACEHOLDER, Settings
+
+IDLE_SECONDS = 5.5
+"""How long an idle keep-alive connection is waited for. Most servers and clients give up at 5 s."""
+
+_EVIDENCE_SECONDS = 5
+_EXIT_SECONDS = 5
+_OOM_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class _Leaving:
+    signal: int
+    idle_until: float
+    evidence_until: float
+    signal_at: float
+    kill_at: float
+
+
+class Copy:
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        settings: Settings,
+        listener: socket.socket | None,
+        children: Children,
+        say: Callable[[str], None],
+    ) -> None:
+        self.name = name
+        self.trigger: Trigger | None = None
+        """Why we ended it, where a limit was the cause."""
+        self.ready_at: float | None = None
+        self.peak_bytes = 0
+        self._settings = settings
+        self._port = listener.getsockname()[1] if listener else None
+        self._say = say
+        self._start_bytes = 0
+        self._leaving: _Leaving | None = None
+        self._is_signalled = False
+        self._is_killed = False
+        self._leftovers_until: float | None = None
+        self._cgroup = Cgroup.around()
+        self._oom_kills = self._cgroup.oom_kills() if self._cgroup else 0
+        self._oom_at = -float("inf")
+        self._met_oom_killer = False
+        self._watcher = Watcher(
+            "run", name_of(settings.program), folder, None, say, limits=settings.recording
+        )
+        mark = f"{os.getpid()}.{folder.name}"
+        command, passing = list(settings.program.arguments), []
+        environment = {**self._watcher.environment(), "STANCH_COPY": mark}
+        if listener:
+            number = listener.fileno()
+            command = [word.replace(LISTENER_PLACEHOLDER, str(number)) for word in command]
+            environment["STANCH_LISTEN_FD"] = str(number)
+            environment["STANCH_LISTENER"] = str(os.fstat(number).st_ino)
+            passing.append(number)
+        try:
+            self.child = children.start(command, environment, passing)
+        except OSError as error:
+            self._watcher.__exit__()
+            raise StanchError(
+                f"Could not start {command[0]}: {error.strerror}. Check that it runs by itself."
+            ) from None
+        self._watcher.started(self.child.pid)
+        self.subject = Subject(self._watcher, self.child.pid, f"STANCH_COPY={mark}")
+
+    @property
+    def pids(self) -> list[int]:
+        return self.subject.tree.pids
+
+    @property
+    def has_exited(self) -> bool:
+        return self.child.status is not None
+
+    @property
+    def is_gone(self) -> bool:
+        return self._leftovers_until is not None and not self.pids
+
+    @property
+    def is_leaving(self) -> bool:
+        return self._leaving is not None
+
+    @property
+    def says_it_is_ready(self) -> bool:
+        """The probe has seen a server that it knows take to our socket."""
+        return any(process.control.ready for process in self._watcher.processes)
+
+    @property
+    def was_oom_killed(self) -> bool:
+        """It failed just as the OOM killer struck in our cgroup. The victim may be its child."""
+        return self._met_oom_killer and bool(self.child.status) and not self._is_killed
+
+    @property
+    def ending(self) -> str:
+        """To follow its name."""
+        status = self.child.status or 0
+        how = (
+            f"was ended by {signal_name(-status)}" if status < 0 else f"exited with status {status}"
+        )
+        if not self.was_oom_killed:
+            return how
+        if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
+            return "was OOM-killed"
+        return f"{how} after the OOM killer struck"
+
+    def mark_ready(self) -> None:
+        self.ready_at = time.monotonic()
+        self._start_bytes = self.subject.resident_bytes
+        self.subject.history.clear()  # starting up is not growth
+
+    def vitals(self) -> Vitals:
+        subject = self.subject
+        ready_at = self.ready_at or subject.began
+        start_seconds = ready_at - subject.began
+        return Vitals(
+            resident_bytes=subject.resident_bytes,
+            bytes_per_second=subject.history.bytes_per_second(
+                max(lead_seconds(start_seconds) / 2, 2)
+            ),
+            leaked_bytes=subject.analysis.leaked_bytes if subject.analysis else 0,
+            units=self._watcher.units,
+            age_seconds=time.monotonic() - ready_at,
+            start_bytes=self._start_bytes,
+            start_seconds=start_seconds,
+        )
+
+    def take_evidence(self) -> None:
+        self._watcher.request_checkpoints()
+
+    def drain(self, number: int = signal.SIGTERM, idle_seconds: float = IDLE_SECONDS) -> None:
+        """Let it finish what it has, then send it the signal, and kill it at the deadline."""
+        if self._leaving:
+            return
+        now, seconds = time.monotonic(), self._settings.drain_seconds
+        self._leaving = _Leaving(
+            number,
+            idle_until=now + idle_seconds,
+            evidence_until=now + _EVIDENCE_SECONDS,
+            signal_at=now + seconds - min(_EXIT_SECONDS, seconds / 4),
+            kill_at=now + seconds,
+        )
+
+    def kill(self) -> None:
+        self._is_killed = self._is_killed or not self.has_exited
+        self.child.signal(signal.SIGKILL, group=True)
+        self.subject.tree.signal(signal.SIGKILL)
+
+    def tend(self) -> None:
+        now = time.monotonic()
+        self.subject.measure()
+        self.peak_bytes = max(self.peak_bytes, self.subject.resident_bytes)
+        self._watcher.tend()
+        if self._leftovers_until is None:
+            self._notice_oom_kills(now)
+        if self.has_exited:
+            self._clear_leftovers(now)
+        elif self._leaving:
+            self._see_out(self._leaving, now)
+        elif self._settings.limits.leaked_bytes:
+            self.subject.judge_if_due()
+
+    def _notice_oom_kills(self, now: float) -> None:
+        kills = self._cgroup.oom_kills() if self._cgroup else 0
+        if kills != self._oom_kills:
+            self._oom_kills, self._oom_at = kills, now
+        self._met_oom_killer = now - self._oom_at < _OOM_SECONDS
+
+    def _see_out(self, leaving: _Leaving, now: float) -> None:
+        for process in self._watcher.processes:
+            process.control.draining = 1
+        if now >= leaving.kill_at and not self._is_killed:
+            self._say(
+                f"{self.name} did not end within {format_duration(self._settings.drain_seconds)}, "
+                "and was killed. Raise --drain-timeout if it needs longer."
+            )
+            self.kill()
+        elif not self._is_signalled and (now >= leaving.signal_at or self._is_done(leaving, now)):
+            self._is_signalled = True
+            # Not its children: it may need them to finish, as with a tool server.
+            self.child.signal(leaving.signal)
+
+    def _is_done(self, leaving: _Leaving, now: float) -> bool:
+        if self._watcher.is_capturing and now < leaving.evidence_until:
+            return False
+        if not self.says_it_is_ready:  # it does not know that it is draining
+            return True
+        if any(process.control.busy for process in self._watcher.processes):
+            return False
+        # Closing an idle connection races with the client's next request, so let the client do it.
+        return now >= leaving.idle_until or not any(
+            each.port == self._port and not each.is_listening for each in tcp_sockets(self.pids)
+        )
+
+    def _clear_leftovers(self, now: float) -> None:
+        """A shell that started the server dies at once on a signal, and passes nothing on."""
+        if self._leftovers_until is None:
+            self._leftovers_until = self._leaving.kill_at if self._leaving else now + _EXIT_SECONDS
+            self.subject.tree.refresh()
+            self.subject.tree.signal(signal.SIGTERM)
+        elif now >= self._leftovers_until or self._is_killed:
+            self.kill()
+
+    def close(self) -> None:
+        self._watcher.ended(self.child.status or 0)
+        self._watcher.__exit__()

@@ -1,0 +1,91 @@
+"""Decide when a new copy is really ready.
+
+Connecting to a shared socket proves nothing: the kernel queues the connection, and the old copy
+answers it. So the copy itself must be seen to accept, by its probe or through /proc. Whatever its
+predecessor was seen to do is demanded of it too, with or without --ready-cmd.
+"""
+
+import os
+import signal
+import socket
+import time
+
+from ..._model.errors import UsageError
+from ..._system.sockets import is_awaited, tcp_sockets
+from .children import NOT_RUNNABLE, Child, Children
+from .copy import Copy
+from .settings import Settings
+
+_ASK_SECONDS = 0.2
+_ANSWER_SECONDS = 10
+_WORKER_SECONDS = 1
+_SERVER_SECONDS = 5
+
+
+def is_accepting(copy: Copy, listener: socket.socket | None) -> bool:
+    if listener is None:
+        return any(each.is_listening for each in tcp_sockets(copy.pids))
+    return copy.says_it_is_ready or is_awaited(os.fstat(listener.fileno()).st_ino, copy.pids)
+
+
+class Readiness:
+    def __init__(
+        self,
+        copy: Copy,
+        settings: Settings,
+        listener: socket.socket | None,
+        children: Children,
+        *,
+        must_accept: bool,
+    ) -> None:
+        self.copy = copy
+        self.was_seen_accepting = False
+        self._settings = settings
+        self._listener = listener
+        self._children = children
+        self._must_accept = must_accept
+        self._asking: Child | None = None
+        self._asked_at = 0.0
+
+    def is_ready(self) -> bool:
+        copy, command = self.copy, self._settings.ready_command
+        self.was_seen_accepting = self.was_seen_accepting or is_accepting(copy, self._listener)
+        if self._must_accept and not self.was_seen_accepting:
+            return False
+        if command:
+            return self._ask(command)
+        if self._listener is None:
+            has_begun = copy.subject.watcher.units > 0 or copy.subject.age >= _WORKER_SECONDS
+            return self.was_seen_accepting or has_begun
+        # A program that shows no sign is given a fixed time. Python nearly always shows one.
+        patience = self._settings.ready_seconds if copy.subject.has_probe else _SERVER_SECONDS
+        return self.was_seen_accepting or copy.subject.age >= patience
+
+    def _ask(self, command: str) -> bool:
+        waited = time.monotonic() - self._asked_at
+        if self._asking and self._asking.status is None:
+            if waited > _ANSWER_SECONDS:
+                self.close()
+            return False
+        if self._asking and self._asking.status == 0:
+            return True
+        if self._asking and self._asking.status in NOT_RUNNABLE:
+            raise UsageError(
+                f"--ready-cmd could not be run: the shell gave status {self._asking.status}. "
+                "Check that its program is installed and executable."
+            )
+        if waited >= _ASK_SECONDS:
+            self._asked_at = time.monotonic()
+            try:
+                self._asking = self._children.start_helper(
+                    ["/bin/sh", "-c", command], {"STANCH_PID": str(self.copy.child.pid)}
+                )
+            except OSError as error:
+                raise UsageError(
+                    f"--ready-cmd could not be run: /bin/sh: {error.strerror}. Leave it out."
+                ) from None
+        return False
+
+    def close(self) -> None:
+        if self._asking:
+            self._asking.signal(signal.SIGKILL, group=True)

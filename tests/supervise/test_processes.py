@@ -1,0 +1,167 @@
+"""The supervisor as a parent: crashes, signals, orphans, process 1, and what it refuses."""
+
+import json
+import re
+import shutil
+import signal
+import socket
+import subprocess
+
+import psutil
+import pytest
+
+from support.supervised import PYTHON, is_alive, until
+
+# A child, a daemon that has left the session, and one that ignores SIGTERM.
+FAMILY = """
+sleep 600 & echo $! >> pids
+(setsid sleep 600 & echo $! >> pids)
+(trap '' TERM; exec sleep 600) & echo $! >> pids
+echo $$ >> pids
+exec sleep 600
+"""
+
+
+def family(shop):
+    return [int(pid) for pid in (shop.folder / "pids").read_text().split()]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_no_process_outlives_the_supervisor(shop, launch, number):
+    service = launch("supervise", "--drain-timeout", "1s", "--", "sh", "-c", FAMILY)
+    service.pid_of(1)
+    until(lambda: len(family(shop)) == 4, "the family never grew")
+    everyone = [each.pid for each in psutil.Process(service.process.pid).children(recursive=True)]
+
+    service.process.send_signal(number)
+
+    assert service.process.wait(60) == (-number if number == signal.SIGKILL else 0)
+    assert set(family(shop)) <= set(everyone)
+    until(lambda: not any(map(is_alive, everyone)), "an orphan lives on", seconds=30)
+
+
+def test_a_recycle_ends_the_old_copys_processes_and_only_those(shop, launch):
+    service = launch("supervise", "--drain-timeout", "1s", "--", "sh", "-c", FAMILY)
+    service.pid_of(1)
+    until(lambda: len(family(shop)) == 4, "the family never grew")
+
+    service.process.send_signal(signal.SIGHUP)
+
+    until(lambda: [*map(is_alive, family(shop))] == [False] * 4 + [True] * 4, lambda: service.log)
+
+
+def test_memory_of_the_whole_tree_counts(shop, launch):
+    hog = f"{PYTHON} -S -c \"import time; kept = b'x' * 40_000_000; time.sleep(600)\""
+    script = f"until [ -e go ]; do sleep 0.1; done; {hog} & (setsid {hog} &); exec sleep 600"
+    service = launch("supervise", "--max-memory", "75MB", "--", "sh", "-c", script)
+    service.pid_of(1)
+
+    (shop.folder / "go").touch()
+
+    service.wait_for("Copy 1 is being replaced: it takes")
+
+
+def test_as_process_1_it_reaps_and_obeys_signals(shop, launch):
+    prefix = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"]).returncode:
+        pytest.skip("cannot make a PID namespace")
+    script = """
+    trap 'touch got-usr1' USR1
+    for i in 1 2 3; do (sleep 0.1 &); done
+    echo $PPID > parent
+    while :; do sleep 0.1; done
+    """
+    service = launch("supervise", "--", "sh", "-c", script, prefix=prefix)
+    service.pid_of(1)
+    [first] = psutil.Process(service.process.pid).children()
+
+    first.send_signal(signal.SIGUSR1)
+
+    shop.wait_for("got-usr1")
+    assert (shop.folder / "parent").read_text() == "1\n"
+    until(lambda: len(first.children()) == 2, "more than the copy and the sentinel are left")
+    first.terminate()
+    assert service.process.wait(60) == 0
+
+
+def test_a_crash_loop_backs_off(launch):
+    script = "until [ -e asked ]; do sleep 0.05; done; sleep 1; exit 7"
+    service = launch("supervise", "--ready-cmd", "touch asked", "--", "sh", "-c", script)
+
+    service.wait_for("Copy 3 exited with status 7")
+
+    assert re.findall(r"Starting another in (.+)\.", service.log)[:3] == ["0.5 s", "1 s", "2 s"]
+    assert service.stop() == 0
+
+
+def test_a_service_that_never_comes_up_is_given_up(shop):
+    flags = "--listen", "0", "--ready-cmd", "false"
+    result = shop.stanch("supervise", *flags, "--", "sh", "-c", "echo >> starts; exit 5")
+
+    assert (result.status, (shop.folder / "starts").read_text()) == (5, "\n" * 4)
+    assert "gives up" in result.stderr
+    assert "--fd {fd}" in result.stderr
+
+
+def test_a_service_that_ends_cleanly_is_not_restarted(shop):
+    result = shop.stanch("supervise", "--", "sh", "-c", "echo once")
+
+    assert (result.status, result.stdout) == (0, "once\n")
+
+
+def test_only_the_newest_folders_are_kept_and_others_files_are_safe(shop):
+    shop.write("kept/0007/notes.txt", "mine")
+
+    shop.stanch("supervise", "--retries", "2", "--out", "kept", "--keep", "2", "--", "false")
+
+    assert sorted(each.name for each in (shop.folder / "kept").iterdir()) == [
+        "0007",
+        "0009",
+        "0010",
+    ]
+    ending = json.loads((shop.folder / "kept/0010/ending.json").read_text())
+    assert {**ending, "seconds": 0, "peak_resident_bytes": 0} == {
+        "format_version": 1,
+        "status": 1,
+        "oom_killed": False,
+        "trigger": None,
+        "seconds": 0,
+        "units": None,
+        "peak_resident_bytes": 0,
+    }
+
+
+@pytest.mark.parametrize("option", ["--listen", "--metrics"])
+def test_a_busy_port_is_refused_before_the_command_starts(shop, option):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        result = shop.stanch("supervise", option, address, "--", "touch", "started")
+
+    result.assert_one_clear_message(2, f"{option} {address}", "in use")
+    assert not (shop.folder / "started").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ((), "nothing to supervise"),
+        (("--", "no-such-program"), "no command no-such-program"),
+        (("--", "sleep 5"), "quotes"),
+        (("--", "sleep", "{fd}"), "Add --listen"),
+        (("--retries", "1", "--listen", "0", "--", "true"), "--retries is for jobs"),
+        (("--listen", "http://localhost", "--", "true"), "is not an address"),
+        (("--max-memory", "120%", "--", "true"), "is not a share"),
+        (("--max-age", "0", "--", "true"), "--max-age: '0' is zero"),
+        (("--out", "app.py", "--", "true"), "another folder"),
+        (("--push-job", "x", "--", "true"), "need --pushgateway"),
+        (("--ready-cmd", "no-such-program", "--", "sleep", "600"), "--ready-cmd could not be run"),
+        (
+            ("--max-memory", "100KiB", "--", "sleep", "600"),
+            "as it starts, which is over its 100 KiB",
+        ),
+    ],
+)
+def test_wrong_usage(shop, arguments, words):
+    shop.write("app.py", "")
+
+    shop.stanch("supervise", *arguments).assert_one_clear_message(2, words)

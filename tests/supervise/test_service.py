@@ -1,0 +1,280 @@
+"""Real servers behind the supervisor's socket, under clients that never retry."""
+
+import http.client
+import json
+import re
+import shutil
+import signal
+
+import pytest
+
+from support.needs import require
+from support.supervised import (
+    ASGI_APP,
+    PYTHON,
+    UVICORN,
+    Clients,
+    fetch,
+    free_port,
+    is_alive,
+    until,
+)
+
+WSGI_APP = """
+import os, time
+def app(environ, start_response):
+    environ["wsgi.input"].read()
+    time.sleep(0.02)
+    body = b"%d done" % os.getpid()
+    start_response("200 OK", [("Content-Length", str(len(body)))])
+    return [body]
+"""
+AIOHTTP_APP = """
+import asyncio, os, socket, sys
+from aiohttp import web
+async def answer(request):
+    await request.read()
+    await asyncio.sleep(0.02)
+    return web.Response(text=f"{os.getpid()} done")
+app = web.Application()
+app.router.add_post("/", answer)
+web.run_app(app, sock=socket.socket(fileno=int(sys.argv[1])), print=None)
+"""
+PLAIN_APP = """
+import http.server, os, socket, threading, time
+class Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        time.sleep(0.02)
+        body = b"%d done" % os.getpid()
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+    def log_message(self, *arguments): pass
+# A server on another port, as for metrics, says nothing about readiness.
+side = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+threading.Thread(target=side.serve_forever, daemon=True).start()
+open(f"importing-{os.getpid()}", "w").close()
+while os.path.exists("hang"):
+    time.sleep(0.05)
+server = http.server.ThreadingHTTPServer(None, Handler, bind_and_activate=False)
+server.socket = socket.socket(fileno=int(os.environ["STANCH_LISTEN_FD"]))
+server.serve_forever()
+"""
+NODE_APP = """
+const kept = [];
+const server = require("http").createServer((request, reply) => {
+  kept.push(Buffer.alloc(2e6, 1));
+  reply.end(`${process.pid} done`);
+});
+setTimeout(() => server.listen({fd: Number(process.argv[2])}), 500);
+process.on("SIGTERM", () => server.close(() => process.exit()));
+"""
+GUNICORN = (PYTHON, "-m", "gunicorn", "app:app", "--bind", "fd://{fd}", "--log-level", "warning")
+
+
+@pytest.fixture
+def serve(shop, launch):
+    def start(*flags, source=ASGI_APP, command=UVICORN, **options):
+        shop.write("app.py", source)
+        return launch("supervise", "--listen", "127.0.0.1:0", *flags, "--", *command, **options)
+
+    return start
+
+
+def recycle(service, number):
+    """Ask for copy `number`, and wait until the one before it is gone."""
+    old = service.pid_of(number - 1)
+    service.process.send_signal(signal.SIGHUP)
+    service.pid_of(number)
+    until(lambda: not is_alive(old), lambda: service.log)
+
+
+@pytest.mark.parametrize(
+    ("source", "command"),
+    [
+        pytest.param(ASGI_APP, UVICORN, id="uvicorn"),
+        pytest.param(ASGI_APP, (*UVICORN, "--loop=asyncio", "--http=h11"), id="uvicorn-h11"),
+        pytest.param(ASGI_APP, ("sh", "-c", " ".join(UVICORN) + "; true"), id="under-a-shell"),
+        pytest.param(WSGI_APP, (*GUNICORN, "--threads=4"), id="gunicorn-threads"),
+        pytest.param(AIOHTTP_APP, (PYTHON, "app.py", "{fd}"), id="aiohttp"),
+        pytest.param(PLAIN_APP, (PYTHON, "app.py"), id="http.server"),
+        *(
+            pytest.param(source, command, id=name, marks=pytest.mark.soak)
+            for name, source, command in [
+                ("uvicorn-workers", ASGI_APP, (*UVICORN, "--workers=2")),
+                ("gunicorn-sync", WSGI_APP, (*GUNICORN, "--workers=2")),
+                ("gunicorn-uvicorn", ASGI_APP, (*GUNICORN, "-k", "uvicorn_worker.UvicornWorker")),
+            ]
+        ),
+    ],
+)
+def test_recycling_drops_no_request(serve, source, command):
+    service = serve(source=source, command=command)
+
+    with Clients(service.port) as clients:
+        for number in (2, 3):
+            seen = set(until(lambda: clients.pids, "no reply"))
+            recycle(service, number)
+            until(lambda seen=seen: clients.pids - seen, "the new copy never answered")
+
+    assert clients.failures == [], service.log
+    assert service.stop() == 0
+    assert not re.search("Traceback|was killed|cannot help|unhooked", service.log), service.log
+
+
+def test_memory_recycles_it_and_the_report_names_the_holder(shop, serve):
+    service = serve("--max-memory", "110MiB", "--out", "kept")
+
+    with Clients(service.port, count=3) as clients:
+        shop.wait_for("kept/0001/report.json")
+
+    assert clients.failures == []
+    assert re.search(r"Copy 1 is being replaced: it takes .* 110 MiB", service.log)
+    assert re.search(r"Copy 1's report:\n  Leak: .*app\.transcripts", service.log, re.DOTALL)
+    report = json.loads((shop.folder / "kept/0001/report.json").read_text())
+    assert report["findings"][0]["holder"] == "app.transcripts"
+    ending = json.loads((shop.folder / "kept/0001/ending.json").read_text())
+    assert ending["trigger"] in ("forecast", "memory")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (("--max-units", "40"), r"it has done \d+ units"),
+        (("--max-leaked", "2MiB"), r"it has leaked [\d.]+ MiB"),
+        (("--max-age", "1s"), r"it has run for"),
+    ],
+)
+def test_other_triggers(serve, flags, cause):
+    service = serve(*flags)
+
+    with Clients(service.port, count=1) as clients:
+        service.pid_of(2)
+
+    assert clients.failures == []
+    assert re.search(f"Copy 1 is being replaced: {cause}", service.log)
+
+
+def test_a_stream_finishes_and_an_idle_client_is_told_to_close(shop, serve):
+    service = serve()
+    stream, idle = (http.client.HTTPConnection("127.0.0.1", service.port) for _ in range(2))
+    stream.request("GET", "/stream")
+    streamed = stream.getresponse()
+    old = service.pid_of(1)
+
+    def is_told_to_close():
+        idle.request("GET", "/")
+        reply = idle.getresponse()
+        assert reply.read() == b"%d done" % old
+        return reply.will_close
+
+    assert not is_told_to_close()
+    service.process.send_signal(signal.SIGHUP)
+    until(is_told_to_close, "no Connection: close")
+    until(lambda: fetch(service.port).data == b"%d done" % service.pid_of(2), "no handover")
+    (shop.folder / "finish").touch()
+
+    assert streamed.read() == b"%d done" % old
+    stream.close()
+    until(lambda: not is_alive(old), "the old copy lives on")
+
+
+def test_a_stream_that_never_ends_is_cut_at_the_deadline(serve):
+    service = serve("--drain-timeout", "1s")
+    stream = http.client.HTTPConnection("127.0.0.1", service.port)
+    stream.request("GET", "/stream")
+    streamed = stream.getresponse()
+
+    recycle(service, 2)
+
+    assert "Copy 1 did not end within 1 s, and was killed" in service.log
+    with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+        streamed.read()
+    stream.close()
+
+
+def test_a_replacement_that_fails_leaves_the_old_one_serving(shop, serve):
+    service = serve()
+
+    with Clients(service.port, count=2) as clients:
+        (shop.folder / "broken").touch()
+        service.process.send_signal(signal.SIGHUP)
+        service.wait_for(
+            r"Copy 3 exited with status 3 before it was ready\. Copy 1 goes on serving"
+        )
+        assert clients.pids == {service.pid_of(1)}
+        (shop.folder / "broken").unlink()
+        service.wait_for("is ready after .* Draining copy 1")
+
+    assert clients.failures == []
+    assert re.findall(r"another in (.+)\.", service.log)[:2] == ["0.5 s", "1 s"]
+
+
+def test_neither_the_old_copys_answers_nor_a_side_port_pass_for_readiness(shop, serve):
+    flags = "--ready-cmd", "true", "--ready-timeout", "8s"
+    service = serve(*flags, source=PLAIN_APP, command=(PYTHON, "app.py"))
+
+    with Clients(service.port, count=1) as clients:
+        until(lambda: clients.pids, "no reply")
+        (shop.folder / "hang").touch()
+        service.process.send_signal(signal.SIGHUP)
+        service.wait_for("Copy 2 was not ready within .* Copy 1 goes on serving")
+
+    assert len(list(shop.folder.glob("importing-*"))) >= 2
+    assert (clients.failures, clients.pids) == ([], {service.pid_of(1)})
+
+
+def test_stopping_first_lets_connections_queue(serve):
+    service = serve("--stop-first", "--max-units", "30")
+
+    with Clients(service.port) as clients:
+        until(lambda: len(clients.pids) == 3, lambda: service.log)
+
+    assert clients.failures == []
+    assert "Copy 1 stops first, as --stop-first asks" in service.log
+
+
+def test_a_server_with_a_port_of_its_own_stops_first(shop, launch):
+    shop.write("app.py", ASGI_APP)
+    port = free_port()
+    command = PYTHON, "-m", "uvicorn", "app:app", "--port", port
+    service = launch("supervise", "--", *command)
+    service.wait_for("Uvicorn running")
+
+    recycle(service, 2)
+
+    assert "Copy 1 stops first, since it has bound a port of its own" in service.log
+    assert fetch(port).data == b"%d done" % service.pid_of(2)
+
+
+def test_a_node_server_is_recycled_for_its_memory(shop, launch):
+    node = require(shutil.which("node"), "node")
+    shop.write("server.js", NODE_APP)
+    flags = "--listen", "0", "--max-memory", "150MiB", "--ready-cmd", 'echo "$STANCH_PID" >> asked'
+    service = launch("supervise", *flags, "--", node, "server.js", "{fd}")
+    answers = set()
+
+    until(lambda: answers.add(fetch(service.port).data) or len(answers) == 3, lambda: service.log)
+
+    assert service.stop() == 0
+    assert {str(service.pid_of(n)) for n in (1, 2)} <= {
+        *(shop.folder / "asked").read_text().split()
+    }
+    assert "report" not in service.log
+
+
+def test_a_stop_drains_what_is_in_flight(shop, serve):
+    service = serve(source=ASGI_APP)
+    stream = http.client.HTTPConnection("127.0.0.1", service.port)
+    stream.request("GET", "/stream")
+    streamed = stream.getresponse()
+
+    service.process.terminate()
+    (shop.folder / "finish").touch()
+
+    assert streamed.read().endswith(b" done")
+    stream.close()
+    assert service.process.wait(120) == 0

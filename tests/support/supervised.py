@@ -1,0 +1,207 @@
+"""Run `stanch supervise` in the background, with clients to load it and a log to wait on."""
+
+import http.client
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+PYTHON = sys.executable
+UVICORN = (PYTHON, "-m", "uvicorn", "app:app", "--fd", "{fd}", "--log-level", "warning")
+
+# Files named `broken`, `hang` and `slow` in its folder spoil the copies that start afterwards.
+ASGI_APP = """
+import asyncio, os, time
+
+if os.path.exists("broken"):
+    raise SystemExit(3)
+while os.path.exists("hang"):
+    time.sleep(0.05)
+ballast = b"x" * int(os.environ.get("BALLAST", 0))
+transcripts = []
+
+async def app(scope, receive, send):
+    if scope["type"] != "http":
+        return
+    while (await receive()).get("more_body"):
+        pass
+    transcripts.append(b"x" * int(os.environ.get("LEAK", 100_000)))
+    await asyncio.sleep(0.02)
+    await send({"type": "http.response.start", "status": 200, "headers": []})
+    await send({"type": "http.response.body", "body": b"%d" % os.getpid(), "more_body": True})
+    while scope["path"] == "/stream" and not os.path.exists("finish"):
+        await asyncio.sleep(0.02)
+    await send({"type": "http.response.body", "body": b" done"})
+"""
+
+
+def until(condition, what, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, what() if callable(what) else what
+        time.sleep(0.03)
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def fetch(port, path="/", method="GET", headers=None):
+    """The reply, with its body in `data`."""
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
+    try:
+        connection.request(method, path, headers=headers or {})
+        reply = connection.getresponse()
+        reply.data = reply.read()
+        return reply
+    finally:
+        connection.close()
+
+
+def is_alive(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Launcher:
+    def __init__(self, shop, *arguments, **options):
+        self._log = shop.folder / f"stanch-{time.monotonic_ns()}.log"
+        with self._log.open("w") as log:
+            self.process = shop.start(
+                *arguments, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options
+            )
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def wait_for(self, pattern):
+        def look():
+            has_ended = self.process.poll() is not None
+            found = re.search(pattern, self.log)
+            assert found or not has_ended, f"ended without {pattern!r}:\n{self.log}"
+            return found
+
+        return until(look, lambda: f"no {pattern!r} in:\n{self.log}")
+
+    def pid_of(self, number):
+        return int(self.wait_for(rf"Copy {number} \(pid (\d+)\) is ready")[1])
+
+    @property
+    def port(self):
+        return int(self.wait_for(r"is ready .*, on [\d.]+:(\d+)")[1])
+
+    @property
+    def metrics_port(self):
+        return int(self.wait_for(r"Metrics are at http://[\d.]+:(\d+)")[1])
+
+    def metric(self, series):
+        text = fetch(self.metrics_port, "/metrics").data.decode()
+        found = re.search(rf"^agent_mem_{series} (\S+)$", text, re.MULTILINE)
+        return float(found[1]) if found else None
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(120)
+
+    def kill(self):
+        if self.process.poll() is None:
+            for each in [*psutil.Process(self.process.pid).children(recursive=True), self.process]:
+                with suppress(psutil.Error):
+                    each.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def launch(shop):
+    started = []
+
+    def start(*arguments, **options):
+        # Temporary recordings then go with the test's folder, even after a kill.
+        options["env"] = {"TMPDIR": str(shop.folder), **options.get("env", {})}
+        started.append(Launcher(shop, *arguments, **options))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.kill()
+
+
+class Clients:
+    """Keep-alive clients that post, never retry, and expect `PID done`."""
+
+    def __init__(self, port, count=4):
+        self.failures, self.pids, self.requests = [], set(), 0
+        self._stop = threading.Event()
+        self._threads = [threading.Thread(target=self._post, args=[port]) for _ in range(count)]
+
+    def __enter__(self):
+        for each in self._threads:
+            each.start()
+        return self
+
+    def __exit__(self, *exception):
+        self._stop.set()
+        for each in self._threads:
+            each.join()
+
+    def _post(self, port):
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+        while not self._stop.is_set():
+            try:
+                connection.request("POST", "/", b"hello")
+                pid, done = connection.getresponse().read().split()
+                assert done == b"done"
+                self.pids.add(int(pid))
+                self.requests += 1
+            except Exception as error:
+                self.failures.append(error)
+                connection.close()
+                time.sleep(0.05)
+        connection.close()
+
+
+@contextmanager
+def memory_cgroup(limit):
+    """A command prefix that runs in a new cgroup below our own, and a count of its OOM kills."""
+    own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().split())
+    parent, limit_file, events = (
+        (f"/sys/fs/cgroup/memory{own['memory']}", "memory.limit_in_bytes", "memory.oom_control")
+        if "memory" in own
+        else (f"/sys/fs/cgroup{own.get('', '')}", "memory.max", "memory.events")
+    )
+    group = Path(parent) / f"stanch-supervise-{os.getpid()}"
+    try:
+        group.mkdir()
+    except OSError as error:
+        pytest.skip(f"cannot make a cgroup: {error}")
+    try:
+        if not (group / limit_file).exists():
+            pytest.skip("the memory controller is not delegated")
+        (group / limit_file).write_text(str(limit))
+        yield (
+            ["sh", "-c", 'echo $$ > "$0" && exec "$@"', str(group / "cgroup.procs")],
+            lambda: int(re.search(r"oom_kill (\d+)", (group / events).read_text())[1]),
+        )
+    finally:
+
+        def is_empty():
+            pids = (group / "cgroup.procs").read_text().split()
+            for pid in pids:
+                with suppress(ProcessLookupError):
+                    os.kill(int(pid), 9)
+            return not pids
+
+        until(is_empty, "the cgroup never emptied")
+        group.rmdir()
