@@ -1,0 +1,57 @@
+# Alerts on the metrics of `stanch supervise` and `stanch run`. docs/metrics.md explains them.
+# Test with: promtool test rules alerts_test.yaml
+groups:
+  - name: stanch
+    rules:
+      # One alert for each leak, however many replicas have it.
+      - alert: AgentMemoryLeak
+        expr: sum by (job, fingerprint, holder) (agent_mem_holder_growth_bytes_per_second) * 3600 > 50 * 2^20
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.holder }} leaks {{ $value | humanize1024 }}B an hour across {{ $labels.job }}."
+          description: "GET /report on any replica has the line that allocates it, and a fix."
+
+      # Only without a supervisor: with one, nearing the limit is routine.
+      - alert: AgentMemoryLimitNear
+        expr: agent_mem_time_to_limit_seconds < 1800 unless ignoring (reason) agent_mem_recycles_total
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} reaches its memory limit in {{ $value | humanizeDuration }}."
+          description: "Nothing will replace it in time. Restart it, or run it under stanch supervise."
+
+      - alert: AgentOverMemoryLimit
+        expr: agent_mem_rss_bytes > agent_mem_limit_bytes
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} is over its memory limit and has not been replaced."
+          description: "Its replacement is slow to start, or fails. See the log."
+
+      - alert: AgentRecyclingOften
+        expr: sum without (reason) (increase(agent_mem_recycles_total{reason=~"memory|forecast|cgroup|leaked"}[1h])) > 6
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} was replaced for its memory {{ $value | printf \"%.0f\" }} times in an hour."
+          description: "The leak has sped up, or the limit is close to the start-up size."
+
+      - alert: AgentOomKilled
+        expr: sum without (reason) (increase(agent_mem_failures_total{reason="oom"}[15m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "The OOM killer ended a copy on {{ $labels.instance }}."
+          description: "Memory rose faster than a copy could be replaced. Lower --max-memory, or raise the limit."
+
+      - alert: AgentCrashLooping
+        expr: sum without (reason) (increase(agent_mem_failures_total{reason=~"exit|start"}[10m])) > 3
+        labels:
+          severity: critical
+        annotations:
+          summary: "Copies keep failing on {{ $labels.instance }}."
+          description: "See the log for how each one ended."
