@@ -11,9 +11,12 @@ from typing import TextIO
 from .._model.errors import StanchError
 from .._model.report import Report
 from .._report.json import render_json
-from .._report.text import Look, printable, render_text
+from .._report.text import Look, render_text
+from .._report.wording import printable
 from .._runner.check import Progress
 from .._runner.files import write_private
+from .._runner.judging import Judged
+from .._runner.rendering import render
 
 STANDARD_OUTPUT = Path("-")
 
@@ -62,6 +65,15 @@ def save_json(report: Report, path: Path | None) -> None:
         write(render_json(report), sys.stdout)
     elif path is not None:
         write_private(path, render_json(report))
+
+
+def save(judged: Judged, form: str, path: Path) -> None:
+    if path != STANDARD_OUTPUT:
+        write_private(path, render(judged, form))
+    elif form == "text":
+        show(judged.report, sys.stdout)
+    else:
+        write(render(judged, form), sys.stdout)
 
 
 @contextmanager

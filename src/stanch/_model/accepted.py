@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -54,21 +54,29 @@ def _read_table(path: Path) -> object:
             data = file.read(_LARGEST_FILE + 1)
         if len(data) > _LARGEST_FILE:
             raise UsageError(f"{path} is over 4 MiB, which is more than stanch reads of settings.")
-        tools = tomllib.loads(data.decode("utf-8-sig")).get("tool")
+        document = tomllib.loads(data.decode("utf-8-sig"))
     except OSError as error:
         raise UsageError(f"Could not read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8, as TOML must be. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}. Correct that first.") from None
-    if not isinstance(tools, dict):
-        return None
-    for name, table in tools.items():
+    tools = document.get("tool")
+    if isinstance(tools, dict) and "stanch" in tools:
+        return tools["stanch"]
+    for name, table in _tables(document):
         # Another tool may have a name like ours, but hardly our key as well.
-        is_ours = isinstance(table, dict) and "accept" in table and _closest(name, ["stanch"])
-        if name != "stanch" and is_ours:
-            raise UsageError(f"{path} has [tool.{name}]. Did you mean [tool.stanch]?")
-    return tools.get("stanch")
+        if "accept" in table and _closest(name.rpartition(".")[2], ["stanch"]):
+            raise UsageError(f"{path} has [{name}]. Did you mean [tool.stanch]?")
+    return None
+
+
+def _tables(document: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Those of the first two levels."""
+    for name, table in document.items():
+        if isinstance(table, dict):
+            yield name, table
+            yield from ((f"{name}.{key}", it) for key, it in table.items() if isinstance(it, dict))
 
 
 def _parse_table(table: object, path: Path) -> list[AcceptedLeak]:

@@ -8,8 +8,6 @@ from .._model.report import Finding, Report, Verdict
 from . import wording
 from .wording import printable
 
-__all__ = ["Look", "printable", "render_finding", "render_text"]
-
 _COLOURS = {Verdict.LEAK: 31, Verdict.ERROR: 31, Verdict.INCONCLUSIVE: 33}
 _GREEN, _BOLD, _DIM = 32, 1, 2
 _LABEL_WIDTH = 14

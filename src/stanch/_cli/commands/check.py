@@ -1,23 +1,33 @@
 """`stanch check`."""
 
+import os
 import signal
 import sys
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 
-from ..._model.errors import UsageError
-from ..._model.quantities import parse_duration
+from ..._analysis.gate import load_gate
+from ..._model.errors import RecordingError, StanchError, UsageError
+from ..._model.quantities import parse_duration, parse_size
 from ..._model.report import Verdict
 from ..._runner import check as checking
 from ..._runner.files import check_writable
+from ..._runner.judging import Judged, judge
+from ..._runner.pipelines import publish
 from ..._runner.support import find_python, require_core
 from ..._runner.target import TargetError, parse_target
 from ..exits import EXIT_CODES, EXIT_FAILED, EXIT_INTERRUPTED
 from ..options import parsed_by, recording_options
-from ..terminal import STANDARD_OUTPUT, progress_bar, save_json, say, show
+from ..terminal import STANDARD_OUTPUT, progress_bar, save, say, show
 
 MOST_UNITS = 10**9
+
+_PATH = click.Path(path_type=Path, readable=False, allow_dash=True)
+_GATE_VERDICTS = {"pass": Verdict.STEADY, "fail": Verdict.LEAK, "undecided": Verdict.INCONCLUSIVE}
 
 
 @click.command("check")
@@ -29,6 +39,21 @@ MOST_UNITS = 10**9
     help="Make exactly this many calls, warm-up included.  [default: until sure]",
 )
 @recording_options
+@click.option("--html", type=_PATH, metavar="FILE", help="Also write the report as a page.")
+@click.option("--junit", type=_PATH, metavar="FILE", help="Also write the report as JUnit XML.")
+@click.option("--markdown", type=_PATH, metavar="FILE", help="Also write the report as Markdown.")
+@click.option(
+    "--max-leaked",
+    metavar="SIZE",
+    callback=parsed_by(parse_size),
+    help="Fail when leaks keep more than this in all, such as 200MiB. Give --units too.",
+)
+@click.option(
+    "--config",
+    type=_PATH,
+    metavar="FILE",
+    help="Read accepted leaks from here.  [default: the nearest pyproject.toml]",
+)
 @click.option(
     "--timeout",
     metavar="TIME",
@@ -46,6 +71,11 @@ def command(
     tolerance: int | None,
     json_path: Path | None,
     out: Path | None,
+    html: Path | None,
+    junit: Path | None,
+    markdown: Path | None,
+    max_leaked: int | None,
+    config: Path | None,
     timeout: float,
     show_output: bool,
     exit_zero: bool,
@@ -60,31 +90,67 @@ def command(
       stanch check bot.py:answer_one
       stanch check app.smoke:turn --python .venv/bin/python --units 300 --json leaks.json
 
-    Exits 0 for steady or bounded, 1 for a leak, 2 for wrong usage, 3 for inconclusive, 4 when the
-    target or stanch failed, and 130 when interrupted.
+    Exits 0 for steady, bounded or only accepted leaks, 1 for a leak, 2 for wrong usage, 3 for
+    inconclusive, 4 when the target or stanch failed, and 130 when interrupted. Under Harness or
+    GitHub Actions it also writes the step's outputs.
     """
     require_core()
     parsed = parse_target(target)
     if timeout <= 0:
         raise UsageError("--timeout must be more than zero.")
-    if json_path not in (None, STANDARD_OUTPUT) and json_path:
-        check_writable(json_path, "--json")
+    wanted = {"json": json_path, "junit": junit, "markdown": markdown, "html": html}
+    files = {form: path for form, path in wanted.items() if path}
+    _check_files(files)
+    gate = load_gate(config, max_leaked)
     options = checking.CheckOptions(
         find_python(python), units, tolerance, timeout, out, show_output
     )
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
-    with progress_bar(str(parsed)) as progress:
-        outcome = checking.check(parsed, options, progress)
-    report, failure = outcome.report, outcome.failure
+    recordings = []
+    with ExitStack() as stack:
+        if html and not out:  # the page draws on the checkpoints themselves
+            folder = stack.enter_context(TemporaryDirectory(prefix="stanch-"))
+            options = replace(options, out=Path(folder))
+        with progress_bar(str(parsed)) as progress:
+            outcome = checking.check(parsed, options, progress)
+        if html and options.out:
+            with suppress(RecordingError):  # the report says what went wrong
+                recordings = judge(options.out).recordings
+    report, failure = gate.apply(outcome.report), outcome.failure
     if report.error:
         say(report.error, failure.detail if isinstance(failure, TargetError) else "")
     try:
         if report.verdict is not Verdict.ERROR:
-            show(report, sys.stderr if json_path == STANDARD_OUTPUT else sys.stdout)
+            show(report, sys.stderr if STANDARD_OUTPUT in files.values() else sys.stdout)
     finally:
-        save_json(report, json_path)
+        publish(report, say)
+        _save_all(Judged(report, recordings), files)
     if isinstance(failure, KeyboardInterrupt):
         return EXIT_INTERRUPTED
-    return 0 if exit_zero else EXIT_FAILED if failure else EXIT_CODES[report.verdict]
+    assert report.gate is not None
+    status = EXIT_FAILED if failure else EXIT_CODES[_GATE_VERDICTS[report.gate.result]]
+    return 0 if exit_zero else status
+
+
+def _check_files(files: dict[str, Path]) -> None:
+    taken: dict[str, str] = {}
+    for form, path in files.items():
+        if path != STANDARD_OUTPUT:
+            check_writable(path, f"--{form}")
+        other = taken.setdefault(os.path.abspath(path), form)
+        if other != form and str(path) != os.devnull:
+            raise UsageError(f"--{other} and --{form} both go to {path}. Give each its own file.")
+
+
+def _save_all(judged: Judged, files: dict[str, Path]) -> None:
+    """One file that cannot be written does not cost the others."""
+    errors = []
+    for form, path in files.items():
+        try:
+            save(judged, form, path)
+        except StanchError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]

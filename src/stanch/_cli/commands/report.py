@@ -9,10 +9,10 @@ import click
 from ..._analysis.compare import compare
 from ..._analysis.gate import load_gate
 from ..._model.errors import UsageError
-from ..._runner.files import check_writable, write_private
+from ..._runner.files import check_writable
 from ..._runner.judging import judge
-from ..._runner.rendering import FORMATS, render
-from ..terminal import STANDARD_OUTPUT, say, show, write
+from ..._runner.rendering import FORMATS
+from ..terminal import STANDARD_OUTPUT, save, say
 
 _SUFFIXES = {
     ".json": "json",
@@ -33,7 +33,7 @@ _PATH = click.Path(path_type=Path, readable=False, allow_dash=True)
     type=click.Choice(FORMATS, case_sensitive=False),
     help="[default: as the name of --output suggests, or else text]",
 )
-@click.option("--output", "-o", type=_PATH, metavar="FILE", help="Write to this file.")
+@click.option("--output", "-o", type=_PATH, default="-", metavar="FILE", help="Write to this file.")
 @click.option(
     "--against",
     type=_PATH,
@@ -54,7 +54,7 @@ _PATH = click.Path(path_type=Path, readable=False, allow_dash=True)
 def command(
     folder: Path,
     form: str | None,
-    output: Path | None,
+    output: Path,
     against: Path | None,
     config: Path | None,
     fail_on_leak: bool,
@@ -66,9 +66,8 @@ def command(
       stanch report after --against before --format markdown
       stanch report recording --output heap.pprof && go tool pprof -top heap.pprof
     """
-    output = None if output == STANDARD_OUTPUT else output
-    form = form or _SUFFIXES.get(output.suffix.lower() if output else "", "text")
-    if output:
+    form = form or _SUFFIXES.get(output.suffix.lower(), "text")
+    if output != STANDARD_OUTPUT:
         check_writable(output, "--output")
     elif form == "pprof" and sys.stdout and sys.stdout.isatty():
         raise UsageError("A pprof profile is binary. Add --output heap.pprof.")
@@ -82,12 +81,7 @@ def command(
     judged = judge(folder)
     report = compare(judged.report, earlier, str(against)) if earlier else judged.report
     judged = replace(judged, report=gate.apply(report))
-    if output:
-        write_private(output, render(judged, form))
-    elif form == "text":
-        show(judged.report, sys.stdout)
-    else:
-        write(render(judged, form), sys.stdout)
+    save(judged, form, output)
     if form == "pprof" and not any(each.checkpoints for each in judged.recordings):
         say(f"The profile is empty, since {folder} has no checkpoint of a heap.")
     return int(fail_on_leak and judged.report.fails)

@@ -1,0 +1,156 @@
+"""Markdown and JUnit, read back by real parsers, and what every format must show."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from junitparser import Error, Failure, JUnitXml, Skipped
+from markdown_it import MarkdownIt
+
+from stanch._analysis.compare import compare
+from stanch._analysis.gate import Gate
+from stanch._model.accepted import AcceptedLeak
+from stanch._model.report import Platform, Process, Site, Verdict
+from stanch._report.wording import printable
+from stanch._runner.judging import Judged
+from stanch._runner.rendering import FORMATS, render
+from support.reports import leak, report_of, unjudged
+
+READABLE = [form for form in FORMATS if form != "pprof"]
+PIECES = [*"`*_[]()<>&|~$#\\!-+=.1a \n\x00\x1b\ud800é", "@all", "#12", "http://x.y", "]]>", "&lt;"]
+names = st.lists(st.sampled_from(PIECES), min_size=1, max_size=10).map("".join).filter(str.strip)
+
+
+def written(report, form):
+    return render(Judged(report, []), form).decode()
+
+
+def outcomes(report):
+    [suite] = JUnitXml.fromstring(written(report, "junit").encode())
+    found = {case.name: type(case.result[0]) if case.result else None for case in suite}
+    assert (suite.tests, suite.failures) == (len(found), list(found.values()).count(Failure))
+    return found
+
+
+def named_everywhere(name):
+    finding = leak(name, holds=name, advice=name, site=Site(name, 3, name, name), fingerprint="0")
+    report = report_of(finding, program=name, notes=[name], ending=name)
+    return compare(report, report, name)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(names)
+@example("a|b\\|c")
+@example("1. x")
+@example("`@all`")
+def test_names_stay_text_in_markdown(name):
+    def read(name):
+        parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+        blocks = parser.parse(written(named_everywhere(name), "markdown"))
+        spans = [span for block in blocks for span in block.children or []]
+        marks = [each.type for each in blocks + spans if each.type not in ("text", "code_inline")]
+        prose = " ".join(span.content for span in spans if span.type == "text")
+        return marks, "".join(span.content for span in spans), prose
+
+    (marks, text, prose), (plain_marks, plain, _) = read(name), read("NAME")
+
+    assert marks == plain_marks
+    assert text.replace(" ", "") == plain.replace("NAME", printable(name)).replace(" ", "")
+    assert not any(active in prose for active in ("@all", "#12", "http://"))
+
+
+@settings(max_examples=50, derandomize=True, deadline=None, database=None)
+@given(names)
+def test_names_stay_text_in_junit(name):
+    assert list(outcomes(named_everywhere(name))) == ["memory was measured", printable(name)]
+
+
+def test_junit_fails_exactly_the_leaks_that_fail_the_pipeline():
+    report = report_of(
+        leak("new"),
+        leak("known"),
+        leak("outgrown"),
+        leak("unclear", verdict=Verdict.INCONCLUSIVE),
+        leak("cache", verdict=Verdict.BOUNDED),
+    )
+    accepted = [
+        AcceptedLeak("known", None, "why", 20_000),
+        AcceptedLeak("outgrown", None, "why", 5),
+    ]
+
+    assert outcomes(Gate(accepted).apply(report)) == {
+        "memory was measured": None,
+        "new": Failure,
+        "known": Skipped,
+        "outgrown": Failure,
+        "unclear": Skipped,
+        "cache": None,
+    }
+
+
+@pytest.mark.parametrize(
+    ("report", "outcome"),
+    [(report_of(), None), (unjudged(), Skipped), (report_of(error="It raised."), Error)],
+)
+def test_junit_has_a_test_even_without_findings(report, outcome):
+    assert outcomes(report) == {"memory was measured": outcome}
+
+
+def test_many_findings_fit_the_platforms_limits_and_none_is_lost():
+    report = report_of(*(leak(f"agent.{'long' * 38}{n:03}", advice="x " * 200) for n in range(300)))
+    report = compare(report, report_of(), "main")
+
+    [suite] = JUnitXml.fromstring(written(report, "junit").encode())
+
+    assert suite.failures == len(json.loads(written(report, "json"))["findings"]) == 300
+    assert max(len(each.text or "") for each in suite._elem.iter()) <= 8000
+    assert len(written(report, "markdown")) < 65_536
+    for form in ("text", "markdown", "html"):
+        assert "And 290 more findings" in written(report, form)
+
+
+@pytest.mark.parametrize("form", READABLE)
+def test_every_format_shows_the_ending_the_platform_and_the_processes(form):
+    report = report_of(
+        leak(processes=2),
+        unit_name="request",
+        ending="It was killed for memory.",
+        platform=Platform("platform", "The page cache grows.", {"page_cache": 1}),
+        processes=[Process(4100 + n, "worker", Verdict.LEAK, 50, None, None) for n in range(3)],
+    )
+
+    text = written(report, form)
+
+    for words in ("It was killed for memory.", "The page cache grows.", "4102", "request"):
+        assert words in text
+    if form != "json":
+        assert "in 2 of 3 processes" in text
+        assert text.index("The page cache grows.") < text.index("Keep fewer.")
+
+
+@pytest.mark.parametrize("form", ["text", "html", "markdown", "junit"])
+def test_one_process_and_a_quiet_platform_stay_in_the_background(form):
+    report = report_of(
+        leak(),
+        platform=Platform("application", "Only the program grows.", {}),
+        processes=[Process(4100, "main", Verdict.LEAK, 50, 1, 1)],
+    )
+
+    text = written(report, form)
+
+    assert "4100" not in text
+    assert text.index("Only the program grows.") > text.index("Keep fewer.")
+
+
+@pytest.mark.parametrize("form", READABLE)
+@pytest.mark.parametrize("verdict", [Verdict.INCONCLUSIVE, Verdict.STEADY])
+def test_outside_view_gives_its_figures(form, verdict):
+    report = replace(unjudged(notes=["It has 12 descriptors."]), verdict=verdict)
+
+    text = written(report, form)
+
+    assert "Resident memory grew by 3 MiB." in text
+    assert "It has 12 descriptors." in text
+    assert "None" not in text

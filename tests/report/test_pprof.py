@@ -1,0 +1,104 @@
+"""The real `go tool pprof` reads our profiles."""
+
+import gzip
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from stanch._analysis.profiles import build_profile
+from stanch._runner.judging import Judged, judge
+from stanch._runner.rendering import render
+from support.needs import require
+from support.reports import record, unjudged
+
+
+def top(path, *flags):
+    """The flat and cumulative bytes of each name."""
+    go = require(shutil.which("go"), "Go")
+    command = [go, "tool", "pprof", "-top", "-unit=B", "-nodefraction=0", *flags, path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    assert (done.returncode, done.stderr) == (0, "")
+    rows = re.findall(r"^ *(-?\d+)B? +\S+% +\S+% +(-?\d+)B? +\S+% +(.*)$", done.stdout, re.M)
+    return {name: (int(flat), int(whole)) for flat, whole, name in rows}
+
+
+@pytest.fixture
+def profile_of(shop, tmp_path_factory):
+    def write(name):
+        path = shop.folder / f"{name}.pprof"
+        assert shop.stanch("report", record(tmp_path_factory, name), "-o", path).status == 0
+        return path
+
+    return write
+
+
+def test_stacks_and_holders_have_the_planted_bytes(profile_of):
+    path = profile_of("before")
+
+    stacks, holders = top(path), top(path, "-sample_index=holder_space")
+
+    assert stacks["remember"][0] == pytest.approx(120 * 10_000, rel=0.1)
+    assert stacks["step"][1] == pytest.approx(120 * 20_000, rel=0.1)
+    assert top(path, "-lines")["remember agent.py:4"] == stacks["remember"]
+    assert holders["agent.history"][1] == pytest.approx(120 * 10_000, rel=0.02)
+    assert holders["agent.spans[*]"][0] == pytest.approx(120 * 4_000, rel=0.02)
+    assert "remember" not in holders
+    assert "agent.history" not in stacks
+    assert b"SECRET" not in gzip.decompress(path.read_bytes())
+
+
+def test_growth_leaves_out_what_was_there_from_the_start(profile_of):
+    path = profile_of("before")
+
+    holders = top(path, "-sample_index=holder_growth")
+
+    assert list(holders)[:3] == ["agent.history[*]", "agent.prompts[*]", "agent.spans[*]"]
+    assert holders["agent"][1] == pytest.approx(holders["modules"][1], rel=0.01)
+    grown = top(path, "-sample_index=inuse_growth")["remember"][0]
+    assert grown == pytest.approx(holders["agent.history"][1], rel=0.15)
+
+
+def test_pprof_compares_two_profiles(profile_of):
+    base = f"-diff_base={profile_of('before')}"
+
+    change = top(profile_of("after"), base, "-sample_index=holder_space")
+
+    assert change["agent.history[*]"][0] == pytest.approx(120 * 20_000, rel=0.02)
+    assert change["agent.spans[*]"][0] == pytest.approx(-120 * 4_000, rel=0.02)
+
+
+def test_odd_names_arrive_whole(profile_of):
+    names = top(profile_of("<script>"), "-sample_index=holder_space")
+
+    assert "<script>.kept.<img src=x onerror=alert(2)>[*]" in names
+
+
+def test_standard_output_gets_the_same_bytes(shop, tmp_path_factory, profile_of):
+    with open(shop.folder / "piped", "wb") as file:
+        shop.stanch("report", record(tmp_path_factory, "before"), "--format", "pprof", stdout=file)
+
+    assert (shop.folder / "piped").read_bytes() == profile_of("before").read_bytes()
+
+
+def test_processes_add_up(tmp_path_factory):
+    judged = judge(record(tmp_path_factory, "before"))
+
+    one, two = (build_profile(judged.report, judged.recordings * n) for n in (1, 2))
+
+    assert two.by_holder.held_bytes == 2 * one.by_holder.held_bytes
+    assert two.by_stack.grown_bytes == 2 * one.by_stack.grown_bytes
+    assert two.by_holder.children.keys() == one.by_holder.children.keys()
+
+
+def test_profile_of_no_checkpoints_is_valid(tmp_path):
+    (tmp_path / "empty").write_bytes(render(Judged(unjudged(), []), "pprof"))
+
+    assert top(tmp_path / "empty") == {}
+
+
+def test_against_points_to_the_tool_that_compares_profiles(shop):
+    result = shop.stanch("report", "a", "--against", "b", "-o", "heap.pprof")
+
+    result.assert_one_clear_message(2, "-diff_base")
