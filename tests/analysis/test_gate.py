@@ -140,6 +140,7 @@ def test_bad_settings_name_the_cause(gate_of, text, words):
         ("", [leak(fds=1)], "fail"),
         ("fds = 1", [leak(fds=1.02)], "pass"),
         ("fds = 1", [leak(fds=2)], "fail"),
+        ('fds = "2"', [leak(fds=2)], "pass"),
         ("", [leak(), leak("other", verdict=Verdict.INCONCLUSIVE)], "undecided"),
         ("", [leak(verdict=Verdict.INCONCLUSIVE)], "pass"),
     ],

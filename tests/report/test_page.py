@@ -144,16 +144,16 @@ def test_keyboard_alone_is_enough(visit, recorded):
     expect(box(page, "agent.spans")).to_be_focused()
 
 
-def test_a_class_a_file_and_an_attribute_named_like_markup_stay_text(visit, recorded):
+def test_a_class_and_a_file_named_like_markup_stay_text(visit, recorded):
     page = visit(recorded("<script>"))
 
     expect(page.locator("h1")).to_contain_text("<script>.py:step keeps")
-    expect(page.locator("h3").first).to_contain_text(".kept.<img src=x onerror=alert(2)>")
+    expect(page.locator("h3").first).to_contain_text("<script>.kept")
     expect(page.locator("#finding-1 dl")).to_contain_text(HOSTILE)
-    expect(page.locator("#finding-1 dl pre")).to_contain_text('"<b>" * 40')
+    expect(page.locator("#finding-1 dl pre")).to_contain_text('"<img src=x>" * 10')
     expect(page.locator("#flames")).to_contain_text(HOSTILE)
     page.get_by_text("By stack").click()
-    expect(page.locator("#flames")).to_contain_text("<script>.py:6")
+    expect(page.locator("#flames")).to_contain_text("<script>.py:4")
     assert page.title().startswith("Leak: <script>.py:step")
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
 

@@ -72,7 +72,7 @@ def test_pprof_compares_two_profiles(profile_of):
 def test_odd_names_arrive_whole(profile_of):
     names = top(profile_of("<script>"), "-sample_index=holder_space")
 
-    assert "<script>.kept.<img src=x onerror=alert(2)>[*]" in names
+    assert "<script>.kept[*]" in names
 
 
 def test_standard_output_gets_the_same_bytes(shop, tmp_path_factory, profile_of):

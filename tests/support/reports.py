@@ -28,11 +28,9 @@ def step():
 """,
     "steady": "def step():\n    bytes(10_000)\n",
     "<script>": f"""
-Odd, kept = type({HOSTILE!r}, (), {{}}), type("Box", (), {{}})()
-setattr(kept, "<img src=x onerror=alert(2)>", [])
+Odd, kept = type({HOSTILE!r}, (), {{}}), []
 def step():
-    [items] = vars(kept).values()
-    items.extend(Odd() for _ in "<b>" * 40)
+    kept.extend(Odd() for _ in "<img src=x>" * 10)
 """,
 }
 

@@ -4,6 +4,7 @@ import os
 import re
 import tomllib
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -129,10 +130,7 @@ def _parse_entry(entry: dict[str, Any]) -> AcceptedLeak:
         )
     if "budget" not in entry:
         raise UsageError('It needs a budget, such as budget = "12KiB" (per unit) or "5MiB/min".')
-    counts = {kind: entry[kind] for kind in RESOURCE_KINDS if kind in entry}
-    for kind, count in counts.items():
-        if type(count) not in (int, float) or not 0 <= count < 1e9:
-            raise UsageError(f"{kind} must be a number per unit, such as {kind} = 1.")
+    counts = {kind: _count(entry, kind) for kind in RESOURCE_KINDS if kind in entry}
     budget, is_per_second = _parse_budget(str(entry["budget"]))
     return AcceptedLeak(
         holder, fingerprint and fingerprint.lower(), reason, budget, is_per_second, counts
@@ -144,6 +142,13 @@ def _text(entry: dict[str, Any], key: str) -> str | None:
     if not isinstance(value, str):
         raise UsageError(f"{key} must be one text. Put it in quotes.")
     return value.strip() or None
+
+
+def _count(entry: dict[str, Any], kind: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (count := float(str(entry[kind]))) < 1e9:
+            return count
+    raise UsageError(f"{kind} must be a number per unit, such as {kind} = 1.")
 
 
 def _parse_budget(text: str) -> tuple[float, bool]:
