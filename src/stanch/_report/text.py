@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .._model.report import Finding, Report, Verdict
 from . import wording
-from .wording import printable
+from .wording import printable as printable
 
 _COLOURS = {Verdict.LEAK: 31, Verdict.ERROR: 31, Verdict.INCONCLUSIVE: 33}
 _GREEN, _BOLD, _DIM = 32, 1, 2
