@@ -155,7 +155,10 @@ def _by_kind(subject: Subject) -> str:
             "tensor.item(), or run under torch.inference_mode()."
         )
     if subject.kind is Kind.CONNECTION:
-        return "Each one keeps descriptors open. Close it when its request ends, or share one."
+        return (
+            "Each one keeps descriptors open. Close it when its request ends, share one, or lease "
+            "them from stanch.Pool(make_client, max_items=8)."
+        )
     if subject.kind in (Kind.NATIVE, Kind.TENSOR) and not growth.members and subject.cause.burdens:
         return (
             "This one object keeps growing inside its library. Remove old entries, or replace it."
@@ -247,10 +250,10 @@ def _remedy(subject: Subject) -> str:
         )
     if shape.name in ("list", "deque"):
         return (
-            "Items only pile up. Keep the last few with collections.deque(maxlen=...), "
-            "or write them to disk as they come."
+            "Items only pile up. Keep the last few with collections.deque(maxlen=...), or all of them "
+            "on disk: in a stanch.SpillList(), or in store.history(id) if they are a conversation."
         )
     return (
         "Entries only pile up. Delete each when its work is done, or bound them by count or "
-        "age, as cachetools.LRUCache and TTLCache do."
+        'age with stanch.SessionMap(max_items=1_000, idle="15m").'
     )

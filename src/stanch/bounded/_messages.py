@@ -74,7 +74,9 @@ def _tool_blocks(message: Any) -> Iterator[tuple[bool, str]]:
 
 
 def _field(message: Any, name: str) -> Any:
-    return message.get(name) if isinstance(message, Mapping) else getattr(message, name, None)
+    return (
+        message.get(name) if isinstance(message, (dict, Mapping)) else getattr(message, name, None)
+    )
 
 
 def _text(message: Any, name: str) -> str:

@@ -5,8 +5,8 @@ is looked at only when `admit` is called, so one step that takes more than is le
 the OOM killer.
 """
 
-import asyncio
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -117,6 +117,8 @@ class MemoryGuard:
         self._refuse_if_over()
 
     async def aadmit(self) -> None:
+        import asyncio  # costs megabytes, which a program without a loop need not pay
+
         if not self._needs_relief() or not await asyncio.to_thread(self._relieve):
             return
         deadline = time.monotonic() + _HOLD_SECONDS
@@ -173,7 +175,6 @@ class MemoryGuard:
 
 def _is_on_event_loop() -> bool:
     try:
-        asyncio.get_running_loop()
-    except RuntimeError:
+        return bool(sys.modules["asyncio"].get_running_loop())
+    except (KeyError, AttributeError, RuntimeError):
         return False
-    return True

@@ -1,0 +1,214 @@
+"""Sessions and traces of the OpenAI Agents SDK, in the store rather than in memory.
+
+Runner.run(agent, question, session=StanchSession("user-42", store, turns=50))
+add_trace_processor(StanchTracingProcessor(store))
+"""
+
+# ruff: noqa: E402
+from . import _extras
+
+_extras.require("openai-agents")
+
+import contextlib
+import json
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from agents import SessionSettings, TResponseInputItem, tracing
+from agents.memory.session import SessionABC, await_session_mutation
+
+from .._model.quantities import Duration, Size
+from ..bounded._arguments import database_of
+from ..bounded._errors import UnsupportedValue
+from ..bounded._execution import Execution, Span
+from ..bounded._history import History, Summarizer
+from ..bounded._store import Store
+from ..bounded._values import encode
+from ..bounded._windows import window_limits
+
+__all__ = ["StanchSession", "StanchTracingProcessor"]
+
+_MOST_OPEN_TRACES = 10_000
+_MOST_OPEN_SPANS = 10_000  # in one trace
+_LONGEST_NAME = 200
+_ABANDONED = "It was never finished."
+
+
+class StanchSession(SessionABC):
+    """A session that gives the model the newest turns within every limit, and stores them all.
+
+    It keeps no item in memory, so make one for each request, in any process. `history` is the
+    whole transcript. The other arguments are those of `store.history` and `History.window`.
+    """
+
+    def __init__(
+        self,
+        session_id: str,
+        store: Store,
+        *,
+        turns: int | None = None,
+        tokens: int | None = None,
+        bytes: Size | None = None,
+        ttl: Duration | None = None,
+        summarize: Summarizer | None = None,
+        count_tokens: Callable[[Any], int] | None = None,
+        session_settings: SessionSettings | None = None,
+    ) -> None:
+        self._limits = window_limits(turns, tokens, bytes)
+        self.history = History(
+            store, session_id, ttl=ttl, summarize=summarize, count_tokens=count_tokens
+        )
+        self.session_id = session_id
+        self.session_settings = session_settings
+
+    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+        """The window; or exactly the newest `limit` items, by which the SDK checks its own writes."""
+        if limit is None and self.session_settings is not None:
+            limit = self.session_settings.limit
+        if limit is not None:
+            return await self.history.atail(max(limit, 0))
+        limits = self._limits
+        return await self.history.awindow(
+            turns=limits.turns, tokens=limits.tokens, bytes=limits.size_bytes
+        )
+
+    async def add_items(self, items: list[TResponseInputItem]) -> None:
+        await await_session_mutation(self.history.aextend(items))
+
+    async def pop_item(self) -> TResponseInputItem | None:
+        try:
+            item: TResponseInputItem = await await_session_mutation(self.history.apop())
+        except IndexError:
+            return None
+        return item
+
+    async def clear_session(self) -> None:
+        await await_session_mutation(self.history.aclear())
+
+
+@dataclass
+class _OpenTrace:
+    run: Execution
+    ends_with: str | None  # the id of a span, when the trace's own end will not be reported
+    spans: OrderedDict[str, Span] = field(default_factory=OrderedDict)
+    error: str | None = None
+
+    def end(self, error: str | None) -> None:
+        for span in reversed(self.spans.values()):
+            span.end(_ABANDONED)
+        self.run._record_end(
+            error or self.error
+        )  # `end` would make the event loop wait for the disk
+
+
+class StanchTracingProcessor(tracing.TracingProcessor):
+    """Writes each trace to the store as an execution, and keeps nothing of a finished one."""
+
+    def __init__(self, store: Store) -> None:
+        database_of(store)
+        self._store = store
+        self._lock = threading.Lock()
+        self._traces: OrderedDict[str, _OpenTrace] = OrderedDict()
+
+    def on_trace_start(self, trace: tracing.Trace) -> None:
+        self._open(trace.trace_id, trace.name)
+
+    def on_trace_end(self, trace: tracing.Trace) -> None:
+        with self._lock:
+            ended = self._traces.pop(trace.trace_id, None)
+        if ended is not None:
+            ended.end(None)
+
+    def on_span_start(self, span: tracing.Span[Any]) -> None:
+        # A resumed run reattaches to its trace without starting it.
+        trace = self._traces.get(span.trace_id) or self._open(
+            span.trace_id, "Resumed trace", span.span_id
+        )
+        data = span.span_data
+        name = str(getattr(data, "name", None) or data.type)[:_LONGEST_NAME]
+        kind = "tool" if isinstance(data, tracing.FunctionSpanData) else data.type
+        logged = trace.run.start_span(name, kind=kind, parent=trace.spans.get(span.parent_id or ""))
+        with self._lock:
+            trace.spans[span.span_id] = logged
+            oldest = (
+                trace.spans.popitem(last=False)[1] if len(trace.spans) > _MOST_OPEN_SPANS else None
+            )
+        if oldest is not None:
+            oldest.end(_ABANDONED)
+
+    def on_span_end(self, span: tracing.Span[Any]) -> None:
+        with self._lock:
+            trace = self._traces.get(span.trace_id)
+            logged = trace.spans.pop(span.span_id, None) if trace else None
+            if trace is None or logged is None:
+                return
+            if trace.ends_with == span.span_id:
+                del self._traces[span.trace_id]
+        error = None
+        if span.error is not None:
+            error = ": ".join(
+                str(each) for each in (span.error["message"], span.error.get("data")) if each
+            )
+        try:
+            _log_contents(logged, span, error)
+        finally:
+            logged.end(error)
+            if isinstance(span.span_data, tracing.AgentSpanData):
+                trace.error = error  # the agent that ends last decides how the run ended
+            elif not span.parent_id:
+                trace.error = trace.error or error
+            if trace.ends_with == span.span_id:
+                trace.end(None)
+
+    def force_flush(self) -> None:
+        self._store._writer.flush()
+
+    def shutdown(self) -> None:
+        self.force_flush()
+
+    def _open(self, trace_id: str, name: str, ends_with: str | None = None) -> _OpenTrace:
+        trace = _OpenTrace(self._store.execution(name[:_LONGEST_NAME]), ends_with)
+        with self._lock:
+            self._traces[trace_id] = trace
+            oldest = (
+                self._traces.popitem(last=False)[1]
+                if len(self._traces) > _MOST_OPEN_TRACES
+                else None
+            )
+        if oldest is not None:
+            oldest.end(_ABANDONED)
+        return trace
+
+
+def _log_contents(logged: Span, span: tracing.Span[Any], error: str | None) -> None:
+    data = span.span_data
+    if isinstance(data, tracing.FunctionSpanData):
+        arguments: object = data.input
+        with contextlib.suppress(TypeError, ValueError, RecursionError):
+            arguments = json.loads(data.input or "")
+        seconds = None
+        if span.started_at and span.ended_at:
+            elapsed = datetime.fromisoformat(span.ended_at) - datetime.fromisoformat(
+                span.started_at
+            )
+            seconds = max(elapsed.total_seconds(), 0)
+        logged.tool_call(
+            logged.name, arguments, _storable(data.output), error=error, seconds=seconds
+        )
+        return
+    contents = data.export()
+    if isinstance(data, tracing.ResponseSpanData):  # its export leaves both to OpenAI's servers
+        contents |= {"input": data.input, "output": data.response and data.response.output}
+    logged.output = {name: _storable(value) for name, value in contents.items()}
+
+
+def _storable(value: object) -> object:
+    try:
+        encode(value)
+    except UnsupportedValue:
+        return str(value)  # which is also what the model is given
+    return value

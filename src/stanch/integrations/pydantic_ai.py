@@ -1,0 +1,160 @@
+"""Keep a Pydantic AI agent's message history short, and the whole of it in the store.
+
+agent = Agent(model, capabilities=[StanchHistory(store, turns=50)])
+"""
+
+# ruff: noqa: E402
+from . import _extras
+
+_extras.require("pydantic-ai")
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from pydantic_ai import AgentRunResult, RunContext
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.messages import (
+    BaseToolCallPart,
+    BaseToolReturnPart,
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    SystemPromptPart,
+    UserPromptPart,
+)
+
+from .._model.quantities import Duration, Size, as_seconds
+from ..bounded._arguments import check_callable, database_of
+from ..bounded._database import off_loop
+from ..bounded._history import History
+from ..bounded._messages import Entry, Role
+from ..bounded._store import Store
+from ..bounded._windows import window_limits, window_of
+
+__all__ = ["StanchHistory"]
+
+
+class StanchHistory(AbstractCapability[Any]):
+    """A history processor that leaves the system prompt and the newest turns within every limit.
+
+    Its result replaces the run's history, so `result.all_messages()` stays short. Every message is
+    stored once under the run's `conversation_id`, until `ttl` after the conversation's last run.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        *,
+        turns: int | None = None,
+        tokens: int | None = None,
+        bytes: Size | None = None,
+        ttl: Duration | None = None,
+        count_tokens: Callable[[ModelMessage], int] | None = None,
+    ) -> None:
+        database_of(store)
+        check_callable(count_tokens, "count_tokens")
+        self._store = store
+        self._limits = window_limits(turns, tokens, bytes, count_tokens)
+        self._ttl_seconds = as_seconds(ttl, "ttl")
+
+    def transcript(self, conversation_id: str) -> Iterator[ModelMessage]:
+        """Every message of a conversation, read lazily."""
+        for stored in self._history(conversation_id):
+            yield from ModelMessagesTypeAdapter.validate_json(stored)
+
+    async def process_history(
+        self, ctx: RunContext[Any], messages: list[ModelMessage]
+    ) -> list[ModelMessage]:
+        parted = _part_runs(messages)
+        window = window_of(list(_describe(parted)), self._limits)
+        if len(window.entries) == len(parted):
+            return messages
+        await off_loop(self._archive, ctx, parted[: window.unbroken_from])
+        kept: list[ModelMessage] = [each.message for each in window.entries]
+        prompts = [part for part in parted[0].parts if isinstance(part, SystemPromptPart)]
+        if prompts and (first := kept[0]) is not parted[0]:
+            if isinstance(first, ModelRequest):
+                kept[0] = dataclasses.replace(first, parts=[*prompts, *first.parts])
+            else:
+                kept.insert(0, ModelRequest(prompts))
+        return kept
+
+    async def after_run(
+        self, ctx: RunContext[Any], *, result: AgentRunResult[Any]
+    ) -> AgentRunResult[Any]:
+        await off_loop(self._archive, ctx, _part_runs(result.all_messages()))
+        return result
+
+    @classmethod
+    def get_serialization_name(cls) -> None:
+        return None  # a store cannot be written in an agent's spec
+
+    def _history(self, conversation_id: str) -> History:
+        return History(self._store, f"pydantic-ai/{conversation_id}", ttl=self._ttl_seconds)
+
+    def _archive(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> None:
+        # Its own JSON is the one form that Pydantic AI promises to read back, files included.
+        self._history(str(ctx.conversation_id))._extend_once(
+            (tag, ModelMessagesTypeAdapter.dump_json([message], fallback=repr).decode())
+            for message in messages
+            if (tag := _tag(message))
+        )
+
+
+def _tag(message: ModelMessage) -> str | None:
+    """What stays the same when a message is copied, stored, merged, or given our system prompt."""
+    if not isinstance(message, ModelRequest):
+        return _digest(message.timestamp.timestamp(), message.run_id, _mark(message.parts[:1]))
+    for part in message.parts:
+        if not isinstance(part, SystemPromptPart) and (made := getattr(part, "timestamp", None)):
+            return _digest(made.timestamp(), _mark([part]))
+    return None
+
+
+def _mark(parts: Sequence[object]) -> list[str]:
+    fields = (getattr(part, name, None) for part in parts for name in ("tool_call_id", "content"))
+    return [each for each in fields if isinstance(each, str)]
+
+
+def _digest(*marks: object) -> str:
+    return hashlib.blake2b(repr(marks).encode(), digest_size=16).hexdigest()
+
+
+def _part_runs(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
+    """Undo the merging of one run's last tool results with the next run's prompt.
+
+    Every run with structured output ends in a tool result, so no turn could be told otherwise.
+    """
+    parted: list[ModelMessage] = []
+    for message in messages:
+        prompts = [at for at, part in enumerate(message.parts) if isinstance(part, UserPromptPart)]
+        if (
+            isinstance(message, ModelRequest)
+            and prompts
+            and any(isinstance(part, BaseToolReturnPart) for part in message.parts[: prompts[-1]])
+            and (message.run_id is None or not parted or message.run_id != parted[-1].run_id)
+        ):
+            parted.append(dataclasses.replace(message, parts=message.parts[: prompts[-1]]))
+            parted.append(dataclasses.replace(message, parts=message.parts[prompts[-1] :]))
+        else:
+            parted.append(message)
+    return parted
+
+
+def _describe(messages: Sequence[ModelMessage]) -> Iterator[Entry]:
+    for position, message in enumerate(messages):
+        if not isinstance(message, ModelRequest):
+            calls = {
+                each.tool_call_id for each in message.parts if isinstance(each, BaseToolCallPart)
+            }
+            yield Entry(position, message, Role.MODEL, calls=frozenset(calls))
+            continue
+        results = {
+            each.tool_call_id for each in message.parts if isinstance(each, BaseToolReturnPart)
+        }
+        is_users = not results and any(isinstance(each, UserPromptPart) for each in message.parts)
+        yield Entry(
+            position, message, Role.USER if is_users else Role.RESULT, results=frozenset(results)
+        )
