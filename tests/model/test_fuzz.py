@@ -122,10 +122,10 @@ def mutate_json(data, rng):
     return json.dumps(mutate_value(json.loads(data), rng)).encode()
 
 
-def report_of(folder):
+def report_of(folder, form="text"):
     judged = judge(folder)
-    rendered = {form: render(judged, form) for form in FORMATS}
-    json.loads(rendered["json"], parse_constant=pytest.fail)
+    assert render(judged, form)
+    json.loads(render(judged, "json"), parse_constant=pytest.fail)
     return judged.report
 
 
@@ -142,7 +142,7 @@ def fuzz(folder, trials):
         for path, whole in wholes.items():
             path.write_bytes(mutate(whole, random.Random(f"{SEED} {trial} how")))
         try:
-            report = report_of(folder)
+            report = report_of(folder, rng.choice(FORMATS))
             reports += 1
             skipped = [note for note in report.notes if note.startswith("Skipped")]
             if skipped and len(paths) == 1:
