@@ -115,6 +115,74 @@ def test_python_threads(shop):
     result.assert_explained()
 
 
+TWO_KINDS_OF_THREAD = """
+    import threading
+    pollers, watchers = [], []
+    def poll(notes):
+        threading.Event().wait()
+    def watch():
+        notes = bytes(200_000)
+        threading.Event().wait()
+    def start(function, *arguments):
+        thread = threading.Thread(target=function, args=arguments, daemon=True)
+        return thread
+    def step():
+        poller, watcher = start(poll, bytes(400_000)), start(watch)
+        poller.start()  # poll
+        watcher.start()  # watch
+        {keep}
+"""
+
+
+@pytest.mark.parametrize(
+    ("keep", "holders"),
+    [
+        ("pass", ["threads running poll", "threads running watch"]),
+        ("pollers.append(poller)", ["agent.pollers", "threads running watch"]),
+        ("pollers.append(poller), watchers.append(watcher)", ["agent.pollers", "agent.watchers"]),
+    ],
+)
+def test_unrelated_thread_leaks_are_separate_findings(shop, keep, holders):
+    result = shop.check(TWO_KINDS_OF_THREAD.format(keep=keep), units=60)
+
+    findings = result.report["findings"]
+    assert [finding["holder"] for finding in findings] == holders
+    for finding, name, size in zip(findings, ["poll", "watch"], [400_000, 200_000], strict=True):
+        assert f"threads running {name}" in finding["holds"]
+        assert size < finding["bytes_per_unit"] < size + 100_000
+        assert finding["resources_per_unit"] == only("threads", 1)
+        assert finding["resources"][0]["site"]["line"] == shop.line_of(f"# {name}")
+
+
+@pytest.mark.parametrize(
+    ("keep", "holder"), [("id", "threads running"), ("kept.append", "agent.kept")]
+)
+def test_two_threads_of_one_client_are_one_finding(shop, keep, holder):
+    result = shop.check(
+        f"""
+        import threading
+        kept = []
+        class Client:
+            def __init__(self):
+                self.buffer, self.stop = bytes(100_000), threading.Event()
+                self.threads = [threading.Thread(target=it, daemon=True) for it in (self.send, self.ping)]
+                for thread in self.threads:
+                    thread.start()
+            def send(self):
+                self.stop.wait()
+            def ping(self):
+                self.stop.wait()
+        def step():
+            {keep}(Client())
+        """,
+        units=60,
+    )
+
+    [finding] = result.report["findings"]
+    assert finding["holder"].startswith(holder)
+    assert finding["resources_per_unit"] == only("threads", 2)
+
+
 def test_thread_pool_that_is_still_filling_is_bounded(shop):
     result = shop.check("""
         import concurrent.futures, itertools, threading

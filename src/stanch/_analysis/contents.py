@@ -29,14 +29,16 @@ class Workers:
     rate: float
 
 
-def find_workers(
-    timeline: Timeline, locator: Locator, cause: Cause, counts: Counter[Shape]
-) -> Workers | None:
-    start, threads = cause.main.trend.start, timeline.group("threads")
-    options: list[tuple[Kind, Rows]] = [(Kind.TASK, cause.rows)]
-    has_thread_objects = any(shape.family is Family.THREAD for shape in counts)
-    if has_thread_objects or any(growth.path.root == "threads" for growth in cause.parts):
-        options.append((Kind.THREAD, lambda index: set(threads.subtree(index))))
+def find_workers(timeline: Timeline, locator: Locator, cause: Cause) -> Workers | None:
+    start, kinds = cause.main.trend.start, timeline.group("threads").children.values()
+
+    def threads(index: int) -> set[int]:
+        return {row for each in kinds if (row := each.rows[index])}
+
+    options: list[tuple[Kind, Rows]] = [
+        (Kind.TASK, lambda index: cause.rows(index) - threads(index)),
+        (Kind.THREAD, lambda index: cause.rows(index) & threads(index)),
+    ]
     found = []
     for kind, rows in options:
         gains = locator.without_probe(gain_by_stack(timeline, rows, start, "parked"))

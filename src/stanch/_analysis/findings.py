@@ -36,7 +36,7 @@ class Describer:
         main, start = cause.main, cause.main.trend.start
         counts = self._timeline.gain_by_shape(cause.members, start, lambda node: node.objects)
         sizes = self._timeline.gain_by_shape(cause.members, start, lambda node: node.own_bytes)
-        workers = find_workers(self._timeline, self._locator, cause, counts)
+        workers = find_workers(self._timeline, self._locator, cause)
         history, cap = cause.history, project_cap(cause)
         rest = max(self._timeline.checkpoints[-1].vitals.resident_bytes - history[-1], 0)
         limit = self._run.memory_limit_bytes

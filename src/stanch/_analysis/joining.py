@@ -80,11 +80,22 @@ def is_dependent(growth: Growth) -> bool:
 def is_thread_machinery(path: Path) -> bool:
     """What the interpreter and `threading` keep for every thread that runs."""
     names = [each.step.name or each.shape.name or each.shape.module for each in path.lineage]
-    return names in (
-        ["threads", ""],
+    return names[:-1] == ["threads"] or names in (
         ["modules", "threading", "_active"],
         ["c", "Thread._bootstrap"],
     )
+
+
+def _is_threads(growth: Growth) -> bool:
+    """The threads that run one function."""
+    return growth.is_population and growth.path.root == "threads"
+
+
+def _serves_any_thread(growth: Growth) -> bool:
+    """A table of all threads, or the frames of a library's function, such as `Event.wait`."""
+    if growth.path.root == "frames":
+        return growth.is_population and not growth.path.is_users
+    return is_thread_machinery(growth.path) and not _is_threads(growth)
 
 
 def join(timeline: Timeline, found: list[Growth], locator: Locator) -> list[Cause]:
@@ -97,18 +108,20 @@ def join(timeline: Timeline, found: list[Growth], locator: Locator) -> list[Caus
             team = teams[one] + teams[other]
             teams.update(dict.fromkeys(team, team))
 
-    for (source, target), size in shared.items():
-        if _is_joint(source, target, size):
-            unite(source, target)
-    threaded = [
-        growth
-        for growth in found
-        if is_thread_machinery(growth.path)
-        or any(each.shape.family is Family.THREAD for each in growth.members)
-    ]
-    if any(growth.path.root == "threads" for growth in threaded):
-        for growth in threaded:
-            unite(growth, threaded[0])
+    def has_threads(growth: Growth) -> bool:
+        return any(_is_threads(each) for each in teams[growth])
+
+    joints = [pair for pair, size in shared.most_common() if _is_joint(*pair, size)]
+    common = [pair for pair in joints if any(map(_serves_any_thread, pair))]
+    for pair in joints:
+        if pair not in common:
+            unite(*pair)
+    # What threads of every kind have goes to one kind, and does not make two kinds one.
+    if threads := max(filter(_is_threads, found), key=lambda each: each.gain, default=None):
+        common += [(growth, threads) for growth in found if is_thread_machinery(growth.path)]
+    for one, other in common:
+        if not (has_threads(one) and has_threads(other)):
+            unite(one, other)
     by_owner: dict[Path, Growth] = {}
     for growth in found:
         unite(growth, by_owner.setdefault(owner_of(growth), growth))
@@ -174,7 +187,11 @@ def _shared_bytes(
     for (source, target), sizes in covered.items():
         size = min(round(sum(sizes.values())), target.gain)
         if isinstance(source, Growth):
-            shared[source, target] = size
+            # Threads go with what holds their Thread objects, however small a part of it those are.
+            are_its = _is_threads(source) and any(
+                path.shape.family is Family.THREAD for path in sizes
+            )
+            shared[source, target] = target.gain if are_its else size
         elif size >= 0.5 * target.gain and _is_strong_holder(source):
             silent[target].append(source)
     return shared, silent
@@ -208,9 +225,11 @@ def _fold_symptoms(causes: list[Cause]) -> list[Cause]:
 
     def is_part_of(cause: Cause, larger: Cause) -> bool:
         is_nameless = cause.main.is_population and cause.main.path.root in ("c", "unreached")
-        return is_symptom(cause) or (
-            is_nameless and any(site in larger.sites for site, _ in cause.sites.most_common(1))
-        )
+        shares_site = any(site in larger.sites for site, _ in cause.sites.most_common(1))
+        # A thread's C stack holds the dict of its target's keyword arguments.
+        threads = sum(growth.gain for growth in larger.parts if _is_threads(growth))
+        is_keywords = cause.main.path.shape.name == "dict" and cause.main.gain < 0.1 * threads
+        return is_symptom(cause) or (is_nameless and (shares_site or is_keywords))
 
     kept: list[Cause] = []
     for cause in sorted(causes, key=lambda cause: cause.rate, reverse=True):

@@ -5,6 +5,7 @@
 #include "leftovers.h"
 #include "regions.h"
 #include "resources.h"
+#include "threads.h"
 #include "walk.h"
 
 #include <sys/mman.h>
@@ -170,7 +171,7 @@ static void list_resources(void)
     }
     for (const Thread *each = resources->threads; each != resources->threads + resources->thread_count; each++)
         if (each->stack_top)
-            paths_list(THREADS, 0, each->stack, (double)blocks_stack_size(each->stack_top));
+            paths_list(THREADS, threads_node(each->stack_top), each->stack, (double)blocks_stack_size(each->stack_top));
     for (size_t descriptor = 0; descriptor < resources->descriptor_count; descriptor++)
         paths_list(DESCRIPTORS, map_get(&descriptor_owners, descriptor), resources->descriptors[descriptor], (double)descriptor);
     for (size_t i = 0; i < Py_MIN(resources->spawn_count, SPAWN_LIMIT); i++)

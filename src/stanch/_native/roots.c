@@ -6,8 +6,8 @@
 #include "frames.h"
 #include "leftovers.h"
 #include "readers.h"
-#include "regions.h"
 #include "text.h"
+#include "threads.h"
 #include "walk.h"
 
 /* How many edges the user's variables get to follow before the libraries' start. */
@@ -24,9 +24,6 @@ static Queue user_queue;
 
 #define EACH_MODULE(module) \
     for (Module *module = ITEMS(modules, Module); module != ITEMS(modules, Module) + COUNT(modules, Module); module++)
-
-#define EACH_THREAD(thread) \
-    for (PyThreadState *thread = PyInterpreterState_ThreadHead(host.interpreter); thread; thread = thread->next)
 
 static void survey(PyObject *object, int Py_UNUSED(generation))
 {
@@ -101,6 +98,9 @@ static void reach_modules(void)
 {
     Queue *library_queue = walk_queue;
     EACH_MODULE(module)
+        if (text_equals(module->name, "threading"))
+            threads_postpone_registry(module->node, module->dict);
+    EACH_MODULE(module)
         reach_globals(module, true, library_queue);
     EACH_MODULE(module)
         if (module->is_user)
@@ -170,23 +170,6 @@ static void reach_interpreter(void)
     reach_if_tracked(root, "sys.addaudithook callbacks", interpreter->audit_hooks);
 }
 
-static void reach_threads(void)
-{
-    NodeId root = paths_group(0, "threads");
-    EACH_THREAD(thread) {
-        NodeId node = paths_enter(root, edge_c(EDGE_MEMBER_OF_ROOT, NULL), SHAPE_NONE);
-        node_get(root)->entries++;
-        for (_PyStackChunk *chunk = thread->datastack_chunk; chunk; chunk = chunk->previous)
-            paths_charge(node, NULL, resident_in((uintptr_t)chunk, (uintptr_t)chunk + chunk->size));
-        frames_add_thread(node, thread_frame(thread));
-        walk_reach(node, ATTRIBUTE("context"), thread->context);
-        walk_reach_weakly(node, ATTRIBUTE("state"), thread->dict);
-        walk_reach(node, ATTRIBUTE("exception"), thread->exc_state.exc_value);
-        walk_reach(node, ATTRIBUTE("trace function"), thread->c_traceobj);
-        walk_reach(node, ATTRIBUTE("profile function"), thread->c_profileobj);
-    }
-}
-
 void roots_walk(int64_t checkpoint)
 {
     blocks_survey();
@@ -203,7 +186,7 @@ void roots_walk(int64_t checkpoint)
     reach_modules();
     capture_guarded(reach_interpreter);
     walk_drain();
-    reach_threads();
+    threads_reach();
     walk_settle();
     leftovers_walk();
 }
