@@ -14,7 +14,9 @@ from pathlib import Path
 
 from mcp import Client, StdioServerParameters
 
-SERVER = Path(__file__).parent / "node_modules/@modelcontextprotocol/server-filesystem/dist/index.js"
+SERVER = (
+    Path(__file__).parent / "node_modules/@modelcontextprotocol/server-filesystem/dist/index.js"
+)
 FILES, FILE_CHARS = 50, 10_000
 
 
@@ -74,7 +76,9 @@ async def team_at_work(calls):
         sources = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
         long_enough = [path for path in sources if path.stat().st_size > FILE_CHARS]
         for number, path in enumerate(long_enough[:FILES]):
-            (folder / f"module_{number}.py").write_text(path.read_text("utf-8")[:FILE_CHARS], "utf-8")
+            (folder / f"module_{number}.py").write_text(
+                path.read_text("utf-8")[:FILE_CHARS], "utf-8"
+            )
         server = StdioServerParameters(command="node", args=[str(SERVER), str(folder)])
         async with Client(server) as client:
             yield Team(client, folder, calls)

@@ -20,8 +20,8 @@ from ._log_format import LOG
 from ._owners import HEARTBEAT_SECONDS
 from ._retention import Trimmer
 
-QUEUE_BYTES = 4 * 2**20
-_BATCH_BYTES = 2**20
+QUEUE_BYTES = 2 * 2**20
+_BATCH_BYTES = 2**19
 _ENTRY_BYTES = 400  # the objects around an entry's values
 _DELAY_SECONDS = 0.2
 _LAG_SECONDS = 0.4

@@ -74,6 +74,12 @@ def decode(data: bytes | memoryview, *, plain: bool = False) -> Any:
 
 
 def _is_plain(value: Any) -> bool:
+    if type(value) is dict:  # most often a flat one, such as a tool's arguments
+        for key, part in value.items():
+            if type(key) is not str or type(part) not in _PLAIN_LEAVES:
+                break
+        else:
+            return True
     level, seen = [value], set()
     for _ in range(_DEEPEST_PLAIN):
         below = []
