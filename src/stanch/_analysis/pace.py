@@ -14,7 +14,6 @@ FEWEST_UNITS = 20
 FEWEST_SECONDS = 3.0
 
 _IMPORTING_MODULES = 5
-_LONGEST_IMPORT_SECONDS = 60
 _IDLE_SHARE = 0.1
 
 
@@ -97,9 +96,7 @@ def _after_imports(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
     for first in range(len(checkpoints) - 2):
         if modules[first + 2] - modules[first] < _IMPORTING_MODULES:
             return checkpoints[first:]
-    # It never stopped. That is its start-up, unless it has gone on for longer than any does.
-    is_starting = checkpoints and checkpoints[-1].vitals.seconds < _LONGEST_IMPORT_SECONDS
-    return checkpoints[-1:] if is_starting else checkpoints
+    return checkpoints
 
 
 def other_views(pace: Pace, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[Pace, str]]:

@@ -50,6 +50,9 @@ def end_unit(kind: int = 0, /) -> None:
     Once the program has marked a unit itself, which is kind 0, the other kinds no longer count.
     """
 
+def note_import() -> None:
+    """Tell the launcher how many modules there are, as one more is looked for."""
+
 def mark_ready() -> None:
     """Tell the supervisor that this process accepts connections."""
 

@@ -147,6 +147,13 @@ static PyObject *end_unit(PyObject *Py_UNUSED(module), PyObject *const *argument
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *note_import(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    if (control)
+        control->modules = PyDict_GET_SIZE(host.modules);
+    Py_RETURN_NONE;
+}
+
 static PyObject *mark_ready(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
     if (control)
@@ -227,6 +234,7 @@ static PyMethodDef functions[] = {
     {"stop_ticker", stop_ticker, METH_NOARGS, NULL},
     {"suspend_ticker", suspend_ticker, METH_NOARGS, NULL},
     {"end_unit", (PyCFunction)(void (*)(void))end_unit, METH_FASTCALL, NULL},
+    {"note_import", note_import, METH_NOARGS, NULL},
     {"mark_ready", mark_ready, METH_NOARGS, NULL},
     {"set_busy", set_busy, METH_O, NULL},
     {"is_draining", is_draining, METH_NOARGS, NULL},

@@ -2,12 +2,15 @@
 
 import sys
 
+from .._native import _core
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
 _waiting: "dict[str, list[Callable[[Any], object]]]" = {}
+_asking: set[str] = set()
 
 
 def when_imported(name: str, patch: "Callable[[Any], object]") -> None:
@@ -45,6 +48,7 @@ class _Finder:
 
     @classmethod
     def find_spec(cls, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        _core.note_import()
         if name not in _waiting or name in _asking:
             return None
         _asking.add(name)  # another hook of this kind would ask us in turn
@@ -58,9 +62,6 @@ class _Finder:
         if spec is not None and hasattr(spec.loader, "exec_module"):
             spec.loader = _Loader(spec)  # type: ignore[assignment]
         return spec
-
-
-_asking: set[str] = set()
 
 
 class _Loader:

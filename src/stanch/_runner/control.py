@@ -24,6 +24,7 @@ class Control(ctypes.Structure):
     capture_cpu_ns: int
     capture_bytes: int
     idle_ns: int
+    modules: int
     ready: int
     busy: int
     marked_units: int

@@ -5,7 +5,9 @@ three quarters of any run hold enough of them. Faster growth brings the next one
 """
 
 from dataclasses import dataclass, field
+from enum import IntEnum
 
+from .._analysis.trend import FEWEST_POINTS
 from .._model.recording import most_crowded
 
 FIRST_GAP_SECONDS = 0.4
@@ -14,15 +16,30 @@ KEPT_CHECKPOINTS = 64
 DEFAULT_CPU_SHARE = 0.01
 
 _AGE_PER_GAP = 14
-_UNITS_STEP = 1.12
+_UNITS_STEP = 0.12
+_STRETCH_AMONG_PEERS = 1.5
 _RESIDENT_STEP = 1.08
 _STEPS_TO_THE_LIMIT = 24
 _QUIET_BYTES = 64 << 10
 _QUIET_PATIENCE = 4
+_IMPORTING_MODULES = 5
+_LONGEST_IMPORT_SECONDS = 60
 
 _ADVANCE_SECONDS = 1200
 _BURST = 40
 _MOST_CPU_SHARE = 0.4
+
+
+class Need(IntEnum):
+    """How much a checkpoint is wanted."""
+
+    NONE = 0
+    SPARE = 1
+    """Only while half of the advance is left, which is kept for those that matter more."""
+    USUAL = 2
+    ASKED = 3
+    """Even with no advance left, but at no more than its pace."""
+    URGENT = 4
 
 
 class Budget:
@@ -38,10 +55,11 @@ class Budget:
         self._credit = self._most = share * _ADVANCE_SECONDS
         self._counted_at = self._next_at = 0.0
 
-    def allows(self, now: float, *, in_a_hurry: bool = False) -> bool:
+    def allows(self, now: float, need: Need = Need.USUAL) -> bool:
         self._credit = min(self._credit + (now - self._counted_at) * self._share, self._most)
         self._counted_at = now
-        return now >= self._next_at and (self._credit > 0 or in_a_hurry)
+        floor = {Need.SPARE: self._most / 2, Need.USUAL: 0}.get(need, -float("inf"))
+        return need is Need.URGENT or (now >= self._next_at and self._credit > floor)
 
     def spend(self, began: float, cpu_seconds: float) -> None:
         self._credit = max(self._credit - cpu_seconds, -max(self._most, cpu_seconds))
@@ -58,22 +76,46 @@ class Schedule:
     last_resident: int = 0
     most_resident: int = 0
     count: int = 0
+    modules: int = 0
+    imported_at: float = 0
+    working_since: float = 0
 
     def is_quiet(self, units: int, resident: int) -> bool:
         return units == self.last_units and resident < self.last_resident + _QUIET_BYTES
 
-    def is_due(self, age: float, units: int, resident: int, *, may_idle: bool = False) -> bool:
+    def has_grown(self, resident: int) -> bool:
+        return resident > self.last_resident * _RESIDENT_STEP
+
+    def is_due(
+        self,
+        age: float,
+        units: int,
+        resident: int,
+        *,
+        may_idle: bool = False,
+        has_peers: bool = False,
+    ) -> bool:
         """A process that `may_idle`, as a server or its master does, is seen less often while it does."""
         waited = age - self.last_time
-        gap = max(FIRST_GAP_SECONDS, age / _AGE_PER_GAP)
+        stretch = _STRETCH_AMONG_PEERS if has_peers else 1
+        gap = max(FIRST_GAP_SECONDS, (age - self.working_since) / _AGE_PER_GAP * stretch)
         if may_idle and self.is_quiet(units, resident):
             gap *= _QUIET_PATIENCE
         # Uneven gaps keep a period of the program's from lining up with them.
         jitter = 0.8 + 0.4 * (self.count * self.count * 0.6180339887 % 1)
         if waited >= min(gap, LONGEST_GAP_SECONDS) * jitter:
             return True
-        has_grown = waited >= FIRST_GAP_SECONDS and resident > self.last_resident * _RESIDENT_STEP
-        return has_grown or units >= max(self.last_units * _UNITS_STEP, self.last_units + 2)
+        if waited >= FIRST_GAP_SECONDS and self.has_grown(resident):
+            return True
+        return units >= max(self.last_units * (1 + _UNITS_STEP * stretch), self.last_units + 2)
+
+    def is_importing(self, age: float, modules: int) -> bool:
+        """Checkpoints of the imports at start-up would be paid for and then thrown away."""
+        if modules >= self.modules + _IMPORTING_MODULES and age < _LONGEST_IMPORT_SECONDS:
+            self.modules, self.imported_at = modules, age
+            if len(self.taken_at) < FEWEST_POINTS:
+                self.working_since = age
+        return self.modules > 0 and age < self.imported_at + FIRST_GAP_SECONDS
 
     def is_urgent(self, resident: int, limit: int | None) -> bool:
         """Each new step towards the limit gets a checkpoint, whatever it costs: it may be the last."""

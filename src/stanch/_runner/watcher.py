@@ -30,6 +30,7 @@ from .schedule import DEFAULT_CPU_SHARE, Budget
 from .shim import shim_path
 from .surroundings import Surroundings
 from .switchboard import Call, Switchboard
+from .turns import next_in_line
 from .watched import Watched
 
 MOST_PROCESSES = 64
@@ -38,7 +39,6 @@ _FAILURES_ALLOWED = 3
 _LAST_CAPTURE_SECONDS = 3
 _ANSWER_SECONDS = 1
 _TURN_SECONDS = 0.2
-_PASSING_SECONDS = 1
 _LONGEST_HURRY_SECONDS = 3600
 _HURRIED_CHECKPOINTS = 16
 _NOTES_KEPT = 20
@@ -278,11 +278,9 @@ class Watcher:
             for each in probed
         ):
             return
-        claims = [
-            (self._claim(each, now), each) for each in probed if not each.captures.is_capturing
-        ]
-        claim, process = max(claims, key=lambda pair: pair[0], default=(0, None))
-        if not claim or process is None:
+        hurry_gap = self._hurry_gap if now < self._hurry_until else None
+        process = next_in_line(probed, now, self._budget, self._folder.run, hurry_gap)
+        if process is None:
             return
         process.is_wanted = False
         resident = resident_bytes(process.pid) or 0
@@ -293,25 +291,6 @@ class Watcher:
         with_orphans = self.helpers is not None and process is self.processes[0]
         helpers = [os.getpid(), *(self.helpers or ())]
         process.request(now, take_census(process.pid, helpers, with_orphans=with_orphans))
-
-    def _claim(self, process: Watched, now: float) -> float:
-        """How strongly it needs the next checkpoint. Zero for not at all."""
-        schedule, age, units = process.schedule, now - process.member.began, process.control.units
-        resident, waited = resident_bytes(process.pid) or 0, age - schedule.last_time
-        if process.is_wanted:
-            return float("inf")
-        if process.member.folder and not units and age < _PASSING_SECONDS:
-            return 0
-        if schedule.is_urgent(resident, self._folder.run.memory_limit_bytes):
-            return float("inf")
-        is_hurried = now < self._hurry_until
-        may_idle = len(self.processes) > 1 or bool(process.control.requests + process.control.tasks)
-        is_due = schedule.is_due(age, units, resident, may_idle=may_idle)
-        if not (is_due or (is_hurried and waited >= self._hurry_gap)):
-            return 0
-        if not self._budget.allows(now, in_a_hurry=is_hurried):
-            return 0
-        return waited / (5 if schedule.is_quiet(units, resident) else 1)
 
     def _write_journal(self, *, with_sample: bool) -> None:
         everyone = sorted([*self._ended, *self.processes], key=lambda each: each.member.began)
