@@ -6,6 +6,7 @@ __version__ = "0.1.0"
 
 # Each name is imported from its module on first use.
 _HOMES = {
+    "start": "_probe.start",
     "open_store": "bounded._store",
     "Store": "bounded._store",
     "register_type": "bounded._values",

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from stanch._analysis.trend import Course, judge
-from stanch._runner.check import CHECKPOINTS, goals
+from stanch._runner.rounds import CHECKPOINTS, goals
 
 TRIALS = 300
 

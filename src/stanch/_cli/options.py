@@ -23,7 +23,7 @@ def parsed_by(parse: Callable[[str], float]) -> Callable[..., float | None]:
     return callback
 
 
-def recording_options(command: Command) -> Command:
+def output_options(command: Command) -> Command:
     path = click.Path(path_type=Path, readable=False, allow_dash=True)
     for option in (
         click.option("--out", type=path, metavar="DIR", help="Keep the recording in this folder."),
@@ -37,12 +37,17 @@ def recording_options(command: Command) -> Command:
             callback=parsed_by(parse_size),
             help="Growth to tolerate, such as 2KiB.  [default: 100]",
         ),
-        click.option(
-            "--python", metavar="EXE", help="Use this Python, which need not have stanch installed."
-        ),
     ):
         command = option(command)
     return command
+
+
+def recording_options(command: Command) -> Command:
+    """For a command that starts the program."""
+    python = click.option(
+        "--python", metavar="EXE", help="Use this Python, which need not have stanch installed."
+    )
+    return python(output_options(command))
 
 
 def limit_options(command: Command) -> Command:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .errors import RecordingError
+from .recording import read_stored
 
 FORMAT_VERSION = 1
 JOURNAL_FILE = "journal.json"
@@ -67,8 +68,7 @@ def member_folder(number: int) -> str:
 def read_journal(folder: Path) -> Journal | None:
     """None for a recording of `check`, which has none."""
     try:
-        with (folder / JOURNAL_FILE).open("rb") as file:
-            stored = json.loads(file.read(_LARGEST_JOURNAL))
+        stored = json.loads(read_stored(folder / JOURNAL_FILE, _LARGEST_JOURNAL))
         if stored["format_version"] > FORMAT_VERSION:
             raise RecordingError("it has a newer format; upgrade stanch to read it")
         return Journal(

@@ -1,19 +1,30 @@
 """A recording: the folder of checkpoints from one run, and a note of what was run."""
 
+import errno
 import json
+import os
+import stat
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
+from typing import TypeVar
 
 from .census import read_census
 from .checkpoint import HEAD_BYTES, Checkpoint, Vitals, read_vitals
 from .errors import RecordingError
+
+Parsed = TypeVar("Parsed")
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "recording.json"
 
 # An analysis reads no more than this, however long the run.
 _CHECKPOINTS_READ = 36
-_LARGEST_CHECKPOINT = 1 << 30
+_HEADS_READ = 512
+_LARGEST_CHECKPOINT = 256 << 20
+_LARGEST_TEXT = 64 << 20
+_LONGEST_NAME = 4096
+_PROBLEMS_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -49,16 +60,29 @@ def census_path(checkpoint: Path) -> Path:
     return checkpoint.with_suffix(".census")
 
 
+def read_stored(path: Path, largest: int = _LARGEST_TEXT, *, first: int | None = None) -> bytes:
+    """A file of a recording, or its `first` bytes. Raises OSError, also for a pipe or a device."""
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.EINVAL, "it is not a plain file")
+        if status.st_size > largest:
+            raise OSError(errno.EFBIG, f"it has over {largest >> 20} MiB")
+        return file.read(min(first or largest, status.st_size))
+
+
 def read_run(folder: Path) -> Run:
     path = folder / DESCRIPTION_FILE
     try:
-        stored = json.loads(path.read_bytes())
+        stored = json.loads(read_stored(path))
         if stored["format_version"] > FORMAT_VERSION:
             raise RecordingError(f"{folder} was recorded by a newer stanch. Upgrade to read it.")
         known = {each.name: each.type for each in fields(Run)}
         values = {name: value for name, value in stored.items() if name in known}
         if not all(isinstance(value, known[name]) for name, value in values.items()):  # type: ignore[arg-type]
             raise TypeError("a field has the wrong type")
+        if not all(map(_is_in_range, values.values())):
+            raise ValueError("a field is out of range")
         return Run(**values)
     except OSError as error:
         raise RecordingError(
@@ -69,31 +93,40 @@ def read_run(folder: Path) -> Run:
         raise RecordingError(f"{path} is damaged ({error}). Record the run again.") from None
 
 
+def _is_in_range(value: object) -> bool:
+    if isinstance(value, str):
+        return len(value) <= _LONGEST_NAME
+    return not isinstance(value, int) or 0 <= value < 2**63
+
+
 def read_recording(folder: Path, run: Run) -> Recording:
-    """A damaged checkpoint costs that checkpoint alone."""
+    """A damaged checkpoint costs that checkpoint alone, and a damaged census the census."""
     problems: list[str] = []
 
-    def read(path: Path, size: int) -> bytes:
+    def read(
+        path: Path, parse: Callable[[bytes], Parsed], *limit: int, first: int | None = None
+    ) -> Parsed | None:
         try:
-            with path.open("rb") as file:
-                return file.read(min(size, path.stat().st_size))
-        except OSError as error:
-            raise RecordingError(error.strerror) from None
+            return parse(read_stored(path, *limit, first=first))
+        except FileNotFoundError:  # thinned just now, in a recording that is being made
+            pass
+        except (OSError, RecordingError) as error:
+            problems.append(f"Skipped {path.name}: {getattr(error, 'strerror', error)}.")
+        return None
 
-    heads: list[tuple[Vitals, Path]] = []
-    for path in sorted(folder.glob("*.checkpoint")):
-        try:
-            heads.append((read_vitals(read(path, HEAD_BYTES)), path))
-        except RecordingError as error:
-            problems.append(f"Skipped {path.name}: {error}.")
+    paths = sorted(folder.glob("*.checkpoint"))
+    heads = [
+        (vitals, path)
+        for path in paths[:: -(len(paths) // _HEADS_READ + 1)][::-1]
+        if (vitals := read(path, read_vitals, _LARGEST_CHECKPOINT, first=HEAD_BYTES))
+    ]
     checkpoints = []
     for _, path in _spread(heads):
-        try:
-            beside = census_path(path)
-            census = read_census(read(beside, _LARGEST_CHECKPOINT)) if beside.exists() else None
-            checkpoints.append(Checkpoint(read(path, _LARGEST_CHECKPOINT), census))
-        except RecordingError as error:
-            problems.append(f"Skipped {path.name}: {error}.")
+        if checkpoint := read(path, Checkpoint, _LARGEST_CHECKPOINT):
+            checkpoint.census = read(census_path(path), read_census)
+            checkpoints.append(checkpoint)
+    if len(problems) > _PROBLEMS_LISTED + 1:
+        problems[_PROBLEMS_LISTED:] = [f"Skipped {len(problems) - _PROBLEMS_LISTED:,} more files."]
     return Recording(run, checkpoints, problems)
 
 

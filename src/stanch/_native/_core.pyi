@@ -17,6 +17,12 @@ def obey(control: int, /) -> None:
 def announce(address: str, message: bytes, /) -> None:
     """Send a new control page, with `message` in it, to the launcher at an abstract socket."""
 
+def new_page() -> int:
+    """The descriptor of a zeroed control page, for `obey` and a launcher to share."""
+
+def stand_down() -> None:
+    """Do as if the launcher had said so."""
+
 def is_watched() -> bool:
     """Whether there is a launcher, and it has not told the probe to stand down."""
 

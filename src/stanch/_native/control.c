@@ -50,7 +50,7 @@ static bool connect_to_launcher(int line, const char *address)
 
 /* Its name shows in /proc/PID/maps, which is how `stanch attach` finds the launcher. Its size is
  * sealed, so that neither side can give the other a SIGBUS. */
-static int make_page(const char *address)
+int control_new_page(const char *address)
 {
     int descriptor = (int)syscall(SYS_memfd_create, address, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (descriptor >= 0 &&
@@ -77,7 +77,7 @@ static bool send_descriptor(int line, int descriptor)
 bool control_announce(const char *address, const char *message)
 {
     int line = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    int descriptor = line >= 0 && connect_to_launcher(line, address) ? make_page(address) : -1;
+    int descriptor = line >= 0 && connect_to_launcher(line, address) ? control_new_page(address) : -1;
     if (descriptor >= 0 && control_map(descriptor)) {
         snprintf(control->message, sizeof control->message, "%s", message);
         if (!send_descriptor(line, descriptor))

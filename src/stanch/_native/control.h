@@ -49,8 +49,11 @@ typedef struct {
 /* NULL until attached, and again in a process that the host forks. */
 extern Control *control;
 
-/* Take the page from a descriptor that the launcher made. These two set errno when they fail. */
+/* Take the page from a descriptor that the launcher made. These set errno when they fail. */
 bool control_map(int descriptor);
+
+/* The descriptor of a zeroed page, or -1. */
+int control_new_page(const char *name);
 
 /* Make a page and send it to the launcher that listens at an abstract socket. Never waits. */
 bool control_announce(const char *address, const char *message);

@@ -74,6 +74,19 @@ static PyObject *announce(PyObject *Py_UNUSED(module), PyObject *arguments)
     return control_announce(address, message) ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
 }
 
+static PyObject *new_page(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    int descriptor = control_new_page("stanch");
+    return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
+}
+
+static PyObject *stand_down(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    if (control)
+        control->goal = -1;
+    Py_RETURN_NONE;
+}
+
 static PyObject *is_watched(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
     return PyBool_FromLong(control && control->goal >= 0);
@@ -198,7 +211,7 @@ static PyObject *next_call(PyObject *Py_UNUSED(module), PyObject *argument)
     control->units = done;
     if (done < control->goal)
         Py_RETURN_TRUE;
-    while (control->goal == done) {
+    while (control->goal >= 0 && control->goal <= done) {
         capture_begin();
         if (PyErr_Occurred())
             return NULL;
@@ -226,6 +239,8 @@ static PyMethodDef functions[] = {
     {"prepare", prepare, METH_VARARGS, NULL},
     {"obey", obey, METH_VARARGS, NULL},
     {"announce", announce, METH_VARARGS, NULL},
+    {"new_page", new_page, METH_NOARGS, NULL},
+    {"stand_down", stand_down, METH_NOARGS, NULL},
     {"is_watched", is_watched, METH_NOARGS, NULL},
     {"die_with_parent", die_with_parent, METH_NOARGS, NULL},
     {"sample", sample, METH_O, NULL},

@@ -37,7 +37,7 @@ def main() -> None:
         stage = "call"
         _tell("ready")
         _core.sample(DENSE_SAMPLING)
-        _call(function)
+        call(function)
     except targets.Unusable as problem:
         _tell(*problem.args)
     except SystemExit as exit_:
@@ -47,14 +47,14 @@ def main() -> None:
     _core.sample(0)
 
 
-def _call(function: Any) -> None:
+def call(function: Any) -> None:
     done = 0
     while _core.next_call(done):
         result = _call_once(function)
         if _is_async(result):
             import asyncio
 
-            calls = _call_on_loop(function, [result], done)
+            calls = call_on_loop(function, [result], done)
             del result
             asyncio.run(calls)
             return
@@ -63,11 +63,12 @@ def _call(function: Any) -> None:
         done += 1
 
 
-async def _call_on_loop(function: Any, first: list[Any], done: int) -> None:
+async def call_on_loop(function: Any, begun: list[Any], done: int = 0) -> None:
+    """`begun` has the result of a call that was made already."""
     from asyncio import sleep
 
     while True:
-        await _finish_async(first.pop() if first else _call_once(function))
+        await _finish_async(begun.pop() if begun else _call_once(function))
         # A server's loop turns between requests, which lets cancelled tasks end.
         await sleep(0)
         await sleep(0)

@@ -8,10 +8,12 @@ BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 class Invitation:
     """How a process finds its launcher."""
 
-    def __init__(self, address: str, shim: str = "", parent: int = 0, program: str = "") -> None:
+    def __init__(
+        self, address: str, shim: str = "", parent: int | str = 0, program: str = ""
+    ) -> None:
         self.address = address
         self.shim = shim
-        self.parent = parent  # a child of this process dies with it
+        self.parent = int(parent)  # a child of this process dies with it
         self.program = program  # what stands in for __main__, where the arguments do not say
 
     def added_to(self, environment: dict[str, str], program: str = "") -> dict[str, str]:
@@ -19,11 +21,6 @@ class Invitation:
         _extend(invited, "PYTHONPATH", BOOT_FOLDER, environment.get("PYTHONPATH", ""))
         invited["STANCH_WATCH"] = "\n".join([self.address, self.shim, str(self.parent), program])
         return invited
-
-    @classmethod
-    def read(cls, text: str) -> "Invitation":
-        address, shim, parent, program = text.split("\n", 3)
-        return cls(address, shim, int(parent), program)
 
 
 def with_shim(environment: dict[str, str], shim: str) -> dict[str, str]:

@@ -2,8 +2,6 @@
 
 import ctypes
 import mmap
-import os
-import tempfile
 
 TEXT_BYTES = 3072
 
@@ -48,14 +46,9 @@ Control._fields_ = [
 
 def open_control() -> tuple[Control, int]:
     """A zeroed page, and the descriptor from which a child can map it."""
-    if hasattr(os, "memfd_create"):  # it takes no disk space, but not every build of Python has it
-        descriptor = os.memfd_create("stanch")
-    else:
-        descriptor, path = tempfile.mkstemp(
-            dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-        )
-        os.unlink(path)
-    os.write(descriptor, bytes(ctypes.sizeof(Control)))
+    from .._native import _core  # which not every installation has
+
+    descriptor = _core.new_page()
     return map_control(descriptor), descriptor
 
 

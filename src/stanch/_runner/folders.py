@@ -5,10 +5,11 @@ import os
 import shutil
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from .._model.errors import StanchError, UsageError
-from .._model.journal import JOURNAL_FILE
+from .._model.errors import RecordingError, StanchError, UsageError
+from .._model.journal import JOURNAL_FILE, read_journal
 from .._model.recording import DESCRIPTION_FILE, Run
 from .._system.memory import allowance
 from .control import TEXT_BYTES
@@ -79,9 +80,47 @@ def is_being_made(folder: Path) -> bool:
     return False
 
 
-def contents(folder: Path) -> list[Path]:
+def _contents(folder: Path) -> list[Path]:
     """What belongs to the recording. The user may keep other files beside it."""
     return [path for pattern in _CONTENTS for path in folder.glob(pattern)]
+
+
+def copy_recording(source: Path, target: Path) -> None:
+    """Bring `target` up to date with a recording that is being made, as far as that is still there."""
+    for pattern in (
+        "*.checkpoint",
+        "*.census",
+        "process-[0-9]*/*.checkpoint",
+        "process-[0-9]*/*.census",
+    ):
+        wanted = {path.relative_to(source) for path in source.glob(pattern)}
+        present = {path.relative_to(target) for path in target.glob(pattern)}
+        for name in wanted - present:
+            _copy(source / name, target / name)
+        # A launcher thins one at a time, so many missing at once means that it is clearing up.
+        if len(present - wanted) < len(wanted) and (source / DESCRIPTION_FILE).exists():
+            for name in present - wanted:
+                (target / name).unlink()
+    with suppress(RecordingError):
+        if journal := read_journal(source):
+            write_private(target / JOURNAL_FILE, replace(journal, is_closed=True).to_json())
+
+
+def _copy(source: Path, target: Path) -> None:
+    try:
+        target.parent.mkdir(mode=0o700, exist_ok=True)
+        with source.open("rb") as theirs, open(target, "wb", opener=_private) as ours:
+            shutil.copyfileobj(theirs, ours)
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise StanchError(
+            f"Could not copy {source} to {target.parent}: {error.strerror}."
+        ) from None
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def _temporary_folder() -> Path:
@@ -116,7 +155,7 @@ def _set_aside(out: Path, earlier: int) -> None:
     numbers.append(max(numbers, default=0) + 1)
     home = out / f"earlier-{numbers[-1]}"
     home.mkdir(mode=0o700)
-    for path in contents(out):
+    for path in _contents(out):
         path.rename(home / path.name)
     for number in numbers[: max(len(numbers) - earlier, 0)]:
         if (out / f"earlier-{number}" / DESCRIPTION_FILE).exists():

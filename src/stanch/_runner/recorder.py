@@ -1,7 +1,6 @@
 """Own the recording of a function that is called again and again: its folder and its control page."""
 
 import os
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,12 +40,12 @@ class Recorder:
         """For the program, which must also inherit `descriptor`. The probe undoes all of this."""
         return with_shim({**os.environ, "STANCH_CONTROL": str(self.descriptor)}, shim_path())
 
-    def request(self, pid: int, helpers: Collection[int] = ()) -> bool:
+    def request(self, pid: int) -> bool:
         """Ask for a checkpoint, unless taking it could get the program killed."""
         if shortage := self._captures.shortage(pid):
             self.notes.append(shortage)
             return False
-        self._captures.request(pid, take_census(pid, helpers, with_orphans=self._is_parent))
+        self._captures.request(pid, take_census(pid, [os.getpid()], with_orphans=self._is_parent))
         return True
 
     def failure(self) -> str | None:

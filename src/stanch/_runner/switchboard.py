@@ -7,7 +7,6 @@ and our own user may ask for anything. Others may only announce, and only from a
 import fcntl
 import os
 import re
-import secrets
 import socket
 import struct
 import time
@@ -40,10 +39,10 @@ class Call:
             self.line.send(data, socket.MSG_NOSIGNAL)
 
 
-def listen(address: str | None = None) -> socket.socket:
+def _listen() -> socket.socket:
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     try:
-        listener.bind("\0" + (address or f"stanch-{secrets.token_hex(12)}"))
+        listener.bind(f"\0stanch-{os.urandom(12).hex()}")
         listener.listen(_BACKLOG)
     except OSError:
         listener.close()
@@ -52,13 +51,13 @@ def listen(address: str | None = None) -> socket.socket:
 
 
 class Switchboard:
-    def __init__(self, listener: socket.socket | None = None) -> None:
-        self._listener = listener or listen()
+    def __init__(self, listener: socket.socket | None, guest: int | None) -> None:
+        """`guest` and its descendants may announce themselves too, whoever their user."""
+        self._listener = listener or _listen()
         self._listener.setblocking(False)
         self.address: str = self._listener.getsockname()[1:].decode()
         self._waiting: dict[socket.socket, tuple[int, bool, float]] = {}
-        self.guests: set[int] = set()
-        """Processes of other users that we have invited."""
+        self._hosts = {os.getpid(), guest}
 
     def calls(self) -> Iterator[Call]:
         """Those that have come in full. Never waits."""
@@ -95,7 +94,7 @@ class Switchboard:
     def _is_invited(self, pid: int) -> bool:
         with suppress(psutil.Error):
             lineage = {pid, *(each.pid for each in psutil.Process(pid).parents())}
-            return not lineage.isdisjoint({os.getpid(), *self.guests})
+            return not lineage.isdisjoint(self._hosts)
         return False
 
     def close(self) -> None:
@@ -112,14 +111,13 @@ def address_in(pid: int) -> str | None:
     return found[1].decode() if found else None
 
 
-def ask(address: str, question: str) -> tuple[int, bytes] | None:
-    """The launcher's process number and its answer, or None if it is gone or does not answer us."""
+def ask(address: str, question: str) -> bytes | None:
+    """The launcher's answer, or None if it is gone or does not answer us."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as line, suppress(OSError):
         line.settimeout(2 * _PATIENCE_SECONDS)
         line.connect("\0" + address)
         line.send(question.encode())
-        if answer := line.recv(_LONGEST_MESSAGE):
-            return _peer(line)[0], answer
+        return line.recv(_LONGEST_MESSAGE) or None
     return None
 
 

@@ -80,7 +80,8 @@ class Watcher:
         """Why a Python of the program's could not take the probe."""
         self.helpers: list[int] | None = None
         """Given these, every other descendant of ours counts as the program's orphan."""
-        self.switchboard = Switchboard(listener)
+        self.switchboard = Switchboard(listener, guest)
+        self.on_other_call: Callable[[Call], None] = lambda call: None
         self._warn = warn
         self._roots = [guest] if guest else []
         self._ended: list[Watched] = []
@@ -164,12 +165,15 @@ class Watcher:
         for process in list(self.processes):
             self._look_after(process)
         age = format_duration(self.age)
-        if status in (-9, 128 + 9) and self._surroundings.has_just_killed(self.age):
+        has_ended = status in (-9, 128 + 9) or (
+            status is None and not self.processes and self.announced
+        )
+        if has_ended and self._surroundings.has_just_killed(self.age):
             self._journal.ending = f"The program was killed for memory (OOM) after {age}."
         elif status is not None and status < 0:
             sentence = f"The program was ended by {signal_name(-status)} after {age}."
             if -status in _ASKED_TO_STOP:
-                self._note("ending", sentence)
+                self.note("ending", sentence)
             else:
                 self._journal.ending = sentence
         self._journal.is_closed = True
@@ -186,22 +190,26 @@ class Watcher:
                         f"Process {call.pid} runs a Python {version[:12]} that this stanch, built for "
                         f"Python {ours}, cannot probe. Install stanch under that Python."
                     )
-                    self._note("unfit", self.unfit)
+                    self.note("unfit", self.unfit)
                 case Call(words=["hurry", seconds]) if seconds.isascii() and seconds.isdigit():
-                    self.hurry(int(seconds))
+                    if int(seconds):
+                        self.hurry(int(seconds))
                     self._write_journal(with_sample=False)
                     call.reply(os.fsencode(self.folder))
+                case _:
+                    self.on_other_call(call)
 
     def _admit(self, pid: int, control: Control) -> None:
         for earlier in [each for each in self.processes if each.pid == pid]:  # before an exec()
             self._retire(earlier)
         if len(self.processes) >= MOST_PROCESSES:
             control.goal = -1
-            self._note("crowd", f"Only {MOST_PROCESSES} processes at a time were watched.")
+            self.note("crowd", f"Only {MOST_PROCESSES} processes at a time were watched.")
             return
         self.announced += 1
         kind, program, working_folder = [*control.fields, "", ""][:3]
-        role = kind or ("main" if self.announced == 1 else os.path.basename(program))
+        is_main = pid in self._roots or (self.announced == 1 and self._folder.run.is_preloaded)
+        role = kind or ("main" if is_main else os.path.basename(program))
         folder = member_folder(self.announced)
         member = Member(folder, pid, role, program, working_folder, round(self.age, 3))
         try:
@@ -249,7 +257,7 @@ class Watcher:
 
     def _make_room(self) -> None:
         if not make_room(self.processes, self._ended, self._limits.disk_bytes):
-            self._note(
+            self.note(
                 "disk",
                 f"The recording is over its cap of {format_size(self._limits.disk_bytes)}: it keeps the "
                 "fewest checkpoints that a verdict needs.",
@@ -261,9 +269,10 @@ class Watcher:
         message = f"{cause} The probe is now off, and {whose} goes on without it."
         if cause not in self._notes and len(self._notes) < _NOTES_KEPT:
             self._warn(message)
-        self._note(cause, message)
+        self.note(cause, message)
 
-    def _note(self, topic: str, text: str) -> None:
+    def note(self, topic: str, text: str) -> None:
+        """For the report. Only the first on a topic is kept."""
         if len(self._notes) < _NOTES_KEPT:
             self._notes.setdefault(topic, text)
 
@@ -286,7 +295,7 @@ class Watcher:
         resident = resident_bytes(process.pid) or 0
         process.schedule.note_attempt(now - process.member.began, process.control.units, resident)
         if shortage := process.captures.shortage(process.pid):
-            self._note("shortage", shortage)
+            self.note("shortage", shortage)
             return
         with_orphans = self.helpers is not None and process is self.processes[0]
         helpers = [os.getpid(), *(self.helpers or ())]

@@ -2,7 +2,7 @@
 
 `stanch run` puts this folder on PYTHONPATH, so Python itself runs the user's script as it always
 would. A command may start any Python, so the syntax here is that of the oldest. `stanch check` runs
-this file as the main script, and `stanch.start()` and `stanch attach` call `load`.
+this file as the main script, and `stanch.start()` and `stanch attach` borrow its functions.
 """
 
 # mypy: allow-untyped-defs, allow-untyped-calls
@@ -60,22 +60,29 @@ def excuse(address):
         line.close()
 
 
-def start_watching():
-    text = os.environ["STANCH_WATCH"]
+def join(address, *details):
+    """Report to the launcher at `address`, if this Python can. Never raises."""
     try:
-        # Another Python passes the variables on: it may be a tool that starts the real one.
         if not has_core():
-            excuse(text.split("\n")[0])
+            excuse(address)
             return
-        del os.environ["STANCH_WATCH"]
-        restore_environment()
-        invitation = load("_stanch._probe.environment").Invitation.read(text)
+        invitation = load("_stanch._probe.environment").Invitation(address, *details)
         load("_stanch._probe.watch").start(invitation)
     except EnvironmentError:  # noqa: UP024
         pass  # the launcher is gone, or has too many callers
     except Exception as error:
         sys.stderr.write("stanch: the probe is off, and the program runs without it: ")
         sys.stderr.write(str(error) + "\n")
+
+
+def start_watching():
+    text = os.environ["STANCH_WATCH"]
+    if (
+        has_core()
+    ):  # another Python passes the variables on: it may be a tool that starts the real one
+        del os.environ["STANCH_WATCH"]
+        restore_environment()
+    join(*text.split("\n", 3))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,115 @@
+"""`stanch.start()`: the probe without the launcher.
+
+Policy and analysis stay out of the program all the same. They run in a companion process, which is
+no child of the program's, and which ends when the last watched process does.
+"""
+
+import atexit
+import errno
+import hashlib
+import json
+import os
+import runpy
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+from .._model.errors import UsageError
+from .._model.quantities import Size, as_bytes
+from .._model.shares import parse_share
+from .environment import BOOT_FOLDER
+
+_REPORT_SECONDS = 30
+_COMPANION = """
+import os, sys
+if os.fork():
+    os._exit(0)
+sys.path.append(sys.argv[1])
+from stanch._cli.companion import main
+main(sys.argv[2])
+"""
+
+
+def start(
+    out: str | os.PathLike[str] | None = None, *, cpu_budget: str = "1%", max_disk: Size = "256MiB"
+) -> bool:
+    """Watch this process and its workers as `stanch run` would, and report on stderr when it ends.
+
+    `out` keeps the recording in that folder, and processes that give the same one share it. Returns
+    whether the probe is on: where it cannot run, it says why on stderr and the program goes on.
+    """
+    try:
+        share = parse_share(str(cpu_budget))
+    except UsageError as error:
+        raise ValueError(f"cpu_budget: {error}") from None
+    folder = None if out is None else os.path.realpath(os.fsdecode(out))
+    disk_bytes = as_bytes(max_disk, "max_disk")
+    try:
+        return _start(folder, {"out": folder, "cpu_share": share, "disk_bytes": disk_bytes})
+    except Exception as error:
+        print(
+            f"stanch: the probe is off, and the program runs without it: {error}", file=sys.stderr
+        )
+        return False
+
+
+def _start(folder: str | None, settings: dict[str, object]) -> bool:
+    boot = runpy.run_path(os.path.join(BOOT_FOLDER, "sitecustomize.py"))
+    if not boot["has_core"]():
+        raise RuntimeError("this Python has no build of stanch's C core; stanch doctor says why")
+    if boot["load"]("_stanch._native._core").is_watched():
+        return True
+    key = f"{os.geteuid()} {folder}".encode(errors="replace") if folder else os.urandom(16)
+    address = f"stanch-{hashlib.sha256(key).hexdigest()[:24]}"
+    _start_companion(address, settings)
+    invitation = boot["load"]("_stanch._probe.environment").Invitation(address)
+    boot["load"]("_stanch._probe.watch").start(invitation)
+    atexit.register(_wait_for_report, address)
+    return True
+
+
+def _start_companion(address: str, settings: dict[str, object]) -> None:
+    """The socket is made here, so that the probe need not wait for the companion to start."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        try:
+            listener.bind("\0" + address)
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:  # a sibling's companion has this folder
+                return
+            raise
+        listener.listen(128)
+        settings = {**settings, "listener": listener.fileno(), "pid": os.getpid(), "name": _name()}
+        home = os.path.dirname(os.path.dirname(os.path.dirname(BOOT_FOLDER)))
+        subprocess.run(
+            [_python(), "-P", "-c", _COMPANION, home, json.dumps(settings)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            env={**os.environ, "STANCH_HELPER": "1"},
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+            check=True,
+        )
+
+
+def _name() -> str:
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    script = os.path.basename(sys.argv[0]) if sys.argv else ""
+    name: str = spec.name.removesuffix(".__main__") if spec else script
+    return name if name.strip("-c") else "python"
+
+
+def _python() -> str:
+    """A server that embeds Python, as uWSGI does, puts itself in sys.executable."""
+    if os.path.basename(sys.executable or "").startswith("python"):
+        return sys.executable
+    return os.path.join(sys.exec_prefix, "bin", f"python3.{sys.version_info.minor}")
+
+
+def _wait_for_report(address: str) -> None:
+    """A container ends with its first process, and would take the companion along."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as line, suppress(OSError):
+        line.settimeout(_REPORT_SECONDS)
+        line.connect("\0" + address)
+        line.send(b"leave", socket.MSG_NOSIGNAL)
+        line.recv(1)

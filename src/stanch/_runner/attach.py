@@ -1,0 +1,188 @@
+"""`stanch attach`: diagnose a program that is running already."""
+
+import math
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import psutil
+
+from .._model.errors import StanchError, UsageError
+from .._model.quantities import format_duration
+from .._model.recording import read_run
+from .._model.report import Rate, Report
+from .folders import Folder, copy_recording
+from .injecting import HAS_REMOTE_EXEC, OUR_VERSION, Injector, python_version, sees_our_files
+from .judging import judge
+from .outside_view import OutsideView
+from .switchboard import address_in, ask
+from .watcher import Watcher
+
+DEFAULT_SECONDS = 30
+
+_MOST_INJECTED = 8
+_LOOKS = 40
+_LARGEST_PID = 1 << 22
+
+
+@dataclass(frozen=True)
+class AttachOptions:
+    seconds: float | None = None
+    inject: bool = False
+    out: Path | None = None
+    tolerance_bytes: int | None = None
+
+
+def attach(pid: int, options: AttachOptions, say: Callable[[str], None]) -> Report:
+    """Ctrl-C ends the watching early, and still gives a report."""
+    process = _find(pid)
+    family = [pid]
+    with suppress(psutil.Error):
+        family += [each.pid for each in process.children(recursive=True) if each.pid != os.getpid()]
+    for address in dict.fromkeys(filter(None, map(address_in, family))):
+        if folder := ask(address, "hurry 0"):
+            return _through_launcher(address, Path(os.fsdecode(folder)), options, say)
+    return _with_own_watcher(process, family, options, say)
+
+
+def _find(pid: int) -> psutil.Process:
+    try:
+        if pid > _LARGEST_PID or pid == os.getpid():
+            raise psutil.NoSuchProcess(0)
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1:
+            raise psutil.NoSuchProcess(pid)
+        group = (
+            Path(f"/proc/{pid}/status")
+            .read_text(errors="replace")
+            .partition("\nTgid:")[2]
+            .split()[0]
+        )
+        if int(group) != pid:
+            raise UsageError(f"{pid} is a thread. Give its process, {group}.")
+        Path(f"/proc/{pid}/maps").open("rb").close()
+    except (psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+        raise UsageError(
+            f"There is no process {pid}. If it has ended, stanch report reads what --out recorded of it."
+        ) from None
+    except (psutil.AccessDenied, PermissionError):
+        raise UsageError(
+            f"Process {pid} is another user's, or is closed to inspection. Run stanch as that user or as root."
+        ) from None
+    return process
+
+
+def _through_launcher(
+    address: str, theirs: Path, options: AttachOptions, say: Callable[[str], None]
+) -> Report:
+    """The launcher has the program's whole history, so there may be nothing to wait for."""
+    run = read_run(theirs)
+    if options.tolerance_bytes is not None:
+        run = replace(run, tolerance_bytes=options.tolerance_bytes)
+    with closing(Folder(run, options.out)) as ours:
+        copy_recording(theirs, ours.path)
+        if options.seconds is None and (report := judge(ours.path).report).growth is not None:
+            return report
+        seconds = options.seconds or DEFAULT_SECONDS
+        say(f"It has the probe. Watching for {format_duration(seconds)}; Ctrl-C stops sooner.")
+        ask(address, f"hurry {math.ceil(seconds)}")
+        deadline = time.monotonic() + seconds
+        with suppress(KeyboardInterrupt):
+            # Copy as it goes: a temporary recording is deleted when its program ends.
+            while (left := deadline - time.monotonic()) > 0 and theirs.exists():
+                time.sleep(min(left, 1))
+                copy_recording(theirs, ours.path)
+        return judge(ours.path).report
+
+
+def _with_own_watcher(
+    process: psutil.Process, family: list[int], options: AttachOptions, say: Callable[[str], None]
+) -> Report:
+    pythons, obstacle = _choose(family, options.inject)
+    seconds = options.seconds or DEFAULT_SECONDS
+    name = f"process {process.pid}"
+    view = OutsideView(process)
+    with Watcher(
+        "attach", name, options.out, options.tolerance_bytes, say, guest=process.pid
+    ) as watcher:
+        injector = Injector(watcher.switchboard.address)
+        arrived: set[int] = set()
+        try:
+            for pid in pythons:
+                try:
+                    injector.inject(pid)
+                except StanchError as error:
+                    obstacle = str(error)
+                    watcher.note("injection", f"Process {pid} could not be probed. {obstacle}")
+                watcher.tend()
+            say(f"Watching {name} for {format_duration(seconds)}; Ctrl-C stops sooner.")
+            watcher.hurry(seconds)
+            end, next_look = watcher.age + seconds, 0.0
+            while watcher.age < end and _is_running(process):
+                watcher.tend()
+                arrived |= {each.pid for each in watcher.processes if each.pid in pythons}
+                if not watcher.announced and watcher.age >= next_look:
+                    view.look(watcher.age)
+                    next_look = watcher.age + min(seconds / _LOOKS, 5)
+                time.sleep(watcher.rest_seconds)
+        except KeyboardInterrupt:
+            pass
+        finally:
+            injector.close(arrived)
+        if not watcher.announced:
+            watcher.note("outside", view.summary())
+        watcher.ended()
+        report = judge(watcher.folder).report
+        if watcher.announced:
+            return report
+    growth = {"resident": "resident", "children": "childrens_resident"}
+    return replace(
+        report,
+        reason=obstacle or watcher.unfit or _NEVER_RAN,
+        seconds=round(watcher.age, 3),
+        resident_bytes=view.resident_bytes,
+        growth={key: Rate(None, view.per_second(name)) for key, name in growth.items()},
+    )
+
+
+_NEVER_RAN = (
+    "The probe did not arrive: the main thread ran no Python code in that time, or could not read "
+    "stanch's files. Restart it under stanch run, or call stanch.start() in it."
+)
+
+
+def _is_running(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    return False
+
+
+def _choose(family: list[int], inject: bool) -> tuple[list[int], str | None]:
+    """The processes to load the probe into, or else why there are none and how to get more."""
+    versions = {pid: version for pid in family if (version := python_version(pid))}
+    pythons = [pid for pid, version in versions.items() if version == OUR_VERSION]
+    restart = "restart it under stanch run"
+    if not versions:
+        return [], "It is not a Python program, so only the outside view can be had."
+    if not pythons:
+        return [], (
+            f"It runs Python {next(iter(versions.values()))}, and this stanch was built for {OUR_VERSION}. "
+            "To name the holder, install stanch under that Python and attach from there."
+        )
+    if not sees_our_files(pythons[0]):
+        return [], (
+            "It cannot see stanch's files, as in another container. To name the holder, run stanch "
+            "attach in there."
+        )
+    if not HAS_REMOTE_EXEC and not inject:
+        return [], (
+            "It has no probe. To name the holder, add --inject, which stops it for a moment with gdb, "
+            f"or {restart}."
+        )
+    if not HAS_REMOTE_EXEC and not shutil.which("gdb"):
+        raise UsageError(f"--inject needs gdb on Python {OUR_VERSION}. Install it, or {restart}.")
+    return pythons[:_MOST_INJECTED], None

@@ -1,0 +1,148 @@
+"""Load the probe into a Python that is running without it.
+
+Either route only queues a call, which the main thread makes when it next runs Python code.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from .._model.errors import StanchError
+from .._probe.environment import BOOT_FOLDER
+
+HAS_REMOTE_EXEC = hasattr(sys, "remote_exec")
+OUR_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+_GDB_SECONDS = 60
+_VERSION = re.compile(
+    r"/(?:lib)?python(\d\.\d+t?)[dm]*(?:\.so[.\d]*)?(?: \(deleted\))?$", re.MULTILINE
+)
+_RIGHTS = (
+    "It needs the right to trace that process: run as root, or with the SYS_PTRACE capability in a "
+    "container."
+)
+
+# It may not fail: under gdb, Python would take that for an error of the program's.
+_SOURCE = """
+try:
+    boot = {{"__name__": "stanch", "__file__": {boot!a}}}
+    with open({boot!a}, "rb") as file:
+        exec(compile(file.read(), {boot!a}, "exec"), boot)
+    boot["join"]({address!a})
+except Exception:
+    pass
+"""
+
+# The text goes into fresh pages, since the thread that gdb stopped may hold malloc's lock.
+_GDB_SCRIPT = """
+set language c
+sharedlibrary libpython
+sharedlibrary libc[.-]
+handle all nostop noprint pass
+set $text = ((long (*)(long, long, int, int, int, long)) mmap)(0, {size}, 3, 0x22, -1, 0)
+restore source binary $text
+set $queue = (int (*)(void *, long)) Py_AddPendingCall
+printf "queued %d\\n", $queue((void *) &PyRun_SimpleString, $text)
+"""
+
+
+def python_version(pid: int) -> str | None:
+    """Such as "3.12", going by the files that it has mapped. None for a program that is no Python."""
+    with suppress(OSError):
+        if found := _VERSION.search(Path(f"/proc/{pid}/maps").read_text(errors="replace")):
+            return found[1]
+        if os.path.samefile(f"/proc/{pid}/exe", sys.executable):
+            return OUR_VERSION
+    return None
+
+
+def sees_our_files(pid: int) -> bool:
+    try:
+        return os.path.samefile(f"/proc/{pid}/root{BOOT_FOLDER}", BOOT_FOLDER)
+    except OSError:
+        return False
+
+
+class Injector:
+    def __init__(self, address: str) -> None:
+        self._source = _SOURCE.format(
+            boot=os.path.join(BOOT_FOLDER, "sitecustomize.py"), address=address
+        )
+        self._scripts: dict[int, Path] = {}
+
+    def inject(self, pid: int) -> None:
+        if HAS_REMOTE_EXEC:
+            self._remote_exec(pid)
+        else:
+            self._gdb(pid)
+
+    def close(self, arrived: set[int]) -> None:
+        """A process that has yet to run its script would complain if the file were gone."""
+        for pid, script in self._scripts.items():
+            with suppress(OSError):
+                if pid in arrived or not psutil.pid_exists(pid):
+                    script.unlink()
+                else:
+                    script.write_text("")
+
+    def _remote_exec(self, pid: int) -> None:
+        # Readable by all, since the process may be another user's. It holds no secret.
+        descriptor, name = tempfile.mkstemp(prefix="stanch-attach-", suffix=".py", dir="/tmp")
+        with open(descriptor, "w") as file:
+            os.fchmod(descriptor, 0o644)
+            file.write(self._source)
+        try:
+            sys.remote_exec(pid, name)  # type: ignore[attr-defined, unused-ignore]
+        except (OSError, RuntimeError) as error:
+            os.unlink(name)
+            hint = _RIGHTS if isinstance(error, PermissionError) else ""
+            raise StanchError(
+                f"sys.remote_exec failed: {str(error).rstrip('.')}. {hint}".strip()
+            ) from None
+        self._scripts[pid] = Path(name)
+
+    def _gdb(self, pid: int) -> None:
+        text = f"exec({self._source!a}, {{}})\0".encode()
+        settings = ["auto-load off", "auto-solib-add off", "debuginfod enabled off"]
+        command = [shutil.which("gdb") or "gdb", "-nx", "-batch", "-readnever", "-p", str(pid)]
+        command += [word for each in settings for word in ("-iex", f"set {each}")]
+        with tempfile.TemporaryDirectory(prefix="stanch-") as folder:
+            Path(folder, "source").write_bytes(text)
+            Path(folder, "script").write_text(_GDB_SCRIPT.format(size=len(text)))
+            output = _run_to_its_end([*command, "-x", "script"], folder)
+        if "queued 0" not in output:
+            last = next((line for line in output.splitlines() if "ptrace" in line), None)
+            lines = [
+                line for line in output.splitlines() if line.strip() and "detached" not in line
+            ]
+            cause = (last or (lines or ["it said nothing"])[-1]).strip().rstrip(".")
+            raise StanchError(f"gdb failed: {cause[:200]}. {_RIGHTS if last else ''}".strip())
+
+
+def _run_to_its_end(command: list[str], folder: str) -> str:
+    """Killing gdb in the middle of a call would leave the program with the call's registers."""
+    with subprocess.Popen(
+        command,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env={**os.environ, "LC_ALL": "C"},
+        errors="replace",
+        start_new_session=True,
+    ) as gdb:
+        try:
+            return gdb.communicate(timeout=_GDB_SECONDS)[0]
+        except subprocess.TimeoutExpired:
+            gdb.terminate()
+            return gdb.communicate()[0] + f"\nit took over {_GDB_SECONDS} s"
+        except KeyboardInterrupt:
+            gdb.communicate()
+            raise
