@@ -8,18 +8,23 @@ from __future__ import annotations
 import functools
 import inspect
 import logging
+import sys
 import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, overload
 
 if TYPE_CHECKING:
     from ._model.quantities import Size
+    from ._probe.trial import Trial
 
 __all__ = ["assert_no_leak"]
 
 _FEWEST_UNITS = 20
+_FIXTURES = "<fixture>"
 
+_running: list[Any] = []
 # So that the plugin can fail a test that forgot its `await`.
 _unawaited: list[Coroutine[Any, Any, None]] = []
 
@@ -52,56 +57,58 @@ def assert_no_leak(
         raise TypeError(
             f"step must be a function, not {type(step).__name__}; pass it without calling it."
         )
-    judging = _judging(
-        getattr(step, "__qualname__", type(step).__name__).rpartition("<locals>.")[2],
-        as_count(units, "units", least=_FEWEST_UNITS),
-        as_bytes(max_growth_per_unit, "max_growth_per_unit"),
-    )
-    if asyncio._get_running_loop() is None:
-        with judging as calls:
-            calls.call(step)
-        return None
-    # Only a call shows whether a lambda is async.
-    first = [step()]
-    if not inspect.isawaitable(first[0]) and not inspect.isasyncgen(first[0]):
-        del first
-        with judging as calls:
-            calls.call(step)
-        return None
-    _unawaited.append(pending := _on_this_loop(judging, step, first))
-    del _unawaited[:-16]
-    return pending
-
-
-async def _on_this_loop(judging: Any, step: Callable[[], object], first: list[object]) -> None:
-    __tracebackhide__ = True
-    with judging as calls:
-        await calls.call_on_loop(step, first)
-
-
-@contextmanager
-def _judging(name: str, units: int | None, tolerance: int | None) -> Iterator[Any]:
-    __tracebackhide__ = True
+    name = getattr(step, "__qualname__", type(step).__name__).rpartition("<locals>.")[2]
+    calls = as_count(units, "units", least=_FEWEST_UNITS)
+    tolerance = as_bytes(max_growth_per_unit, "max_growth_per_unit")
     try:
-        from ._probe import calls
-        from ._probe.targets import Unusable
         from ._probe.trial import Trial
     except ImportError:
         raise RuntimeError(
             "assert_no_leak needs stanch's C core, which this Python lacks; stanch doctor says why."
         ) from None
-    try:
-        with _without_pytests_records(), Trial(name, units, tolerance) as trial:
-            yield calls
-    except Unusable as problem:
-        raise TypeError(
-            f"step must be callable without arguments, but {problem.args[1]}."
-        ) from None
+    trial = Trial(name, calls, tolerance)
+    # Only a call shows whether a lambda is async.
+    first = [step()] if asyncio._get_running_loop() else []
+    if first and (inspect.isawaitable(first[0]) or inspect.isasyncgen(first[0])):
+        _unawaited.append(pending := _on_this_loop(trial, step, first))
+        del _unawaited[:-16]
+        return pending
+    first.clear()
+    with _without_pytests_records(), _with_fixtures_by_name():
+        trial.run(step)
+    _conclude(trial)
+    return None
+
+
+async def _on_this_loop(trial: Trial, step: Callable[[], object], first: list[object]) -> None:
+    __tracebackhide__ = True
+    with _without_pytests_records(), _with_fixtures_by_name():
+        await trial.run_on_this_loop(step, first)
+    _conclude(trial)
+
+
+def _conclude(trial: Trial) -> None:
+    __tracebackhide__ = True
     outcome = trial.outcome
     if "error" in outcome:
-        raise RuntimeError(f"Stanch could not judge {name}. {outcome['error']}")
+        raise RuntimeError(f"Stanch could not judge the step. {outcome['error']}")
     if not outcome["has_passed"]:
         raise AssertionError(outcome["text"])
+
+
+@contextmanager
+def _with_fixtures_by_name() -> Iterator[None]:
+    """Holders are named from the nearest global, which for a fixture lies deep in pytest's session."""
+    module = sys.modules[_FIXTURES] = ModuleType(_FIXTURES)
+    for item in _running:
+        module.__file__ = str(item.path)
+        for name, value in getattr(item, "funcargs", {}).items():
+            if not type(value).__module__.startswith("_pytest"):
+                setattr(module, name, value)
+    try:
+        yield
+    finally:
+        sys.modules.pop(_FIXTURES, None)
 
 
 @contextmanager
@@ -136,9 +143,11 @@ def pytest_runtest_call(item: Any) -> Generator[None, None, None]:
         if marker.args:
             raise TypeError("no_leak takes keywords only, as in no_leak(units=200).")
         item.obj = _repeated(test, marker.kwargs)
+    _running.append(item)
     try:
         yield
     finally:
+        _running.remove(item)
         if marker is not None:
             item.obj = test
         forgotten = [

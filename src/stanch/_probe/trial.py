@@ -2,13 +2,18 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from .._native import _core
+from . import calls
 from .attach import DENSE_SAMPLING, PACKAGE, prepare
+from .targets import Unusable
 
 _REFEREE = """
 import sys
@@ -21,24 +26,37 @@ _under_way = threading.Lock()
 
 
 class Trial:
-    """Inside `with`, make calls for as long as `_core.next_call` says. Then read `outcome`."""
-
     def __init__(self, name: str, units: int | None, tolerance: int | None) -> None:
         main = sys.argv[0] if sys.argv else "python"
         self._settings = {"main": main, "name": name, "units": units, "tolerance": tolerance}
         self._output = (b"", b"")
 
-    def __enter__(self) -> "Trial":
+    def run(self, step: object) -> None:
+        with self._refereed():
+            calls.call(step)
+
+    async def run_on_this_loop(self, step: object, begun: list[object]) -> None:
+        with self._refereed():
+            await calls.call_on_loop(step, begun)
+
+    @contextmanager
+    def _refereed(self) -> Iterator[None]:
         if not _under_way.acquire(blocking=False):
             raise RuntimeError(
                 "assert_no_leak is under way already; it cannot nest or run in parallel"
             )
-        try:
+        with ExitStack() as cleanup:
+            cleanup.callback(_under_way.release)
             self._begin()
-        except BaseException:
-            _under_way.release()
-            raise
-        return self
+            cleanup.callback(self._listener.join)
+            cleanup.callback(_core.sample, 0)
+            try:
+                yield
+            except BaseException as error:
+                self._referee.send_signal(signal.SIGINT)  # on which it removes its recording
+                if isinstance(error, Unusable):
+                    raise TypeError(f"step must take no arguments, but {error.args[1]}.") from None
+                raise
 
     def _begin(self) -> None:
         prepare()
@@ -66,15 +84,6 @@ class Trial:
             self._output = self._referee.communicate()
         finally:
             _core.stand_down()
-
-    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
-        try:
-            _core.sample(0)
-            if kind is not None:
-                self._referee.send_signal(2)  # SIGINT, on which it removes its recording
-            self._listener.join()
-        finally:
-            _under_way.release()
 
     @property
     def outcome(self) -> dict[str, Any]:

@@ -1,0 +1,83 @@
+"""`stanch.start()` in a program that Python itself runs."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import stanch
+from stanch._runner.folders import is_being_made
+from support.serving import wait_until
+
+PROGRAM = """
+    import os, select, sys, stanch
+    assert stanch.start({arguments}) and stanch.start()
+    try:
+        print("has a child", os.waitpid(-1, os.WNOHANG))
+    except ChildProcessError:
+        print(sorted(os.listdir("/proc/self/fd")), flush=True)
+    kept = []
+    while not select.select([sys.stdin], [], [], 0.01)[0]:
+        with stanch.unit():
+            kept.append(bytes(10_000))
+"""
+
+
+def launch(shop, arguments):
+    shop.write("agent.py", PROGRAM.format(arguments=arguments))
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    process = subprocess.Popen([sys.executable, "agent.py"], cwd=shop.folder, text=True, **pipes)
+    assert process.stdout.readline() == "['0', '1', '2', '3']\n"
+    return process
+
+
+def test_report_is_printed_before_the_program_has_ended(shop):
+    process = launch(shop, "'recording'")
+    shop.wait_for("recording/*.checkpoint", 20)
+
+    process.stdin.close()
+
+    assert process.wait() == 0
+    os.set_blocking(process.stderr.fileno(), False)
+    with process:
+        report = process.stderr.read()
+    assert "Leak: agent.py keeps 9.8 KiB per unit" in report
+    assert "1. agent.kept" in report
+
+
+def test_processes_share_a_folder_and_a_restart_keeps_the_evidence(shop):
+    first, second = launch(shop, "'recording'"), launch(shop, "out='./recording/'")
+    shop.wait_for("recording/*.checkpoint", 16)
+    shop.wait_for("recording/process-*/*.checkpoint", 16)
+    for process in (first, second):
+        process.send_signal(signal.SIGKILL)
+    for process in (first, second):
+        process.communicate()
+    wait_until(lambda: not is_being_made(shop.folder / "recording"), "the companion to end")
+
+    launch(shop, "'recording'").communicate("\n")
+
+    result = shop.stanch("report", "recording/earlier-1", "--format=json", "--output=report.json")
+    assert (result.first["holder"], result.first["processes"]) == ("agent.kept", 2)
+
+
+def test_folder_that_cannot_be_made_costs_only_the_probe(shop):
+    process = launch(shop, "'/dev/null/recording'")
+
+    assert "The probe is off, and the program goes on" in process.stderr.readline()
+    assert (process.communicate("\n"), process.returncode) == (("", ""), 0)
+
+
+def test_under_stanch_run_it_leaves_the_launcher_in_charge(shop):
+    result = shop.run("import stanch; print(stanch.start('unused'))")
+
+    assert (result.stdout, result.stderr.count("Inconclusive")) == ("True\n", 1)
+    assert not (shop.folder / "unused").exists()
+
+
+@pytest.mark.parametrize("arguments", [{"cpu_budget": 0.5}, {"max_disk": "plenty"}])
+def test_wrong_argument_is_named(arguments):
+    with pytest.raises(ValueError, match=next(iter(arguments))):
+        stanch.start(**arguments)

@@ -1,0 +1,182 @@
+"""`stanch attach` by each route, on a server that must go on serving."""
+
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support.needs import require
+from support.serving import fetch, free_port, traffic, wait_until, wait_until_serving
+
+SERVER = """
+    import os, sys
+    from wsgiref.simple_server import WSGIRequestHandler, make_server
+    if os.environ.get("EMBEDDED"):
+        import stanch
+        assert stanch.start()
+    transcripts = []
+    def app(environ, start_response):
+        if environ["PATH_INFO"] != "/health":
+            transcripts.append(bytes(20_000))  # site
+        start_response("200 OK", [])
+        return [b"ok"]
+    WSGIRequestHandler.log_message = lambda *arguments: None
+    make_server("127.0.0.1", int(sys.argv[1]), app).serve_forever()
+"""
+
+HAS_REMOTE_EXEC = hasattr(sys, "remote_exec")
+
+
+@contextmanager
+def serving(shop, *launcher, **env):
+    shop.write("agent.py", SERVER)
+    port = free_port()
+    command = [sys.executable, *launcher, "agent.py", str(port)]
+    options = {"env": {**os.environ, **env}, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=shop.folder, **options) as server:
+        try:
+            wait_until_serving(port, server)
+            with traffic(port, clients=2, pause=0.01) as statuses:
+                yield server
+                served = len(statuses)
+                wait_until(lambda: len(statuses) > served + 10, "requests after detaching")
+            assert set(statuses) == {200}
+            assert fetch(port) == (200, b"ok")
+        finally:
+            server.terminate()
+        complaints = server.stderr.read()
+        assert "stanch:" not in complaints
+        assert "Traceback" not in complaints
+
+
+def attach(shop, pid, *flags):
+    return shop.stanch("attach", pid, "--json", "report.json", *flags)
+
+
+def assert_names_the_holder(shop, result):
+    assert (result.status, result.first["holder"]) == (0, "agent.transcripts"), result.stderr
+    assert result.first["site"]["line"] == shop.line_of("# site")
+    assert result.first["bytes_per_unit"] == pytest.approx(20_000, rel=0.05)
+    assert "per request" in result.stdout
+
+
+def require_the_right_to_trace():
+    scope = Path("/proc/sys/kernel/yama/ptrace_scope")
+    if scope.exists() and int(scope.read_text()) > (2 if os.geteuid() == 0 else 0):
+        pytest.skip("no right to trace")
+
+
+def probe_threads(pid):
+    return [e for e in Path(f"/proc/{pid}/task").glob("*/comm") if e.read_text() == "stanch\n"]
+
+
+def test_over_the_control_socket_of_stanch_run(shop):
+    with serving(shop, "-m", "stanch", "run") as launcher:
+        result = attach(shop, launcher.pid, "--duration=8s", "--out=recording")
+        [program] = [e for e in psutil.Process(launcher.pid).children() if probe_threads(e.pid)]
+        at_once = attach(shop, program.pid, "--fail-on-leak")
+
+    assert_names_the_holder(shop, result)
+    assert (at_once.status, at_once.stderr, at_once.first["holder"]) == (1, "", "agent.transcripts")
+    assert "agent.transcripts" in shop.stanch("report", "recording").stdout
+
+
+def test_over_the_control_socket_of_stanch_start(shop):
+    with serving(shop, EMBEDDED="1") as server:
+        assert_names_the_holder(shop, attach(shop, server.pid, "--duration=8s"))
+
+
+def test_by_remote_exec_or_gdb_twice_over(shop):
+    require_the_right_to_trace()
+    flags = [] if HAS_REMOTE_EXEC else ["--inject"]
+    if flags:
+        require(shutil.which("gdb"), "gdb")
+
+    with serving(shop) as server:
+        descriptors = min(psutil.Process(server.pid).num_fds() for _ in range(200))
+        for _ in range(2):
+            assert_names_the_holder(shop, attach(shop, server.pid, "--duration=8s", *flags))
+            wait_until(lambda: not probe_threads(server.pid), "the probe's thread to end")
+        wait_until(lambda: psutil.Process(server.pid).num_fds() <= descriptors, "its descriptors")
+        assert not psutil.Process(server.pid).children()
+
+
+def test_main_thread_that_never_wakes_is_explained_and_unharmed(shop):
+    require_the_right_to_trace()
+    source = "print(flush=True); input(); print('fine')"
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", source], text=True, **pipes) as sleeper:
+        sleeper.stdout.readline()
+
+        result = attach(shop, sleeper.pid, "--duration=1s", "--inject")
+
+        assert "main thread ran no Python code" in result.report["reason"]
+        assert sleeper.communicate("\n") == ("fine\n", "")
+
+
+@pytest.mark.skipif(HAS_REMOTE_EXEC, reason="it needs no gdb")
+def test_without_inject_it_gives_the_outside_view_and_the_next_step(shop):
+    with serving(shop) as server:
+        result = attach(shop, server.pid, "--duration=2s")
+        assert not probe_threads(server.pid)
+        no_gdb = shop.stanch("attach", server.pid, "--inject", env={"PATH": ""})
+
+    text = " ".join(result.stdout.split())
+    assert (result.status, result.verdict, result.report["findings"]) == (0, "inconclusive", [])
+    assert result.report["growth"]["resident"]["bytes_per_second"] > 20_000
+    for words in ("add --inject", "resident memory", "descriptors from", "threads from 1 to 1"):
+        assert words in text
+    no_gdb.assert_one_clear_message(2, "needs gdb")
+
+
+def test_program_that_is_no_python_and_ends_meanwhile(shop):
+    with subprocess.Popen(["sh", "-c", "cat; true"], stdin=subprocess.PIPE) as other:
+        process = shop.start("attach", other.pid, "--inject", "--duration=10m")
+        assert "Watching" in process.stderr.readline()
+    result = shop.finish(process)
+
+    assert result.status == 0
+    assert "not a Python program" in result.stdout
+
+
+def test_ctrl_c_reports_what_was_seen(shop):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
+        process = shop.start("attach", other.pid, "--duration=10m")
+        process.stderr.readline()
+        process.send_signal(2)
+
+        assert "Inconclusive" in shop.finish(process).stdout
+
+
+def test_dead_and_senseless_process_numbers(shop):
+    with subprocess.Popen(["true"]) as zombie:
+        shop.wait_until_gone(zombie.pid)
+        shop.stanch("attach", zombie.pid).assert_one_clear_message(2, f"no process {zombie.pid}")
+    for pid in (zombie.pid, 10**30):
+        shop.stanch("attach", pid).assert_one_clear_message(2, f"no process {pid}")
+    stop = threading.Event()
+    thread = threading.Thread(target=stop.wait)
+    thread.start()
+    result = shop.stanch("attach", thread.native_id)
+    stop.set()
+    result.assert_one_clear_message(2, f"Give its process, {os.getpid()}")
+
+
+def test_another_users_process(shop):
+    if os.geteuid():
+        pytest.skip("only root can change its user")
+    as_nobody = (
+        "import os, sys, stanch._cli.commands.attach, stanch._cli.main as cli\n"
+        "cli.cli.get_command = lambda *arguments: stanch._cli.commands.attach.command\n"
+        "stanch._cli.commands.attach.require_core = lambda: None\n"
+        "os.chdir('/'); os.setuid(65534); cli.main()"
+    )
+    shop.command = (sys.executable, "-c", as_nobody)
+
+    shop.stanch("attach", os.getpid()).assert_one_clear_message(2, "another user's")

@@ -1,0 +1,207 @@
+"""Which processes of a command are watched, and that the others cannot tell."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import stanch
+from support.serving import wait_until
+
+LEAKER = """
+    import time
+    kept = []
+    def work():
+        while True:
+            kept.append(bytes(20_000))
+            time.sleep(0.01)
+    if __name__ == "__main__":
+        work()
+"""
+
+PARENTS = {
+    "subprocess": "subprocess.run([sys.executable, 'leaker.py'])",
+    "own environment": "subprocess.run([sys.executable, '-u', '-m', 'leaker'], env={'A': 'b'})",
+    "posix_spawn": "os.waitpid(os.posix_spawn(sys.executable, ['python', 'leaker.py'], {}), 0)",
+    "exec": "os.execv(sys.executable, [sys.executable, 'leaker.py'])",
+    "fork": "import leaker; os.wait() if os.fork() else leaker.work()",
+    "forkserver": "import leaker; get_context('forkserver').Process(target=leaker.work).start()",
+}
+
+
+def run_until_recorded(shop, *arguments, **options):
+    process = shop.start(
+        "run",
+        "--out=recording",
+        "--json=report.json",
+        *arguments,
+        start_new_session=True,
+        **options,
+    )
+    shop.wait_for("recording/process-*/*.checkpoint", 14)
+    os.killpg(process.pid, 15)
+    return shop.finish(process)
+
+
+@pytest.mark.parametrize("way", PARENTS)
+def test_python_subprocess_is_diagnosed(shop, way):
+    shop.write("leaker.py", LEAKER)
+    shop.write(
+        "agent.py",
+        f"import os, subprocess, sys\nfrom multiprocessing import get_context\nif __name__ == '__main__':\n {PARENTS[way]}",
+    )
+
+    result = run_until_recorded(shop, "agent.py")
+
+    assert (result.verdict, result.first["holder"]) == ("leak", "leaker.kept")
+    assert result.first["site"]["file"] == "leaker.py"
+
+
+def test_worker_that_drops_its_privileges_is_still_recorded(shop):
+    if os.geteuid():
+        pytest.skip("only root can change its user")
+    shop.write("leaker.py", LEAKER)
+    shop.write(
+        "agent.py",
+        "import os, leaker\nos.wait() if os.fork() else (os.setuid(65534), leaker.work())",
+    )
+
+    result = run_until_recorded(shop, "agent.py")
+
+    assert result.first["holder"] == "leaker.kept"
+    files = list(shop.folder.glob("recording/process-*/*"))
+    assert {(each.stat().st_uid, each.stat().st_mode & 0o777) for each in files} == {(0, 0o600)}
+
+
+TOOLS = """
+    import os, subprocess, sys
+    show = "import os, sys; print(sorted(os.environ.items()), sys.path, flush=True)"
+    os.putenv("BEHIND", "os.environ's back")
+    subprocess.run(["env"])
+    subprocess.run("env | sort", shell=True)
+    for flags in ([], ["-I"], ["-uS"], ["-W", "ignore", "-E"]):
+        subprocess.run([sys.executable, *flags, "-c", show])
+    subprocess.run([sys.executable, "-c", show], env={"PYTHONPATH": "theirs", "LD_PRELOAD": ""})
+    for call in (
+        lambda: subprocess.run(["no such program"]),
+        lambda: os.execv("/", []),
+        lambda: os.execve(sys.executable, ["x"], {"A=": "b"}),
+    ):
+        try:
+            call()
+        except Exception as error:
+            print(repr(error), flush=True)
+    if not os.fork():
+        print(len(os.listdir("/proc/self/task")), os.listdir("/proc/self/fd"), flush=True)
+        os._exit(0)
+    os.wait()
+"""
+
+
+def test_tools_that_the_program_runs_see_no_trace(shop):
+    shop.write("agent.py", TOOLS)
+    plain = subprocess.run(
+        [sys.executable, "agent.py"],
+        cwd=shop.folder,
+        env=os.environ,
+        capture_output=True,
+        text=True,
+    )
+
+    assert shop.stanch("run", "agent.py").stdout == plain.stdout != ""
+
+
+def test_paths_that_a_shell_adds_are_kept(shop):
+    script = (
+        'PYTHONPATH="$PYTHONPATH:mine" exec "$0" -c "import os; print(os.environ[\'PYTHONPATH\'])"'
+    )
+
+    result = shop.stanch(
+        "run", "--", "sh", "-c", script, sys.executable, env={"PYTHONPATH": "first"}
+    )
+
+    assert result.stdout == "first:mine\n"
+
+
+def test_many_short_lived_processes_leave_nothing_behind(shop):
+    source = "import os\nfor _ in range(400): os.wait() if os.fork() else os._exit(0)"
+
+    assert shop.run(source, flags=["--out", "recording"]).status == 0
+
+    assert not list(shop.folder.glob("recording/process-*"))
+    assert len(json.loads((shop.folder / "recording/journal.json").read_text())["members"]) == 1
+
+
+def test_recording_is_thinned_to_its_disk_cap(shop):
+    shop.write("leaker.py", LEAKER)
+    process = shop.start(
+        "run", "--out=recording", "--json=report.json", "--max-disk=1", "leaker.py"
+    )
+    shop.wait_for("recording/00000018.checkpoint")
+    process.terminate()
+
+    result = shop.finish(process)
+    assert len(list(shop.folder.glob("recording/*.checkpoint"))) == 10
+    assert result.first["holder"] == "leaker.kept"
+    assert any("over its cap of 1 B" in note for note in result.report["notes"])
+
+
+def test_restarts_keep_the_latest_recordings_and_the_users_files(shop):
+    shop.write("recording/notes.txt", "mine")
+    for _ in range(4):
+        assert shop.run("", flags=["--out=recording", "--keep-earlier=2"]).status == 0
+
+    kept = {path.name for path in (shop.folder / "recording").iterdir()}
+    assert kept == {"earlier-2", "earlier-3", "journal.json", "notes.txt", "recording.json"}
+    assert shop.stanch("report", "recording/earlier-3").status == 0
+
+
+def test_recording_in_use_is_never_moved(shop):
+    shop.write("agent.py", "input()")
+    process = shop.start("run", "--out=recording", "agent.py")
+    wait_until((shop.folder / "recording/journal.json").exists, "the recording")
+
+    second = shop.stanch("run", "--out=recording", "--keep-earlier=2", "agent.py")
+
+    second.assert_one_clear_message(2, "holds a recording")
+    assert shop.finish(process, "\n").status == 0
+
+
+def test_command_without_python_runs_and_says_so(shop):
+    result = shop.stanch("run", "--", "sh", "-c", "echo hello; exit 5")
+
+    assert result.stdout == "hello\n"
+    result.assert_one_clear_message(5, "No Python loaded the probe")
+
+
+def test_another_python_runs_untouched_and_is_named(shop):
+    source = os.path.dirname(stanch.__file__)
+    copy = shutil.copytree(source, shop.folder / "copy" / "stanch")
+    [core] = (copy / "_native").glob(f"_core.cpython-{sys.version_info[0]}{sys.version_info[1]}*")
+    script = f'rm "{core}"; exec "$0" -c "print(42)"'
+
+    result = shop.stanch(
+        "run", "--", "sh", "-c", script, sys.executable, env={"PYTHONPATH": "copy"}
+    )
+
+    assert result.stdout == "42\n"
+    result.assert_one_clear_message(0, "cannot probe. Install stanch under that Python")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--", "gunicron", "app:app"], "There is no command gunicron on PATH"),
+        (["--", "uvicorn app:app"], "without quotes"),
+        (["--", "./broken"], "check its #! line"),
+        (["--cpu-budget", "1", "agent.py"], "Write it like 1%"),
+        (["--max-disk", "lots", "agent.py"], "is not a size"),
+    ],
+)
+def test_wrong_usage(shop, arguments, words):
+    shop.write("broken", "#!/no/such/python\n").chmod(0o755)
+
+    shop.stanch("run", *arguments).assert_one_clear_message(2, words)
