@@ -2,11 +2,13 @@
 
 import asyncio
 import random
+from contextlib import suppress
 
 import pytest
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import EmptyInputError
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, Overwrite
 
@@ -67,7 +69,10 @@ def operate(graph, seed, operations):
         case "resume":
             run(Command(resume=seed))
         case "replay":
-            run(None)
+            with suppress(
+                EmptyInputError
+            ):  # from the empty checkpoint that exit mode can start with
+                run(None)
         case "edit":
             update({"messages": [HumanMessage(seed, id=draw.choice(messages).id)]})
         case "amend":

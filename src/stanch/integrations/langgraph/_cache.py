@@ -90,9 +90,10 @@ class MessageCache:
 
     def add(self, frozen: bytes, digest: Digest, *, was_loaded: bool) -> None:
         """Only what came out of the serializer is served to readers, since it may alter values."""
-        if len(frozen) > self._max_bytes // 8:
+        # Never waits: the holder of the lock may be in a finalizer that waits for this thread.
+        if len(frozen) > self._max_bytes // 8 or not (lock := self._lock).acquire(blocking=False):
             return
-        with self._lock:
+        try:
             self._drop(frozen)
             self._digests[frozen] = digest
             self._bytes += len(frozen) + _ENTRY_BYTES
@@ -100,6 +101,8 @@ class MessageCache:
                 self._loaded[digest] = frozen
             while self._bytes > self._max_bytes or len(self._digests) > self.maxsize:
                 self._drop(next(iter(self._digests)))
+        finally:
+            lock.release()
 
     def _drop(self, frozen: bytes) -> None:
         if digest := self._digests.pop(frozen, None):

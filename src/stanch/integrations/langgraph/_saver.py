@@ -22,6 +22,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from ..._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
+from ...bounded._arguments import database_of
 from ...bounded._database import off_loop
 from ...bounded._engine import Transaction, from_text, to_key
 from ...bounded._graph_tables import GRAPHS
@@ -52,21 +53,16 @@ class StanchSaver(BaseCheckpointSaver[Any]):
         cache_size: Size = "16MiB",
         serde: SerializerProtocol | None = None,
     ) -> None:
-        if not isinstance(store, Store):
-            raise TypeError(
-                f"StanchSaver needs a store, not a {type(store).__name__}. "
-                "Pass it stanch.open_store(path_or_address)."
-            )
         super().__init__(serde=serde)
         self._retention = Retention(as_seconds(ttl, "ttl"), as_count(keep_last, "keep_last"))
         self._cache = MessageCache(as_bytes(cache_size, "cache_size"))
-        self._store = store
-        store._database.require(GRAPHS)
+        self._database = database_of(store)
+        self._database.require(GRAPHS)
 
     @property
     def _storage(self) -> Storage:
         # Made for each call, because `with_allowlist` copies a saver and replaces its serde.
-        return Storage(self._store._database, self.serde, self._cache, self._retention)
+        return Storage(self._database, self.serde, self._cache, self._retention)
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self._storage.load(Address.of(config), config["configurable"]["thread_id"])
@@ -181,7 +177,7 @@ class StanchSaver(BaseCheckpointSaver[Any]):
                 )
 
         if source != target:
-            self._store._database.write(copy)
+            self._database.write(copy)
 
     def import_threads(
         self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
@@ -195,7 +191,7 @@ class StanchSaver(BaseCheckpointSaver[Any]):
         if thread_ids is not None:
             thread_ids = _several(thread_ids, "thread_ids")
         elif isinstance(source, StanchSaver):
-            thread_ids = (from_text(name) for _, name in _listing.threads(source._store._database))
+            thread_ids = (from_text(name) for _, name in _listing.threads(source._database))
         else:
             thread_ids = _importing.thread_ids_of(source)
         imported = 0

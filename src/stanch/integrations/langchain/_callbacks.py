@@ -1,0 +1,194 @@
+"""Stream the runs of chains, graphs, models, retrievers and tools into the execution log.
+
+Only runs that are going on are held. LangChain does not report the end of every run, such as a
+cancelled tool, so a run takes its unfinished children with it, and their number has a limit.
+"""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.documents import Document
+from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.outputs import LLMResult
+from langgraph.errors import GraphBubbleUp
+
+from ..._model.quantities import as_count
+from ...bounded._execution import Execution, Span
+from ...bounded._store import Store
+from ._plain import plain
+
+_MOST_OPEN_RUNS = 10_000
+_LONGEST_NAME = 200
+_ABANDONED = "It was never finished."
+_HIDDEN = "langsmith:hidden"  # the tag of LangGraph's own plumbing
+
+
+@dataclass(slots=True)
+class _Call:
+    name: str
+    arguments: object
+    started: float = field(default_factory=time.monotonic)
+
+
+@dataclass(slots=True)
+class _Run:
+    execution: Execution
+    parent: "_Run | None"
+    span: Span | None
+    """Where its children go: its own span, or for a tool or a hidden run the one it is in."""
+    owns_span: bool = False
+    owns_execution: bool = False
+    call: _Call | None = None
+    children: set[UUID] = field(default_factory=set)
+
+
+class StanchCallbackHandler(BaseCallbackHandler):
+    """Given a store, logs each outermost run as an execution. Given an execution, logs into it.
+
+    Every step of an agent is handed the whole conversation again. So of a list of messages only
+    the last `last_messages` are logged, after a count of the others. With None, all are.
+    """
+
+    def __init__(self, log: Store | Execution, /, *, last_messages: int | None = 8) -> None:
+        if not isinstance(log, Store | Execution):
+            raise TypeError(
+                f"StanchCallbackHandler needs a store or an execution, not a {type(log).__name__}. "
+                "Pass it stanch.open_store(path_or_address)."
+            )
+        self._log = log
+        self._last_messages = as_count(last_messages, "last_messages", least=0)
+        self._lock = threading.RLock()  # the garbage collector can end a stream at any point
+        self._runs: OrderedDict[UUID, _Run] = OrderedDict()
+
+    def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
+        self._start("chain", serialized, inputs, **run)
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **run: Any) -> None:
+        self._end(run_id, outputs)
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **run: Any) -> None:
+        self._fail(run_id, error)
+
+    def on_chat_model_start(
+        self, serialized: Any, messages: list[list[BaseMessage]], **run: Any
+    ) -> None:
+        self._start("model", serialized, _sole(messages), **run)
+
+    def on_llm_start(self, serialized: Any, prompts: list[str], **run: Any) -> None:
+        self._start("model", serialized, _sole(prompts), **run)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **run: Any) -> None:
+        generations = (each for choices in response.generations for each in choices)
+        self._end(run_id, _sole([getattr(each, "message", each.text) for each in generations]))
+
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **run: Any) -> None:
+        self._fail(run_id, error)
+
+    def on_retriever_start(self, serialized: Any, query: str, **run: Any) -> None:
+        self._start("retriever", serialized, query, **run)
+
+    def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **run: Any) -> None:
+        self._end(run_id, documents)
+
+    def on_retriever_error(self, error: BaseException, *, run_id: UUID, **run: Any) -> None:
+        self._fail(run_id, error)
+
+    def on_tool_start(
+        self, serialized: Any, input_str: str, *, inputs: Any = None, **run: Any
+    ) -> None:
+        self._start("tool", serialized, input_str if inputs is None else inputs, **run)
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **run: Any) -> None:
+        error = None
+        if isinstance(output, ToolMessage):
+            error = output.text if output.status == "error" else None
+            whole = {"content": output.content, "artifact": output.artifact}
+            output = output.content if output.artifact is None else whole
+        self._end(run_id, output, error)
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **run: Any) -> None:
+        self._fail(run_id, error)
+
+    def _start(
+        self,
+        kind: str,
+        serialized: dict[str, Any] | None,
+        input: object,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        name: str | None = None,
+        tags: list[str] | None = None,
+        **_: Any,
+    ) -> None:
+        name = str(name or (serialized or {}).get("name") or kind)[:_LONGEST_NAME]
+        parent = self._runs.get(parent_run_id) if parent_run_id else None
+        if parent:
+            run = _Run(parent.execution, parent, parent.span)
+        elif isinstance(self._log, Execution):
+            run = _Run(self._log, None, self._log._innermost())
+        else:
+            run = _Run(self._log.execution(name), None, None, owns_execution=True)
+        self._hold(run_id, run)  # first, so that it is ended even if its input cannot be logged
+        if kind == "tool":
+            run.call = _Call(name, plain(input))
+        elif not (parent and _HIDDEN in (tags or ())):
+            input = plain(input, self._last_messages)
+            run.span = run.execution.start_span(name, input, kind=kind, parent=run.span)
+            run.owns_span = True
+
+    def _hold(self, run_id: UUID, run: _Run) -> None:
+        if run_id in self._runs:  # the caller chose the id, and has used it before
+            self._end(run_id, None, _ABANDONED)
+        with self._lock:
+            self._runs[run_id] = run
+            if run.parent:
+                run.parent.children.add(run_id)
+            oldest = next(iter(self._runs)) if len(self._runs) > _MOST_OPEN_RUNS else None
+        if oldest:
+            self._end(oldest, None, _ABANDONED)
+
+    def _fail(self, run_id: UUID, error: BaseException) -> None:
+        if isinstance(error, GraphBubbleUp):  # an interrupt or a jump, which is no failure
+            self._end(run_id, {type(error).__name__: error.args})
+        else:
+            self._end(run_id, None, error)
+
+    def _end(self, run_id: UUID, output: object, error: BaseException | str | None = None) -> None:
+        with self._lock:
+            run = self._runs.pop(run_id, None)
+            if run is None:
+                return
+            if run.parent:
+                run.parent.children.discard(run_id)
+            unfinished = list(run.children)
+        try:
+            for child in unfinished:
+                self._end(child, None, _ABANDONED)
+            if call := run.call:
+                (run.span or run.execution).tool_call(
+                    call.name,
+                    call.arguments,
+                    plain(output),
+                    error=error,
+                    seconds=time.monotonic() - call.started,
+                )
+            elif run.span and run.owns_span:
+                run.span.output = plain(output, self._last_messages)
+        finally:
+            if run.span and run.owns_span:
+                run.span.end(error)
+            if run.owns_execution and isinstance(error, GeneratorExit):
+                run.execution._record_end(error)  # the collector may run on the log's own thread
+            elif run.owns_execution:
+                run.execution.end(error)
+
+
+def _sole(items: Sequence[object]) -> object:
+    return items[0] if len(items) == 1 else items
