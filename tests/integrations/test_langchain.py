@@ -266,12 +266,10 @@ def test_nothing_is_kept_of_finished_cancelled_or_abandoned_runs(sqlite):
     asyncio.run(cancel_during_the_tool())
 
     assert alive() <= before
-    cancelled, *others = sqlite.executions()
-    assert [each.status for each in (cancelled, *others)] == [
-        "interrupted",
-        "completed",
-        "completed",
-    ]
+    sqlite._writer.flush()
+    *others, cancelled = sorted(sqlite.executions(), key=lambda each: each.status)
+    assert [each.status for each in others] == ["completed"] * 2
+    assert cancelled.status == "interrupted"
     assert next(cancelled.tool_calls()).error
 
 

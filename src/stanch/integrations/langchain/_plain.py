@@ -43,7 +43,10 @@ def plain(value: Any, last_messages: int | None = None) -> Any:
     def key_of(key: object) -> object:
         return str(key) if pack_scalar(key) is NOT_SCALAR else key
 
-    return convert(value, 0)
+    try:
+        return convert(value, 0)
+    finally:
+        done.clear()  # `convert` refers to itself, so this would wait for the garbage collector
 
 
 def _parts(value: Any) -> Any:
