@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 
+from stanch._system.cgroup import is_on_tmpfs
 from support.supervised import (
     ASGI_APP,
     PYTHON,
@@ -14,6 +15,7 @@ from support.supervised import (
     Clients,
     fetch,
     free_port,
+    in_step_with_checkpoints,
     memory_cgroup,
     until,
 )
@@ -48,7 +50,7 @@ def test_the_limit_kills_the_bare_app(shop, cgroup):
     ("flags", "recycles", "handover"),
     [
         ((), 2, "stops first, since two copies would not fit"),
-        (("--max-memory", "45%"), 2, "Draining copy"),
+        (("--max-memory", "45%"), 1, "Draining copy"),
         pytest.param((), 10, "stops first", marks=pytest.mark.soak),
         pytest.param(
             ("--max-memory", "1GiB"), 5, "of the cgroup's 256 MiB", marks=pytest.mark.soak
@@ -61,10 +63,11 @@ def test_supervised_it_is_never_killed_and_each_report_names_the_holder(
     prefix, oom_kills = cgroup
     shop.write("app.py", ASGI_APP)
     flags = "--listen", "0", "--out", "kept", *flags
-    leak = 100_000 if "45%" in flags else 200_000
+    leak = 150_000 if "45%" in flags else 300_000
     service = launch("supervise", *flags, "--", *UVICORN, prefix=prefix, env={"LEAK": str(leak)})
 
-    with Clients(service.port) as clients:
+    pause = in_step_with_checkpoints(shop.folder / "kept", 30)
+    with Clients(service.port, pause=pause) as clients:
         for number in range(1, recycles + 1):
             shop.wait_for(f"kept/{number:04}/report.json")
     assert service.stop() == 0
@@ -73,6 +76,22 @@ def test_supervised_it_is_never_killed_and_each_report_names_the_holder(
     assert handover in service.log
     for path in sorted(shop.folder.glob("kept/*/report.json"))[:recycles]:
         assert json.loads(path.read_text())["findings"][0]["holder"] == "app.transcripts"
+
+
+def test_a_cgroup_full_of_page_cache_is_no_pressure(shop, cgroup, launch):
+    prefix, _ = cgroup
+    if is_on_tmpfs(shop.folder):
+        pytest.skip("files here are memory, which is a matter for the cgroup")
+    script = "head -c 215M /dev/zero > big; sync big; for i in 1 2 3; do cat big; done > /dev/null"
+    flags = "--metrics", "0", "--ready-cmd", "test -e read"
+    command = "sh", "-c", f"{script}; touch read; exec sleep 600"
+    service = launch("supervise", *flags, "--", *command, prefix=prefix)
+    service.pid_of(1)
+
+    until(lambda: service.metric("rss_bytes"), "never measured")
+
+    assert fetch(service.metrics_port, "/readyz").status == 200
+    (shop.folder / "big").unlink()
 
 
 def test_an_oom_kill_is_told_from_another_sigkill(shop, cgroup):

@@ -34,7 +34,8 @@ def cgroup(free):
         # With no room for a replacement, going early would only shorten its life.
         (Limits(500 * MB), vitals(430, 10), cgroup(free=250), None),
         (Limits(), vitals(800), cgroup(free=99), Reason.CGROUP),
-        (Limits(), vitals(800, 30), cgroup(free=120), Reason.CGROUP),
+        (Limits(), vitals(800, 50), cgroup(free=120), Reason.CGROUP),
+        (Limits(), vitals(600, burst_bytes_per_second=500 * MB), cgroup(free=300), Reason.CGROUP),
         (Limits(), vitals(110), cgroup(free=50), None),
         (Limits(), vitals(800), Allowance(1000 * MB, 50 * MB, is_cgroup=False), None),
         (Limits(leaked_bytes=MB), vitals(200, leaked_bytes=MB), ROOMY, Reason.LEAKED),
@@ -62,6 +63,13 @@ def test_harsher_measures_come_later_as_memory_runs_out():
     assert policy.must_make_room(vitals(500), cgroup(free=40))
     assert not policy.is_exhausted(cgroup(free=40))
     assert policy.is_exhausted(cgroup(free=10))
+
+
+def test_the_nearest_limit_says_how_far_a_copy_has_come():
+    assert policy.share_used(Limits(), vitals(300)) == 0
+    assert policy.share_used(Limits(500 * MB), vitals(300)) == 0.5
+    assert policy.share_used(Limits(500 * MB, age_seconds=80), vitals(300)) == 0.75
+    assert policy.share_used(Limits(units=10), vitals(300, units=99)) == 1
 
 
 def test_delays_double_up_to_half_a_minute():

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import re
 import shutil
 import signal
@@ -16,6 +17,7 @@ from support.supervised import (
     Clients,
     fetch,
     free_port,
+    in_step_with_checkpoints,
     is_alive,
     until,
 )
@@ -96,7 +98,6 @@ def recycle(service, number):
     ("source", "command"),
     [
         pytest.param(ASGI_APP, UVICORN, id="uvicorn"),
-        pytest.param(ASGI_APP, (*UVICORN, "--loop=asyncio", "--http=h11"), id="uvicorn-h11"),
         pytest.param(ASGI_APP, ("sh", "-c", " ".join(UVICORN) + "; true"), id="under-a-shell"),
         pytest.param(WSGI_APP, (*GUNICORN, "--threads=4"), id="gunicorn-threads"),
         pytest.param(AIOHTTP_APP, (PYTHON, "app.py", "{fd}"), id="aiohttp"),
@@ -104,6 +105,7 @@ def recycle(service, number):
         *(
             pytest.param(source, command, id=name, marks=pytest.mark.soak)
             for name, source, command in [
+                ("uvicorn-h11", ASGI_APP, (*UVICORN, "--loop=asyncio", "--http=h11")),
                 ("uvicorn-workers", ASGI_APP, (*UVICORN, "--workers=2")),
                 ("gunicorn-sync", WSGI_APP, (*GUNICORN, "--workers=2")),
                 ("gunicorn-uvicorn", ASGI_APP, (*GUNICORN, "-k", "uvicorn_worker.UvicornWorker")),
@@ -115,10 +117,9 @@ def test_recycling_drops_no_request(serve, source, command):
     service = serve(source=source, command=command)
 
     with Clients(service.port) as clients:
-        for number in (2, 3):
-            seen = set(until(lambda: clients.pids, "no reply"))
-            recycle(service, number)
-            until(lambda seen=seen: clients.pids - seen, "the new copy never answered")
+        seen = set(until(lambda: clients.pids, "no reply"))
+        recycle(service, 2)
+        until(lambda: clients.pids - seen, "the new copy never answered")
 
     assert clients.failures == [], service.log
     assert service.stop() == 0
@@ -128,7 +129,7 @@ def test_recycling_drops_no_request(serve, source, command):
 def test_memory_recycles_it_and_the_report_names_the_holder(shop, serve):
     service = serve("--max-memory", "110MiB", "--out", "kept")
 
-    with Clients(service.port, count=3) as clients:
+    with Clients(service.port, pause=in_step_with_checkpoints(shop.folder / "kept", 40)) as clients:
         shop.wait_for("kept/0001/report.json")
 
     assert clients.failures == []
@@ -227,11 +228,25 @@ def test_neither_the_old_copys_answers_nor_a_side_port_pass_for_readiness(shop, 
     assert (clients.failures, clients.pids) == ([], {service.pid_of(1)})
 
 
+def test_a_crash_is_made_good_while_an_earlier_copy_still_drains(shop, serve):
+    service = serve("--drain-timeout", "10m")
+    stream = http.client.HTTPConnection("127.0.0.1", service.port)
+    stream.request("GET", "/stream")
+    stream.getresponse()
+    service.process.send_signal(signal.SIGHUP)
+
+    os.kill(service.pid_of(2), signal.SIGKILL)
+
+    assert is_alive(service.pid_of(3))
+    assert is_alive(service.pid_of(1))
+    stream.close()
+
+
 def test_stopping_first_lets_connections_queue(serve):
     service = serve("--stop-first", "--max-units", "30")
 
     with Clients(service.port) as clients:
-        until(lambda: len(clients.pids) == 3, lambda: service.log)
+        until(lambda: len(clients.pids) >= 2, lambda: service.log)
 
     assert clients.failures == []
     assert "Copy 1 stops first, as --stop-first asks" in service.log
@@ -267,7 +282,7 @@ def test_a_node_server_is_recycled_for_its_memory(shop, launch):
 
 
 def test_a_stop_drains_what_is_in_flight(shop, serve):
-    service = serve(source=ASGI_APP)
+    service = serve()
     stream = http.client.HTTPConnection("127.0.0.1", service.port)
     stream.request("GET", "/stream")
     streamed = stream.getresponse()

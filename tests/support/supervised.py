@@ -17,7 +17,7 @@ import pytest
 PYTHON = sys.executable
 UVICORN = (PYTHON, "-m", "uvicorn", "app:app", "--fd", "{fd}", "--log-level", "warning")
 
-# Files named `broken`, `hang` and `slow` in its folder spoil the copies that start afterwards.
+# Files named `broken` and `hang` in its folder spoil the copies that start afterwards.
 ASGI_APP = """
 import asyncio, os, time
 
@@ -25,7 +25,6 @@ if os.path.exists("broken"):
     raise SystemExit(3)
 while os.path.exists("hang"):
     time.sleep(0.05)
-ballast = b"x" * int(os.environ.get("BALLAST", 0))
 transcripts = []
 
 async def app(scope, receive, send):
@@ -141,7 +140,8 @@ def launch(shop):
 class Clients:
     """Keep-alive clients that post, never retry, and expect `PID done`."""
 
-    def __init__(self, port, count=4):
+    def __init__(self, port, count=4, pause=lambda requests: None):
+        self._pause = pause
         self.failures, self.pids, self.requests = [], set(), 0
         self._stop = threading.Event()
         self._threads = [threading.Thread(target=self._post, args=[port]) for _ in range(count)]
@@ -159,6 +159,7 @@ class Clients:
     def _post(self, port):
         connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
         while not self._stop.is_set():
+            self._pause(self.requests)
             try:
                 connection.request("POST", "/", b"hello")
                 pid, done = connection.getresponse().read().split()
@@ -170,6 +171,22 @@ class Clients:
                 connection.close()
                 time.sleep(0.05)
         connection.close()
+
+
+def in_step_with_checkpoints(folder, requests_for_each):
+    """A `pause` that keeps a copy on a busy machine from leaking faster than it can be captured."""
+    lock, last = threading.Lock(), {"requests": 0, "seen": set()}
+
+    def pause(requests):
+        with lock:
+            if requests < last["requests"] + requests_for_each:
+                return
+            deadline = time.monotonic() + 1.5  # none is taken when memory is short
+            while time.monotonic() < deadline and {*folder.glob("*/*.checkpoint")} <= last["seen"]:
+                time.sleep(0.02)
+            last.update(requests=requests, seen={*folder.glob("*/*.checkpoint")})
+
+    return pause
 
 
 @contextmanager

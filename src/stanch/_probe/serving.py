@@ -110,8 +110,9 @@ def _patch_http_server(module: Any) -> None:
     handle, respond = handler.handle_one_request, handler.send_response
 
     def begin(self: Any) -> None:
-        _threads_in_requests.add(get_ident())
-        _core.set_busy(len(_threads_in_requests))
+        if _is_ours(self.server):
+            _threads_in_requests.add(get_ident())
+            _core.set_busy(len(_threads_in_requests))
 
     def handle_one_request(self: Any) -> Any:
         try:
@@ -123,7 +124,7 @@ def _patch_http_server(module: Any) -> None:
 
     def send_response(self: Any, code: int, *arguments: Any, **keywords: Any) -> None:
         respond(self, code, *arguments, **keywords)
-        if _core.is_draining() and code != 101:
+        if _core.is_draining() and code != 101 and get_ident() in _threads_in_requests:
             self.send_header("Connection", "close")
 
     handler.handle_one_request = disguise(handle_one_request, handle)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..._model.errors import StanchError
 from ..._system.processes import adopt_orphans, kill_descendants
 from ..telemetry.analysis import HELPER_ENVIRONMENT
 
@@ -37,6 +38,11 @@ class Children:
     """Each child has a session of its own, so a signal reaches it only as we pass it on."""
 
     def __init__(self) -> None:
+        if os.path.realpath("/proc/self") != f"/proc/{os.getpid()}":
+            raise StanchError(
+                "/proc does not show this PID namespace, so processes cannot be followed. Mount "
+                "it anew, as unshare --mount-proc does."
+            )
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         adopt_orphans()

@@ -10,22 +10,24 @@ from pathlib import Path
 
 from ..._model.errors import StanchError
 from ..._model.quantities import format_duration
-from ..._system.cgroup import Cgroup
 from ..._system.sockets import tcp_sockets
 from ..captures import signal_name
+from ..telemetry.headroom import own_cgroup
 from ..telemetry.settings import name_of
 from ..telemetry.subject import Subject
 from ..watcher import Watcher
 from .children import Children
-from .policy import Trigger, Vitals, lead_seconds
+from .policy import Trigger, Vitals, lead_seconds, share_used
 from .settings import LISTENER_PLACEHOLDER, Settings
 
 IDLE_SECONDS = 5.5
 """How long an idle keep-alive connection is waited for. Most servers and clients give up at 5 s."""
 
-_EVIDENCE_SECONDS = 5
+_EVIDENCE_SECONDS = 2
+_EVIDENCE_STEPS = 20
 _EXIT_SECONDS = 5
 _OOM_SECONDS = 3
+_ABANDON_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,11 @@ class _Leaving:
     evidence_until: float
     signal_at: float
     kill_at: float
+
+
+def _oom_kills() -> int:
+    cgroup = own_cgroup()
+    return cgroup.oom_kills() if cgroup else 0
 
 
 class Copy:
@@ -56,12 +63,12 @@ class Copy:
         self._port = listener.getsockname()[1] if listener else None
         self._say = say
         self._start_bytes = 0
+        self._evidence_step = 0
         self._leaving: _Leaving | None = None
         self._is_signalled = False
-        self._is_killed = False
+        self.is_killed = False
         self._leftovers_until: float | None = None
-        self._cgroup = Cgroup.around()
-        self._oom_kills = self._cgroup.oom_kills() if self._cgroup else 0
+        self._oom_kills = _oom_kills()
         self._oom_at = -float("inf")
         self._met_oom_killer = False
         self._watcher = Watcher(
@@ -96,7 +103,10 @@ class Copy:
 
     @property
     def is_gone(self) -> bool:
-        return self._leftovers_until is not None and not self.pids
+        """A leftover that even SIGKILL does not end, as another user's, is not waited for."""
+        if self._leftovers_until is None:
+            return False
+        return not self.pids or time.monotonic() > self._leftovers_until + _ABANDON_SECONDS
 
     @property
     def is_leaving(self) -> bool:
@@ -108,9 +118,16 @@ class Copy:
         return any(process.control.ready for process in self._watcher.processes)
 
     @property
+    def has_connections(self) -> bool:
+        """Any that it accepted from our socket."""
+        return any(
+            each.port == self._port and not each.is_listening for each in tcp_sockets(self.pids)
+        )
+
+    @property
     def was_oom_killed(self) -> bool:
         """It failed just as the OOM killer struck in our cgroup. The victim may be its child."""
-        return self._met_oom_killer and bool(self.child.status) and not self._is_killed
+        return self._met_oom_killer and bool(self.child.status) and not self.is_killed
 
     @property
     def ending(self) -> str:
@@ -139,6 +156,7 @@ class Copy:
             bytes_per_second=subject.history.bytes_per_second(
                 max(lead_seconds(start_seconds) / 2, 2)
             ),
+            burst_bytes_per_second=subject.history.burst_bytes_per_second(),
             leaked_bytes=subject.analysis.leaked_bytes if subject.analysis else 0,
             units=self._watcher.units,
             age_seconds=time.monotonic() - ready_at,
@@ -161,9 +179,10 @@ class Copy:
             signal_at=now + seconds - min(_EXIT_SECONDS, seconds / 4),
             kill_at=now + seconds,
         )
+        self.tend()
 
     def kill(self) -> None:
-        self._is_killed = self._is_killed or not self.has_exited
+        self.is_killed = self.is_killed or not self.has_exited
         self.child.signal(signal.SIGKILL, group=True)
         self.subject.tree.signal(signal.SIGKILL)
 
@@ -178,11 +197,21 @@ class Copy:
             self._clear_leftovers(now)
         elif self._leaving:
             self._see_out(self._leaving, now)
-        elif self._settings.limits.leaked_bytes:
+        elif self.ready_at or self._settings.retries is not None:
+            self._gather_evidence()
+
+    def _gather_evidence(self) -> None:
+        """However short its life turns out to be, a verdict needs checkpoints all along it."""
+        limits = self._settings.limits
+        step = int(share_used(limits, self.vitals()) * _EVIDENCE_STEPS)
+        if step > self._evidence_step:
+            self._evidence_step = step
+            self.take_evidence()
+        if limits.leaked_bytes:
             self.subject.judge_if_due()
 
     def _notice_oom_kills(self, now: float) -> None:
-        kills = self._cgroup.oom_kills() if self._cgroup else 0
+        kills = _oom_kills()
         if kills != self._oom_kills:
             self._oom_kills, self._oom_at = kills, now
         self._met_oom_killer = now - self._oom_at < _OOM_SECONDS
@@ -190,7 +219,7 @@ class Copy:
     def _see_out(self, leaving: _Leaving, now: float) -> None:
         for process in self._watcher.processes:
             process.control.draining = 1
-        if now >= leaving.kill_at and not self._is_killed:
+        if now >= leaving.kill_at and not self.is_killed:
             self._say(
                 f"{self.name} did not end within {format_duration(self._settings.drain_seconds)}, "
                 "and was killed. Raise --drain-timeout if it needs longer."
@@ -209,9 +238,7 @@ class Copy:
         if any(process.control.busy for process in self._watcher.processes):
             return False
         # Closing an idle connection races with the client's next request, so let the client do it.
-        return now >= leaving.idle_until or not any(
-            each.port == self._port and not each.is_listening for each in tcp_sockets(self.pids)
-        )
+        return now >= leaving.idle_until or not self.has_connections
 
     def _clear_leftovers(self, now: float) -> None:
         """A shell that started the server dies at once on a signal, and passes nothing on."""
@@ -219,7 +246,7 @@ class Copy:
             self._leftovers_until = self._leaving.kill_at if self._leaving else now + _EXIT_SECONDS
             self.subject.tree.refresh()
             self.subject.tree.signal(signal.SIGTERM)
-        elif now >= self._leftovers_until or self._is_killed:
+        elif now >= self._leftovers_until or self.is_killed:
             self.kill()
 
     def close(self) -> None:

@@ -1,10 +1,12 @@
 """The copies that are alive: start them, tend them, and file each one when it is gone."""
 
+import shutil
 import socket
 from collections import Counter
 from collections.abc import Callable
 from enum import StrEnum
 
+from ..._model.errors import StanchError
 from .archive import Archive
 from .children import Children
 from .copy import Copy
@@ -42,7 +44,11 @@ class Crew:
     def start(self, noun: str) -> Copy:
         self._started += 1
         name, folder = f"{noun} {self._started}", self._archive.new_folder()
-        copy = Copy(name, folder, self.settings, self.listener, self.children, self.say)
+        try:
+            copy = Copy(name, folder, self.settings, self.listener, self.children, self.say)
+        except StanchError:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
         self.copies.append(copy)
         self._guard()
         return copy

@@ -46,6 +46,7 @@ class Vitals:
 
     resident_bytes: int
     bytes_per_second: float = 0
+    burst_bytes_per_second: float = 0
     leaked_bytes: int = 0
     units: int = 0
     age_seconds: float = 0
@@ -71,6 +72,17 @@ def limit_reached(limits: Limits, vitals: Vitals) -> Trigger | None:
     return None
 
 
+def share_used(limits: Limits, vitals: Vitals) -> float:
+    """How far it has come towards its nearest limit, from 0 when it was ready to 1."""
+    room = limits.memory_bytes and limits.memory_bytes - vitals.start_bytes
+    pairs = [
+        (vitals.resident_bytes - vitals.start_bytes, room),
+        (vitals.units, limits.units),
+        (vitals.age_seconds, limits.age_seconds),
+    ]
+    return min(max((used / whole for used, whole in pairs if whole), default=0), 1)
+
+
 def recycle_trigger(limits: Limits, vitals: Vitals, memory: Allowance | None) -> Trigger | None:
     if trigger := limit_reached(limits, vitals):
         return trigger
@@ -94,24 +106,29 @@ def recycle_trigger(limits: Limits, vitals: Vitals, memory: Allowance | None) ->
 def _is_squeezed(vitals: Vitals, memory: Allowance) -> bool:
     """A new copy would not help if it is the neighbours, or the start-up size, that fill it."""
     has_grown = vitals.resident_bytes - vitals.start_bytes >= _reserve(memory) / 2
-    return has_grown and memory.free_bytes < _reserve(memory) + vitals.bytes_per_second
+    return has_grown and memory.free_bytes < _reserve(memory) + _growth_in_handover(vitals)
 
 
 def fits_beside(vitals: Vitals, memory: Allowance | None) -> bool:
     """Whether a second copy can start while this one goes on growing."""
     growth = vitals.bytes_per_second * lead_seconds(vitals.start_seconds)
+    growth = max(growth, _growth_in_handover(vitals))
     return memory is None or memory.free_bytes >= vitals.start_bytes + growth + _reserve(memory)
 
 
 def must_make_room(vitals: Vitals, memory: Allowance | None) -> bool:
     """Whether a copy that is due for replacement has to go now, with no successor ready."""
-    growth = vitals.bytes_per_second * _HANDOVER_SECONDS
+    growth = _growth_in_handover(vitals)
     return memory is not None and memory.free_bytes < _reserve(memory) / 2 + growth
 
 
 def is_exhausted(memory: Allowance | None) -> bool:
     """Whether to kill a draining copy, before the kernel picks a victim of its own."""
     return memory is not None and memory.free_bytes < _reserve(memory) / 5
+
+
+def _growth_in_handover(vitals: Vitals) -> float:
+    return max(vitals.bytes_per_second, vitals.burst_bytes_per_second) * _HANDOVER_SECONDS
 
 
 def _reserve(memory: Allowance) -> float:

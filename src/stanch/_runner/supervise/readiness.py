@@ -50,16 +50,24 @@ class Readiness:
     def is_ready(self) -> bool:
         copy, command = self.copy, self._settings.ready_command
         self.was_seen_accepting = self.was_seen_accepting or is_accepting(copy, self._listener)
-        if self._must_accept and not self.was_seen_accepting:
+        # Work proves it too, but needs traffic, and so cannot be demanded of the next copy.
+        has_sign = self.was_seen_accepting or self._has_work()
+        if self._must_accept and not has_sign:
             return False
         if command:
             return self._ask(command)
+        return has_sign or copy.subject.age >= self._guess_seconds()
+
+    def _has_work(self) -> bool:
         if self._listener is None:
-            has_begun = copy.subject.watcher.units > 0 or copy.subject.age >= _WORKER_SECONDS
-            return self.was_seen_accepting or has_begun
-        # A program that shows no sign is given a fixed time. Python nearly always shows one.
-        patience = self._settings.ready_seconds if copy.subject.has_probe else _SERVER_SECONDS
-        return self.was_seen_accepting or copy.subject.age >= patience
+            return not self._must_accept and self.copy.subject.watcher.units > 0
+        return self.copy.has_connections
+
+    def _guess_seconds(self) -> float:
+        if self._listener is None:
+            return _WORKER_SECONDS
+        # Python nearly always shows a sign in the end.
+        return self._settings.ready_seconds if self.copy.subject.has_probe else _SERVER_SECONDS
 
     def _ask(self, command: str) -> bool:
         waited = time.monotonic() - self._asked_at

@@ -8,8 +8,9 @@ import time
 
 from ..._model.errors import StanchError, UsageError
 from ..._model.quantities import format_duration, format_size
-from ..._system.memory import Allowance, allowance
+from ..._system.memory import Allowance
 from ..addresses import BACKLOG, address_of
+from ..telemetry.headroom import headroom
 from .children import NOT_RUNNABLE
 from .copy import IDLE_SECONDS, Copy
 from .crew import Crew, Failure
@@ -38,6 +39,7 @@ class Service:
         self._settings = crew.settings
         self._say = crew.say
         self._starting: Readiness | None = None
+        self._in_the_way: Copy | None = None
         self._trigger: Trigger | None = None
         self._has_worked = False
         self._has_failed_replacement = False
@@ -52,13 +54,18 @@ class Service:
             return "The service is stopping."
         return None if self.working else "No copy is ready."
 
+    @property
+    def _runs_alone(self) -> bool:
+        """Without our socket, what is left of the last copy may still hold the program's port."""
+        return self._settings.stop_first or self._crew.listener is None
+
     def stop(self, number: int) -> None:
         self._is_stopping = True
         for copy in self._crew.copies:
             copy.drain()
         if self._starting:
             self._starting.close()
-        if self._crew.listener:  # so that newcomers are refused, and go elsewhere, once it is over
+        if self._crew.listener:  # or connections would queue while the last report is made
             self._crew.listener.close()
 
     def hang_up(self) -> None:
@@ -71,7 +78,7 @@ class Service:
                 status = self.working.child.status if self.working else 0
                 self.status = 0 if status in (-signal.SIGTERM, 128 + signal.SIGTERM) else status
             return
-        memory = allowance()
+        memory = headroom()
         if self._starting:
             self._watch_starting(self._starting)
         if self.working and self.status is None:
@@ -101,7 +108,7 @@ class Service:
                 self._recycle(copy, trigger)
         elif must_make_room(vitals, memory):
             self._say(f"{copy.name} cannot wait for its replacement: memory is running out.")
-            self._retire(copy, _HURRIED_IDLE_SECONDS)
+            self._clear_away(copy)
 
     def _recycle(self, copy: Copy, trigger: Trigger) -> None:
         self._say(f"{copy.name} is being replaced: {trigger.explanation}.")
@@ -129,9 +136,9 @@ class Service:
                 cause = "since two copies would not fit in memory"
             if cause:
                 self._say(f"{copy.name} stops first, {cause}.")
-                self._retire(copy, _HURRIED_IDLE_SECONDS)
+                self._clear_away(copy)
                 return
-        elif self._crew.copies:
+        elif self._in_the_way in self._crew.copies or (self._crew.copies and self._runs_alone):
             return
         try:
             copy = self._crew.start("Copy")
@@ -180,7 +187,7 @@ class Service:
         status = copy.child.status
         news = f"{copy.name} {copy.ending} before it was ready."
         if copy.was_oom_killed:
-            memory = allowance()
+            memory = headroom()
             limit = f" of {format_size(memory.limit_bytes)}" if memory else ""
             raise StanchError(f"{news} It cannot start within the memory limit{limit}. Raise that.")
         is_last = self._failures + 1 >= _FIRST_STARTS or status in (0, *NOT_RUNNABLE)
@@ -210,6 +217,11 @@ class Service:
             self._retire(old, IDLE_SECONDS)
         self.working, self._has_worked = copy, True
 
+    def _clear_away(self, copy: Copy) -> None:
+        """Connections queue until it is gone, so idle ones are not waited for as long."""
+        self._in_the_way = copy
+        self._retire(copy, _HURRIED_IDLE_SECONDS)
+
     def _retire(self, copy: Copy, idle_seconds: float) -> None:
         copy.trigger, self._trigger, self.working = self._trigger, None, None
         if copy.trigger:
@@ -227,7 +239,7 @@ class Service:
         self._say(f"{news}{comfort} Starting another in {format_duration(delay)}.")
 
     def _kill_a_leaver(self) -> None:
-        leavers = [copy for copy in self._crew.copies if copy.is_leaving and not copy.has_exited]
-        if leavers:
-            self._say(f"{leavers[0].name} is killed before it has drained: memory has run out.")
-            leavers[0].kill()
+        leaver = next((copy for copy in self._crew.copies if copy.is_leaving), None)
+        if leaver and not (leaver.is_killed or leaver.has_exited):
+            self._say(f"{leaver.name} is killed before it has drained: memory has run out.")
+            leaver.kill()

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ..._model.errors import StanchError
 from ..._system.memory import allowance
 from ..addresses import listen
+from ..run import _reserve_standard_descriptors
 from ..telemetry.analysis import Analysis
 from ..telemetry.exporter import Exporter
 from ..telemetry.settings import Telemetry
@@ -22,6 +23,7 @@ from .settings import Settings
 
 _CALM_SECONDS = 0.1
 _BRISK_SECONDS = 0.05
+_SHORTEST_SECONDS = 0.025
 
 
 def supervise(
@@ -31,6 +33,7 @@ def supervise(
     show: Callable[[str, str], None],
 ) -> int:
     """Returns an exit code, or minus a signal. `show` is given a copy's name and its report."""
+    _reserve_standard_descriptors()
     settings = _with_default_limit(settings)
     with ExitStack() as stack:
         listener = None
@@ -91,7 +94,9 @@ class _Loop:
     def _turn(self) -> None:
         crew, work = self._crew, self._work
         is_calm = crew.copies == [work.working] and work.why_unready is None
-        if number := crew.children.wait(_CALM_SECONDS if is_calm else _BRISK_SECONDS):
+        rests = [copy.subject.watcher.rest_seconds for copy in crew.copies]
+        rest = min([_CALM_SECONDS if is_calm else _BRISK_SECONDS, *rests])
+        if number := crew.children.wait(max(rest, _SHORTEST_SECONDS)):
             self._obey(number)
         crew.tend()
         self._exporter.count(crew.recycles, crew.failures)

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 from ..._model.errors import StanchError
 from ..._model.quantities import format_size
 from ..._system.gpu import gpu_bytes
-from ..._system.memory import allowance
+from ..._system.memory import Allowance
 from ..addresses import address_of, listen
 from ..programs import Program
 from .analysis import Analysis, analyse, profile
 from .growth import LONGEST_WINDOW_SECONDS
+from .headroom import headroom
 from .settings import Telemetry, name_of
 from .status import Status
 from .subject import Subject
@@ -46,6 +47,7 @@ class Exporter:
         self._seen: Analysis | None = None
         self._tended_at = time.monotonic()
         self._publish_at = 0.0
+        self._has_failed = False
         self._capture_wanted = False
         self._capturing: Subject | None = None
         self._captured = threading.Event()
@@ -71,10 +73,23 @@ class Exporter:
         limit_bytes: int | None = None,
         why_unready: str | None = None,
     ) -> None:
-        """Call at least every 250 ms, with the start of the program that is at work, if any."""
+        """Call at least every 250 ms, with the start of the program that is at work, if any.
+
+        Never raises, since the end of the launcher would be the program's too.
+        """
         if not self._telemetry:
             return
         self._subject, self._tended_at = subject, time.monotonic()
+        try:
+            self._update(subject, limit_bytes, why_unready)
+        except Exception as error:
+            if not self._has_failed:
+                self._warn(f"Metrics may be out of date: stanch failed with {error!r}.")
+            self._has_failed = True
+
+    def _update(
+        self, subject: Subject | None, limit_bytes: int | None, why_unready: str | None
+    ) -> None:
         if subject:
             subject.measure()
             subject.judge_if_due()
@@ -107,8 +122,8 @@ class Exporter:
         status = replace(self.status, analysis=self._analysis, why_unready=why_unready)
         if subject and subject.tree.pids and self._tended_at >= self._publish_at:
             self._publish_at = self._tended_at + _PUBLISH_SECONDS
-            room, pressure = _room(subject.resident_bytes, limit)
-            memory = allowance()
+            memory = headroom()
+            room, pressure = _room(subject.resident_bytes, limit, memory)
             rate = subject.history.bytes_per_second(min(subject.age / 2, LONGEST_WINDOW_SECONDS))
             status = replace(
                 status,
@@ -158,9 +173,10 @@ class Exporter:
         return profile(subject.watcher.folder)
 
 
-def _room(resident: int, limit: int | None) -> tuple[int | None, str | None]:
+def _room(
+    resident: int, limit: int | None, memory: Allowance | None
+) -> tuple[int | None, str | None]:
     """The bytes left before the nearest limit, and a complaint if they are too few."""
-    memory = allowance()
     rooms = [max(limit - resident, 0)] if limit else []
     rooms += [memory.free_bytes] if memory else []
     pressure = None

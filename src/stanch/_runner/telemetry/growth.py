@@ -23,6 +23,16 @@ class MemoryHistory:
     def clear(self) -> None:
         self._samples.clear()
 
+    def burst_bytes_per_second(self) -> float:
+        """Over the last half second or so, sustained or not."""
+        if len(self._samples) < 2:
+            return 0
+        (began, first), (ended, last) = (
+            self._samples[-min(len(self._samples), 3)],
+            self._samples[-1],
+        )
+        return max((last - first) / (ended - began), 0)
+
     def bytes_per_second(self, window_seconds: float) -> float:
         """Sustained growth, or zero.
 

@@ -11,7 +11,7 @@ from .analysis import Analysis, analyse
 from .background import in_background
 from .growth import MemoryHistory
 
-_MEASURE_SECONDS = 0.05
+_MEASURE_SECONDS = 0.04
 _JUDGE_SECONDS = 3
 _AGE_PER_JUDGEMENT = 10
 _JUDGE_CPU_SHARE = 0.15
@@ -51,7 +51,8 @@ class Subject:
         """Keep `analysis` fresh. Like checkpoints, judgements thin out as the program ages."""
         is_judging = self._judging is not None and self._judging.is_alive()
         if self.has_probe and not is_judging and time.monotonic() >= self._judge_at:
-            self._judging = in_background(self._judge)
+            with suppress(RuntimeError):  # no thread to be had just now
+                self._judging = in_background(self._judge)
 
     def _judge(self) -> None:
         began = time.monotonic()
