@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from ..._model.errors import StanchError
 from ..._model.quantities import format_size
+from ..._model.report import Report
+from ..._report.json import render_json
 from ..._system.gpu import gpu_bytes
 from ..._system.memory import Allowance
 from ..addresses import address_of, listen
@@ -108,7 +110,10 @@ class Exporter:
     def count(self, recycles: Mapping[str, int], failures: Mapping[str, int]) -> None:
         self.status = replace(self.status, recycles=dict(recycles), failures=dict(failures))
 
-    def close(self) -> None:
+    def close(self, report: Report | None = None) -> None:
+        """Make the last push, with `report` if the caller has judged the recording itself."""
+        if report and self._pusher:
+            self.note(Analysis.of(render_json(report)))
         self.status = replace(
             self.status,
             analysis=self._analysis,
