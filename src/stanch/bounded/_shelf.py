@@ -94,7 +94,8 @@ class Shelf:
         weakref.finalize(owner, self._abandon).atexit = False
 
     def _reset(self) -> None:
-        self._lock = threading.Lock()
+        # Reentrant, since the collector may close an abandoned generator, and so end its lease.
+        self._lock = threading.RLock()
         self._busy: dict[Hashable, _Busy] = {}
         self._builds: set[asyncio.Task[None]] = set()
         self._sweeper: threading.Thread | None = None

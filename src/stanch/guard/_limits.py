@@ -20,6 +20,7 @@ from ._relief import collect_and_trim, shrink_caches
 
 _PRESSED = 0.85  # of a limit: relief starts here
 _CGROUP_FULL = 0.95  # of a cgroup's limit: at all of it, the kernel has acted already
+_REGROWTH = 0.05  # of a limit: after this much growth, relief is worth trying again at once
 _HOLD_SECONDS = 5.0
 _POLL_SECONDS = 0.1
 
@@ -67,10 +68,20 @@ class _Process:
     def reset(self) -> None:
         self.relieving = threading.RLock()
         self.reliever: int | None = None
-        self.next_relief = 0.0
+        self._next_relief = 0.0
+        self._resident_after_relief = 0
         self._cgroup: _Reading | None = None
         self._resident_then = 0
         self._stale_at = 0.0
+
+    def is_relief_due(self, reading: _Reading) -> bool:
+        """A process may live near its limit for good, and must not spend its life collecting."""
+        growth = _resident() - self._resident_after_relief
+        return time.monotonic() >= self._next_relief or growth > _REGROWTH * reading.limit_bytes
+
+    def note_relief(self, seconds: float) -> None:
+        self._next_relief = time.monotonic() + max(1, 20 * seconds)
+        self._resident_after_relief = _resident()
 
     def cgroup(self, *, fresh: bool) -> _Reading | None:
         """Its files are slow to read, so between readings our own growth is added to the last."""
@@ -140,13 +151,13 @@ class MemoryGuard:
         reading = self._worst(fresh=False)
         if reading is None or _process.reliever == threading.get_ident():  # a callback's own work
             return False
-        return reading.is_over or time.monotonic() >= _process.next_relief
+        return reading.is_over or _process.is_relief_due(reading)
 
     def _relieve(self, *, insist: bool = False) -> bool:
         """Take the steps in order until the pressure is gone. True if still over the limit."""
         with _process.relieving:
             started = time.monotonic()
-            if insist or started >= _process.next_relief:
+            if (reading := self._worst()) and (insist or _process.is_relief_due(reading)):
                 _process.reliever = threading.get_ident()
                 try:
                     for step in (self._flush, shrink_caches, collect_and_trim):
@@ -155,9 +166,7 @@ class MemoryGuard:
                         step()
                 finally:
                     _process.reliever = None
-                    # A process may live near its limit for good. Spend a twentieth of its time.
-                    ended = time.monotonic()
-                    _process.next_relief = ended + max(1, 20 * (ended - started))
+                    _process.note_relief(time.monotonic() - started)
         reading = self._worst()
         return reading is not None and reading.is_over
 

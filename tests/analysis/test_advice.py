@@ -1,0 +1,52 @@
+"""Advice must match the classes that the frameworks really have, and name what stanch really has."""
+
+import importlib
+import re
+import types
+
+import pytest
+
+import stanch
+from stanch._analysis.advice import _known_holders, known_advice
+
+
+def shape_of(name):
+    module, _, attribute = name.rpartition(".")
+    found = getattr(importlib.import_module(module), attribute)
+    return types.SimpleNamespace(module=found.__module__, name=found.__qualname__)
+
+
+@pytest.mark.parametrize(
+    ("owner", "holds", "line"),
+    [
+        (
+            "langgraph.checkpoint.memory.InMemorySaver",
+            "langchain_core.messages.AIMessage",
+            "StanchSaver(",
+        ),
+        ("builtins.list", "langchain_core.messages.AIMessage", "StanchMiddleware("),
+        (
+            "langchain_core.tracers.run_collector.RunCollectorCallbackHandler",
+            "builtins.dict",
+            "StanchCallbackHandler(",
+        ),
+        ("builtins.list", "agents.RunResult", "StanchSession("),
+        ("builtins.list", "agents.tracing.spans.SpanImpl", "StanchTracingProcessor("),
+        ("builtins.list", "pydantic_ai.ModelResponse", "StanchHistory("),
+        ("builtins.list", "mcp.types.CallToolResult", "StanchClient("),
+        ("builtins.dict", "openai.AsyncOpenAI", "stanch.Pool("),
+    ],
+)
+def test_holder_gets_the_matching_line(owner, holds, line):
+    assert line in known_advice(["agent.kept"], [shape_of(owner)], [shape_of(holds)])
+
+
+def test_every_name_in_the_advice_can_be_imported():
+    text = " ".join(entry["text"] for entry in _known_holders())
+    named = re.findall(r"\b(Stanch\w+)\(.*?from (stanch[\w.]*\w)", text)
+
+    assert len(named) > 5
+    for name, module in named:
+        assert hasattr(importlib.import_module(module), name)
+    for name in re.findall(r"\bstanch\.([A-Z]\w+)", text):
+        assert hasattr(stanch, name)
