@@ -200,3 +200,16 @@ def test_sessions_in_memory_are_saved_however_the_program_ends(tmp_path, ending)
 def test_bad_argument_is_named(bad):
     with pytest.raises((TypeError, ValueError), match=f"^{next(iter(bad))}"):
         SessionMap(list, **bad)
+
+
+def test_check_knows_that_a_map_which_is_still_filling_is_bounded(shop):
+    source = """
+        import stanch, uuid
+        sessions = stanch.SessionMap(lambda key: [bytes(3000)], max_items=1000)
+        def step():
+            sessions[uuid.uuid4().hex]
+    """
+    result = shop.check(source, units=120)
+
+    assert result.verdict == "bounded", result.stdout
+    assert result.first["cap_bytes"] == pytest.approx(3_400_000, rel=0.2)

@@ -51,3 +51,18 @@ def test_timer_evicts_by_count_and_by_age(recipe):
         stop.set()
         timer.join()
         assert documents(recipe, "b") == left
+
+
+def test_rebuild_keeps_the_entries_in_order_and_searchable(recipe):
+    for number in range(5):
+        recipe["remember"]("b", str(number), [number, 1.0])
+    recipe["forget"]("b", 3600, 3)
+
+    recipe["rebuild"]("b")
+
+    assert "b" not in recipe["clients"]
+    assert documents(recipe, "b") == ["2", "3", "4"]
+    with recipe["clients"].lease("b") as client:
+        assert client.get_collection("memory").query([[0.0, 1.0]], n_results=1)["documents"] == [
+            ["2"]
+        ]

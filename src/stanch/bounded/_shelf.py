@@ -80,6 +80,9 @@ class Shelf:
     ) -> None:
         self._name = type(owner).__name__
         self._limits = limits
+        self.maxsize = (
+            limits.items
+        )  # by this name, a heap capture tells a filling cache from a leak
         self._dispose = dispose
         self._measure = measure
         self._room_first = room_first
