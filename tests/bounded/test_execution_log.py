@@ -256,6 +256,14 @@ def test_callbacks_can_start_and_end_spans_on_any_thread(store):
     ]
 
 
+def test_executions_that_begin_together_are_listed_newest_first(store):
+    runs = [store.execution(str(number)) for number in range(8)]
+    for run in runs:
+        run.end()
+
+    assert [past.name for past in store.executions()] == list("76543210")
+
+
 def test_two_executions_do_not_adopt_each_others_spans(store):
     with store.execution("a") as a, store.execution("b") as b, a.span("outer") as outer:
         with b.span("other"), a.span("inner"):

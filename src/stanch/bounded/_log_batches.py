@@ -83,8 +83,8 @@ def _parts_of(entries: list[Entry]) -> list["Part"]:
     by_run: dict[Run, list[Entry]] = {}
     for entry in entries:
         by_run.setdefault(entry[0], []).append(entry)
-    # Every process locks executions in the same order.
-    return [Part(run, by_run[run]) for run in sorted(by_run, key=lambda run: run.id)]
+    # New executions are numbered in this order, and every process locks them in it.
+    return [Part(run, by_run[run]) for run in sorted(by_run, key=lambda run: (run.started, run.id))]
 
 
 class Part:

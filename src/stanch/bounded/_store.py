@@ -12,6 +12,7 @@ from ._database import Database, off_loop
 from ._engine import to_key
 from ._errors import NotFound, StoreError
 from ._execution import Execution
+from ._graph_tables import GRAPHS
 from ._history import History, Summarizer
 from ._locations import engine_for
 from ._log_format import LOG
@@ -22,7 +23,7 @@ from ._stored_sessions import SESSIONS
 from ._transcripts import HISTORIES
 
 # What `prune` looks after even in a process that has not used it, such as `stanch log prune`.
-_EXPIRING = (HISTORIES, SESSIONS)
+_EXPIRING = (HISTORIES, SESSIONS, GRAPHS)
 
 _stores: weakref.WeakSet["Store"] = weakref.WeakSet()
 
