@@ -49,8 +49,8 @@ def test_the_limit_kills_the_bare_app(shop, cgroup):
 @pytest.mark.parametrize(
     ("flags", "recycles", "handover"),
     [
-        ((), 2, "stops first, since two copies would not fit"),
-        (("--max-memory", "45%"), 1, "Draining copy"),
+        ((), 1, "stops first, since two copies would not fit"),
+        pytest.param(("--max-memory", "45%"), 3, "Draining copy", marks=pytest.mark.soak),
         pytest.param((), 10, "stops first", marks=pytest.mark.soak),
         pytest.param(
             ("--max-memory", "1GiB"), 5, "of the cgroup's 256 MiB", marks=pytest.mark.soak

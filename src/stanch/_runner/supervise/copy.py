@@ -20,9 +20,8 @@ from .children import Children
 from .policy import Trigger, Vitals, lead_seconds, share_used
 from .settings import LISTENER_PLACEHOLDER, Settings
 
-IDLE_SECONDS = 5.5
-"""How long an idle keep-alive connection is waited for. Most servers and clients give up at 5 s."""
-
+# How long an idle keep-alive connection is waited for. Most servers and clients give up at 5 s.
+_IDLE_SECONDS = 5.5
 _EVIDENCE_SECONDS = 2
 _EVIDENCE_STEPS = 20
 _EXIT_SECONDS = 5
@@ -167,14 +166,14 @@ class Copy:
     def take_evidence(self) -> None:
         self._watcher.request_checkpoints()
 
-    def drain(self, number: int = signal.SIGTERM, idle_seconds: float = IDLE_SECONDS) -> None:
+    def drain(self, number: int = signal.SIGTERM) -> None:
         """Let it finish what it has, then send it the signal, and kill it at the deadline."""
         if self._leaving:
             return
         now, seconds = time.monotonic(), self._settings.drain_seconds
         self._leaving = _Leaving(
             number,
-            idle_until=now + idle_seconds,
+            idle_until=now + _IDLE_SECONDS,
             evidence_until=now + _EVIDENCE_SECONDS,
             signal_at=now + seconds - min(_EXIT_SECONDS, seconds / 4),
             kill_at=now + seconds,

@@ -12,7 +12,7 @@ from ..._system.memory import Allowance
 from ..addresses import BACKLOG, address_of
 from ..telemetry.headroom import headroom
 from .children import NOT_RUNNABLE
-from .copy import IDLE_SECONDS, Copy
+from .copy import Copy
 from .crew import Crew, Failure
 from .policy import (
     Reason,
@@ -27,7 +27,6 @@ from .readiness import Readiness, is_accepting
 
 _FIRST_STARTS = 4
 _SOUND_SECONDS = 30
-_HURRIED_IDLE_SECONDS = 1
 
 
 class Service:
@@ -214,20 +213,20 @@ class Service:
             news += "" if self._has_worked else f", on {address_of(listener)}"
         self._say(f"{news}. Draining {old.name.lower()}." if old else f"{news}.")
         if old:
-            self._retire(old, IDLE_SECONDS)
+            self._retire(old)
         self.working, self._has_worked = copy, True
 
     def _clear_away(self, copy: Copy) -> None:
-        """Connections queue until it is gone, so idle ones are not waited for as long."""
+        """No other is started until it is gone."""
         self._in_the_way = copy
-        self._retire(copy, _HURRIED_IDLE_SECONDS)
+        self._retire(copy)
 
-    def _retire(self, copy: Copy, idle_seconds: float) -> None:
+    def _retire(self, copy: Copy) -> None:
         copy.trigger, self._trigger, self.working = self._trigger, None, None
         if copy.trigger:
             self._crew.recycles[copy.trigger.reason] += 1
         self._failures = 0
-        copy.drain(idle_seconds=idle_seconds)
+        copy.drain()
 
     def _back_off(self, news: str, failure: Failure) -> None:
         self._failures += 1
