@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from stanch._analysis.compare import compare
 from stanch._analysis.gate import Gate
 from stanch._model.accepted import read_accepted
+from stanch._model.journal import Usage
 from stanch._model.report import Forecast, Platform, Process, Verdict
 from stanch._runner.judging import Judged, judge
 from stanch._runner.rendering import render
@@ -43,8 +44,8 @@ def recorded(tmp_path_factory):
 def visit(browser, tmp_path):
     path, surprises, contexts = tmp_path / "report.html", [], []
 
-    def visit(judged, **options):
-        path.write_bytes(render(judged, "html"))
+    def visit(judged, usage=(), **options):
+        path.write_bytes(render(judged, "html", usage))
         contexts.append(browser.new_context(offline=True, **options))
         page = contexts[-1].new_page()
         page.set_default_timeout(120_000)
@@ -81,7 +82,7 @@ def test_answer_comes_first_then_memory_findings_and_flame_graph(visit, recorded
     expect(first.locator(".path .holder code")).to_have_text(".history")
     expect(first.locator(".path li").last).to_contain_text("120 \N{MULTIPLICATION SIGN} bytes")
     expect(first).to_contain_text("agent.py:4 in remember")
-    expect(first.locator("dd.fix")).to_contain_text("deque(maxlen")
+    expect(first.locator("dd.fix code").first).to_have_text("collections.deque(maxlen=...)")
     assert "SECRET-1" not in page.content()
 
 
@@ -173,23 +174,28 @@ def test_theme_follows_the_system_and_then_the_reader(visit, recorded):
 
 
 def test_a_phone_shows_every_part_without_scrolling_sideways(visit, recorded):
-    judged = recorded("after")
+    judged, other = recorded("after"), recorded("before")
     report = replace(
-        compare(judged.report, recorded("before").report, "main"),
+        compare(judged.report, other.report, "main"),
         program="very_long_name_" * 8,
         ending="The program was killed for memory (OOM) after 3 h 10 min.",
         platform=Platform("both", "The page cache grows too.", {"page_cache": 2048}),
-        processes=[Process(pid, "worker", Verdict.LEAK, 60, 5.0, 1 << 26) for pid in (41, 42)],
+        processes=[
+            Process(pid, "worker", Verdict.LEAK, 60, each.seconds, each.resident_bytes)
+            for pid, each in [(41, other.report), (42, judged.report)]
+        ],
     )
     report.findings.append(leak("agent." + "x" * 150))
 
-    page = visit(Judged(report, judged.recordings * 2), viewport={"width": 360, "height": 700})
+    page = visit(
+        Judged(report, judged.recordings + other.recordings), viewport={"width": 360, "height": 700}
+    )
 
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     expect(page.locator(".news")).to_have_text([report.ending, report.platform.summary])
     expect(page.locator(".changes .status")).to_have_text(["new", "worse", "better", "fixed"])
-    expect(page.locator(".chart:visible .legend li")).to_have_text(["worker 41", "worker 42"])
-    expect(page.locator("#run")).to_contain_text("60 calls in 5 s")
+    expect(page.locator(".chart:visible .legend li")).to_have_text(["worker 42", "worker 41"])
+    expect(page.locator("#run")).to_contain_text("60 calls in")
 
 
 def test_near_limit_is_drawn_above_memory_and_the_forecast_meets_it(visit, recorded):
@@ -214,10 +220,32 @@ def test_near_limit_is_drawn_above_memory_and_the_forecast_meets_it(visit, recor
     assert position(".resident circle", "cx") == 25
 
 
+def test_measured_cgroup_is_what_stands_against_the_limit(visit, recorded):
+    judged = recorded("after")
+    report = replace(
+        judged.report,
+        unit_name="request",
+        memory_limit_bytes=1 << 30,
+        limit_is_cgroup=True,
+        memory_forecast=Forecast(1 << 30, None, 3600),
+    )
+    usage = [Usage(n, n << 16, 0, 0, 0, 0, 0, n << 17) for n in range(3601)]
+    usage.append(Usage(3601, *[0] * 7))  # as it shuts down
+
+    chart = visit(Judged(report, judged.recordings), usage).locator(".chart:visible")
+
+    expect(chart.locator("output")).to_have_text("The whole cgroup: 450 MiB at 1 h")
+    expect(chart).to_contain_text("Limit, 1.0 GiB")
+    expect(chart.locator(".forecast circle").last).to_have_attribute(
+        "data-reading", "Forecast: 1.0 GiB at 2 h"
+    )
+
+
 def test_offered_entry_accepts_the_leak(visit, tmp_path):
-    report = report_of(leak('agent.files["<b>"]', fds=2))
+    report = report_of(leak('agent.files["<b>"]', fds=2, advice="Call f(<b>), or <i>."))
     page = visit(Judged(report, []))
 
+    expect(page.locator("dd.fix")).to_have_text("Call f(<b>), or <i>.")
     page.get_by_text("Accept this leak").click()
     entry = page.locator("details pre").inner_text().replace('reason = ""', 'reason = "For now"')
 

@@ -4,6 +4,7 @@ import gzip
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -102,3 +103,14 @@ def test_against_points_to_the_tool_that_compares_profiles(shop):
     result = shop.stanch("report", "a", "--against", "b", "-o", "heap.pprof")
 
     result.assert_one_clear_message(2, "-diff_base")
+
+
+def test_script_that_let_go_before_its_exit_is_profiled_at_its_fullest(tmp_path_factory):
+    judged = judge(record(tmp_path_factory, "before"))
+    [recording] = judged.recordings
+    emptied = replace(recording, checkpoints=[*recording.checkpoints, recording.checkpoints[0]])
+
+    profile = build_profile(judged.report, [emptied])
+
+    assert not profile.is_latest
+    assert profile.by_holder == build_profile(judged.report, [recording]).by_holder

@@ -41,7 +41,8 @@ def build_profile(report: Report, recordings: Sequence[Recording]) -> Profile:
         _add_paths(by_holder, start, end, Namer(recording.run.program))
         _add_stacks(by_stack, start, end, Locator(recording.run, lambda file, line: None))
         seconds = max(seconds, end.vitals.seconds - start.vitals.seconds)
-        is_latest &= end is recording.checkpoints[-1]
+        if recording is recordings[0]:
+            is_latest = end is recording.checkpoints[-1]
     return Profile(by_holder, by_stack, starts, seconds, is_latest)
 
 

@@ -44,4 +44,4 @@ class Profile:
     seconds: float
     """The time over which growth was measured."""
     is_latest: bool
-    """If not, it is of the fullest checkpoint, since the program then let go of its memory."""
+    """If not, the worst process let go of its memory, and this is of its fullest checkpoint."""

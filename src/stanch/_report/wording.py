@@ -212,6 +212,10 @@ def change_rates(change: Change, report: Report) -> tuple[str, str]:
     return words(change.before), words(change.after)
 
 
+def name_process(process: Process) -> str:
+    return process.role if process.pid is None else f"{process.role} {process.pid}"
+
+
 def process_rows(report: Report) -> list[tuple[str, str, str, str]]:
     """Its name, verdict, extent and size. One process alone gets no row."""
 
@@ -222,7 +226,7 @@ def process_rows(report: Report) -> list[tuple[str, str, str, str]]:
             None if process.seconds is None else format_duration(process.seconds),
         ]
         return (
-            process.role if process.pid is None else f"{process.role} {process.pid}",
+            name_process(process),
             process.verdict.value,
             " in ".join(filter(None, extent)),
             "" if process.resident_bytes is None else format_size(process.resident_bytes),

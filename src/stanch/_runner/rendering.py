@@ -3,7 +3,10 @@
 Formats are imported when they are asked for, since a launcher shares the program's memory limit.
 """
 
+from collections.abc import Sequence
+
 from .._analysis.profiles import build_profile
+from .._model.journal import Usage
 from .._report.json import render_json
 from .._report.text import Look, render_text
 from .judging import Judged
@@ -11,7 +14,8 @@ from .judging import Judged
 FORMATS = ("text", "json", "html", "markdown", "junit", "pprof")
 
 
-def render(judged: Judged, form: str) -> bytes:
+def render(judged: Judged, form: str, usage: Sequence[Usage] = ()) -> bytes:
+    """Given the cgroup's `usage`, the page draws that against the limit."""
     report, recordings = judged.report, judged.recordings
     match form:
         case "text":
@@ -21,7 +25,7 @@ def render(judged: Judged, form: str) -> bytes:
         case "html":
             from .._report.html import render_html
 
-            text = render_html(report, recordings, build_profile(report, recordings))
+            text = render_html(report, recordings, build_profile(report, recordings), usage)
         case "markdown":
             from .._report.markdown import render_markdown
 

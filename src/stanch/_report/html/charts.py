@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..._model.checkpoint import Checkpoint
+from ..._model.journal import Usage
 from ..._model.quantities import format_duration, format_size
 from ..._model.recording import Recording
 from ..._model.report import Report
-from ..wording import plural
+from ..wording import name_process, plural
 
-_MOST_PROCESSES = 6
+_MOST_PROCESSES = 4
+_MOST_POINTS = 120
+_ENDING_SAMPLES = 3
 _NEAR = 2.5
 """A limit within this many times the peak is drawn on the chart of the whole run."""
 _VISIBLE_SHARE = 0.08
@@ -57,27 +60,56 @@ class _Series(NamedTuple):
 
 
 def memory_charts(
-    report: Report, recordings: Sequence[Recording], starts: Sequence[Checkpoint | None]
+    report: Report,
+    recordings: Sequence[Recording],
+    starts: Sequence[Checkpoint | None],
+    usage: Sequence[Usage],
 ) -> list[Chart]:
-    """Up to three scales of the same figures. `starts` are where each process's warm-up ended."""
+    """Up to three scales. `starts` are where each process's warm-up ended."""
     series = _series(report, recordings, starts)
     if not series:
         return []
-    limit, peak = report.memory_limit_bytes, max(y for each in series for _, y in each.values)
-    is_near = limit is not None and limit <= _NEAR * peak
-    whole = _chart("Whole run", series, report, limit if is_near else None)
-    warm_up = 100 * series[0].warm_up_end / max(each.values[-1][0] or 1 for each in series)
-    is_slight = bool(report.findings) and (report.leaked_bytes or 0) < _VISIBLE_SHARE * peak
-    charts = [
-        replace(whole, is_first=not is_slight, warm_up_end=warm_up if report.growth else None)
-    ]
+    limit, peak = report.memory_limit_bytes, _peak(series)
+    is_alone = len(report.processes) <= 1
+    is_near = limit is not None and limit <= _NEAR * peak and is_alone
+    whole = first = _chart("Whole run", series, report, limit if is_near else None)
+    if report.growth and is_alone:
+        warm_up = 100 * series[0].warm_up_end / (series[0].values[-1][0] or 1)
+        whole = first = replace(whole, warm_up_end=warm_up)
+    charts = [whole]
     if report.findings:
         grown = _chart("Since warm-up", list(map(_growth, series)), report, None, is_change=True)
-        charts.insert(0, replace(grown, is_first=is_slight))
-    ahead = _forecast(report, series[0]) if len(recordings) == 1 else []
-    if ahead or (limit and not is_near):
-        charts.append(_chart("To the limit", series + ahead, report, limit))
-    return charts
+        charts.insert(0, grown)
+        first = grown if (report.leaked_bytes or 0) < _VISIBLE_SHARE * peak else whole
+    if limit:
+        # Where the cgroup was measured, that is what the limit bears on.
+        shared = _cgroup(usage) if report.limit_is_cgroup and len(usage) > 1 else []
+        now = (shared or series)[0].values[-1]
+        if not shared and not is_alone:
+            now = (report.seconds or 0, report.resident_bytes or 0)
+        ahead = _forecast(report, now)
+        if shared or ahead or not is_near:
+            charts.append(_chart("To the limit", (shared or series) + ahead, report, limit))
+        if shared and limit <= _NEAR * _peak(shared):
+            first = charts[-1]
+    return [replace(each, is_first=each is first) for each in charts]
+
+
+def _peak(series: list[_Series]) -> int:
+    return max(y for each in series for _, y in each.values)
+
+
+def _cgroup(usage: Sequence[Usage]) -> list[_Series]:
+    # The last samples may be of a program that is shutting down.
+    last = max(range(len(usage))[-_ENDING_SAMPLES:], key=lambda i: (usage[i].application, i))
+    usage = usage[: last + 1]
+    shown = [*usage[: -1 : len(usage) // _MOST_POINTS + 1], usage[-1]]
+    counted = [(max(each.seconds, 0), max(each.unreclaimable, 0)) for each in shown]
+    program = [(max(each.seconds, 0), max(each.application, 0)) for each in shown]
+    return [
+        _Series("The whole cgroup", "resident", sorted(counted), 0),
+        _Series("The program", "heap", sorted(program), 0),
+    ]
 
 
 def _resident(checkpoint: Checkpoint) -> int:
@@ -100,7 +132,12 @@ def _series(
         start = starts[index]
         return _Series(name, style, values, when(start) if start else 0)
 
-    if len(recordings) == 1:
+    if len(report.processes) > 1:
+        names = [_name_process(report, each) for each in recordings[:_MOST_PROCESSES]]
+        series = [
+            follow(name, f"process-{i}", i, _resident) for i, name in enumerate(names) if name
+        ]
+    elif recordings:
         series = [
             follow("Resident", "resident", 0, _resident),
             follow("Python heap", "heap", 0, lambda each: each.node(0).total_bytes),
@@ -108,18 +145,15 @@ def _series(
             follow("GPU", "gpu", 0, lambda each: each.vitals.torch_allocated_bytes),
         ]
     else:
-        series = [
-            follow(_name_process(report, i, len(recordings)), f"process-{i}", i, _resident)
-            for i in range(min(len(recordings), _MOST_PROCESSES))
-        ]
+        series = []
     return [each for each in series if len(each.values) > 1 and any(y for _, y in each.values)]
 
 
-def _name_process(report: Report, index: int, count: int) -> str:
-    if len(report.processes) != count:
-        return f"process {index + 1}"
-    process = report.processes[index]
-    return f"{process.role} {process.pid or ''}".strip()
+def _name_process(report: Report, recording: Recording) -> str | None:
+    """A recording does not say whose it is, but a process's figures are those of one checkpoint."""
+    moments = {(round(each.vitals.seconds, 3), _resident(each)) for each in recording.checkpoints}
+    matching = (each for each in report.processes if (each.seconds, each.resident_bytes) in moments)
+    return next(map(name_process, matching), None)
 
 
 def _growth(series: _Series) -> _Series:
@@ -127,15 +161,14 @@ def _growth(series: _Series) -> _Series:
     return series._replace(values=[(x, y - values[0][1]) for x, y in values])
 
 
-def _forecast(report: Report, resident: _Series) -> list[_Series]:
+def _forecast(report: Report, now: tuple[float, int]) -> list[_Series]:
     forecast = report.memory_forecast
     if forecast is None:
         return []
     further = forecast.units if report.unit_name == "call" else forecast.seconds
     if not further:
         return []
-    end = resident.values[-1]
-    return [_Series("Forecast", "forecast", [end, (end[0] + further, forecast.limit)], 0)]
+    return [_Series("Forecast", "forecast", [now, (now[0] + further, forecast.limit)], 0)]
 
 
 def _chart(

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
+from ..._model.journal import Usage
 from ..._model.profile import Profile
 from ..._model.quantities import format_duration, format_size
 from ..._model.recording import Recording
@@ -24,6 +25,12 @@ from .flames import flame_data
 _HEADROOM = 1.25
 """Of a suggested budget over the rate that was measured."""
 _LEAST_GROWTH_BYTES = 4096
+_CODE = re.compile(
+    r"""\b( (?:\w+=)? [\w.]+ \( (?:[^()]|\([^()]*\))* \)   # a call
+          | \w+= (?:\[[^\]]*\]|[\w:]+)                     # a setting
+          | [a-z_]\w+ (?:\.[A-Za-z_]\w+)+ )                 # a dotted name""",
+    re.VERBOSE,
+)
 _PLATFORM_PARTS = {
     "application": "The program",
     "other_processes": "Other processes",
@@ -40,7 +47,9 @@ class _Figure(NamedTuple):
     note: str
 
 
-def render_html(report: Report, recordings: Sequence[Recording], profile: Profile) -> str:
+def render_html(
+    report: Report, recordings: Sequence[Recording], profile: Profile, usage: Sequence[Usage]
+) -> str:
     environment = Environment(
         autoescape=True,
         undefined=StrictUndefined,
@@ -48,15 +57,18 @@ def render_html(report: Report, recordings: Sequence[Recording], profile: Profil
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters.update(size=format_size, breakable=_breakable, spark=spark_points)
+    environment.filters.update(
+        size=format_size, breakable=_breakable, with_code=_with_code, spark=spark_points
+    )
     script = _asset("page.js") + _asset("flames.js")
     return environment.from_string(_asset("page.html")).render(
         report=report,
         words=wording,
         figures=_figures(report),
-        charts=memory_charts(report, recordings, profile.starts),
+        charts=memory_charts(report, recordings, profile.starts, usage),
         flames=flame_data(profile, report),
         has_grown=bool(report.findings) and profile.by_holder.grown_bytes >= _LEAST_GROWTH_BYTES,
+        heaps=sum(each is not None for each in profile.starts),
         is_latest=profile.is_latest,
         platform_parts=_PLATFORM_PARTS,
         acceptance=_acceptance,
@@ -73,6 +85,13 @@ def _asset(name: str) -> str:
 def _breakable(name: str) -> Markup:
     """A long path may wrap before any of its steps."""
     return Markup("<wbr>").join(map(escape, re.split(r"(?=[.\[])", printable(name))))
+
+
+def _with_code(sentence: str) -> Markup:
+    parts = _CODE.split(printable(sentence))
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if i % 2 else part for i, part in enumerate(parts)
+    )
 
 
 def _figures(report: Report) -> list[_Figure]:
