@@ -38,11 +38,20 @@ def shape_of(name):
     ],
 )
 def test_holder_gets_the_matching_line(owner, holds, line):
-    assert line in known_advice(["agent.kept"], [shape_of(owner)], [shape_of(holds)])
+    facts = ["agent.kept"], [shape_of(owner)], [shape_of(holds)]
+    assert line in (known_advice(*facts) or known_advice(*facts, "remedy"))
+
+
+def test_messages_that_another_fault_keeps_do_not_hide_its_advice():
+    messages = [shape_of("langchain_core.messages.AIMessage")]
+    assert "atexit.unregister" in known_advice(["atexit callbacks"], [], messages)
+    assert known_advice(["asyncio tasks"], [], messages) is None
 
 
 def test_every_name_in_the_advice_can_be_imported():
-    text = " ".join(entry["text"] for entry in _known_holders())
+    text = " ".join(
+        entry["text"] for table in ("advice", "remedy") for entry in _known_holders(table)
+    )
     named = re.findall(r"\b(Stanch\w+)\(.*?from (stanch[\w.]*\w)", text)
 
     assert len(named) > 5

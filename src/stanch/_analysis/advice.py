@@ -47,19 +47,21 @@ class Subject:
 
 
 @cache
-def _known_holders() -> list[dict[str, str]]:
+def _known_holders(table: str) -> list[dict[str, str]]:
     text = files(__package__).joinpath("known_holders.toml").read_text(encoding="utf-8")
-    entries: list[dict[str, str]] = tomllib.loads(text)["advice"]
+    entries: list[dict[str, str]] = tomllib.loads(text)[table]
     return entries
 
 
-def known_advice(holders: list[str], owners: list[Shape], piling_up: list[Shape]) -> str | None:
+def known_advice(
+    holders: list[str], owners: list[Shape], piling_up: list[Shape], table: str = "advice"
+) -> str | None:
     facts = {
         "holder": holders,
         "owner": [f"{shape.module}.{shape.name}" for shape in owners],
         "holds": [f"{shape.module}.{shape.name}" for shape in piling_up],
     }
-    for entry in _known_holders():
+    for entry in _known_holders(table):
         conditions = [(name, entry[name]) for name in facts if name in entry]
         if all(
             any(re.search(pattern, fact) for fact in facts[name]) for name, pattern in conditions
@@ -248,6 +250,8 @@ def _remedy(subject: Subject) -> str:
             f"About one unit in {subject.units_per_entry:.0f} leaves an entry behind. If that is an "
             "error path, remove the entry in a `finally` block."
         )
+    if known := known_advice([], [], subject.piling_up, "remedy"):
+        return known
     if shape.name in ("list", "deque"):
         return (
             "Items only pile up. Keep the last few with collections.deque(maxlen=...), or all of them "
