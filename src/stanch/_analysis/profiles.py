@@ -23,6 +23,7 @@ from .trend import window_start
 _MOST_PATHS = 12_000
 """For each process. The lightest paths beyond these count towards their parents."""
 _DEEPEST_PATH = 100
+_DEEPEST_STACK = 256
 _UNOWNED = "native memory that no object owns"
 _STANDARD_LIBRARY = Frame("the standard library", "the standard library")
 _IMPORTLIB = "<frozen importlib"
@@ -158,7 +159,7 @@ def _by_stack(checkpoint: Checkpoint, locator: Locator) -> Counter[Stack]:
             by_number[number] += size
     sizes: Counter[Stack] = Counter()
     for number, size in by_number.items():
-        stack = checkpoint.stack(number)
+        stack = checkpoint.stack(number)[:_DEEPEST_STACK]
         library = stack[:1] if stack and not stack[0].line else ()
         # What an import allocates is charged to the line that imports.
         frames = (at for at in locator.python_frames(stack) if not at.file.startswith(_IMPORTLIB))

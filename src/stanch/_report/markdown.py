@@ -9,7 +9,8 @@ from .wording import printable
 
 _MOST_ROWS = 40
 """With MOST_FINDINGS, this keeps a report under the 65,536 characters of a comment on GitHub."""
-_MARKUP = re.compile(r"[\\`*\[\]<>&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\d)[.)](?= |$)")
+_MARKUP = re.compile(r"[\\`*\[\]<>&~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]")
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)]( |$))")
 # Markdown has no escape for mentions, references and bare links. Only code spans keep them inert.
 _ACTIVE_WORD = re.compile(r"(\S*(?:@\w|#\d|://|www\.)\S*)")
 
@@ -77,9 +78,10 @@ def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
 def _text(text: str) -> str:
     parts = _ACTIVE_WORD.split(printable(text).strip())
-    return "".join(
+    escaped = (
         _code(part) if i % 2 else _MARKUP.sub(r"\\\g<0>", part) for i, part in enumerate(parts)
     )
+    return _LIST_NUMBER.sub(r"\g<0>\\", "".join(escaped))
 
 
 def _code(text: str) -> str:
