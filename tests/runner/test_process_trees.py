@@ -49,10 +49,8 @@ def run_until_recorded(shop, *arguments, **options):
 @pytest.mark.parametrize("way", PARENTS)
 def test_python_subprocess_is_diagnosed(shop, way):
     shop.write("leaker.py", LEAKER)
-    shop.write(
-        "agent.py",
-        f"import os, subprocess, sys\nfrom multiprocessing import get_context\nif __name__ == '__main__':\n {PARENTS[way]}",
-    )
+    imports = "import os, subprocess, sys\nfrom multiprocessing import get_context"
+    shop.write("agent.py", f"{imports}\nif __name__ == '__main__':\n {PARENTS[way]}")
 
     result = run_until_recorded(shop, "agent.py")
 

@@ -229,6 +229,26 @@ def test_cache_that_filled_while_work_went_on_is_steady(shop):
     assert result.verdict == "steady"
 
 
+@pytest.mark.parametrize(
+    ("load", "verdict"),
+    [("__import__(name)", "inconclusive"), ("sys.modules[name] = type(sys)(name)", "leak")],
+    ids=["slow imports", "modules made by the program"],
+)
+def test_start_up_is_no_leak_however_slow(shop, load, verdict):
+    for number in range(130):
+        shop.write(f"part{number}.py", "table = bytes(20_000)")
+    source = f"""
+        import sys, time
+        for number in range(130):
+            name = f"part{{number}}"
+            {load}
+            sys.modules[name].table = bytes(20_000)
+            time.sleep(0.6 * (number % 10 == 9))
+    """
+
+    assert shop.run(source).verdict == verdict
+
+
 def test_its_twin_is_steady(shop):
     source = LOCAL_LIST.format(seconds=8, then="del results[:-5]", afterwards=0)
 

@@ -87,7 +87,7 @@ def test_fastapi_and_langgraph_under_gunicorn(shop, fixed):
     process, port = start(shop, [*GUNICORN, *workers, "agent:app"], FIXED=fixed)
 
     with traffic(port, "/chat", "POST", clients=4) as statuses:
-        wait_for_workers(shop, 2, 14)
+        wait_for_workers(shop, 2, 12)
         wait_until(lambda: len(statuses) > 1200, "requests")
     result = stop(shop, process)
 

@@ -44,6 +44,16 @@ def test_v1_in_a_container_on_a_hybrid_host(machine, limit, expected):
     assert allowance(machine.folder / "proc") == expected
 
 
+def test_active_page_cache_is_free_unless_it_is_mapped(machine):
+    machine.write("proc/self/cgroup", "0::/\n")
+    machine.write("proc/self/mountinfo", f"1 0 0:1 / {machine.folder}/cg rw - cgroup2 none rw\n")
+    machine.write("cg/memory.max", f"{512 * MIB}\n")
+    machine.write("cg/memory.current", f"{512 * MIB}\n")
+    machine.write("cg/memory.stat", f"active_file {300 * MIB}\nfile_mapped {50 * MIB}\n")
+
+    assert allowance(machine.folder / "proc").free_bytes == 250 * MIB
+
+
 def test_resident_bytes_follow_what_is_touched():
     before = resident_bytes(os.getpid())
     block = b"x" * (64 * MIB)

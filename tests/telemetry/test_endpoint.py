@@ -28,7 +28,7 @@ def start_worker(shop, launch, command, *flags, **options):
     return launch(command, "--metrics", "127.0.0.1:0", *flags, "--", PYTHON, "worker.py", **options)
 
 
-@pytest.mark.parametrize("command", ["supervise"])
+@pytest.mark.parametrize("command", ["run", "supervise"])
 def test_prometheus_scrapes_the_leak_and_the_endpoint_explains_it(shop, launch, command):
     prometheus = require(shutil.which("prometheus"), "Prometheus")
     worker = start_worker(shop, launch, command)

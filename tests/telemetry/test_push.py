@@ -40,7 +40,7 @@ def gateway():
         server.wait()
 
 
-@pytest.mark.parametrize("command", [("supervise", "--retries", "0")])
+@pytest.mark.parametrize("command", [("run",), ("supervise", "--retries", "0")])
 def test_the_gateway_gets_a_short_jobs_final_figures(shop, gateway, command):
     shop.write("job.py", JOB)
     flags = "--pushgateway", f"127.0.0.1:{gateway}", "--push-label", "branch=fix/a b+é"

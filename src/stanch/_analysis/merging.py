@@ -19,6 +19,7 @@ from .platform import judge_platform
 Value = TypeVar("Value")
 
 _NEAR_THE_LIMIT = 0.8
+_NOTABLE_SHARE = 0.05
 
 
 class Share(NamedTuple, Generic[Value]):
@@ -48,8 +49,11 @@ def merge(run: Run, journal: Journal, verdicts: Sequence[Outcome], *, is_cut_off
         reason = "The processes that did the work did not live long enough to be judged."
         report = replace(report, verdict=Verdict.INCONCLUSIVE, reason=reason)
     notes = [note for each in judged or shares[:1] for note in each.report.notes]
-    if judged and (left_out := len(journal.members) - len(judged)) > 0:
-        notes.append(f"{left_out} of {len(journal.members)} processes were not judged.")
+    if judged and unseen > _NOTABLE_SHARE * journal.units:
+        share = unseen / journal.units
+        notes.append(
+            f"Processes with too few checkpoints for a verdict did {share:.0%} of the work."
+        )
     report = replace(
         report,
         program=run.program,

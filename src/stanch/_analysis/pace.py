@@ -12,6 +12,7 @@ from .trend import FEWEST_POINTS, window_start
 
 FEWEST_UNITS = 20
 FEWEST_SECONDS = 3.0
+LONGEST_IMPORT_SECONDS = 120
 
 _IMPORTING_MODULES = 5
 _IDLE_SHARE = 0.1
@@ -74,29 +75,36 @@ def choose_pace(run: Run, checkpoints: Sequence[Checkpoint]) -> Pace:
     units = Pace([by_units[count] for count in counts], [float(count) for count in counts], True)
     if run.command == "check" or units.is_enough:
         return units
-    seconds = _by_time(checkpoints)
+    seconds = _by_time(checkpoints, run.imports)
     sizes = [each.vitals.resident_bytes for each in seconds.checkpoints] or [0]
     limit = run.memory_limit_bytes
     return replace(seconds, is_racing=bool(limit and max(sizes) - sizes[0] > limit / 4))
 
 
-def _by_time(checkpoints: Sequence[Checkpoint]) -> Pace:
+def _by_time(checkpoints: Sequence[Checkpoint], imports: int = 0) -> Pace:
     by_time = {each.vitals.seconds: each for each in checkpoints}
-    working = _after_imports([by_time[time] for time in sorted(by_time)])
+    working = _after_imports([by_time[time] for time in sorted(by_time)], imports)
     began = working[0].vitals.seconds if len(working) < len(by_time) else 0
     return Pace(working, [each.vitals.seconds - began for each in working], False)
 
 
-def _after_imports(checkpoints: list[Checkpoint]) -> list[Checkpoint]:
+def _after_imports(checkpoints: list[Checkpoint], imports: int) -> list[Checkpoint]:
     """Registries of every kind fill steadily while a large library is imported."""
     modules = [
         sum(node.entries for _, node in each.children(0) if each.step(node).name == "modules")
         for each in checkpoints
     ]
-    for first in range(len(checkpoints) - 2):
-        if modules[first + 2] - modules[first] < _IMPORTING_MODULES:
+    busy = [b - a >= _IMPORTING_MODULES for a, b in pairwise(modules)]
+    for first in range(len(busy) - 1):
+        if not any(busy[first : first + 2]) and sum(busy[first:]) <= len(busy[first:]) / 3:
             return checkpoints[first:]
-    return checkpoints
+    # It never stopped. Modules that the program makes itself, and not by import, may be its leak.
+    is_starting = any(busy) and checkpoints[-1].vitals.seconds < LONGEST_IMPORT_SECONDS
+    return (
+        checkpoints[-1:]
+        if is_starting and imports > (modules[-1] - modules[0]) / 2
+        else checkpoints
+    )
 
 
 def other_views(pace: Pace, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[Pace, str]]:

@@ -73,7 +73,7 @@ def _summary(is_application: bool, parts: list[str], rates: dict[str, int]) -> s
     if not parts:
         if is_application:
             return f"In its cgroup, only the application grows, by {pace('application')}."
-        return "Neither the application's processes nor the rest of its cgroup grow."
+        return "Nothing else in its cgroup grows."
     listed = " and ".join(f"{_PARTS[name][0]} by {pace(name)}" for name in parts)
     opening = (
         f"The application grows by {pace('application')}, and so does the rest of its cgroup"

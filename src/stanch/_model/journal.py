@@ -44,6 +44,7 @@ class Member:
     units: int = 0
     unit_name: str = "unit"
     was_oom_killed: bool = False
+    imports: int = 0
 
 
 @dataclass
@@ -101,6 +102,7 @@ def _member(stored: Any) -> Member:
         _whole(stored["units"]),
         str(stored["unit_name"]),
         bool(stored["was_oom_killed"]),
+        _whole(stored["imports"]),
     )
 
 

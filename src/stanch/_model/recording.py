@@ -40,6 +40,8 @@ class Run:
     tolerance_bytes: int | None = None
     is_preloaded: bool = True
     unit_name: str = "unit"
+    imports: int = 0
+    """This and `unit_name` are known only later, and come from the journal."""
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"

@@ -57,7 +57,7 @@ def end_unit(kind: int = 0, /) -> None:
     """
 
 def note_import() -> None:
-    """Tell the launcher how many modules there are, as one more is looked for."""
+    """A module is being looked for. Count that as an import, unless the last search added none."""
 
 def mark_ready() -> None:
     """Tell the supervisor that this process accepts connections."""

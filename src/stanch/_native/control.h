@@ -36,7 +36,7 @@ typedef struct {
     _Atomic int64_t capture_cpu_ns; /* the CPU time of the capture process */
     _Atomic int64_t capture_bytes;  /* the memory it needed */
     _Atomic int64_t idle_ns;        /* `check`: time spent waiting for the launcher */
-    _Atomic int64_t modules;        /* how many there were when an import last began */
+    _Atomic int64_t imports;        /* of modules, roughly */
     _Atomic int64_t ready;          /* `supervise`: it accepts connections */
     _Atomic int64_t busy;           /* ... and has this many requests in hand */
     _Atomic int64_t units_by_kind[UNIT_KINDS];

@@ -162,8 +162,10 @@ static PyObject *end_unit(PyObject *Py_UNUSED(module), PyObject *const *argument
 
 static PyObject *note_import(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
-    if (control)
-        control->modules = PyDict_GET_SIZE(host.modules);
+    static Py_ssize_t modules;
+    if (control && modules != PyDict_GET_SIZE(host.modules))
+        control->imports++;
+    modules = PyDict_GET_SIZE(host.modules);
     Py_RETURN_NONE;
 }
 

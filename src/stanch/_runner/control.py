@@ -22,7 +22,7 @@ class Control(ctypes.Structure):
     capture_cpu_ns: int
     capture_bytes: int
     idle_ns: int
-    modules: int
+    imports: int
     ready: int
     busy: int
     marked_units: int

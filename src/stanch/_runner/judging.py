@@ -1,5 +1,6 @@
 """From a stored recording to its report."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from .._analysis.diagnose import diagnose
 from .._analysis.merging import Outcome, Share, merge, severity
 from .._analysis.pace import choose_pace
 from .._model.errors import RecordingError
-from .._model.journal import JOURNAL_FILE, Journal, Member, read_journal
+from .._model.journal import JOURNAL_FILE, Journal, Member, Usage, read_journal
 from .._model.recording import Recording, Run, read_recording, read_run
 from .._model.report import Report
 from .folders import is_being_made
@@ -22,6 +23,7 @@ class Judged:
     report: Report
     recordings: list[Recording]
     """One for each of the few worst processes, the worst first."""
+    usage: Sequence[Usage] = ()
 
 
 def judge(folder: Path) -> Judged:
@@ -36,7 +38,11 @@ def judge(folder: Path) -> Judged:
     worst: list[tuple[Report, Recording]] = []
     for member in _chosen(journal, folder) or [_stand_in("", run)]:
         own = replace(
-            run, program=member.program, folder=member.working_folder, unit_name=member.unit_name
+            run,
+            program=member.program,
+            folder=member.working_folder,
+            unit_name=member.unit_name,
+            imports=member.imports,
         )
         recording = read_recording(folder / member.folder, own)
         report = diagnose(recording, read_line)
@@ -47,7 +53,7 @@ def judge(folder: Path) -> Judged:
     recordings = [recording for _, recording in worst]
     _require_checkpoints(folder, recordings)
     is_cut_off = not journal.is_closed and not is_being_made(folder)
-    return Judged(merge(run, journal, verdicts, is_cut_off=is_cut_off), recordings)
+    return Judged(merge(run, journal, verdicts, is_cut_off=is_cut_off), recordings, journal.usage)
 
 
 def _journal(folder: Path, run: Run) -> Journal | None:

@@ -12,6 +12,8 @@ from .._system.processes import adopt_orphans, reap_orphans
 from .judging import judge
 from .programs import Program
 from .signals import Forwarder
+from .telemetry.exporter import Exporter
+from .telemetry.subject import Subject
 from .watcher import Watcher
 
 
@@ -31,22 +33,24 @@ class Launcher:
         inherited = map(int, os.listdir("/proc/self/fd"))
         self._theirs = [each for each in inherited if each != 2 and each not in keep]
 
-    def run(self, program: Program, watcher: Watcher) -> RunOutcome:
+    def run(self, program: Program, watcher: Watcher, exporter: Exporter) -> RunOutcome:
         adopt_orphans()
         forwarder = Forwarder()
         watcher.helpers = [forwarder.witness]
         try:
+            exporter.start()
             pid = _spawn(program, watcher.environment(), forwarder.original_mask)
             watcher.started(pid)
             _let_go_of(self._theirs)
-            status = _until_exit(pid, watcher, forwarder)
+            status = _until_exit(pid, watcher, forwarder, exporter)
         finally:
             forwarder.close()
         watcher.ended(status)
         return RunOutcome(_report(watcher, status), status)
 
 
-def _until_exit(pid: int, watcher: Watcher, forwarder: Forwarder) -> int:
+def _until_exit(pid: int, watcher: Watcher, forwarder: Forwarder, exporter: Exporter) -> int:
+    subject = Subject(watcher, pid)
     while True:
         forwarder.wait(watcher.rest_seconds, pid)
         ended, status = os.waitpid(pid, os.WNOHANG)
@@ -54,6 +58,7 @@ def _until_exit(pid: int, watcher: Watcher, forwarder: Forwarder) -> int:
             return os.waitstatus_to_exitcode(status)
         reap_orphans(but=[pid, forwarder.witness])
         watcher.tend()
+        exporter.tend(subject)
 
 
 def _report(watcher: Watcher, status: int) -> Report:

@@ -7,6 +7,7 @@ three quarters of any run hold enough of them. Faster growth brings the next one
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from .._analysis.pace import LONGEST_IMPORT_SECONDS
 from .._analysis.trend import FEWEST_POINTS
 from .._model.recording import most_crowded
 
@@ -22,8 +23,7 @@ _RESIDENT_STEP = 1.08
 _STEPS_TO_THE_LIMIT = 24
 _QUIET_BYTES = 64 << 10
 _QUIET_PATIENCE = 4
-_IMPORTING_MODULES = 5
-_LONGEST_IMPORT_SECONDS = 60
+_IMPORTS_IN_A_BURST = 3
 
 _ADVANCE_SECONDS = 1200
 _BURST = 40
@@ -76,7 +76,7 @@ class Schedule:
     last_resident: int = 0
     most_resident: int = 0
     count: int = 0
-    modules: int = 0
+    imports: int = 0
     imported_at: float = 0
     working_since: float = 0
 
@@ -109,13 +109,13 @@ class Schedule:
             return True
         return units >= max(self.last_units * (1 + _UNITS_STEP * stretch), self.last_units + 2)
 
-    def is_importing(self, age: float, modules: int) -> bool:
+    def is_importing(self, age: float, imports: int) -> bool:
         """Checkpoints of the imports at start-up would be paid for and then thrown away."""
-        if modules >= self.modules + _IMPORTING_MODULES and age < _LONGEST_IMPORT_SECONDS:
-            self.modules, self.imported_at = modules, age
+        if imports >= self.imports + _IMPORTS_IN_A_BURST and age < LONGEST_IMPORT_SECONDS:
+            self.imports, self.imported_at = imports, age
             if len(self.taken_at) < FEWEST_POINTS:
                 self.working_since = age
-        return self.modules > 0 and age < self.imported_at + FIRST_GAP_SECONDS
+        return self.imports > 0 and age < self.imported_at + FIRST_GAP_SECONDS
 
     def is_urgent(self, resident: int, limit: int | None) -> bool:
         """Each new step towards the limit gets a checkpoint, whatever it costs: it may be the last."""

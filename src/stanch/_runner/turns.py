@@ -45,7 +45,7 @@ def _need(
     process: Watched, now: float, resident: int, run: Run, hurry_gap: float | None, has_peers: bool
 ) -> Need:
     schedule, control, age = process.schedule, process.control, now - process.member.began
-    is_importing = schedule.is_importing(age, control.modules)
+    is_importing = schedule.is_importing(age, control.imports)
     is_passing = process.member.folder and age < _PASSING_SECONDS
     if process.is_wanted:
         return Need.URGENT

@@ -63,10 +63,10 @@ class Watched:
     def checkpoints(self) -> int:
         return len(self._sizes)
 
-    def count_units(self) -> None:
+    def read_counters(self) -> None:
         control = self.control
         kinds = {"request": control.requests, "task": control.tasks, "run": control.runs}
-        self.member.units = control.units
+        self.member.units, self.member.imports = control.units, control.imports
         if control.units:
             self.member.unit_name = (
                 "unit" if control.marked_units else max(kinds, key=kinds.__getitem__)

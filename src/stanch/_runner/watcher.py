@@ -244,7 +244,7 @@ class Watcher:
 
     def _retire(self, process: Watched) -> None:
         process.collect()
-        process.count_units()
+        process.read_counters()
         process.close()
         process.member.ended = round(self.age, 3)
         self.processes.remove(process)
@@ -310,7 +310,7 @@ class Watcher:
             affordable = (time.thread_time() - cpu) / self._limits.cpu_share * min(self.age / 60, 4)
             self._next_entry = self.age + max(0.25, min(self.age / 50, 60), affordable)
         for process in self.processes:
-            process.count_units()
+            process.read_counters()
         ending = self._journal.ending
         if self._oom_kills and not ending:
             count = "A worker was" if self._oom_kills == 1 else f"{self._oom_kills:,} workers were"

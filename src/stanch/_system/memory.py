@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _FILES = {
-    "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-    "cgroup2": ("memory.max", "memory.current", "inactive_file"),
+    "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    "cgroup2": ("memory.max", "memory.current", ""),
 }
 
 
@@ -36,18 +36,25 @@ def allowance(proc: Path = Path("/proc"), pid: int | None = None) -> Allowance |
     except (OSError, KeyError):
         return None
     is_cgroup = False
-    for folder, (limit_file, usage_file, inactive_key) in _cgroup_folders(proc, pid):
+    for folder, (limit_file, usage_file, prefix) in _cgroup_folders(proc, pid):
         try:
             group_limit = int((folder / limit_file).read_text())
             usage = int((folder / usage_file).read_text())
-            # The kernel drops inactive page cache before it kills anything.
-            working_set = usage - _numbers(folder / "memory.stat").get(inactive_key, 0)
+            usage -= _reclaimable(_numbers(folder / "memory.stat"), prefix)
         except (OSError, ValueError):  # no memory controller here, or "max"
             continue
-        free = min(free, max(group_limit - working_set, 0))
+        free = min(free, max(group_limit - usage, 0))
         if group_limit < limit:
             limit, is_cgroup = group_limit, True
     return Allowance(limit, free, is_cgroup)
+
+
+def _reclaimable(stat: dict[str, int], prefix: str) -> int:
+    """The kernel drops page cache before it kills, even if it is active. Mapped files are running code."""
+    mapped = stat.get("total_mapped_file", stat.get("file_mapped", 0))
+    return stat.get(f"{prefix}inactive_file", 0) + max(
+        stat.get(f"{prefix}active_file", 0) - mapped, 0
+    )
 
 
 def _numbers(path: Path) -> dict[str, int]:
@@ -56,7 +63,7 @@ def _numbers(path: Path) -> dict[str, int]:
 
 
 def _cgroup_folders(proc: Path, pid: int | None = None) -> list[tuple[Path, tuple[str, str, str]]]:
-    """A process's memory cgroup and its ancestors, with the names of their files."""
+    """A process's memory cgroup and its ancestors, with their files' names and their keys' prefix."""
     try:
         memberships = (
             (proc / f"{pid or 'self'}/cgroup").read_text(errors="surrogateescape").splitlines()

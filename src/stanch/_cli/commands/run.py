@@ -11,9 +11,12 @@ from ..._runner import programs
 from ..._runner.files import check_writable, descriptors_behind
 from ..._runner.run import Launcher
 from ..._runner.support import find_python, require_core
+from ..._runner.telemetry.exporter import Exporter
+from ..._runner.telemetry.settings import Telemetry
 from ..._runner.watcher import Limits, Watcher
 from ..exits import die_by
 from ..options import limit_options, recording_options
+from ..telemetry import telemetry_options
 from ..terminal import STANDARD_OUTPUT, save_json, say, show, write
 
 _ARGUMENTS = "stanch.arguments"
@@ -31,6 +34,7 @@ class _Run(click.Command):
 @recording_options
 @click.option("--fail-on-leak", is_flag=True, help="Exit 1 if the program succeeded but leaked.")
 @limit_options
+@telemetry_options
 @click.option(
     "--keep-earlier",
     "earlier",
@@ -52,6 +56,7 @@ def command(
     cpu_share: float,
     disk_bytes: int,
     earlier: int | None,
+    telemetry: Telemetry,
     is_module: bool,
     program: str,
     arguments: tuple[str, ...],
@@ -84,8 +89,9 @@ def command(
         )
     launcher = Launcher(keep=descriptors_behind(json_path))
     limits = Limits(cpu_share, disk_bytes, earlier)
+    exporter = Exporter(telemetry, what, say)
     with Watcher("run", what.name, out, tolerance, say, limits=limits) as watcher:
-        outcome = launcher.run(what, watcher)
+        outcome = launcher.run(what, watcher, exporter)
     report = gate.apply(outcome.report)
     if report.error:
         say(report.error)
@@ -96,6 +102,7 @@ def command(
         save_json(report, json_path)
     except StanchError as error:
         say(str(error))
+    exporter.close(report)
     if outcome.status < 0:
         die_by(-outcome.status)
     return outcome.status or int(fail_on_leak and report.fails)
