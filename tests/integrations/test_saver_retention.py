@@ -195,3 +195,12 @@ def test_mistake_is_named(tmp_path, mistake, words):
     store = stanch.open_store(tmp_path / "agent.db")
     with store, pytest.raises((TypeError, ValueError), match=words):
         mistake(store)
+
+
+def test_pruning_the_store_deletes_expired_threads_with_no_saver_at_hand(store_url, clock):
+    with stanch.open_store(store_url) as store:
+        talk(chat(StanchSaver(store, ttl=60)), 1)
+    with stanch.open_store(store_url) as store:
+        store.prune()
+
+        assert row_counts(store) == NOTHING

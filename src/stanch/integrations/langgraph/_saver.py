@@ -56,7 +56,7 @@ class StanchSaver(BaseCheckpointSaver[Any]):
         super().__init__(serde=serde)
         self._retention = Retention(as_seconds(ttl, "ttl"), as_count(keep_last, "keep_last"))
         self._cache = MessageCache(as_bytes(cache_size, "cache_size"))
-        self._database = database_of(store)
+        self._store, self._database = store, database_of(store)
         self._database.require(GRAPHS)
 
     @property
