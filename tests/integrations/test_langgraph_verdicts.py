@@ -76,9 +76,8 @@ CASES = {
 @pytest.mark.parametrize(
     "case",
     [
-        "many threads",
-        "middleware",
-        *(pytest.param(each, marks=pytest.mark.soak) for each in ("one thread", "callbacks")),
+        each if each == "many threads" else pytest.param(each, marks=pytest.mark.soak)
+        for each in CASES
     ],
 )
 def test_one_line_ends_the_leak_and_changes_no_answer(shop, case):

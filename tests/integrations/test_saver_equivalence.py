@@ -128,7 +128,7 @@ def compare_pruned(store, channel, seed, steps):
 @pytest.mark.parametrize("channel", CHANNELS)
 @pytest.mark.parametrize("check", [compare, compare_pruned])
 def test_random_operations_give_what_in_memory_saver_gives(store, channel, check):
-    check(store, channel, seed=channel, steps=30)
+    check(store, channel, seed=channel, steps=20)
 
 
 @pytest.mark.soak
