@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from stanch._analysis.compare import compare
 from stanch._analysis.gate import Gate
 from stanch._model.accepted import AcceptedLeak
-from stanch._model.report import Platform, Process, Site, Verdict
+from stanch._model.report import Forecast, Platform, Process, Site, Verdict
 from stanch._report.wording import printable
 from stanch._runner.judging import Judged
 from stanch._runner.rendering import FORMATS, render
@@ -154,3 +154,13 @@ def test_outside_view_gives_its_figures(form, verdict):
     assert "Resident memory grew by 3 MiB." in text
     assert "It has 12 descriptors." in text
     assert "None" not in text
+
+
+@pytest.mark.parametrize(("seconds", "is_forecast"), [(0.2, False), (600, True)])
+def test_a_program_that_died_at_its_limit_gets_no_forecast_of_it(seconds, is_forecast):
+    forecast = Forecast(1 << 30, None, seconds)
+    report = report_of(
+        leak(), unit_name="request", ending="It was killed.", memory_forecast=forecast
+    )
+
+    assert ("At this pace" in written(report, "text")) is is_forecast
