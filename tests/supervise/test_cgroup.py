@@ -8,13 +8,13 @@ from contextlib import suppress
 import pytest
 
 from stanch._system.cgroup import is_on_tmpfs
+from support.serving import free_port
 from support.supervised import (
     ASGI_APP,
     PYTHON,
     UVICORN,
     Clients,
     fetch,
-    free_port,
     in_step_with_checkpoints,
     memory_cgroup,
     until,
@@ -78,6 +78,7 @@ def test_supervised_it_is_never_killed_and_each_report_names_the_holder(
         assert json.loads(path.read_text())["findings"][0]["holder"] == "app.transcripts"
 
 
+@pytest.mark.soak
 def test_a_cgroup_full_of_page_cache_is_no_pressure(shop, cgroup, launch):
     prefix, _ = cgroup
     if is_on_tmpfs(shop.folder):

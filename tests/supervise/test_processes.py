@@ -109,6 +109,18 @@ def test_a_service_that_ends_cleanly_is_not_restarted(shop):
     assert (result.status, result.stdout) == (0, "once\n")
 
 
+def test_a_worker_that_outgrows_its_limit_while_importing_is_not_recycled(shop):
+    for number in range(30):
+        shop.write(f"part{number}.py", "import time; time.sleep(0.06); table = b'x' * 2_000_000")
+    shop.write(
+        "worker.py", "for n in range(30): __import__(f'part{n}')\nimport time; time.sleep(600)"
+    )
+
+    result = shop.stanch("supervise", "--max-memory", "65MB", "worker.py")
+
+    result.assert_one_clear_message(2, "as it starts", "Raise --max-memory")
+
+
 def test_only_the_newest_folders_are_kept_and_others_files_are_safe(shop):
     shop.write("kept/0007/notes.txt", "mine")
 

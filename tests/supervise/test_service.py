@@ -10,13 +10,13 @@ import signal
 import pytest
 
 from support.needs import require
+from support.serving import free_port
 from support.supervised import (
     ASGI_APP,
     PYTHON,
     UVICORN,
     Clients,
     fetch,
-    free_port,
     in_step_with_checkpoints,
     is_alive,
     until,
@@ -98,13 +98,13 @@ def recycle(service, number):
     ("source", "command"),
     [
         pytest.param(ASGI_APP, UVICORN, id="uvicorn"),
-        pytest.param(ASGI_APP, ("sh", "-c", " ".join(UVICORN) + "; true"), id="under-a-shell"),
         pytest.param(WSGI_APP, (*GUNICORN, "--threads=4"), id="gunicorn-threads"),
-        pytest.param(AIOHTTP_APP, (PYTHON, "app.py", "{fd}"), id="aiohttp"),
         pytest.param(PLAIN_APP, (PYTHON, "app.py"), id="http.server"),
         *(
             pytest.param(source, command, id=name, marks=pytest.mark.soak)
             for name, source, command in [
+                ("aiohttp", AIOHTTP_APP, (PYTHON, "app.py", "{fd}")),
+                ("under-a-shell", ASGI_APP, ("sh", "-c", " ".join(UVICORN) + "; true")),
                 ("uvicorn-h11", ASGI_APP, (*UVICORN, "--loop=asyncio", "--http=h11")),
                 ("uvicorn-workers", ASGI_APP, (*UVICORN, "--workers=2")),
                 ("gunicorn-sync", WSGI_APP, (*GUNICORN, "--workers=2")),
@@ -146,7 +146,7 @@ def test_memory_recycles_it_and_the_report_names_the_holder(shop, serve):
     [
         (("--max-units", "40"), r"it has done \d+ units"),
         (("--max-leaked", "2MiB"), r"it has leaked [\d.]+ MiB"),
-        (("--max-age", "1s"), r"it has run for"),
+        pytest.param(("--max-age", "1s"), "it has run for", marks=pytest.mark.soak),
     ],
 )
 def test_other_triggers(serve, flags, cause):
@@ -228,6 +228,7 @@ def test_neither_the_old_copys_answers_nor_a_side_port_pass_for_readiness(shop, 
     assert (clients.failures, clients.pids) == ([], {service.pid_of(1)})
 
 
+@pytest.mark.soak
 def test_a_crash_is_made_good_while_an_earlier_copy_still_drains(shop, serve):
     service = serve("--drain-timeout", "10m")
     stream = http.client.HTTPConnection("127.0.0.1", service.port)
@@ -252,6 +253,7 @@ def test_stopping_first_lets_connections_queue(serve):
     assert "Copy 1 stops first, as --stop-first asks" in service.log
 
 
+@pytest.mark.soak
 def test_a_server_with_a_port_of_its_own_stops_first(shop, launch):
     shop.write("app.py", ASGI_APP)
     port = free_port()

@@ -3,7 +3,7 @@
 import http.client
 import os
 import re
-import socket
+import signal
 import subprocess
 import sys
 import threading
@@ -13,6 +13,8 @@ from pathlib import Path
 
 import psutil
 import pytest
+
+from support.limits import limited_to
 
 PYTHON = sys.executable
 UVICORN = (PYTHON, "-m", "uvicorn", "app:app", "--fd", "{fd}", "--log-level", "warning")
@@ -48,11 +50,6 @@ def until(condition, what, seconds=120):
         assert time.monotonic() < deadline, what() if callable(what) else what
         time.sleep(0.03)
     return found
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def fetch(port, path="/", method="GET", headers=None):
@@ -192,33 +189,22 @@ def in_step_with_checkpoints(folder, requests_for_each):
 @contextmanager
 def memory_cgroup(limit):
     """A command prefix that runs in a new cgroup below our own, and a count of its OOM kills."""
-    own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().split())
-    parent, limit_file, events = (
-        (f"/sys/fs/cgroup/memory{own['memory']}", "memory.limit_in_bytes", "memory.oom_control")
-        if "memory" in own
-        else (f"/sys/fs/cgroup{own.get('', '')}", "memory.max", "memory.events")
-    )
-    group = Path(parent) / f"stanch-supervise-{os.getpid()}"
-    try:
-        group.mkdir()
-    except OSError as error:
-        pytest.skip(f"cannot make a cgroup: {error}")
-    try:
-        if not (group / limit_file).exists():
-            pytest.skip("the memory controller is not delegated")
-        (group / limit_file).write_text(str(limit))
-        yield (
-            ["sh", "-c", 'echo $$ > "$0" && exec "$@"', str(group / "cgroup.procs")],
-            lambda: int(re.search(r"oom_kill (\d+)", (group / events).read_text())[1]),
-        )
-    finally:
+    with limited_to(limit) as prefix:
+        members = Path(prefix[-1])
 
-        def is_empty():
-            pids = (group / "cgroup.procs").read_text().split()
+        def oom_kills():
+            counters = (members.with_name(name) for name in ("memory.events", "memory.oom_control"))
+            text = next(filter(Path.exists, counters)).read_text()
+            return int(re.search(r"oom_kill (\d+)", text)[1])
+
+        def is_emptied():
+            pids = members.read_text().split()
             for pid in pids:
                 with suppress(ProcessLookupError):
-                    os.kill(int(pid), 9)
+                    os.kill(int(pid), signal.SIGKILL)
             return not pids
 
-        until(is_empty, "the cgroup never emptied")
-        group.rmdir()
+        try:
+            yield prefix, oom_kills
+        finally:
+            until(is_emptied, "the cgroup never emptied")

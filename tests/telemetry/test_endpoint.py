@@ -11,7 +11,8 @@ import pytest
 
 from stanch._runner.telemetry.endpoint import Endpoint
 from support.needs import require
-from support.supervised import PYTHON, fetch, free_port, until
+from support.serving import free_port
+from support.supervised import PYTHON, fetch, until
 
 WORKER = """
 import time, stanch

@@ -10,7 +10,8 @@ from contextlib import suppress
 import pytest
 
 from support.needs import require
-from support.supervised import PYTHON, fetch, free_port, until
+from support.serving import free_port
+from support.supervised import PYTHON, fetch, until
 
 JOB = """
 import time, stanch

@@ -68,6 +68,7 @@ class Copy:
         self.is_killed = False
         self._leftovers_until: float | None = None
         self._oom_kills = _oom_kills()
+        self._count_kills_at = 0.0
         self._oom_at = -float("inf")
         self._met_oom_killer = False
         self._watcher = Watcher(
@@ -141,9 +142,9 @@ class Copy:
             return "was OOM-killed"
         return f"{how} after the OOM killer struck"
 
-    def mark_ready(self) -> None:
+    def mark_ready(self, start_bytes: int) -> None:
         self.ready_at = time.monotonic()
-        self._start_bytes = self.subject.resident_bytes
+        self._start_bytes = start_bytes
         self.subject.history.clear()  # starting up is not growth
 
     def vitals(self) -> Vitals:
@@ -210,7 +211,9 @@ class Copy:
             self.subject.judge_if_due()
 
     def _notice_oom_kills(self, now: float) -> None:
-        kills = _oom_kills()
+        if now < self._count_kills_at and not self.has_exited:
+            return
+        kills, self._count_kills_at = _oom_kills(), now + 1
         if kills != self._oom_kills:
             self._oom_kills, self._oom_at = kills, now
         self._met_oom_killer = now - self._oom_at < _OOM_SECONDS

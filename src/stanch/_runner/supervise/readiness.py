@@ -19,6 +19,7 @@ from .settings import Settings
 _ASK_SECONDS = 0.2
 _ANSWER_SECONDS = 10
 _WORKER_SECONDS = 1
+_IMPORT_SECONDS = 30
 _SERVER_SECONDS = 5
 
 
@@ -40,34 +41,44 @@ class Readiness:
     ) -> None:
         self.copy = copy
         self.was_seen_accepting = False
+        self.is_a_guess = False
+        self.start_bytes = 0
+        """Its size before any traffic, which may come before --ready-cmd has passed."""
         self._settings = settings
         self._listener = listener
         self._children = children
         self._must_accept = must_accept
         self._asking: Child | None = None
-        self._asked_at = 0.0
+        self._asked_at = self._imported_at = 0.0
+        self._modules = 0
 
     def is_ready(self) -> bool:
         copy, command = self.copy, self._settings.ready_command
-        self.was_seen_accepting = self.was_seen_accepting or is_accepting(copy, self._listener)
+        if not self.was_seen_accepting:
+            self.start_bytes = copy.subject.resident_bytes
+            self.was_seen_accepting = is_accepting(copy, self._listener)
         # Work proves it too, but needs traffic, and so cannot be demanded of the next copy.
         has_sign = self.was_seen_accepting or self._has_work()
         if self._must_accept and not has_sign:
             return False
         if command:
             return self._ask(command)
-        return has_sign or copy.subject.age >= self._guess_seconds()
+        self.is_a_guess = not has_sign
+        return has_sign or self._has_had_time()
 
     def _has_work(self) -> bool:
         if self._listener is None:
             return not self._must_accept and self.copy.subject.watcher.units > 0
         return self.copy.has_connections
 
-    def _guess_seconds(self) -> float:
-        if self._listener is None:
-            return _WORKER_SECONDS
-        # Python nearly always shows a sign in the end.
-        return self._settings.ready_seconds if self.copy.subject.has_probe else _SERVER_SECONDS
+    def _has_had_time(self) -> bool:
+        subject, longest = self.copy.subject, self._settings.ready_seconds
+        if self._listener:  # Python nearly always shows a sign in the end
+            return subject.age >= (longest if subject.has_probe else min(_SERVER_SECONDS, longest))
+        modules = sum(process.control.modules for process in subject.watcher.processes)
+        if modules != self._modules:
+            self._modules, self._imported_at = modules, subject.age
+        return subject.age >= min(self._imported_at + _WORKER_SECONDS, _IMPORT_SECONDS, longest)
 
     def _ask(self, command: str) -> bool:
         waited = time.monotonic() - self._asked_at

@@ -27,6 +27,8 @@ from .readiness import Readiness, is_accepting
 
 _FIRST_STARTS = 4
 _SOUND_SECONDS = 30
+_QUIET_SECONDS = 2
+_QUIET_BYTES = 1 << 20
 
 
 class Service:
@@ -43,6 +45,9 @@ class Service:
         self._has_worked = False
         self._has_failed_replacement = False
         self._shows_accepting = False
+        self._was_guessed = False
+        self._memory: Allowance | None = None
+        self._memory_read = (0.0, 0)
         self._failures = 0
         self._start_at = 0.0
         self._is_stopping = False
@@ -77,7 +82,7 @@ class Service:
                 status = self.working.child.status if self.working else 0
                 self.status = 0 if status in (-signal.SIGTERM, 128 + signal.SIGTERM) else status
             return
-        memory = headroom()
+        memory = self._headroom()
         if self._starting:
             self._watch_starting(self._starting)
         if self.working and self.status is None:
@@ -86,6 +91,15 @@ class Service:
             self._start_if_needed(memory)
         if is_exhausted(memory):
             self._kill_a_leaver()
+
+    def _headroom(self) -> Allowance | None:
+        """Reading it is most of the cost of a quiet turn, so a figure is kept while little moves."""
+        now, size = time.monotonic(), self.working.subject.resident_bytes if self.working else 0
+        read_at, size_then = self._memory_read
+        is_quiet = self._crew.copies == [self.working] and abs(size - size_then) < _QUIET_BYTES
+        if not is_quiet or now - read_at > _QUIET_SECONDS:
+            self._memory, self._memory_read = headroom(), (now, size)
+        return self._memory
 
     def _watch_working(self, copy: Copy, memory: Allowance | None) -> None:
         vitals = copy.vitals()
@@ -103,7 +117,7 @@ class Service:
         elif not self._trigger:
             limits = self._settings.limits
             trigger = recycle_trigger(limits, vitals, memory)
-            if trigger and (trigger.reason is not Reason.FORECAST or not self._is_exclusive(copy)):
+            if trigger and (trigger.reason is not Reason.FORECAST or self._may_go_early(copy)):
                 self._recycle(copy, trigger)
         elif must_make_room(vitals, memory):
             self._say(f"{copy.name} cannot wait for its replacement: memory is running out.")
@@ -114,6 +128,10 @@ class Service:
         self._trigger, self._has_failed_replacement = trigger, False
         self._shows_accepting = is_accepting(copy, self._crew.listener) or self._shows_accepting
         copy.take_evidence()
+
+    def _may_go_early(self, copy: Copy) -> bool:
+        """Where readiness was a guess, the growth may be that of a program still loading."""
+        return not self._was_guessed and not self._is_exclusive(copy)
 
     def _is_exclusive(self, copy: Copy) -> str | None:
         """Why two copies cannot run at once, whatever their size."""
@@ -157,13 +175,12 @@ class Service:
             if copy.has_exited:
                 self._died_starting(copy)
             elif starting.is_ready():
-                if limit and copy.subject.resident_bytes >= limit:
+                if limit and starting.start_bytes >= limit:
                     raise UsageError(
-                        f"{copy.name} takes {format_size(copy.subject.resident_bytes)} as it "
+                        f"{copy.name} takes {format_size(starting.start_bytes)} as it "
                         f"starts, which is over its {format_size(limit)} limit. Raise --max-memory."
                     )
-                self._shows_accepting = starting.was_seen_accepting
-                self._promote(copy)
+                self._promote(starting)
             elif copy.subject.age > self._settings.ready_seconds:
                 check = " and check --ready-cmd" if self._settings.ready_command else ""
                 raise StanchError(
@@ -202,8 +219,10 @@ class Service:
             return " The port is stanch's, so pass the command its socket, as in: uvicorn --fd {fd}"
         return " See its own output for the cause."
 
-    def _promote(self, copy: Copy) -> None:
-        copy.mark_ready()
+    def _promote(self, starting: Readiness) -> None:
+        copy = starting.copy
+        copy.mark_ready(starting.start_bytes)
+        self._shows_accepting, self._was_guessed = starting.was_seen_accepting, starting.is_a_guess
         listener, old = self._crew.listener, self.working
         news = (
             f"{copy.name} (pid {copy.child.pid}) is ready after {format_duration(copy.subject.age)}"

@@ -21,7 +21,8 @@ from .policy import DEFAULT_CGROUP_SHARE
 from .service import Service
 from .settings import Settings
 
-_CALM_SECONDS = 0.1
+_CALM_SECONDS = 0.2
+_CALM_GROWTH = 1 << 20  # bytes a second
 _BRISK_SECONDS = 0.05
 _SHORTEST_SECONDS = 0.025
 
@@ -93,7 +94,10 @@ class _Loop:
 
     def _turn(self) -> None:
         crew, work = self._crew, self._work
-        is_calm = crew.copies == [work.working] and work.why_unready is None
+        is_calm = work.why_unready is None and all(
+            copy is work.working and copy.subject.history.burst_bytes_per_second() < _CALM_GROWTH
+            for copy in crew.copies
+        )
         rests = [copy.subject.watcher.rest_seconds for copy in crew.copies]
         rest = min([_CALM_SECONDS if is_calm else _BRISK_SECONDS, *rests])
         if number := crew.children.wait(max(rest, _SHORTEST_SECONDS)):

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 PRESSURE_SHARE = 0.9
 
-_PUBLISH_SECONDS = 0.5
+_PUBLISH_SECONDS = 1
 _STUCK_SECONDS = 30
 _CAPTURE_SECONDS = 30
 
@@ -49,6 +49,7 @@ class Exporter:
         self._seen: Analysis | None = None
         self._tended_at = time.monotonic()
         self._publish_at = 0.0
+        self._why_unready: str | None = None
         self._has_failed = False
         self._capture_wanted = False
         self._capturing: Subject | None = None
@@ -99,7 +100,10 @@ class Exporter:
                 self._seen = subject.analysis
                 self.note(subject.analysis)
         self._tend_capture(subject)
-        if self._tended_at >= self._publish_at or why_unready:
+        if why_unready != self._why_unready:
+            self._why_unready, self._publish_at = why_unready, 0
+        if self._tended_at >= self._publish_at:
+            self._publish_at = self._tended_at + _PUBLISH_SECONDS
             self._publish(subject, limit_bytes, why_unready)
 
     def note(self, analysis: Analysis) -> None:
@@ -125,8 +129,7 @@ class Exporter:
 
     def _publish(self, subject: Subject | None, limit: int | None, why_unready: str | None) -> None:
         status = replace(self.status, analysis=self._analysis, why_unready=why_unready)
-        if subject and subject.tree.pids and self._tended_at >= self._publish_at:
-            self._publish_at = self._tended_at + _PUBLISH_SECONDS
+        if subject and subject.tree.pids:
             memory = headroom()
             room, pressure = _room(subject.resident_bytes, limit, memory)
             rate = subject.history.bytes_per_second(min(subject.age / 2, LONGEST_WINDOW_SECONDS))
