@@ -44,8 +44,8 @@ def recorded(tmp_path_factory):
 def visit(browser, tmp_path):
     path, surprises, contexts = tmp_path / "report.html", [], []
 
-    def visit(judged, usage=(), **options):
-        path.write_bytes(render(judged, "html", usage))
+    def visit(judged, **options):
+        path.write_bytes(render(judged, "html"))
         contexts.append(browser.new_context(offline=True, **options))
         page = contexts[-1].new_page()
         page.set_default_timeout(120_000)
@@ -232,7 +232,7 @@ def test_measured_cgroup_is_what_stands_against_the_limit(visit, recorded):
     usage = [Usage(n, n << 16, 0, 0, 0, 0, 0, n << 17) for n in range(3601)]
     usage.append(Usage(3601, *[0] * 7))  # as it shuts down
 
-    chart = visit(Judged(report, judged.recordings), usage).locator(".chart:visible")
+    chart = visit(Judged(report, judged.recordings, usage)).locator(".chart:visible")
 
     expect(chart.locator("output")).to_have_text("The whole cgroup: 450 MiB at 1 h")
     expect(chart).to_contain_text("Limit, 1.0 GiB")

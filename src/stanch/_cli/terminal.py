@@ -3,13 +3,12 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
 from .._model.errors import StanchError
-from .._model.journal import Usage
 from .._model.report import Report
 from .._report.json import render_json
 from .._report.text import Look, render_text
@@ -68,13 +67,13 @@ def save_json(report: Report, path: Path | None) -> None:
         write_private(path, render_json(report))
 
 
-def save(judged: Judged, form: str, path: Path, usage: Sequence[Usage] = ()) -> None:
+def save(judged: Judged, form: str, path: Path) -> None:
     if path != STANDARD_OUTPUT:
-        write_private(path, render(judged, form, usage))
+        write_private(path, render(judged, form))
     elif form == "text":
         show(judged.report, sys.stdout)
     else:
-        write(render(judged, form, usage), sys.stdout)
+        write(render(judged, form), sys.stdout)
 
 
 @contextmanager

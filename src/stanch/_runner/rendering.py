@@ -3,10 +3,7 @@
 Formats are imported when they are asked for, since a launcher shares the program's memory limit.
 """
 
-from collections.abc import Sequence
-
 from .._analysis.profiles import build_profile
-from .._model.journal import Usage
 from .._report.json import render_json
 from .._report.text import Look, render_text
 from .judging import Judged
@@ -14,8 +11,7 @@ from .judging import Judged
 FORMATS = ("text", "json", "html", "markdown", "junit", "pprof")
 
 
-def render(judged: Judged, form: str, usage: Sequence[Usage] = ()) -> bytes:
-    """Given the cgroup's `usage`, the page draws that against the limit."""
+def render(judged: Judged, form: str) -> bytes:
     report, recordings = judged.report, judged.recordings
     match form:
         case "text":
@@ -25,7 +21,7 @@ def render(judged: Judged, form: str, usage: Sequence[Usage] = ()) -> bytes:
         case "html":
             from .._report.html import render_html
 
-            text = render_html(report, recordings, build_profile(report, recordings), usage)
+            text = render_html(report, recordings, build_profile(report, recordings), judged.usage)
         case "markdown":
             from .._report.markdown import render_markdown
 

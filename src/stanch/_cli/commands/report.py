@@ -8,8 +8,7 @@ import click
 
 from ..._analysis.compare import compare
 from ..._analysis.gate import load_gate
-from ..._model.errors import RecordingError, UsageError
-from ..._model.journal import Usage, read_journal
+from ..._model.errors import UsageError
 from ..._runner.files import check_writable
 from ..._runner.judging import judge
 from ..._runner.rendering import FORMATS
@@ -82,15 +81,7 @@ def command(
     judged = judge(folder)
     report = compare(judged.report, earlier, str(against)) if earlier else judged.report
     judged = replace(judged, report=gate.apply(report))
-    save(judged, form, output, _usage(folder))
+    save(judged, form, output)
     if form == "pprof" and not any(each.checkpoints for each in judged.recordings):
         say(f"The profile is empty, since {folder} has no checkpoint of a heap.")
     return int(fail_on_leak and judged.report.fails)
-
-
-def _usage(folder: Path) -> list[Usage]:
-    try:
-        journal = read_journal(folder)
-    except RecordingError:  # the report has a note on that
-        return []
-    return journal.usage if journal else []
