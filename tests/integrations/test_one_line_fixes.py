@@ -29,14 +29,12 @@ OPENAI_AGENTS = """
 """
 
 ONE_SESSION = """
-    agents.set_tracing_disabled(True)
     LINE
     async def step():
         await ask(next(turns), session)
 """
 
 MANY_SESSIONS = """
-    agents.set_tracing_disabled(True)
     sessions = {}
     async def step():
         user = f"user-{(turn := next(turns)) // 2}"
@@ -49,9 +47,6 @@ TRACES = """
         spans = []
         on_span_end = spans.append
         on_trace_start = on_trace_end = on_span_start = shutdown = force_flush = lambda *_: None
-    for _ in range(4096):  # the SDK remembers this many ids, as a server's would have by now
-        with agents.trace("earlier"):
-            pass
     LINE
     async def step():
         await ask(next(turns), None)
@@ -147,14 +142,15 @@ CASES = [
         marks=pytest.mark.soak,
     ),
 ]
-UNITS = 60
 
 
 @pytest.mark.parametrize(("program", "usual", "fixed", "advice"), CASES)
 def test_one_line_stops_the_leak_and_changes_no_answer(shop, program, usual, fixed, advice):
+    units = 200 if program is MCP else 60  # a new client each time is slow to warm up
+
     def check(line):
         path = {"PYTHONPATH": str(Path(__file__).parents[1])}
-        result = shop.check(START + program.replace("LINE", line), units=UNITS, env=path)
+        result = shop.check(START + program.replace("LINE", line), units=units, env=path)
         assert result.verdict != "error", result.stdout + result.stderr
         answers = (shop.folder / "answers.txt").read_text().splitlines()
         (shop.folder / "answers.txt").unlink()
@@ -166,4 +162,4 @@ def test_one_line_stops_the_leak_and_changes_no_answer(shop, program, usual, fix
     assert advice in before.first["advice"], before.stdout
     assert after.verdict in ("steady", "bounded"), after.stdout
     assert answers == usual_answers
-    assert len(set(answers)) == UNITS
+    assert len(set(answers)) == units

@@ -16,8 +16,12 @@ class Cap:
     """None when no limit is declared, and the growth merely slows."""
 
 
-# Limits that the standard library enforces in code, rather than declaring them on the container.
-_STANDARD_LIMITS = {("re", "_cache"): 512, ("re", "_cache2"): 256}
+# Limits that libraries enforce in code, rather than declaring them on the container.
+_LIMITS_IN_CODE = {
+    ("re", "_cache"): 512,
+    ("re", "_cache2"): 256,
+    ("agents.tracing.traces", "_started_trace_ids"): 4096,
+}
 
 
 def project_cap(cause: Cause) -> Cap | None:
@@ -50,6 +54,6 @@ def _declared_limit(path: Path) -> int:
     if owner is None or path.step.edge is not Edge.ATTRIBUTE:
         return 0
     if owner.shape.family is Family.MODULE:
-        return _STANDARD_LIMITS.get((owner.shape.module, path.step.name), 0)
+        return _LIMITS_IN_CODE.get((owner.shape.module, path.step.name), 0)
     is_storage = owner.shape.family is not Family.LRU_CACHE
     return owner.nodes[-1].cap if is_storage else 0
