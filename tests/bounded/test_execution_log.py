@@ -341,6 +341,17 @@ def test_a_run_on_another_machine_is_judged_by_its_heartbeat(store):
         assert store.load_execution(run.id).status == "running"
 
 
+def test_a_quiet_run_keeps_its_heartbeat_beside_a_busy_one(store, monkeypatch):
+    monkeypatch.setattr(_log_writer, "HEARTBEAT_SECONDS", 0.05)
+    seen = "SELECT seen FROM stanch_executions WHERE name = 'quiet'"
+    with store.execution("quiet"), store.execution("busy") as busy:
+        first, deadline = store._database.rows(seen), time.monotonic() + 60
+        while store._database.rows(seen) == first:
+            assert time.monotonic() < deadline
+            for _ in range(300):
+                busy.tool_call("tool", result="x" * 10_000)
+
+
 def test_a_slow_store_pushes_back_and_drops_nothing(store, monkeypatch):
     write, gate = store._database.write, threading.Event()
     logged = []

@@ -133,8 +133,7 @@ def test_forked_children_share_the_store_and_the_run(store):
             with run.span("child") as span:
                 span.tool_call("tool", [child, number])
             items.append([child, number])
-        with store.execution("of a child") as own:
-            own.tool_call("tool", child)
+        store.execution("of a child").tool_call("neither ended nor flushed", child)
 
     with store.execution("run") as run, run.span("parent"):
         items = run.list("items")
@@ -312,6 +311,24 @@ def test_a_lock_is_waited_for_and_then_reported_with_nothing_lost(tmp_path):
             other.execute("ROLLBACK")
 
         assert numbers(store, run.id) == [1]
+
+
+def test_new_runs_are_refused_once_an_outage_has_filled_the_queue(tmp_path):
+    path = tmp_path / "a.db"
+    with (
+        stanch.open_store(path, timeout=0.3) as store,
+        contextlib.closing(sqlite3.connect(path, isolation_level=None)) as other,
+    ):
+        other.execute("BEGIN IMMEDIATE")
+        run = store.execution("run")
+        run.tool_call("tool", 1, bytes(3_000_000))
+        for refused in (lambda: run.tool_call("tool", 2), lambda: store.execution("another")):
+            with pytest.raises(stanch.StoreError, match="queue is kept"):
+                refused()
+        other.execute("ROLLBACK")
+        run.end()
+
+        assert [numbers(store, past.id) for past in store.executions()] == [[1]]
 
 
 def test_a_full_disk_stops_the_caller_and_loses_nothing(tmp_path, python):

@@ -4,11 +4,14 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from support.needs import require
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "review_loop"
 
 
+@pytest.mark.soak
 def test_run_names_the_naive_accumulators_and_finds_the_bounded_loop_steady(shop):
     left_out = shutil.ignore_patterns("node_modules", "review.db*")
     shutil.copytree(EXAMPLE, shop.folder, ignore=left_out, dirs_exist_ok=True)

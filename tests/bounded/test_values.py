@@ -120,6 +120,19 @@ def test_objects_read_back_as_plain_data():
     ]
 
 
+def test_a_subclass_in_a_model_keeps_its_own_fields():
+    class Animal(pydantic.BaseModel):
+        legs: int = 4
+
+    class Dog(Animal):
+        name: str = "Rex"
+
+    class Owner(pydantic.BaseModel):
+        pet: Animal
+
+    assert again(Owner(pet=Dog())) == {"pet": {"legs": 4, "name": "Rex"}}
+
+
 def test_registered_types_read_back_as_themselves(registry):
     value = [Point(1, [Colour.RED]), PAGE]
     stored = encode(value)

@@ -54,11 +54,11 @@ Entry = tuple[Run, Event | Outcome | str | None, tuple[bytes, ...]]
 class Batch:
     """One transaction's worth of entries. After an error, `write` can be called again."""
 
-    def __init__(self, *, durable: bool) -> None:
+    def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.size = 0
         self.since = 0.0  # when its first entry was queued
-        self._durable = durable
+        self.is_durable = False
         self._was_tried = False
         self.parts: list[Part] = []
 
@@ -76,7 +76,7 @@ class Batch:
             for part in self.parts:
                 part.insert(transaction, is_repeat=is_repeat)
 
-        database.write(work, durable=self._durable)
+        database.write(work, durable=self.is_durable)
 
 
 def _parts_of(entries: list[Entry]) -> list["Part"]:

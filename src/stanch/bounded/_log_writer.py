@@ -5,8 +5,10 @@ once it is committed. When the store fails, whoever is waiting gets the error, a
 to be tried again.
 """
 
+import functools
 import logging
 import os
+import sys
 import threading
 import time
 import weakref
@@ -54,6 +56,7 @@ class LogWriter:
         self._oldest = 0.0
         self._queued_bytes = 0
         self._sealed = self._written = 0
+        self._is_awaited = self._is_disk_awaited = False  # of the entries not yet in a batch
         self._failure: Exception | None = None
         self._open_runs: dict[Run, weakref.ref[object]] = {}
         self._trimmer = Trimmer(self.database)
@@ -61,9 +64,13 @@ class LogWriter:
 
     def begin(self, run: Run, execution: object) -> None:
         """The run has a heartbeat until it ends, or until `execution` is dropped unended."""
+        _flush_when_a_worker_returns(self.pid)
         with self.lock:
-            self._open_runs[run] = weakref.ref(execution)
+            # It does not wait for room, so nothing else would bound the queue during an outage.
+            if self._failure and self.is_full:
+                raise _still_queued(self._failure) from self._failure
             self.put((run, None, ()), 0)
+            self._open_runs[run] = weakref.ref(execution)
 
     def end(self, run: Run, outcome: Outcome) -> None:
         with self.lock:
@@ -81,7 +88,7 @@ class LogWriter:
             time.sleep(0.001)  # a caller that never lets go of the GIL starves the thread
 
     def put(self, entry: Entry, size: int) -> None:
-        """Never waits, so call `make_room` first."""
+        """It does not wait for room, so call `make_room` first."""
         size += _ENTRY_BYTES
         with self.lock:
             if self._is_closed:
@@ -106,9 +113,12 @@ class LogWriter:
             if self._is_closed:
                 return
             if run:
+                self.make_room()
+                self._is_disk_awaited = True
                 self.put((run, None, ()), 0)
-            self._seal(durable=run is not None)
-            target = self._sealed
+            # The thread seals them when it is free, so that many who wait share one commit.
+            self._is_awaited = bool(self._entries)
+            target = self._sealed + self._is_awaited
             self._wait(lambda: self._written >= target)
 
     def _finish(self) -> None:
@@ -117,7 +127,7 @@ class LogWriter:
             for run in list(self._open_runs):
                 self.put((run, Outcome("interrupted", time.time()), ()), 0)
             while self._queued_bytes and not self._is_closed:
-                self._seal(durable=True)
+                self._is_disk_awaited = True
                 self.flush()
 
     def finish_at_exit(self) -> None:
@@ -140,13 +150,14 @@ class LogWriter:
             self._has_work.notify()
             self._has_news.notify_all()
 
-    def _seal(self, *, durable: bool = False) -> None:
-        batch = Batch(durable=durable)
+    def _seal(self) -> None:
+        batch = Batch()
         if self._entries:
             # Signals, Ctrl-C among them, are handled after calls. So the only call comes last.
             batch.entries, self._entries = self._entries, batch.entries
             batch.size, self._entries_bytes = self._entries_bytes, 0
-            batch.since = self._entries_since
+            batch.since, batch.is_durable = self._entries_since, self._is_disk_awaited
+            self._is_awaited = self._is_disk_awaited = False
             self._sealed += 1
             self._batches.append(batch)
             self._oldest = self._batches[0].since
@@ -158,12 +169,11 @@ class LogWriter:
             while not (is_done() or self._is_closed):
                 failure = self._failure
                 if failure and failure is not earlier:
-                    raise StoreError(
-                        f"{_describe(failure)} The log's queue is kept, and will be tried again."
-                    ) from failure
+                    raise _still_queued(failure) from failure
                 if self._wake():
                     self._has_news.wait()
                 else:
+                    self._seal()
                     self._write_oldest()
 
     def _wake(self) -> bool:
@@ -199,12 +209,12 @@ class LogWriter:
                 if self._is_closed or not (self._queued_bytes or self._open_runs):
                     self._thread = None
                     return
+                if now >= next_heartbeat and not self._failure:
+                    next_heartbeat = now + HEARTBEAT_SECONDS
+                    self._beat()
                 if not self._batches:
-                    if now >= next_heartbeat:
-                        next_heartbeat = now + HEARTBEAT_SECONDS
-                        self._beat()
                     due = self._entries_since + _DELAY_SECONDS if self._entries else next_heartbeat
-                    if now < due:
+                    if now < due and not self._is_awaited:
                         self._has_work.wait(due - now)
                         continue
                     self._seal()
@@ -229,7 +239,7 @@ class LogWriter:
             batch.write(self.database)
         except Exception as error:
             if not (self._failure or self._is_closed):
-                _logger.warning("%s The log's queue is kept.", _describe(error))
+                _logger.warning("%s", _still_queued(error))
             with self.lock:
                 self._failure = error
                 self._has_news.notify_all()
@@ -252,10 +262,29 @@ def all_writers() -> list[LogWriter]:
     return list(_writers)
 
 
+def _still_queued(failure: Exception) -> StoreError:
+    return StoreError(f"{_describe(failure)} The log's queue is kept, and will be tried again.")
+
+
 def _describe(error: Exception) -> str:
     if isinstance(error, StoreError):
         return str(error)
     return f"Could not write the log: {type(error).__name__}."
+
+
+@functools.lru_cache(maxsize=1)
+def _flush_when_a_worker_returns(pid: int) -> None:
+    """Once in each process. The workers of multiprocessing skip atexit, but run its finalisers."""
+    if (finalisers := sys.modules.get("multiprocessing.util")) and sys.modules[
+        "multiprocessing.process"
+    ].parent_process():
+        finalisers.Finalize(None, _flush_all, exitpriority=0)
+
+
+def _flush_all() -> None:
+    for writer in all_writers():
+        if writer.is_kept:
+            writer.flush()
 
 
 def _in_parent() -> None:

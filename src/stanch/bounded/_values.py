@@ -6,6 +6,8 @@ recurses, so depth has no limit and cycles survive.
 """
 
 import dataclasses
+import functools
+import inspect
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
@@ -177,11 +179,21 @@ def _fields(value: Any, kind: int) -> Iterable[tuple[str, object]]:
         names = [field.name for field in dataclasses.fields(value)]
         return [(name, getattr(value, name)) for name in names if hasattr(value, name)]
     try:
-        dumped = value.model_dump(round_trip=True, by_alias=False, warnings=False)
+        dumped = value.model_dump(**_dump_options())
     except Exception as error:
         raise _Refused(f"its model_dump() failed with {type(error).__name__}.") from error
     is_root = value.__pydantic_root_model__ or not isinstance(dumped, dict)
     return [("__root__", dumped)] if is_root else list(dumped.items())
+
+
+@functools.cache
+def _dump_options() -> dict[str, bool]:
+    """A field may hold a subclass of its declared model, whose own fields must not be dropped."""
+    known = inspect.signature(sys.modules["pydantic.main"].BaseModel.model_dump).parameters
+    whole = (
+        "polymorphic_serialization" if "polymorphic_serialization" in known else "serialize_as_any"
+    )
+    return {"round_trip": True, "by_alias": False, "warnings": False, whole: True}
 
 
 def _as_pydantic_would(value: object) -> str:
