@@ -60,6 +60,7 @@ class Workshop:
 
     def __init__(self, folder: Path):
         self.folder = folder
+        self.started = []
 
     def write(self, name, source):
         path = self.folder / name
@@ -69,13 +70,24 @@ class Workshop:
 
     def start(self, *arguments, env=None, prefix=(), **options):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        return subprocess.Popen(
+        process = subprocess.Popen(
             [*prefix, *self.command, *map(str, arguments)],
             cwd=self.folder,
             env={**os.environ, **(env or {})},
             encoding="utf-8",
             **{**pipes, **options},
         )
+        self.started.append(process)
+        return process
+
+    def close(self):
+        """A test that fails leaves no server behind."""
+        for process in self.started:
+            if process.poll() is None:
+                for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+                    with contextlib.suppress(psutil.Error):
+                        each.kill()
+                process.wait()
 
     def finish(self, process, stdin=None):
         try:
@@ -129,7 +141,8 @@ class Workshop:
 
 @pytest.fixture
 def shop(tmp_path):
-    return Workshop(tmp_path)
+    with contextlib.closing(Workshop(tmp_path)) as workshop:
+        yield workshop
 
 
 @pytest.fixture(scope="session")

@@ -180,3 +180,15 @@ def test_another_users_process(shop):
     shop.command = (sys.executable, "-c", as_nobody)
 
     shop.stanch("attach", os.getpid()).assert_one_clear_message(2, "another user's")
+
+
+@pytest.mark.skipif(HAS_REMOTE_EXEC, reason="it needs no gdb")
+def test_gdb_that_would_crash_the_program_is_found_out_first(shop):
+    fatal = '#!/bin/sh\nwhile [ "$1" != -p ]; do shift; done\nkill -SEGV "$2"; echo queued 0'
+    shop.write("bin/gdb", fatal).chmod(0o755)
+
+    with serving(shop) as server:
+        flags = server.pid, "--inject", "--duration=1s", "--json=report.json"
+        result = shop.stanch("attach", *flags, env={"PATH": f"{shop.folder}/bin"})
+
+    assert "A trial of gdb on a spare process went wrong" in result.report["reason"]

@@ -230,11 +230,11 @@ def test_cache_that_filled_while_work_went_on_is_steady(shop):
 
 
 @pytest.mark.parametrize(
-    ("load", "verdict"),
-    [("__import__(name)", "inconclusive"), ("sys.modules[name] = type(sys)(name)", "leak")],
+    ("load", "burst", "verdict"),
+    [("__import__(name)", 10, "inconclusive"), ("sys.modules[name] = type(sys)(name)", 1, "leak")],
     ids=["slow imports", "modules made by the program"],
 )
-def test_start_up_is_no_leak_however_slow(shop, load, verdict):
+def test_start_up_is_no_leak_however_slow(shop, load, burst, verdict):
     for number in range(130):
         shop.write(f"part{number}.py", "table = bytes(20_000)")
     source = f"""
@@ -243,7 +243,7 @@ def test_start_up_is_no_leak_however_slow(shop, load, verdict):
             name = f"part{{number}}"
             {load}
             sys.modules[name].table = bytes(20_000)
-            time.sleep(0.6 * (number % 10 == 9))
+            time.sleep(0.06 * {burst} * (number % {burst} == 0))
     """
 
     assert shop.run(source).verdict == verdict

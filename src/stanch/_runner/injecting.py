@@ -5,12 +5,13 @@ Either route only queues a call, which the main thread makes when it next runs P
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -28,6 +29,7 @@ _RIGHTS = (
     "It needs the right to trace that process: run as root, or with the SYS_PTRACE capability in a "
     "container."
 )
+_UPGRADE = "Try a newer gdb, or restart the program under stanch run."
 
 # It may not fail: under gdb, Python would take that for an error of the program's.
 _SOURCE = """
@@ -81,7 +83,8 @@ class Injector:
         if HAS_REMOTE_EXEC:
             self._remote_exec(pid)
         else:
-            self._gdb(pid)
+            _rehearse()
+            _call_with_gdb(pid, self._source)
 
     def close(self, arrived: set[int]) -> None:
         """A process that has yet to run its script would complain if the file were gone."""
@@ -108,22 +111,37 @@ class Injector:
             ) from None
         self._scripts[pid] = Path(name)
 
-    def _gdb(self, pid: int) -> None:
-        text = f"exec({self._source!a}, {{}})\0".encode()
-        settings = ["auto-load off", "auto-solib-add off", "debuginfod enabled off"]
-        command = [shutil.which("gdb") or "gdb", "-nx", "-batch", "-readnever", "-p", str(pid)]
-        command += [word for each in settings for word in ("-iex", f"set {each}")]
-        with tempfile.TemporaryDirectory(prefix="stanch-") as folder:
-            Path(folder, "source").write_bytes(text)
-            Path(folder, "script").write_text(_GDB_SCRIPT.format(size=len(text)))
-            output = _run_to_its_end([*command, "-x", "script"], folder)
-        if "queued 0" not in output:
-            last = next((line for line in output.splitlines() if "ptrace" in line), None)
-            lines = [
-                line for line in output.splitlines() if line.strip() and "detached" not in line
-            ]
-            cause = (last or (lines or ["it said nothing"])[-1]).strip().rstrip(".")
-            raise StanchError(f"gdb failed: {cause[:200]}. {_RIGHTS if last else ''}".strip())
+
+@cache
+def _rehearse() -> None:
+    """An old gdb cannot restore the registers of some new processors. Let a process of ours find out."""
+    idle = [sys.executable, "-I", "-S", "-c", "print(flush=True); open(0).read()"]
+    pipes: dict[str, Any] = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(idle, **pipes) as double:
+        assert double.stdout is not None
+        double.stdout.readline()
+        _call_with_gdb(double.pid, "print('called')")
+        if double.communicate()[0] != b"called\n" or double.returncode:
+            raise StanchError(f"A trial of gdb on a spare process went wrong. {_UPGRADE}")
+
+
+def _call_with_gdb(pid: int, source: str) -> None:
+    text = f"exec({source!a}, {{}})\0".encode()
+    settings = ["auto-load off", "auto-solib-add off", "debuginfod enabled off"]
+    command = ["gdb", "-nx", "-batch", "-readnever", "-p", str(pid), "-x", "script"]
+    command += [word for each in settings for word in ("-iex", f"set {each}")]
+    with tempfile.TemporaryDirectory(prefix="stanch-") as folder:
+        Path(folder, "source").write_bytes(text)
+        Path(folder, "script").write_text(_GDB_SCRIPT.format(size=len(text)))
+        output = _run_to_its_end(command, folder)
+    if "queued 0" in output:
+        return
+    lines = [
+        line.strip() for line in output.splitlines() if line.strip() and "detached" not in line
+    ]
+    refusal = next((line for line in lines if line.startswith("ptrace")), None)
+    cause = refusal or (lines or ["it said nothing"])[-1]
+    raise StanchError(f"gdb failed: {cause[:200].rstrip('.')}. {_RIGHTS if refusal else _UPGRADE}")
 
 
 def _run_to_its_end(command: list[str], folder: str) -> str:

@@ -1,0 +1,135 @@
+"""Throughput and latency of a FastAPI and LangGraph server under `stanch run`, beside a plain copy.
+
+Both copies run under gunicorn with two workers. They take turns, half a second each, and the one that
+is waiting is stopped with all its processes, so that neither can do its work in the other's time.
+"""
+
+import argparse
+import http.client
+import os
+import signal
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+APP = """
+import uuid
+from fastapi import FastAPI
+from langchain_core.language_models import FakeListChatModel
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+
+model = FakeListChatModel(responses=["Try turning it off and on. " * 80])
+
+async def reply(state):
+    return {"messages": [await model.ainvoke(state["messages"])]}
+
+builder = StateGraph(MessagesState).add_node(reply).add_edge(START, "reply")
+graph = builder.compile(checkpointer=InMemorySaver())
+app = FastAPI()
+
+@app.post("/chat")
+async def chat():
+    thread = uuid.uuid4().hex
+    state = await graph.ainvoke({"messages": [("user", "Help")]}, {"configurable": {"thread_id": thread}})
+    graph.checkpointer.delete_thread(thread)
+    return {"answer": state["messages"][-1].content}
+"""
+
+CLIENTS = 8
+TURN_SECONDS = 0.5
+
+
+class Server:
+    def __init__(self, folder, launcher):
+        listener = socket.create_server(("127.0.0.1", 0))
+        self.port = listener.getsockname()[1]
+        gunicorn = [sys.executable, "-m", "gunicorn", "--no-control-socket", "--log-level=error"]
+        gunicorn += ["--workers=2", "--preload", "--worker-class=uvicorn_worker.UvicornWorker"]
+        self.process = subprocess.Popen(
+            [*launcher, *gunicorn, f"--bind=fd://{listener.fileno()}", "app:app"],
+            cwd=folder,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, "LANGSMITH_TRACING": "false"},
+        )
+        listener.close()
+        self.request()
+        time.sleep(1)  # for the second worker
+        os.killpg(self.process.pid, signal.SIGSTOP)
+
+    def request(self):
+        began = time.perf_counter()
+        connection = http.client.HTTPConnection("127.0.0.1", self.port)
+        connection.request("POST", "/chat")
+        response = connection.getresponse()
+        response.read()
+        connection.close()
+        assert response.status == 200
+        return time.perf_counter() - began
+
+    def take_turn(self):
+        """The latencies of its requests, and the seconds that they took together."""
+        latencies, began = [], time.perf_counter()
+
+        def client():
+            while time.perf_counter() < began + TURN_SECONDS:
+                latencies.append(self.request())
+
+        os.killpg(self.process.pid, signal.SIGCONT)
+        clients = [threading.Thread(target=client) for _ in range(CLIENTS)]
+        for each in clients:
+            each.start()
+        for each in clients:
+            each.join()
+        os.killpg(self.process.pid, signal.SIGSTOP)
+        return latencies, time.perf_counter() - began
+
+    def close(self):
+        os.killpg(self.process.pid, signal.SIGCONT)
+        self.process.terminate()
+        self.process.wait()
+
+
+def summarise(turns):
+    latencies = [latency for each, _ in turns for latency in each]
+    throughput = len(latencies) / sum(seconds for _, seconds in turns)
+    return throughput, statistics.quantiles(latencies, n=100)[98]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=240, help="for both copies together")
+    seconds = parser.parse_args().seconds
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "app.py").write_text(APP)
+        servers = [
+            Server(folder, []),
+            Server(folder, [sys.executable, "-m", "stanch", "run", "--"]),
+        ]
+        try:
+            count = int(seconds / TURN_SECONDS / 2)
+            rounds = [[server.take_turn() for server in servers] for _ in range(count)]
+        finally:
+            for server in servers:
+                server.close()
+    print(
+        "| Seconds since the start | Plain: requests a second, p99 | Stanch's throughput | Its p99 |"
+    )
+    print("|---|---|---|---|")
+    for begin, end in [(0, count // 8), (count // 8, count // 2), (count // 2, count), (0, count)]:
+        (rate, p99), (our_rate, our_p99) = map(summarise, zip(*rounds[begin:end], strict=True))
+        span = f"{begin * 2 * TURN_SECONDS:.0f} to {end * 2 * TURN_SECONDS:.0f}"
+        print(
+            f"| {span} | {rate:.0f}, {p99 * 1000:.0f} ms | {our_rate / rate:.2f} | {our_p99 / p99:.2f} |"
+        )
+
+
+if __name__ == "__main__":
+    main()
