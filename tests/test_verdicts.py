@@ -1,5 +1,7 @@
 """Growth that is not a leak, leaks that share a cause, and runs that cannot tell."""
 
+import sys
+
 import pytest
 
 CAPPED = {
@@ -122,9 +124,12 @@ HEALTHY = {
 
 @pytest.mark.parametrize("name", HEALTHY)
 def test_healthy_use_is_steady(shop, name):
+    # An incremental collector lets as many cycles pile up as there are objects.
+    piles_up = name.startswith("cycles") and (3, 14) <= sys.version_info < (3, 14, 5)
+
     result = shop.check(HEALTHY[name])
 
-    assert (result.verdict, result.status) == ("steady", 0), result.stdout
+    assert (result.verdict, result.status) == ("bounded" if piles_up else "steady", 0), result.stdout
 
 
 def test_memo_over_a_fixed_vocabulary_passes(shop):

@@ -53,7 +53,7 @@ def _resident_kb() -> int | None:
     try:
         if not psutil.LINUX:
             return psutil.Process().memory_info().rss >> 10
-        # A tenth of psutil's cost, which every span would pay twice.
+        # A fraction of psutil's cost, which every span would pay twice.
         descriptor = os.open("/proc/self/statm", os.O_RDONLY)
         try:
             return int(os.read(descriptor, 128).split()[1]) * mmap.PAGESIZE >> 10
