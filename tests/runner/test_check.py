@@ -1,5 +1,6 @@
 """How `stanch check` loads and calls a target, and what it says when it cannot."""
 
+import contextlib
 import json
 import os
 import pty
@@ -129,10 +130,14 @@ def test_progress_bar_appears_only_on_a_terminal(shop):
         "check", "agent.py:step", "--units", 40, stderr=terminal, env={"TERM": "xterm"}
     )
 
-    assert shop.finish(process).status == 1
-    assert b"40/40" in os.read(screen, 1 << 16)
-    os.close(screen)
     os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError):  # how a terminal says that its other end has closed
+        while chunk := os.read(screen, 1 << 16):
+            shown += chunk
+    os.close(screen)
+    assert shop.finish(process).status == 1
+    assert b"40/40" in shown
 
 
 @pytest.mark.parametrize(
