@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from importlib.metadata import entry_points
+from pathlib import Path
 
 import pytest
 
@@ -72,15 +73,20 @@ SUITE = """
 """
 
 
-def test_in_a_real_pytest(shop):
-    shop.write("test_agent.py", SUITE)
+def run_pytest(shop):
     is_installed = entry_points(group="pytest11", name="stanch")
     plugins = ["-p", "stanch" if is_installed else "stanch.testing", "-p", "pytest_asyncio.plugin"]
     flags = ["--disable-plugin-autoload", *plugins, "--strict-markers", "-v", "--tb=short"]
 
-    output = subprocess.run(
+    return subprocess.run(
         [sys.executable, "-m", "pytest", *flags], cwd=shop.folder, capture_output=True, text=True
     ).stdout
+
+
+def test_in_a_real_pytest(shop):
+    shop.write("test_agent.py", SUITE)
+
+    output = run_pytest(shop)
 
     outcomes = dict(re.findall(r"::test_(\w+) (PASSED|FAILED|ERROR)", output))
     assert len(outcomes) == 10, output
@@ -94,6 +100,16 @@ def test_in_a_real_pytest(shop):
     assert "1. <fixture>.bot[" in failures["marked"]
     assert "write `await assert_no_leak(step)`" in failures["not_awaited"]
     assert "ZeroDivisionError" in failures["raising"]
+
+
+def test_the_manuals_example(shop):
+    manual = (Path(__file__).parents[1] / "docs/testing.md").read_text()
+    shop.write("test_bot.py", re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
+    shop.write(
+        "bot.py", "def answer(text): return text * 99\nasync def answer_async(text): answer(text)"
+    )
+
+    assert " 3 passed" in run_pytest(shop)
 
 
 def test_wrong_arguments_are_explained():

@@ -34,6 +34,28 @@ def test_version_1_gives_the_version_1_report(shop, recording):
     assert finding["fingerprint"] == "e419921d"
 
 
+def test_version_1_of_a_journal_with_two_workers(shop, tmp_path):
+    """Each worker kept 10,000 bytes a unit in `agent.history`, and then the parent was killed."""
+    with tarfile.open(FIXTURES / "journal-v1.tar.xz") as archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            (tmp_path / member.name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
+
+    report = judge(tmp_path / "recording").report
+
+    [finding] = report.findings
+    assert (finding.holder, finding.processes) == ("agent.history", 2)
+    assert finding.bytes_per_unit == pytest.approx(10_000, rel=0.05)
+    assert (report.units, report.ending[:33]) == (600, "The program was ended by SIGKILL ")
+    assert report.platform.growing == "application"
+
+    for damage in ("{", '{"format_version": 2}', "[]"):
+        (tmp_path / "recording/journal.json").write_text(damage)
+        damaged = judge(tmp_path / "recording").report
+        assert (damaged.findings[0].holder, damaged.findings[0].processes) == ("agent.history", 2)
+        assert damaged.notes[0].startswith("Skipped journal.json")
+
+
 def test_every_field_of_the_report_is_documented(shop, recording):
     report = json.loads(shop.stanch("report", recording, "--format", "json").stdout)
     manual = (FIXTURES.parent.parent / "docs" / "formats.md").read_text()

@@ -1,3 +1,8 @@
+from types import SimpleNamespace
+
+from stanch._report.wording import sparkline
+
+
 def test_report_opens_with_the_answer(shop):
     result = shop.check("history = []\ndef step():\n    history.append(bytes(100_000))\n")
 
@@ -5,6 +10,13 @@ def test_report_opens_with_the_answer(shop):
     assert lines[0].startswith("Leak: agent.py:step keeps 97.7 KiB per call.")
     assert "1. agent.history    97.7 KiB/call  ▁▂▃▄▅▆▇█" in lines
     assert "   allocated  agent.py:3 in step    history.append(bytes(100_000))" in lines
+
+
+def test_straight_leak_is_drawn_straight_however_checkpoints_are_spaced():
+    xs = [1.3**power for power in range(20)]
+    finding = SimpleNamespace(history_at=xs, history_bytes=[round(1000 * x) for x in xs])
+
+    assert sparkline(finding) == "▁▂▃▄▅▆▇█"
 
 
 def test_names_cannot_drive_the_terminal_and_survive_an_ascii_one(shop):

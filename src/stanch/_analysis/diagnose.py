@@ -69,7 +69,7 @@ def _judge(run: Run, pace: Pace, read_line: ReadLine) -> Report:
     report = replace(
         report,
         verdict=verdict,
-        findings=findings,
+        findings=[replace(each, history_at=[round(x, 3) for x in pace.xs]) for each in findings],
         warm_up_units=round(window[0]) if pace.counts_units else None,
         smallest_visible_bytes=max(round(LEAST_GAIN_BYTES / (window[-1] - window[0])), 1),
         growth=growth,

@@ -19,6 +19,7 @@ from .platform import judge_platform
 Value = TypeVar("Value")
 
 _NEAR_THE_LIMIT = 0.8
+_LAST_SAMPLES = 6
 _NOTABLE_SHARE = 0.05
 
 
@@ -48,6 +49,10 @@ def merge(run: Run, journal: Journal, verdicts: Sequence[Outcome], *, is_cut_off
     if report.verdict is Verdict.STEADY and unseen and not any(e.member.units for e in judged):
         reason = "The processes that did the work did not live long enough to be judged."
         report = replace(report, verdict=Verdict.INCONCLUSIVE, reason=reason)
+    if run.command == "attach" and not journal.members:
+        report = replace(
+            report, reason="No probe was loaded, so there is only the view from outside."
+        )
     notes = [note for each in judged or shares[:1] for note in each.report.notes]
     if judged and unseen > _NOTABLE_SHARE * journal.units:
         share = unseen / journal.units
@@ -190,18 +195,22 @@ def _with_forecast(report: Report, journal: Journal, pace: float | None) -> Repo
     rate = max(total(Verdict.LEAK), resident - total(Verdict.BOUNDED))
     if rate < 1:
         return report
-    used = journal.usage[-1].unreclaimable if is_measured else report.resident_bytes or 0
+    used = _last_use(journal) if is_measured else report.resident_bytes or 0
     seconds = max(limit - used, 0) / rate
     units = round(seconds * pace) if pace else None
     return replace(report, memory_forecast=Forecast(limit, units, round(seconds, 1)))
+
+
+def _last_use(journal: Journal) -> int:
+    """The very last samples may be of a program that is shutting down."""
+    return max((each.unreclaimable for each in journal.usage[-_LAST_SAMPLES:]), default=0)
 
 
 def _cut_off(run: Run, journal: Journal) -> str:
     sentence = (
         f"The recording breaks off after {format_duration(journal.seconds)}: stanch was killed"
     )
-    limit = run.memory_limit_bytes
-    used = journal.usage[-1].unreclaimable if journal.usage else 0
+    limit, used = run.memory_limit_bytes, _last_use(journal)
     if limit and used >= _NEAR_THE_LIMIT * limit:
         return f"{sentence}, probably for memory, at {format_size(used)} of {format_size(limit)}."
     return f"{sentence}."

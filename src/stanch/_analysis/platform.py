@@ -1,7 +1,7 @@
 """Say whether it is the application that grows, or the rest of its cgroup.
 
-A part grows when it rises in each third of the run after warm-up, keeps close to a line, and gains
-enough to matter against the limit. Neighbours that come and go therefore do not count.
+A part grows when it rises from each quarter of the run to the next after warm-up, keeps close to a
+line, and gains enough to matter against the limit. Neighbours that come and go therefore do not count.
 """
 
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ from .._model.report import Platform
 from .trend import WARM_UP_SHARE, slope
 
 _FEWEST_SAMPLES = 8
+_SHUTTING_DOWN = 0.9
 _LEAST_GAIN_BYTES = 8 << 20
 _LEAST_SHARE_OF_LIMIT = 0.002
 _LEAST_APPLICATION_GAIN_BYTES = 1 << 20
@@ -35,6 +36,11 @@ _PARTS = {
 
 def judge_platform(usage: Sequence[Usage], limit: int | None) -> Platform | None:
     window = [each for each in usage if each.seconds >= usage[-1].seconds * WARM_UP_SHARE]
+    while (
+        len(window) > 1
+        and window[-1].application < _SHUTTING_DOWN * window[len(window) // 2].application
+    ):
+        window.pop()
     times = [each.seconds for each in window]
     if len(window) < _FEWEST_SAMPLES or any(a >= b for a, b in pairwise(times)):
         return None

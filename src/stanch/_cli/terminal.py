@@ -13,10 +13,10 @@ from .._model.report import Report
 from .._report.json import render_json
 from .._report.text import Look, render_text
 from .._report.wording import printable
-from .._runner.check import Progress
 from .._runner.files import write_private
 from .._runner.judging import Judged
 from .._runner.rendering import render
+from .._runner.rounds import Progress
 
 STANDARD_OUTPUT = Path("-")
 

@@ -200,6 +200,8 @@ class Finding:
     fingerprint: str
     advice: str
     history_bytes: list[int] = field(default_factory=list)
+    history_at: list[float] = field(default_factory=list)
+    """The units, or else the seconds, at each of those."""
     processes: int = 1
     """How many processes have it."""
     path: list[Hop] = field(default_factory=list)

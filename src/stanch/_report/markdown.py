@@ -54,9 +54,7 @@ def _finding(number: int, finding: Finding, report: Report) -> list[str]:
         code = f": {_code(site.code)}" if site.code else ""
         facts.append(("allocated", f"at {_code(wording.where(site))}{code}"))
     facts += [("fix", _text(finding.advice)), ("fingerprint", _code(finding.fingerprint))]
-    title = (
-        f"#### {number}. {_code(finding.holder)} {rate} {wording.sparkline(finding.history_bytes)}"
-    )
+    title = f"#### {number}. {_code(finding.holder)} {rate} {wording.sparkline(finding)}"
     return [title.rstrip(), _list(f"**{label.capitalize()}** {text}" for label, text in facts)]
 
 

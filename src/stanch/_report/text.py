@@ -53,7 +53,7 @@ def render_text(report: Report, look: Look) -> str:
 
 def render_finding(number: int, finding: Finding, report: Report, look: Look) -> list[str]:
     rate = ", ".join([wording.rate_of(finding, report), *wording.tags(finding, report)])
-    spark = wording.sparkline(finding.history_bytes) if look.unicode else ""
+    spark = wording.sparkline(finding) if look.unicode else ""
     title = look.paint(f"{number}. {printable(finding.holder)}", _BOLD)
     lines = [f"{title}    {rate}  {spark}".rstrip()]
 

@@ -1,7 +1,8 @@
 """The sentences that every format shares. They are plain text; each format escapes them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterator
 
 from .._model.quantities import format_duration, format_size
 from .._model.report import (
@@ -179,10 +180,24 @@ def where(site: Site) -> str:
     return f"{short_file(site.file)}:{site.line} in {site.function}"
 
 
-def sparkline(values: Sequence[int]) -> str:
-    if len(values) < len(_BARS):
+def even_history(finding: Finding, points: int) -> list[float]:
+    """Its size at evenly spaced moments. Checkpoints are not, and would bend a straight line."""
+    xs, sizes = finding.history_at, finding.history_bytes
+    if len(xs) != len(sizes):
+        xs = list(map(float, range(len(sizes))))
+    evenly = []
+    for step in range(points):
+        x = xs[0] + (xs[-1] - xs[0]) * step / (points - 1)
+        after = min(bisect_right(xs, x), len(xs) - 1)
+        share = (x - xs[after - 1]) / (xs[after] - xs[after - 1] or 1)
+        evenly.append(sizes[after - 1] + share * (sizes[after] - sizes[after - 1]))
+    return evenly
+
+
+def sparkline(finding: Finding) -> str:
+    if len(finding.history_bytes) < len(_BARS):
         return ""
-    shown = [values[round(i * (len(values) - 1) / (len(_BARS) - 1))] for i in range(len(_BARS))]
+    shown = even_history(finding, len(_BARS))
     low, spread = min(shown), max(shown) - min(shown) or 1
     return "".join(_BARS[round((value - low) / spread * (len(_BARS) - 1))] for value in shown)
 

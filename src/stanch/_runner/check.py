@@ -7,8 +7,7 @@ from .._model.errors import StanchError, UsageError
 from .._model.report import Report, Verdict
 from .folders import describe
 from .recorder import Recorder
-from .rounds import Progress as Progress
-from .rounds import Rounds
+from .rounds import Progress, Rounds
 from .target import Target
 from .worker import Worker
 

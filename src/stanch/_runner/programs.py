@@ -28,7 +28,7 @@ def script_or_command(
 ) -> Program:
     executable = None if name.lower().endswith(".py") else shutil.which(name)
     if executable and (prefer_command or not _is_script(name)):
-        return Program(os.path.basename(name), executable, (name, *arguments))
+        return Program(_name_of(name, arguments), executable, (name, *arguments))
     if os.path.exists(name):
         return Program(name, python, (python, *["--"] * name.startswith("-"), name, *arguments))
     if prefer_command and not name.lower().endswith(".py"):
@@ -43,6 +43,16 @@ def script_or_command(
     elif name.isidentifier() and find_spec(name):
         hint = f" Did you mean -m {name}?"
     raise UsageError(f"There is no script {name}.{hint}")
+
+
+def _name_of(command: str, arguments: tuple[str, ...]) -> str:
+    """The script or module rather than `python`, but no other argument: it may be a secret."""
+    match arguments if os.path.basename(command).startswith("python") else ():
+        case ("-m", module, *_) | ("-u", "-m", module, *_):
+            return module
+        case ("-u", script, *_) | (script, *_) if script.endswith(".py"):
+            return os.path.basename(script)
+    return os.path.basename(command)
 
 
 def _is_script(path: str) -> bool:

@@ -9,8 +9,8 @@ from ..._model.checkpoint import Checkpoint
 from ..._model.journal import Usage
 from ..._model.quantities import format_duration, format_size
 from ..._model.recording import Recording
-from ..._model.report import Report
-from ..wording import name_process, plural
+from ..._model.report import Finding, Report
+from ..wording import even_history, name_process, plural
 
 _MOST_PROCESSES = 4
 _MOST_POINTS = 120
@@ -230,7 +230,8 @@ def _time_step(least: float) -> float:
     return next((step for step in _TIME_STEPS if step >= least), days * _DAY)
 
 
-def spark_points(values: Sequence[int]) -> str:
+def spark_points(finding: Finding) -> str:
+    values = even_history(finding, 2 * len(finding.history_bytes))
     low, spread = min(values), max(values) - min(values) or 1
     return " ".join(
         f"{100 * i / (len(values) - 1):.1f},{100 - 100 * (value - low) / spread:.1f}"
