@@ -3,6 +3,9 @@
 The queue is bounded in bytes, and a caller that finds it full waits. A batch leaves the queue only
 once it is committed. When the store fails, whoever is waiting gets the error, and the batch stays
 to be tried again.
+
+A signal handler may log or flush, and Ctrl-C may raise, between any two calls, even under the lock.
+So the queue's fields are changed together with no call among them, and the call that adds comes last.
 """
 
 import functools
@@ -53,7 +56,6 @@ class LogWriter:
         self._entries_bytes = 0
         self._entries_since = 0.0
         self._batches: deque[Batch] = deque()
-        self._oldest = 0.0
         self._queued_bytes = 0
         self._sealed = self._written = 0
         self._is_awaited = self._is_disk_awaited = False  # of the entries not yet in a batch
@@ -84,26 +86,29 @@ class LogWriter:
     def make_room(self) -> None:
         if self._queued_bytes >= QUEUE_BYTES:
             self._wait(lambda: not self.is_full)
-        elif self._batches and time.monotonic() - self._oldest > _LAG_SECONDS:
-            time.sleep(0.001)  # a caller that never lets go of the GIL starves the thread
+        elif self._batches:
+            with self.lock:
+                oldest = self._batches[0] if self._batches else None
+            if oldest and time.monotonic() - oldest.since > _LAG_SECONDS:
+                time.sleep(0.001)  # a caller that never lets go of the GIL starves the thread
 
     def put(self, entry: Entry, size: int) -> None:
         """It does not wait for room, so call `make_room` first."""
-        size += _ENTRY_BYTES
+        size, now = size + _ENTRY_BYTES, time.monotonic()
         with self.lock:
             if self._is_closed:
                 raise StoreError(
                     f"The store {self.database.name} is closed. Open it again with open_store."
                 )
-            if not self._entries:
-                self._entries_since = time.monotonic()
-                if not self._batches:
-                    self._wake()
+            if is_first := not self._entries:
+                self._entries_since = now
             self._entries_bytes += size
             self._queued_bytes += size
             self._entries.append(entry)
             if self._entries_bytes >= _BATCH_BYTES:
                 self._seal()
+            elif is_first and not self._batches:
+                self._wake()
             if self._is_exiting:
                 self.flush()
 
@@ -117,7 +122,7 @@ class LogWriter:
                 self._is_disk_awaited = True
                 self.put((run, None, ()), 0)
             # The thread seals them when it is free, so that many who wait share one commit.
-            self._is_awaited = bool(self._entries)
+            self._is_awaited = self._entries_bytes > 0
             target = self._sealed + self._is_awaited
             self._wait(lambda: self._written >= target)
 
@@ -153,14 +158,12 @@ class LogWriter:
     def _seal(self) -> None:
         batch = Batch()
         if self._entries:
-            # Signals, Ctrl-C among them, are handled after calls. So the only call comes last.
             batch.entries, self._entries = self._entries, batch.entries
             batch.size, self._entries_bytes = self._entries_bytes, 0
             batch.since, batch.is_durable = self._entries_since, self._is_disk_awaited
             self._is_awaited = self._is_disk_awaited = False
             self._sealed += 1
             self._batches.append(batch)
-            self._oldest = self._batches[0].since
             self._wake()
 
     def _wait(self, is_done: Callable[[], bool]) -> None:
@@ -171,7 +174,7 @@ class LogWriter:
                 if failure and failure is not earlier:
                     raise _still_queued(failure) from failure
                 if self._wake():
-                    self._has_news.wait()
+                    self._has_news.wait(_RETRY_SECONDS)  # a signal handler may take our news
                 else:
                     self._seal()
                     self._write_oldest()
@@ -250,8 +253,6 @@ class LogWriter:
             _logger.warning("Could not prune a running execution. %s", _describe(error))
         with self.lock:
             self._batches.popleft()
-            if self._batches:
-                self._oldest = self._batches[0].since
             self._queued_bytes -= batch.size
             self._written += 1
             self._failure = None
