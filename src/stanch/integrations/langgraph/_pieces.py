@@ -13,7 +13,7 @@ from ._sequences import Digest, split
 from ._threads import Thread
 from ._values import GROUP, Content, Packer, Stored, references
 
-_DIGESTS_PER_QUERY = 256
+_QUERY_SIZES = (1, 2, 4, 16, 64, 256)  # few, because a connection keeps each statement it prepares
 _COMPRESSED_FROM_BYTES = 512
 
 
@@ -75,8 +75,9 @@ def _compact(content: Content) -> tuple[str, int, bytes]:
 
 
 def _select(thread: Thread, columns: str, digests: list[Digest]) -> Iterator[Row]:
-    for start in range(0, len(digests), _DIGESTS_PER_QUERY):
-        batch = digests[start : start + _DIGESTS_PER_QUERY]
+    for start in range(0, len(digests), _QUERY_SIZES[-1]):
+        batch = digests[start : start + _QUERY_SIZES[-1]]
+        batch += batch[:1] * min(size - len(batch) for size in _QUERY_SIZES if size >= len(batch))
         yield from thread.transaction.rows(
             f"""SELECT {columns} FROM stanch_graph_pieces
             WHERE thread = ? AND digest IN ({", ".join("?" * len(batch))})""",
