@@ -18,6 +18,8 @@ _BUSY_SECONDS = 0.25
 _PAGE_BYTES = 8192
 _LOG_BYTES = 2 * 2**20
 _PAGES_PER_RECLAIM = 2048
+# The kernel caches the file anyway, and a larger cache fills so slowly that it looks like a leak.
+_CACHE_KIB = 128
 
 _DAMAGED = Fault(
     "the file is damaged",
@@ -125,7 +127,7 @@ class _Connection(Connection):
             raw.executescript(f"""
                 PRAGMA synchronous = NORMAL;
                 PRAGMA secure_delete = FAST;
-                PRAGMA cache_size = -1024;
+                PRAGMA cache_size = -{_CACHE_KIB};
                 PRAGMA wal_autocheckpoint = {_LOG_BYTES // _PAGE_BYTES};
                 PRAGMA journal_size_limit = {3 * _LOG_BYTES // 2};
             """)
