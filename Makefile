@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+BENCHMARKS ?= overhead capture serving execution_log history saver recycling
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/stanch/_native/*.[ch] src/stanch/_native/shim/*.[ch])
 
@@ -18,8 +19,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.bench
-	$(BIN)/python benchmarks/overhead.py
-	$(BIN)/python benchmarks/capture.py
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done
 
 clean:
 	rm -rf $(VENV) build src/*.egg-info src/stanch/_native/*.so

@@ -2,7 +2,35 @@
 
 from ._probe.units import unit
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._probe.start import start
+    from .bounded._errors import StoreError, UnsupportedValue
+    from .bounded._history import History
+    from .bounded._pool import Pool
+    from .bounded._session_map import SessionMap
+    from .bounded._spill_list import SpillList
+    from .bounded._store import Store, open_store
+    from .bounded._values import register_type
+    from .guard._limits import MemoryLimitExceeded
+    from .guard._relief import on_pressure
+
 __version__ = "0.1.0"
+__all__ = [
+    "History",
+    "MemoryLimitExceeded",
+    "Pool",
+    "SessionMap",
+    "SpillList",
+    "Store",
+    "StoreError",
+    "UnsupportedValue",
+    "on_pressure",
+    "open_store",
+    "register_type",
+    "start",
+    "unit",
+]
 
 # Each name is imported from its module on first use.
 _HOMES = {
@@ -19,7 +47,6 @@ _HOMES = {
     "MemoryLimitExceeded": "guard._limits",
     "on_pressure": "guard._relief",
 }
-__all__ = ["unit"]
 
 
 def __getattr__(name: str) -> object:
@@ -29,3 +56,7 @@ def __getattr__(name: str) -> object:
 
     value = globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
     return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

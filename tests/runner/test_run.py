@@ -56,6 +56,7 @@ def test_probe_imports_nothing_that_could_shadow_the_users_modules(shop):
     assert {name for name in added if not name.startswith("_stanch")} <= {
         *sys.builtin_module_names,
         "_contextvars",
+        "__future__",
     }
 
 

@@ -34,12 +34,13 @@ class _Commands(click.Group):
 )
 @click.version_option(__version__, message="stanch %(version)s")
 def cli() -> None:
-    """Find the variable that leaks memory in a Python agent.
+    """Find, bound and contain memory leaks in Python agents.
 
     \b
       stanch demo                      see it work on a bundled bot
       stanch check bot.py:answer_one   call a function until there is a verdict
-      stanch run bot.py --port 8000    watch a whole program
+      stanch run -- uvicorn app:app    watch a whole program, workers and all
+      stanch attach 4182               look into one that is running already
     """
 
 
