@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import signal
+import time
 
 import pytest
 
@@ -160,7 +161,7 @@ def test_other_triggers(serve, flags, cause):
 
 
 def test_a_stream_finishes_and_an_idle_client_is_told_to_close(shop, serve):
-    service = serve()
+    service = serve("--drain-timeout", "10m", command=(*UVICORN, "--timeout-keep-alive=600"))
     stream, idle = (http.client.HTTPConnection("127.0.0.1", service.port) for _ in range(2))
     stream.request("GET", "/stream")
     streamed = stream.getresponse()
@@ -174,8 +175,9 @@ def test_a_stream_finishes_and_an_idle_client_is_told_to_close(shop, serve):
 
     assert not is_told_to_close()
     service.process.send_signal(signal.SIGHUP)
-    until(is_told_to_close, "no Connection: close")
     until(lambda: fetch(service.port).data == b"%d done" % service.pid_of(2), "no handover")
+    time.sleep(1)  # the client thinks; a signal alone would close its connection meanwhile
+    until(is_told_to_close, "no Connection: close")
     (shop.folder / "finish").touch()
 
     assert streamed.read() == b"%d done" % old

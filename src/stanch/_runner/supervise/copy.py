@@ -10,9 +10,9 @@ from pathlib import Path
 
 from ..._model.errors import StanchError
 from ..._model.quantities import format_duration
+from ..._system.cgroup import Cgroup
 from ..._system.sockets import tcp_sockets
 from ..captures import signal_name
-from ..telemetry.headroom import own_cgroup
 from ..telemetry.settings import name_of
 from ..telemetry.subject import Subject
 from ..watcher import Watcher
@@ -36,11 +36,6 @@ class _Leaving:
     evidence_until: float
     signal_at: float
     kill_at: float
-
-
-def _oom_kills() -> int:
-    cgroup = own_cgroup()
-    return cgroup.oom_kills() if cgroup else 0
 
 
 class Copy:
@@ -67,7 +62,8 @@ class Copy:
         self._is_signalled = False
         self.is_killed = False
         self._leftovers_until: float | None = None
-        self._oom_kills = _oom_kills()
+        self._cgroup = Cgroup.around()
+        self._oom_kills = self._cgroup.oom_kills() if self._cgroup else 0
         self._count_kills_at = 0.0
         self._oom_at = -float("inf")
         self._met_oom_killer = False
@@ -211,9 +207,9 @@ class Copy:
             self.subject.judge_if_due()
 
     def _notice_oom_kills(self, now: float) -> None:
-        if now < self._count_kills_at and not self.has_exited:
+        if not self._cgroup or (now < self._count_kills_at and not self.has_exited):
             return
-        kills, self._count_kills_at = _oom_kills(), now + 1
+        kills, self._count_kills_at = self._cgroup.oom_kills(), now + 1
         if kills != self._oom_kills:
             self._oom_kills, self._oom_at = kills, now
         self._met_oom_killer = now - self._oom_at < _OOM_SECONDS

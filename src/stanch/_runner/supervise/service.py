@@ -8,9 +8,8 @@ import time
 
 from ..._model.errors import StanchError, UsageError
 from ..._model.quantities import format_duration, format_size
-from ..._system.memory import Allowance
+from ..._system.memory import Allowance, allowance
 from ..addresses import BACKLOG, address_of
-from ..telemetry.headroom import headroom
 from .children import NOT_RUNNABLE
 from .copy import Copy
 from .crew import Crew, Failure
@@ -82,7 +81,7 @@ class Service:
                 status = self.working.child.status if self.working else 0
                 self.status = 0 if status in (-signal.SIGTERM, 128 + signal.SIGTERM) else status
             return
-        memory = self._headroom()
+        memory = self._allowance()
         if self._starting:
             self._watch_starting(self._starting)
         if self.working and self.status is None:
@@ -92,13 +91,13 @@ class Service:
         if is_exhausted(memory):
             self._kill_a_leaver()
 
-    def _headroom(self) -> Allowance | None:
+    def _allowance(self) -> Allowance | None:
         """Reading it is most of the cost of a quiet turn, so a figure is kept while little moves."""
         now, size = time.monotonic(), self.working.subject.resident_bytes if self.working else 0
         read_at, size_then = self._memory_read
         is_quiet = self._crew.copies == [self.working] and abs(size - size_then) < _QUIET_BYTES
         if not is_quiet or now - read_at > _QUIET_SECONDS:
-            self._memory, self._memory_read = headroom(), (now, size)
+            self._memory, self._memory_read = allowance(), (now, size)
         return self._memory
 
     def _watch_working(self, copy: Copy, memory: Allowance | None) -> None:
@@ -203,7 +202,7 @@ class Service:
         status = copy.child.status
         news = f"{copy.name} {copy.ending} before it was ready."
         if copy.was_oom_killed:
-            memory = headroom()
+            memory = allowance()
             limit = f" of {format_size(memory.limit_bytes)}" if memory else ""
             raise StanchError(f"{news} It cannot start within the memory limit{limit}. Raise that.")
         is_last = self._failures + 1 >= _FIRST_STARTS or status in (0, *NOT_RUNNABLE)

@@ -16,7 +16,7 @@ from pathlib import Path
 from ..._model.errors import StanchError
 from ..._model.quantities import format_duration, format_size
 from ..._model.report import Verdict
-from .headroom import headroom
+from ..._system.memory import allowance
 
 HELPER_ENVIRONMENT = {"STANCH_HELPER": "1"}
 """Marks a child of the launcher that is no part of the program."""
@@ -101,7 +101,7 @@ def _ask(question: str, folder: Path, patience_seconds: float) -> bytes:
 def _wait_for_room(folder: Path, seconds: float) -> None:
     needed = _BASE_BYTES + _BYTES_PER_RECORDED_BYTE * _recorded_bytes(folder)
     deadline = time.monotonic() + seconds
-    while (memory := headroom()) and memory.free_bytes < needed:
+    while (memory := allowance()) and memory.free_bytes < needed:
         if time.monotonic() >= deadline:
             raise StanchError(
                 f"The analysis needs about {format_size(needed)}, but only "

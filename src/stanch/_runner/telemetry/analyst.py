@@ -7,11 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..._model.errors import StanchError
-from ..judging import judge
-from ..rendering import render
+
+_NICENESS = 5
 
 
 def _answer(question: str, folder: Path) -> bytes:
+    from ..judging import judge  # only now, at the lower priority
+    from ..rendering import render
+
     judged = judge(folder)
     if question == "pprof":
         return render(judged, "pprof")
@@ -20,9 +23,12 @@ def _answer(question: str, folder: Path) -> bytes:
 
 def _main() -> None:
     # The program comes first, for the CPU and for memory.
-    os.nice(5)
+    os.nice(_NICENESS)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
+    if os.getsid(0) == os.getpid():
+        with suppress(OSError):  # where sessions are scheduled as groups, only this one counts
+            Path("/proc/self/autogroup").write_text(str(_NICENESS))
     try:
         answer = _answer(sys.argv[1], Path(sys.argv[2]))
     except StanchError as error:

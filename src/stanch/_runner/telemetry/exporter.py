@@ -11,12 +11,11 @@ from ..._model.quantities import format_size
 from ..._model.report import Report
 from ..._report.json import render_json
 from ..._system.gpu import gpu_bytes
-from ..._system.memory import Allowance
+from ..._system.memory import Allowance, allowance
 from ..addresses import address_of, listen
 from ..programs import Program
 from .analysis import Analysis, analyse, profile
 from .growth import LONGEST_WINDOW_SECONDS
-from .headroom import headroom
 from .settings import Telemetry, name_of
 from .status import Status
 from .subject import Subject
@@ -130,7 +129,7 @@ class Exporter:
     def _publish(self, subject: Subject | None, limit: int | None, why_unready: str | None) -> None:
         status = replace(self.status, analysis=self._analysis, why_unready=why_unready)
         if subject and subject.tree.pids:
-            memory = headroom()
+            memory = allowance()
             room, pressure = _room(subject.resident_bytes, limit, memory)
             rate = subject.history.bytes_per_second(min(subject.age / 2, LONGEST_WINDOW_SECONDS))
             status = replace(
