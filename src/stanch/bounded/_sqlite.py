@@ -20,6 +20,8 @@ _LOG_BYTES = 2 * 2**20
 _PAGES_PER_RECLAIM = 2048
 # The kernel caches the file anyway, and a larger cache fills so slowly that it looks like a leak.
 _CACHE_KIB = 128
+# A transaction may exceed it for a moment. Pages that spill early are written, and read, twice.
+_UNCOMMITTED_KIB = 1000
 
 _DAMAGED = Fault(
     "the file is damaged",
@@ -128,6 +130,7 @@ class _Connection(Connection):
                 PRAGMA synchronous = NORMAL;
                 PRAGMA secure_delete = FAST;
                 PRAGMA cache_size = -{_CACHE_KIB};
+                PRAGMA cache_spill = -{_UNCOMMITTED_KIB};
                 PRAGMA wal_autocheckpoint = {_LOG_BYTES // _PAGE_BYTES};
                 PRAGMA journal_size_limit = {3 * _LOG_BYTES // 2};
             """)
