@@ -204,6 +204,13 @@ def test_monstrous_checkpoint_is_refused_in_little_memory(recording, tag, make, 
         tracemalloc.stop()
 
 
+def test_fullest_table_of_stacks_that_the_core_can_write_is_read(recording):
+    sections = split(max(recording.glob("*.checkpoint")).read_bytes())
+    sections["stacks"] = struct.pack("<65I", 64, *[0] * 64) * 2**16
+
+    assert len(Checkpoint(sealed(sections)).stack(2**16 - 1)) == 64
+
+
 def test_checkpoint_whose_blocks_read_back_as_zeros_is_refused(recording):
     head = max(recording.glob("*.checkpoint")).read_bytes()[:248]
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from .census import Census
 from .errors import RecordingError
-from .integrity import MOST_ROWS, check_below, check_tree, columns, find_stacks
+from .integrity import MOST_ROWS, as_words, check_below, check_tree, columns, find_stacks
 
 FORMAT_VERSION = 1
 
@@ -243,7 +243,7 @@ class Checkpoint:
         parents, spans, edges, node_names, shapes, *_ = columns(self._nodes, 16)
         sources, targets, link_edges, link_names, _, _ = columns(sections["links"], 6)
         files, functions, _, _ = columns(sections["places"], 4)
-        [self._stack_words] = columns(sections["stacks"], 1)
+        self._stack_words = as_words(sections["stacks"])
         self._stack_starts = find_stacks(self._stack_words, len(files))
         check_tree(parents, spans)
         names = modules, shape_names, node_names, link_names, files, functions

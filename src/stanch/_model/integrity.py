@@ -13,12 +13,18 @@ _DEEPEST_PATH = 64
 _DEEPEST_STACK = 64
 
 
+def as_words(section: memoryview) -> memoryview:
+    if len(section) % 4:
+        raise ValueError("a table has the wrong size")
+    return section.cast("I")
+
+
 def columns(section: memoryview, words_per_row: int) -> list[memoryview]:
     """The section as columns of 32-bit words."""
-    rows, rest = divmod(len(section), 4 * words_per_row)
+    words = as_words(section)
+    rows, rest = divmod(len(words), words_per_row)
     if rest or rows > MOST_ROWS:
         raise ValueError("a table has the wrong size")
-    words = section.cast("I")
     return [words[column::words_per_row] for column in range(words_per_row)]
 
 
