@@ -22,7 +22,7 @@ import psutil
 SAVERS = ["InMemorySaver", "SqliteSaver", "StanchSaver"]
 MESSAGE_CHARACTERS = 2048
 SHORT_TURNS = 3
-LAST_TURNS = 11
+LAST_TURNS = 40  # a full garbage collection comes about every tenth turn, and costs several
 MIB = 1 << 20
 
 
