@@ -2,7 +2,8 @@
 
 The app keeps 100 KB a request. Eight keep-alive clients post without retries, and every tenth reply
 is streamed. Stanch runs until it has recycled --recycles times. The others run for fewer, which can
-only flatter their worst case, so that the whole takes about four minutes.
+only flatter their worst case, so that the whole takes four to six minutes. The run without recycling
+is the shortest, so compare worst latencies only on an idle machine.
 """
 
 import argparse

@@ -14,7 +14,9 @@ from .growth import MemoryHistory
 _MEASURE_SECONDS = 0.04
 _JUDGE_SECONDS = 3
 _AGE_PER_JUDGEMENT = 10
-_JUDGE_CPU_SHARE = 0.15
+_JUDGE_CPU_SHARE = 0.1
+_EARLY_CPU_SHARE = 0.4
+_EARLY_SECONDS = 60
 
 
 class Subject:
@@ -59,5 +61,6 @@ class Subject:
         with suppress(StanchError):  # the last one stands, and the final report tells of a fault
             self.analysis = analyse(self.watcher.folder)
         cost = time.monotonic() - began
-        gap = max(_JUDGE_SECONDS, min(self.age / _AGE_PER_JUDGEMENT, 300), cost / _JUDGE_CPU_SHARE)
+        share = _EARLY_CPU_SHARE if self.age < _EARLY_SECONDS else _JUDGE_CPU_SHARE
+        gap = max(_JUDGE_SECONDS, min(self.age / _AGE_PER_JUDGEMENT, 300), cost / share)
         self._judge_at = began + gap
