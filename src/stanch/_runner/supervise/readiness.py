@@ -50,7 +50,7 @@ class Readiness:
         self._must_accept = must_accept
         self._asking: Child | None = None
         self._asked_at = self._imported_at = 0.0
-        self._modules = 0
+        self._imports = 0
 
     def is_ready(self) -> bool:
         copy, command = self.copy, self._settings.ready_command
@@ -75,9 +75,9 @@ class Readiness:
         subject, longest = self.copy.subject, self._settings.ready_seconds
         if self._listener:  # Python nearly always shows a sign in the end
             return subject.age >= (longest if subject.has_probe else min(_SERVER_SECONDS, longest))
-        modules = sum(process.control.modules for process in subject.watcher.processes)
-        if modules != self._modules:
-            self._modules, self._imported_at = modules, subject.age
+        imports = sum(process.control.imports for process in subject.watcher.processes)
+        if imports != self._imports:
+            self._imports, self._imported_at = imports, subject.age
         return subject.age >= min(self._imported_at + _WORKER_SECONDS, _IMPORT_SECONDS, longest)
 
     def _ask(self, command: str) -> bool:
