@@ -121,6 +121,17 @@ def test_a_worker_that_outgrows_its_limit_while_importing_is_not_recycled(shop):
     result.assert_one_clear_message(2, "as it starts", "Raise --max-memory")
 
 
+def test_a_worker_that_settles_above_its_limit_after_a_pause_is_not_recycled_for_ever(shop):
+    load = f"{PYTHON} -I -S -c \"import time; kept = b'x' * 30_000_000; time.sleep(600)\""
+
+    result = shop.stanch(
+        "supervise", "--max-memory", "30MB", "--", "sh", "-c", f"sleep 2; exec {load}"
+    )
+
+    assert result.status == 2
+    assert "3 copies in a row have settled" in result.stderr
+
+
 def test_only_the_newest_folders_are_kept_and_others_files_are_safe(shop):
     shop.write("kept/0007/notes.txt", "mine")
 

@@ -10,6 +10,8 @@ DEFAULT_CGROUP_SHARE = 0.8
 
 _START_MARGIN = 1.25
 _HANDOVER_SECONDS = 0.5
+_LOADING_SECONDS = 30
+_STILL_BYTES_PER_SECOND = 100_000
 _RESERVE_SHARE = 0.1
 _LARGEST_RESERVE = 512 << 20
 _FIRST_DELAY_SECONDS = 0.5
@@ -101,6 +103,12 @@ def recycle_trigger(limits: Limits, vitals: Vitals, memory: Allowance | None) ->
                 f"{format_size(limits.memory_bytes)} limit in {format_duration(seconds)}",
             )
     return None
+
+
+def looks_like_loading(vitals: Vitals) -> bool:
+    """A young copy that has done no work and has stopped growing has shown its start-up size."""
+    is_young = vitals.age_seconds < _LOADING_SECONDS
+    return is_young and not vitals.units and vitals.burst_bytes_per_second < _STILL_BYTES_PER_SECOND
 
 
 def _is_squeezed(vitals: Vitals, memory: Allowance) -> bool:

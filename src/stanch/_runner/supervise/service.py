@@ -19,12 +19,16 @@ from .policy import (
     delay_after,
     fits_beside,
     is_exhausted,
+    looks_like_loading,
     must_make_room,
     recycle_trigger,
 )
 from .readiness import Readiness, is_accepting
 
+EXIT_LIMIT_TOO_LOW = 2
+
 _FIRST_STARTS = 4
+_OVERSIZED_STARTS = 3
 _SOUND_SECONDS = 30
 _QUIET_SECONDS = 2
 _QUIET_BYTES = 1 << 20
@@ -47,6 +51,7 @@ class Service:
         self._was_guessed = False
         self._memory: Allowance | None = None
         self._memory_read = (0.0, 0)
+        self._oversized = 0
         self._failures = 0
         self._start_at = 0.0
         self._is_stopping = False
@@ -244,7 +249,21 @@ class Service:
         if copy.trigger:
             self._crew.recycles[copy.trigger.reason] += 1
         self._failures = 0
+        self._notice_oversize(copy)
         copy.drain()
+
+    def _notice_oversize(self, copy: Copy) -> None:
+        """A guess at readiness can come before the program has loaded its data."""
+        is_over = copy.trigger is not None and copy.trigger.reason is Reason.MEMORY
+        is_suspect = is_over and self._was_guessed and looks_like_loading(copy.vitals())
+        self._oversized = self._oversized + 1 if is_suspect else 0
+        if self._oversized == _OVERSIZED_STARTS:
+            self._say(
+                f"{self._oversized} copies in a row have settled at about "
+                f"{format_size(copy.subject.resident_bytes)} as they started, which is over the "
+                "limit. Raise --max-memory or, if that is a leak, give --ready-cmd."
+            )
+            self.status = EXIT_LIMIT_TOO_LOW
 
     def _back_off(self, news: str, failure: Failure) -> None:
         self._failures += 1
