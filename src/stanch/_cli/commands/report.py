@@ -9,9 +9,12 @@ import click
 from ..._analysis.compare import compare
 from ..._analysis.gate import load_gate
 from ..._model.errors import UsageError
+from ..._model.journal import JOURNAL_FILE
+from ..._model.recording import DESCRIPTION_FILE
 from ..._runner.files import check_writable
 from ..._runner.judging import judge
 from ..._runner.rendering import FORMATS
+from ..._runner.supervise.browsing import telling_copy
 from ..terminal import STANDARD_OUTPUT, save, say
 
 _SUFFIXES = {
@@ -21,6 +24,8 @@ _SUFFIXES = {
     ".md": "markdown",
     ".xml": "junit",
     ".pprof": "pprof",
+    ".prof": "pprof",
+    ".pb.gz": "pprof",
 }
 _PATH = click.Path(path_type=Path, readable=False, allow_dash=True)
 
@@ -66,9 +71,12 @@ def command(
       stanch report after --against before --format markdown
       stanch report recording --output heap.pprof && go tool pprof -top heap.pprof
     """
-    form = form or _SUFFIXES.get(output.suffix.lower(), "text")
+    name = output.name.lower()
+    form = form or next((_SUFFIXES[each] for each in _SUFFIXES if name.endswith(each)), "text")
     if output != STANDARD_OUTPUT:
         check_writable(output, "--output")
+        if name in (DESCRIPTION_FILE, JOURNAL_FILE) and any(output.parent.glob("*.checkpoint")):
+            raise UsageError(f"--output {output} is part of a recording. Choose another name.")
     elif form == "pprof" and sys.stdout and sys.stdout.isatty():
         raise UsageError("A pprof profile is binary. Add --output heap.pprof.")
     if against and form == "pprof":
@@ -77,6 +85,7 @@ def command(
             "go tool pprof -diff_base."
         )
     gate = load_gate(config)
+    folder, against = _recording_in(folder), against and _recording_in(against)
     earlier = judge(against).report if against else None
     judged = judge(folder)
     report = compare(judged.report, earlier, str(against)) if earlier else judged.report
@@ -85,3 +94,10 @@ def command(
     if form == "pprof" and not any(each.checkpoints for each in judged.recordings):
         say(f"The profile is empty, since {folder} has no checkpoint of a heap.")
     return int(fail_on_leak and judged.report.fails)
+
+
+def _recording_in(folder: Path) -> Path:
+    chosen = telling_copy(folder)
+    if chosen:
+        say(f"{folder} has a recording for each copy. This is {chosen}.")
+    return chosen or folder
