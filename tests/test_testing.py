@@ -11,7 +11,7 @@ import pytest
 from stanch.testing import assert_no_leak
 
 SUITE = """
-    import asyncio, logging, warnings
+    import asyncio, logging, unittest, warnings
     import pytest
     from stanch.testing import assert_no_leak
 
@@ -36,9 +36,10 @@ SUITE = """
     def test_fails_plain():
         assert_no_leak(leaky, units=20)
 
-    def test_passes_plain():
+    @pytest.mark.asyncio
+    async def test_passes_plain():
         calls = iter(range(1000))
-        assert_no_leak(lambda: (healthy(), next(calls)), units=20)
+        await assert_no_leak(lambda: (healthy(), next(calls)), units=20)
         assert next(calls) == 20
 
     def test_passes_tolerated():
@@ -66,6 +67,11 @@ SUITE = """
     def test_passes_marked(bot):
         bot["turns"] = [bytes(5_000)]
 
+    class Case(unittest.IsolatedAsyncioTestCase):
+        @pytest.mark.no_leak(units=20)
+        async def test_fails_unittest(self):
+            leaky()
+
     @pytest.mark.no_leak(units=20)
     @pytest.mark.asyncio
     async def test_fails_marked_async():
@@ -89,12 +95,12 @@ def test_in_a_real_pytest(shop):
     output = run_pytest(shop)
 
     outcomes = dict(re.findall(r"::test_(\w+) (PASSED|FAILED|ERROR)", output))
-    assert len(outcomes) == 10, output
+    assert len(outcomes) == 11, output
     assert outcomes == {name: "PASSED" if "passes" in name else "FAILED" for name in outcomes}, (
         output
     )
-    failures = dict(re.findall(r"_ test_fails_(\w+) _+\n(.*?)(?=\n__|\n==)", output, re.DOTALL))
-    for name in ("plain", "async_step", "awaited", "marked_async"):
+    failures = dict(re.findall(r"[ .]test_fails_(\w+) _+\n(.*?)(?=\n__|\n==)", output, re.DOTALL))
+    for name in ("plain", "async_step", "awaited", "marked_async", "unittest"):
         assert "1. test_agent.history    4.9 KiB/call" in failures[name]
         assert "history.append(bytes(5_000))" in failures[name]
     assert "1. <fixture>.bot[" in failures["marked"]

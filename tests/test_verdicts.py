@@ -129,7 +129,9 @@ def test_healthy_use_is_steady(shop, name):
 
     result = shop.check(HEALTHY[name])
 
-    assert (result.verdict, result.status) == ("bounded" if piles_up else "steady", 0), result.stdout
+    assert (result.verdict, result.status) == ("bounded" if piles_up else "steady", 0), (
+        result.stdout
+    )
 
 
 def test_memo_over_a_fixed_vocabulary_passes(shop):

@@ -6,6 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._probe.start import start
     from .bounded._errors import StoreError, UnsupportedValue
+    from .bounded._execution import Execution, Span
     from .bounded._history import History
     from .bounded._pool import Pool
     from .bounded._session_map import SessionMap
@@ -17,10 +18,12 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Execution",
     "History",
     "MemoryLimitExceeded",
     "Pool",
     "SessionMap",
+    "Span",
     "SpillList",
     "Store",
     "StoreError",
@@ -37,6 +40,8 @@ _HOMES = {
     "start": "_probe.start",
     "open_store": "bounded._store",
     "Store": "bounded._store",
+    "Execution": "bounded._execution",
+    "Span": "bounded._execution",
     "register_type": "bounded._values",
     "StoreError": "bounded._errors",
     "UnsupportedValue": "bounded._errors",

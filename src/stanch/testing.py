@@ -73,10 +73,15 @@ def assert_no_leak(
         _unawaited.append(pending := _on_this_loop(trial, step, first))
         del _unawaited[:-16]
         return pending
+    done = len(first)
     first.clear()
     with _without_pytests_records(), _with_fixtures_by_name():
-        trial.run(step)
+        trial.run(step, done)
     _conclude(trial)
+    if loop := asyncio._get_running_loop():  # the check is made, but an `await` should do no harm
+        finished: asyncio.Future[None] = loop.create_future()
+        finished.set_result(None)
+        return finished
     return None
 
 
@@ -139,10 +144,13 @@ def pytest_configure(config: Any) -> None:
 def pytest_runtest_call(item: Any) -> Generator[None, None, None]:
     __tracebackhide__ = True
     marker, test = item.get_closest_marker("no_leak"), getattr(item, "obj", None)
+    rounds: list[object] = []
     if marker is not None:
         if marker.args:
             raise TypeError("no_leak takes keywords only, as in no_leak(units=200).")
-        item.obj = _repeated(test, marker.kwargs)
+        item.obj = _repeated(test, marker.kwargs, rounds)
+        if hasattr(item.instance, "_testMethodName"):  # unittest looks an async method up by itself
+            setattr(item.instance, item.name, item.obj)
     _running.append(item)
     try:
         yield
@@ -154,6 +162,13 @@ def pytest_runtest_call(item: Any) -> Generator[None, None, None]:
             each for each in _unawaited if inspect.getcoroutinestate(each) == "CORO_CREATED"
         ]
         _unawaited.clear()
+    is_skipped = bool(
+        getattr(item, "_excinfo", None)
+    )  # or failed: unittest's outcomes are not raised
+    if marker is not None and not rounds and not is_skipped:
+        raise AssertionError(
+            "Nothing was checked: no_leak cannot repeat this test. Use assert_no_leak."
+        )
     if forgotten:
         for each in forgotten:
             each.close()
@@ -166,8 +181,9 @@ def pytest_runtest_call(item: Any) -> Generator[None, None, None]:
 vars(pytest_runtest_call)["pytest_impl"] = {"wrapper": True}
 
 
-def _repeated(test: Any, options: dict[str, Any]) -> Any:
+def _repeated(test: Any, options: dict[str, Any], rounds: list[object]) -> Any:
     def step_of(arguments: Any, fixtures: Any) -> Any:
+        rounds.append(test)
         return functools.update_wrapper(functools.partial(test, *arguments, **fixtures), test)
 
     def plain(*arguments: object, **fixtures: object) -> None:

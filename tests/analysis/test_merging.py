@@ -42,6 +42,7 @@ def merged(*shares):
     journal = Journal(
         [each.member for each in shares], units=sum(each.member.units for each in shares)
     )
+    journal.seconds = max(each.member.began for each in shares) + 100
     return merge(RUN, journal, shares, is_cut_off=False)
 
 
@@ -90,3 +91,17 @@ def test_idle_master_does_not_vouch_for_workers_that_were_not_judged():
 
     assert merged(master, worker).verdict is Verdict.INCONCLUSIVE
     assert merged(master, worker, process(units=500)).verdict is Verdict.STEADY
+
+
+def test_helper_that_has_long_ended_is_no_leak_of_the_programs():
+    report = merged(process(role="main", began=500), process(leak=900, role="tool.py", ended=100))
+
+    assert (report.verdict, report.memory_forecast) == (Verdict.BOUNDED, None)
+    assert report.findings[0].cap_bytes == 5000
+
+
+def test_ended_workers_leak_stands_until_a_successor_speaks_for_it():
+    old = process(leak=100, units=1000, ended=100)
+
+    assert merged(old, process(units=100, began=500)).verdict is Verdict.LEAK
+    assert merged(old, process(units=900, began=500)).verdict is Verdict.STEADY

@@ -54,3 +54,14 @@ def test_neighbours_that_come_and_go_are_not_growth(seed):
 
 def test_too_few_samples_say_nothing():
     assert judge_platform(usage()[:8], None) is judge_platform([], None) is None
+
+
+def test_growth_that_began_late_in_a_long_run_is_seen_and_forecast():
+    def at(hour):
+        tmpfs = max(hour - 86, 0) * 40 * MIB
+        return Usage(hour * 3600, 200 * MIB, 0, 0, tmpfs, 0, 200 * MIB + tmpfs, 200 * MIB + tmpfs)
+
+    platform = judge_platform([at(hour) for hour in range(102)], 1000 * MIB)
+
+    assert platform.growing == "platform"
+    assert platform.summary.endswith(" in 5 h.")

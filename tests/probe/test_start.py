@@ -1,5 +1,6 @@
 """`stanch.start()` in a program that Python itself runs."""
 
+import json
 import os
 import signal
 import subprocess
@@ -8,7 +9,6 @@ import sys
 import pytest
 
 import stanch
-from stanch._runner.folders import is_being_made
 from support.serving import wait_until
 
 PROGRAM = """
@@ -53,11 +53,13 @@ def test_processes_share_a_folder_and_a_restart_keeps_the_evidence(shop):
     shop.wait_for("recording/process-*/*.checkpoint", 16)
     for process in (first, second):
         process.send_signal(signal.SIGKILL)
-    for process in (first, second):
-        process.communicate()
-    wait_until(lambda: not is_being_made(shop.folder / "recording"), "the companion to end")
+    journal = shop.folder / "recording/journal.json"
+    wait_until(
+        lambda: json.loads(journal.read_text())["is_closed"], "the companion to begin its report"
+    )
 
-    launch(shop, "'recording'").communicate("\n")
+    for process in (launch(shop, "'recording'"), first, second):
+        process.communicate("\n")
 
     result = shop.stanch("report", "recording/earlier-1", "--format=json", "--output=report.json")
     assert (result.first["holder"], result.first["processes"]) == ("agent.kept", 2)

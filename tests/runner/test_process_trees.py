@@ -92,6 +92,8 @@ TOOLS = """
             call()
         except Exception as error:
             print(repr(error), flush=True)
+    import pickle
+    print(pickle.loads(pickle.dumps(os.execv)) is os.execv, flush=True)
     if not os.fork():
         print(len(os.listdir("/proc/self/task")), os.listdir("/proc/self/fd"), flush=True)
         os._exit(0)
@@ -110,6 +112,36 @@ def test_tools_that_the_program_runs_see_no_trace(shop):
     )
 
     assert shop.stanch("run", "agent.py").stdout == plain.stdout != ""
+
+
+@pytest.mark.parametrize(
+    "command", [["agent.py"], ["--", "sh", "-c", f"'{sys.executable}' daemon.py &"]]
+)
+def test_daemon_outlives_the_run(shop, command):
+    shop.write(
+        "agent.py",
+        "import os, sys, time\n"
+        "if os.fork(): time.sleep(1); sys.exit()\n"
+        "if not os.fork(): time.sleep(0.2); os.execv(sys.executable, [sys.executable, 'daemon.py'])",
+    )
+    reader, writer = os.pipe()
+    shop.write("daemon.py", f"import os; os.write(1, os.read({reader}, 5))")
+    process = shop.start("run", *command, pass_fds=[reader])
+
+    process.wait()
+    os.write(writer, b"alive")
+
+    assert shop.finish(process).stdout == "alive"
+    os.close(reader)
+    os.close(writer)
+
+
+def test_status_gets_through_when_the_recording_has_gone(shop):
+    result = shop.run(
+        "import os\nos.remove('out/recording.json')\nos._exit(7)", flags=["--out=out"]
+    )
+
+    result.assert_one_clear_message(7, "There is no report")
 
 
 def test_paths_that_a_shell_adds_are_kept(shop):

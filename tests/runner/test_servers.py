@@ -170,6 +170,9 @@ WSGIREF += "s.make_server('127.0.0.1', {port}, agent.app).serve_forever()"
             FLASK, ["python", "-m", "flask", "--app=agent", "run", "-p{port}"], id="werkzeug"
         ),
         pytest.param(FLASK, ["python", "-c", WSGIREF], id="wsgiref"),
+        pytest.param(
+            FLASK, ["uvicorn", "--interface=wsgi", "--port={port}", "agent:app"], id="adapter"
+        ),
         pytest.param(MOUNTED, ["uvicorn", "--port={port}", "agent:app"], id="mounted app"),
         pytest.param(PLAIN, [*GUNICORN, "--worker-class=asgi", "agent:asgi"], id="gunicorn's asgi"),
     ],

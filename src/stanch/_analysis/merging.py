@@ -14,11 +14,13 @@ from .._model.journal import Journal, Member
 from .._model.quantities import format_duration, format_size
 from .._model.recording import Run
 from .._model.report import Finding, Forecast, Process, Rate, Report, Verdict
-from .platform import judge_platform
+from .platform import UNRECLAIMABLE, judge_platform
 
 Value = TypeVar("Value")
 
 _NEAR_THE_LIMIT = 0.8
+_NEAR_THE_END = 0.8
+_STOPPING_SECONDS = 3
 _LAST_SAMPLES = 6
 _NOTABLE_SHARE = 0.05
 
@@ -42,10 +44,13 @@ def severity(report: Report) -> tuple[bool, int, int, int]:
 
 
 def merge(run: Run, journal: Journal, verdicts: Sequence[Outcome], *, is_cut_off: bool) -> Report:
+    verdicts = _in_hindsight(verdicts, journal)
     shares = sorted(verdicts, key=lambda each: severity(each.report))
     judged = [each for each in shares if _is_judged(each.report)]
     report = _combined(judged) if len(judged) > 1 else shares[0].report
-    unseen = journal.units - sum(each.member.units for each in judged)
+    unseen = journal.fleeting_units + sum(
+        e.member.units for e in shares if not _is_judged(e.report)
+    )
     if report.verdict is Verdict.STEADY and unseen and not any(e.member.units for e in judged):
         reason = "The processes that did the work did not live long enough to be judged."
         report = replace(report, verdict=Verdict.INCONCLUSIVE, reason=reason)
@@ -69,6 +74,51 @@ def merge(run: Run, journal: Journal, verdicts: Sequence[Outcome], *, is_cut_off
         notes=list(dict.fromkeys([*journal.notes, *notes])),
     )
     return _with_forecast(report, journal, _units_per_second(judged))
+
+
+def _in_hindsight(verdicts: Sequence[Outcome], journal: Journal) -> list[Outcome]:
+    """What a process kept before it ended, well ahead of the program, may be no leak of the program's.
+
+    A worker's findings stand until a successor has been watched for long enough to speak for it.
+    """
+    late = journal.seconds * _NEAR_THE_END - _STOPPING_SECONDS
+    current = [
+        each
+        for each in verdicts
+        if each.member.ended is None or each.member.ended >= late or each.member.was_oom_killed
+    ]
+    kept = []
+    for each in verdicts:
+        member, report, _ = each
+        if any(each is other for other in current) or not any(
+            _is_judged(e.report) for e in current
+        ):
+            kept.append(each)
+        elif not member.units:
+            kept.append(each._replace(report=_as_bounded(report)))
+        elif not any(
+            other.role == member.role and _is_judged(theirs) and 2 * other.units >= member.units
+            for other, theirs, _ in current
+        ):
+            kept.append(each)
+    return kept
+
+
+def _as_bounded(report: Report) -> Report:
+    advice = "This process ended, which freed it. It matters only if it is to run for longer: "
+    findings = [
+        replace(
+            each,
+            verdict=Verdict.BOUNDED,
+            cap_bytes=each.held_bytes,
+            advice=advice + each.advice[:1].lower() + each.advice[1:],
+        )
+        for each in report.findings
+    ]
+    verdict = Verdict.BOUNDED if findings else report.verdict
+    return replace(
+        report, verdict=verdict, findings=findings, memory_forecast=None, descriptor_forecast=None
+    )
 
 
 def _is_judged(report: Report) -> bool:
@@ -193,6 +243,8 @@ def _with_forecast(report: Report, journal: Journal, pace: float | None) -> Repo
     if len(report.processes) == 1:
         resident += growth["children"].bytes_per_second or 0
     rate = max(total(Verdict.LEAK), resident - total(Verdict.BOUNDED))
+    if report.platform and report.platform.growing in ("platform", "both"):
+        rate += sum(max(report.platform.bytes_per_second[part], 0) for part in UNRECLAIMABLE)
     if rate < 1:
         return report
     used = _last_use(journal) if is_measured else report.resident_bytes or 0

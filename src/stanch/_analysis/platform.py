@@ -9,11 +9,15 @@ from itertools import pairwise
 from statistics import correlation, median
 
 from .._model.journal import Usage
-from .._model.quantities import format_size
+from .._model.quantities import format_duration, format_size
 from .._model.report import Platform
 from .trend import WARM_UP_SHARE, slope
 
+UNRECLAIMABLE = ("other_processes", "tmpfs", "kernel")
+
 _FEWEST_SAMPLES = 8
+_LONG_SECONDS = 300
+_LATER_STARTS = (0.5, 0.75, 0.875)
 _SHUTTING_DOWN = 0.9
 _LEAST_GAIN_BYTES = 8 << 20
 _LEAST_SHARE_OF_LIMIT = 0.002
@@ -35,7 +39,15 @@ _PARTS = {
 
 
 def judge_platform(usage: Sequence[Usage], limit: int | None) -> Platform | None:
-    window = [each for each in usage if each.seconds >= usage[-1].seconds * WARM_UP_SHARE]
+    """In a long run, growth may have begun late."""
+    whole = _judge_window(usage, limit, WARM_UP_SHARE)
+    is_long = usage and usage[-1].seconds > _LONG_SECONDS
+    views = [whole, *(_judge_window(usage, limit, start) for start in _LATER_STARTS if is_long)]
+    return next((each for each in views if each and each.growing in ("platform", "both")), whole)
+
+
+def _judge_window(usage: Sequence[Usage], limit: int | None, start: float) -> Platform | None:
+    window = [each for each in usage if each.seconds >= usage[-1].seconds * start]
     while (
         len(window) > 1
         and window[-1].application < _SHUTTING_DOWN * window[len(window) // 2].application
@@ -61,7 +73,12 @@ def judge_platform(usage: Sequence[Usage], limit: int | None) -> Platform | None
         map(rates.__getitem__, parts)
     )
     growing = [["neither", "platform"], ["application", "both"]][is_application][bool(parts)]
-    return Platform(growing, _summary(is_application, parts, rates), rates)
+    summary = _summary(is_application, parts, rates)
+    rate = sum(rates[name] for name in parts if name in UNRECLAIMABLE)
+    if limit and rate and not is_application:
+        seconds = max(limit - window[-1].unreclaimable, 0) / rate
+        summary += f" At this pace it fills {format_size(limit)} in {format_duration(seconds)}."
+    return Platform(growing, summary, rates)
 
 
 def _rises(times: Sequence[float], values: Sequence[int], least_gain: float) -> bool:
@@ -79,7 +96,7 @@ def _summary(is_application: bool, parts: list[str], rates: dict[str, int]) -> s
     if not parts:
         if is_application:
             return f"In its cgroup, only the application grows, by {pace('application')}."
-        return "Nothing else in its cgroup grows."
+        return "Nothing else in its cgroup grows steadily."
     listed = " and ".join(f"{_PARTS[name][0]} by {pace(name)}" for name in parts)
     opening = (
         f"The application grows by {pace('application')}, and so does the rest of its cgroup"

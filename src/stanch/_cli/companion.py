@@ -8,12 +8,15 @@ import time
 from pathlib import Path
 
 from .._model.errors import StanchError
+from .._runner.folders import is_being_made
 from .._runner.judging import judge
 from .._runner.switchboard import Call
 from .._runner.watcher import Limits, Watcher
 from .terminal import say, show, write
 
 _EARLIER_KEPT = 3
+_FIRST_CALL_SECONDS = 30
+_PREDECESSOR_SECONDS = 60
 
 
 def main(argument: str) -> None:
@@ -22,6 +25,7 @@ def main(argument: str) -> None:
         signal.signal(number, signal.SIG_IGN)
     settings = json.loads(argument)
     try:
+        _wait_for_predecessor(settings["out"])
         with Watcher(
             "start",
             settings["name"],
@@ -33,6 +37,7 @@ def main(argument: str) -> None:
             listener=socket.socket(fileno=settings["listener"]),
         ) as watcher:
             last_to_leave = _watch(watcher)
+            watcher.switchboard.close()  # a program that starts now must get a companion of its own
             watcher.ended()
             report = judge(watcher.folder).report
         write("\n", sys.stderr)
@@ -57,7 +62,16 @@ def _watch(watcher: Watcher) -> list[socket.socket]:
                 lines.append(call.line.dup())
 
     watcher.on_other_call = hear
-    while not lines and (watcher.processes or watcher.age < 1):
+    while True:
         watcher.tend()
+        has_begun = watcher.announced or watcher.age > _FIRST_CALL_SECONDS
+        if lines or (has_begun and not watcher.processes):
+            return lines
         time.sleep(watcher.rest_seconds)
-    return lines
+
+
+def _wait_for_predecessor(out: str | None) -> None:
+    """After a quick restart, the last companion may still be writing its report."""
+    deadline = time.monotonic() + _PREDECESSOR_SECONDS
+    while out and is_being_made(Path(out)) and time.monotonic() < deadline:
+        time.sleep(0.05)

@@ -57,6 +57,8 @@ class Journal:
     seconds: float = 0
     ending: str | None = None
     is_closed: bool = False
+    fleeting_units: int = 0
+    """Of processes that ended with too few checkpoints for a verdict."""
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
@@ -80,6 +82,7 @@ def read_journal(folder: Path) -> Journal | None:
             _time(stored["seconds"]),
             None if stored["ending"] is None else str(stored["ending"]),
             bool(stored["is_closed"]),
+            _whole(stored.get("fleeting_units", 0)),
         )
     except FileNotFoundError:
         return None

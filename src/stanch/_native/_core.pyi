@@ -39,7 +39,7 @@ def start_ticker() -> None:
     """Start the thread that takes the checkpoints that the launcher asks for."""
 
 def start_ticker_soon() -> None:
-    """The same in a forked child, once it has lived and allocated for a moment."""
+    """The same in a new child, once it has lived and allocated for a moment."""
 
 def stop_ticker() -> None:
     """End that thread. Must be called before the interpreter shuts down."""

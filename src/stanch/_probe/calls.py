@@ -47,8 +47,7 @@ def main() -> None:
     _core.sample(0)
 
 
-def call(function: Any) -> None:
-    done = 0
+def call(function: Any, done: int = 0) -> None:
     while _core.next_call(done):
         result = _call_once(function)
         if _is_async(result):

@@ -8,18 +8,18 @@ BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 class Invitation:
     """How a process finds its launcher."""
 
-    def __init__(
-        self, address: str, shim: str = "", parent: int | str = 0, program: str = ""
-    ) -> None:
+    def __init__(self, address: str, shim: str = "", origin: str = "", program: str = "") -> None:
         self.address = address
         self.shim = shim
-        self.parent = int(parent)  # a child of this process dies with it
+        self.origin = origin  # "spawned" where a watched Python started this one
         self.program = program  # what stands in for __main__, where the arguments do not say
 
-    def added_to(self, environment: dict[str, str], program: str = "") -> dict[str, str]:
+    def added_to(
+        self, environment: dict[str, str], origin: str = "", program: str = ""
+    ) -> dict[str, str]:
         invited = with_shim(environment, self.shim)
         _extend(invited, "PYTHONPATH", BOOT_FOLDER, environment.get("PYTHONPATH", ""))
-        invited["STANCH_WATCH"] = "\n".join([self.address, self.shim, str(self.parent), program])
+        invited["STANCH_WATCH"] = "\n".join([self.address, self.shim, origin, program])
         return invited
 
 

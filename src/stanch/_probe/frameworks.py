@@ -25,8 +25,13 @@ _IS_COROUTINE = 0x80
 _CHECKS = frozenset(["/health", "/healthz", "/livez", "/ready", "/readyz", "/metrics"])
 
 
+_has_known_server = False
+
+
 def _served(path: str) -> Work:
     """A server's request is never nested, though its task may have an earlier request's context."""
+    global _has_known_server
+    _has_known_server = True
     return Work(REQUEST, counts=path not in _CHECKS, may_nest=False)
 
 
@@ -35,20 +40,32 @@ def _cycle(arguments: "Any") -> Work:
 
 
 def _parsed(position: int) -> "Begin":
-    return lambda arguments: _served(arguments[position].path)
+    def begin(arguments: "Any") -> Work | None:
+        request = arguments[position]
+        headers = request.headers.items() if hasattr(request.headers, "items") else request.headers
+        is_upgrade = any(
+            name.lower() == "upgrade" and "websocket" in value.lower() for name, value in headers
+        )
+        return None if is_upgrade else _served(request.path)
+
+    return begin
 
 
 def _wsgiref(arguments: "Any") -> Work:
     return _served(arguments[0].request_handler.path.partition("?")[0])
 
 
+def _handled(path: str) -> Work | None:
+    """Where the server counts, the app must not: an adapter's thread pool may have dropped the context."""
+    return None if _has_known_server else Work(REQUEST, counts=path not in _CHECKS)
+
+
 def _asgi(arguments: "Any") -> Work | None:
-    scope = arguments[1]
-    return Work(REQUEST, counts=scope["path"] not in _CHECKS) if scope["type"] == "http" else None
+    return _handled(arguments[1]["path"]) if arguments[1]["type"] == "http" else None
 
 
-def _wsgi(arguments: "Any") -> Work:
-    return Work(REQUEST, counts=arguments[1].get("PATH_INFO") not in _CHECKS)
+def _wsgi(arguments: "Any") -> Work | None:
+    return _handled(arguments[1].get("PATH_INFO", ""))
 
 
 def _agent_run(arguments: "Any") -> Work:

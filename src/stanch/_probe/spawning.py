@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any
 
-_OF_STANCH_ITSELF = {"STANCH_WATCH", "STANCH_CONTROL", "STANCH_HELPER"}
+# The user's way to opt out, and the marks of stanch's own processes.
+_KEEP_OUT = {"STANCH_IGNORE", "STANCH_WATCH", "STANCH_CONTROL", "STANCH_HELPER"}
 
 _invitation: Invitation | None = None
 
@@ -69,6 +70,8 @@ def _hook_os() -> None:
 
     os.execv = disguise(exec_plainly, execv)
     os.execve, os.posix_spawn = passing_environment(execve), passing_environment(posix_spawn)
+    for wrapper in (os.execv, os.execve, os.posix_spawn):
+        wrapper.__module__ = "os"  # where pickle will look for it
     if execve in os.supports_fd:
         os.supports_fd.add(os.execve)
 
@@ -93,11 +96,11 @@ def _invited(paths: list[str], arguments: "Iterable[Any]", given: "Any") -> dict
     source = _inherited() if given is None else given
     environment = {os.fsdecode(name): os.fsdecode(value) for name, value in source.items()}
     code = command[command.index("-c") + 1] if "-c" in command else ""
-    if environment.keys() & _OF_STANCH_ITSELF or "multiprocessing.resource_tracker" in code:
+    if environment.keys() & _KEEP_OUT or "multiprocessing.resource_tracker" in code:
         return None
     # multiprocessing's children import the parent's main module again.
     is_worker = "from multiprocessing." in code
-    return _invitation.added_to(environment, _invitation.program if is_worker else "")
+    return _invitation.added_to(environment, "spawned", _invitation.program if is_worker else "")
 
 
 def _inherited() -> dict[bytes, bytes]:
@@ -127,7 +130,7 @@ def _ignores_environment(arguments: list[str]) -> bool:
     for word in words:
         if not word.startswith("-") or word in ("-", "--"):
             break
-        rest = word[1:].lstrip("bBdiOPqRsuvx")
+        rest = word[1:].lstrip("bBdiOPqRstuvx")
         if rest[:1] in ("I", "E", "S"):
             return True
         if rest[:1] in ("c", "m"):

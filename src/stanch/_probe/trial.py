@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -31,9 +30,9 @@ class Trial:
         self._settings = {"main": main, "name": name, "units": units, "tolerance": tolerance}
         self._output = (b"", b"")
 
-    def run(self, step: object) -> None:
+    def run(self, step: object, done: int) -> None:
         with self._refereed():
-            calls.call(step)
+            calls.call(step, done)
 
     async def run_on_this_loop(self, step: object, begun: list[object]) -> None:
         with self._refereed():
@@ -53,7 +52,7 @@ class Trial:
             try:
                 yield
             except BaseException as error:
-                self._referee.send_signal(signal.SIGINT)  # on which it removes its recording
+                _core.tell(b"failed")
                 if isinstance(error, Unusable):
                     raise TypeError(f"step must take no arguments, but {error.args[1]}.") from None
                 raise

@@ -22,10 +22,12 @@ def start(invitation: Invitation) -> None:
     prepare()
     _core.announce(invitation.address, _introduce(invitation, is_worker=bool(invitation.program)))
     _invitation = invitation
-    if invitation.parent == os.getppid():
-        _core.die_with_parent()
     _core.sample(GENTLE_SAMPLING)
-    _core.start_ticker()
+    # A subprocess may be a sandbox, which must have one thread until it has called unshare().
+    if invitation.origin == "spawned":
+        _core.start_ticker_soon()
+    else:
+        _core.start_ticker()
     spawning.follow(invitation)
     if is_first:
         os.register_at_fork(before=_core.suspend_ticker)
@@ -51,10 +53,10 @@ def _program(arguments: list[str]) -> str:
     for word in words:
         if word == "--" or not word.startswith("-"):
             return next(words, "python") if word == "--" else word
-        rest = "" if word.startswith("--") else word[1:].lstrip("bBdEiIOPqRsSuvx")
+        rest = "" if word.startswith("--") else word[1:].lstrip("bBdEiIOPqRsStuvx")
         if rest[:1] == "c" or word == "-":
             break
-        takes_value = rest or word == "--check-hash-based-pycs"
+        takes_value = rest[:1] in ("W", "X", "m") or word == "--check-hash-based-pycs"
         value = (rest[1:] or next(words, "")) if takes_value else ""
         if rest[:1] == "m":
             return value

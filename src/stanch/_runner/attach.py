@@ -15,6 +15,7 @@ from .._model.errors import StanchError, UsageError
 from .._model.quantities import format_duration
 from .._model.recording import read_run
 from .._model.report import Rate, Report
+from .._system.processes import is_running
 from .folders import Folder, copy_recording
 from .injecting import HAS_REMOTE_EXEC, OUR_VERSION, Injector, python_version, sees_our_files
 from .judging import judge
@@ -54,7 +55,7 @@ def _find(pid: int) -> psutil.Process:
         if pid > _LARGEST_PID or pid == os.getpid():
             raise psutil.NoSuchProcess(0)
         process = psutil.Process(pid)
-        if process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1:
+        if not is_running(process):
             raise psutil.NoSuchProcess(pid)
         group = (
             Path(f"/proc/{pid}/status")
@@ -122,7 +123,7 @@ def _with_own_watcher(
             say(f"Watching {name} for {format_duration(seconds)}; Ctrl-C stops sooner.")
             watcher.hurry(seconds)
             end, next_look = watcher.age + seconds, 0.0
-            while watcher.age < end and _is_running(process):
+            while watcher.age < end and is_running(process):
                 watcher.tend()
                 arrived |= {each.pid for each in watcher.processes if each.pid in pythons}
                 if not watcher.announced and watcher.age >= next_look:
@@ -155,12 +156,6 @@ _NEVER_RAN = (
 )
 
 
-def _is_running(process: psutil.Process) -> bool:
-    with suppress(psutil.Error):
-        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
-    return False
-
-
 def _choose(family: list[int], inject: bool) -> tuple[list[int], str | None]:
     """The processes to load the probe into, or else why there are none and how to get more."""
     versions = {pid: version for pid in family if (version := python_version(pid))}
@@ -175,8 +170,8 @@ def _choose(family: list[int], inject: bool) -> tuple[list[int], str | None]:
         )
     if not sees_our_files(pythons[0]):
         return [], (
-            "It cannot see stanch's files, as in another container. To name the holder, run stanch "
-            "attach in there."
+            "It cannot see stanch's files or our /tmp, as in another container or under PrivateTmp. To "
+            f"name the holder, run stanch attach in there, as with nsenter --mount --target {pythons[0]}."
         )
     if not HAS_REMOTE_EXEC and not inject:
         return [], (

@@ -31,8 +31,8 @@ class _Guest:
 
     def _wait(self, is_done: Callable[[], bool]) -> None:
         while not is_done():
-            if os.getppid() != self.pid:
-                raise StanchError("The test process has ended.")
+            if os.getppid() != self.pid or self._control.message:
+                raise StanchError("The test has ended.")
             time.sleep(_POLL_SECONDS)
 
 

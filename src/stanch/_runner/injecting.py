@@ -67,7 +67,8 @@ def python_version(pid: int) -> str | None:
 
 def sees_our_files(pid: int) -> bool:
     try:
-        return os.path.samefile(f"/proc/{pid}/root{BOOT_FOLDER}", BOOT_FOLDER)
+        folders = BOOT_FOLDER, "/tmp", tempfile.gettempdir()
+        return all(os.path.samefile(f"/proc/{pid}/root{each}", each) for each in folders)
     except OSError:
         return False
 

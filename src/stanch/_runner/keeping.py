@@ -36,7 +36,7 @@ def _thin_one(processes: Sequence[Watched], down_to: int) -> bool:
 def _drop_one(ended: list[Watched]) -> None:
     """The oldest of those that tell least."""
     least = min(
-        ended, key=lambda each: (each.checkpoints > FEWEST_POINTS, each.member.was_oom_killed)
+        ended, key=lambda each: (each.member.was_oom_killed, each.checkpoints > FEWEST_POINTS)
     )
     ended.remove(least)
     least.forget()

@@ -2,13 +2,14 @@
 
 import os
 import signal
+import subprocess
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from .._model.errors import UsageError
+from .._model.errors import StanchError, UsageError
 from .._model.report import Report, Verdict
-from .._system.processes import adopt_orphans, reap_orphans
+from .._system.processes import adopt_orphans, die_with_parent, reap_orphans
 from .judging import judge
 from .programs import Program
 from .signals import Forwarder
@@ -38,15 +39,15 @@ class Launcher:
         forwarder = Forwarder()
         watcher.helpers = [forwarder.witness]
         try:
-            exporter.start()
             pid = _spawn(program, watcher.environment(), forwarder.original_mask)
             watcher.started(pid)
             _let_go_of(self._theirs)
+            exporter.start()
             status = _until_exit(pid, watcher, forwarder, exporter)
         finally:
             forwarder.close()
         watcher.ended(status)
-        return RunOutcome(_report(watcher, status), status)
+        return RunOutcome(_report(program.name, watcher, status), status)
 
 
 def _until_exit(pid: int, watcher: Watcher, forwarder: Forwarder, exporter: Exporter) -> int:
@@ -61,8 +62,20 @@ def _until_exit(pid: int, watcher: Watcher, forwarder: Forwarder, exporter: Expo
         exporter.tend(subject)
 
 
-def _report(watcher: Watcher, status: int) -> Report:
-    report = judge(watcher.folder).report
+def _report(name: str, watcher: Watcher, status: int) -> Report:
+    try:
+        report = judge(watcher.folder).report
+    except Exception as fault:  # the program's status must still get through
+        cause = str(fault) if isinstance(fault, StanchError) else f"It failed with {fault!r}."
+        nothing = Report(
+            verdict=Verdict.ERROR,
+            program=name,
+            unit_name="second",
+            units=None,
+            seconds=None,
+            checkpoints=0,
+        )
+        return replace(nothing, error=f"There is no report. {cause}")
     if not watcher.announced:
         error = watcher.unfit or (
             "No Python loaded the probe, so nothing was recorded. The command must start Python "
@@ -82,21 +95,28 @@ def _reserve_standard_descriptors() -> None:
 
 
 def _spawn(program: Program, environment: dict[str, str], mask: Iterable[int]) -> int:
+    """Forks, so no thread may have been started yet."""
+
+    def prepare() -> None:
+        die_with_parent()
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
     try:
-        pid = os.posix_spawn(
-            program.executable,
+        process = subprocess.Popen(
             program.arguments,
-            environment,
-            setsigmask=mask,
-            setsigdef=[signal.SIGPIPE, signal.SIGXFSZ],
+            executable=program.executable,
+            env=environment,
+            close_fds=False,
+            preexec_fn=prepare,
         )
     except OSError as error:
         raise UsageError(
             f"Could not start {program.executable}: {error.strerror}. If it is a script, check its #! line."
         ) from None
+    process.returncode = 0  # we wait for it ourselves, so `subprocess` must not
     # If we inherited it as ignored, so has the program, but we need its exit status.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    return pid
+    return process.pid
 
 
 def _let_go_of(descriptors: list[int]) -> None:

@@ -53,13 +53,18 @@ class Budget:
         self._share = share
         self._burst = max(min(share * _BURST, _MOST_CPU_SHARE), share)
         self._credit = self._most = share * _ADVANCE_SECONDS
-        self._counted_at = self._next_at = 0.0
+        self._counted_at = self._charged_at = self._next_at = 0.0
 
     def allows(self, now: float, need: Need = Need.USUAL) -> bool:
         self._credit = min(self._credit + (now - self._counted_at) * self._share, self._most)
         self._counted_at = now
         floor = {Need.SPARE: self._most / 2, Need.USUAL: 0}.get(need, -float("inf"))
         return need is Need.URGENT or (now >= self._next_at and self._credit > floor)
+
+    def charge(self, cpu_seconds: float, now: float) -> None:
+        """The launcher's own work. It never takes more than half, or no checkpoint would be left."""
+        self._credit -= min(cpu_seconds, (now - self._charged_at) * self._share / 2)
+        self._charged_at = now
 
     def spend(self, began: float, cpu_seconds: float) -> None:
         self._credit = max(self._credit - cpu_seconds, -max(self._most, cpu_seconds))

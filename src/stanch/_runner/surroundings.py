@@ -24,11 +24,11 @@ class Surroundings:
         self._is_shared = pid is None or _membership(pid) == _membership(os.getpid())
         self._is_on_tmpfs = is_on_tmpfs(recording)
         self._oom_kills = self._cgroup.oom_kills() if self._cgroup else 0
-        self._last_oom_kill = -float("inf")
+        self._unclaimed_kills = 0
+        self._polled_at = self._killed_at = 0.0
 
     def sample(self, now: float, roots: Collection[int], recorded_bytes: int) -> None:
         """The application is `roots` and their descendants. No capture may be under way."""
-        self.has_just_killed(now)
         application = sum(map(anonymous_share, _families(roots) - {os.getpid()}))
         whole = self._cgroup.breakdown() if self._cgroup else None
         if whole is None or not application:
@@ -51,12 +51,23 @@ class Surroundings:
         if len(self.samples) > _SAMPLES_KEPT:
             del self.samples[most_crowded([each.seconds for each in self.samples], keep_last=1)]
 
-    def has_just_killed(self, now: float) -> bool:
-        """Whether the OOM killer has struck in this cgroup in the last few seconds."""
-        kills = self._cgroup.oom_kills() if self._cgroup else 0
+    def poll(self, now: float, *, at_once: bool = False) -> None:
+        """A kill is dated when it is noticed, so the counter must be read often."""
+        if self._cgroup is None or (now < self._polled_at + 1 and not at_once):
+            return
+        self._polled_at, kills = now, self._cgroup.oom_kills()
+        if now > self._killed_at + _OOM_MEMORY_SECONDS:
+            self._unclaimed_kills = 0
         if kills > self._oom_kills:
-            self._oom_kills, self._last_oom_kill = kills, now
-        return now - self._last_oom_kill < _OOM_MEMORY_SECONDS
+            self._unclaimed_kills += kills - self._oom_kills
+            self._oom_kills, self._killed_at = kills, now
+
+    def claim_oom_kill(self, now: float) -> bool:
+        """For a process that has just ended: whether the OOM killer has a fresh victim unaccounted for."""
+        self.poll(now, at_once=True)
+        is_victim = self._unclaimed_kills > 0
+        self._unclaimed_kills -= is_victim
+        return is_victim
 
 
 def _families(roots: Collection[int]) -> set[int]:

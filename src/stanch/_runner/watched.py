@@ -12,6 +12,7 @@ import psutil
 from .._model.census import Census
 from .._model.journal import Member
 from .._model.recording import checkpoint_path
+from .._system.processes import is_running
 from .captures import Captures
 from .control import Control
 from .schedule import KEPT_CHECKPOINTS, Schedule
@@ -38,13 +39,7 @@ class Watched:
 
     @property
     def is_alive(self) -> bool:
-        try:
-            if not self._process.is_running():
-                return False
-            # A zombie with threads is a live process whose first thread has ended.
-            return self._process.status() != psutil.STATUS_ZOMBIE or self._process.num_threads() > 1
-        except psutil.Error:
-            return False
+        return is_running(self._process)
 
     @property
     def has_lost_probe(self) -> bool:

@@ -3,6 +3,7 @@
 The owner starts the program and calls `tend` often. One capture runs at a time, under one budget.
 """
 
+import errno
 import os
 import socket
 import sys
@@ -36,6 +37,8 @@ from .watched import Watched
 MOST_PROCESSES = 64
 
 _FAILURES_ALLOWED = 3
+_FAULTS_ALLOWED = 20
+_LONGEST_REST_SECONDS = 1
 _LAST_CAPTURE_SECONDS = 3
 _ANSWER_SECONDS = 1
 _TURN_SECONDS = 0.2
@@ -91,7 +94,8 @@ class Watcher:
         self._journal = Journal(usage=self._surroundings.samples)
         self._notes: dict[str, str] = {}
         self._began = time.monotonic()
-        self._next_entry = self._hurry_until = self._hurry_gap = 0.0
+        self._next_entry = self._hurry_until = self._hurry_gap = self._tending_seconds = 0.0
+        self._faults = 0
 
     def __enter__(self) -> "Watcher":
         return self
@@ -104,7 +108,7 @@ class Watcher:
 
     def environment(self) -> dict[str, str]:
         """For a program that we start. Its probe undoes all of this."""
-        invitation = Invitation(self.switchboard.address, shim_path(), os.getpid())
+        invitation = Invitation(self.switchboard.address, shim_path())
         return invitation.added_to(dict(os.environ))
 
     def started(self, pid: int) -> None:
@@ -117,7 +121,10 @@ class Watcher:
     @property
     def rest_seconds(self) -> float:
         """How long the owner may sleep between calls of `tend`."""
-        return min(max(self.age / 200, 0.005), 0.02 if self._is_cloned() else 0.2)
+        usual = min(max(self.age / 200, 0.005), 0.02 if self._is_cloned() else 0.2)
+        # Looking at many processes is work too, which may take a third of the budget.
+        affordable = self._tending_seconds / (self._limits.cpu_share / 3) * min(self.age / 120, 1)
+        return max(usual, min(affordable, _LONGEST_REST_SECONDS))
 
     @property
     def units(self) -> int:
@@ -143,16 +150,22 @@ class Watcher:
 
     def tend(self) -> None:
         """Never raises, since the end of the launcher would be the program's too."""
+        cpu = time.thread_time()
         try:
             self._answer_calls()
-            for process in list(self.processes):
+            self._surroundings.poll(self.age)
+            for process in self.processes[::-1]:
                 self._look_after(process)
+            self._tending_seconds += (time.thread_time() - cpu - self._tending_seconds) / 16
             if self.age >= self._next_entry and not self._is_cloned():
                 self._write_journal(with_sample=True)
             self._request_next()
+            self._faults = 0
         except Exception as error:
-            for process in self._probed:
+            self._faults += 1
+            for process in self._probed if self._faults >= _FAULTS_ALLOWED else ():
                 self._stand_down(process, f"Stanch failed with {error!r}.")
+        self._budget.charge(time.thread_time() - cpu, self.age)
 
     def ended(self, status: int | None = None) -> None:
         """Finish the recording. `status` is the program's exit code, or minus its signal."""
@@ -162,13 +175,13 @@ class Watcher:
             process.control.goal = -1
         while self._is_cloned() and time.monotonic() < deadline:
             time.sleep(0.005)
-        for process in list(self.processes):
+        for process in self.processes[::-1]:
             self._look_after(process)
         age = format_duration(self.age)
-        has_ended = status in (-9, 128 + 9) or (
-            status is None and not self.processes and self.announced
-        )
-        if has_ended and self._surroundings.has_just_killed(self.age):
+        has_ended = status in (-9, 128 + 9) or (status is None and not self.processes)
+        lost = [each.member for each in self._ended if each.member.was_oom_killed]
+        is_recent = any(self.age - (each.ended or 0) < _LAST_CAPTURE_SECONDS + 2 for each in lost)
+        if has_ended and (is_recent or self._surroundings.claim_oom_kill(self.age)):
             self._journal.ending = f"The program was killed for memory (OOM) after {age}."
         elif status is not None and status < 0:
             sentence = f"The program was ended by {signal_name(-status)} after {age}."
@@ -218,16 +231,19 @@ class Watcher:
             self._units_of_ended += control.units
 
     def _look_after(self, process: Watched) -> None:
+        """Workers come before their parent, which may have ended because one was OOM-killed."""
         process.control.beats += 1
         is_alive = process.is_alive
         if (cost := process.collect()) is not None:
             self._budget.spend(process.requested_at, cost)
             self._make_room()
             self._write_journal(with_sample=False)
-            if process.failures == _FAILURES_ALLOWED:
+            if process.failures and process.control.outcome in (errno.ENOSPC, errno.EDQUOT):
+                self._warn_once("disk full", f"{process.captures.failure()} Stanch will try again.")
+            elif process.failures >= _FAILURES_ALLOWED and process.control.goal >= 0:
                 self._stand_down(process, process.captures.failure() or "Checkpoints went missing.")
         if not is_alive:
-            process.member.was_oom_killed = self._surroundings.has_just_killed(self.age)
+            process.member.was_oom_killed = self._surroundings.claim_oom_kill(self.age)
             self._oom_kills += process.member.was_oom_killed and process.member.role != "main"
             self._retire(process)
         elif self._is_overdue(process) and process.control.goal >= 0 and process.has_lost_probe:
@@ -249,10 +265,12 @@ class Watcher:
         process.member.ended = round(self.age, 3)
         self.processes.remove(process)
         self._units_of_ended += process.member.units
-        if process.checkpoints > FEWEST_POINTS or not process.member.folder:
+        is_evidence = process.member.was_oom_killed and process.checkpoints
+        if process.checkpoints > FEWEST_POINTS or is_evidence or not process.member.folder:
             self._ended.append(process)
             self._make_room()
         else:
+            self._journal.fleeting_units += process.member.units
             process.forget()
 
     def _make_room(self) -> None:
@@ -267,9 +285,12 @@ class Watcher:
         process.control.goal = -1
         whose = "the program" if process.member.role == "main" else f"process {process.pid}"
         message = f"{cause} The probe is now off, and {whose} goes on without it."
-        if cause not in self._notes and len(self._notes) < _NOTES_KEPT:
+        self._warn_once(cause, message)
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._notes and len(self._notes) < _NOTES_KEPT:
             self._warn(message)
-        self.note(cause, message)
+        self.note(topic, message)
 
     def note(self, topic: str, text: str) -> None:
         """For the report. Only the first on a topic is kept."""

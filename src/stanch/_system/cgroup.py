@@ -1,12 +1,13 @@
 """What a memory cgroup is made of, under version 1 or 2. Linux only."""
 
+import math
 import os
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from .memory import _cgroup_folders, _numbers
+from .cgroup_files import PROC, Group, groups_around, read_numbers
 
-_UNLIMITED = 2**60
 _KERNEL_PARTS = ("slab", "kernel_stack", "pagetables", "percpu", "vmalloc")
 
 
@@ -23,50 +24,40 @@ class Breakdown:
 class Cgroup:
     """The one with the tightest limit around a process or, where none has a limit, its own."""
 
-    def __init__(self, folder: Path, own_folder: Path) -> None:
-        self._folder = folder
-        self._own_folder = own_folder
+    def __init__(self, limiting: Group, own: Group) -> None:
+        self._limiting = limiting
+        self._own = own
 
     @classmethod
-    def around(cls, pid: int | None = None, proc: Path = Path("/proc")) -> "Cgroup | None":
-        limits = {}
-        for folder, (limit_file, usage_file, _) in _cgroup_folders(proc, pid):
-            if (folder / usage_file).exists():
-                limits[folder] = min(_number(folder / limit_file) or _UNLIMITED, _UNLIMITED)
-        return cls(min(limits, key=limits.__getitem__), next(iter(limits))) if limits else None
+    def around(cls, pid: int | None = None, proc: Path = PROC) -> "Cgroup | None":
+        groups = [each for each in groups_around(pid, proc) if each.usage is not None]
+        return (
+            cls(min(groups, key=lambda each: each.limit or math.inf), groups[0]) if groups else None
+        )
 
     def breakdown(self) -> Breakdown | None:
-        try:
-            stat = _numbers(self._folder / "memory.stat")
-            if (usage := _number(self._folder / "memory.current")) is not None:
-                kernel = stat.get("kernel", sum(stat.get(part, 0) for part in _KERNEL_PARTS))
-                kernel += stat.get("sock", 0)
-                names = "anon", "file", "shmem", "inactive_file"
-            else:
-                usage = int((self._folder / "memory.usage_in_bytes").read_text())
-                kernel = _number(self._folder / "memory.kmem.usage_in_bytes") or 0
-                names = "total_rss", "total_cache", "total_shmem", "total_inactive_file"
-        except (OSError, ValueError):
+        group = self._limiting
+        usage, stat = group.usage, Counter(group.stat)
+        if usage is None:
             return None
-        anonymous, files, shared, inactive = (stat.get(name, 0) for name in names)
-        return Breakdown(anonymous, files - shared, shared, kernel, max(usage - inactive, 0))
+        if group.is_v2:
+            kernel = (stat["kernel"] or sum(stat[part] for part in _KERNEL_PARTS)) + stat["sock"]
+        else:
+            kernel = group.number("memory.kmem.usage_in_bytes") or 0
+        working_set = max(usage - stat["inactive_file"], 0)
+        return Breakdown(
+            stat["anon"], stat["file"] - stat["shmem"], stat["shmem"], kernel, working_set
+        )
 
     def oom_kills(self) -> int:
         """Version 1 counts a kill only in the victim's own cgroup."""
-        for name in ("memory.events", "memory.oom_control"):
-            try:
-                return _numbers(self._own_folder / name).get("oom_kill", 0)
-            except OSError:
-                continue
-        return 0
+        name = "memory.events" if self._own.is_v2 else "memory.oom_control"
+        return read_numbers(self._own.folder / name).get("oom_kill", 0)
 
 
 def anonymous_share(pid: int | str) -> int:
     """A process's anonymous memory, each shared page divided among its users. 0 once it is gone."""
-    try:
-        sizes = _numbers(Path(f"/proc/{pid}/smaps_rollup"))
-    except OSError:
-        return 0
+    sizes = read_numbers(PROC / f"{pid}/smaps_rollup")
     return sizes.get("Pss_Anon:", sizes.get("Anonymous:", 0)) * 1024
 
 
@@ -78,10 +69,3 @@ def is_on_tmpfs(path: Path) -> bool:
         return False
     number = f"{os.major(device)}:{os.minor(device)}"
     return any(words[2] == number and words[-3] == "tmpfs" for words in map(str.split, mounts))
-
-
-def _number(path: Path) -> int | None:
-    try:
-        return int(path.read_text())
-    except (OSError, ValueError):  # no such file in this version, or "max"
-        return None

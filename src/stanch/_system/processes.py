@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ import psutil
 from .._model.census import Census, Child, Descriptor
 from .gpu import gpu_bytes
 
+_PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _CAPTURE_NAME = "stanch-capture"
 
@@ -21,6 +23,19 @@ _CHILDREN_MEASURED_EXACTLY = 500
 def adopt_orphans() -> None:
     """Have descendants whose parent dies become our children, so that they stay in sight."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    """It outlasts an exec(), and is not passed on to children."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+
+
+def is_running(process: psutil.Process) -> bool:
+    """A zombie with threads is a live process whose first thread has ended."""
+    with suppress(psutil.Error):
+        is_zombie = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+        return not is_zombie and process.is_running()
+    return False
 
 
 def reap_orphans(but: Collection[int]) -> None:

@@ -14,8 +14,7 @@ from dataclasses import dataclass
 
 from .._model.errors import StanchError
 from .._model.quantities import Size, as_bytes, format_size
-from .._system.container import tightest_cgroup
-from .._system.memory import resident_bytes
+from .._system.memory import resident_bytes, tightest_cgroup
 from ._relief import collect_and_trim, shrink_caches
 
 _PRESSED = 0.85  # of a limit: relief starts here

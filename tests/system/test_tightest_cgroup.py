@@ -1,6 +1,6 @@
 import pytest
 
-from stanch._system.container import tightest_cgroup
+from stanch._system.memory import tightest_cgroup
 
 
 @pytest.mark.parametrize(("limit", "expected"), [(1000, (300, 1000)), ("max", None)])
