@@ -302,3 +302,17 @@ def test_fingerprint_survives_unrelated_edits_and_tells_holders_apart(shop):
         == first
     )
     assert shop.check(LEAK.replace("history", "log")).first["fingerprint"] != first
+
+
+def test_heap_that_grows_with_no_one_holder_is_not_called_steady(shop):
+    result = shop.check("""
+        import itertools, sys, types
+        turns = itertools.count()
+        def step():
+            if (turn := next(turns)) % 40 == 0:
+                module = sys.modules[f"plugin_{turn}"] = types.ModuleType(f"plugin_{turn}")
+                module.table = b"x" * 2_000_000
+    """)
+
+    assert (result.verdict, result.first["holder"]) == ("leak", "Python objects in many places")
+    assert result.first["bytes_per_unit"] == pytest.approx(50_000, rel=0.2)

@@ -33,6 +33,14 @@ _UNEXPLAINED = _Suspect(
     advice="Look with that allocator's own profiler, or run again with the system's malloc.",
     is_on_gpu=False,
 )
+_SCATTERED = _Suspect(
+    Kind.CONTAINER,
+    holder="Python objects in many places",
+    holds="a little more under each of many names, none of which keeps growing by itself",
+    advice="Look for modules, classes or globals that are made as the program runs. The flame graph "
+    "of the HTML report shows where the growth lies.",
+    is_on_gpu=False,
+)
 _GPU_SUSPECTS = {
     "torch_allocated": _Suspect(
         Kind.TENSOR,
@@ -129,6 +137,10 @@ class Accounts:
         findings = []
         if self.rate("unexplained") > 4 * cost or not cost:
             findings += self._finding(self._series["unexplained"], _UNEXPLAINED)
+        if not found:
+            garbage = self._timeline.group("garbage").total_bytes
+            live = [a - b for a, b in zip(self._series["python_heap"], garbage, strict=True)]
+            findings += self._finding(live, _SCATTERED)
         if not any(each.gpu.value for each in found):
             findings += self._gpu_remainder()
         return findings

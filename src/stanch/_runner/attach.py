@@ -118,7 +118,9 @@ def _with_own_watcher(
                     injector.inject(pid)
                 except StanchError as error:
                     obstacle = str(error)
-                    watcher.note("injection", f"Process {pid} could not be probed. {obstacle}")
+                    watcher.chronicle.note(
+                        "injection", f"Process {pid} could not be probed. {obstacle}"
+                    )
                 watcher.tend()
             say(f"Watching {name} for {format_duration(seconds)}; Ctrl-C stops sooner.")
             watcher.hurry(seconds)
@@ -135,7 +137,7 @@ def _with_own_watcher(
         finally:
             injector.close(arrived)
         if not watcher.announced:
-            watcher.note("outside", view.summary())
+            watcher.chronicle.note("outside", view.summary())
         watcher.ended()
         report = judge(watcher.folder).report
         if watcher.announced:

@@ -33,6 +33,7 @@ class Watched:
         self.failures = 0
         self._process = psutil.Process(member.pid)
         self._seen = 0
+        self._clone = 0, 0.0
         self._sizes: dict[int, int] = {}
         self._spool: Path | None = None
         self._spool_user = -1
@@ -57,6 +58,13 @@ class Watched:
     @property
     def checkpoints(self) -> int:
         return len(self._sizes)
+
+    def is_cloned(self, now: float) -> bool:
+        """A capture that is killed while its host is stopped never reports, so its watchdog is the limit."""
+        number, since = self._clone
+        if number != self.control.started:
+            self._clone = number, since = self.control.started, now
+        return self.control.finished < number and now < since + self.control.watchdog_seconds
 
     def read_counters(self) -> None:
         control = self.control

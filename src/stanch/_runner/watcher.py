@@ -9,27 +9,23 @@ import socket
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from .._analysis.trend import FEWEST_POINTS
-from .._model.errors import StanchError
-from .._model.journal import JOURNAL_FILE, Journal, Member, member_folder
-from .._model.quantities import format_duration, format_size
+from .._model.journal import Member, member_folder
+from .._model.quantities import format_size
 from .._probe.environment import Invitation
 from .._system.memory import resident_bytes
 from .._system.processes import take_census
-from .captures import signal_name
+from .chronicle import Chronicle
 from .control import Control
-from .files import write_private
 from .folders import Folder, describe
 from .keeping import DEFAULT_DISK_BYTES, make_room
 from .schedule import DEFAULT_CPU_SHARE, Budget
 from .shim import shim_path
-from .surroundings import Surroundings
 from .switchboard import Call, Switchboard
 from .turns import next_in_line
 from .watched import Watched
@@ -44,8 +40,6 @@ _ANSWER_SECONDS = 1
 _TURN_SECONDS = 0.2
 _LONGEST_HURRY_SECONDS = 3600
 _HURRIED_CHECKPOINTS = 16
-_NOTES_KEPT = 20
-_ASKED_TO_STOP = {1, 2, 15}  # SIGHUP, SIGINT and SIGTERM
 
 
 @dataclass(frozen=True)
@@ -85,16 +79,12 @@ class Watcher:
         """Given these, every other descendant of ours counts as the program's orphan."""
         self.switchboard = Switchboard(listener, guest)
         self.on_other_call: Callable[[Call], None] = lambda call: None
-        self._warn = warn
+        self.chronicle = Chronicle(self.folder, warn, self._limits.cpu_share, guest)
         self._roots = [guest] if guest else []
         self._ended: list[Watched] = []
-        self._units_of_ended = self._oom_kills = 0
         self._budget = Budget(self._limits.cpu_share)
-        self._surroundings = Surroundings(self.folder, guest)
-        self._journal = Journal(usage=self._surroundings.samples)
-        self._notes: dict[str, str] = {}
         self._began = time.monotonic()
-        self._next_entry = self._hurry_until = self._hurry_gap = self._tending_seconds = 0.0
+        self._hurry_until = self._hurry_gap = self._tending_seconds = 0.0
         self._faults = 0
 
     def __enter__(self) -> "Watcher":
@@ -128,7 +118,7 @@ class Watcher:
 
     @property
     def units(self) -> int:
-        return self._units_of_ended + sum(each.control.units for each in self.processes)
+        return self.chronicle.units_of_ended + sum(each.control.units for each in self.processes)
 
     @property
     def is_capturing(self) -> bool:
@@ -153,12 +143,12 @@ class Watcher:
         cpu = time.thread_time()
         try:
             self._answer_calls()
-            self._surroundings.poll(self.age)
+            self.chronicle.surroundings.poll(self.age)
             for process in self.processes[::-1]:
                 self._look_after(process)
             self._tending_seconds += (time.thread_time() - cpu - self._tending_seconds) / 16
-            if self.age >= self._next_entry and not self._is_cloned():
-                self._write_journal(with_sample=True)
+            if self.age >= self.chronicle.next_sample and not self._is_cloned():
+                self._sample()
             self._request_next()
             self._faults = 0
         except Exception as error:
@@ -177,20 +167,8 @@ class Watcher:
             time.sleep(0.005)
         for process in self.processes[::-1]:
             self._look_after(process)
-        age = format_duration(self.age)
-        has_ended = status in (-9, 128 + 9) or (status is None and not self.processes)
-        lost = [each.member for each in self._ended if each.member.was_oom_killed]
-        is_recent = any(self.age - (each.ended or 0) < _LAST_CAPTURE_SECONDS + 2 for each in lost)
-        if has_ended and (is_recent or self._surroundings.claim_oom_kill(self.age)):
-            self._journal.ending = f"The program was killed for memory (OOM) after {age}."
-        elif status is not None and status < 0:
-            sentence = f"The program was ended by {signal_name(-status)} after {age}."
-            if -status in _ASKED_TO_STOP:
-                self.note("ending", sentence)
-            else:
-                self._journal.ending = sentence
-        self._journal.is_closed = True
-        self._write_journal(with_sample=False)
+        self.chronicle.close(status, self.age, is_gone=not self.processes)
+        self._write_journal()
 
     def _answer_calls(self) -> None:
         for call in self.switchboard.calls():
@@ -203,11 +181,11 @@ class Watcher:
                         f"Process {call.pid} runs a Python {version[:12]} that this stanch, built for "
                         f"Python {ours}, cannot probe. Install stanch under that Python."
                     )
-                    self.note("unfit", self.unfit)
+                    self.chronicle.note("unfit", self.unfit)
                 case Call(words=["hurry", seconds]) if seconds.isascii() and seconds.isdigit():
                     if int(seconds):
                         self.hurry(int(seconds))
-                    self._write_journal(with_sample=False)
+                    self._write_journal()
                     call.reply(os.fsencode(self.folder))
                 case _:
                     self.on_other_call(call)
@@ -217,7 +195,7 @@ class Watcher:
             self._retire(earlier)
         if len(self.processes) >= MOST_PROCESSES:
             control.goal = -1
-            self.note("crowd", f"Only {MOST_PROCESSES} processes at a time were watched.")
+            self.chronicle.note("crowd", f"Only {MOST_PROCESSES} processes at a time were watched.")
             return
         self.announced += 1
         kind, program, working_folder = [*control.fields, "", ""][:3]
@@ -228,7 +206,7 @@ class Watcher:
         try:
             self.processes.append(Watched(member, control, self.folder))
         except psutil.Error:
-            self._units_of_ended += control.units
+            self.chronicle.units_of_ended += control.units
 
     def _look_after(self, process: Watched) -> None:
         """Workers come before their parent, which may have ended because one was OOM-killed."""
@@ -237,14 +215,14 @@ class Watcher:
         if (cost := process.collect()) is not None:
             self._budget.spend(process.requested_at, cost)
             self._make_room()
-            self._write_journal(with_sample=False)
+            self._write_journal()
             if process.failures and process.control.outcome in (errno.ENOSPC, errno.EDQUOT):
-                self._warn_once("disk full", f"{process.captures.failure()} Stanch will try again.")
+                message = f"{process.captures.failure()} Stanch will try again."
+                self.chronicle.note("disk full", message, aloud=True)
             elif process.failures >= _FAILURES_ALLOWED and process.control.goal >= 0:
                 self._stand_down(process, process.captures.failure() or "Checkpoints went missing.")
         if not is_alive:
-            process.member.was_oom_killed = self._surroundings.claim_oom_kill(self.age)
-            self._oom_kills += process.member.was_oom_killed and process.member.role != "main"
+            self.chronicle.died(process.member, self.age)
             self._retire(process)
         elif self._is_overdue(process) and process.control.goal >= 0 and process.has_lost_probe:
             if process.pid in self._roots:
@@ -262,20 +240,20 @@ class Watcher:
         process.collect()
         process.read_counters()
         process.close()
-        process.member.ended = round(self.age, 3)
         self.processes.remove(process)
-        self._units_of_ended += process.member.units
-        is_evidence = process.member.was_oom_killed and process.checkpoints
-        if process.checkpoints > FEWEST_POINTS or is_evidence or not process.member.folder:
+        member = process.member
+        is_evidence = process.checkpoints > (0 if member.was_oom_killed else FEWEST_POINTS)
+        is_kept = is_evidence or not member.folder
+        self.chronicle.retired(member, self.age, is_kept=is_kept)
+        if is_kept:
             self._ended.append(process)
             self._make_room()
         else:
-            self._journal.fleeting_units += process.member.units
             process.forget()
 
     def _make_room(self) -> None:
         if not make_room(self.processes, self._ended, self._limits.disk_bytes):
-            self.note(
+            self.chronicle.note(
                 "disk",
                 f"The recording is over its cap of {format_size(self._limits.disk_bytes)}: it keeps the "
                 "fewest checkpoints that a verdict needs.",
@@ -285,20 +263,10 @@ class Watcher:
         process.control.goal = -1
         whose = "the program" if process.member.role == "main" else f"process {process.pid}"
         message = f"{cause} The probe is now off, and {whose} goes on without it."
-        self._warn_once(cause, message)
-
-    def _warn_once(self, topic: str, message: str) -> None:
-        if topic not in self._notes and len(self._notes) < _NOTES_KEPT:
-            self._warn(message)
-        self.note(topic, message)
-
-    def note(self, topic: str, text: str) -> None:
-        """For the report. Only the first on a topic is kept."""
-        if len(self._notes) < _NOTES_KEPT:
-            self._notes.setdefault(topic, text)
+        self.chronicle.note(cause, message, aloud=True)
 
     def _is_cloned(self) -> bool:
-        return any(each.control.finished < each.control.started for each in self.processes)
+        return any(each.is_cloned(self.age) for each in self.processes)
 
     def _request_next(self) -> None:
         now, probed = self.age, self._probed
@@ -316,33 +284,19 @@ class Watcher:
         resident = resident_bytes(process.pid) or 0
         process.schedule.note_attempt(now - process.member.began, process.control.units, resident)
         if shortage := process.captures.shortage(process.pid):
-            self.note("shortage", shortage)
+            self.chronicle.note("shortage", shortage)
             return
         with_orphans = self.helpers is not None and process is self.processes[0]
         helpers = [os.getpid(), *(self.helpers or ())]
         process.request(now, take_census(process.pid, helpers, with_orphans=with_orphans))
 
-    def _write_journal(self, *, with_sample: bool) -> None:
-        everyone = sorted([*self._ended, *self.processes], key=lambda each: each.member.began)
-        if with_sample:
-            cpu = time.thread_time()
-            roots = [*self._roots, *(each.pid for each in self.processes)]
-            self._surroundings.sample(self.age, roots, sum(each.disk_bytes for each in everyone))
-            affordable = (time.thread_time() - cpu) / self._limits.cpu_share * min(self.age / 60, 4)
-            self._next_entry = self.age + max(0.25, min(self.age / 50, 60), affordable)
+    def _sample(self) -> None:
+        roots = [*self._roots, *(each.pid for each in self.processes)]
+        recorded = sum(each.disk_bytes for each in (*self._ended, *self.processes))
+        self.chronicle.sample(self.age, roots, recorded)
+        self._write_journal()
+
+    def _write_journal(self) -> None:
         for process in self.processes:
             process.read_counters()
-        ending = self._journal.ending
-        if self._oom_kills and not ending:
-            count = "A worker was" if self._oom_kills == 1 else f"{self._oom_kills:,} workers were"
-            ending = f"{count} killed for memory (OOM)."
-        entry = replace(
-            self._journal,
-            members=[each.member for each in everyone],
-            notes=list(self._notes.values()),
-            units=self.units,
-            seconds=round(self.age, 3),
-            ending=ending,
-        )
-        with suppress(StanchError):  # captures meet the same full disk, and report it
-            write_private(self.folder / JOURNAL_FILE, entry.to_json())
+        self.chronicle.write(self.age, [*self._ended, *self.processes], self.units)
