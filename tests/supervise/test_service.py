@@ -176,11 +176,13 @@ def test_a_stream_finishes_and_an_idle_client_is_told_to_close(shop, serve):
     assert not is_told_to_close()
     service.process.send_signal(signal.SIGHUP)
     until(lambda: fetch(service.port).data == b"%d done" % service.pid_of(2), "no handover")
-    time.sleep(1)  # the client thinks; a signal alone would close its connection meanwhile
+    time.sleep(6)  # the client thinks, and the stream outlasts the wait for idle connections
     until(is_told_to_close, "no Connection: close")
     (shop.folder / "finish").touch()
 
     assert streamed.read() == b"%d done" % old
+    stream.request("GET", "/")
+    assert stream.getresponse().will_close
     stream.close()
     until(lambda: not is_alive(old), "the old copy lives on")
 
@@ -243,6 +245,18 @@ def test_a_crash_is_made_good_while_an_earlier_copy_still_drains(shop, serve):
     assert is_alive(service.pid_of(3))
     assert is_alive(service.pid_of(1))
     stream.close()
+
+
+def test_a_server_that_accepts_in_a_thread_is_seen_to_be_ready(serve):
+    source = """
+    import socket, sys, threading
+    threading.Thread(target=socket.socket(fileno=int(sys.argv[1])).accept).start()
+    """
+    service = serve("--ready-timeout", "1h", source=source, command=(PYTHON, "app.py", "{fd}"))
+
+    recycle(service, 2)
+
+    assert "Draining copy 1" in service.log
 
 
 def test_stopping_first_lets_connections_queue(serve):

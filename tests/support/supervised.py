@@ -113,9 +113,14 @@ class Launcher:
 
     def kill(self):
         if self.process.poll() is None:
-            for each in [*psutil.Process(self.process.pid).children(recursive=True), self.process]:
-                with suppress(psutil.Error):
-                    each.kill()
+            # Stopped, it starts no more, but still adopts those that we orphan.
+            self.process.send_signal(signal.SIGSTOP)
+            parent = psutil.Process(self.process.pid)
+            while alive := [each for each in parent.children(recursive=True) if is_alive(each.pid)]:
+                for each in alive:
+                    with suppress(psutil.Error):
+                        each.kill()
+            self.process.kill()
         self.process.wait()
 
 

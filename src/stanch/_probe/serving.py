@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 _DECLINE_SECONDS = 0.002
 
 _listener_inode = 0
-_threads_in_requests: set[int] = set()
+_requests: set[int] = set()
+"""Those in flight, by the identity of their thread or of their own object."""
 
 
 def install() -> None:
@@ -44,6 +45,7 @@ def install() -> None:
     when_imported("gunicorn.workers.sync", lambda module: _patch_gunicorn(module.SyncWorker))
     when_imported("gunicorn.workers.gthread", lambda module: _patch_gunicorn(module.ThreadWorker))
     when_imported("aiohttp.web_runner", _patch_aiohttp)
+    when_imported("aiohttp.web_protocol", _patch_aiohttp_requests)
     when_imported("aiohttp.web_response", _patch_aiohttp_replies)
 
 
@@ -57,6 +59,17 @@ def _is_ours(socket: Any) -> bool:
 def _mark_ready_if_ours(*sockets: Any) -> None:
     if any(map(_is_ours, sockets)):
         _core.mark_ready()
+
+
+def _begin(request: int) -> None:
+    _requests.add(request)
+    _core.set_busy(len(_requests))
+
+
+def _end(request: int) -> None:
+    if request in _requests:
+        _requests.discard(request)
+        _core.set_busy(len(_requests))
 
 
 def _before(owner: type, name: str, action: Callable[[Any], object]) -> None:
@@ -80,12 +93,21 @@ def _before(owner: type, name: str, action: Callable[[Any], object]) -> None:
 
 def _patch_socket(module: Any) -> None:
     """This stops asyncio and gunicorn, which expect another process to win the race at times."""
+    import select  # which `socket` has loaded
+
     original = module.socket.accept
+
+    def has_caller(listener: Any) -> bool:
+        poller = select.poll()
+        poller.register(listener, select.POLLIN)
+        return bool(poller.poll(0))
 
     def accept(self: Any) -> Any:
         if self.gettimeout() == 0 and _core.is_draining() and _is_ours(self):
             time.sleep(_DECLINE_SECONDS)
             raise BlockingIOError(module.EAGAIN, os.strerror(module.EAGAIN))
+        if self.gettimeout() != 0 and _is_ours(self) and not has_caller(self):
+            _core.mark_ready()  # it is about to wait, so it would do the same without traffic
         return original(self)
 
     module.socket.accept = disguise(accept, original)
@@ -111,20 +133,17 @@ def _patch_http_server(module: Any) -> None:
 
     def begin(self: Any) -> None:
         if _is_ours(self.server):
-            _threads_in_requests.add(get_ident())
-            _core.set_busy(len(_threads_in_requests))
+            _begin(get_ident())
 
     def handle_one_request(self: Any) -> Any:
         try:
             return handle(self)
         finally:
-            if get_ident() in _threads_in_requests:
-                _threads_in_requests.discard(get_ident())
-                _core.set_busy(len(_threads_in_requests))
+            _end(get_ident())
 
     def send_response(self: Any, code: int, *arguments: Any, **keywords: Any) -> None:
         respond(self, code, *arguments, **keywords)
-        if _core.is_draining() and code != 101 and get_ident() in _threads_in_requests:
+        if _core.is_draining() and code != 101 and get_ident() in _requests:
             self.send_header("Connection", "close")
 
     handler.handle_one_request = disguise(handle_one_request, handle)
@@ -169,9 +188,19 @@ def _end_keep_alive(server: Any) -> None:
             headers.append((b"connection", b"close"))
 
 
-def _patch_gunicorn(worker: type) -> None:
-    """It runs a worker once that has loaded the application, and drains requests by itself."""
+def _patch_gunicorn(worker: Any) -> None:
+    """It runs a worker once that has loaded the application."""
     _before(worker, "run", lambda self: _mark_ready_if_ours(*self.sockets))
+    original = worker.handle_request
+
+    def handle_request(*arguments: Any, **keywords: Any) -> Any:
+        _begin(get_ident())
+        try:
+            return original(*arguments, **keywords)
+        finally:
+            _end(get_ident())
+
+    worker.handle_request = disguise(handle_request, original)
 
 
 def _patch_gunicorn_replies(module: Any) -> None:
@@ -180,6 +209,19 @@ def _patch_gunicorn_replies(module: Any) -> None:
 
 def _patch_aiohttp(module: Any) -> None:
     _before(module.SockSite, "start", lambda site: _mark_ready_if_ours(site._sock))
+
+
+def _patch_aiohttp_requests(module: Any) -> None:
+    original = module.RequestHandler._handle_request
+
+    async def handle_request(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        _begin(id(self))
+        try:
+            return await original(self, *arguments, **keywords)
+        finally:
+            _end(id(self))
+
+    module.RequestHandler._handle_request = disguise(handle_request, original)
 
 
 def _patch_aiohttp_replies(module: Any) -> None:

@@ -29,7 +29,7 @@ _OOM_SECONDS = 3
 _ABANDON_SECONDS = 10
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Leaving:
     signal: int
     idle_until: float
@@ -234,6 +234,8 @@ class Copy:
         if not self.says_it_is_ready:  # it does not know that it is draining
             return True
         if any(process.control.busy for process in self._watcher.processes):
+            # A reply that began before the drain did not say `close`, so another request may follow.
+            leaving.idle_until = now + _IDLE_SECONDS
             return False
         # Closing an idle connection races with the client's next request, so let the client do it.
         return now >= leaving.idle_until or not self.has_connections
