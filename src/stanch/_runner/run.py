@@ -30,7 +30,7 @@ class Launcher:
 
     def __init__(self, keep: Collection[int] = ()) -> None:
         """`keep` lists inherited descriptors that the caller still needs."""
-        _reserve_standard_descriptors()
+        reserve_standard_descriptors()
         inherited = map(int, os.listdir("/proc/self/fd"))
         self._theirs = [each for each in inherited if each != 2 and each not in keep]
 
@@ -87,7 +87,7 @@ def _report(name: str, watcher: Watcher, status: int) -> Report:
     return report
 
 
-def _reserve_standard_descriptors() -> None:
+def reserve_standard_descriptors() -> None:
     """If one is closed, a file of ours would take its number and become the program's output."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass

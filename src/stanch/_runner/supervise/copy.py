@@ -13,7 +13,6 @@ from ..._model.quantities import format_duration
 from ..._system.cgroup import Cgroup
 from ..._system.sockets import tcp_sockets
 from ..captures import signal_name
-from ..telemetry.settings import name_of
 from ..telemetry.subject import Subject
 from ..watcher import Watcher
 from .children import Children
@@ -68,7 +67,7 @@ class Copy:
         self._oom_at = -float("inf")
         self._met_oom_killer = False
         self._watcher = Watcher(
-            "run", name_of(settings.program), folder, None, say, limits=settings.recording
+            "run", settings.program.name, folder, None, say, limits=settings.recording
         )
         mark = f"{os.getpid()}.{folder.name}"
         command, passing = list(settings.program.arguments), []

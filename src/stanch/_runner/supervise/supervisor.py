@@ -9,7 +9,7 @@ from dataclasses import replace
 from ..._model.errors import StanchError
 from ..._system.memory import allowance
 from ..addresses import listen
-from ..run import _reserve_standard_descriptors
+from ..run import reserve_standard_descriptors
 from ..telemetry.analysis import Analysis
 from ..telemetry.exporter import Exporter
 from ..telemetry.settings import Telemetry
@@ -34,7 +34,7 @@ def supervise(
     show: Callable[[str, str], None],
 ) -> int:
     """Returns an exit code, or minus a signal. `show` is given a copy's name and its report."""
-    _reserve_standard_descriptors()
+    reserve_standard_descriptors()
     settings = _with_default_limit(settings)
     with ExitStack() as stack:
         listener = None

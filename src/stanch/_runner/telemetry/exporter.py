@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from ..._model.errors import StanchError
@@ -16,7 +17,7 @@ from ..addresses import address_of, listen
 from ..programs import Program
 from .analysis import Analysis, analyse, profile
 from .growth import LONGEST_WINDOW_SECONDS
-from .settings import Telemetry, name_of
+from .settings import Telemetry
 from .status import Status
 from .subject import Subject
 
@@ -39,7 +40,7 @@ class Exporter:
     def __init__(self, telemetry: Telemetry, program: Program, warn: Callable[[str], None]) -> None:
         self.status = Status()
         self._telemetry = telemetry
-        self._job = name_of(program)
+        self._job = PurePath(program.name).name
         self._warn = warn
         self._listener = listen(telemetry.address, "--metrics") if telemetry.address else None
         self._pusher: Pusher | None = None

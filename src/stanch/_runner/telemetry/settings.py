@@ -1,6 +1,5 @@
 """Where metrics go, as the user asked."""
 
-import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,7 +7,6 @@ from urllib.parse import urlsplit
 
 from ..._model.errors import UsageError
 from ..addresses import Address
-from ..programs import Program
 
 _TAKEN_LABELS = ("job", "fingerprint", "holder", "kind", "reason", "verdict")
 
@@ -28,16 +26,6 @@ class Telemetry:
 
     def __bool__(self) -> bool:
         return bool(self.address or self.gateway)
-
-
-def name_of(program: Program) -> str:
-    """The script or module rather than `python`, but no other argument: it may be a secret."""
-    match program.arguments[1:] if program.name.startswith("python") else ():
-        case ("-m", module, *_) | ("-u", "-m", module, *_):
-            return module
-        case ("-u", script, *_) | (script, *_) if script.endswith(".py"):
-            return os.path.basename(script)
-    return os.path.basename(program.name)
 
 
 def parse_gateway_url(text: str) -> str:
