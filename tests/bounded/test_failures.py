@@ -402,3 +402,54 @@ def test_a_new_file_is_private_and_stays_put_when_the_folder_changes(
             modes = {each.name: stat.S_IMODE(each.stat().st_mode) for each in os.scandir()}
 
     assert modes == {f"é ?#%41.db{suffix}": 0o600 for suffix in ("", "-wal", "-shm")}
+
+
+BUSY_THREADS = """
+    import contextlib, itertools, sys, threading, stanch
+    store = stanch.open_store(sys.argv[1])
+    run, counts, started = store.execution("busy"), [0, 0, 0], threading.Barrier(4)
+    def log(me):
+        with contextlib.suppress(stanch.StoreError):
+            for number in itertools.count(1):
+                run.tool_call("step", number)
+                counts[me] = number
+                if number == 100:
+                    started.wait()
+    threads = [threading.Thread(target=log, args=(me,), daemon=True) for me in range(3)]
+    for thread in threads:
+        thread.start()
+    started.wait()
+    if sys.argv[2] == "close":
+        store.close()
+        for thread in threads:
+            thread.join()
+    print(sum(counts))
+"""
+
+
+@pytest.mark.parametrize("ending", ["close", "exit"])
+def test_threads_that_go_on_logging_do_not_keep_a_store_from_ending(python, tmp_path, ending):
+    accepted = int(output_of(python(BUSY_THREADS, tmp_path / "agent.db", ending)))
+
+    with stanch.open_store(tmp_path / "agent.db") as store:
+        assert next(store.executions()).tool_call_count >= accepted >= 300
+
+
+def test_a_heartbeat_during_a_slow_exit_does_not_stop_the_log(python, tmp_path):
+    source = """
+        import atexit, sys, time
+        @atexit.register
+        def runs_after_the_stores_own_handler():
+            written = store._writer._written
+            while store._writer._written == written:
+                time.sleep(0.01)
+            run.tool_call("late")
+        import stanch, stanch.bounded._log_writer
+        stanch.bounded._log_writer.HEARTBEAT_SECONDS = 0.05
+        store = stanch.open_store(sys.argv[1])
+        run = store.execution("slow")
+    """
+    output_of(python(source, tmp_path / "agent.db"))
+
+    with stanch.open_store(tmp_path / "agent.db") as store:
+        assert [call.name for call in next(store.executions()).tool_calls()] == ["late"]

@@ -58,6 +58,7 @@ class LogWriter:
         self._batches: deque[Batch] = deque()
         self._queued_bytes = 0
         self._sealed = self._written = 0
+        self._is_closing = False
         self._is_awaited = self._is_disk_awaited = False  # of the entries not yet in a batch
         self._failure: Exception | None = None
         self._open_runs: dict[Run, weakref.ref[object]] = {}
@@ -68,6 +69,8 @@ class LogWriter:
         """The run has a heartbeat until it ends, or until `execution` is dropped unended."""
         _flush_when_a_worker_returns(self.pid)
         with self.lock:
+            if self._is_closing:
+                raise self._closed()
             # It does not wait for room, so nothing else would bound the queue during an outage.
             if self._failure and self.is_full:
                 raise _still_queued(self._failure) from self._failure
@@ -96,10 +99,9 @@ class LogWriter:
         """It does not wait for room, so call `make_room` first."""
         size, now = size + _ENTRY_BYTES, time.monotonic()
         with self.lock:
-            if self._is_closed:
-                raise StoreError(
-                    f"The store {self.database.name} is closed. Open it again with open_store."
-                )
+            # Outcomes and signs of life have no values, and are part of closing.
+            if self._is_closed or (self._is_closing and entry[2]):
+                raise self._closed()
             if is_first := not self._entries:
                 self._entries_since = now
             self._entries_bytes += size
@@ -109,8 +111,13 @@ class LogWriter:
                 self._seal()
             elif is_first and not self._batches:
                 self._wake()
-            if self._is_exiting:
+            if self._is_exiting and threading.current_thread() is not self._thread:
                 self.flush()
+
+    def _closed(self) -> StoreError:
+        return StoreError(
+            f"The store {self.database.name} is closed. Open it again with open_store."
+        )
 
     def flush(self, run: Run | None = None) -> None:
         """Wait until all that was put is committed. With a run, also until the disk has it."""
@@ -126,25 +133,30 @@ class LogWriter:
             target = self._sealed + self._is_awaited
             self._wait(lambda: self._written >= target)
 
-    def _finish(self) -> None:
-        """Runs still open are marked as interrupted, which a later `end` can overrule."""
-        with self.lock:
-            for run in list(self._open_runs):
-                self.put((run, Outcome("interrupted", time.time()), ()), 0)
-            while self._queued_bytes and not self._is_closed:
-                self._is_disk_awaited = True
-                self.flush()
+    def _interrupt_open_runs(self) -> None:
+        """A later `end` can overrule it."""
+        for run in list(self._open_runs):
+            self.put((run, Outcome("interrupted", time.time()), ()), 0)
 
     def finish_at_exit(self) -> None:
         """What a later exit handler logs is then written at once, as nothing else will."""
-        self._finish()
-        self._is_exiting = True
+        with self.lock:
+            self._interrupt_open_runs()
+            self._is_exiting = self._is_disk_awaited = True
+            self.flush()  # once, since a daemon thread may never let the queue run empty
 
     def close(self) -> None:
         """After an error nothing is lost, and it can be called again."""
         with self.lock:
-            self._finish()
-            self.discard()
+            try:
+                self._is_closing = True  # or a busy thread would never let the queue run empty
+                self._interrupt_open_runs()
+                while self._queued_bytes and not self._is_closed:
+                    self._is_disk_awaited = True
+                    self.flush()
+                self.discard()
+            finally:
+                self._is_closing = False
         if thread := self._thread:
             thread.join()
 
