@@ -1,7 +1,9 @@
 """Transactions, migrations and forks, on both engines."""
 
 import asyncio
+import itertools
 import os
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -152,3 +154,25 @@ def test_a_closed_store_says_so(database):
 
     with pytest.raises(stanch.StoreError, match="is closed"):
         names(database)
+
+
+def test_ctrl_c_at_any_call_of_a_write_leaves_the_store_usable(tmp_path):
+    def interrupt(frame, event, argument):
+        # Python looks for signals as a function starts, and after one in C has returned.
+        if event in ("call", "c_return") and next(events) == point:
+            raise KeyboardInterrupt
+
+    with stanch.open_store(tmp_path / "agent.db", timeout=1) as store:
+        store._database.require(NOTES)
+        for point in itertools.count():  # noqa: B007
+            events = itertools.count()
+            try:
+                sys.setprofile(interrupt)
+                add(store._database, "perhaps")
+                break
+            except KeyboardInterrupt:
+                add(store._database, "after")
+            finally:
+                sys.setprofile(None)
+
+        assert names(store._database).count("after") == point > 10

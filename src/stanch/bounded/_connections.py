@@ -16,14 +16,15 @@ class Connections:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._idle: list[Connection] = []
-        self._lent: set[Connection] = set()
-        self._writer: Connection | None = None
+        self._lent: dict[object, Connection] = {}
+        self._writer: object = None
         self._refusal: str | None = None
         with _gate.lock:
             _gate.pools.add(self)
         weakref.finalize(self, _close_all, self._idle).atexit = False
 
-    def borrow(self, timeout: float, *, to_write: bool) -> Connection:
+    def borrow(self, loan: object, timeout: float, *, to_write: bool) -> Connection:
+        """The caller names the loan, so that it can end one that Ctrl-C kept from reaching it."""
         # Threads wait their turn here, which is fairer and cheaper than polling the file's lock.
         alone = to_write and not self._engine.is_remote
         with _gate.lock:
@@ -34,9 +35,9 @@ class Connections:
             if self._refusal:
                 raise StoreError(f"The store {self._engine.name} {self._refusal}")
             connection = self._idle.pop() if self._idle else self._engine.connection()
-            self._lent.add(connection)
+            self._lent[loan] = connection
             if alone:
-                self._writer = connection
+                self._writer = loan
             return connection
 
     def _may_lend(self, alone: bool) -> bool:
@@ -46,12 +47,13 @@ class Connections:
             or (_gate.forks and not self._engine.is_remote)
         )
 
-    def give_back(self, connection: Connection) -> None:
+    def give_back(self, loan: object) -> None:
+        """It can be called again, or when nothing was lent."""
         with _gate.lock:
-            self._lent.discard(connection)
-            if self._writer is connection:
+            if self._writer is loan:
                 self._writer = None
-            self._idle.append(connection)
+            if connection := self._lent.pop(loan, None):
+                self._idle.append(connection)
             if self._refusal:
                 _close_all(self._idle)
             _gate.changed.notify_all()
@@ -72,7 +74,7 @@ class Connections:
     def _in_child(self) -> None:
         if self._lent and not self._engine.is_remote:
             self._refusal = "was busy when this process forked. Start workers with spawn instead."
-        for connection in (*self._idle, *self._lent):
+        for connection in (*self._idle, *self._lent.values()):
             connection.abandon()
         self._idle.clear()
         self._lent.clear()

@@ -113,34 +113,40 @@ class Database:
         return await off_loop(self.write, work, durable=durable)
 
     def _persist(self, attempt: Callable[[Connection], T], *, to_write: bool) -> T:
+        loan = object()
+        try:
+            result = self._retry(attempt, loan, to_write)
+            self._connections.give_back(loan)  # not in a `finally`, which Ctrl-C could cut short
+        except BaseException:
+            self._connections.give_back(loan)
+            raise
+        return result
+
+    def _retry(self, attempt: Callable[[Connection], T], loan: object, to_write: bool) -> T:
         deadline = time.monotonic() + self.timeout
         pause = 0.002
         connection = None
-        try:
-            while True:
-                connection = connection or self._borrow(deadline, to_write)
-                try:
-                    return attempt(connection)
-                except BaseException as error:
-                    connection.rollback()
-                    fault = self._engine.explain(error) if isinstance(error, Exception) else None
-                    if fault is None:
-                        raise
-                    if not fault.may_pass or time.monotonic() >= deadline:
-                        raise self._error(fault, to_write) from error
-                # A fork may be waiting for a local one. A remote one knows what is in doubt.
-                if not self._engine.is_remote:
-                    self._connections.give_back(connection)
-                    connection = None
-                time.sleep(_jitter.uniform(pause / 2, pause))
-                pause = min(2 * pause, 0.2)
-        finally:
-            if connection:
-                self._connections.give_back(connection)
+        while True:
+            connection = connection or self._borrow(loan, deadline, to_write)
+            try:
+                return attempt(connection)
+            except BaseException as error:
+                connection.rollback()
+                fault = self._engine.explain(error) if isinstance(error, Exception) else None
+                if fault is None:
+                    raise
+                if not fault.may_pass or time.monotonic() >= deadline:
+                    raise self._error(fault, to_write) from error
+            # A fork may be waiting for a local one. A remote one knows what is in doubt.
+            if not self._engine.is_remote:
+                self._connections.give_back(loan)
+                connection = None
+            time.sleep(_jitter.uniform(pause / 2, pause))
+            pause = min(2 * pause, 0.2)
 
-    def _borrow(self, deadline: float, to_write: bool) -> Connection:
+    def _borrow(self, loan: object, deadline: float, to_write: bool) -> Connection:
         try:
-            return self._connections.borrow(deadline - time.monotonic(), to_write=to_write)
+            return self._connections.borrow(loan, deadline - time.monotonic(), to_write=to_write)
         except TimeoutError:
             fault = Fault(
                 "it is locked, or too slow for the threads that are waiting",
