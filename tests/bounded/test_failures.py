@@ -12,6 +12,8 @@ import sys
 import textwrap
 import threading
 import time
+import traceback
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -453,3 +455,35 @@ def test_a_heartbeat_during_a_slow_exit_does_not_stop_the_log(python, tmp_path):
 
     with stanch.open_store(tmp_path / "agent.db") as store:
         assert [call.name for call in next(store.executions()).tool_calls()] == ["late"]
+
+
+@pytest.mark.parametrize(
+    "location",
+    [
+        Path("postgresql://me:hunter2@localhost/agent"),
+        "'postgresql://me:hunter2@localhost/agent'",
+        "jdbc:postgresql://localhost/agent?password=hunter2",
+        "port=5432 password=hunter2",
+        "postgresql://me:hunter2/x@localhost/agent",
+        "postgresql://me:12/hunter2@localhost/agent",
+        "postgresql://me:x@hunter2@localhost/agent",
+        "postgresql://me:x@y/hunter2@localhost/agent",
+        "postgresql://me:hunter2/agent",
+    ],
+)
+def test_a_mistyped_address_makes_no_file_and_shows_no_password(location, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(psycopg, "connect", lambda **_: pytest.fail("It tried to connect."))
+
+    with pytest.raises(stanch.StoreError, match="postgresql://") as caught:
+        stanch.open_store(location)
+
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "address", ["me:a%40b?c@localhost/agent", "localhost/agent?user=me@work", "localhost/agent"]
+)
+def test_an_at_sign_may_stand_where_postgres_allows_it(address):
+    assert _postgres.Postgres(f"postgresql://{address}").name == "postgresql://localhost/agent"

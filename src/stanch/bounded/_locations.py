@@ -9,7 +9,9 @@ from ._errors import StoreError
 from ._sqlite import SQLite
 
 _URL = re.compile(r"\s*([a-z][a-z0-9]*)(?:\+\w+)?://(.*?)\s*", re.IGNORECASE | re.DOTALL)
-_KEYWORDS = re.compile(r"\s*(host|dbname|user|password|service)=")
+_KEYWORDS = re.compile(r"\s*(host|dbname|user|password|service)=|.*\bpassword\s*=", re.IGNORECASE)
+# An address in quotes, behind a prefix such as jdbc:, or with its slashes merged by a Path.
+_GARBLED_URL = re.compile(r"://|\bpostgres(ql)?(\+\w+)?:|:/[^/]*:[^/]*@", re.IGNORECASE)
 
 
 def engine_for(location: str | os.PathLike[str], *, create: bool) -> Engine:
@@ -24,6 +26,11 @@ def engine_for(location: str | os.PathLike[str], *, create: bool) -> Engine:
                 "Give the path of a SQLite file, or a postgresql:// address."
             )
         text = rest.removeprefix("/")  # as in SQLAlchemy, an absolute path has a fourth slash
+    if _GARBLED_URL.search(text):
+        raise StoreError(
+            "That looks like an address, and no file is made of it. Give it as a string that "
+            "starts with postgresql://, with no quotes inside it, and not as a Path."
+        )
     if _KEYWORDS.match(text):
         raise StoreError("Write PostgreSQL's settings as postgresql://user@host:5432/database.")
     if text.strip() in ("", ":memory:") or "\0" in text:

@@ -50,6 +50,8 @@ _LARGEST_REWRITE_BYTES = 512 * 2**20
 _SMALLEST_GAIN_BYTES = 256 * 2**10
 _ROW_OVERHEAD_BYTES = 64
 
+_STRAY_AT_SIGN = re.compile(r"postgresql://([^@/]*@|[^@/?]*/)[^@?]*@")
+
 
 class Postgres(Engine):
     column_types = {  # noqa: RUF012
@@ -64,13 +66,19 @@ class Postgres(Engine):
         try:
             given = conninfo_to_dict(url)
         except (psycopg.Error, UnicodeError):
-            # The driver's message would quote the password.
+            given = None  # the driver's message would quote the password
+        # With a bare / or @ in it, part of a password would be taken for the host, and be shown.
+        if (
+            given is None
+            or _STRAY_AT_SIGN.match(url)
+            or not re.fullmatch(r"[0-9, ]*", str(given.get("port", "")))
+        ):
             raise StoreError(
                 "That is not a PostgreSQL address. Write it like "
                 "postgresql://user:password@host:5432/database, with special characters as %XX."
-            ) from None
+            )
         self._settings: dict[str, Any] = {**_DEFAULTS, **given}
-        host = str(given.get("host", "")).rpartition("@")[2]
+        host = given.get("host", "")
         port = f":{given['port']}" if "port" in given else ""
         self.name = f"postgresql://{host}{port}/{given.get('dbname', '')}"
         self._has_answered = False
