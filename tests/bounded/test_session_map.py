@@ -1,6 +1,7 @@
 import asyncio
 import dataclasses
 import logging
+import multiprocessing
 import queue
 import random
 import subprocess
@@ -213,3 +214,54 @@ def test_check_knows_that_a_map_which_is_still_filling_is_bounded(shop):
 
     assert result.verdict == "bounded", result.stdout
     assert result.first["cap_bytes"] == pytest.approx(3_400_000, rel=0.2)
+
+
+def test_a_session_that_is_leased_when_the_store_closes_is_saved(store_url):
+    with stanch.open_store(store_url) as store:
+        sessions = SessionMap(list, store=store)
+        sessions["a"].append("tea")
+        with sessions.lease("a") as session:
+            session.append("milk")
+            store.close()
+
+    with stanch.open_store(store_url) as store:
+        assert SessionMap(list, store=store)["a"] == ["tea", "milk"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_saves_its_sessions_as_it_returns(store):
+    sessions = SessionMap(list, store=store)
+    worker = multiprocessing.get_context("fork").Process(target=lambda: sessions["a"].append("tea"))
+    worker.start()
+    worker.join()
+
+    assert sessions["a"] == ["tea"]
+
+
+def test_a_loop_can_ask_for_a_session_whose_async_callback_it_is_running(caplog):
+    async def main():
+        leaving, may_end, ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+        async def on_evict(key, session):
+            leaving.set()
+            await may_end.wait()
+            ended.set()
+
+        sessions = SessionMap(list, max_items=1, on_evict=on_evict)
+        sessions["a"].append("old")
+        other = asyncio.create_task(asyncio.to_thread(sessions.__getitem__, "b"))
+        await leaving.wait()
+        assert sessions["a"] == []
+        may_end.set()
+        await asyncio.gather(other, ended.wait())
+
+    asyncio.run(main())
+    assert not caplog.records
+
+
+def test_setdefault_prefers_the_stored_session(store):
+    sessions = SessionMap(max_items=1, store=store)
+    for key in "aba":
+        sessions.setdefault(key, []).append(key)
+
+    assert (sessions["a"], sessions["b"]) == (["a", "a"], ["b"])

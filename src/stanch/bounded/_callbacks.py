@@ -1,14 +1,19 @@
 """Call users' factories and callbacks, which may be sync or async, from any thread."""
 
 import asyncio
+import concurrent.futures
+import contextlib
 import inspect
 import logging
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 _log = logging.getLogger("stanch")
 _PATIENCE_SECONDS = 30
+_POLL_SECONDS = 0.02
 _tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
+_held_up: list[asyncio.AbstractEventLoop | None] = []
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
@@ -16,6 +21,16 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return asyncio.get_running_loop()
     except RuntimeError:
         return None
+
+
+@contextlib.contextmanager
+def holding_up_the_loop() -> Iterator[None]:
+    """Around a wait for another thread, so that it does not wait for this thread's loop in turn."""
+    _held_up.append(loop := running_loop())
+    try:
+        yield
+    finally:
+        _held_up.remove(loop)
 
 
 def taking_key(factory: Callable[..., Any]) -> Callable[[Any], Any]:
@@ -54,7 +69,7 @@ def call_back(
             return
         here = running_loop()
         if loop is not None and loop is not here and loop.is_running():
-            asyncio.run_coroutine_threadsafe(finish(result), loop).result(_PATIENCE_SECONDS)
+            _wait_for(asyncio.run_coroutine_threadsafe(finish(result), loop), loop)
         elif here is not None:  # waiting would stop the loop that has to run it
             task = here.create_task(finish(result))
             _tasks.add(task)
@@ -64,3 +79,15 @@ def call_back(
                 runner.run(asyncio.wait_for(finish(result), _PATIENCE_SECONDS))
     except Exception:
         _log.exception("%s failed.", what)
+
+
+def _wait_for(future: concurrent.futures.Future[None], loop: asyncio.AbstractEventLoop) -> None:
+    """Unless the loop is held up. It then gets to the callback in its own time."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while loop not in _held_up:
+        try:
+            future.result(_POLL_SECONDS)
+            return
+        except TimeoutError:
+            if time.monotonic() > deadline:
+                raise

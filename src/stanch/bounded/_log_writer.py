@@ -8,10 +8,8 @@ A signal handler may log or flush, and Ctrl-C may raise, between any two calls, 
 So the queue's fields are changed together with no call among them, and the call that adds comes last.
 """
 
-import functools
 import logging
 import os
-import sys
 import threading
 import time
 import weakref
@@ -24,6 +22,7 @@ from ._log_batches import Batch, Entry, Outcome, Run
 from ._log_format import LOG
 from ._owners import HEARTBEAT_SECONDS
 from ._retention import Trimmer
+from ._workers import when_a_worker_returns
 
 QUEUE_BYTES = 2 * 2**20
 _BATCH_BYTES = 2**19
@@ -67,7 +66,7 @@ class LogWriter:
 
     def begin(self, run: Run, execution: object) -> None:
         """The run has a heartbeat until it ends, or until `execution` is dropped unended."""
-        _flush_when_a_worker_returns(self.pid)
+        when_a_worker_returns(_flush_all)
         with self.lock:
             if self._is_closing:
                 raise self._closed()
@@ -283,15 +282,6 @@ def _describe(error: Exception) -> str:
     if isinstance(error, StoreError):
         return str(error)
     return f"Could not write the log: {type(error).__name__}."
-
-
-@functools.lru_cache(maxsize=1)
-def _flush_when_a_worker_returns(pid: int) -> None:
-    """Once in each process. The workers of multiprocessing skip atexit, but run its finalisers."""
-    if (finalisers := sys.modules.get("multiprocessing.util")) and sys.modules[
-        "multiprocessing.process"
-    ].parent_process():
-        finalisers.Finalize(None, _flush_all, exitpriority=0)
 
 
 def _flush_all() -> None:

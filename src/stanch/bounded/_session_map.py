@@ -69,9 +69,12 @@ class _Keeper:
             )
         return session
 
-    def evict(self, slot: Slot) -> None:
+    def save(self, slot: Slot) -> None:
         if self.stored is not None:
             self.stored.save(slot.key, self._dumped(slot.value))
+
+    def evict(self, slot: Slot) -> None:
+        self.save(slot)
         if self.on_evict is not None:
             call_back("A SessionMap's on_evict", slot.loop, self.on_evict, slot.key, slot.value)
 
@@ -133,6 +136,7 @@ class SessionMap(Generic[Session]):
             measure=None if max_bytes is None else size or footprint,
             close_unasked=store is not None,
             grace_seconds=_GRACE_SECONDS,
+            save=self._keeper.save,
         )
         if store is not None:  # without one, shrinking would lose sessions
             shrink_under_pressure(self._shelf)
@@ -151,6 +155,17 @@ class SessionMap(Generic[Session]):
         with contextlib.suppress(_Absent), self._existing(key) as session:
             return session
         return default
+
+    def setdefault(self, key: Hashable, default: Session) -> Session:
+        """The session, restored if need be, or else `default`, which becomes the session."""
+
+        def restore_or_default(key: Hashable) -> Any:
+            with contextlib.suppress(_Absent):
+                return self._keeper.restore(key)
+            return self._keeper.check(key, default)
+
+        with Lease[Session](self, self._shelf, key, restore_or_default) as session:
+            return session
 
     def __setitem__(self, key: Hashable, session: Session) -> None:
         self._keeper.check(key, session)

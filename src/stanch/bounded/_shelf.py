@@ -21,7 +21,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from ._callbacks import running_loop
+from ._callbacks import holding_up_the_loop, running_loop
+from ._workers import when_a_worker_returns
 
 _log = logging.getLogger("stanch")
 _RETRY_SECONDS = 10
@@ -64,7 +65,8 @@ class Shelf:
 
     With `room_first`, old values go before a new one is built, not after. `owner` is the object
     that users hold: when that is dropped, or the process exits, the shelf is closed, given
-    `close_unasked`. Memory pressure spares what was used in the last `grace_seconds`.
+    `close_unasked`. Memory pressure spares what was used in the last `grace_seconds`. Closing
+    gives each value that is still leased to `save`, since its lease may end too late.
     """
 
     def __init__(
@@ -77,6 +79,7 @@ class Shelf:
         room_first: bool = False,
         close_unasked: bool = True,
         grace_seconds: float = 0,
+        save: Callable[[Slot], None] | None = None,
     ) -> None:
         self._name = type(owner).__name__
         self._limits = limits
@@ -84,6 +87,7 @@ class Shelf:
             limits.items
         )  # by this name, a heap capture tells a filling cache from a leak
         self._dispose = dispose
+        self._save = save
         self._measure = measure
         self._room_first = room_first
         self._close_unasked = close_unasked
@@ -125,7 +129,8 @@ class Shelf:
                     f"This thread is itself building or evicting that key of the {self._name}, so it "
                     "cannot wait for it. On an event loop, use `async with` and lease(key)."
                 )
-            claim.over.result()
+            with holding_up_the_loop():
+                claim.over.result()
         if claim is not None:
             return claim
         slot = None
@@ -182,6 +187,7 @@ class Shelf:
                 return slot
             if key in self._busy:
                 return self._busy[key]
+            when_a_worker_returns(_close_all)
             self._busy[key] = _Busy(is_building=True)
             return None
 
@@ -315,15 +321,26 @@ class Shelf:
             free = [slot for slot in self._slots.values() if not slot.leases]
             for slot in free:
                 self._begin_eviction(slot)
+            leased = list(self._slots.values()) if self._save else []
+            for slot in leased:
+                slot.leases += 1  # so that this save cannot come after its last one
         failure = None
         for slot in free:
             try:
                 self._evict(slot)
             except Exception as error:
                 failure = failure or error
-        for busy in leaving:
-            if busy.thread != threading.get_ident():
-                busy.over.result()
+        for slot in leased:
+            assert self._save is not None
+            try:
+                self._save(slot)
+            except Exception as error:
+                failure = failure or error
+            self.release(slot)
+        with holding_up_the_loop():
+            for busy in leaving:
+                if busy.thread != threading.get_ident():
+                    busy.over.result()
         if failure is not None:
             raise failure
 
