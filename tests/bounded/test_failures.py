@@ -487,3 +487,15 @@ def test_a_mistyped_address_makes_no_file_and_shows_no_password(location, tmp_pa
 )
 def test_an_at_sign_may_stand_where_postgres_allows_it(address):
     assert _postgres.Postgres(f"postgresql://{address}").name == "postgresql://localhost/agent"
+
+
+def test_an_argument_that_the_tables_would_refuse_is_refused_at_the_call(store):
+    with pytest.raises(TypeError, match="preview_chars"):
+        store.execution("review", preview_chars=None)
+    with store.execution("review") as run:
+        for kind in (0, []):
+            with pytest.raises(TypeError, match="must be a string"):
+                run.start_span("agent", kind=kind)
+        run.tool_call("step", 1)
+
+    assert numbers(store, run.id) == [1]

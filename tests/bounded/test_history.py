@@ -231,3 +231,23 @@ def test_tagged_messages_are_stored_once(store):
     history._extend_once([("x", 1), ("y", 2), ("x", 3)])
     history._extend_once([("y", 4), ("z", 5)])
     assert list(history) == [1, 2, 5]
+
+
+def test_a_cycle_or_a_great_depth_does_not_spoil_the_window(store):
+    cycle, deep = ["x" * 1000], []
+    cycle.append(cycle)
+    for _ in range(5000):
+        deep = [deep]
+    history = store.history("odd")
+    history.extend({"role": "user", "content": each} for each in (deep, cycle, "hi"))
+
+    assert [len(history.window(bytes=size)) for size in (500, 2000, 20_000)] == [1, 2, 3]
+
+
+def test_messages_without_a_role_field_are_still_windowed(store):
+    lines, pairs = store.history("lines"), store.history("pairs")
+    lines.extend(["one", {"text": "two"}, "three"])
+    pairs.extend([("system", "Be brief."), *[("user", "Tea?"), ("assistant", "Yes.")] * 3])
+
+    assert lines.window(turns=2) == [{"text": "two"}, "three"]
+    assert [role for role, _ in pairs.window(turns=1)] == ["system", "user", "assistant"]

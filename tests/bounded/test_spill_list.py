@@ -1,5 +1,6 @@
 """A SpillList behaves as a list does."""
 
+import copy
 import gc
 import itertools
 import tracemalloc
@@ -147,3 +148,13 @@ def test_one_made_directly_stays_small_and_removes_its_file(tmp_path):
     del items
     gc.collect()
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_goes_its_own_way(duplicate):
+    first = stanch.SpillList([1])
+    second = duplicate(first)
+    first += [2]
+    second.append(3)
+
+    assert (list(first), list(second)) == ([1, 2], [1, 3])

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from .._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
 from ..guard._limits import MemoryGuard
+from ._arguments import required
 from ._database import off_loop
 from ._engine import to_key, to_text
 from ._log_batches import Outcome
@@ -109,7 +110,7 @@ class Execution(_Calls):
     ) -> None:
         run = new_run(
             to_key(name, "An execution's name"),
-            as_count(preview_chars, "preview_chars", least=0),
+            as_count(required(preview_chars, "preview_chars"), "preview_chars", least=0),
             as_seconds(max_age, "max_age"),
             as_bytes(max_bytes, "max_bytes"),
         )
@@ -235,7 +236,7 @@ class Span(_Calls):
         self._execution = _execution
         self._recorder = _execution._recorder
         self._event = SpanEvent(
-            next(_span_numbers), NO_SPAN, 0, _name(name), kind and _name(kind), 0
+            next(_span_numbers), NO_SPAN, 0, _name(name), None if kind is None else _name(kind), 0
         )
         self._parent = parent
         self._outer: Span | None = None

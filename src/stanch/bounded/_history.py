@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._model.quantities import Duration, Size, as_count, as_seconds
-from ._arguments import check_callable, database_of
+from ._arguments import check_callable, database_of, required
 from ._database import off_loop
 from ._engine import to_key
 from ._messages import Entry, Role, json_size
@@ -121,7 +121,7 @@ class History:
 
     def tail(self, count: int) -> list[Any]:
         """Exactly the newest `count` messages, oldest first, with no regard for pairs."""
-        return _persist(self._tail, as_count(count, "count", least=0))
+        return _persist(self._tail, as_count(required(count, "count"), "count", least=0))
 
     async def atail(self, count: int) -> list[Any]:
         return await off_loop(self.tail, count)

@@ -1,7 +1,8 @@
 """Tell what part a message plays in a conversation.
 
 Knows OpenAI's Chat and Responses shapes, Anthropic's, Gemini's and LangChain's, as dicts or as
-objects. Anything else counts as the model's own output, which may be cut anywhere.
+objects, and (role, content) pairs. Another role or type counts as the model's own output. What has
+neither, such as a string, is a turn of its own, so that a window of turns still has a bound.
 """
 
 import enum
@@ -39,6 +40,8 @@ _ROLES = {
 
 def describe(position: int, message: Any) -> Entry:
     speaker, kind = _text(message, "role").lower(), _text(message, "type").lower()
+    if isinstance(message, tuple) and len(message) == 2 and not speaker:
+        speaker = message[0].lower() if isinstance(message[0], str) else ""
     role = _ROLES.get(speaker or kind, Role.MODEL)
     calls = {_text(call, "id") for call in _items(message, "tool_calls")}
     results = {_text(message, "tool_call_id"), _text(message, "approval_request_id")}
@@ -53,6 +56,9 @@ def describe(position: int, message: Any) -> Entry:
         (results if is_result else calls).add(name)
         if is_result and role is Role.USER:
             role = Role.RESULT
+    is_labelled = speaker or kind or _field(message, "role") or _items(message, "parts")
+    if not (is_labelled or any(calls | results)):
+        role = Role.USER
     is_fragment = role is Role.MODEL and kind not in ("", "ai")
     return Entry(
         position, message, role, frozenset(calls - {""}), frozenset(results - {""}), is_fragment
@@ -93,7 +99,7 @@ def json_size(message: Any) -> int:
     """About the bytes that it takes in a request."""
     try:
         return len(json.dumps(message, default=_as_json, skipkeys=True))
-    except ValueError:  # an integer too long for Python to write in decimal
+    except (ValueError, RecursionError):  # a huge integer, a cycle, or a great depth
         return _rough_size(message)
 
 
@@ -103,12 +109,19 @@ def _as_json(value: Any) -> Any:
     return getattr(value, "__dict__", None) or str(value)
 
 
-def _rough_size(value: Any) -> int:
-    if isinstance(value, int):
-        return value.bit_length() // 3
-    if isinstance(value, dict | list | tuple):
-        return sum(map(_rough_size, value.items() if isinstance(value, dict) else value))
-    return len(value) if isinstance(value, str | bytes) else 32
+def _rough_size(message: Any) -> int:
+    pending, seen, size = [message], set(), 0
+    while pending:
+        value = pending.pop()
+        if isinstance(value, int):
+            size += value.bit_length() // 3
+        elif not isinstance(value, dict | list | tuple):
+            size += len(value) if isinstance(value, str | bytes) else 32
+        elif id(value) not in seen:
+            seen.add(id(value))
+            size += len("[]")
+            pending += [*value, *value.values()] if isinstance(value, dict) else value
+    return size
 
 
 def estimate_tokens(message: Any) -> int:

@@ -108,6 +108,17 @@ class SpillList(Sequence[T]):
         for item in islice(self, len(self)) if items is self else items:
             self.append(item)
 
+    def __iadd__(self, items: Iterable[T]) -> Self:
+        self.extend(items)
+        return self
+
+    def __copy__(self) -> "SpillList[T]":
+        """In a temporary file. Two objects that shared one list would each miscount it."""
+        return SpillList(self)
+
+    def __deepcopy__(self, memo: object) -> "SpillList[T]":
+        return SpillList(self)
+
     def _writable(self) -> Recorder:
         if self._recorder is None:
             raise TypeError("This list was read back from the store, and cannot be appended to.")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from .._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
+from ._arguments import required
 from ._database import Database, off_loop
 from ._engine import to_key
 from ._errors import NotFound, StoreError
@@ -35,7 +36,7 @@ def open_store(
 
     A locked file or a restarting server is tried again for `timeout`, and then raises StoreError.
     """
-    seconds = as_seconds(timeout, "timeout")
+    seconds = as_seconds(required(timeout, "timeout"), "timeout")
     return _open(Database(engine_for(location, create=True), seconds), create=True)
 
 

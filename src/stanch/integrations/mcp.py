@@ -20,7 +20,7 @@ from mcp import Client, ClientSession, types
 
 from .._model.errors import StanchError
 from .._model.quantities import as_count
-from ..bounded._arguments import database_of
+from ..bounded._arguments import database_of, required
 from ..bounded._database import off_loop
 from ..bounded._errors import NotFound
 from ..bounded._execution import Execution, current_span
@@ -66,7 +66,9 @@ class StanchClient:
         database_of(store)
         self._client: Any = client
         self._store, self._name = store, name
-        self._max_chars = as_count(max_chars, "max_chars", least=2 * _NOTE_CHARS)
+        self._max_chars = as_count(
+            required(max_chars, "max_chars"), "max_chars", least=2 * _NOTE_CHARS
+        )
         self._own_run: Execution | None = None
 
     def __getattr__(self, name: str) -> Any:

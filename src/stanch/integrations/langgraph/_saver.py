@@ -22,7 +22,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from ..._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
-from ...bounded._arguments import database_of
+from ...bounded._arguments import database_of, required
 from ...bounded._database import off_loop
 from ...bounded._engine import Transaction, from_text, to_key
 from ...bounded._graph_tables import GRAPHS
@@ -55,7 +55,7 @@ class StanchSaver(BaseCheckpointSaver[Any]):
     ) -> None:
         super().__init__(serde=serde)
         self._retention = Retention(as_seconds(ttl, "ttl"), as_count(keep_last, "keep_last"))
-        self._cache = MessageCache(as_bytes(cache_size, "cache_size"))
+        self._cache = MessageCache(as_bytes(required(cache_size, "cache_size"), "cache_size"))
         self._store, self._database = store, database_of(store)
         self._database.require(GRAPHS)
 
