@@ -162,3 +162,18 @@ def test_mistakes_get_one_clear_message_and_change_nothing(shop, path, tmp_path)
 
     assert (tmp_path / "app.db").read_bytes() == before
     assert not (tmp_path / "missing.db").exists()
+
+
+def test_the_command_may_come_first_or_be_left_out(shop, path):
+    id = review(path)
+
+    assert shop.stanch("log", "tree", path).stdout.startswith(f"review  {id}")
+    assert json.loads(shop.stanch("log", path, "--json").stdout)["id"] == id
+
+
+def test_an_unknown_command_gets_the_known_ones_and_no_password_is_shown(shop):
+    result = shop.stanch("log", "show", "postgresql://me:hunter2@localhost/agent")
+
+    assert result.status == 2
+    assert "list, tree, follow, export, prune" in result.stderr
+    assert "hunter2" not in result.stderr

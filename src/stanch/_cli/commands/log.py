@@ -24,7 +24,25 @@ _POLL_SECONDS = 0.2
 _execution_id = click.argument("id", required=False)
 
 
-@click.group("log", invoke_without_command=True, subcommand_metavar="[COMMAND [ARGS]...]")
+class _Log(click.Group):
+    """Takes the command on either side of the store, and `list`'s options without its name."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if len(args) < 2 or args[0].startswith("-"):
+            return super().parse_args(ctx, args)
+        first, second, *rest = args
+        if second.startswith("-"):
+            if first not in self.commands and second not in ctx.help_option_names:
+                args = [first, "list", second, *rest]
+        elif second not in self.commands:
+            if first not in self.commands:
+                # It is not quoted, since it may be an address with a password.
+                ctx.fail(f"After the store comes one of: {', '.join(self.commands)}.")
+            args = [second, first, *rest]
+        return super().parse_args(ctx, args)
+
+
+@click.group("log", cls=_Log, invoke_without_command=True, subcommand_metavar="[COMMAND [ARGS]...]")
 @click.argument("location", metavar="STORE")
 @click.pass_context
 def command(context: click.Context, location: str) -> int:
