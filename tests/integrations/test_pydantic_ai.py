@@ -100,3 +100,14 @@ def test_recipe(tmp_path, monkeypatch):
     names["store"].close()
 
     assert names["result"].output == "All about Three? after ['Two?']"
+
+
+def test_a_lone_surrogate_is_stored_and_does_not_fail_the_run(store):
+    history = StanchHistory(store)
+    agent = Agent(EchoingModel(), capabilities=[history])
+    prompt = ["caf\udce9.txt", BinaryContent(b"\xff\x00", media_type="image/png")]
+
+    result = asyncio.run(agent.run(prompt))
+
+    [stored] = parts(history.transcript(result.conversation_id), "user-prompt")
+    assert (stored.content[0], stored.content[1].data) == ("caf\udce9.txt", b"\xff\x00")

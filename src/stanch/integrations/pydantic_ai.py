@@ -62,7 +62,7 @@ class StanchHistory(AbstractCapability[Any]):
     def transcript(self, conversation_id: str) -> Iterator[ModelMessage]:
         """Every message of a conversation, read lazily."""
         for stored in self._history(conversation_id):
-            yield from ModelMessagesTypeAdapter.validate_json(stored)
+            yield from _load(stored)
 
     async def process_history(
         self, ctx: RunContext[Any], messages: list[ModelMessage]
@@ -95,12 +95,23 @@ class StanchHistory(AbstractCapability[Any]):
         return History(self._store, f"pydantic-ai/{conversation_id}", ttl=self._ttl_seconds)
 
     def _archive(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> None:
-        # Its own JSON is the one form that Pydantic AI promises to read back, files included.
         self._history(str(ctx.conversation_id))._extend_once(
-            (tag, ModelMessagesTypeAdapter.dump_json([message], fallback=repr).decode())
-            for message in messages
-            if (tag := _tag(message))
+            (tag, _dump(message)) for message in messages if (tag := _tag(message))
         )
+
+
+def _dump(message: ModelMessage) -> object:
+    """Its own JSON is the one form that Pydantic AI promises to read back, files included."""
+    try:
+        return ModelMessagesTypeAdapter.dump_json([message], fallback=repr).decode()
+    except ValueError:  # a lone surrogate, as in the name of a file that is not UTF-8
+        return ModelMessagesTypeAdapter.dump_python([message], mode="json", fallback=repr)
+
+
+def _load(stored: object) -> list[ModelMessage]:
+    if isinstance(stored, str):
+        return ModelMessagesTypeAdapter.validate_json(stored)
+    return ModelMessagesTypeAdapter.validate_python(stored)
 
 
 def _tag(message: ModelMessage) -> str | None:
