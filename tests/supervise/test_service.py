@@ -25,8 +25,16 @@ from support.supervised import (
 
 WSGI_APP = """
 import os, time
+def stream():
+    yield b"%d" % os.getpid()
+    while not os.path.exists("finish"):
+        time.sleep(0.02)
+    yield b" done"
 def app(environ, start_response):
     environ["wsgi.input"].read()
+    if environ["PATH_INFO"] == "/stream":
+        start_response("200 OK", [])
+        return stream()
     time.sleep(0.02)
     body = b"%d done" % os.getpid()
     start_response("200 OK", [("Content-Length", str(len(body)))])
@@ -39,7 +47,16 @@ async def answer(request):
     await request.read()
     await asyncio.sleep(0.02)
     return web.Response(text=f"{os.getpid()} done")
+async def stream(request):
+    reply = web.StreamResponse()
+    await reply.prepare(request)
+    await reply.write(b"%d" % os.getpid())
+    while not os.path.exists("finish"):
+        await asyncio.sleep(0.02)
+    await reply.write(b" done")
+    return reply
 app = web.Application()
+app.router.add_get("/stream", stream)
 app.router.add_post("/", answer)
 web.run_app(app, sock=socket.socket(fileno=int(sys.argv[1])), print=None)
 """
@@ -184,6 +201,33 @@ def test_a_stream_finishes_and_an_idle_client_is_told_to_close(shop, serve):
     stream.request("GET", "/")
     assert stream.getresponse().will_close
     stream.close()
+    until(lambda: not is_alive(old), "the old copy lives on")
+
+
+@pytest.mark.parametrize(
+    ("source", "command"),
+    [
+        pytest.param(WSGI_APP, (*GUNICORN, "--threads=4", "--keep-alive=60"), id="gunicorn"),
+        pytest.param(AIOHTTP_APP, (PYTHON, "app.py", "{fd}"), id="aiohttp", marks=pytest.mark.soak),
+    ],
+)
+def test_the_request_after_a_long_stream_is_answered(shop, serve, source, command):
+    service = serve("--drain-timeout", "10m", source=source, command=command)
+    client = http.client.HTTPConnection("127.0.0.1", service.port)
+    client.request("GET", "/stream")
+    streamed, old = client.getresponse(), service.pid_of(1)
+    service.process.send_signal(signal.SIGHUP)
+    service.pid_of(2)
+    time.sleep(6.5)  # longer than an idle connection is waited for
+    (shop.folder / "finish").touch()
+    answer = streamed.read()
+    assert answer.endswith(b" done")
+    time.sleep(1)  # the client thinks
+
+    client.request("POST", "/", b"hello")
+
+    reply = client.getresponse()
+    assert (reply.read(), reply.will_close) == (answer, True)
     until(lambda: not is_alive(old), "the old copy lives on")
 
 

@@ -204,7 +204,12 @@ def _patch_gunicorn(worker: Any) -> None:
 
 
 def _patch_gunicorn_replies(module: Any) -> None:
-    _before(module.Response, "send_headers", _close_if_draining)
+    def close(response: Any) -> None:
+        # This is called for every piece of a stream, whose headers have promised keep-alive.
+        if _core.is_draining() and not response.headers_sent:
+            response.force_close()
+
+    _before(module.Response, "send_headers", close)
 
 
 def _patch_aiohttp(module: Any) -> None:
@@ -225,9 +230,9 @@ def _patch_aiohttp_requests(module: Any) -> None:
 
 
 def _patch_aiohttp_replies(module: Any) -> None:
-    _before(module.StreamResponse, "prepare", _close_if_draining)
+    def close(response: Any) -> None:
+        if _core.is_draining() and not response.prepared and response.status != 101:
+            response.force_close()
+            response.headers["Connection"] = "close"  # over the application's own
 
-
-def _close_if_draining(response: Any) -> None:
-    if _core.is_draining():
-        response.force_close()
+    _before(module.StreamResponse, "prepare", close)
