@@ -23,6 +23,7 @@ from support.supervised import (
     until,
 )
 
+INSISTENT_APP = ASGI_APP.replace('"headers": []', '"headers": [(b"connection", b"keep-alive")]')
 WSGI_APP = """
 import os, time
 def stream():
@@ -46,7 +47,7 @@ from aiohttp import web
 async def answer(request):
     await request.read()
     await asyncio.sleep(0.02)
-    return web.Response(text=f"{os.getpid()} done")
+    return web.Response(text=f"{os.getpid()} done", headers={"Connection": "keep-alive"})
 async def stream(request):
     reply = web.StreamResponse()
     await reply.prepare(request)
@@ -116,6 +117,7 @@ def recycle(service, number):
     ("source", "command"),
     [
         pytest.param(ASGI_APP, UVICORN, id="uvicorn"),
+        pytest.param(INSISTENT_APP, UVICORN, id="uvicorn-says-keep-alive"),
         pytest.param(WSGI_APP, (*GUNICORN, "--threads=4"), id="gunicorn-threads"),
         pytest.param(PLAIN_APP, (PYTHON, "app.py"), id="http.server"),
         *(
@@ -123,7 +125,7 @@ def recycle(service, number):
             for name, source, command in [
                 ("aiohttp", AIOHTTP_APP, (PYTHON, "app.py", "{fd}")),
                 ("under-a-shell", ASGI_APP, ("sh", "-c", " ".join(UVICORN) + "; true")),
-                ("uvicorn-h11", ASGI_APP, (*UVICORN, "--loop=asyncio", "--http=h11")),
+                ("uvicorn-h11", INSISTENT_APP, (*UVICORN, "--loop=asyncio", "--http=h11")),
                 ("uvicorn-workers", ASGI_APP, (*UVICORN, "--workers=2")),
                 ("gunicorn-sync", WSGI_APP, (*GUNICORN, "--workers=2")),
                 ("gunicorn-uvicorn", ASGI_APP, (*GUNICORN, "-k", "uvicorn_worker.UvicornWorker")),

@@ -178,14 +178,18 @@ def _patch_uvicorn(module: Any) -> None:
 
 
 def _end_keep_alive(server: Any) -> None:
-    state = server.server_state
+    # Default headers come first. Some clients read only the first `Connection`, and applications
+    # that stream events often send `keep-alive` themselves.
+    state, close = server.server_state, (b"connection", b"close")
+    cycles = [getattr(each, "cycle", None) for each in state.connections]
+    lists = [each.default_headers for each in (state, *cycles) if each is not None]
+    for headers in (server.config.encoded_headers, *lists):
+        if close not in headers:
+            headers.append(close)
     if hasattr(state, "lame_duck"):  # its own way, which knows HTTP/2 too
         state.lame_duck = True
         for connection in list(state.connections):
             connection.retire(within=1)
-    else:
-        for headers in (server.config.encoded_headers, state.default_headers):
-            headers.append((b"connection", b"close"))
 
 
 def _patch_gunicorn(worker: Any) -> None:
