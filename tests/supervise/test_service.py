@@ -357,3 +357,12 @@ def test_a_stop_drains_what_is_in_flight(shop, serve):
     assert streamed.read().endswith(b" done")
     stream.close()
     assert service.process.wait(120) == 0
+
+
+def test_a_ready_cmd_that_always_passes_does_not_hide_the_start_up_size(shop):
+    shop.write("app.py", ASGI_APP)
+    flags = "--listen", "0", "--ready-cmd", "true", "--max-memory", "20MiB"
+
+    result = shop.stanch("supervise", *flags, "--", *UVICORN)
+
+    result.assert_one_clear_message(2, "as it starts", "Raise --max-memory")

@@ -62,7 +62,9 @@ class Readiness:
         if self._must_accept and not has_sign:
             return False
         if command:
-            return self._ask(command)
+            # A check that only connects to our socket passes while the program still imports.
+            may_ask = has_sign or self._listener is None or self._has_imported()
+            return may_ask and self._ask(command)
         self.is_a_guess = not has_sign
         return has_sign or self._has_had_time()
 
@@ -75,6 +77,10 @@ class Readiness:
         subject, longest = self.copy.subject, self._settings.ready_seconds
         if self._listener:  # Python nearly always shows a sign in the end
             return subject.age >= (longest if subject.has_probe else min(_SERVER_SECONDS, longest))
+        return self._has_imported()
+
+    def _has_imported(self) -> bool:
+        subject, longest = self.copy.subject, self._settings.ready_seconds
         imports = sum(process.control.imports for process in subject.watcher.processes)
         if imports != self._imports:
             self._imports, self._imported_at = imports, subject.age
