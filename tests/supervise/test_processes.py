@@ -132,6 +132,17 @@ def test_a_worker_that_settles_above_its_limit_after_a_pause_is_not_recycled_for
     assert "3 copies in a row have settled" in result.stderr
 
 
+@pytest.mark.soak
+def test_a_leak_that_comes_in_steps_is_not_taken_for_the_start_up_size(shop, launch):
+    source = "import time\nkept = []\nwhile True:\n    time.sleep(2)\n    kept.append(b'x' * 2**24)"
+    shop.write("worker.py", source)
+
+    service = launch("supervise", "--max-memory", "54MiB", "worker.py")
+
+    assert is_alive(service.pid_of(5))
+    assert "settled" not in service.log
+
+
 def test_only_the_newest_folders_are_kept_and_others_files_are_safe(shop):
     shop.write("kept/0007/notes.txt", "mine")
 

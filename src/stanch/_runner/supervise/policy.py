@@ -105,10 +105,14 @@ def recycle_trigger(limits: Limits, vitals: Vitals, memory: Allowance | None) ->
     return None
 
 
-def looks_like_loading(vitals: Vitals) -> bool:
-    """A young copy that has done no work and has stopped growing has shown its start-up size."""
+def looks_like_loading(vitals: Vitals, lifelong_bytes_per_second: float) -> bool:
+    """A young copy that has done no work and has stopped growing has shown its start-up size.
+
+    A leak that comes in steps is still between them, but keeps up a pace over the copy's life.
+    """
     is_young = vitals.age_seconds < _LOADING_SECONDS
-    return is_young and not vitals.units and vitals.burst_bytes_per_second < _STILL_BYTES_PER_SECOND
+    pace = max(vitals.burst_bytes_per_second, lifelong_bytes_per_second)
+    return is_young and not vitals.units and pace < _STILL_BYTES_PER_SECOND
 
 
 def _is_squeezed(vitals: Vitals, memory: Allowance) -> bool:

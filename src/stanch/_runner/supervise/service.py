@@ -255,7 +255,8 @@ class Service:
     def _notice_oversize(self, copy: Copy) -> None:
         """A guess at readiness can come before the program has loaded its data."""
         is_over = copy.trigger is not None and copy.trigger.reason is Reason.MEMORY
-        is_suspect = is_over and self._was_guessed and looks_like_loading(copy.vitals())
+        pace = copy.subject.history.bytes_per_second(copy.subject.age)
+        is_suspect = is_over and self._was_guessed and looks_like_loading(copy.vitals(), pace)
         self._oversized = self._oversized + 1 if is_suspect else 0
         if self._oversized == _OVERSIZED_STARTS:
             self._say(
