@@ -143,6 +143,15 @@ def test_a_leak_that_comes_in_steps_is_not_taken_for_the_start_up_size(shop, lau
     assert "settled" not in service.log
 
 
+def test_a_crash_loop_does_not_push_out_the_copy_that_reached_a_limit(shop):
+    script = "[ -e tried ] && exit 1; touch tried; exec sleep 600"
+    flags = "--retries", "2", "--max-age", "2s", "--out", "kept", "--keep", "2"
+
+    shop.stanch("supervise", *flags, "--", "sh", "-c", script)
+
+    assert sorted(each.name for each in (shop.folder / "kept").iterdir()) == ["0001", "0003"]
+
+
 def test_only_the_newest_folders_are_kept_and_others_files_are_safe(shop):
     shop.write("kept/0007/notes.txt", "mine")
 

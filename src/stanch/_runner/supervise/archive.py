@@ -2,7 +2,6 @@
 
 import json
 import queue
-import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -13,10 +12,10 @@ from ..._model.errors import StanchError, UsageError
 from ..files import write_private
 from ..telemetry.analysis import Analysis, analyse
 from ..telemetry.background import in_background
+from .browsing import ENDING_FILE, numbered_folders, reached_a_limit
 from .copy import Copy
 
 FORMAT_VERSION = 1
-ENDING_FILE = "ending.json"
 
 _MOST_WAITING = 8
 _ROOM_SECONDS = 10
@@ -39,7 +38,7 @@ class Archive:
         try:
             self._root = (out or Path(tempfile.mkdtemp(prefix="stanch-"))).absolute()
             self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._last = max(self._folders(), default=0)
+            self._last = max(numbered_folders(self._root), default=0)
         except OSError as error:
             raise UsageError(
                 f"Could not use {out or 'a temporary folder'} for recordings: {error.strerror}. "
@@ -122,15 +121,12 @@ class Archive:
         with suppress(OSError):
             finished = [
                 each
-                for _, each in sorted(self._folders().items())
+                for _, each in sorted(numbered_folders(self._root).items())
                 if (each / ENDING_FILE).exists() and each not in self._in_use
             ]
+            # A crash loop must not push out the evidence of what began it.
+            if evidence := next(filter(reached_a_limit, reversed(finished[:-1])), None):
+                finished.remove(evidence)
+                finished.insert(-1, evidence)
             for each in finished[: max(len(finished) - self._keep, 0)]:
                 shutil.rmtree(each, ignore_errors=True)
-
-    def _folders(self) -> dict[int, Path]:
-        return {
-            int(each.name): each
-            for each in self._root.iterdir()
-            if re.fullmatch(r"[0-9]{4,}", each.name)
-        }
