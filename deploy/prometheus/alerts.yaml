@@ -15,7 +15,10 @@ groups:
 
       # Only without a supervisor: with one, nearing the limit is routine.
       - alert: AgentMemoryLimitNear
-        expr: agent_mem_time_to_limit_seconds < 1800 unless ignoring (reason) agent_mem_recycles_total
+        expr: >-
+          agent_mem_time_to_limit_seconds < 1800
+          unless ignoring (reason) agent_mem_recycles_total
+          unless time() - push_time_seconds > 60
         for: 5m
         labels:
           severity: critical
@@ -23,8 +26,9 @@ groups:
           summary: "{{ $labels.instance }} reaches its memory limit in {{ $value | humanizeDuration }}."
           description: "Nothing will replace it in time. Restart it, or run it under stanch supervise."
 
+      # A Pushgateway keeps the last figures of a job that has ended, for ever.
       - alert: AgentOverMemoryLimit
-        expr: agent_mem_rss_bytes > agent_mem_limit_bytes
+        expr: agent_mem_rss_bytes > agent_mem_limit_bytes unless time() - push_time_seconds > 60
         for: 5m
         labels:
           severity: critical

@@ -90,3 +90,14 @@ tests:
             exp_annotations:
               summary: Copies keep failing on b.
               description: See the log for how each one ended.
+
+  - name: The last push of a job that has ended raises nothing
+    interval: 1m
+    input_series:
+      - { series: 'agent_mem_rss_bytes{job="review"}', values: 200x20 }
+      - { series: 'agent_mem_limit_bytes{job="review"}', values: 100x20 }
+      - { series: 'agent_mem_time_to_limit_seconds{job="review"}', values: 5x20 }
+      - { series: 'push_time_seconds{job="review"}', values: 0x20 }
+    alert_rule_test:
+      - { eval_time: 15m, alertname: AgentOverMemoryLimit, exp_alerts: [] }
+      - { eval_time: 15m, alertname: AgentMemoryLimitNear, exp_alerts: [] }
