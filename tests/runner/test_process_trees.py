@@ -227,11 +227,13 @@ def test_another_python_runs_untouched_and_is_named(shop):
         (["--", "gunicron", "app:app"], "There is no command gunicron on PATH"),
         (["--", "uvicorn app:app"], "without quotes"),
         (["--", "./broken"], "check its #! line"),
+        (["--", "./plain.sh"], "Make it executable"),
         (["--cpu-budget", "1", "agent.py"], "Write it like 1%"),
         (["--max-disk", "lots", "agent.py"], "is not a size"),
     ],
 )
 def test_wrong_usage(shop, arguments, words):
+    shop.write("plain.sh", "#!/bin/sh\n")
     shop.write("broken", "#!/no/such/python\n").chmod(0o755)
 
     shop.stanch("run", *arguments).assert_one_clear_message(2, words)

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import signal
+import textwrap
 import time
 
 import pytest
@@ -262,6 +263,19 @@ def test_a_replacement_that_fails_leaves_the_old_one_serving(shop, serve):
 
     assert clients.failures == []
     assert re.findall(r"another in (.+)\.", service.log)[:2] == ["0.5 s", "1 s"]
+
+
+def test_a_replacement_that_balloons_is_killed_before_it_crowds_the_old_one_out(shop, serve):
+    greedy = (
+        "import os, time\nif os.path.exists('greedy'): kept = b'x' * 200_000_000; time.sleep(600)\n"
+    )
+    service = serve("--max-memory", "100MiB", source=greedy + textwrap.dedent(ASGI_APP))
+    service.wait_for("Copy 1 .* is ready")
+
+    (shop.folder / "greedy").touch()
+    service.process.send_signal(signal.SIGHUP)
+
+    service.wait_for(r"Copy 2 took .* before it was ready, .* Copy 1 goes on serving")
 
 
 def test_neither_the_old_copys_answers_nor_a_side_port_pass_for_readiness(shop, serve):

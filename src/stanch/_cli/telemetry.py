@@ -47,7 +47,8 @@ def telemetry_options(command: Callable[..., int]) -> Callable[..., int]:
             gateway = Gateway(url, push_job, labels)
         elif push_job or push_label:
             raise UsageError("--push-job and --push-label need --pushgateway URL. Add that too.")
-        token = os.environ.get("STANCH_METRICS_TOKEN", "").strip() or None
+        # Taken out, since the program and its tools have no business with it.
+        token = os.environ.pop("STANCH_METRICS_TOKEN", "").strip() or None
         return command(telemetry=Telemetry(address, token, gateway), **others)
 
     decorated: Callable[..., int] = gathering

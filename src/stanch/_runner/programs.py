@@ -29,6 +29,10 @@ def script_or_command(
     executable = None if name.lower().endswith(".py") else shutil.which(name)
     if executable and (prefer_command or not _is_script(name)):
         return Program(_name_of(name, arguments), executable, (name, *arguments))
+    if os.path.isfile(name) and not name.lower().endswith(".py") and not _is_script(name):
+        raise UsageError(
+            f"{name} is no Python script, and cannot be run as given. Make it executable and give its path."
+        )
     if os.path.exists(name):
         return Program(name, python, (python, *["--"] * name.startswith("-"), name, *arguments))
     if prefer_command and not name.lower().endswith(".py"):

@@ -29,6 +29,7 @@ EXIT_LIMIT_TOO_LOW = 2
 
 _FIRST_STARTS = 4
 _OVERSIZED_STARTS = 3
+_BALLOON = 1.5
 _SOUND_SECONDS = 30
 _QUIET_SECONDS = 2
 _QUIET_BYTES = 1 << 20
@@ -185,6 +186,12 @@ class Service:
                         f"starts, which is over its {format_size(limit)} limit. Raise --max-memory."
                     )
                 self._promote(starting)
+            elif self.working and limit and copy.subject.resident_bytes > _BALLOON * limit:
+                copy.kill()  # or it would take the memory that the old copy is serving with
+                raise StanchError(
+                    f"{copy.name} took {format_size(copy.subject.resident_bytes)} before it was "
+                    f"ready, far over its {format_size(limit)} limit, and was killed."
+                )
             elif copy.subject.age > self._settings.ready_seconds:
                 check = " and check --ready-cmd" if self._settings.ready_command else ""
                 raise StanchError(
