@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from langchain_core.messages import AIMessage
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
@@ -72,6 +73,18 @@ def test_pruning_beside_running_conversations_never_harms_them(store):
             wait(running, timeout=0.01)
 
     assert [each.result() for each in running] == [talk(chat(InMemorySaver()), 10)] * 3
+
+
+def test_pruning_spares_writes_that_came_before_the_first_checkpoint(store):
+    saver, checkpoint = StanchSaver(store), empty_checkpoint()
+    start = {"configurable": {"thread_id": "a", "checkpoint_ns": ""}}
+    early = {"configurable": {**start["configurable"], "checkpoint_id": checkpoint["id"]}}
+
+    saver.put_writes(early, [("messages", "hello")], "task")
+    saver.prune(["a"])
+    saver.put(start, checkpoint, {}, {})
+
+    assert saver.get_tuple(start).pending_writes == [("task", "messages", "hello")]
 
 
 def test_any_text_is_a_thread_id(store):

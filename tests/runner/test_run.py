@@ -273,8 +273,8 @@ def test_comprehension_in_progress_is_charged_to_its_function(shop):
 
 
 def test_rates_are_per_unit_where_units_are_marked(shop):
-    result = shop.run("""
-        import asyncio, stanch
+    source = """
+        import asyncio, os, stanch
         @stanch.unit()
         async def answer(transcript):
             with stanch.unit():
@@ -282,12 +282,15 @@ def test_rates_are_per_unit_where_units_are_marked(shop):
             transcript.append(bytes(10_000))
         async def main():
             transcript = []
-            for _ in range(200):
+            while len(transcript) < 800 or not os.path.exists("recording/00000012.checkpoint"):
                 await asyncio.gather(*(answer(transcript) for _ in range(4)))
+            print(len(transcript))
         asyncio.run(main())
-    """)
+    """
 
-    assert (result.status, result.report["units"]) == (0, 800)
+    result = shop.run(source, flags=["--out=recording"])
+
+    assert (result.status, result.report["units"]) == (0, int(result.stdout))
     assert result.first["holder"] == "agent.main.<locals>.transcript"
     assert result.first["bytes_per_unit"] == pytest.approx(10_000, rel=0.1)
 

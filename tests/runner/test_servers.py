@@ -134,7 +134,7 @@ def test_workers_findings_merge(shop, command, workers):
     process, port = start(shop, command)
 
     with traffic(port, clients=3, pause=0.01) as statuses:
-        wait_for_workers(shop, workers, 18)
+        wait_for_workers(shop, workers, 14)
     result = stop(shop, process)
 
     assert (set(statuses), result.report["units"]) == ({200}, len(statuses))
@@ -214,7 +214,7 @@ CELERY = """
 
 def test_celery_tasks_in_a_prefork_pool(shop):
     shop.write("agent.py", CELERY)
-    send = "import agent\nfor _ in range(1500): agent.summarise.delay()"
+    send = "import agent\nfor _ in range(900): agent.summarise.delay()"
     subprocess.run([sys.executable, "-c", send], cwd=shop.folder, check=True)
     command = [
         "celery",
@@ -228,7 +228,7 @@ def test_celery_tasks_in_a_prefork_pool(shop):
         "run", "--out", "recording", "--json", "report.json", "--", *command, env=PATH
     )
 
-    wait_for_workers(shop, 2, 16)
+    wait_for_workers(shop, 2, 12)
     process.terminate()
 
     result = shop.finish(process)

@@ -61,6 +61,8 @@ def collect(thread: Thread, packer: Packer) -> None:
         "SELECT ns, id, parent, hidden, record FROM stanch_graph_checkpoints WHERE thread = ?",
         (thread.number,),
     )
+    if not rows:  # a run has just begun, and its first writes have overtaken its first checkpoint
+        return
     visible = [(ns, id) for ns, id, _, hidden, _ in rows if not hidden]
     if not visible:
         thread.delete()
