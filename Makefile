@@ -10,6 +10,7 @@ demo: $(VENV)/.core
 	$(BIN)/stanch demo
 
 test: $(VENV)/.test
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto $(PYTEST_FLAGS)
 
 lint: $(VENV)/.lint
