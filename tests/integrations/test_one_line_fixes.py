@@ -146,7 +146,8 @@ CASES = [
 
 @pytest.mark.parametrize(("program", "usual", "fixed", "advice"), CASES)
 def test_one_line_stops_the_leak_and_changes_no_answer(shop, program, usual, fixed, advice):
-    units = 200 if program is MCP else 60  # a new client each time is slow to warm up
+    # A new client each time is slow to warm up, and so is the malloc heap under Chroma.
+    units = 200 if program in (MCP, CHROMA) else 60
 
     def check(line):
         path = {"PYTHONPATH": str(Path(__file__).parents[1])}
