@@ -10,7 +10,6 @@ import os
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -23,7 +22,6 @@ CORES = sorted(os.sched_getaffinity(0))[:2]
 
 class Copy:
     def __init__(self, workload, before=(), after=()):
-        self.started = time.monotonic()
         self.process = subprocess.Popen(
             [sys.executable, *before, WORKLOADS, workload, *after],
             stdin=subprocess.PIPE,
@@ -42,6 +40,14 @@ class Copy:
         self.steps += steps
         launcher = sum(psutil.Process(self.process.pid).cpu_times()[:2])
         return own, own + children + launcher * (self.pid != self.process.pid)
+
+
+def settled(workload, launcher):
+    """A copy that has worked, and not idled: stanch spends freely on the first work that it sees."""
+    copy = Copy(workload, launcher)
+    copy.begin(SETTLED_AGE_SECONDS)
+    copy.end()
+    return copy
 
 
 def compare(workload, watched, seconds):
@@ -85,9 +91,6 @@ def main():
     options = parser.parse_args()
     stanch = ["-m", "stanch", "run"]
     memray = ["-m", "memray", "run", "--quiet", "--force", "--no-compress", "--output", os.devnull]
-    aged = {
-        name: [Copy(name, stanch) for _ in range(options.repeats)] for name in options.workloads
-    }
     for name in options.workloads:
         print(f"{name + ':':38} program (range)          with captures and launcher")
         for label, before, after, repeats, seconds in [
@@ -98,8 +101,7 @@ def main():
             ("stanch's samplers", [], ["sampler"], options.repeats, 5),
         ]:
             show(label, [compare(name, Copy(name, before, after), seconds) for _ in range(repeats)])
-        time.sleep(max(aged[name][-1].started + SETTLED_AGE_SECONDS - time.monotonic(), 0))
-        show("stanch run, after two minutes", [compare(name, copy, 16) for copy in aged[name]])
+        show("stanch run, after two busy minutes", [compare(name, settled(name, stanch), 30)])
 
 
 if __name__ == "__main__":
