@@ -1,6 +1,5 @@
 PYTHON ?= python3
 VENV ?= .venv
-BENCHMARKS ?= overhead capture serving execution_log history saver recycling
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/stanch/_native/*.[ch] src/stanch/_native/shim/*.[ch])
 
@@ -20,7 +19,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.bench
-	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done
+	$(BIN)/python benchmarks/all.py $(BENCHMARKS)
 
 clean:
 	rm -rf $(VENV) build src/*.egg-info src/stanch/_native/*.so
