@@ -114,6 +114,72 @@ def test_one_object_that_grows_inside_its_library_is_named(shop):
     assert result.first["bytes_per_unit"] == pytest.approx(SIZE, rel=0.15)
 
 
+def test_filling_page_cache_of_sqlite_is_bounded_but_a_database_in_memory_is_not(shop):
+    source = """
+        import sqlite3
+        notes = sqlite3.connect("{}", isolation_level=None)
+        notes.executescript("pragma synchronous = off; create table notes (text)")
+        def step():
+            notes.execute("insert into notes values (?)", [bytes(3500)])
+    """
+
+    on_disk, in_memory = (shop.check(source.format(name)) for name in ("notes.db", ":memory:"))
+
+    assert (on_disk.verdict, on_disk.first["holder"]) == ("bounded", "agent.notes"), on_disk.stdout
+    assert on_disk.first["cap_bytes"] == pytest.approx(2 << 20, rel=0.2)
+    assert "page cache" in on_disk.first["advice"]
+    assert in_memory.verdict == "leak"
+
+
+def test_little_native_memory_goes_with_the_holder_that_grows_on_its_line(shop, built):
+    source = "import leaky\nkept = []\ndef step(): kept.append((leaky.by_malloc(2000, True), bytes(60_000)))"
+
+    [finding] = shop.check(source, env=built).report["findings"]
+
+    assert finding["holder"] == "agent.kept"
+    assert finding["native"]["bytes_per_unit"] == pytest.approx(2000, rel=0.3)
+
+
+def test_native_memory_of_an_object_that_its_library_lists_goes_with_that_table(shop):
+    shop.write(
+        "site-packages/vectors.py",
+        """
+        import numpy
+        class Index:
+            def __init__(self):
+                self.data = numpy.ones(100_000, "u1")
+        class System:
+            def __init__(self):
+                self.settings, self.parts = bytes(500), dict(index=Index())
+        class Client:
+            systems = {}
+            def __init__(self):
+                self.systems[id(self)] = system = System()
+                self.index = system.parts["index"]
+            def close(self):
+                del self.systems[id(self)]
+        """,
+    )
+    source = """
+        import vectors
+        agents = []
+        def step():
+            client = vectors.Client()
+            agents.append((client, bytes(20_000)))
+            {}
+    """
+    env = {"PYTHONPATH": str(shop.folder / "site-packages")}
+
+    listed, closed = (shop.check(source.format(e), env=env) for e in ("pass", "client.close()"))
+
+    assert {each["holder"]: each["bytes_per_unit"] for each in listed.report["findings"]} == {
+        "vectors.Client.systems": pytest.approx(100_000, rel=0.1),
+        "agent.agents": pytest.approx(20_000, rel=0.1),
+    }
+    [finding] = closed.report["findings"]
+    assert finding["bytes_per_unit"] == pytest.approx(120_000, rel=0.1)
+
+
 def test_native_memory_ranks_the_findings_and_counts_towards_a_cap(shop):
     source = """
         import collections
@@ -194,3 +260,22 @@ def test_fragmentation_is_told_from_retention_and_its_pin_is_named(shop):
     assert growth["fragmentation"]["bytes_per_unit"] > 3 * growth["native"]["bytes_per_unit"]
     result.assert_explained()
     assert shop.check(source.format(leak=False)).verdict == "steady"
+
+
+def test_objects_that_pin_pythons_arenas_are_named(shop):
+    # Each call fills pools of another size, so the gaps that the kept objects pin are never reused.
+    source = """
+        import itertools
+        kept, turns = [], itertools.count()
+        def step():
+            size = 16 * (next(turns) // 2)
+            scratch = [bytes(1 + size) for _ in range(1_000_000 // (48 + size))]
+            if {leak}:
+                kept.extend(scratch[::16])
+    """
+
+    result = shop.check(source.format(leak=True), units=58)
+
+    assert (result.first["kind"], result.first["holder"]) == ("fragmentation", "agent.kept")
+    assert "arenas" in result.first["advice"]
+    assert shop.check(source.format(leak=False), units=58).verdict == "steady"

@@ -251,3 +251,21 @@ def test_orphans_of_a_shell(shop):
     assert result.first["resources"][0]["what"] == "orphaned sleep"
     assert "killpg" in result.first["advice"]
     assert shop.check(source.format(0), units=60).verdict == "steady"
+
+
+def test_event_loops_table_of_descriptors_is_no_finding_beside_what_keeps_them_open(shop):
+    source = """
+        import asyncio, socket
+        connections = []
+        async def step():
+            near, far = socket.socketpair()
+            reader, writer = await asyncio.open_connection(sock=near)
+            connections.append((writer, far, bytes(20_000)))
+            if not {leak}:
+                connections.clear(), writer.close(), far.close()
+    """
+
+    [finding] = shop.check(source.format(leak=True), units=200).report["findings"]
+
+    assert (finding["holder"], finding["kind"]) == ("agent.connections", "connection")
+    assert shop.check(source.format(leak=False), units=200).verdict == "steady"

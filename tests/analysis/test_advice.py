@@ -59,3 +59,8 @@ def test_every_name_in_the_advice_can_be_imported():
         assert hasattr(importlib.import_module(module), name)
     for name in re.findall(r"\bstanch\.([A-Z]\w+)", text):
         assert hasattr(stanch, name)
+
+
+def test_memory_classes_of_classic_langchain_get_their_line():
+    owner = types.SimpleNamespace(module="langchain_classic.memory.buffer", name="BufferMemory")
+    assert "chat_memory.messages" in known_advice(["agent.memory"], [owner], [])

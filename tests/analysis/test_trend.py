@@ -78,6 +78,35 @@ def test_a_few_lazy_loads_are_not_a_leak():
     assert share(Course.RISING, make) == 0
 
 
+def one_burst(rng, units):
+    start, length = rng.randrange(units // 4, units * 2 // 3), rng.randrange(1, units // 6)
+    return lambda unit: rng.uniform(50_000, 200_000) * (start <= unit < start + length)
+
+
+def step_among_smaller_loads(rng, units):
+    loads = {rng.randrange(units): rng.uniform(80_000, 200_000) for _ in range(3)}
+    loads[rng.randrange(units // 3, units)] = 1_000_000
+    return lambda unit: loads.get(unit, 0)
+
+
+def step_in_noise(rng, units):
+    step = rng.randrange(units)
+    return lambda unit: 1_000_000 * (unit == step) + rng.gauss(0, 3000)
+
+
+@pytest.mark.parametrize("units", [60, 400])
+@pytest.mark.parametrize("make", [one_burst, step_among_smaller_loads, step_in_noise])
+def test_a_one_off_step_is_not_a_leak(make, units):
+    assert share(Course.RISING, lambda rng: make(rng, units), units=units) <= 0.01
+
+
+def test_a_one_off_step_does_not_hide_a_leak_or_add_to_its_rate():
+    trend = judged(lambda unit: 1000 + 5_000_000 * (unit == 40), units=60)
+
+    assert trend.course is Course.RISING
+    assert trend.rate == pytest.approx(1000, rel=0.1)
+
+
 def test_growth_that_dies_away_is_slowing_with_its_remainder():
     trend = judged(lambda unit: 10_000 * 0.995**unit)
 

@@ -10,17 +10,20 @@ from .._model.checkpoint import Edge, Family, Shape
 from .._model.quantities import format_size
 from .._model.report import Kind, Verdict
 from .caps import Cap
+from .entries import find_back_reference, find_object_key
 from .holders import Growth
 from .joining import Cause
-from .naming import name_step
-from .outside import Burden, Source
+from .naming import name_shape, name_step, with_article
+from .outside import Burden, Heap, Source
 
-_FRAGMENTED = {
-    "malloc": "Small blocks that stay are scattered between large ones that are freed. Keep plain numbers "
-    "rather than tensors or arrays, or set MALLOC_MMAP_THRESHOLD_=131072 so that large blocks go back.",
-    "pymalloc": "A few objects that stay are scattered among many that are freed, and keep Python's arenas "
-    "from being returned. Keep fewer, or do the heavy step in a subprocess.",
-}
+_PINNED_BLOCKS = (
+    "Small blocks that stay are scattered between large ones that are freed. Keep plain numbers "
+    "rather than tensors or arrays, or set MALLOC_MMAP_THRESHOLD_=131072 so that large blocks go back."
+)
+_PINNED_ARENAS = (
+    "A few objects that stay are scattered among many that are freed, and keep Python's arenas "
+    "from being returned. Keep fewer, or do the heavy step in a subprocess."
+)
 _CHILDREN = (
     "These child processes never end, or are never waited for. Close what starts them when its "
     "request is done, and wait() for each; or start one and share it."
@@ -29,6 +32,13 @@ _ORPHANS = (
     "Killing a shell leaves its children running. Start it with start_new_session=True, and end "
     "the whole group with os.killpg(process.pid, signal.SIGKILL)."
 )
+_PAGE_CACHE = (
+    "SQLite's page cache fills up to 2 MiB for each connection to a file, or to its PRAGMA cache_size. "
+    "A database in memory has no such limit: if this is one, run for longer."
+)
+_SESSION_MAP = 'stanch.SessionMap(max_items=1_000, idle="15m")'
+_USES_STORE = re.compile(r"[( ]store[,)]|\bstore\.history\(|\bstore=store\b")
+_OPEN_STORE = ' Open the store once, with store = stanch.open_store("agent.db").'
 
 
 @dataclass(frozen=True)
@@ -71,6 +81,11 @@ def known_advice(
 
 
 def advise(subject: Subject) -> str:
+    text = _choose(subject)
+    return text + _OPEN_STORE if _USES_STORE.search(text) else text
+
+
+def _choose(subject: Subject) -> str:
     path = subject.growth.path
     if subject.cap:
         return _for_cap(subject, subject.cap)
@@ -85,13 +100,15 @@ def advise(subject: Subject) -> str:
 
 
 def advise_without_holder(burden: Burden, verdict: Verdict) -> str:
+    if verdict is Verdict.BOUNDED and burden.is_page_cache:
+        return _PAGE_CACHE
     if verdict is Verdict.BOUNDED:
         return "Its growth is slowing, as that of a cache or a pool does. Run for longer to be sure of that."
     match burden.source:
         case Source.FRAGMENTS:
-            return _FRAGMENTED[burden.what]
+            return _PINNED_BLOCKS if burden.heap is Heap.MALLOC else _PINNED_ARENAS
         case Source.PROCESSES:
-            return _ORPHANS if burden.what.startswith("orphaned ") else _CHILDREN
+            return _ORPHANS if burden.is_orphaned else _CHILDREN
         case Source.DESCRIPTORS:
             return "These are opened and never closed. Close each in a `with` or `finally` block."
         case Source.THREADS:
@@ -111,6 +128,8 @@ def _is_on_method(growth: Growth) -> bool:
 
 def _for_cap(subject: Subject, cap: Cap) -> str:
     size = format_size(cap.size_bytes)
+    if cap.entries is None and any(each.is_page_cache for each in subject.cause.burdens):
+        return _PAGE_CACHE
     if cap.entries is None:
         return f"Its growth is slowing, towards about {size}. Run for longer to be sure of that."
     if not subject.cap_fits:
@@ -136,6 +155,17 @@ def _for_lru_cache(subject: Subject) -> str:
             "A new class reaches this cache again and again, and is never dropped. Define each "
             "class once and reuse it; if a library makes them, call cache_clear() now and then."
         )
+    # A thousand clients or models are as bad as no limit at all.
+    for_contents = known_advice([], [], subject.piling_up)
+    if key := find_object_key(subject.growth):
+        name = name_shape(key)
+        return (
+            f"Each key has its own {name}. Without __eq__ and __hash__ no two are equal and the "
+            f"cache never hits, so pass it plain values or one shared {name}. "
+            + (for_contents or "Give it a size limit too, as in lru_cache(maxsize=1024).")
+        )
+    if for_contents:
+        return f"This cache has no size limit. {for_contents}"
     return "This cache has no size limit. Give it one, as in lru_cache(maxsize=1024)."
 
 
@@ -155,6 +185,14 @@ def _by_kind(subject: Subject) -> str:
         return (
             "A tensor keeps the whole computation that led to it. Store tensor.detach() or "
             "tensor.item(), or run under torch.inference_mode()."
+        )
+    if back := find_back_reference(growth):
+        owner = name_shape(back[-1].shape)
+        way = "".join(name_step(each.step) for each in back[1:])
+        return (
+            f"Each {name_shape(back[0].shape)} refers back to {with_article(owner)} through {way}, "
+            f"and so keeps all that the {owner} holds. Remove the entry in a `finally` block when "
+            "its request is done, or hold the entries weakly, in a weakref.WeakValueDictionary."
         )
     if subject.kind is Kind.CONNECTION:
         return (
@@ -245,13 +283,14 @@ def _remedy(subject: Subject) -> str:
         return (
             "Items arrive faster than they are taken. Give the queue a maxsize, or add consumers."
         )
+    if known := known_advice([], [shape], subject.piling_up, "remedy"):
+        return known
     if shape.name != "list" and (subject.units_per_entry or 0) >= 3:
         return (
             f"About one unit in {subject.units_per_entry:.0f} leaves an entry behind. If that is an "
-            "error path, remove the entry in a `finally` block."
+            "error path, remove the entry in a `finally` block. If each is a session, keep them in "
+            f"{_SESSION_MAP}."
         )
-    if known := known_advice([], [], subject.piling_up, "remedy"):
-        return known
     if shape.name in ("list", "deque"):
         return (
             "Items only pile up. Keep the last few with collections.deque(maxlen=...), or all of them "
@@ -259,5 +298,5 @@ def _remedy(subject: Subject) -> str:
         )
     return (
         "Entries only pile up. Delete each when its work is done, or bound them by count or "
-        'age with stanch.SessionMap(max_items=1_000, idle="15m").'
+        f"age with {_SESSION_MAP}."
     )

@@ -38,7 +38,7 @@ def heaviest(burdens: Iterable[Burden], *sources: Source) -> Burden | None:
 def describe_memory(burdens: Sequence[Burden]) -> list[str]:
     phrases = []
     if gaps := heaviest(burdens, Source.FRAGMENTS):
-        phrases.append(f"a fragmented heap: free memory that {gaps.what} cannot reuse or return")
+        phrases.append(f"a fragmented heap: free memory that {gaps.heap} cannot reuse or return")
     if native := heaviest(burdens, Source.NATIVE):
         spread = f", spread over {native.site_count} sites" if native.site_count > 1 else ""
         phrases.append(f"native memory from {library_file(native) or 'an unknown library'}{spread}")
@@ -134,7 +134,7 @@ def _name(burden: Burden) -> tuple[Kind, str]:
         case Source.DESCRIPTORS:
             return Kind.CONNECTION, f"{burden.what.partition(' ')[0]} descriptors opened"
         case Source.FRAGMENTS:
-            return Kind.FRAGMENTATION, f"fragmentation of {burden.what}'s heap"
+            return Kind.FRAGMENTATION, f"fragmentation of {burden.heap}'s heap"
         case Source.GPU:
             return Kind.TENSOR, "GPU tensors held from C"
         case Source.NATIVE:

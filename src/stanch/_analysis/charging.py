@@ -9,11 +9,13 @@ from collections import Counter
 from .._model.checkpoint import Edge
 from .holders import Growth
 from .joining import Cause, cause_of
-from .outside import HANDLES, Burden, Source
+from .naming import package_of_module
+from .outside import HANDLES, Burden, Heap, Source
 from .sites import Locator
 from .timeline import Path, Timeline
 
 _OWNED_SHARE = 0.3
+_MINOR_SHARE = 0.1
 _LEAST_UNHELD_BYTES = 256 << 10
 _NAMELESS_ROOTS = {"c", "unreached", "buffers", "garbage", "threads"}
 
@@ -22,7 +24,7 @@ def charge(
     timeline: Timeline, locator: Locator, causes: list[Cause], burdens: list[Burden]
 ) -> list[Burden]:
     """Add to `causes`, and to their burdens. Return the burdens that have no holder."""
-    by_row = {row: cause for cause in causes for row in cause.rows(-1) | _symptom_rows(cause)}
+    by_row = _causes_by_row(timeline, causes)
     by_path: dict[Path, Cause] = {growth.path: cause for cause in causes for growth in cause.parts}
     unowned = []
     for burden in sorted(burdens, key=lambda each: each.bytes_rate, reverse=True):
@@ -44,11 +46,31 @@ def charge(
             strays.append(burden)
     for cause in causes:
         _drop_minor_fragmentation(cause)
+    _fold_descriptor_tables(causes)
     return strays
 
 
-def _symptom_rows(cause: Cause) -> set[int]:
-    return {row for growth in cause.symptoms for row in growth.rows(-1)}
+def _causes_by_row(timeline: Timeline, causes: list[Cause]) -> dict[int, Cause]:
+    """The walk gives a shared object to the nearest holder. But if a library lists its own object
+    in a table, letting go of it elsewhere frees nothing, so what it owns goes with that table."""
+    by_row = {row: cause for cause in causes for each in cause.everything for row in each.rows(-1)}
+    last, listed = timeline.checkpoints[-1], {}
+    for link in last.links:
+        table, holder = by_row.get(link.source), by_row.get(link.target)
+        if table and holder and not table.main.is_weak:
+            target = timeline.path_at(-1, link.target)
+            package = package_of_module(target.shape.module)
+            is_most = 2 * link.references >= target.objects[-1]
+            if package and is_most and _package(table) == package != _package(holder):
+                listed.update(dict.fromkeys(last.subtree(link.target), table))
+    return by_row | listed
+
+
+def _package(cause: Cause) -> str | None:
+    """The library in whose module the holder's path begins."""
+    path = cause.main.path
+    is_global = path.root == "modules" and len(path.lineage) > 1 and not path.is_users
+    return package_of_module(path.lineage[1].shape.module) if is_global else None
 
 
 def _is_notable(burden: Burden) -> bool:
@@ -86,14 +108,16 @@ def _companion(burden: Burden, causes: list[Cause]) -> Cause | None:
     causes = sorted(causes, key=lambda cause: cause.rate, reverse=True)
     if burden.source is Source.FRAGMENTS:
         # Python's arenas are pinned by whichever small objects stay, and those are the ones that grow.
-        return causes[0] if causes and burden.what == "pymalloc" else None
+        return causes[0] if causes and burden.heap is Heap.PYMALLOC else None
     site = burden.site
     for cause in causes:
         if site and any(site == other.site for other in cause.burdens):
             return cause
-    # A line may both keep a Python object and leak in C, so for memory a shared line is not enough.
-    if site and burden.source in HANDLES and any(site in cause.sites for cause in causes):
-        return max(causes, key=lambda cause: cause.sites[site])
+    if site and any(site in cause.sites for cause in causes):
+        cause = max(causes, key=lambda cause: cause.sites[site])
+        # A line may both keep a Python object and leak in C, so only a little memory goes by it.
+        if burden.source in HANDLES or burden.bytes_rate < _MINOR_SHARE * cause.rate:
+            return cause
     for cause in causes:
         held = [
             each
@@ -107,6 +131,26 @@ def _companion(burden: Burden, causes: list[Cause]) -> Cause | None:
         ):
             return cause
     return None
+
+
+def _fold_descriptor_tables(causes: list[Cause]) -> None:
+    """An event loop has an entry for each pipe and socket that another holder keeps open."""
+    tables = [cause for cause in causes if all(map(_lists_descriptors, cause.parts))]
+    keepers = [
+        cause
+        for cause in causes
+        if cause not in tables and any(each.source in HANDLES for each in cause.burdens)
+    ]
+    for table in tables if keepers else ():
+        keeper = max(keepers, key=lambda cause: cause.rate)
+        keeper.symptoms += table.everything
+        keeper.burdens += table.burdens
+        causes.remove(table)
+
+
+def _lists_descriptors(growth: Growth) -> bool:
+    path = growth.path
+    return path.root == "loops" and any(each.shape.module == "selectors" for each in path.lineage)
 
 
 def _drop_minor_fragmentation(cause: Cause) -> None:

@@ -16,9 +16,12 @@ from .outside import Burden, find_burdens
 from .pace import FEWEST_SECONDS, FEWEST_UNITS, Pace, choose_pace, other_views
 from .sites import Locator, ReadLine
 from .timeline import Timeline
+from .trend import FEWEST_POINTS
 
 DEFAULT_TOLERANCE_BYTES = 100
 """Per unit, or per second. A million requests at this rate keep 100 MB."""
+
+_LONG_ENOUGH_SECONDS = 2 * FEWEST_SECONDS
 
 
 def diagnose(recording: Recording, read_line: ReadLine) -> Report:
@@ -53,7 +56,7 @@ def _judge(run: Run, pace: Pace, read_line: ReadLine) -> Report:
         limit_is_cgroup=run.limit_is_cgroup,
     )
     if not pace.is_enough:
-        return replace(report, reason=_too_short(run))
+        return replace(report, reason=_too_short(run, pace))
 
     timeline = Timeline(pace.checkpoints, pace.xs)
     locator = Locator(run, read_line)
@@ -136,9 +139,15 @@ def _with_forecasts(report: Report, pace: Pace, resident_rate: float) -> Report:
     return report
 
 
-def _too_short(run: Run) -> str:
+def _too_short(run: Run, pace: Pace) -> str:
     if run.command == "check":
         return f"A verdict needs at least {FEWEST_UNITS} calls. Raise --units, or leave it out."
+    if pace.xs and pace.xs[-1] > _LONG_ENOUGH_SECONDS:
+        return (
+            f"A verdict needs {FEWEST_POINTS + 1} checkpoints after the imports, and this run had "
+            f"{len(pace.xs)}. Those of a large program take longer: let it work for a minute, or "
+            "raise --cpu-budget."
+        )
     return (
         f"The run was too short: a verdict needs over {format_duration(FEWEST_SECONDS)} of work after "
         "the imports. Let it work for ten seconds, or use stanch check."

@@ -15,13 +15,14 @@ from .joining import Cause, is_dependent, owner_of
 from .naming import Namer, fingerprint, name_shape, package_of_file, package_of_module
 from .outside import Source
 from .pace import Pace
-from .sites import Locator, gain_by_stack, innermost_own, leading_stack
+from .sites import Locator, innermost_own, leading_stack, python_stacks
 from .timeline import Path, Timeline
 from .trails import trail
 from .trend import Course
 
 _OTHER_HOLDERS_SHOWN = 6
 _LONGEST_HOLDS = 240
+_MAKER_WEIGHT = 3
 
 
 class Describer:
@@ -121,14 +122,15 @@ class Describer:
         )
 
     def _stack(self, cause: Cause) -> Stack | None:
-        gains = self._locator.without_probe(
-            gain_by_stack(self._timeline, cause.rows, cause.main.trend.start, "sites")
-        )
+        start, gains = cause.main.trend.start, cause.stacks.copy()
+        # Where lines weigh about the same, the one that makes the entries is nearest to the fault.
+        making = python_stacks(self._timeline, self._locator, cause.entry_rows, start)
+        makers = {innermost_own(stack) for stack in +making}
+        for stack in gains:
+            gains[stack] *= _MAKER_WEIGHT if innermost_own(stack) in makers else 1
         for burden in cause.burdens:
             if burden.stack:
-                gains[burden.stack] += max(
-                    burden.sizes[-1] - burden.sizes[cause.main.trend.start], 1
-                )
+                gains[burden.stack] += max(burden.sizes[-1] - burden.sizes[start], 1)
         return leading_stack(gains)
 
     def _sites(self, stack: Stack | None) -> tuple[Site | None, list[Site]]:

@@ -6,11 +6,12 @@ them.
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from .._model.checkpoint import Edge, Family, Place
+from .._model.checkpoint import Edge, Family, Place, Stack
 from .holders import Growth
 from .outside import IN_PROCESS, Burden
-from .sites import Locator, python_sites
+from .sites import Locator, gain_by_site, python_stacks
 from .timeline import Path, Timeline
 
 # Roots that gather objects which some other path leads to.
@@ -21,8 +22,8 @@ _GATHERING_ROOTS = {"frames", "loops", "contextvars", "threads"}
 class Cause:
     parts: list[Growth]
     """The one that names the finding comes first."""
-    sites: Counter[Place]
-    """The lines that allocated its Python objects, by bytes."""
+    stacks: Counter[Stack]
+    """What allocated its Python objects, by bytes."""
     other_holders: list[Path] = field(default_factory=list)
     """Paths that hold the same objects and little besides."""
     symptoms: list[Growth] = field(default_factory=list)
@@ -31,6 +32,10 @@ class Cause:
     @property
     def main(self) -> Growth:
         return self.parts[0]
+
+    @cached_property
+    def sites(self) -> Counter[Place]:
+        return gain_by_site(self.stacks)
 
     @property
     def everything(self) -> list[Growth]:
@@ -57,12 +62,22 @@ class Cause:
     def rows(self, index: int) -> set[int]:
         return set().union(*(growth.rows(index) for growth in self.parts))
 
+    def entry_rows(self, index: int) -> set[int]:
+        """Of the objects that the holder takes, looking through the plain containers they are in."""
+        rows, paths = set(), list(self.main.members)
+        while paths:
+            path = paths.pop()
+            if path.shape.family is Family.CONTAINER:
+                paths += path.children.values()
+            elif path.step.edge is not Edge.KEY and (row := path.rows[index]):
+                rows.add(row)
+        return rows
+
 
 def cause_of(parts: list[Growth], locator: Locator) -> Cause:
     cause = Cause(parts, Counter())
-    cause.sites = python_sites(
-        cause.main.path.timeline, locator, cause.rows, cause.main.trend.start
-    )
+    main = cause.main
+    cause.stacks = python_stacks(main.path.timeline, locator, cause.rows, main.trend.start)
     return cause
 
 

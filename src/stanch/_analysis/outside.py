@@ -4,11 +4,12 @@ Each is totalled per site, which no error in finding owners can disturb. chargin
 to a holder where there is one.
 """
 
+import os
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from enum import Enum
+from enum import Enum, StrEnum
 from functools import cache
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ _FLOORS_WHEN_SCATTERED = 8
 _LEAST_GPU_BYTES = 1 << 20
 _LEAST_FRAGMENTED_BYTES = 8 << 20
 _LEAST_HANDLES = 6
+_PAGE_CACHE_BYTES = 2200 << 10  # SQLite's default, with the headers of its pages
 _CLOCK_TICK_NS = 10**7
 
 
@@ -34,6 +36,11 @@ class Source(Enum):
     DESCRIPTORS = "fds"
     THREADS = "threads"
     PROCESSES = "processes"
+
+
+class Heap(StrEnum):
+    MALLOC = "malloc"
+    PYMALLOC = "pymalloc"
 
 
 HANDLES = (Source.DESCRIPTORS, Source.THREADS, Source.PROCESSES)
@@ -50,6 +57,7 @@ class Burden:
     sizes: list[int]
     bytes_rate: float
     what: str = ""
+    """Words for a descriptor or a process."""
     stack: Stack = ()
     library: str | None = None
     """The path of the shared library that asked for it."""
@@ -57,6 +65,12 @@ class Burden:
     """Rows of the last checkpoint that own it, by amount. Row 0 stands for no owner."""
     is_mapped: bool = False
     """Native memory that came from mmap() rather than malloc()."""
+    is_page_cache: bool = False
+    """Native memory that is no more than SQLite would cache of the files that it has open."""
+    is_orphaned: bool = False
+    """Processes whose parent has ended."""
+    heap: Heap | None = None
+    """The one that is fragmented."""
     site_count: int = 1
     """Where it is more, `stack` and `library` are those of the heaviest."""
 
@@ -70,6 +84,7 @@ class _Item(NamedTuple):
     stack: int | None
     size: int
     what: str = ""
+    is_orphaned: bool = False
 
 
 @dataclass
@@ -114,7 +129,8 @@ def _children(checkpoint: Checkpoint) -> Iterator[_Item]:
         # The kernel rounds a start time down to its clock's tick.
         before = bisect_left(spawns, (child.started_boot_ns + _CLOCK_TICK_NS,))
         what = f"orphaned {child.name}" if child.is_orphan else child.name
-        yield _Item(0, spawns[before - 1][1] if before else None, child.memory_bytes, what)
+        stack = spawns[before - 1][1] if before else None
+        yield _Item(0, stack, child.memory_bytes, what, child.is_orphan)
 
 
 Items = Callable[[Checkpoint], Iterable[_Item]]
@@ -165,11 +181,26 @@ class _Finder:
             is_arena = is_mapped and group.counts[-1] - group.counts[trend.start] < _LEAST_HANDLES
             if trend.course is not Course.FLAT and trend.rate > 0 and not is_arena:
                 burden = _burden(Source.NATIVE, trend, trend.rate, group, lambda item: item.size)
-                yield replace(burden, is_mapped=is_mapped)
+                yield self._capped(replace(burden, is_mapped=is_mapped))
             elif not is_mapped and max(late) - min(late) < least:
                 small.append(group)
         if small and (scattered := self._scattered(small, _FLOORS_WHEN_SCATTERED * least)):
             yield scattered
+
+    def _capped(self, burden: Burden) -> Burden:
+        """SQLite fills a page cache for each file. It has none open if its databases are in memory."""
+        if "sqlite3" not in os.path.basename(burden.library or ""):
+            return burden
+        last = len(self._timeline.checkpoints) - 1
+        files = sum(
+            self._split(last, item.stack)[2] == burden.library
+            for item in _descriptors(self._timeline.checkpoints[last])
+        )
+        room = files * _PAGE_CACHE_BYTES - burden.sizes[-1]
+        if room <= 0:
+            return burden
+        trend = Trend(Course.SLOWING, burden.trend.start, burden.trend.rate, still_to_come=room)
+        return replace(burden, trend=trend, is_page_cache=True)
 
     def _scattered(self, groups: list[_Group], least: int) -> Burden | None:
         """Sites that are each too small to judge may leak a great deal together.
@@ -209,7 +240,10 @@ def _burden(
         origins[frames, library] += weigh(item)
     [((stack, library), _)] = origins.most_common(1)
     [(what, _)] = Counter(item.what for item, _, _ in group.latest).most_common(1)
-    return Burden(source, trend, group.sizes, rate, what, stack, library, owners)
+    is_orphaned = all(item.is_orphaned for item, _, _ in group.latest)
+    return Burden(
+        source, trend, group.sizes, rate, what, stack, library, owners, is_orphaned=is_orphaned
+    )
 
 
 def _gpu(timeline: Timeline) -> Iterator[Burden]:
@@ -241,11 +275,5 @@ def _fragmentation(timeline: Timeline) -> Iterator[Burden]:
     if is_malloc:
         owners.update({row: size for row, _, size in timeline.checkpoints[-1].tallies("pinned")})
         owners[0] += max(vitals[-1].malloc_free_bytes - owners.total(), 0)
-    yield Burden(
-        Source.FRAGMENTS,
-        trend,
-        sizes,
-        trend.rate,
-        "malloc" if is_malloc else "pymalloc",
-        owners=owners,
-    )
+    heap = Heap.MALLOC if is_malloc else Heap.PYMALLOC
+    yield Burden(Source.FRAGMENTS, trend, sizes, trend.rate, owners=owners, heap=heap)

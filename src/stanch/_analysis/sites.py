@@ -38,25 +38,25 @@ def innermost_own(stack: Stack) -> Place:
 
 def leading_stack(gains: Counter[Stack]) -> Stack | None:
     """The heaviest stack of the heaviest site. One line is reached by many stacks."""
-    by_site: Counter[Place] = Counter()
-    for stack, amount in gains.items():
-        by_site[innermost_own(stack)] += amount
-    if not +by_site:
+    by_site = gain_by_site(gains)
+    if not by_site:
         return None
     # A pool's thread has no frame of the user's. A lighter site that they can open says more.
-    by_site = +by_site
     notable = [site for site in by_site if by_site[site] >= _NOTABLE_SHARE * by_site.total()]
     site = max(notable or by_site, key=lambda each: (each.is_user and bool(notable), by_site[each]))
     return max((stack for stack in gains if innermost_own(stack) == site), key=gains.__getitem__)
 
 
-def python_sites(timeline: Timeline, locator: "Locator", rows: Rows, start: int) -> Counter[Place]:
+def gain_by_site(gains: Counter[Stack]) -> Counter[Place]:
     sites: Counter[Place] = Counter()
-    for stack, amount in locator.without_probe(
-        gain_by_stack(timeline, rows, start, "sites")
-    ).items():
+    for stack, amount in gains.items():
         sites[innermost_own(stack)] += amount
     return +sites
+
+
+def python_stacks(timeline: Timeline, locator: "Locator", rows: Rows, start: int) -> Counter[Stack]:
+    """What allocated the Python objects that `rows` gained, by bytes."""
+    return locator.without_probe(gain_by_stack(timeline, rows, start, "sites"))
 
 
 class Locator:

@@ -114,17 +114,25 @@ def _rates_by_part(xs: Series, ys: Series, parts: int) -> list[float]:
 def _judge_window(xs: Series, ys: Series, start: int, least_gain: float) -> Trend:
     if not _is_significant(ys, start, least_gain):
         return Trend(Course.FLAT, start)
+    ys = _without_jump(ys, start)
+    if ys[-1] - ys[start] < least_gain:
+        return Trend(Course.FLAT, start)
     steps = _increments(ys[start:])
     if -sum(step for step in steps if step < 0) > 0.05 * sum(step for step in steps if step > 0):
         return _judge_noisy(xs[start:], ys[start:], start)
-    if max(steps) > 0.6 * sum(steps) and sum(step > 0 for step in steps) > 0.7 * len(steps):
-        # One jump, such as a lazy load, on top of something smaller: judge the rest.
-        jump = start + steps.index(max(steps))
-        excess = max(steps) - sorted(steps)[len(steps) // 2]
-        ys = [y - excess * (i > jump) for i, y in enumerate(ys)]
-        if ys[-1] - ys[start] < least_gain:
-            return Trend(Course.FLAT, start)
     return _judge_monotone(xs, ys, start)
+
+
+def _without_jump(ys: Series, start: int) -> Series:
+    """One step that dwarfs the others, such as a lazy load, says nothing of them."""
+    steps = _increments(ys[start:])
+    *_, second, largest = ordered = sorted(steps)
+    rises = [step for step in steps if step > 0]
+    stands_out = len(rises) > 0.7 * len(steps) or largest > 3 * second
+    if not stands_out or largest <= 0.6 * sum(rises):
+        return ys
+    jump, excess = start + steps.index(largest), largest - ordered[len(steps) // 2]
+    return [y - excess * (i > jump) for i, y in enumerate(ys)]
 
 
 def _judge_noisy(xs: Series, ys: Series, start: int) -> Trend:
@@ -167,7 +175,8 @@ def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
     quiet_intervals = len(steps) - 1 - rises[-1]
     if is_unbroken and quiet_intervals and (quiet_intervals > 1 or _is_regular(xs, ys, rises[-1])):
         return Trend(Course.UNSURE if quiet_intervals == 1 else Course.FLAT, start, rate)
-    if still_going < 0.005:
+    is_one_burst = len(rises) == rises[-1] - rises[0] + 1 and quiet_intervals > 2
+    if is_one_burst or still_going < 0.005:
         return Trend(Course.FLAT, start, rate)
 
     early, middle, late = _rates_by_part(xs, ys, 3)

@@ -92,8 +92,9 @@ def forecast(report: Report) -> str | None:
     limits = []
     if memory := report.memory_forecast:
         size = format_size(memory.limit)
+        is_the_machines = not report.limit_is_cgroup and memory.limit == report.memory_limit_bytes
         limits.append(
-            (memory, f"its {size} limit" if report.limit_is_cgroup else f"this machine's {size}")
+            (memory, f"this machine's {size}" if is_the_machines else f"its {size} limit")
         )
     if descriptors := report.descriptor_forecast:
         limits.append((descriptors, f"its limit of {descriptors.limit:,} descriptors"))
