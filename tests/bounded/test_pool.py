@@ -217,3 +217,28 @@ def test_each_process_closes_only_its_own_clients_at_exit():
 def test_bad_argument_is_named(bad):
     with pytest.raises((TypeError, ValueError), match=f"^{next(iter(bad))} must be"):
         Pool(**{"factory": Client, **bad})
+
+
+@pytest.mark.parametrize("ending", ["idle", "close"])
+def test_client_whose_only_caller_was_cancelled_is_still_closed(ending):
+    async def main():
+        building, may_finish, closed = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+        async def build():
+            building.set()
+            await may_finish.wait()
+
+        async def close(client):
+            closed.set()
+
+        pool = Pool(build, idle=0.01 if ending == "idle" else None, close=close)
+        caller = asyncio.create_task(pool.lease().__aenter__())
+        await building.wait()
+        caller.cancel()
+        await asyncio.wait([caller])
+        if ending == "close":
+            await pool.aclose()
+        may_finish.set()
+        return await asyncio.wait_for(closed.wait(), 60)
+
+    assert asyncio.run(main())

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from stanch import MemoryLimitExceeded, Pool, on_pressure
+from stanch import MemoryLimitExceeded, Pool, StoreError, on_pressure
 from stanch._system.memory import resident_bytes
 from stanch.guard import _limits
 
@@ -119,3 +119,41 @@ def test_living_near_the_limit_does_not_collect_at_every_step(steps):
 def test_async_callback_is_refused():
     with pytest.raises(TypeError, match="plain function"):
         on_pressure(asyncio.sleep)
+
+
+def test_plain_with_on_a_loop_does_not_wait_for_a_thread_that_waits_for_the_loop(guard, caplog):
+    closing, closed = threading.Event(), []
+
+    async def aclose():
+        closed.append(True)
+
+    def close(client):
+        closing.set()
+        return aclose()
+
+    async def main():
+        async with pool.lease():
+            pass
+        elsewhere = threading.Thread(target=guard.admit)
+        elsewhere.start()
+        assert closing.wait(60)
+        guard.admit()
+        await asyncio.to_thread(elsewhere.join)
+
+    pool, ballast = Pool(object, close=close), [too_much(guard)]
+    with on_pressure(ballast.clear):
+        asyncio.run(main())
+
+    assert closed == [True]
+    assert "TimeoutError" not in caplog.text
+
+
+def test_store_that_is_down_does_not_stop_the_other_steps(guard):
+    def flush():
+        raise StoreError("It is down.")
+
+    cache = [too_much(guard)]
+    with on_pressure(cache.clear):
+        _limits.MemoryGuard(guard.limit_bytes, flush).admit()
+
+    assert cache == []

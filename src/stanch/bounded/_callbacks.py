@@ -2,35 +2,18 @@
 
 import asyncio
 import concurrent.futures
-import contextlib
 import inspect
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Any
+
+from ..guard._loops import is_turning, running_loop
 
 _log = logging.getLogger("stanch")
 _PATIENCE_SECONDS = 30
 _POLL_SECONDS = 0.02
 _tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
-_held_up: list[asyncio.AbstractEventLoop | None] = []
-
-
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
-
-
-@contextlib.contextmanager
-def holding_up_the_loop() -> Iterator[None]:
-    """Around a wait for another thread, so that it does not wait for this thread's loop in turn."""
-    _held_up.append(loop := running_loop())
-    try:
-        yield
-    finally:
-        _held_up.remove(loop)
 
 
 def taking_key(factory: Callable[..., Any]) -> Callable[[Any], Any]:
@@ -82,9 +65,9 @@ def call_back(
 
 
 def _wait_for(future: concurrent.futures.Future[None], loop: asyncio.AbstractEventLoop) -> None:
-    """Unless the loop is held up. It then gets to the callback in its own time."""
+    """Unless the loop is held up or stops. It then gets to the callback in its own time."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while loop not in _held_up:
+    while is_turning(loop):
         try:
             future.result(_POLL_SECONDS)
             return

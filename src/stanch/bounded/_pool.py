@@ -1,22 +1,24 @@
 """Share clients and models by key, and close the ones that are no longer used."""
 
-import asyncio
 import functools
 import gc
 import sys
 from collections.abc import Callable, Coroutine, Hashable
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 from .._model.quantities import Duration, as_count, as_seconds
 from ..guard._relief import shrink_under_pressure
 from ._arguments import check_callable
 from ._callbacks import call_back, taking_key
-from ._shelf import Lease, Limits, Shelf, Slot
+from ._closing import Closing
+from ._lease import Lease
+from ._ledger import Limits, Slot
+from ._shelf import Shelf
 
 Client = TypeVar("Client")
 
 
-class Pool(Generic[Client]):
+class Pool(Closing, Generic[Client]):
     """At most `max_items` clients, each built once by `factory(key)`, which may be async.
 
     A client is closed when it is the least recently used of too many, after `idle` without a lease,
@@ -35,10 +37,10 @@ class Pool(Generic[Client]):
     ) -> None:
         check_callable(close, "close")
         self._factory = taking_key(factory)
-        limits = Limits(as_count(max_items, "max_items"), None, as_seconds(idle, "idle"))
+        count, idle_seconds = as_count(max_items, "max_items"), as_seconds(idle, "idle")
         dispose = functools.partial(_dispose, close or _close_by_its_method)
         # Two models may not fit where one does, so the old one goes first.
-        self._shelf = Shelf(self, limits, dispose, room_first=True)
+        self._shelf = Shelf(self, Limits(count, None, idle_seconds, room_first=True), dispose)
         shrink_under_pressure(self._shelf)
 
     def lease(self, key: Hashable = None) -> Lease[Client]:
@@ -47,32 +49,17 @@ class Pool(Generic[Client]):
 
     def evict(self, key: Hashable = None) -> bool:
         """Have the next lease build a new client, and close this one once its leases end."""
-        return self._shelf.remove(key, dispose=True)
+        return self._shelf.discard(key)
 
     def close(self) -> None:
         """Close every client, a leased one when its leases end, and refuse new leases."""
         self._shelf.close()
 
-    async def aclose(self) -> None:
-        await asyncio.to_thread(self.close)
-
     def __len__(self) -> int:
-        return len(self._shelf)
+        return len(self._shelf.ledger)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._shelf
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
+        return key in self._shelf.ledger
 
 
 def _close_by_its_method(client: object) -> object:

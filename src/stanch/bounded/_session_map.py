@@ -1,18 +1,20 @@
 """A dict of sessions that stays within limits, and can move the others to the store."""
 
-import asyncio
 import contextlib
 import dataclasses
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
 from ..guard._relief import shrink_under_pressure
 from ._arguments import check_callable, database_of
 from ._callbacks import call_back, taking_key
+from ._closing import Closing
 from ._footprint import footprint
-from ._shelf import Lease, Limits, Shelf, Slot
+from ._lease import Lease
+from ._ledger import Limits, Slot
+from ._shelf import Shelf
 from ._stored_sessions import StoredSessions
 from ._values import decode, encode
 
@@ -82,7 +84,7 @@ class _Keeper:
         return self.dump(session) if self.dump else session
 
 
-class SessionMap(Generic[Session]):
+class SessionMap(Closing, Generic[Session]):
     """`sessions[key]` gives the session for a key, made by `factory(key)` if there is none.
 
     The least recently used are evicted beyond `max_items` or `max_bytes`, and any after `idle`.
@@ -178,7 +180,7 @@ class SessionMap(Generic[Session]):
         with contextlib.suppress(_Absent), self._existing(key) as session:
             if self._keeper.stored is not None:
                 self._keeper.stored.delete(key)
-            self._shelf.remove(key, dispose=False)
+            self._shelf.ledger.remove(key)
             return session
         if default is _NO_DEFAULT:
             raise KeyError(key)
@@ -193,40 +195,27 @@ class SessionMap(Generic[Session]):
     def __contains__(self, key: Hashable) -> bool:
         stored = self._keeper.stored
         if stored is None:
-            return key in self._shelf
-        return self._shelf.holds_or_is_evicting(key) or key in stored
+            return key in self._shelf.ledger
+        return self._shelf.ledger.holds_or_is_evicting(key) or key in stored
 
     def __len__(self) -> int:
-        return len(self._shelf)
+        return len(self._shelf.ledger)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.keys())
 
     def keys(self) -> list[Any]:
+        """The keys of `items`."""
         return [key for key, _ in self.items()]
 
     def values(self) -> list[Session]:
+        """The sessions of `items`."""
         return [session for _, session in self.items()]
 
     def items(self) -> list[tuple[Any, Session]]:
         """Those in memory, least recently used first. Listing them does not count as using them."""
-        return self._shelf.items()
+        return self._shelf.ledger.items()
 
     def close(self) -> None:
         """Evict every session, a leased one when its leases end, and refuse further use."""
         self._shelf.close()
-
-    async def aclose(self) -> None:
-        await asyncio.to_thread(self.close)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()

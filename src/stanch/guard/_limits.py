@@ -6,15 +6,16 @@ the OOM killer.
 """
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from .._model.errors import StanchError
 from .._model.quantities import Size, as_bytes, format_size
 from .._system.memory import resident_bytes, tightest_cgroup
+from ._loops import holding_up_the_loop, running_loop
 from ._relief import collect_and_trim, shrink_caches
 
 _PRESSED = 0.85  # of a limit: relief starts here
@@ -119,7 +120,7 @@ class MemoryGuard:
         if not self._needs_relief() or not self._relieve():
             return
         # Sleeping on an event loop would stop the very tasks that might free memory.
-        deadline = time.monotonic() + (0 if _is_on_event_loop() else _HOLD_SECONDS)
+        deadline = time.monotonic() + (0 if running_loop() else _HOLD_SECONDS)
         while time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
             if not self._is_still_over():
@@ -154,12 +155,13 @@ class MemoryGuard:
 
     def _relieve(self, *, insist: bool = False) -> bool:
         """Take the steps in order until the pressure is gone. True if still over the limit."""
-        with _process.relieving:
+        # Another thread's relief may be closing a client that belongs to this thread's loop.
+        with holding_up_the_loop(), _process.relieving:
             started = time.monotonic()
             if (reading := self._worst()) and (insist or _process.is_relief_due(reading)):
                 _process.reliever = threading.get_ident()
                 try:
-                    for step in (self._flush, shrink_caches, collect_and_trim):
+                    for step in (self._try_to_flush, shrink_caches, collect_and_trim):
                         if self._worst() is None:
                             break
                         step()
@@ -168,6 +170,11 @@ class MemoryGuard:
                     _process.note_relief(time.monotonic() - started)
         reading = self._worst()
         return reading is not None and reading.is_over
+
+    def _try_to_flush(self) -> None:
+        """A store that is down keeps its queue, and says so itself. The other steps may help."""
+        with suppress(StanchError):
+            self._flush()
 
     def _is_still_over(self) -> bool:
         reading = self._worst()
@@ -179,10 +186,3 @@ class MemoryGuard:
         if reading is not None and reading.is_over:
             self._flush()
             raise MemoryLimitExceeded(reading.used_bytes, reading.limit_bytes, reading.is_cgroup)
-
-
-def _is_on_event_loop() -> bool:
-    try:
-        return bool(sys.modules["asyncio"].get_running_loop())
-    except (KeyError, AttributeError, RuntimeError):
-        return False

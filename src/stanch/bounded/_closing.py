@@ -1,0 +1,27 @@
+"""`with`, `async with` and `aclose`, for whatever has a `close` that may wait."""
+
+from abc import ABC, abstractmethod
+from typing import Self
+
+from ._database import off_loop
+
+
+class Closing(ABC):
+    @abstractmethod
+    def close(self) -> None: ...
+
+    async def aclose(self) -> None:
+        """`close`, without blocking the event loop."""
+        await off_loop(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
