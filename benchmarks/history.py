@@ -22,7 +22,7 @@ def message(number):
 
 
 def filled(store, length):
-    history = stanch.History(store, uuid.uuid4().hex, ttl="1h")
+    history = store.history(uuid.uuid4().hex, ttl="1h")
     history.append({"role": "system", "content": "Be brief."})
     for start in range(0, length, 1000):
         history.extend(map(message, range(start, min(start + 1000, length))))

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import stanch
-from stanch.bounded._database import Component
+from stanch.bounded._database import Component, off_loop
 from stanch.bounded._engine import from_text, to_key
 
 CREATE = ["CREATE TABLE stanch_notes (id {serial}, name {key}, data {blob})"]
@@ -70,7 +70,7 @@ def test_async_work_leaves_the_loop_free(database):
 
     async def main():
         asyncio.get_running_loop().call_soon(loop_ran.set)
-        return await database.awrite(lambda tx: loop_ran.wait(60))
+        return await off_loop(database.write, lambda tx: loop_ran.wait(60))
 
     assert asyncio.run(main())
 

@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing
 import os
 import random
+import shutil
 import socket
 import sqlite3
 import stat
@@ -499,3 +500,31 @@ def test_an_argument_that_the_tables_would_refuse_is_refused_at_the_call(store):
         run.tool_call("step", 1)
 
     assert numbers(store, run.id) == [1]
+
+
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_file_that_has_gone_is_an_error_until_it_is_back(tmp_path, is_replaced):
+    folder, away = tmp_path / "here", tmp_path / "away"
+    with stanch.open_store(folder / "agent.db") as store, store.execution("loop") as run:
+        folder.rename(away)
+        if is_replaced:
+            stanch.open_store(folder / "agent.db").close()
+        run.tool_call("read", result="kept")
+        for write in (run.flush, lambda: store.history("a").append("hi")):
+            with pytest.raises(stanch.StoreError, match="deleted, moved or replaced"):
+                write()
+        shutil.rmtree(folder, ignore_errors=True)
+        away.rename(folder)
+
+    with stanch.open_store(folder / "agent.db") as store:
+        assert [call.result for call in store.load_execution(run.id).tool_calls()] == ["kept"]
+
+
+def test_list_outlives_the_cleaning_of_its_temporary_folder(tmp_path):
+    items = stanch.SpillList(range(10_000), folder=tmp_path)
+    assert items[0] == 0
+    shutil.rmtree(next(tmp_path.iterdir()))
+
+    items.extend(range(10_000, 20_000))
+
+    assert items[10_000] == 10_000

@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import itertools
 import json
 import time
@@ -10,7 +11,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
-from stanch import History, StoreError, UnsupportedValue
+from stanch import StoreError, UnsupportedValue
 from stanch.bounded import _expiry, _history, _transcripts
 from stanch.bounded._messages import describe
 from stanch.bounded._windows import window_limits, window_of
@@ -24,7 +25,7 @@ def test_windows_obey_the_provider_whatever_is_done(store, shape):
     class Conversation(RuleBasedStateMachine):
         def __init__(self):
             super().__init__()
-            self.history, self.talk, self.steps = History(store, uuid.uuid4().hex), shape(), []
+            self.history, self.talk, self.steps = store.history(uuid.uuid4().hex), shape(), []
             self.add([self.talk.system()])
             self.ask(0)
 
@@ -77,7 +78,7 @@ def test_windows_obey_the_provider_whatever_is_done(store, shape):
 
 def test_messages_are_snapshots_and_a_bad_one_spoils_nothing(store):
     history, message = (
-        History(store, "\0'; -- é"),
+        store.history("\0'; -- é"),
         {"role": "user", "content": ["\ud800", 10**5000]},
     )
     history.append(message)
@@ -89,11 +90,11 @@ def test_messages_are_snapshots_and_a_bad_one_spoils_nothing(store):
         history.extend(message)
 
     assert history.window(bytes="1MB") == [{"role": "user", "content": ["\ud800", 10**5000]}]
-    assert History(store, "other").window() == []
+    assert store.history("other").window() == []
 
 
 def test_window_of_one_endless_turn_reads_only_its_ends(store, monkeypatch):
-    talk, history = Chat(), History(store, "loop")
+    talk, history = Chat(), store.history("loop")
     opening, steps = [talk.system(), talk.user()], [talk.tool_step(1) for _ in range(1000)]
     history.extend(itertools.chain(opening, *steps))
     read = []
@@ -108,12 +109,12 @@ def test_window_of_one_endless_turn_reads_only_its_ends(store, monkeypatch):
 def test_concurrent_turns_stay_whole(store):
     def work(worker):
         for turn in range(15):
-            History(store, "shared").extend([[worker, turn, half] for half in (0, 1)])
+            store.history("shared").extend([[worker, turn, half] for half in (0, 1)])
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(work, range(4)))
 
-    messages = list(History(store, "shared"))
+    messages = list(store.history("shared"))
     assert sorted(messages) == [
         list(each) for each in itertools.product(range(4), range(15), (0, 1))
     ]
@@ -121,7 +122,7 @@ def test_concurrent_turns_stay_whole(store):
 
 
 def test_clearing_during_a_read_is_an_error_and_not_a_short_transcript(store):
-    history = History(store, "a")
+    history = store.history("a")
     history.extend(range(100))
     reading = iter(history)
     next(reading)
@@ -138,8 +139,8 @@ def test_ttl_runs_from_the_last_append_and_rows_go_by_themselves(store, monkeypa
 
     start, brief, lasting = (
         time.time(),
-        History(store, "brief", ttl="1h"),
-        History(store, "lasting"),
+        store.history("brief", ttl="1h"),
+        store.history("lasting"),
     )
     monkeypatch.setattr(_transcripts, "_BATCH", 4)
     brief.extend(range(9))
@@ -174,7 +175,7 @@ def test_summary_takes_each_older_message_once_in_whole_steps(store, shape, monk
         folded.extend(messages)
         return f"{len(folded)} messages"
 
-    history = History(store, "a", summarize=summarize)
+    history = store.history("a", summarize=summarize)
     history.append(system := talk.system())
     for turn in range(20):
         history.extend([talk.user(), *talk.tool_step(2), *talk.answer()])
@@ -185,16 +186,16 @@ def test_summary_takes_each_older_message_once_in_whole_steps(store, shape, monk
     assert window[0] == system
     assert window[1]["content"].endswith(f"\n{len(folded)} messages")
     assert [system, *folded, *window[2:]] == list(history)
-    assert History(store, "a").window(bytes=2000) == window
+    assert store.history("a").window(bytes=2000) == window
     assert history.window(turns=20) == list(history)
 
 
 def test_failed_summary_loses_nothing_and_popped_messages_leave_it(store):
     talk, answers = Chat(), iter([None, "first", "second"])
-    history = History(store, "a", summarize=lambda summary, messages: f"{summary} {next(answers)}")
+    history = store.history("a", summarize=lambda summary, messages: f"{summary} {next(answers)}")
     history.extend([talk.user(), talk.user()])
     with pytest.raises(TypeError, match="return a string"):
-        History(store, "a", summarize=lambda *_: next(answers)).window(turns=1)
+        store.history("a", summarize=lambda *_: next(answers)).window(turns=1)
     assert history.window(turns=1)[0]["content"].endswith("None first")
 
     history.pop(), history.pop()
@@ -208,7 +209,7 @@ def test_async_forms(store):
         return "earlier"
 
     async def main():
-        talk, history = Chat(), History(store, "a", summarize=summarize)
+        talk, history = Chat(), store.history("a", summarize=summarize)
         messages = [talk.user() for _ in range(40)]
         await history.aappend(messages[0])
         await history.aextend(messages[1:])
@@ -227,7 +228,7 @@ def test_async_forms(store):
 
 
 def test_tagged_messages_are_stored_once(store):
-    history = History(store, "a")
+    history = store.history("a")
     history._extend_once([("x", 1), ("y", 2), ("x", 3)])
     history._extend_once([("y", 4), ("z", 5)])
     assert list(history) == [1, 2, 5]
@@ -251,3 +252,30 @@ def test_messages_without_a_role_field_are_still_windowed(store):
 
     assert lines.window(turns=2) == [{"text": "two"}, "three"]
     assert [role for role, _ in pairs.window(turns=1)] == ["system", "user", "assistant"]
+
+
+@pytest.mark.parametrize("length", [0, 1, 40])
+def test_indexes_and_slices_are_those_of_a_list(store, length):
+    history, model = store.history("a"), list(range(length))
+    history.extend(model)
+    places = [-41, -40, -3, -1, 0, 1, 39, 40]
+
+    for place in places:
+        if -length <= place < length:
+            assert history[place] == model[place]
+        else:
+            with pytest.raises(IndexError):
+                history[place]
+    for part in itertools.product([None, *places[::2]], [None, *places[1::2]], [None, 3, -1, -2]):
+        assert history[slice(*part)] == model[slice(*part)]
+    assert list(reversed(history)) == model[::-1]
+    with pytest.raises(TypeError):
+        history["role"]
+
+
+def test_deep_copy_is_the_same_conversation(store):
+    twin, its_store = copy.deepcopy([store.history("a"), store])
+    twin.append("hi")
+
+    assert its_store is store
+    assert list(store.history("a")) == ["hi"]

@@ -19,6 +19,7 @@ import stanch
 from stanch.bounded._database import Database
 from stanch.bounded._locations import engine_for
 from stanch.bounded._log_format import LOG
+from support.recipes import read_recipes
 
 ROOT = Path(__file__).parents[2]
 LARGE = "0123456789" * 30_000
@@ -79,7 +80,7 @@ def test_version_1_is_read_and_written_to(store_url, tmp_path):
 
 def test_the_examples_in_the_manual_run(shop):
     manual = (ROOT / "docs" / "store.md").read_text()
-    shop.write("example.py", "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
+    shop.write("example.py", "\n".join(read_recipes("store.md")))
 
     printed = subprocess.check_output([sys.executable, "example.py"], cwd=shop.folder, text=True)
 

@@ -177,3 +177,9 @@ def test_an_unknown_command_gets_the_known_ones_and_no_password_is_shown(shop):
     assert result.status == 2
     assert "list, tree, follow, export, prune" in result.stderr
     assert "hunter2" not in result.stderr
+
+
+def test_help_of_a_command_needs_no_store(shop):
+    result = shop.stanch("log", "tree", "--help")
+
+    assert (result.status, "Show only N levels" in result.stdout) == (0, True)

@@ -17,7 +17,7 @@ def test_oldest_releases_are_those_of_the_extras():
 def test_missing_package_says_what_to_install(monkeypatch):
     monkeypatch.setitem(_extras.OLDEST, "mcp", {"not-there": "2.4"})
 
-    with pytest.raises(ModuleNotFoundError, match=r"not-there 2.4 .* pip install 'stanch\[mcp\]'"):
+    with pytest.raises(ModuleNotFoundError, match=r"not-there 2.4 .* pip install 'not-there>=2.4'"):
         _extras.require("mcp")
 
 
@@ -32,7 +32,5 @@ def test_old_package_says_what_to_upgrade(monkeypatch, tmp_path, version, works)
     if works:
         _extras.require("mcp")
     else:
-        with pytest.raises(
-            ImportError, match=rf"{version} is installed.*--upgrade 'stanch\[mcp\]'"
-        ):
+        with pytest.raises(ImportError, match=rf"{version} is installed.*pip install 'mcp>=2.4'"):
             _extras.require("mcp")

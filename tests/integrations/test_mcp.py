@@ -159,3 +159,12 @@ def test_recipe(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with run_recipes("integrations.md", "MCP", server=server)["store"] as store:
         assert [call.result for call in next(store.executions()).tool_calls()] == [BOOK]
+
+
+@pytest.mark.parametrize("name", ["x" * 2000, "\0" + "\N{TEACUP WITHOUT HANDLE}" * 2000])
+def test_name_that_a_model_made_up_gets_the_servers_answer_and_is_logged(store, name):
+    result = with_client(store, lambda client: client.call_tool(name))
+
+    [call] = next(store.executions()).tool_calls()
+    assert result.is_error
+    assert call.name.startswith(name[:50])

@@ -5,7 +5,6 @@ import gc
 import http.server
 import inspect
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -25,10 +24,11 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcess
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from stanch.integrations.otel import MemorySpanProcessor, memory_span, register_process_metrics
+from support.recipes import read_recipes
 
 KB = 40_000  # too large for malloc to serve from memory that it already has
 MANUAL = (Path(__file__).parents[2] / "docs" / "opentelemetry.md").read_text()
-[EXAMPLE] = re.findall(r"```python\n(.*?)```", MANUAL, re.S)
+[EXAMPLE] = read_recipes("opentelemetry.md")
 
 
 class Tracing:

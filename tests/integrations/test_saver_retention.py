@@ -9,7 +9,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, Overwrite
 
 import stanch
-from stanch.integrations.langgraph import StanchSaver, _storage, _threads
+from stanch.bounded import _expiry
+from stanch.integrations.langgraph import StanchSaver, _threads
 from support.graphs import CHANNELS, chat, history, row_counts, talk, thread
 
 NOTHING = dict.fromkeys(["checkpoints", "writes", "transcripts", "pieces", "threads"], 0)
@@ -19,7 +20,7 @@ NOTHING = dict.fromkeys(["checkpoints", "writes", "transcripts", "pieces", "thre
 def clock(monkeypatch):
     clock = SimpleNamespace(now=time.time() - 10**6)
     clock.time = clock.monotonic = lambda: clock.now
-    for module in (_threads, _storage):
+    for module in (_threads, _expiry):
         monkeypatch.setattr(module, "time", clock)
     return clock
 

@@ -1,6 +1,7 @@
 """Threads shared between processes, savers and releases."""
 
 import asyncio
+import copy
 import lzma
 import os
 import sqlite3
@@ -14,6 +15,8 @@ import pytest
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.types import Command, Overwrite
@@ -150,6 +153,39 @@ def test_import_from_sqlite_saver_sync_or_async(tmp_path, store):
         assert asyncio.run(import_async()) == saver.import_threads(old, ["b"]) == 1
         for id in "ab":
             assert_goes_on_alike(chat(saver, "delta"), model, thread(id))
+
+
+@pytest.mark.parametrize("channel", ["add_messages", "delta"])  # it has no transcripts
+def test_import_from_postgres_saver_in_the_same_schema_sync_or_async(postgres, channel):
+    url = postgres.new_url()
+
+    async def import_async():
+        async with AsyncPostgresSaver.from_conn_string(url) as old:
+            return await saver.aimport_threads(old, ["a"])
+
+    with stanch.open_store(url) as store, PostgresSaver.from_conn_string(url) as old:
+        old.setup()
+        model, saver = chat(old, channel), StanchSaver(store)
+        fill(model, thread("a"))
+        talk(model, 2, thread("b"))
+
+        assert asyncio.run(import_async()) == 1
+        assert saver.import_threads(old) == 2
+
+        assert history(chat(saver, channel), thread("b")) == history(model, thread("b"))
+        assert_goes_on_alike(chat(saver, channel), model, thread("a"))
+
+
+def test_with_blocks_and_deep_copies_share_the_threads(store):
+    async def second_turn(saver):
+        async with saver as same:
+            talk(chat(copy.deepcopy(chat(same)).checkpointer), 1, start=1)
+
+    with StanchSaver(store) as saver:
+        talk(chat(saver), 1)
+    asyncio.run(second_turn(saver))
+
+    assert len(chat(saver).get_state(thread()).values["messages"]) == 4
 
 
 def test_pruned_delta_channel_moves_between_stores_whole(tmp_path, store):

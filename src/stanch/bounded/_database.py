@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, Self, TypeVar
 
 from ._connections import Connections
 from ._engine import Connection, Engine, Fault, Row, Transaction
@@ -71,6 +71,9 @@ class Database:
         self._connections = Connections(engine)
         self._components: dict[str, Component] = {}
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         """One query, without the cost of a transaction around it."""
         return self._persist(lambda connection: connection.rows(sql, parameters), to_write=False)
@@ -105,12 +108,6 @@ class Database:
             if doubtful and self._engine.is_remote:
                 raise StoreError(f"{error} This write may yet have taken effect.") from error
             raise
-
-    async def aread(self, work: Callable[[Transaction], T]) -> T:
-        return await off_loop(self.read, work)
-
-    async def awrite(self, work: Callable[[Transaction], T], *, durable: bool = False) -> T:
-        return await off_loop(self.write, work, durable=durable)
 
     def _persist(self, attempt: Callable[[Connection], T], *, to_write: bool) -> T:
         loan = object()
@@ -193,10 +190,10 @@ class Database:
             (component.name, latest),
         )
 
-    def expire(self, *components: Component) -> int:
-        """Delete what has outlived its TTL, in these components or else in all that are in use."""
+    def expire(self) -> int:
+        """Delete what has outlived its TTL, in all the components that are in use."""
         now, total = time.time(), 0
-        for component in components or list(self._components.values()):
+        for component in list(self._components.values()):
             while (expire := component.expire) and (
                 deleted := self.write(lambda transaction: expire(transaction, now))
             ):

@@ -11,15 +11,13 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from .._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
+from .._model.quantities import as_seconds
 from ..guard._limits import MemoryGuard
-from ._arguments import required
 from ._database import off_loop
 from ._engine import to_key, to_text
 from ._log_batches import Outcome
 from ._log_format import NO_SPAN, CallEvent, SpanEvent
-from ._log_writer import LogWriter
-from ._recorder import Recorder, new_run
+from ._recorder import Recorder
 from ._spill_list import SpillList
 from ._values import decode, encode
 
@@ -77,6 +75,7 @@ class _Calls:
         error: BaseException | str | None = None,
         seconds: float | None = None,
     ) -> None:
+        """`tool_call`, without blocking the event loop."""
         await self._recorder.aput(*self._call(name, arguments, result, error, seconds))
 
     def _call(
@@ -91,37 +90,21 @@ class _Calls:
         if seconds is not None:
             seconds = min(as_seconds(seconds, "seconds"), _LONGEST_CALL_SECONDS)
         span, depth = self._position()
-        event = CallEvent(span, depth, _name(name), time.time(), seconds, text)
+        event = CallEvent(span, depth, _stored_name(name), time.time(), seconds, text)
         return event, (given, returned), size
 
 
 class Execution(_Calls):
     """Made by `store.execution`. Use it in `with` or `async with`, or else call `end`."""
 
-    def __init__(
-        self,
-        _writer: LogWriter,
-        /,
-        name: str,
-        memory_limit: Size | None,
-        preview_chars: int,
-        max_age: Duration | None,
-        max_bytes: Size | None,
-    ) -> None:
-        run = new_run(
-            to_key(name, "An execution's name"),
-            as_count(required(preview_chars, "preview_chars"), "preview_chars", least=0),
-            as_seconds(max_age, "max_age"),
-            as_bytes(max_bytes, "max_bytes"),
-        )
-        self.id = run.id
-        self.name = name
-        self._recorder = Recorder(_writer, run)
-        self._guard = MemoryGuard(memory_limit, flush=_writer.flush)
+    def __init__(self, _name: str, _recorder: Recorder, _guard: MemoryGuard, /) -> None:
+        self.id = _recorder.run.id
+        self.name = _name
+        self._recorder, self._guard = _recorder, _guard
         self._lists: weakref.WeakValueDictionary[str, SpillList[Any]] = (
             weakref.WeakValueDictionary()
         )
-        _writer.begin(run, self._recorder)
+        _recorder.writer.begin(_recorder.run, _recorder)
 
     def span(
         self,
@@ -163,6 +146,7 @@ class Execution(_Calls):
         self._recorder.writer.flush(self._recorder.run)
 
     async def aflush(self) -> None:
+        """`flush`, without blocking the event loop."""
         await off_loop(self.flush)
 
     def end(self, error: BaseException | str | None = None) -> None:
@@ -171,6 +155,7 @@ class Execution(_Calls):
         self.flush()
 
     async def aend(self, error: BaseException | str | None = None) -> None:
+        """`end`, without blocking the event loop."""
         self._record_end(error)
         await self.aflush()
 
@@ -225,28 +210,27 @@ class Span(_Calls):
     def __init__(
         self,
         _execution: Execution,
+        _name: str,
+        _input: object,
+        _kind: str | None,
+        _parent: "Span | None",
         /,
-        name: str,
-        input: object,
-        kind: str | None,
-        parent: "Span | None",
     ) -> None:
-        if parent is not None and getattr(parent, "_execution", None) is not _execution:
+        if _parent is not None and getattr(_parent, "_execution", None) is not _execution:
             raise ValueError("A span's parent must be a span of the same execution.")
         self._execution = _execution
         self._recorder = _execution._recorder
-        self._event = SpanEvent(
-            next(_span_numbers), NO_SPAN, 0, _name(name), None if kind is None else _name(kind), 0
-        )
-        self._parent = parent
+        kind = None if _kind is None else _stored_name(_kind)
+        self._event = SpanEvent(next(_span_numbers), NO_SPAN, 0, _stored_name(_name), kind, 0)
+        self._parent = _parent
         self._outer: Span | None = None
-        self._input = encode(input, "input")
+        self._input = encode(_input, "input")
         self._output = _NONE
         self._clock = 0.0
         self._pid = 0
         self._is_open = [True]  # popped, so that only one thread can end it
         self.id = f"{self._event.span:016x}"
-        self.name = name
+        self.name = _name
 
     @property
     def output(self) -> Any:
@@ -330,7 +314,7 @@ class Span(_Calls):
         return f"<Span {self.name!r}>"
 
 
-def _name(name: str) -> str:
+def _stored_name(name: str) -> str:
     return _known_name(name) if type(name) is str else to_key(name, "A name")
 
 

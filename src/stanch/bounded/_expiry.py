@@ -1,5 +1,6 @@
 """Delete what has outlived its TTL a little at a time, so that no one need run a pruning job."""
 
+import math
 import time
 import weakref
 
@@ -9,11 +10,11 @@ _PERIOD_SECONDS = 60
 _due: weakref.WeakKeyDictionary[Database, dict[str, float]] = weakref.WeakKeyDictionary()
 
 
-def expire_some(database: Database, component: Component) -> None:
-    """Call before each write. Deletes a batch once a minute, or every time while more remain."""
+def expire_some(database: Database, component: Component, at_least_every: float = math.inf) -> None:
+    """Call with each write. Deletes a batch once a minute, or every time while more remain."""
     due = _due.setdefault(database, {})
     if (expire := component.expire) is None or time.monotonic() < due.get(component.name, 0):
         return
-    due[component.name] = time.monotonic() + _PERIOD_SECONDS
+    due[component.name] = time.monotonic() + min(at_least_every, _PERIOD_SECONDS)
     if database.write(lambda transaction: expire(transaction, time.time())):
         due[component.name] = 0

@@ -53,7 +53,7 @@ def delete_threads(transaction: Transaction, ids: Sequence[int]) -> None:
     transaction.many("DELETE FROM stanch_graph_threads WHERE id = ?", rows)
 
 
-def expire_some(transaction: Transaction, now: float) -> int:
+def _expire(transaction: Transaction, now: float) -> int:
     lock = "FOR UPDATE SKIP LOCKED" if transaction.engine == "postgres" else ""
     expired = transaction.rows(
         f"SELECT id FROM stanch_graph_threads WHERE expires <= ? ORDER BY expires LIMIT ? {lock}",
@@ -64,4 +64,4 @@ def expire_some(transaction: Transaction, now: float) -> int:
     return len(expired)
 
 
-GRAPHS = Component("langgraph", [_VERSION_1], expire_some)
+GRAPHS = Component("langgraph", [_VERSION_1], _expire)

@@ -3,20 +3,18 @@
 import contextlib
 import inspect
 import itertools
+import operator
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar, overload
 
-from .._model.quantities import Duration, Size, as_count, as_seconds
-from ._arguments import check_callable, database_of, required
+from .._model.quantities import Size, as_count
+from ._arguments import required
 from ._database import off_loop
 from ._engine import to_key
 from ._messages import Entry, Role, json_size
 from ._transcripts import Head, Packed, Transcript, TranscriptChanged, pack
 from ._windows import WindowLimits, choose, steps, window_limits
-
-if TYPE_CHECKING:
-    from ._store import Store
 
 T = TypeVar("T")
 Summarizer = Callable[[str | None, list[Any]], str | Awaitable[str]]
@@ -37,31 +35,27 @@ class _Fold:
 class History:
     """Made by `store.history(id)`. It keeps no message in memory, so make one whenever needed.
 
-    The whole conversation is deleted `ttl` after its last append. `summarize(summary, messages)`
-    returns the summary so far (None at first) with messages that have left the window folded in.
-    `count_tokens(message)` replaces the estimate of one token for four bytes of JSON.
+    `len`, indexes, slices and iteration cover the whole conversation, as with a list.
     """
 
     def __init__(
         self,
-        store: "Store",
-        id: str,
-        *,
-        ttl: Duration | None = None,
-        summarize: Summarizer | None = None,
-        count_tokens: Callable[[Any], int] | None = None,
+        _id: str,
+        _transcript: Transcript,
+        _summarize: Summarizer | None,
+        _count_tokens: Callable[[Any], int] | None,
+        /,
     ) -> None:
-        check_callable(summarize, "summarize")
-        check_callable(count_tokens, "count_tokens")
-        self.id = id
-        self._summarize, self._count_tokens = summarize, count_tokens
-        name, ttl_seconds = to_key(id, "A history's id"), as_seconds(ttl, "ttl")
-        self._transcript = Transcript(database_of(store), name, ttl_seconds)
+        self.id = _id
+        self._transcript = _transcript
+        self._summarize, self._count_tokens = _summarize, _count_tokens
 
     def append(self, message: Any) -> None:
+        """Store the message as it is now. It is in the store when this returns."""
         self._transcript.append([pack(message)])
 
     async def aappend(self, message: Any) -> None:
+        """`append`, without blocking the event loop."""
         await off_loop(self._transcript.append, [pack(message)])
 
     def extend(self, messages: Iterable[Any]) -> None:
@@ -69,6 +63,7 @@ class History:
         self._transcript.append(_pack_all(messages))
 
     async def aextend(self, messages: Iterable[Any]) -> None:
+        """`extend`, without blocking the event loop."""
         await off_loop(self._transcript.append, _pack_all(messages))
 
     def _extend_once(self, tagged: Iterable[tuple[str, Any]]) -> None:
@@ -82,12 +77,15 @@ class History:
         return self._transcript.pop()
 
     async def apop(self) -> Any:
+        """`pop`, without blocking the event loop."""
         return await off_loop(self.pop)
 
     def clear(self) -> None:
+        """Delete the whole conversation, and its summary."""
         self._transcript.clear()
 
     async def aclear(self) -> None:
+        """`clear`, without blocking the event loop."""
         await off_loop(self.clear)
 
     def window(
@@ -111,6 +109,7 @@ class History:
     async def awindow(
         self, *, turns: int | None = None, tokens: int | None = None, bytes: Size | None = None
     ) -> list[Any]:
+        """`window`, without blocking the event loop. `summarize` may then be async."""
         limits = window_limits(turns, tokens, bytes, self._count_tokens)
         while isinstance(found := await off_loop(_persist, self._look, limits), _Fold):
             assert self._summarize is not None
@@ -121,19 +120,34 @@ class History:
 
     def tail(self, count: int) -> list[Any]:
         """Exactly the newest `count` messages, oldest first, with no regard for pairs."""
-        return _persist(self._tail, as_count(required(count, "count"), "count", least=0))
+        count = as_count(required(count, "count"), "count", least=0)
+        return self[-count:] if count else []
 
     async def atail(self, count: int) -> list[Any]:
+        """`tail`, without blocking the event loop."""
         return await off_loop(self.tail, count)
 
     def __len__(self) -> int:
         return self._transcript.head().length
 
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Any]: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return _persist(self._slice, index)
+        position = operator.index(index)
+        for message in _persist(self._slice, slice(position, position + 1 or None)):
+            return message
+        raise IndexError("history index out of range")
+
+    def __reversed__(self) -> Iterator[Any]:
+        return self._messages(slice(None, None, -1))
+
     def __iter__(self) -> Iterator[Any]:
         """Every message that there was when iteration began, read lazily."""
-        head = self._transcript.head()
-        for entry in self._transcript.read(head, range(head.length)):
-            yield entry.message
+        return self._messages(slice(None))
 
     async def __aiter__(self) -> AsyncIterator[Any]:
         messages = iter(self)
@@ -144,10 +158,16 @@ class History:
     def __repr__(self) -> str:
         return f"<History {self.id!r}>"
 
-    def _tail(self, count: int) -> list[Any]:
+    def _slice(self, part: slice) -> list[Any]:
+        return list(self._messages(part))
+
+    def _messages(self, part: slice) -> Iterator[Any]:
         head = self._transcript.head()
-        positions = range(max(head.length - count, 0), head.length)
-        return [each.message for each in self._transcript.read(head, positions)]
+        wanted = range(head.length)[part]
+        unbroken = range(wanted.start, wanted.stop, 1 if wanted.step > 0 else -1)
+        entries = self._transcript.read(head, unbroken)
+        for entry in itertools.islice(entries, 0, None, abs(wanted.step)):
+            yield entry.message
 
     def _look(self, limits: WindowLimits) -> list[Any] | _Fold:
         head = self._transcript.head()
@@ -175,11 +195,11 @@ class History:
                 continue
             entries.append(entry)
             size_bytes += json_size(entry.message)
-            if size_bytes > _FOLD_BYTES and len(step := next(steps(reversed(entries)))) < len(
-                entries
-            ):
-                entries, end = entries[: -len(step)], step[0].position
-                break
+            if size_bytes > _FOLD_BYTES:
+                step = next(steps(reversed(entries)))
+                if len(step) < len(entries):
+                    entries, end = entries[: -len(step)], step[0].position
+                    break
         return _Fold(head, [each.message for each in entries], end) if entries else None
 
     def _save(self, fold: _Fold, summary: object) -> None:

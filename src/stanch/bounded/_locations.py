@@ -46,6 +46,6 @@ def _postgres(url: str) -> Engine:
         from ._postgres import Postgres
     except ImportError as error:
         raise StoreError(
-            "A PostgreSQL store needs psycopg 3. Install it with: pip install 'stanch[postgres]'"
+            "A PostgreSQL store needs psycopg 3. Run: pip install 'psycopg[binary]>=3.2'"
         ) from error
     return Postgres(url)

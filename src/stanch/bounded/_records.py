@@ -100,6 +100,7 @@ class PastExecution:
         return each_off_loop(call._fetched() for call in self.tool_calls())
 
     def afiles(self) -> AsyncIterator[dict[str, Any]]:
+        """`files`, without blocking the event loop."""
         return each_off_loop(self.files())
 
     def list(self, name: str) -> SpillList[Any]:
@@ -107,6 +108,7 @@ class PastExecution:
         return SpillList._of_past(self._reader, to_key(name, "A list's name"))
 
     def list_names(self) -> Iterator[str]:
+        """Of the lists that have items, in order."""
         return map(from_text, self._reader.list_names())
 
     def _outputs(self) -> Iterator[object]:
@@ -179,6 +181,8 @@ class PastExecution:
 
 
 class PastSpan:
+    """A span as it is read back. Its values are fetched each time they are asked for."""
+
     def __init__(
         self, _run: PastExecution, _event: SpanEvent, _place: int, _end_place: int | None, /
     ) -> None:
@@ -199,10 +203,12 @@ class PastSpan:
 
     @_lazy
     def input(self) -> Any:
+        """What it was started with."""
         return self._value(self._place)
 
     @_lazy
     def output(self) -> Any:
+        """None until the span ends."""
         return self._value(self._end_place)
 
     @_lazy
@@ -222,6 +228,7 @@ class PastSpan:
         return self
 
     def children(self) -> Iterator["PastSpan"]:
+        """The spans directly inside it, in the order in which they started."""
         return self._run._spans("AND parent = ?", self._number)
 
     def tool_calls(self) -> Iterator["ToolCall"]:
@@ -233,6 +240,8 @@ class PastSpan:
 
 
 class ToolCall:
+    """A tool call as it is read back. Its values are fetched each time they are asked for."""
+
     def __init__(self, _reader: LogReader, _found: Found, _event: CallEvent, /) -> None:
         self._reader, self._found, self._place = _reader, _found, _found.place
         self._started = _event.ended - (_event.seconds or 0)
@@ -244,14 +253,17 @@ class ToolCall:
 
     @property
     def started_at(self) -> datetime:
+        """`seconds` before it was logged."""
         return datetime.fromtimestamp(self._started, UTC)
 
     @_lazy
     def arguments(self) -> Any:
+        """What the tool was given."""
         return self._reader.value(self._found, 0)
 
     @_lazy
     def result(self) -> Any:
+        """What the tool returned, whole."""
         return self._reader.value(self._found, 1)
 
     @_lazy

@@ -66,7 +66,7 @@ class SpillList(Sequence[T]):
                 f"Could not make a file for a SpillList in {folder or 'the temporary folder'}: "
                 f"{error.strerror}. Give another folder."
             ) from error
-        database = Database(SQLite(Path(scratch, "list.db"), create=True), timeout=30)
+        database = Database(SQLite(Path(scratch, "list.db"), create=True, scratch=True), timeout=30)
         writer = LogWriter(database, is_kept=False)
         weakref.finalize(self, _remove, writer, scratch, os.getpid())
         self._set_up("items", Recorder(writer, new_run("list")), None)
@@ -92,11 +92,13 @@ class SpillList(Sequence[T]):
         return self
 
     def append(self, item: T) -> None:
+        """Store the item as it is now. Waits while the store is behind."""
         recorder, data = self._writable(), encode(item, "item")
         recorder.writer.make_room()
         self._add(recorder, data)
 
     async def aappend(self, item: T) -> None:
+        """`append`, without blocking the event loop."""
         recorder, data = self._writable(), encode(item, "item")
         await recorder.amake_room()
         if recorder.is_inherited:
@@ -105,6 +107,7 @@ class SpillList(Sequence[T]):
             self._add(recorder, data)
 
     def extend(self, items: Iterable[T]) -> None:
+        """Append each of them."""
         for item in islice(self, len(self)) if items is self else items:
             self.append(item)
 

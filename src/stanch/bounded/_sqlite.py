@@ -6,7 +6,7 @@ Every commit survives the death of the process. A `durable` one also survives a 
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,6 +26,10 @@ _UNCOMMITTED_KIB = 1000
 _DAMAGED = Fault(
     "the file is damaged",
     "Restore it from a copy, or salvage it with the .recover command of sqlite3.",
+)
+_GONE = Fault(
+    "the file was deleted, moved or replaced while it was open",
+    "Put it back, or open the store again. Close a store before removing its file.",
 )
 _LOCKED = Fault(
     "another program keeps it locked",
@@ -61,7 +65,13 @@ os.register_at_fork(
 )
 
 
+class _FileIsGone(Exception):
+    pass
+
+
 class SQLite(Engine):
+    """A `scratch` file is read only through this engine, so it can do without its name."""
+
     column_types = {  # noqa: RUF012
         "blob": "BLOB",
         "key": "TEXT",
@@ -70,7 +80,7 @@ class SQLite(Engine):
     }
     is_remote = False
 
-    def __init__(self, path: Path, *, create: bool) -> None:
+    def __init__(self, path: Path, *, create: bool, scratch: bool = False) -> None:
         if sqlite3.sqlite_version_info < (3, 35):
             raise StoreError(
                 f"This Python has SQLite {sqlite3.sqlite_version}, and a store needs 3.35 or later. "
@@ -79,6 +89,8 @@ class SQLite(Engine):
         self.name = str(path)
         self._path = path.absolute()
         self._create = create
+        self._is_scratch = scratch
+        self._inode: int | None = None
         try:
             if self._path.is_dir():
                 raise StoreError(f"{path} is a folder. Name a file, such as {path / 'agent.db'}.")
@@ -95,9 +107,26 @@ class SQLite(Engine):
             ) from error
 
     def connection(self) -> Connection:
-        return _Connection(self._path, set_up=self._create)
+        return _Connection(self._path, self._check_file, set_up=self._create)
+
+    def _check_file(self) -> None:
+        """SQLite would go on writing to a file that no one can open again, and report success."""
+        if self._is_scratch:
+            return
+        try:
+            inode = os.stat(self._path).st_ino
+        except FileNotFoundError:
+            raise _FileIsGone from None
+        except OSError:  # such as after giving up privileges, when the open file still works
+            return
+        # Learnt once it is open for writing, which on an overlay file system makes a new file.
+        self._inode = self._inode or inode
+        if inode != self._inode:
+            raise _FileIsGone
 
     def explain(self, error: Exception) -> Fault | None:
+        if isinstance(error, _FileIsGone):
+            return _GONE
         if not isinstance(error, sqlite3.Error):
             return None
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -107,7 +136,8 @@ class SQLite(Engine):
 class _Connection(Connection):
     engine = "sqlite"
 
-    def __init__(self, path: Path, *, set_up: bool) -> None:
+    def __init__(self, path: Path, check_file: Callable[[], None], *, set_up: bool) -> None:
+        self._check_file = check_file
         self._path = path
         self._set_up = set_up
         self._open: sqlite3.Connection | None = None
@@ -122,6 +152,7 @@ class _Connection(Connection):
             check_same_thread=False,
         )
         try:
+            self._check_file()
             if self._set_up and raw.execute("PRAGMA journal_mode").fetchall() != [("wal",)]:
                 raw.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
                 raw.execute("PRAGMA auto_vacuum = INCREMENTAL")
@@ -157,6 +188,7 @@ class _Connection(Connection):
 
     def begin_write(self, *, durable: bool) -> None:
         raw = self._open or self._connect()
+        self._check_file()
         if durable != self._is_durable:
             raw.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             self._is_durable = durable

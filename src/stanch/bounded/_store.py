@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from .._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
-from ._arguments import required
+from ..guard._limits import MemoryGuard
+from ._arguments import check_callable, required
+from ._closing import Closing
 from ._database import Database, off_loop
 from ._engine import to_key
 from ._errors import NotFound, StoreError
@@ -18,10 +20,11 @@ from ._history import History, Summarizer
 from ._locations import engine_for
 from ._log_format import LOG
 from ._log_writer import LogWriter, all_writers
+from ._recorder import Recorder, new_run
 from ._records import PastExecution, find_executions
 from ._retention import Pruned, prune_executions
 from ._stored_sessions import SESSIONS
-from ._transcripts import HISTORIES
+from ._transcripts import HISTORIES, Transcript
 
 # What `prune` looks after even in a process that has not used it, such as `stanch log prune`.
 _EXPIRING = (HISTORIES, SESSIONS, GRAPHS)
@@ -56,7 +59,7 @@ def _open(database: Database, *, create: bool) -> "Store":
     return Store(database)
 
 
-class Store:
+class Store(Closing):
     """Made by `open_store`. Threads, tasks and forked children can all share one."""
 
     def __init__(self, _database: Database, /) -> None:
@@ -79,10 +82,20 @@ class Store:
         Past `memory_limit`, entering a span raises MemoryLimitExceeded. With `max_age` or
         `max_bytes`, the run's oldest spans and tool calls are deleted as it goes; lists are not.
         """
-        return Execution(self._writer, name, memory_limit, preview_chars, max_age, max_bytes)
+        run = new_run(
+            to_key(name, "An execution's name"),
+            as_count(required(preview_chars, "preview_chars"), "preview_chars", least=0),
+            as_seconds(max_age, "max_age"),
+            as_bytes(max_bytes, "max_bytes"),
+        )
+        guard = MemoryGuard(memory_limit, flush=self._writer.flush)
+        return Execution(name, Recorder(self._writer, run), guard)
 
     def load_execution(self, id: str) -> PastExecution:
-        """It may still be running, here or elsewhere."""
+        """Read a run back. It may still be running, here or elsewhere.
+
+        An unknown id raises a StoreError that is also a LookupError.
+        """
         key = to_key(id, "An execution's id")
         found = next(find_executions(self._database, "AND id = ?", key), None)
         if found is None:
@@ -96,10 +109,11 @@ class Store:
         return found
 
     async def aload_execution(self, id: str) -> PastExecution:
+        """`load_execution`, without blocking the event loop."""
         return await off_loop(self.load_execution, id)
 
     def executions(self, name: str | None = None) -> Iterator[PastExecution]:
-        """The newest first."""
+        """Every run, or those of this name: lazily, and the newest first."""
         if name is None:
             return find_executions(self._database)
         return find_executions(self._database, "AND name = ?", to_key(name, "An execution's name"))
@@ -112,8 +126,16 @@ class Store:
         summarize: Summarizer | None = None,
         count_tokens: Callable[[Any], int] | None = None,
     ) -> History:
-        """The conversation of this id, new or continued."""
-        return History(self, id, ttl=ttl, summarize=summarize, count_tokens=count_tokens)
+        """The conversation of this id, new or continued.
+
+        All of it is deleted `ttl` after its last append. `summarize(summary, messages)` returns the
+        summary so far (None at first) with messages that have left the window folded in.
+        `count_tokens(message)` replaces the estimate of one token for four bytes of JSON.
+        """
+        check_callable(summarize, "summarize")
+        check_callable(count_tokens, "count_tokens")
+        name, ttl_seconds = to_key(id, "A history's id"), as_seconds(ttl, "ttl")
+        return History(id, Transcript(self._database, name, ttl_seconds), summarize, count_tokens)
 
     def prune(
         self,
@@ -150,6 +172,7 @@ class Store:
         max_bytes: Size | None = None,
         running: bool = False,
     ) -> Pruned:
+        """`prune`, without blocking the event loop."""
         return await off_loop(
             self.prune,
             max_age=max_age,
@@ -180,20 +203,9 @@ class Store:
         _stores.discard(self)
         self._database.close()
 
-    async def aclose(self) -> None:
-        await off_loop(self.close)
-
-    def __enter__(self) -> Self:
+    def __deepcopy__(self, memo: object) -> Self:
+        """A copy of an agent or a graph goes on using the same store."""
         return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
     def __repr__(self) -> str:
         return f"<Store {self._database.name}>"

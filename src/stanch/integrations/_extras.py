@@ -20,18 +20,18 @@ OLDEST = {
 
 def require(extra: str) -> None:
     """Raise ImportError unless the packages of `extra` are installed and new enough."""
+    # The packages themselves are named, which works however stanch was installed.
+    wanted = " ".join(f"'{package}>={oldest}'" for package, oldest in OLDEST[extra].items())
     for package, oldest in OLDEST[extra].items():
         needs = f"This integration of stanch needs {package} {oldest} or newer"
         try:
             installed = metadata.version(package)
         except metadata.PackageNotFoundError:
             raise ModuleNotFoundError(
-                f"{needs}, which is not installed. Run: pip install 'stanch[{extra}]'"
+                f"{needs}, which is not installed. Run: pip install {wanted}"
             ) from None
         if _is_older(installed, oldest):
-            raise ImportError(
-                f"{needs}, but {installed} is installed. Run: pip install --upgrade 'stanch[{extra}]'"
-            )
+            raise ImportError(f"{needs}, but {installed} is installed. Run: pip install {wanted}")
 
 
 def _is_older(installed: str, oldest: str) -> bool:

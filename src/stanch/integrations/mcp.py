@@ -25,6 +25,7 @@ from ..bounded._database import off_loop
 from ..bounded._errors import NotFound
 from ..bounded._execution import Execution, current_span
 from ..bounded._store import Store
+from ._names import short_name
 
 __all__ = ["StanchClient"]
 
@@ -96,6 +97,7 @@ class StanchClient:
             await run.aend(error)
 
     async def list_tools(self, **options: Any) -> types.ListToolsResult:
+        """The server's tools, with `read_tool_result` at the end of the last page."""
         page: types.ListToolsResult = await self._client.list_tools(**options)
         if page.next_cursor is not None:
             return page
@@ -104,6 +106,7 @@ class StanchClient:
     async def call_tool(
         self, name: str, arguments: dict[str, Any] | None = None, *more: Any, **options: Any
     ) -> types.CallToolResult:
+        """Call a tool and log the call. A result with too much text is cut, and stored whole."""
         started = time.monotonic()
         try:
             if name == _READER.name:
@@ -113,7 +116,7 @@ class StanchClient:
         except BaseException as error:
             with contextlib.suppress(StanchError):  # not awaited, since the task may be cancelled
                 self._run().tool_call(
-                    name, arguments, error=error, seconds=time.monotonic() - started
+                    short_name(name), arguments, error=error, seconds=time.monotonic() - started
                 )
             raise
         if not isinstance(result, types.CallToolResult):  # the server asks for input first
@@ -128,7 +131,9 @@ class StanchClient:
         failure = (text[:1000] or "The tool failed.") if result.is_error else None
         try:
             run = self._run()
-            await run.atool_call(name, arguments, logged, error=failure, seconds=seconds)
+            await run.atool_call(
+                short_name(name), arguments, logged, error=failure, seconds=seconds
+            )
             if len(text) <= self._max_chars:
                 return result
             handle = await off_loop(_keep, run, text)

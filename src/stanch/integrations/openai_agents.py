@@ -25,17 +25,16 @@ from .._model.quantities import Duration, Size
 from ..bounded._arguments import database_of
 from ..bounded._errors import UnsupportedValue
 from ..bounded._execution import Execution, Span
-from ..bounded._history import History, Summarizer
+from ..bounded._history import Summarizer
 from ..bounded._store import Store
 from ..bounded._values import encode
 from ..bounded._windows import window_limits
+from ._names import ABANDONED, short_name
 
 __all__ = ["StanchSession", "StanchTracingProcessor"]
 
 _MOST_OPEN_TRACES = 10_000
 _MOST_OPEN_SPANS = 10_000  # in one trace
-_LONGEST_NAME = 200
-_ABANDONED = "It was never finished."
 
 
 class StanchSession(SessionABC):
@@ -59,8 +58,9 @@ class StanchSession(SessionABC):
         session_settings: SessionSettings | None = None,
     ) -> None:
         self._limits = window_limits(turns, tokens, bytes)
-        self.history = History(
-            store, session_id, ttl=ttl, summarize=summarize, count_tokens=count_tokens
+        database_of(store)
+        self.history = store.history(
+            session_id, ttl=ttl, summarize=summarize, count_tokens=count_tokens
         )
         self.session_id = session_id
         self.session_settings = session_settings
@@ -99,10 +99,9 @@ class _OpenTrace:
 
     def end(self, error: str | None) -> None:
         for span in reversed(self.spans.values()):
-            span.end(_ABANDONED)
-        self.run._record_end(
-            error or self.error
-        )  # `end` would make the event loop wait for the disk
+            span.end(ABANDONED)
+        # `end` would make the event loop wait for the disk.
+        self.run._record_end(error or self.error)
 
 
 class StanchTracingProcessor(tracing.TracingProcessor):
@@ -129,7 +128,7 @@ class StanchTracingProcessor(tracing.TracingProcessor):
             span.trace_id, "Resumed trace", span.span_id
         )
         data = span.span_data
-        name = str(getattr(data, "name", None) or data.type)[:_LONGEST_NAME]
+        name = short_name(getattr(data, "name", None) or data.type)
         kind = "tool" if isinstance(data, tracing.FunctionSpanData) else data.type
         logged = trace.run.start_span(name, kind=kind, parent=trace.spans.get(span.parent_id or ""))
         with self._lock:
@@ -138,7 +137,7 @@ class StanchTracingProcessor(tracing.TracingProcessor):
                 trace.spans.popitem(last=False)[1] if len(trace.spans) > _MOST_OPEN_SPANS else None
             )
         if oldest is not None:
-            oldest.end(_ABANDONED)
+            oldest.end(ABANDONED)
 
     def on_span_end(self, span: tracing.Span[Any]) -> None:
         with self._lock:
@@ -171,7 +170,7 @@ class StanchTracingProcessor(tracing.TracingProcessor):
         self.force_flush()
 
     def _open(self, trace_id: str, name: str, ends_with: str | None = None) -> _OpenTrace:
-        trace = _OpenTrace(self._store.execution(name[:_LONGEST_NAME]), ends_with)
+        trace = _OpenTrace(self._store.execution(short_name(name)), ends_with)
         with self._lock:
             self._traces[trace_id] = trace
             oldest = (
@@ -180,7 +179,7 @@ class StanchTracingProcessor(tracing.TracingProcessor):
                 else None
             )
         if oldest is not None:
-            oldest.end(_ABANDONED)
+            oldest.end(ABANDONED)
         return trace
 
 

@@ -92,7 +92,7 @@ class StanchHistory(AbstractCapability[Any]):
         return None  # a store cannot be written in an agent's spec
 
     def _history(self, conversation_id: str) -> History:
-        return History(self._store, f"pydantic-ai/{conversation_id}", ttl=self._ttl_seconds)
+        return self._store.history(f"pydantic-ai/{conversation_id}", ttl=self._ttl_seconds)
 
     def _archive(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> None:
         self._history(str(ctx.conversation_id))._extend_once(

@@ -32,8 +32,11 @@ class _Log(click.Group):
             return super().parse_args(ctx, args)
         first, second, *rest = args
         if second.startswith("-"):
-            if first not in self.commands and second not in ctx.help_option_names:
-                args = [first, "list", second, *rest]
+            if second not in ctx.help_option_names:
+                if first not in self.commands:
+                    args = [first, "list", second, *rest]
+            elif first in self.commands:
+                args = ["STORE", *args]
         elif second not in self.commands:
             if first not in self.commands:
                 # It is not quoted, since it may be an address with a password.
@@ -49,6 +52,11 @@ def command(context: click.Context, location: str) -> int:
     """Read or prune the execution log in a SQLite file or at a postgresql:// address.
 
     Without a command it lists. An ID can be cut short, as long as only one execution matches.
+
+    \b
+      stanch log agent.db
+      stanch log agent.db tree 3f9a
+      stanch log postgresql://db/agents follow
     """
     context.obj = location
     return 0 if context.invoked_subcommand else int(context.invoke(list_executions))
@@ -66,7 +74,11 @@ def command(context: click.Context, location: str) -> int:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 @click.pass_obj
 def list_executions(location: str, name: str | None, limit: int, as_json: bool) -> int:
-    """List the executions, newest first."""
+    """List the executions, newest first.
+
+    \b
+      stanch log agent.db list --name review --limit 10
+    """
     with _opened(location) as store:
         try:
             runs = store.executions(name)
@@ -87,7 +99,11 @@ def list_executions(location: str, name: str | None, limit: int, as_json: bool) 
 @click.option("--depth", type=click.IntRange(min=1), metavar="N", help="Show only N levels.")
 @click.pass_obj
 def tree(location: str, id: str | None, depth: int | None) -> int:
-    """Show the spans and tool calls of an execution, by default the newest."""
+    """Show the spans and tool calls of an execution, by default the newest.
+
+    \b
+      stanch log agent.db tree 3f9a --depth 2
+    """
     with _opened(location) as store:
         _print(log_text.tree(_choose(store, id), depth, _width()))
     return 0
@@ -97,7 +113,11 @@ def tree(location: str, id: str | None, depth: int | None) -> int:
 @_execution_id
 @click.pass_obj
 def follow(location: str, id: str | None) -> int:
-    """Print an execution as it is logged, until it ends. By default the newest."""
+    """Print an execution as it is logged, until it ends. By default the newest.
+
+    \b
+      stanch log agent.db follow
+    """
     with _opened(location) as store:
         _print(_following(store, _choose(store, id), _width()))
     return 0
@@ -124,7 +144,11 @@ def _following(store: Store, run: PastExecution, width: int) -> Iterator[str]:
 @_execution_id
 @click.pass_obj
 def export(location: str, id: str | None) -> int:
-    """Print an execution whole, as JSON Lines. By default all of them."""
+    """Print an execution whole, as JSON Lines. By default all of them.
+
+    \b
+      stanch log agent.db export 3f9a > review.jsonl
+    """
     with _opened(location) as store:
         runs = store.executions() if id is None else [_choose(store, id)]
         _print(chain.from_iterable(map(export_lines, runs)))
@@ -159,7 +183,11 @@ def prune(
     max_bytes: int | None,
     running: bool,
 ) -> int:
-    """Delete old executions, and whatever has outlived its TTL."""
+    """Delete old executions, and whatever has outlived its TTL.
+
+    \b
+      stanch log agent.db prune --max-age 7d --max-bytes 2GB
+    """
     with _opened(location) as store:
         pruned = store.prune(
             max_age=max_age, max_executions=max_executions, max_bytes=max_bytes, running=running

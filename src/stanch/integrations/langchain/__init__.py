@@ -1,4 +1,4 @@
-"""Bounded agent state and logged runs for LangChain and LangGraph. Needs `stanch[langchain]`."""
+"""Bounded agent state and logged runs for LangChain and LangGraph. Needs the `langchain` extra."""
 
 from .._extras import require as _require
 

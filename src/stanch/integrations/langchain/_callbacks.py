@@ -9,7 +9,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -21,11 +21,10 @@ from langgraph.errors import GraphBubbleUp
 from ..._model.quantities import as_count
 from ...bounded._execution import Execution, Span
 from ...bounded._store import Store
+from .._names import ABANDONED, short_name
 from ._plain import plain
 
 _MOST_OPEN_RUNS = 10_000
-_LONGEST_NAME = 200
-_ABANDONED = "It was never finished."
 _HIDDEN = "langsmith:hidden"  # the tag of LangGraph's own plumbing
 
 
@@ -65,6 +64,10 @@ class StanchCallbackHandler(BaseCallbackHandler):
         self._last_messages = as_count(last_messages, "last_messages", least=0)
         self._lock = threading.RLock()  # the garbage collector can end a stream at any point
         self._runs: OrderedDict[UUID, _Run] = OrderedDict()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Like LangChain's own tracers, since a run may start in one config and end in its copy."""
+        return self
 
     def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
         self._start("chain", serialized, inputs, **run)
@@ -127,7 +130,7 @@ class StanchCallbackHandler(BaseCallbackHandler):
         tags: list[str] | None = None,
         **_: Any,
     ) -> None:
-        name = str(name or (serialized or {}).get("name") or kind)[:_LONGEST_NAME]
+        name = short_name(name or (serialized or {}).get("name") or kind)
         parent = self._runs.get(parent_run_id) if parent_run_id else None
         if parent:
             run = _Run(parent.execution, parent, parent.span)
@@ -145,14 +148,14 @@ class StanchCallbackHandler(BaseCallbackHandler):
 
     def _hold(self, run_id: UUID, run: _Run) -> None:
         if run_id in self._runs:  # the caller chose the id, and has used it before
-            self._end(run_id, None, _ABANDONED)
+            self._end(run_id, None, ABANDONED)
         with self._lock:
             self._runs[run_id] = run
             if run.parent:
                 run.parent.children.add(run_id)
             oldest = next(iter(self._runs)) if len(self._runs) > _MOST_OPEN_RUNS else None
         if oldest:
-            self._end(oldest, None, _ABANDONED)
+            self._end(oldest, None, ABANDONED)
 
     def _fail(self, run_id: UUID, error: BaseException) -> None:
         if isinstance(error, GraphBubbleUp):  # an interrupt or a jump, which is no failure
@@ -170,7 +173,7 @@ class StanchCallbackHandler(BaseCallbackHandler):
             unfinished = list(run.children)
         try:
             for child in unfinished:
-                self._end(child, None, _ABANDONED)
+                self._end(child, None, ABANDONED)
             if call := run.call:
                 (run.span or run.execution).tool_call(
                     call.name,

@@ -83,7 +83,7 @@ class StanchMiddleware(AgentMiddleware[_State, Any, Any]):
         return await off_loop(self.before_model, state, runtime)
 
     def _archive(self, id: object) -> History:
-        return History(self._store, f"langchain/{id}", ttl=self._ttl)
+        return self._store.history(f"langchain/{id}", ttl=self._ttl)
 
 
 def _digest(fields: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""A LangGraph checkpointer that stores each message once. Needs `stanch[langgraph]`."""
+"""A LangGraph checkpointer that stores each message once. Needs the `langgraph` extra."""
 
 from .._extras import require as _require
 

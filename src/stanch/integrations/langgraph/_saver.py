@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -63,6 +63,23 @@ class StanchSaver(BaseCheckpointSaver[Any]):
     def _storage(self) -> Storage:
         # Made for each call, because `with_allowlist` copies a saver and replaces its serde.
         return Storage(self._database, self.serde, self._cache, self._retention)
+
+    def __enter__(self) -> Self:
+        """As LangGraph's own savers allow. Leaving the block closes nothing, not even the store."""
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """The threads are in the store, so a copy of a graph shares them."""
+        return self
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return self._storage.load(Address.of(config), config["configurable"]["thread_id"])

@@ -1,8 +1,7 @@
 """The work of the checkpointer: each operation as transactions, between uses of the serializer."""
 
-import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -19,7 +18,8 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from ...bounded._database import Database
 from ...bounded._engine import Transaction, from_text
-from ...bounded._graph_tables import expire_some
+from ...bounded._expiry import expire_some
+from ...bounded._graph_tables import GRAPHS
 from . import _checkpoints, _pieces, _pruning, _threads, _transcripts
 from ._cache import MessageCache
 from ._checkpoints import Saved, Write
@@ -30,14 +30,11 @@ from ._values import Packer, Stored, Unpacker
 
 T = TypeVar("T")
 
-_LONGEST_SWEEP_PAUSE_SECONDS = 60
 
-
-@dataclass
+@dataclass(frozen=True)
 class Retention:
     ttl: float | None
     keep_last: int | None
-    next_sweep: float = field(default=0.0, init=False)
 
 
 @dataclass(frozen=True)
@@ -161,7 +158,8 @@ class Storage:
                 _pruning.keep_last(thread, draft.parent.ns, self.retention.keep_last, draft.packer)
 
         self.write(draft.parent.thread, work)
-        self._sweep()
+        if self.retention.ttl is not None:
+            expire_some(self.database, GRAPHS, at_least_every=self.retention.ttl)
 
     def save_writes(
         self, address: Address, writes: Iterable[tuple[str, Any]], task: str, path: str
@@ -177,14 +175,6 @@ class Storage:
             address.thread,
             lambda thread: _checkpoints.save_writes(thread, address.ns, id, packer, rows),
         )
-
-    def _sweep(self) -> None:
-        """Delete a few expired threads. While there are more, each checkpoint deletes a few."""
-        retention, now = self.retention, time.monotonic()
-        if retention.ttl is None or now < retention.next_sweep:
-            return
-        if not self.database.write(lambda each: expire_some(each, time.time())):
-            retention.next_sweep = now + min(retention.ttl, _LONGEST_SWEEP_PAUSE_SECONDS)
 
 
 def config_of(thread_id: object, ns: str, id: str) -> RunnableConfig:
