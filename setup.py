@@ -24,10 +24,12 @@ core = Extension(
     "stanch._native._core",
     sources=sorted(glob("src/stanch/_native/*.c")),
     depends=sorted(glob("src/stanch/_native/**/*.h", recursive=True)),
+    # An older glibc declares less without this, and no RTLD_DEFAULT.
+    define_macros=[("_GNU_SOURCE", "")],
     extra_compile_args=FLAGS,
     # Bind every symbol at load: the capture process must not enter the dynamic linker.
     extra_link_args=["-Wl,-z,now"],
-    libraries=["m", "dl"],
+    libraries=["m", "dl", "pthread"],
     optional=not STRICT,
 )
 
