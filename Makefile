@@ -1,37 +1,42 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/stanch/_native/*.[ch] src/stanch/_native/shim/*.[ch])
 
-.PHONY: demo test lint bench clean
+# Each target installs the extra that it needs, unless EXTRAS names several to install at once.
+with = $(VENV)/.$(or $(EXTRAS),$1)
+
+.PHONY: demo setup test lint bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/stanch demo
 
-test: $(VENV)/.test
-	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n auto $(PYTEST_FLAGS)
+setup: $(call with,test)
 
-lint: $(VENV)/.lint
+test: $(call with,test)
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest -n auto --dist worksteal $(PYTEST_FLAGS)
+
+lint: $(call with,lint)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.bench
+bench: $(call with,bench)
 	$(BIN)/python benchmarks/all.py $(BENCHMARKS)
 
 clean:
-	rm -rf $(VENV) build src/*.egg-info src/stanch/_native/*.so
+	rm -rf $(VENV) build dist src/*.egg-info src/stanch/_native/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.core: $(BUILD_INPUTS) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) --editable .
 	@touch $@
 
-# One of the extras in pyproject.toml.
 $(VENV)/.%: $(BUILD_INPUTS) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(INSTALL) --editable '.[$*]'
 	@touch $@ $(VENV)/.core
