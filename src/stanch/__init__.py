@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .bounded._values import register_type
     from .guard._limits import MemoryLimitExceeded
     from .guard._relief import on_pressure
+del TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = [
