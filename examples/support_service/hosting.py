@@ -6,7 +6,7 @@ import resource
 import socket
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -20,7 +20,7 @@ class HostingError(Exception):
 
 
 @contextmanager
-def memory_cgroup(limit_bytes):
+def _memory_cgroup(limit_bytes):
     """Yields a new cgroup below our own, without swap, or None where this user may not make one."""
     lines = Path("/proc/self/cgroup").read_text().splitlines()
     ours = dict(line.split(":", 2)[1:] for line in lines)
@@ -49,21 +49,18 @@ def memory_cgroup(limit_bytes):
 class Service:
     """Runs `command`, in which `{port}` is the port to listen on, for the length of a `with`.
 
-    Without a cgroup, it is killed when its resident memory passes the limit.
+    Where no cgroup can be made, it is killed when its resident memory passes the limit.
     """
 
-    def __init__(self, command, *, environment, limit_bytes, cgroup):
+    def __init__(self, command, *, environment, limit_bytes):
         with socket.create_server(("127.0.0.1", 0)) as listener:
             self.port = listener.getsockname()[1]
         self.restarts = 0
         self.resident_bytes = []
         """Sampled evenly, from when it first answered."""
         self._command = [str(word).replace("{port}", str(self.port)) for word in command]
-        if cgroup:
-            join = ["sh", "-c", 'echo $$ > "$0" && exec "$@"', cgroup / "cgroup.procs"]
-            self._command[:0] = join
         self._environment = environment
-        self._kill_above = None if cgroup else limit_bytes
+        self._limit_bytes = limit_bytes
         self._cpu_seconds = {}
         self._stop = threading.Event()
         self._keeper = threading.Thread(target=self._keep_running)
@@ -71,36 +68,36 @@ class Service:
     @property
     def cpu_seconds(self):
         """Since it first answered, so with the cost of its restarts."""
-        return sum(self._cpu_seconds.values())
+        return sum(self._cpu_seconds.values()) - self._start_up_seconds
 
     def __enter__(self):
         # Containers allow this many, and the leak would use up a shell's 1,024 before its memory.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        self._start()
-        try:
+        with ExitStack() as undo:
+            self.cgroup = undo.enter_context(_memory_cgroup(self._limit_bytes))
+            self._start()
+            undo.callback(self._end)
             self._wait_until_ready()
-        except BaseException:
-            self._end()
-            raise
-        self._cpu_seconds["start-up"] = -sum(self._process.cpu_times()[:2])
-        self._keeper.start()
+            self._start_up_seconds = sum(self._process.cpu_times()[:2])
+            self._keeper.start()
+            self._undo = undo.pop_all()
         return self
 
     def __exit__(self, *exception):
         self._stop.set()
         self._keeper.join()
-        self._end()
+        self._undo.close()
 
     def _start(self):
-        self._process = psutil.Popen(
-            self._command, cwd=Path(__file__).parent, env=self._environment
-        )
+        join = ["sh", "-c", 'echo $$ > "$0/cgroup.procs" && exec "$@"', self.cgroup]
+        command = [*join, *self._command] if self.cgroup else self._command
+        self._process = psutil.Popen(command, cwd=Path(__file__).parent, env=self._environment)
 
     def _end(self):
         with suppress(psutil.NoSuchProcess):
             self._process.terminate()
-        self._process.wait()
+            self._process.wait()
 
     def _wait_until_ready(self):
         deadline = time.monotonic() + _START_SECONDS
@@ -114,7 +111,7 @@ class Service:
                 time.sleep(_LOOK_EVERY_SECONDS)
             finally:
                 connection.close()
-        raise HostingError("The service did not start. Its imports alone need about 400 MiB.")
+        raise HostingError("The service did not start. If it printed no error, raise --limit-mib.")
 
     def _keep_running(self):
         while not self._stop.wait(_LOOK_EVERY_SECONDS):
@@ -124,5 +121,5 @@ class Service:
             with suppress(psutil.NoSuchProcess):
                 self._cpu_seconds[self.restarts] = sum(self._process.cpu_times()[:2])
                 self.resident_bytes.append(self._process.memory_info().rss)
-                if self._kill_above and self.resident_bytes[-1] > self._kill_above:
+                if not self.cgroup and self.resident_bytes[-1] > self._limit_bytes:
                     self._process.kill()

@@ -10,11 +10,15 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from hosting import HostingError, Service, memory_cgroup
+from hosting import HostingError, Service
 from traffic import Reply, converse
 
 HERE = Path(__file__).parent
 MIB = 1 << 20
+TURNS, CLIENTS, LIMIT_MIB = 10, 8, 2048
+WATCHED_CONVERSATIONS = 80
+"""Enough for a dozen checkpoints, and too few to reach the limit."""
+
 VERSIONS = {
     "leaking": ("leaking:app", {}),
     "stateless": ("fixed:app", {}),
@@ -34,9 +38,11 @@ class Outcome:
     service: Service
 
     def figures(self):
-        """Each with its format."""
+        """Each with its format. Latency is that of the requests that were answered."""
         replies = [reply for each in self.conversations for reply in each]
         answered = [1000 * reply.seconds for reply in replies if reply.answer is not None]
+        if len(answered) < 2:
+            raise HostingError("The service answered next to nothing. Raise --limit-mib.")
         centiles = statistics.quantiles(answered, n=100, method="inclusive")
         resident = self.service.resident_bytes
         return {
@@ -57,8 +63,8 @@ class Outcome:
 
 
 class Study:
-    def __init__(self, options, folder, cgroup):
-        self.options, self.folder, self.cgroup = options, folder, cgroup
+    def __init__(self, options, folder):
+        self.options, self.folder = options, folder
         self.environment = {
             **os.environ,
             "SUPPORT_DATA": str(folder / "data"),
@@ -66,11 +72,12 @@ class Study:
             "ANONYMIZED_TELEMETRY": "False",
             "LANGSMITH_TRACING": "false",
         }
-        seed = [sys.executable, HERE / "seed.py", str(options.conversations)]
+        customers = max(options.conversations, WATCHED_CONVERSATIONS)
+        seed = [sys.executable, HERE / "seed.py", str(customers)]
         if subprocess.run(seed, env=self.environment).returncode:
             raise HostingError("Could not write the data. README.md says what to install.")
 
-    def load(self, version, conversations, launcher=()):
+    def load(self, version, conversations, limit_mib, launcher=()):
         for earlier in self.folder.glob("data/conversations.db*"):
             earlier.unlink()
         app, settings = VERSIONS[version]
@@ -78,14 +85,10 @@ class Study:
         with Service(
             [sys.executable, *launcher, *server],
             environment=self.environment | settings,
-            limit_bytes=self.options.limit_mib * MIB,
-            cgroup=self.cgroup,
+            limit_bytes=limit_mib * MIB,
         ) as service:
             replies = converse(
-                service.port,
-                conversations=conversations,
-                turns=self.options.turns,
-                clients=self.options.clients,
+                service.port, conversations=conversations, turns=TURNS, clients=CLIENTS
             )
         return Outcome(replies, service)
 
@@ -94,12 +97,12 @@ class Study:
         heading(f"stanch run, on the {version} service")
         report = self.folder / f"{version}.json"
         launcher = ["-m", "stanch", "run", "--cpu-budget=100%", "--json", report]
-        self.load(version, min(self.options.watched, self.options.conversations), launcher)
+        self.load(version, WATCHED_CONVERSATIONS, LIMIT_MIB, launcher)
         return json.loads(report.read_text())
 
     def measure(self, version):
         print(f"Loading the {version} service...", flush=True)
-        return self.load(version, self.options.conversations)
+        return self.load(version, self.options.conversations, self.options.limit_mib)
 
 
 def heading(text):
@@ -133,14 +136,15 @@ def judge_reports(study):
 
 def judge_load(study):
     options = study.options
-    how = "in a cgroup" if study.cgroup else "by killing on RSS, since no cgroup could be made"
     heading(
-        f"{options.conversations * options.turns:,} requests over {options.conversations:,} "
-        f"conversations from {options.clients} clients, limited to {options.limit_mib:,} MiB {how}"
+        f"{options.conversations * TURNS:,} requests over {options.conversations:,} "
+        f"conversations from {CLIENTS} clients, in {options.limit_mib:,} MiB"
     )
     outcomes = {version: study.measure(version) for version in VERSIONS}
     print_table(outcomes)
     before, *fixed = outcomes.values()
+    if not before.service.cgroup:
+        print("No cgroup could be made, so the service was killed when its RSS passed the limit.")
     whole = before.answers()
     return {
         "The fixed service is never restarted": not any(each.service.restarts for each in fixed),
@@ -165,19 +169,16 @@ def main():
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     for flag, default, meaning in [
-        ("--conversations", 500, "customers, who each hold one conversation"),
-        ("--turns", 10, "requests in a conversation"),
-        ("--clients", 8, "conversations at a time"),
-        ("--limit-mib", 2048, "the service's memory limit"),
-        ("--watched", 60, "conversations under stanch run"),
+        ("--conversations", 500, f"in each measured load, of {TURNS} requests each"),
+        ("--limit-mib", LIMIT_MIB, "the service's memory limit in those loads"),
     ]:
         parser.add_argument(flag, type=count, default=default, metavar="N", help=meaning)
     parser.add_argument("--only", choices=["reports", "load"], help="do one half of the study")
     options = parser.parse_args()
 
     claims = {}
-    with tempfile.TemporaryDirectory() as folder, memory_cgroup(options.limit_mib * MIB) as cgroup:
-        study = Study(options, Path(folder), cgroup)
+    with tempfile.TemporaryDirectory() as folder:
+        study = Study(options, Path(folder))
         if options.only != "load":
             claims |= judge_reports(study)
         if options.only != "reports":

@@ -21,7 +21,7 @@ from .trend import FEWEST_POINTS
 DEFAULT_TOLERANCE_BYTES = 100
 """Per unit, or per second. A million requests at this rate keep 100 MB."""
 
-_LONG_ENOUGH_SECONDS = 2 * FEWEST_SECONDS
+_LONG_SECONDS = 2 * FEWEST_SECONDS
 
 
 def diagnose(recording: Recording, read_line: ReadLine) -> Report:
@@ -142,10 +142,11 @@ def _with_forecasts(report: Report, pace: Pace, resident_rate: float) -> Report:
 def _too_short(run: Run, pace: Pace) -> str:
     if run.command == "check":
         return f"A verdict needs at least {FEWEST_UNITS} calls. Raise --units, or leave it out."
-    if pace.xs and pace.xs[-1] > _LONG_ENOUGH_SECONDS:
+    last = pace.checkpoints[-1].vitals if pace.checkpoints else None
+    if last and (last.seconds if last.units >= FEWEST_UNITS else pace.xs[-1]) > _LONG_SECONDS:
         return (
-            f"A verdict needs {FEWEST_POINTS + 1} checkpoints after the imports, and this run had "
-            f"{len(pace.xs)}. Those of a large program take longer: let it work for a minute, or "
+            f"A verdict needs {FEWEST_POINTS + 1} checkpoints of the program at work, and there was "
+            "time for fewer. Those of a large program take longer: let it work for a minute, or "
             "raise --cpu-budget."
         )
     return (
