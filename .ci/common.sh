@@ -30,8 +30,8 @@ copy_source() {
     tar -C "$root" --null --files-from - --ignore-failed-read -cf - | tar -C "$1" -xf -
 }
 
-# oldest_versions (base | EXTRA)...: their requirements in pyproject.toml, pinned at the lower bounds.
-oldest_versions() {
+# requirements_of (base | EXTRA)...: as pyproject.toml has them, one a line.
+requirements_of() {
   python3 - "$root/pyproject.toml" "$@" <<'END'
 import sys, tomllib
 
@@ -41,7 +41,7 @@ lists = {"base": project["dependencies"], **project["optional-dependencies"]}
 for requirement in (each for name in sys.argv[2:] for each in lists[name]):
     if ">=" not in requirement:
         sys.exit(f"{requirement} has no lower bound. Give it one in pyproject.toml.")
-    print(requirement.replace(">=", "=="))
+    print(requirement)
 END
 }
 
