@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from .bounded._values import register_type
     from .guard._limits import MemoryLimitExceeded
     from .guard._relief import on_pressure
-del TYPE_CHECKING
 
 __version__ = "0.1.0"
 __all__ = [
@@ -55,7 +54,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> object:
+def _load(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from importlib import import_module
@@ -66,3 +65,9 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+# A type checker that saw this would accept any misspelt name.
+if not TYPE_CHECKING:
+    __getattr__ = _load
+del TYPE_CHECKING
