@@ -71,6 +71,22 @@ def test_nearest_settings_count_up_to_the_repository(shop, monkeypatch):
     assert load_gate().accepted == []
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_broken_file_that_is_come_across_matters_only_if_it_has_our_table(
+    tmp_path, monkeypatch, encoding
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".git").mkdir()
+    template = '[project]\nname = {{ name }}\ndependencies = ["stanch"]\n'
+
+    (tmp_path / "pyproject.toml").write_text(template, encoding)
+    assert load_gate().accepted == []
+
+    (tmp_path / "pyproject.toml").write_text(template + ENTRY, encoding)
+    with pytest.raises(UsageError, match="TOML"):
+        load_gate()
+
+
 @pytest.mark.parametrize(
     ("budget", "result"),
     [
@@ -117,7 +133,12 @@ def test_a_file_from_windows_reads_the_same(gate_of):
         (ENTRY + "fds = true", "fds must be a number"),
         (ENTRY + "fds = nan", "fds must be a number"),
         (ENTRY + ENTRY, "entry 2 of [[tool.stanch.accept]]: agent.history is there twice"),
-        (ENTRY.replace('"12KiB"', "12KiB"), "line 4"),
+        (ENTRY.replace('"12KiB"', "12KiB"), "line 4, column 12). Put the value in quotes"),
+        (ENTRY.replace('"Vendor bug"', "\u201cVendor bug\u201d"), "a left double quotation mark"),
+        (ENTRY.replace("budget = ", "budget =\u00a0"), "a no-break space (U+00A0)"),
+        (f"```toml\n{ENTRY}```", "Remove the lines of backticks"),
+        (ENTRY.replace("\n", "\r"), "Save it with LF or CRLF"),
+        (ENTRY + "fds = [", "at end of document"),
         (ENTRY.encode("utf-16"), "Save it as UTF-8"),
         ("[tool.ruff]", "has no [tool.stanch]"),
         pytest.param("#" * (5 << 20), "over 4 MiB", id="huge"),

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,7 +15,8 @@ from .errors import UsageError
 from .quantities import parse_duration, parse_size
 from .report import RESOURCE_KINDS
 
-_KEYS = ("holder", "fingerprint", "reason", "budget", *RESOURCE_KINDS)
+_TEXT_KEYS = ("holder", "fingerprint", "reason", "budget")
+_KEYS = (*_TEXT_KEYS, *RESOURCE_KINDS)
 _UNITS = ("unit", "call", "request", "task", "run", "turn", "job")
 _LARGEST_FILE = 4 << 20
 
@@ -34,7 +36,7 @@ def find_accepted(folder: Path) -> list[AcceptedLeak]:
     """From the nearest pyproject.toml that has `[tool.stanch]`, up to the repository's root."""
     for each in (folder, *folder.parents):
         path = each / "pyproject.toml"
-        if os.path.isfile(path) and (table := _read_table(path)) is not None:
+        if os.path.isfile(path) and (table := _read_table(path, is_ours=False)) is not None:
             return _parse_table(table, path)
         if os.path.exists(each / ".git"):
             break
@@ -42,26 +44,28 @@ def find_accepted(folder: Path) -> list[AcceptedLeak]:
 
 
 def read_accepted(path: Path) -> list[AcceptedLeak]:
-    if (table := _read_table(path)) is None:
+    if (table := _read_table(path, is_ours=True)) is None:
         raise UsageError(
             f"{path} has no [tool.stanch]. Begin each entry with [[tool.stanch.accept]]."
         )
     return _parse_table(table, path)
 
 
-def _read_table(path: Path) -> object:
+def _read_table(path: Path, *, is_ours: bool) -> object:
+    """A broken file that was only come across, and has no part for us, must not stop a service."""
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST_FILE + 1)
-        if len(data) > _LARGEST_FILE:
-            raise UsageError(f"{path} is over 4 MiB, which is more than stanch reads of settings.")
-        document = tomllib.loads(data.decode("utf-8-sig"))
     except OSError as error:
         raise UsageError(f"Could not read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8, as TOML must be. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}. Correct that first.") from None
+    if len(data) > _LARGEST_FILE:
+        raise UsageError(f"{path} is over 4 MiB, which is more than stanch reads of settings.")
+    try:
+        document = _parse_toml(data)
+    except UsageError as error:
+        if is_ours or b"tool.stanch" in data.replace(b"\0", b"").lower():
+            raise UsageError(f"{path} {error}") from None
+        return None
     tools = document.get("tool")
     if isinstance(tools, dict) and "stanch" in tools:
         return tools["stanch"]
@@ -70,6 +74,34 @@ def _read_table(path: Path) -> object:
         if "accept" in table and _closest(name.rpartition(".")[2], ["stanch"]):
             raise UsageError(f"{path} has [{name}]. Did you mean [tool.stanch]?")
     return None
+
+
+def _parse_toml(data: bytes) -> dict[str, Any]:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError("is not UTF-8, as TOML must be. Save it as UTF-8.") from None
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"is not valid TOML: {error}. {_remedy(text, str(error))}") from None
+
+
+def _remedy(text: str, complaint: str) -> str:
+    """What a paste from a page or a chat brings along is hard to see. The line may hold a secret."""
+    place = re.search(r"at line (\d+), column (\d+)", complaint)
+    line = text.split("\n")[int(place[1]) - 1].removesuffix("\r") if place else ""
+    culprit = line[int(place[2]) - 1 :][:1] if place else ""
+    if line.lstrip().startswith("```"):
+        return "Remove the lines of backticks."
+    if culprit == "\r":
+        return "Its lines end in CR alone. Save it with LF or CRLF."
+    if not culprit.isascii():
+        name = unicodedata.name(culprit, "special character").lower()
+        return f"That is a {name} (U+{ord(culprit):04X}). Type plain spaces and straight quotes."
+    if re.match(rf"""\s*({"|".join(_TEXT_KEYS)})\s*=\s*[^\s"']""", line):
+        return "Put the value in quotes."
+    return "Correct that first."
 
 
 def _tables(document: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
