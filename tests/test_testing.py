@@ -4,11 +4,11 @@ import re
 import subprocess
 import sys
 from importlib.metadata import entry_points
-from pathlib import Path
 
 import pytest
 
 from stanch.testing import assert_no_leak
+from support.recipes import read_recipes
 
 SUITE = """
     import asyncio, logging, unittest, warnings
@@ -109,8 +109,8 @@ def test_in_a_real_pytest(shop):
 
 
 def test_the_manuals_example(shop):
-    manual = (Path(__file__).parents[1] / "docs/testing.md").read_text()
-    shop.write("test_bot.py", re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
+    [example] = read_recipes("testing.md")
+    shop.write("test_bot.py", example)
     shop.write(
         "bot.py", "def answer(text): return text * 99\nasync def answer_async(text): answer(text)"
     )

@@ -39,3 +39,15 @@ def test_of_a_supervisors_copies_the_last_that_reached_a_limit_is_taken(shop, re
 
     assert "agent.history" in result.stdout
     assert "This is kept/10000." in result.stderr
+
+
+@pytest.mark.parametrize(("calls", "verdict"), [(3, "error"), (90, "steady")])
+def test_the_recording_of_a_crashed_check_keeps_the_cause_and_passes_no_gate(shop, calls, verdict):
+    source = f"left = iter(range({calls}))\ndef step():\n    next(left)"
+    checked = shop.check(source, "--out", "kept", units=100)
+
+    result = shop.stanch("report", "kept", "--fail-on-leak", "-o", "report.json")
+
+    result.assert_one_clear_message(4, "cut short", "StopIteration")
+    assert (result.verdict, result.report["gate"]["result"]) == (verdict, "undecided")
+    assert (checked.verdict, checked.report["error"]) == (verdict, result.report["error"])

@@ -17,7 +17,8 @@ from stanch._runner.telemetry.analysis import Analysis, Leak
 from stanch._runner.telemetry.metrics import registry_of
 from stanch._runner.telemetry.status import Status
 from support.needs import require
-from support.supervised import UVICORN, fetch, memory_cgroup, until
+from support.serving import fetch, wait_until
+from support.supervised import UVICORN, memory_cgroup
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
@@ -87,7 +88,7 @@ def test_the_pods_command_answers_its_probes_and_stops_in_time(shop, launch):
         assert fetch(pod.port).data == b"1\n"
         for kind in ("startup", "readiness", "liveness"):
             path = CONTAINER[f"{kind}Probe"]["httpGet"]["path"]
-            until(lambda path=path: fetch(pod.metrics_port, path).status == 200, f"no {kind}")
+            wait_until(lambda path=path: fetch(pod.metrics_port, path).status == 200, f"no {kind}")
         assert pod.metric("limit_bytes") == round(0.6 * 2**30)
         assert pod.stop() == 0
 
@@ -103,7 +104,9 @@ def test_the_compose_service_is_recycled_within_its_limit(shop, launch):
     with memory_cgroup(parse_size(SERVICE["mem_limit"] + "i")) as (prefix, oom_kills):
         service = run_locally(shop, launch, SERVICE["command"], prefix=prefix)
 
-        until(lambda: fetch(service.port) and "Copy 1's report" in service.log, lambda: service.log)
+        wait_until(
+            lambda: fetch(service.port) and "Copy 1's report" in service.log, lambda: service.log
+        )
 
         assert (service.stop(), oom_kills()) == (0, 0)
         assert "app.transcripts" in service.log

@@ -8,16 +8,14 @@ from contextlib import suppress
 import pytest
 
 from stanch._system.cgroup import is_on_tmpfs
-from support.serving import free_port
+from support.serving import fetch, free_port, wait_until
 from support.supervised import (
     ASGI_APP,
     PYTHON,
     UVICORN,
     Clients,
-    fetch,
     in_step_with_checkpoints,
     memory_cgroup,
-    until,
 )
 
 LIMIT = 256 << 20
@@ -42,7 +40,7 @@ def test_the_limit_kills_the_bare_app(shop, cgroup):
             fetch(port)
         return bare.poll()
 
-    assert until(has_died, "it survived") == -signal.SIGKILL
+    assert wait_until(has_died, "it survived") == -signal.SIGKILL
     assert oom_kills() == 1
 
 
@@ -89,7 +87,7 @@ def test_a_cgroup_full_of_page_cache_is_no_pressure(shop, cgroup, launch):
     service = launch("supervise", *flags, "--", *command, prefix=prefix)
     service.pid_of(1)
 
-    until(lambda: service.metric("rss_bytes"), "never measured")
+    wait_until(lambda: service.metric("rss_bytes"), "never measured")
 
     assert fetch(service.metrics_port, "/readyz").status == 200
     (shop.folder / "big").unlink()

@@ -17,12 +17,17 @@ for _ in range(150):
         time.sleep(0.02)
 sys.exit(3 if is_first else 0)
 """
+ACCEPTED = (
+    '[[tool.stanch.accept]]\nholder = "job.notes"\nreason = "Notes are small"\nbudget = "1MB"'
+)
 
 
 def test_each_try_is_a_fresh_process_with_a_report_of_its_own(shop):
     shop.write("job.py", LEAKY_JOB)
+    shop.write("pyproject.toml", ACCEPTED)
+    flags = "--retries", "4", "--max-memory", "100MiB", "--out", "tries"
 
-    result = shop.stanch("supervise", "--retries", "4", "--out", "tries", "--", PYTHON, "job.py")
+    result = shop.stanch("supervise", *flags, "--", PYTHON, "job.py")
 
     assert result.status == 0
     assert len(set(result.stdout.split())) == 2
@@ -31,6 +36,9 @@ def test_each_try_is_a_fresh_process_with_a_report_of_its_own(shop):
     for folder in ("0001", "0002"):
         report = json.loads((shop.folder / "tries" / folder / "report.json").read_text())
         assert report["findings"][0]["holder"].endswith("notes")
+        assert (report["gate"]["result"], report["memory_forecast"]["limit"]) == ("pass", 100 << 20)
+    assert result.stderr.count("it reaches its 100 MiB limit") == 2
+    assert result.stderr.count("Reason: Notes are small") == 2
 
 
 @pytest.mark.parametrize(

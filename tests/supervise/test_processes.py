@@ -1,6 +1,8 @@
 """The supervisor as a parent: crashes, signals, orphans, process 1, and what it refuses."""
 
+import fcntl
 import json
+import os
 import re
 import shutil
 import signal
@@ -10,7 +12,8 @@ import subprocess
 import psutil
 import pytest
 
-from support.supervised import PYTHON, is_alive, until
+from support.serving import wait_until
+from support.supervised import PYTHON, is_alive
 
 # A child, a daemon that has left the session, and one that ignores SIGTERM.
 FAMILY = """
@@ -30,24 +33,26 @@ def family(shop):
 def test_no_process_outlives_the_supervisor(shop, launch, number):
     service = launch("supervise", "--drain-timeout", "1s", "--", "sh", "-c", FAMILY)
     service.pid_of(1)
-    until(lambda: len(family(shop)) == 4, "the family never grew")
+    wait_until(lambda: len(family(shop)) == 4, "the family never grew")
     everyone = [each.pid for each in psutil.Process(service.process.pid).children(recursive=True)]
 
     service.process.send_signal(number)
 
     assert service.process.wait(60) == (-number if number == signal.SIGKILL else 0)
     assert set(family(shop)) <= set(everyone)
-    until(lambda: not any(map(is_alive, everyone)), "an orphan lives on", seconds=30)
+    wait_until(lambda: not any(map(is_alive, everyone)), "an orphan lives on", seconds=30)
 
 
 def test_a_recycle_ends_the_old_copys_processes_and_only_those(shop, launch):
     service = launch("supervise", "--drain-timeout", "1s", "--", "sh", "-c", FAMILY)
     service.pid_of(1)
-    until(lambda: len(family(shop)) == 4, "the family never grew")
+    wait_until(lambda: len(family(shop)) == 4, "the family never grew")
 
     service.process.send_signal(signal.SIGHUP)
 
-    until(lambda: [*map(is_alive, family(shop))] == [False] * 4 + [True] * 4, lambda: service.log)
+    wait_until(
+        lambda: [*map(is_alive, family(shop))] == [False] * 4 + [True] * 4, lambda: service.log
+    )
 
 
 def test_memory_of_the_whole_tree_counts(shop, launch):
@@ -79,7 +84,7 @@ def test_as_process_1_it_reaps_and_obeys_signals(shop, launch):
 
     shop.wait_for("got-usr1")
     assert (shop.folder / "parent").read_text() == "1\n"
-    until(lambda: len(first.children()) == 2, "more than the copy and the sentinel are left")
+    wait_until(lambda: len(first.children()) == 2, "more than the copy and the sentinel are left")
     first.terminate()
     assert service.process.wait(60) == 0
 
@@ -101,6 +106,33 @@ def test_a_service_that_never_comes_up_is_given_up(shop):
     assert (result.status, (shop.folder / "starts").read_text()) == (5, "\n" * 4)
     assert "gives up" in result.stderr
     assert "--fd {fd}" in result.stderr
+
+
+def test_a_ready_cmd_that_keeps_failing_is_quoted(shop):
+    check = r"seq 50000; printf 'connection \033[31mrefused\n' >&2; exit 7"
+    flags = "--ready-cmd", check, "--ready-timeout", "4s"
+
+    result = shop.stanch("supervise", *flags, "--", "sleep", "600")
+
+    result.assert_one_clear_message(4, "exited with status 7", r'50000 connection \x1b[31mrefused"')
+    assert len(result.stderr) < 700
+
+
+@pytest.mark.parametrize("is_blocking", [True, False])
+def test_a_full_stderr_holds_up_the_messages_and_nothing_else(shop, is_blocking):
+    reader, writer = os.pipe()
+    os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+    os.set_blocking(writer, is_blocking)
+    flags = "--max-age", "0.1s", "--ready-cmd", "true", "--out", "kept"
+    service = shop.start("supervise", *flags, "--", "sleep", "600", stderr=writer)
+    os.close(writer)
+
+    shop.wait_for("kept/*/ending.json", count=2)
+
+    service.terminate()
+    with open(reader, "rb") as log:
+        assert b"Copy 1 is being replaced" in log.read()
+    assert service.wait(120) == 0
 
 
 def test_a_service_that_ends_cleanly_is_not_restarted(shop):
@@ -171,6 +203,7 @@ def test_only_the_newest_folders_are_kept_and_others_files_are_safe(shop):
         "seconds": 0,
         "units": None,
         "peak_resident_bytes": 0,
+        "max_memory_bytes": None,
     }
 
 

@@ -12,16 +12,14 @@ import time
 import pytest
 
 from support.needs import require
-from support.serving import free_port
+from support.serving import fetch, free_port, wait_until
 from support.supervised import (
     ASGI_APP,
     PYTHON,
     UVICORN,
     Clients,
-    fetch,
     in_step_with_checkpoints,
     is_alive,
-    until,
 )
 
 INSISTENT_APP = ASGI_APP.replace('"headers": []', '"headers": [(b"connection", b"keep-alive")]')
@@ -111,7 +109,7 @@ def recycle(service, number):
     old = service.pid_of(number - 1)
     service.process.send_signal(signal.SIGHUP)
     service.pid_of(number)
-    until(lambda: not is_alive(old), lambda: service.log)
+    wait_until(lambda: not is_alive(old), lambda: service.log)
 
 
 @pytest.mark.parametrize(
@@ -138,9 +136,9 @@ def test_recycling_drops_no_request(serve, source, command):
     service = serve(source=source, command=command)
 
     with Clients(service.port) as clients:
-        seen = set(until(lambda: clients.pids, "no reply"))
+        seen = set(wait_until(lambda: clients.pids, "no reply"))
         recycle(service, 2)
-        until(lambda: clients.pids - seen, "the new copy never answered")
+        wait_until(lambda: clients.pids - seen, "the new copy never answered")
 
     assert clients.failures == [], service.log
     assert service.stop() == 0
@@ -195,16 +193,16 @@ def test_a_stream_finishes_and_an_idle_client_is_told_to_close(shop, serve):
 
     assert not is_told_to_close()
     service.process.send_signal(signal.SIGHUP)
-    until(lambda: fetch(service.port).data == b"%d done" % service.pid_of(2), "no handover")
+    wait_until(lambda: fetch(service.port).data == b"%d done" % service.pid_of(2), "no handover")
     time.sleep(6)  # the client thinks, and the stream outlasts the wait for idle connections
-    until(is_told_to_close, "no Connection: close")
+    wait_until(is_told_to_close, "no Connection: close")
     (shop.folder / "finish").touch()
 
     assert streamed.read() == b"%d done" % old
     stream.request("GET", "/")
     assert stream.getresponse().will_close
     stream.close()
-    until(lambda: not is_alive(old), "the old copy lives on")
+    wait_until(lambda: not is_alive(old), "the old copy lives on")
 
 
 @pytest.mark.parametrize(
@@ -231,7 +229,7 @@ def test_the_request_after_a_long_stream_is_answered(shop, serve, source, comman
 
     reply = client.getresponse()
     assert (reply.read(), reply.will_close) == (answer, True)
-    until(lambda: not is_alive(old), "the old copy lives on")
+    wait_until(lambda: not is_alive(old), "the old copy lives on")
 
 
 def test_a_stream_that_never_ends_is_cut_at_the_deadline(serve):
@@ -283,7 +281,7 @@ def test_neither_the_old_copys_answers_nor_a_side_port_pass_for_readiness(shop, 
     service = serve(*flags, source=PLAIN_APP, command=(PYTHON, "app.py"))
 
     with Clients(service.port, count=1) as clients:
-        until(lambda: clients.pids, "no reply")
+        wait_until(lambda: clients.pids, "no reply")
         (shop.folder / "hang").touch()
         service.process.send_signal(signal.SIGHUP)
         service.wait_for("Copy 2 was not ready within .* Copy 1 goes on serving")
@@ -323,7 +321,7 @@ def test_stopping_first_lets_connections_queue(serve):
     service = serve("--stop-first", "--max-units", "30")
 
     with Clients(service.port) as clients:
-        until(lambda: len(clients.pids) >= 2, lambda: service.log)
+        wait_until(lambda: len(clients.pids) >= 2, lambda: service.log)
 
     assert clients.failures == []
     assert "Copy 1 stops first, as --stop-first asks" in service.log
@@ -350,7 +348,9 @@ def test_a_node_server_is_recycled_for_its_memory(shop, launch):
     service = launch("supervise", *flags, "--", node, "server.js", "{fd}")
     answers = set()
 
-    until(lambda: answers.add(fetch(service.port).data) or len(answers) == 3, lambda: service.log)
+    wait_until(
+        lambda: answers.add(fetch(service.port).data) or len(answers) == 3, lambda: service.log
+    )
 
     assert service.stop() == 0
     assert {str(service.pid_of(n)) for n in (1, 2)} <= {

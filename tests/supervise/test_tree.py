@@ -9,7 +9,8 @@ import psutil
 
 from stanch._system.sockets import TcpSocket, is_awaited, tcp_sockets
 from stanch._system.tree import ProcessTree
-from support.supervised import PYTHON, until
+from support.serving import wait_until
+from support.supervised import PYTHON
 
 FORKS = """
 import os, sys
@@ -33,7 +34,7 @@ def test_pages_that_forks_share_count_once():
         assert (len(tree.pids), tree.threads, tree.descriptors()) == (4, 4, 12)
         assert sum(psutil.Process(pid).memory_info().rss for pid in tree.pids) > 230_000_000
         assert 80_000_000 < tree.resident_bytes() < 100_000_000
-    until(lambda: tree.refresh() or not tree.pids, "the dead are still counted")
+    wait_until(lambda: tree.refresh() or not tree.pids, "the dead are still counted")
 
 
 def test_holding_a_listener_is_not_waiting_for_it():

@@ -4,6 +4,7 @@ import http.client
 import socket
 import threading
 import time
+from collections import namedtuple
 from contextlib import contextmanager
 
 
@@ -12,21 +13,28 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def fetch(port, path="/", method="GET"):
+class Reply(namedtuple("Reply", "status data")):
+    headers = None
+
+
+def fetch(port, path="/", method="GET", headers=None):
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
     try:
-        connection.request(method, path)
+        connection.request(method, path, headers=headers or {})
         response = connection.getresponse()
-        return response.status, response.read()
+        reply = Reply(response.status, response.read())
+        reply.headers = response.headers
+        return reply
     finally:
         connection.close()
 
 
 def wait_until(condition, what, seconds=180):
+    """`what` is for the failure's message, and may be a function that gives it."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        assert time.monotonic() < deadline, f"gave up waiting: {what() if callable(what) else what}"
+        time.sleep(0.04)
     return result
 
 

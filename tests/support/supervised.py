@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from support.limits import limited_to
+from support.serving import fetch, wait_until
 
 PYTHON = sys.executable
 UVICORN = (PYTHON, "-m", "uvicorn", "app:app", "--fd", "{fd}", "--log-level", "warning")
@@ -44,26 +45,6 @@ async def app(scope, receive, send):
 """
 
 
-def until(condition, what, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, what() if callable(what) else what
-        time.sleep(0.03)
-    return found
-
-
-def fetch(port, path="/", method="GET", headers=None):
-    """The reply, with its body in `data`."""
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
-    try:
-        connection.request(method, path, headers=headers or {})
-        reply = connection.getresponse()
-        reply.data = reply.read()
-        return reply
-    finally:
-        connection.close()
-
-
 def is_alive(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
@@ -89,7 +70,7 @@ class Launcher:
             assert found or not has_ended, f"ended without {pattern!r}:\n{self.log}"
             return found
 
-        return until(look, lambda: f"no {pattern!r} in:\n{self.log}")
+        return wait_until(look, lambda: f"no {pattern!r} in:\n{self.log}")
 
     def pid_of(self, number):
         return int(self.wait_for(rf"Copy {number} \(pid (\d+)\) is ready")[1])
@@ -212,4 +193,4 @@ def memory_cgroup(limit):
         try:
             yield prefix, oom_kills
         finally:
-            until(is_emptied, "the cgroup never emptied")
+            wait_until(is_emptied, "the cgroup never emptied")

@@ -4,6 +4,10 @@ import shutil
 import signal
 import socket
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from urllib.parse import quote
 
 import psutil
@@ -11,8 +15,8 @@ import pytest
 
 from stanch._runner.telemetry.endpoint import Endpoint
 from support.needs import require
-from support.serving import free_port
-from support.supervised import PYTHON, fetch, until
+from support.serving import fetch, free_port, wait_until
+from support.supervised import PYTHON
 
 WORKER = """
 import time, stanch
@@ -50,10 +54,10 @@ def test_prometheus_scrapes_the_leak_and_the_endpoint_explains_it(shop, launch, 
 
     try:
         by_leak = "sum by (fingerprint, holder) (agent_mem_holder_growth_bytes_per_second)"
-        [series] = until(lambda: query(by_leak), lambda: worker.log)
+        [series] = wait_until(lambda: query(by_leak), lambda: worker.log)
         assert query("agent_mem_leak_bytes > 100000 and agent_mem_rss_bytes > agent_mem_leak_bytes")
         assert query("agent_mem_open_fds >= 3 and agent_mem_threads and agent_mem_limit_bytes")
-        until(lambda: query("agent_mem_time_to_limit_seconds > 0"), "no forecast")
+        wait_until(lambda: query("agent_mem_time_to_limit_seconds > 0"), "no forecast")
     finally:
         server.kill()
         server.wait()
@@ -82,10 +86,10 @@ def test_readiness_follows_the_copy_and_recycles_are_counted(shop, launch):
 
     (shop.folder / "ready").touch()
 
-    until(lambda: fetch(port, "/readyz").status == 200, "never ready")
+    wait_until(lambda: fetch(port, "/readyz").status == 200, "never ready")
     assert service.metric('recycles_total{reason="signal"}') == 0
     service.process.send_signal(signal.SIGHUP)
-    until(lambda: service.metric('recycles_total{reason="signal"}') == 1, "not counted")
+    wait_until(lambda: service.metric('recycles_total{reason="signal"}') == 1, "not counted")
     assert service.metric("leak_bytes") is None
     for path in ("/report", "/heapdump", "/heapdump"):
         reply = fetch(port, path)
@@ -102,11 +106,11 @@ def test_it_is_not_ready_under_pressure(shop, launch):
     shop.write("hog.py", hog)
     flags = "--metrics", "0", "--max-memory", "60MB", "--ready-cmd", "test ! -e grow"
     port = launch("supervise", *flags, "--", PYTHON, "hog.py").metrics_port
-    until(lambda: fetch(port, "/readyz").status == 200, "never ready")
+    wait_until(lambda: fetch(port, "/readyz").status == 200, "never ready")
 
     (shop.folder / "grow").touch()
 
-    until(lambda: b"over the 57.2 MiB limit" in fetch(port, "/readyz").data, "no pressure")
+    wait_until(lambda: b"over the 57.2 MiB limit" in fetch(port, "/readyz").data, "no pressure")
     assert (fetch(port, "/readyz").status, fetch(port, "/healthz").status) == (503, 200)
 
 
@@ -143,13 +147,42 @@ def test_without_a_token_only_loopback_gets_reports(bound, host, status):
         assert Endpoint(never_listening, None, Source).answer("/report", "", host).status == status
 
 
-def test_a_silent_client_holds_nobody_up(launch):
+def test_a_crowd_of_silent_clients_holds_nobody_up(launch):
     port = launch("supervise", "--metrics", "0", "--", "sleep", "600").metrics_port
 
-    with socket.create_connection(("127.0.0.1", port)) as silent:
-        silent.sendall(b"GET /met")
+    with ExitStack() as stack:
+        crowd = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(100)
+        ]
+        crowd[-1].sendall(b"GET /met")
 
         assert fetch(port, "/healthz").status == 200
+        crowd[-1].sendall(b"rics HTTP/1.0\r\n\r\n")
+        assert crowd[-1].recv(12) == b"HTTP/1.0 200"
+
+
+def test_only_a_few_may_wait_for_an_analysis():
+    waiting, done = threading.Semaphore(0), threading.Event()
+
+    class Source:
+        why_unhealthy = staticmethod(lambda: None)
+
+        @staticmethod
+        def report():
+            waiting.release()
+            done.wait(120)
+            return "{}"
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(4) as pool:
+        ask = partial(Endpoint(listener, None, Source).answer, authorization="", host="localhost")
+        first = [pool.submit(ask, "/report") for _ in range(4)]
+        assert all(waiting.acquire(timeout=120) for _ in first)
+
+        meanwhile = [ask(path).status for path in ("/report", "/healthz")]
+        done.set()
+
+        assert meanwhile == [503, 200]
+        assert [each.result().status for each in first] + [ask("/report").status] == [200] * 5
 
 
 def test_it_is_off_by_default(launch):

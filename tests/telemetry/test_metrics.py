@@ -9,12 +9,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from stanch._model.errors import UsageError
 from stanch._model.report import Verdict
+from stanch._report.json import render_json
 from stanch._runner.addresses import parse_address
 from stanch._runner.telemetry.analysis import Analysis, Leak
 from stanch._runner.telemetry.metrics import registry_of
 from stanch._runner.telemetry.settings import parse_gateway_url, parse_label
 from stanch._runner.telemetry.status import Status
 from support.needs import require
+from support.reports import leak, report_of, unjudged
 
 
 def exposition(*leaks, **figures):
@@ -51,6 +53,30 @@ def test_holders_stay_text_and_their_labels_are_bounded():
     assert (len(held), len(samples(text, "agent_mem_holder_growth_bytes_per_second"))) == (9, 8)
     promtool = require(shutil.which("promtool"), "promtool")
     subprocess.run([promtool, "check", "metrics"], input=text.encode(), check=True)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "is_superseded"),
+    [
+        pytest.param(report_of(leak()), report_of(units=None, seconds=900), False, id="idle"),
+        pytest.param(report_of(leak()), report_of(units=49), False, id="young"),
+        pytest.param(report_of(leak()), report_of(units=50), True, id="fixed"),
+        pytest.param(
+            report_of(leak(), units=10**6), report_of(units=1000), True, id="fixed after a week"
+        ),
+        pytest.param(
+            report_of(leak(), units=None), report_of(seconds=4), False, id="young by time"
+        ),
+        pytest.param(report_of(leak(), units=None), report_of(seconds=5), True, id="fixed by time"),
+        pytest.param(report_of(leak()), report_of(leak(), units=20), True, id="leaks too"),
+        pytest.param(report_of(), unjudged(), False, id="no verdict yet"),
+        pytest.param(unjudged(), unjudged(), True, id="still no verdict"),
+    ],
+)
+def test_a_leak_stands_until_a_later_copy_has_done_enough_to_show_it(earlier, later, is_superseded):
+    earlier, later = (Analysis.of(render_json(each)) for each in (earlier, later))
+
+    assert later.supersedes(earlier) is is_superseded
 
 
 @pytest.mark.parametrize(

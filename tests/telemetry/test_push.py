@@ -10,8 +10,8 @@ from contextlib import suppress
 import pytest
 
 from support.needs import require
-from support.serving import free_port
-from support.supervised import PYTHON, fetch, until
+from support.serving import fetch, free_port, wait_until
+from support.supervised import PYTHON
 
 JOB = """
 import time, stanch
@@ -34,7 +34,7 @@ def gateway():
             return fetch(port, "/-/ready").status == 200
 
     try:
-        until(is_up, "the gateway never started")
+        wait_until(is_up, "the gateway never started")
         yield port
     finally:
         server.kill()

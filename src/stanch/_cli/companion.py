@@ -12,7 +12,8 @@ from .._runner.folders import is_being_made
 from .._runner.judging import judge
 from .._runner.switchboard import Call
 from .._runner.watcher import Limits, Watcher
-from .terminal import say, show, write
+from .showing import show
+from .terminal import say, write
 
 _EARLIER_KEPT = 3
 _FIRST_CALL_SECONDS = 30

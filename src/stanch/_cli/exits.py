@@ -5,16 +5,14 @@ import signal
 import sys
 from typing import NoReturn
 
-from .._model.report import Verdict
+EXIT_LEAK, EXIT_USAGE, EXIT_INCONCLUSIVE, EXIT_FAILED, EXIT_INTERRUPTED = 1, 2, 3, 4, 130
 
-EXIT_USAGE, EXIT_FAILED, EXIT_INTERRUPTED = 2, 4, 130
-EXIT_CODES = {
-    Verdict.STEADY: 0,
-    Verdict.BOUNDED: 0,
-    Verdict.LEAK: 1,
-    Verdict.INCONCLUSIVE: 3,
-    Verdict.ERROR: EXIT_FAILED,
-}
+
+def take_stop_signals_as_interrupts() -> None:
+    """So that a pipeline's timeout or a closed terminal still leaves a report, as Ctrl-C does."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
 
 
 def die_by(number: int) -> NoReturn:

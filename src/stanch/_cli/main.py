@@ -3,44 +3,58 @@
 import os
 import sys
 from importlib import import_module
-from pkgutil import iter_modules
 from typing import NoReturn
 
 import click
 
 from .. import __version__
 from .._model.errors import RecordingError, StanchError, UsageError
-from . import commands
 from .exits import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE
-from .terminal import say
+
+# Each is a module in commands/. They are in the order in which a newcomer needs them.
+_SUMMARIES = {
+    "demo": "See a leak found and fixed, in a bundled bot.",
+    "check": "Call a function many times, and say what it keeps.",
+    "run": "Run a program, workers and all, and say what it keeps.",
+    "attach": "Say what a program that is running already keeps.",
+    "report": "Turn a recording into a report, or compare two.",
+    "supervise": "Replace a leaking service in time, or retry a job.",
+    "doctor": "Check that an agent has room here, and can be watched.",
+    "log": "Read or prune the execution log of a store.",
+}
 
 
 class _Commands(click.Group):
     """Imports only the command that is used: a launcher shares the program's memory limit."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name for module in iter_modules(commands.__path__))
+        return list(_SUMMARIES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in _SUMMARIES:
             return None
-        command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
+        command: click.Command = import_module(f".commands.{cmd_name}", __package__).command
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_SUMMARIES.items()))
 
 
 @click.group(
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="stanch COMMAND --help has each command's options and more examples.",
 )
 @click.version_option(__version__, message="stanch %(version)s")
 def cli() -> None:
     """Find, bound and contain memory leaks in Python agents.
 
     \b
-      stanch demo                      see it work on a bundled bot
-      stanch check bot.py:answer_one   call a function until there is a verdict
-      stanch run -- uvicorn app:app    watch a whole program, workers and all
-      stanch attach 4182               look into one that is running already
+      stanch demo                      # start here
+      stanch check bot.py:answer_one   # a function that serves one request
+      stanch run -- uvicorn app:app    # a whole program; Ctrl-C ends it
+      stanch attach 4182               # one that is running already
     """
 
 
@@ -51,15 +65,22 @@ def main() -> NoReturn:
         error.show()
         code = error.exit_code
     except (click.Abort, KeyboardInterrupt):
-        say("Interrupted.")
-        code = EXIT_INTERRUPTED
+        _give_up("Interrupted.", EXIT_INTERRUPTED)
+    except (UsageError, RecordingError) as error:
+        _give_up(str(error), EXIT_USAGE)
     except StanchError as error:
-        say(str(error))
-        code = EXIT_USAGE if isinstance(error, UsageError | RecordingError) else EXIT_FAILED
+        _give_up(str(error), EXIT_FAILED)
     except Exception as error:
         # Python's own status for this is 1, which would read as "leak".
         if os.environ.get("STANCH_DEBUG"):
             raise
-        say(f"Failed with {error!r}. Please report this; STANCH_DEBUG=1 shows the traceback.")
-        code = EXIT_FAILED
+        advice = "Please report this; STANCH_DEBUG=1 shows the traceback."
+        _give_up(f"Failed with {error!r}. {advice}", EXIT_FAILED)
+    sys.exit(code)
+
+
+def _give_up(message: str, code: int) -> NoReturn:
+    from .terminal import say  # --help and --version do without it
+
+    say(message)
     sys.exit(code)

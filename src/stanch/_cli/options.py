@@ -11,12 +11,39 @@ from .._model.quantities import parse_size
 from .._model.shares import parse_share
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+Value = TypeVar("Value")
+
+PATH = click.Path(path_type=Path, readable=False, allow_dash=True)
+
+config_option = click.option(
+    "--config",
+    type=PATH,
+    metavar="FILE",
+    help="Read accepted leaks from here.  [default: the nearest pyproject.toml]",
+)
 
 
-def parsed_by(parse: Callable[[str], float]) -> Callable[..., float | None]:
-    def callback(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+def whole_number(least: int, most: int | None = None) -> Callable[..., int | None]:
+    """A callback. As a type, click's range would show in the help as [1<=x<=1000000000]."""
+    numbers = click.IntRange(least, most)
+    return lambda context, option, given: (
+        None if given is None else numbers.convert(given, option, context)
+    )
+
+
+def parsed_by(parse: Callable[[str], Value], *, above_zero: bool = False) -> Callable[..., Any]:
+    """A callback for an option, which may be one that repeats. A complaint names the option."""
+
+    def parse_one(text: str) -> Value:
+        if not (value := parse(text)) and above_zero:
+            raise UsageError(f"{text!r} is zero. Give more than zero, or leave the option out.")
+        return value
+
+    def callback(context: click.Context, option: click.Parameter, given: Any) -> Any:
         try:
-            return None if text is None else parse(text)
+            if option.multiple:
+                return tuple(map(parse_one, given))
+            return None if given is None else parse_one(given)
         except UsageError as error:
             raise UsageError(f"{option.opts[0]}: {error}") from None
 
@@ -24,18 +51,19 @@ def parsed_by(parse: Callable[[str], float]) -> Callable[..., float | None]:
 
 
 def output_options(command: Command) -> Command:
-    path = click.Path(path_type=Path, readable=False, allow_dash=True)
     for option in (
-        click.option("--out", type=path, metavar="DIR", help="Keep the recording in this folder."),
         click.option(
-            "--json", "json_path", type=path, metavar="FILE", help="Also write the report as JSON."
+            "--out", type=PATH, metavar="DIR", help="Keep the recording here, for stanch report."
+        ),
+        click.option(
+            "--json", "json_path", type=PATH, metavar="FILE", help="Also write the report as JSON."
         ),
         click.option(
             "--max-growth-per-unit",
             "tolerance",
             metavar="SIZE",
             callback=parsed_by(parse_size),
-            help="Growth to tolerate, such as 2KiB.  [default: 100]",
+            help="Growth to tolerate for each call or request, such as 2KiB.  [default: 100 bytes]",
         ),
     ):
         command = option(command)

@@ -3,27 +3,40 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from .._model.errors import UsageError
-from .._runner.addresses import parse_address
+from .._runner.addresses import Address, parse_address
 from .._runner.telemetry.settings import Gateway, Telemetry, parse_gateway_url, parse_label
-
-Value = TypeVar("Value")
+from .options import parsed_by
 
 _OPTIONS = (
     click.option(
         "--metrics",
         metavar="HOST:PORT",
+        callback=parsed_by(parse_address),
         help="Serve /metrics, /healthz, /readyz, /report and /heapdump. Beyond loopback, the last "
         "two need the token in STANCH_METRICS_TOKEN.",
     ),
-    click.option("--pushgateway", metavar="URL", help="Push the metrics there, also at the end."),
-    click.option("--push-job", metavar="NAME", help="Their job label.  [default: the program]"),
     click.option(
-        "--push-label", metavar="NAME=VALUE", multiple=True, help="Another label of their group."
+        "--pushgateway",
+        metavar="URL",
+        callback=parsed_by(parse_gateway_url),
+        help="Push the metrics there, every 15 s and at the end.",
+    ),
+    click.option(
+        "--push-job",
+        metavar="NAME",
+        help="The job label of what is pushed.  [default: the program]",
+    ),
+    click.option(
+        "--push-label",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=parsed_by(parse_label),
+        help="Another label for what is pushed. May be repeated.",
     ),
 )
 
@@ -33,32 +46,20 @@ def telemetry_options(command: Callable[..., int]) -> Callable[..., int]:
 
     @functools.wraps(command)
     def gathering(
-        metrics: str | None,
+        metrics: Address | None,
         pushgateway: str | None,
         push_job: str | None,
-        push_label: tuple[str, ...],
+        push_label: tuple[tuple[str, str], ...],
         **others: Any,
     ) -> int:
-        address = None if metrics is None else parse_option("--metrics", parse_address, metrics)
-        gateway = None
-        if pushgateway is not None:
-            labels = tuple(parse_option("--push-label", parse_label, each) for each in push_label)
-            url = parse_option("--pushgateway", parse_gateway_url, pushgateway)
-            gateway = Gateway(url, push_job, labels)
-        elif push_job or push_label:
+        gateway = Gateway(pushgateway, push_job, push_label) if pushgateway else None
+        if not gateway and (push_job or push_label):
             raise UsageError("--push-job and --push-label need --pushgateway URL. Add that too.")
         # Taken out, since the program and its tools have no business with it.
         token = os.environ.pop("STANCH_METRICS_TOKEN", "").strip() or None
-        return command(telemetry=Telemetry(address, token, gateway), **others)
+        return command(telemetry=Telemetry(metrics, token, gateway), **others)
 
     decorated: Callable[..., int] = gathering
     for option in reversed(_OPTIONS):
         decorated = option(decorated)
     return decorated
-
-
-def parse_option(option: str, parse: Callable[[str], Value], text: str) -> Value:
-    try:
-        return parse(text)
-    except UsageError as error:
-        raise UsageError(f"{option}: {error}") from None

@@ -17,13 +17,13 @@ Parsed = TypeVar("Parsed")
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "recording.json"
+LONGEST_FIELD = 4096
 
 # An analysis reads no more than this, however long the run.
 _CHECKPOINTS_READ = 36
 _HEADS_READ = 512
 _LARGEST_CHECKPOINT = 256 << 20
 _LARGEST_TEXT = 64 << 20
-_LONGEST_NAME = 4096
 _PROBLEMS_LISTED = 5
 
 
@@ -42,6 +42,9 @@ class Run:
     unit_name: str = "unit"
     imports: int = 0
     """This and `unit_name` are known only later, and come from the journal."""
+    failure: str | None = None
+    """What cut a `check` short."""
+    was_interrupted: bool = False
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
@@ -97,7 +100,7 @@ def read_run(folder: Path) -> Run:
 
 def _is_in_range(value: object) -> bool:
     if isinstance(value, str):
-        return len(value) <= _LONGEST_NAME
+        return len(value) <= LONGEST_FIELD
     return not isinstance(value, int) or 0 <= value < 2**63
 
 

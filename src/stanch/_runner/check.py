@@ -1,11 +1,15 @@
 """`stanch check`: call a function again and again, with checkpoints in between."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._model.errors import StanchError, UsageError
-from .._model.report import Report, Verdict
+from .._model.recording import DESCRIPTION_FILE, LONGEST_FIELD
+from .._model.report import Report
+from .files import write_private
 from .folders import describe
+from .judging import with_failure
 from .recorder import Recorder
 from .rounds import Progress, Rounds
 from .target import Target
@@ -51,9 +55,10 @@ def check(target: Target, options: CheckOptions, progress: Progress) -> Outcome:
         worker.close(gently=recorder.control.message != b"ready" and bool(recorder.control.message))
         if isinstance(failure, UsageError):
             raise failure
-        report = recorder.report()
         message = str(failure) or f"Interrupted after {recorder.control.units:,} calls."
-        if report.verdict is Verdict.INCONCLUSIVE and not report.findings:
-            verdict = Verdict.ERROR if isinstance(failure, StanchError) else report.verdict
-            report = replace(report, verdict=verdict, reason="The run was cut short.")
-        return Outcome(replace(report, error=message), failure)
+        was_interrupted = isinstance(failure, KeyboardInterrupt)
+        run = replace(run, failure=message[:LONGEST_FIELD], was_interrupted=was_interrupted)
+        if options.out:
+            with suppress(StanchError):  # the failure itself may be a full disk
+                write_private(options.out / DESCRIPTION_FILE, run.to_json())
+        return Outcome(with_failure(recorder.report(), run), failure)

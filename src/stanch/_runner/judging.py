@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from .._analysis.ceiling import Ceiling, forecast_ceiling
 from .._analysis.diagnose import diagnose
 from .._analysis.merging import Outcome, Share, merge, severity
 from .._analysis.pace import choose_pace
 from .._model.errors import RecordingError
 from .._model.journal import JOURNAL_FILE, Journal, Member, Usage, read_journal
 from .._model.recording import Recording, Run, read_recording, read_run
-from .._model.report import Report
+from .._model.report import Report, Verdict
 from .folders import is_being_made
 from .sources import read_line
 
@@ -26,13 +27,28 @@ class Judged:
     usage: Sequence[Usage] = ()
 
 
-def judge(folder: Path) -> Judged:
+def judge(folder: Path, ceiling: Ceiling | None = None) -> Judged:
+    judged = _judge(folder)
+    return replace(judged, report=forecast_ceiling(judged.report, ceiling)) if ceiling else judged
+
+
+def with_failure(report: Report, run: Run) -> Report:
+    """The report on a `check`, saying so if that was cut short."""
+    if run.failure is None:
+        return report
+    if report.verdict is Verdict.INCONCLUSIVE and not report.findings:
+        verdict = report.verdict if run.was_interrupted else Verdict.ERROR
+        report = replace(report, verdict=verdict, reason="The run was cut short.")
+    return replace(report, error=run.failure)
+
+
+def _judge(folder: Path) -> Judged:
     run = read_run(folder)
     journal = _journal(folder, run)
     if journal is None:
         recording = read_recording(folder, run)
         _require_checkpoints(folder, [recording])
-        return Judged(diagnose(recording, read_line), [recording])
+        return Judged(with_failure(diagnose(recording, read_line), run), [recording])
 
     verdicts: list[Outcome] = []
     worst: list[tuple[Report, Recording]] = []

@@ -3,7 +3,6 @@
 Formats are imported when they are asked for, since a launcher shares the program's memory limit.
 """
 
-from .._analysis.profiles import build_profile
 from .._report.json import render_json
 from .._report.text import Look, render_text
 from .judging import Judged
@@ -19,6 +18,7 @@ def render(judged: Judged, form: str) -> bytes:
         case "json":
             text = render_json(report)
         case "html":
+            from .._analysis.profiles import build_profile
             from .._report.html import render_html
 
             text = render_html(report, recordings, build_profile(report, recordings), judged.usage)
@@ -31,6 +31,7 @@ def render(judged: Judged, form: str) -> bytes:
 
             text = render_junit(report)
         case "pprof":
+            from .._analysis.profiles import build_profile
             from .._report.pprof import render_pprof
 
             return render_pprof(build_profile(report, recordings), report.program)

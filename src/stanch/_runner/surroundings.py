@@ -25,7 +25,7 @@ class Surroundings:
         self._is_on_tmpfs = is_on_tmpfs(recording)
         self._oom_kills = self._cgroup.oom_kills() if self._cgroup else 0
         self._unclaimed_kills = 0
-        self._polled_at = self._killed_at = 0.0
+        self._polled_at, self._killed_at = 0.0, -float("inf")
 
     def sample(self, now: float, roots: Collection[int], recorded_bytes: int) -> None:
         """The application is `roots` and their descendants. No capture may be under way."""
@@ -61,6 +61,11 @@ class Surroundings:
         if kills > self._oom_kills:
             self._unclaimed_kills += kills - self._oom_kills
             self._oom_kills, self._killed_at = kills, now
+
+    def seconds_since_oom_kill(self, now: float) -> float:
+        """Whoever the victim was. Infinite if there has been none."""
+        self.poll(now, at_once=True)
+        return now - self._killed_at
 
     def claim_oom_kill(self, now: float) -> bool:
         """For a process that has just ended: whether the OOM killer has a fresh victim unaccounted for."""

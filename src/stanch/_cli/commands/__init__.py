@@ -1,1 +1,1 @@
-"""One module for each command, named as the command is and defining `command`."""
+"""One module for each command, named as the command is and defining `command`. main.py lists them."""

@@ -1,19 +1,18 @@
 """`stanch attach`."""
 
-import signal
 import sys
 from pathlib import Path
 
 import click
 
 from ..._analysis.gate import load_gate
-from ..._model.errors import UsageError
 from ..._model.quantities import parse_duration
 from ..._runner.attach import DEFAULT_SECONDS, AttachOptions, attach
-from ..._runner.files import check_writable
 from ..._runner.support import require_core
+from ..exits import take_stop_signals_as_interrupts
 from ..options import output_options, parsed_by
-from ..terminal import STANDARD_OUTPUT, save_json, say, show
+from ..showing import STANDARD_OUTPUT, check_destination, save_json, show
+from ..terminal import say
 
 
 @click.command("attach")
@@ -22,12 +21,12 @@ from ..terminal import STANDARD_OUTPUT, save_json, say, show
     "--duration",
     "seconds",
     metavar="TIME",
-    callback=parsed_by(parse_duration),
+    callback=parsed_by(parse_duration, above_zero=True),
     help=f"Watch for this long.  [default: {DEFAULT_SECONDS}s, or not at all if its probe has seen enough]",
 )
 @click.option("--inject", is_flag=True, help="Before Python 3.14, load the probe with gdb.")
 @output_options
-@click.option("--fail-on-leak", is_flag=True, help="Exit 1 for a leak.")
+@click.option("--fail-on-leak", is_flag=True, help="Exit 1 for a leak that is not accepted.")
 def command(
     pid: int,
     seconds: float | None,
@@ -39,22 +38,18 @@ def command(
 ) -> int:
     """Say what a running program keeps, and leave it running.
 
-    It works on a program under stanch run or stanch.start(), on any Python from 3.14, and with
-    --inject on older ones. Otherwise it gives the view from outside. Workers are included.
+    PID is its main process; workers are included. This names the holder in a program under stanch
+    run or stanch.start(), in any on Python 3.14 or later, and with --inject on older ones. For
+    the rest it shows only how memory, descriptors and threads grow.
 
     \b
       stanch attach 4182
       stanch attach 4182 --inject --duration 2m --out recording
     """
     require_core()
-    if seconds is not None and seconds <= 0:
-        raise UsageError("--duration must be more than zero.")
-    if json_path and json_path != STANDARD_OUTPUT:
-        check_writable(json_path, "--json")
+    check_destination(json_path, "--json")
     gate = load_gate()
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+    take_stop_signals_as_interrupts()
     report = gate.apply(attach(pid, AttachOptions(seconds, inject, out, tolerance), say))
     try:
         show(report, sys.stderr if json_path == STANDARD_OUTPUT else sys.stdout)

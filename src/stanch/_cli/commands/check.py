@@ -1,7 +1,6 @@
 """`stanch check`."""
 
 import os
-import signal
 import sys
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -13,53 +12,54 @@ import click
 from ..._analysis.gate import load_gate
 from ..._model.errors import RecordingError, StanchError, UsageError
 from ..._model.quantities import parse_duration, parse_size
+from ..._model.recording import read_recording, read_run
 from ..._model.report import Verdict
 from ..._runner import check as checking
-from ..._runner.files import check_writable
-from ..._runner.judging import Judged, judge
+from ..._runner.judging import Judged
 from ..._runner.pipelines import publish
 from ..._runner.support import find_python, require_core
 from ..._runner.target import TargetError, parse_target
-from ..exits import EXIT_CODES, EXIT_FAILED, EXIT_INTERRUPTED
-from ..options import parsed_by, recording_options
-from ..terminal import STANDARD_OUTPUT, progress_bar, save, say, show
+from ..exits import (
+    EXIT_FAILED,
+    EXIT_INCONCLUSIVE,
+    EXIT_INTERRUPTED,
+    EXIT_LEAK,
+    take_stop_signals_as_interrupts,
+)
+from ..options import PATH, config_option, parsed_by, recording_options, whole_number
+from ..showing import STANDARD_OUTPUT, check_destination, save, show
+from ..terminal import progress_bar, say
 
-MOST_UNITS = 10**9
-
-_PATH = click.Path(path_type=Path, readable=False, allow_dash=True)
-_GATE_VERDICTS = {"pass": Verdict.STEADY, "fail": Verdict.LEAK, "undecided": Verdict.INCONCLUSIVE}
+_MOST_UNITS = 10**9
+_EXIT_CODES = {"pass": 0, "fail": EXIT_LEAK, "undecided": EXIT_INCONCLUSIVE}
 
 
 @click.command("check")
 @click.argument("target")
 @click.option(
     "--units",
-    type=click.IntRange(1, MOST_UNITS),
+    type=int,
+    callback=whole_number(1, _MOST_UNITS),
     metavar="N",
     help="Make exactly this many calls, warm-up included.  [default: until sure]",
 )
 @recording_options
-@click.option("--html", type=_PATH, metavar="FILE", help="Also write the report as a page.")
-@click.option("--junit", type=_PATH, metavar="FILE", help="Also write the report as JUnit XML.")
-@click.option("--markdown", type=_PATH, metavar="FILE", help="Also write the report as Markdown.")
+@click.option("--html", type=PATH, metavar="FILE", help="Also write the report as a page.")
+@click.option("--junit", type=PATH, metavar="FILE", help="Also write the report as JUnit XML.")
+@click.option("--markdown", type=PATH, metavar="FILE", help="Also write the report as Markdown.")
 @click.option(
     "--max-leaked",
     metavar="SIZE",
     callback=parsed_by(parse_size),
     help="Fail when leaks keep more than this in all, such as 200MiB. Give --units too.",
 )
-@click.option(
-    "--config",
-    type=_PATH,
-    metavar="FILE",
-    help="Read accepted leaks from here.  [default: the nearest pyproject.toml]",
-)
+@config_option
 @click.option(
     "--timeout",
     metavar="TIME",
     default="60s",
     show_default=True,
-    callback=parsed_by(parse_duration),
+    callback=parsed_by(parse_duration, above_zero=True),
     help="The longest that one call may take. The import gets five times this.",
 )
 @click.option("--show-output", is_flag=True, help="Pass on what the target prints, to stderr.")
@@ -88,7 +88,8 @@ def command(
 
     \b
       stanch check bot.py:answer_one
-      stanch check app.smoke:turn --python .venv/bin/python --units 300 --json leaks.json
+      stanch check bot.py:answer_one --units 300 --html leaks.html
+      stanch check app.smoke:turn --python .venv/bin/python --json leaks.json
 
     Exits 0 for steady, bounded or only accepted leaks, 1 for a leak, 2 for wrong usage, 3 for
     inconclusive, 4 when the target or stanch failed, and 130 when interrupted. Under Harness or
@@ -96,8 +97,6 @@ def command(
     """
     require_core()
     parsed = parse_target(target)
-    if timeout <= 0:
-        raise UsageError("--timeout must be more than zero.")
     wanted = {"json": json_path, "junit": junit, "markdown": markdown, "html": html}
     files = {form: path for form, path in wanted.items() if path}
     _check_files(files)
@@ -105,9 +104,7 @@ def command(
     options = checking.CheckOptions(
         find_python(python), units, tolerance, timeout, out, show_output
     )
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+    take_stop_signals_as_interrupts()
     recordings = []
     with ExitStack() as stack:
         if html and not out:  # the page draws on the checkpoints themselves
@@ -117,7 +114,7 @@ def command(
             outcome = checking.check(parsed, options, progress)
         if html and options.out:
             with suppress(RecordingError):  # the report says what went wrong
-                recordings = judge(options.out).recordings
+                recordings = [read_recording(options.out, read_run(options.out))]
     report, failure = gate.apply(outcome.report), outcome.failure
     if report.error:
         say(report.error, failure.detail if isinstance(failure, TargetError) else "")
@@ -130,15 +127,14 @@ def command(
     if isinstance(failure, KeyboardInterrupt):
         return EXIT_INTERRUPTED
     assert report.gate is not None
-    status = EXIT_FAILED if failure else EXIT_CODES[_GATE_VERDICTS[report.gate.result]]
+    status = EXIT_FAILED if failure else _EXIT_CODES[report.gate.result]
     return 0 if exit_zero else status
 
 
 def _check_files(files: dict[str, Path]) -> None:
     taken: dict[str, str] = {}
     for form, path in files.items():
-        if path != STANDARD_OUTPUT:
-            check_writable(path, f"--{form}")
+        check_destination(path, f"--{form}")
         other = taken.setdefault(os.path.abspath(path), form)
         if other != form and str(path) != os.devnull:
             raise UsageError(f"--{other} and --{form} both go to {path}. Give each its own file.")

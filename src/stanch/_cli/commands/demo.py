@@ -14,7 +14,8 @@ from ..._runner.check import CheckOptions, check
 from ..._runner.folders import PACKAGE
 from ..._runner.support import require_core
 from ..._runner.target import parse_target
-from ..terminal import progress_bar, show, write
+from ..showing import show
+from ..terminal import progress_bar, write
 
 _UNITS = 400
 _ACTS = [
@@ -25,7 +26,13 @@ _ACTS = [
 
 @click.command("demo")
 def command() -> int:
-    """Diagnose a small bundled bot, then show its fixed version passing."""
+    """Diagnose a small bundled bot, then show its fixed version passing.
+
+    It takes a few seconds, and needs no network and no key.
+
+    \b
+      stanch demo
+    """
     require_core()
     with tempfile.TemporaryDirectory(prefix="stanch-demo-") as folder, chdir(folder):
         # Inside the package it would count as a library rather than as the user's code.

@@ -11,10 +11,11 @@ from ..._model.health import Status
 from ..._model.quantities import parse_size
 from ..._report.health import render_health_json, render_health_text
 from ..._runner.doctor import CHECKS, DoctorOptions, examine
-from ..._runner.files import check_writable, write_private
+from ..._runner.files import write_private
 from ..._runner.support import find_python
-from ..options import parsed_by
-from ..terminal import STANDARD_OUTPUT, look_of, write
+from ..options import PATH, parsed_by
+from ..showing import STANDARD_OUTPUT, check_destination, look_of
+from ..terminal import write
 
 
 def _parse_percent(text: str) -> float:
@@ -47,13 +48,14 @@ def _parse_percent(text: str) -> float:
     "--skip",
     type=click.Choice(CHECKS, case_sensitive=False),
     multiple=True,
-    help="Leave a check out. May be repeated.",
+    metavar="CHECK",
+    help=f"Leave one out: {', '.join(CHECKS)}. May be repeated.",
 )
 @click.option("--strict", is_flag=True, help="Fail on warnings too, such as a missing limit.")
 @click.option(
     "--json",
     "json_path",
-    type=click.Path(path_type=Path, readable=False, allow_dash=True),
+    type=PATH,
     is_flag=False,
     flag_value="-",
     metavar="[FILE]",
@@ -69,10 +71,14 @@ def command(
 ) -> int:
     """Check memory, GPUs and packages here, and whether capture and attach work.
 
+    \b
+      stanch doctor
+      stanch doctor --min-headroom 2GiB --strict --json doctor.json
+      stanch doctor --python .venv/bin/python --skip attach
+
     Exits 1 when a check fails, so it can be the first step of a pipeline.
     """
-    if json_path and json_path != STANDARD_OUTPUT:
-        check_writable(json_path, "--json")
+    check_destination(json_path, "--json")
     health = examine(DoctorOptions(find_python(python), min_headroom, gpu_threshold, skip, strict))
     if json_path == STANDARD_OUTPUT:
         write(render_health_json(health), sys.stdout)

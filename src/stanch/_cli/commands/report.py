@@ -11,12 +11,16 @@ from ..._analysis.gate import load_gate
 from ..._model.errors import UsageError
 from ..._model.journal import JOURNAL_FILE
 from ..._model.recording import DESCRIPTION_FILE
-from ..._runner.files import check_writable
-from ..._runner.judging import judge
+from ..._runner.judging import Judged, judge
 from ..._runner.rendering import FORMATS
 from ..._runner.supervise.browsing import telling_copy
-from ..terminal import STANDARD_OUTPUT, save, say
+from ..._runner.supervise.ending import ENDING_FILE, read_ending
+from ..exits import EXIT_FAILED
+from ..options import PATH, config_option
+from ..showing import STANDARD_OUTPUT, check_destination, save
+from ..terminal import say
 
+_RECORDED_FILES = (DESCRIPTION_FILE, JOURNAL_FILE, ENDING_FILE)
 _SUFFIXES = {
     ".json": "json",
     ".html": "html",
@@ -27,30 +31,27 @@ _SUFFIXES = {
     ".prof": "pprof",
     ".pb.gz": "pprof",
 }
-_PATH = click.Path(path_type=Path, readable=False, allow_dash=True)
 
 
 @click.command("report")
-@click.argument("folder", metavar="DIR", type=_PATH)
+@click.argument("folder", metavar="DIR", type=PATH)
 @click.option(
     "--format",
     "form",
     type=click.Choice(FORMATS, case_sensitive=False),
-    help="[default: as the name of --output suggests, or else text]",
+    metavar="FORMAT",
+    help=f"One of {', '.join(FORMATS)}.  [default: by the ending of --output, or else text]",
 )
-@click.option("--output", "-o", type=_PATH, default="-", metavar="FILE", help="Write to this file.")
+@click.option(
+    "--output", "-o", type=PATH, default="-", metavar="FILE", help="Write here, not to stdout."
+)
 @click.option(
     "--against",
-    type=_PATH,
+    type=PATH,
     metavar="DIR",
     help="Say which leaks are new, worse, better or fixed since this earlier recording.",
 )
-@click.option(
-    "--config",
-    type=_PATH,
-    metavar="FILE",
-    help="Read accepted leaks from here.  [default: the nearest pyproject.toml]",
-)
+@config_option
 @click.option(
     "--fail-on-leak",
     is_flag=True,
@@ -64,20 +65,24 @@ def command(
     config: Path | None,
     fail_on_leak: bool,
 ) -> int:
-    """Judge a recording that --out kept, even while it is being made.
+    """Turn a recording into a report, even while it is being made.
+
+    DIR is the folder that --out of check, run, attach or supervise wrote.
 
     \b
+      stanch report recording
       stanch report recording --output leaks.html
       stanch report after --against before --format markdown
       stanch report recording --output heap.pprof && go tool pprof -top heap.pprof
+
+    With --fail-on-leak, it exits 4 for the recording of a check that was cut short.
     """
     name = output.name.lower()
     form = form or next((_SUFFIXES[each] for each in _SUFFIXES if name.endswith(each)), "text")
-    if output != STANDARD_OUTPUT:
-        check_writable(output, "--output")
-        if name in (DESCRIPTION_FILE, JOURNAL_FILE) and any(output.parent.glob("*.checkpoint")):
-            raise UsageError(f"--output {output} is part of a recording. Choose another name.")
-    elif form == "pprof" and sys.stdout and sys.stdout.isatty():
+    check_destination(output, "--output")
+    if name in _RECORDED_FILES and any(output.parent.glob("*.checkpoint")):
+        raise UsageError(f"--output {output} is part of a recording. Choose another name.")
+    if output == STANDARD_OUTPUT and form == "pprof" and sys.stdout and sys.stdout.isatty():
         raise UsageError("A pprof profile is binary. Add --output heap.pprof.")
     if against and form == "pprof":
         raise UsageError(
@@ -85,19 +90,24 @@ def command(
             "go tool pprof -diff_base."
         )
     gate = load_gate(config)
-    folder, against = _recording_in(folder), against and _recording_in(against)
-    earlier = judge(against).report if against else None
-    judged = judge(folder)
+    earlier = _judge(against).report if against else None
+    judged = _judge(folder)
     report = compare(judged.report, earlier, str(against)) if earlier else judged.report
     judged = replace(judged, report=gate.apply(report))
     save(judged, form, output)
     if form == "pprof" and not any(each.checkpoints for each in judged.recordings):
         say(f"The profile is empty, since {folder} has no checkpoint of a heap.")
-    return int(fail_on_leak and judged.report.fails)
+    if not fail_on_leak:
+        return 0
+    return EXIT_FAILED if report.error else int(judged.report.fails)
 
 
-def _recording_in(folder: Path) -> Path:
-    chosen = telling_copy(folder)
-    if chosen:
+def _judge(folder: Path) -> Judged:
+    if chosen := telling_copy(folder):
         say(f"{folder} has a recording for each copy. This is {chosen}.")
-    return chosen or folder
+        folder = chosen
+    ending = read_ending(folder)
+    judged = judge(folder, ending.ceiling if ending else None)
+    if judged.report.error:
+        say(f"{folder} is of a run that was cut short. {judged.report.error}")
+    return judged

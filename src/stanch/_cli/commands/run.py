@@ -1,6 +1,7 @@
 """`stanch run`."""
 
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -8,16 +9,18 @@ import click
 from ..._analysis.gate import load_gate
 from ..._model.errors import StanchError, UsageError
 from ..._runner import programs
-from ..._runner.files import check_writable, descriptors_behind
+from ..._runner.files import descriptors_behind
 from ..._runner.run import Launcher
 from ..._runner.support import find_python, require_core
 from ..._runner.telemetry.exporter import Exporter
 from ..._runner.telemetry.settings import Telemetry
 from ..._runner.watcher import Limits, Watcher
 from ..exits import die_by
-from ..options import limit_options, recording_options
+from ..options import limit_options, recording_options, whole_number
+from ..outbox import Outbox
+from ..showing import STANDARD_OUTPUT, check_destination, save_json, show
 from ..telemetry import telemetry_options
-from ..terminal import STANDARD_OUTPUT, save_json, say, show, write
+from ..terminal import say, write
 
 _ARGUMENTS = "stanch.arguments"
 
@@ -32,15 +35,20 @@ class _Run(click.Command):
 
 @click.command("run", cls=_Run, context_settings={"allow_interspersed_args": False})
 @recording_options
-@click.option("--fail-on-leak", is_flag=True, help="Exit 1 if the program succeeded but leaked.")
+@click.option(
+    "--fail-on-leak",
+    is_flag=True,
+    help="Exit 1 if the program succeeded, but has a leak that is not accepted.",
+)
 @limit_options
 @telemetry_options
 @click.option(
     "--keep-earlier",
     "earlier",
-    type=click.IntRange(1, 1000),
+    type=int,
+    callback=whole_number(1, 1000),
     metavar="N",
-    help="If DIR holds a recording, as after a restart, move it to DIR/earlier-1 and so on, and keep N.",
+    help="If --out holds a recording, as after a restart, set it aside, and keep the last N.",
 )
 @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as with python -m.")
 @click.argument("program")
@@ -70,6 +78,7 @@ def command(
     \b
       stanch run agent.py --task review
       stanch run --json leaks.json -m app.worker
+      stanch run --metrics 9464 -- uvicorn app:app
       stanch run --out recording -- gunicorn --workers 4 app:app
 
     Exits as the program did.
@@ -77,8 +86,7 @@ def command(
     require_core()
     if json_path == STANDARD_OUTPUT:
         raise UsageError("--json needs a file here, since standard output is the program's.")
-    if json_path:
-        check_writable(json_path, "--json")
+    check_destination(json_path, "--json")
     gate = load_gate()
     if is_module:
         what = programs.module(find_python(python), program, arguments)
@@ -89,8 +97,12 @@ def command(
         )
     launcher = Launcher(keep=descriptors_behind(json_path))
     limits = Limits(cpu_share, disk_bytes, earlier)
-    exporter = Exporter(telemetry, what, say)
-    with Watcher("run", what.name, out, tolerance, say, limits=limits) as watcher:
+    outbox = Outbox()
+    exporter = Exporter(telemetry, what, outbox.say)
+    with (
+        closing(outbox),
+        Watcher("run", what.name, out, tolerance, outbox.say, limits=limits) as watcher,
+    ):
         outcome = launcher.run(what, watcher, exporter)
     report = gate.apply(outcome.report)
     if report.error:
@@ -103,6 +115,7 @@ def command(
     except StanchError as error:
         say(str(error))
     exporter.close(report)
+    outbox.close()
     if outcome.status < 0:
         die_by(-outcome.status)
     return outcome.status or int(fail_on_leak and report.fails)

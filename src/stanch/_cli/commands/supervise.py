@@ -1,15 +1,15 @@
 """`stanch supervise`."""
 
 import sys
-from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import click
 
+from ..._analysis.gate import load_gate
 from ..._model.errors import UsageError
 from ..._model.quantities import parse_duration, parse_size
-from ..._runner.addresses import parse_address
+from ..._runner.addresses import Address, parse_address
 from ..._runner.programs import script_or_command
 from ..._runner.supervise.policy import Limits
 from ..._runner.supervise.settings import Settings, parse_memory_limit
@@ -18,45 +18,53 @@ from ..._runner.support import require_core
 from ..._runner.telemetry.settings import Telemetry
 from ..._runner.watcher import Limits as RecordingLimits
 from ..exits import die_by
-from ..options import limit_options, parsed_by
-from ..telemetry import parse_option, telemetry_options
-from ..terminal import say
-
-
-def _above_zero(parse: Callable[[str], float]) -> Callable[..., Any]:
-    def parse_positive(text: str) -> float:
-        if value := parse(text):
-            return value
-        raise UsageError(f"{text!r} is zero. Give more, or leave the option out.")
-
-    return parsed_by(parse_positive)
+from ..options import limit_options, parsed_by, whole_number
+from ..outbox import Outbox
+from ..telemetry import telemetry_options
 
 
 @click.command("supervise", context_settings={"allow_interspersed_args": False})
 @click.option(
     "--max-memory",
     metavar="SIZE",
-    callback=_above_zero(parse_memory_limit),
-    help="For one copy with its children: 512MiB, or 80% of the cgroup's limit.  "
-    "[default for a service: 80%]",
+    callback=parsed_by(parse_memory_limit, above_zero=True),
+    help="Replace a copy before it and its children take this much: a size like 512MiB, or a "
+    "share of the container's limit.  [default for a service: 80%]",
 )
 @click.option(
-    "--max-leaked", metavar="SIZE", callback=_above_zero(parse_size), help="Held by its leaks."
+    "--max-leaked",
+    metavar="SIZE",
+    callback=parsed_by(parse_size, above_zero=True),
+    help="Replace it when its leaks hold this much.",
 )
-@click.option("--max-units", metavar="N", type=click.IntRange(min=1), help="Requests or tasks.")
-@click.option("--max-age", metavar="TIME", callback=_above_zero(parse_duration), help="Such as 6h.")
+@click.option(
+    "--max-units",
+    metavar="N",
+    type=int,
+    callback=whole_number(1),
+    help="Replace it after this many requests or tasks.",
+)
+@click.option(
+    "--max-age",
+    metavar="TIME",
+    callback=parsed_by(parse_duration, above_zero=True),
+    help="Replace it after this long, such as 6h.",
+)
 @click.option(
     "--listen",
     metavar="HOST:PORT",
-    help="Own this socket, and pass it to each copy as {fd}.",
+    callback=parsed_by(parse_address),
+    help="Own this socket, so that no connection is refused. Each copy gets it as {fd}.",
 )
-@click.option("--ready-cmd", metavar="CMD", help="A shell command that succeeds once it is ready.")
+@click.option(
+    "--ready-cmd", metavar="CMD", help="A shell command that succeeds once a copy is ready."
+)
 @click.option(
     "--ready-timeout",
     metavar="TIME",
     default="2m",
     show_default=True,
-    callback=_above_zero(parse_duration),
+    callback=parsed_by(parse_duration, above_zero=True),
     help="The longest that a copy may take to start.",
 )
 @click.option(
@@ -64,14 +72,15 @@ def _above_zero(parse: Callable[[str], float]) -> Callable[..., Any]:
     metavar="TIME",
     default="30s",
     show_default=True,
-    callback=_above_zero(parse_duration),
+    callback=parsed_by(parse_duration, above_zero=True),
     help="The longest that a copy may take to finish and end.",
 )
 @click.option("--stop-first", is_flag=True, help="Never run two copies at once.")
 @click.option(
     "--retries",
     metavar="N",
-    type=click.IntRange(min=0),
+    type=int,
+    callback=whole_number(0),
     help="It is a job: run it once, and up to N more times if it fails.",
 )
 @click.option(
@@ -83,7 +92,8 @@ def _above_zero(parse: Callable[[str], float]) -> Callable[..., Any]:
 @click.option(
     "--keep",
     metavar="N",
-    type=click.IntRange(min=1),
+    type=int,
+    callback=whole_number(1),
     default=20,
     show_default=True,
     help="How many of those folders to keep.",
@@ -96,7 +106,7 @@ def command(
     max_leaked: int | None,
     max_units: int | None,
     max_age: float | None,
-    listen: str | None,
+    listen: Address | None,
     ready_cmd: str | None,
     ready_timeout: float,
     drain_timeout: float,
@@ -111,14 +121,17 @@ def command(
 ) -> int:
     """Replace a leaking service in time, or retry a job.
 
-    A service is replaced when it reaches one of the --max limits, or on SIGHUP: the new copy
-    starts, and once it is ready the old one drains. Each copy's report goes to stderr.
+    A copy is one start of COMMAND. It is replaced when it reaches one of the --max limits, or on
+    SIGHUP: the new copy starts, and once it is ready the old one drains. Each copy's report goes
+    to stderr.
 
     \b
       stanch supervise --max-memory 512MiB --listen :8000 -- uvicorn app:app --fd {fd}
+      stanch supervise --max-memory 2GiB --out reports -- celery -A tasks worker
       stanch supervise --retries 2 --max-age 30m -- python review.py
 
-    For a job, stanch exits as the last try did.
+    With --retries it is a job: a try that reaches a limit has failed, and stanch exits as the last
+    try did.
     """
     require_core()
     if not words:
@@ -127,7 +140,7 @@ def command(
         program=script_or_command(sys.executable, words[0], words[1:], prefer_command=True),
         recording=RecordingLimits(cpu_share, disk_bytes),
         limits=Limits(max_memory, max_leaked, max_units, max_age),
-        listen=None if listen is None else parse_option("--listen", parse_address, listen),
+        listen=listen,
         ready_command=ready_cmd,
         ready_seconds=ready_timeout,
         drain_seconds=drain_timeout,
@@ -136,7 +149,9 @@ def command(
         out=out,
         keep=keep,
     )
-    status = supervise(settings, telemetry, say, lambda name, text: say(f"{name}'s report:", text))
+    load_gate()  # each report reads it anew, but a mistake is best heard of now
+    with closing(Outbox()) as outbox:
+        status = supervise(settings, telemetry, outbox.say)
     if status < 0:
         die_by(-status)
     return status

@@ -1,6 +1,5 @@
 """A folder for each copy, with its recording, how it ended and its report."""
 
-import json
 import queue
 import shutil
 import tempfile
@@ -12,10 +11,9 @@ from ..._model.errors import StanchError, UsageError
 from ..files import write_private
 from ..telemetry.analysis import Analysis, analyse
 from ..telemetry.background import in_background
-from .browsing import ENDING_FILE, numbered_folders, reached_a_limit
+from .browsing import numbered_folders, reached_a_limit
 from .copy import Copy
-
-FORMAT_VERSION = 1
+from .ending import ENDING_FILE, Ending
 
 _MOST_WAITING = 8
 _ROOM_SECONDS = 10
@@ -44,7 +42,7 @@ class Archive:
                 f"Could not use {out or 'a temporary folder'} for recordings: {error.strerror}. "
                 "Choose another folder with --out."
             ) from None
-        self._waiting: queue.Queue[tuple[str, Path]] = queue.Queue(_MOST_WAITING)
+        self._waiting: queue.Queue[tuple[str, Path, Ending]] = queue.Queue(_MOST_WAITING)
         self._in_use: set[Path] = set()
         in_background(self._keep_reporting)
 
@@ -70,23 +68,23 @@ class Archive:
 
     def file(self, copy: Copy, *, with_report: bool) -> None:
         folder = copy.subject.watcher.folder
-        ending = {
-            "format_version": FORMAT_VERSION,
-            "status": copy.child.status,
-            "oom_killed": copy.was_oom_killed,
-            "trigger": copy.trigger.reason if copy.trigger else None,
-            "seconds": round(copy.subject.age, 3),
-            "units": copy.subject.watcher.units or None,
-            "peak_resident_bytes": copy.peak_bytes or None,
-        }
+        ending = Ending(
+            status=copy.child.status,
+            oom_killed=copy.was_oom_killed,
+            trigger=copy.trigger.reason if copy.trigger else None,
+            seconds=round(copy.subject.age, 3),
+            units=copy.subject.watcher.units or None,
+            peak_resident_bytes=copy.peak_bytes or None,
+            max_memory_bytes=copy.subject.limit_bytes,
+        )
         self._in_use.add(folder)
         try:
-            write_private(folder / ENDING_FILE, json.dumps(ending, indent=2) + "\n")
+            write_private(folder / ENDING_FILE, ending.to_json())
         except StanchError as error:
             self._say(str(error))
         if with_report and copy.subject.has_probe:
             try:
-                self._waiting.put_nowait((copy.name, folder))
+                self._waiting.put_nowait((copy.name, folder, ending))
                 return
             except queue.Full:
                 self._excuse(copy.name, folder, "Copies are ending faster than they can be judged.")
@@ -98,9 +96,9 @@ class Archive:
 
     def _keep_reporting(self) -> None:
         while True:
-            name, folder = self._waiting.get()
+            name, folder, ending = self._waiting.get()
             try:
-                analysis = analyse(folder, patience_seconds=_ROOM_SECONDS)
+                analysis = analyse(folder, ending.ceiling, patience_seconds=_ROOM_SECONDS)
                 self._publish(name, analysis)
                 write_private(folder / "report.txt", analysis.text)
                 write_private(folder / "report.json", analysis.json)

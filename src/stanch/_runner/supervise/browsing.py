@@ -1,17 +1,11 @@
 """Find one's way among the folders that `supervise --out` keeps."""
 
-import json
 import os
 import re
 from pathlib import Path
 
-from ..._model.errors import RecordingError
-from ..._model.recording import DESCRIPTION_FILE, read_stored
-from .policy import Reason
-
-ENDING_FILE = "ending.json"
-
-_LARGEST_ENDING = 1 << 16
+from ..._model.recording import DESCRIPTION_FILE
+from .ending import read_ending
 
 
 def numbered_folders(root: Path) -> dict[int, Path]:
@@ -36,8 +30,5 @@ def telling_copy(root: Path) -> Path | None:
 
 
 def reached_a_limit(folder: Path) -> bool:
-    try:
-        ending = json.loads(read_stored(folder / ENDING_FILE, _LARGEST_ENDING))
-        return ending["trigger"] not in (None, Reason.SIGNAL) or bool(ending["oom_killed"])
-    except (OSError, RecordingError, ValueError, LookupError, TypeError, RecursionError):
-        return False
+    ending = read_ending(folder)
+    return ending is not None and ending.reached_a_limit

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..._model.errors import StanchError
 from ..._system.processes import adopt_orphans, kill_descendants
+from ..captures import signal_name
 from ..telemetry.analysis import HELPER_ENVIRONMENT
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
@@ -20,6 +21,10 @@ NOT_RUNNABLE = (126, 127)
 # Process 1 receives a signal only if it blocks or handles it.
 _AWAITED = {*STOP_SIGNALS, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCHLD}
 _SILENCE = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1, 2)]
+
+
+def describe_status(status: int) -> str:
+    return f"was ended by {signal_name(-status)}" if status < 0 else f"exited with status {status}"
 
 
 @dataclass
@@ -67,8 +72,12 @@ class Children:
             for descriptor in passing:
                 os.set_inheritable(descriptor, False)
 
-    def start_helper(self, command: Sequence[str], variables: Mapping[str, str]) -> Child:
-        return self._spawn(command, {**os.environ, **HELPER_ENVIRONMENT, **variables}, _SILENCE)
+    def start_helper(
+        self, command: Sequence[str], variables: Mapping[str, str], output: int
+    ) -> Child:
+        """Its stdout and stderr both go to the descriptor `output`."""
+        streams = [_SILENCE[0], *((os.POSIX_SPAWN_DUP2, output, number) for number in (1, 2))]
+        return self._spawn(command, {**os.environ, **HELPER_ENVIRONMENT, **variables}, streams)
 
     def _spawn(
         self, command: Sequence[str], environment: Mapping[str, str], actions: Sequence[Any]

@@ -10,12 +10,10 @@ from pathlib import Path
 
 from ..._model.errors import StanchError
 from ..._model.quantities import format_duration
-from ..._system.cgroup import Cgroup
 from ..._system.sockets import tcp_sockets
-from ..captures import signal_name
 from ..telemetry.subject import Subject
 from ..watcher import Watcher
-from .children import Children
+from .children import Children, describe_status
 from .policy import Trigger, Vitals, lead_seconds, share_used
 from .settings import LISTENER_PLACEHOLDER, Settings
 
@@ -61,10 +59,6 @@ class Copy:
         self._is_signalled = False
         self.is_killed = False
         self._leftovers_until: float | None = None
-        self._cgroup = Cgroup.around()
-        self._oom_kills = self._cgroup.oom_kills() if self._cgroup else 0
-        self._count_kills_at = 0.0
-        self._oom_at = -float("inf")
         self._met_oom_killer = False
         self._watcher = Watcher(
             "run", settings.program.name, folder, None, say, limits=settings.recording
@@ -86,7 +80,9 @@ class Copy:
                 f"Could not start {command[0]}: {error.strerror}. Check that it runs by itself."
             ) from None
         self._watcher.started(self.child.pid)
-        self.subject = Subject(self._watcher, self.child.pid, f"STANCH_COPY={mark}")
+        self.subject = Subject(
+            self._watcher, self.child.pid, f"STANCH_COPY={mark}", settings.limits.memory_bytes
+        )
 
     @property
     def pids(self) -> list[int]:
@@ -128,9 +124,7 @@ class Copy:
     def ending(self) -> str:
         """To follow its name."""
         status = self.child.status or 0
-        how = (
-            f"was ended by {signal_name(-status)}" if status < 0 else f"exited with status {status}"
-        )
+        how = describe_status(status)
         if not self.was_oom_killed:
             return how
         if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
@@ -186,9 +180,12 @@ class Copy:
         self.subject.measure()
         self.peak_bytes = max(self.peak_bytes, self.subject.resident_bytes)
         self._watcher.tend()
-        if self._leftovers_until is None:
-            self._notice_oom_kills(now)
         if self.has_exited:
+            if self._leftovers_until is None:  # the first turn since
+                since = self._watcher.chronicle.surroundings.seconds_since_oom_kill(
+                    self._watcher.age
+                )
+                self._met_oom_killer = since < _OOM_SECONDS
             self._clear_leftovers(now)
         elif self._leaving:
             self._see_out(self._leaving, now)
@@ -204,14 +201,6 @@ class Copy:
             self.take_evidence()
         if limits.leaked_bytes:
             self.subject.judge_if_due()
-
-    def _notice_oom_kills(self, now: float) -> None:
-        if not self._cgroup or (now < self._count_kills_at and not self.has_exited):
-            return
-        kills, self._count_kills_at = self._cgroup.oom_kills(), now + 1
-        if kills != self._oom_kills:
-            self._oom_kills, self._oom_at = kills, now
-        self._met_oom_killer = now - self._oom_at < _OOM_SECONDS
 
     def _see_out(self, leaving: _Leaving, now: float) -> None:
         for process in self._watcher.processes:

@@ -6,18 +6,14 @@ predecessor was seen to do is demanded of it too, with or without --ready-cmd.
 """
 
 import os
-import signal
 import socket
-import time
 
-from ..._model.errors import UsageError
 from ..._system.sockets import is_awaited, tcp_sockets
-from .children import NOT_RUNNABLE, Child, Children
+from .children import Children
 from .copy import Copy
+from .ready_command import ReadyCommand
 from .settings import Settings
 
-_ASK_SECONDS = 0.2
-_ANSWER_SECONDS = 10
 _WORKER_SECONDS = 1
 _IMPORT_SECONDS = 30
 _SERVER_SECONDS = 5
@@ -42,18 +38,29 @@ class Readiness:
         self.copy = copy
         self.was_seen_accepting = False
         self.is_a_guess = False
+        self.is_slow = False
+        """And the user has been told so."""
         self.start_bytes = 0
         """Its size before any traffic, which may come before --ready-cmd has passed."""
         self._settings = settings
         self._listener = listener
-        self._children = children
         self._must_accept = must_accept
-        self._asking: Child | None = None
-        self._asked_at = self._imported_at = 0.0
+        command = settings.ready_command
+        self._command = ReadyCommand(command, copy.child.pid, children) if command else None
+        self._imported_at = 0.0
         self._imports = 0
 
+    @property
+    def obstacle(self) -> str | None:
+        """Why it is not ready, where more is known than that."""
+        if self._command and self._command.complaint:
+            return self._command.complaint
+        if self._must_accept and not self.was_seen_accepting:
+            return "Unlike the last copy, it has not begun to accept connections."
+        return None
+
     def is_ready(self) -> bool:
-        copy, command = self.copy, self._settings.ready_command
+        copy = self.copy
         if not self.was_seen_accepting:
             self.start_bytes = copy.subject.resident_bytes
             self.was_seen_accepting = is_accepting(copy, self._listener)
@@ -61,10 +68,10 @@ class Readiness:
         has_sign = self.was_seen_accepting or self._has_work()
         if self._must_accept and not has_sign:
             return False
-        if command:
+        if self._command:
             # A check that only connects to our socket passes while the program still imports.
             may_ask = has_sign or self._listener is None or self._has_imported()
-            return may_ask and self._ask(command)
+            return may_ask and self._command.has_passed()
         self.is_a_guess = not has_sign
         return has_sign or self._has_had_time()
 
@@ -86,31 +93,6 @@ class Readiness:
             self._imports, self._imported_at = imports, subject.age
         return subject.age >= min(self._imported_at + _WORKER_SECONDS, _IMPORT_SECONDS, longest)
 
-    def _ask(self, command: str) -> bool:
-        waited = time.monotonic() - self._asked_at
-        if self._asking and self._asking.status is None:
-            if waited > _ANSWER_SECONDS:
-                self.close()
-            return False
-        if self._asking and self._asking.status == 0:
-            return True
-        if self._asking and self._asking.status in NOT_RUNNABLE:
-            raise UsageError(
-                f"--ready-cmd could not be run: the shell gave status {self._asking.status}. "
-                "Check that its program is installed and executable."
-            )
-        if waited >= _ASK_SECONDS:
-            self._asked_at = time.monotonic()
-            try:
-                self._asking = self._children.start_helper(
-                    ["/bin/sh", "-c", command], {"STANCH_PID": str(self.copy.child.pid)}
-                )
-            except OSError as error:
-                raise UsageError(
-                    f"--ready-cmd could not be run: /bin/sh: {error.strerror}. Leave it out."
-                ) from None
-        return False
-
     def close(self) -> None:
-        if self._asking:
-            self._asking.signal(signal.SIGKILL, group=True)
+        if self._command:
+            self._command.close()

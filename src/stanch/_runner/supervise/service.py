@@ -31,6 +31,7 @@ _FIRST_STARTS = 4
 _OVERSIZED_STARTS = 3
 _BALLOON = 1.5
 _SOUND_SECONDS = 30
+_SLOW_SECONDS = 20
 _QUIET_SECONDS = 2
 _QUIET_BYTES = 1 << 20
 
@@ -194,12 +195,14 @@ class Service:
                 )
             elif copy.subject.age > self._settings.ready_seconds:
                 check = " and check --ready-cmd" if self._settings.ready_command else ""
+                obstacle = f" {starting.obstacle}" if starting.obstacle else ""
                 raise StanchError(
-                    f"{copy.name} was not ready within {format_duration(copy.subject.age)}. "
-                    f"Raise --ready-timeout{check}."
+                    f"{copy.name} was not ready within {format_duration(copy.subject.age)}."
+                    f"{obstacle} Raise --ready-timeout{check}."
                 )
-            else:
-                return
+            elif copy.subject.age > _SLOW_SECONDS and starting.obstacle and not starting.is_slow:
+                starting.is_slow = True
+                self._say(f"{copy.name} is not ready yet. {starting.obstacle}")
         except StanchError as error:
             copy.drain()
             if not self._has_worked:

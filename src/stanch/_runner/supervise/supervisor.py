@@ -27,13 +27,11 @@ _BRISK_SECONDS = 0.05
 _SHORTEST_SECONDS = 0.025
 
 
-def supervise(
-    settings: Settings,
-    telemetry: Telemetry,
-    say: Callable[[str], None],
-    show: Callable[[str, str], None],
-) -> int:
-    """Returns an exit code, or minus a signal. `show` is given a copy's name and its report."""
+def supervise(settings: Settings, telemetry: Telemetry, say: Callable[..., None]) -> int:
+    """Returns an exit code, or minus a signal.
+
+    `say` takes a message, and perhaps the lines below it. It must not block, or copies go untended.
+    """
     reserve_standard_descriptors()
     settings = _with_default_limit(settings)
     with ExitStack() as stack:
@@ -47,7 +45,7 @@ def supervise(
 
         def publish(name: str, analysis: Analysis) -> None:
             exporter.note(analysis)
-            show(name, analysis.text)
+            say(f"{name}'s report:", analysis.text)
 
         archive = stack.enter_context(closing(Archive(settings.out, settings.keep, say, publish)))
         children = stack.enter_context(closing(Children()))
@@ -106,7 +104,6 @@ class _Loop:
         self._exporter.count(crew.recycles, crew.failures)
         self._exporter.tend(
             work.working.subject if work.working in crew.copies else None,
-            limit_bytes=crew.settings.limits.memory_bytes,
             why_unready=work.why_unready,
         )
 
@@ -116,9 +113,7 @@ class _Loop:
         elif number not in STOP_SIGNALS:
             if self._work.working:
                 self._work.working.child.signal(number)
-        elif (
-            self._is_stopping and number != signal.SIGTERM
-        ):  # timeout(1) and others send that twice
+        elif self._is_stopping and number != signal.SIGTERM:  # timeout(1) sends that twice
             self._is_impatient = True
             for copy in self._crew.copies:
                 copy.kill()

@@ -13,6 +13,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._analysis.ceiling import Ceiling
 from ..._model.errors import StanchError
 from ..._model.quantities import format_duration, format_size
 from ..._model.report import Verdict
@@ -24,6 +25,8 @@ HELPER_ENVIRONMENT = {"STANCH_HELPER": "1"}
 _TIMEOUT_SECONDS = 120
 _BASE_BYTES = 24 << 20
 _BYTES_PER_RECORDED_BYTE = 2
+_AMPLE_UNITS = 1000
+_AMPLE_SECONDS = 3600
 
 _turn = threading.Lock()
 
@@ -44,10 +47,22 @@ class Analysis:
     leaks: list[Leak]
     json: str
     text: str
+    units: int = 0
+    seconds: float = 0
 
     @property
     def is_conclusive(self) -> bool:
         return self.verdict not in (Verdict.INCONCLUSIVE, Verdict.ERROR)
+
+    def supersedes(self, earlier: "Analysis") -> bool:
+        """A new copy is steady while it is young or idle, which says nothing against a leak."""
+        if not self.is_conclusive:
+            return not earlier.is_conclusive
+        if earlier.verdict is not Verdict.LEAK or self.verdict is Verdict.LEAK:
+            return True
+        if earlier.units:
+            return self.units >= min(earlier.units / 2, _AMPLE_UNITS)
+        return self.seconds >= min(earlier.seconds / 2, _AMPLE_SECONDS)
 
     @staticmethod
     def of(report_json: str, text: str = "") -> "Analysis":
@@ -57,26 +72,31 @@ class Analysis:
             for finding in report["findings"]
             if finding["verdict"] == Verdict.LEAK
         ]
-        leaked = report["leaked_bytes"] or 0
-        return Analysis(Verdict(report["verdict"]), leaked, leaks, report_json, text)
+        leaked, units, seconds = (
+            report[name] or 0 for name in ("leaked_bytes", "units", "seconds")
+        )
+        return Analysis(
+            Verdict(report["verdict"]), leaked, leaks, report_json, text, units, seconds
+        )
 
 
-def analyse(folder: Path, *, patience_seconds: float = 0) -> Analysis:
+def analyse(folder: Path, ceiling: Ceiling | None, *, patience_seconds: float = 0) -> Analysis:
     """Blocks. Waits up to `patience_seconds` for memory to come free."""
-    return Analysis.of(*json.loads(_ask("report", folder, patience_seconds)))
+    question = ["report", *map(str, ceiling or ())]
+    return Analysis.of(*json.loads(_ask(folder, question, patience_seconds)))
 
 
 def profile(folder: Path) -> bytes:
     """The recording in pprof's format. Blocks."""
-    return _ask("pprof", folder, 0)
+    return _ask(folder, ["pprof"], 0)
 
 
-def _ask(question: str, folder: Path, patience_seconds: float) -> bytes:
+def _ask(folder: Path, question: list[str], patience_seconds: float) -> bytes:
     with _turn:
         try:
             _wait_for_room(folder, patience_seconds)
             child = subprocess.run(
-                [sys.executable, "-P", "-m", f"{__package__}.analyst", question, folder],
+                [sys.executable, "-P", "-m", f"{__package__}.analyst", folder, *question],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 env={**os.environ, **HELPER_ENVIRONMENT},

@@ -1,23 +1,32 @@
-"""The child process of analysis.py: `python -m ... (report | pprof) FOLDER`."""
+"""The child process of analysis.py: `python -m ... FOLDER (pprof | report [LIMIT USED])`."""
 
 import json
 import os
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from ..._model.errors import StanchError
+from ..._model.errors import StanchError, UsageError
 
 _NICENESS = 5
 
 
-def _answer(question: str, folder: Path) -> bytes:
-    from ..judging import judge  # only now, at the lower priority
+def _answer(folder: str, question: str, *ceiling: str) -> bytes:
+    # Only now, at the lower priority.
+    from ..._analysis.ceiling import Ceiling
+    from ..._analysis.gate import load_gate
+    from ..judging import judge
     from ..rendering import render
 
-    judged = judge(folder)
+    judged = judge(Path(folder), Ceiling(*map(int, ceiling)) if ceiling else None)
     if question == "pprof":
         return render(judged, "pprof")
+    try:
+        report = load_gate().apply(judged.report)
+    except UsageError as error:  # it was sound when the launcher started
+        report = replace(judged.report, notes=[*judged.report.notes, str(error)])
+    judged = replace(judged, report=report)
     return json.dumps([render(judged, form).decode() for form in ("json", "text")]).encode()
 
 
@@ -30,7 +39,7 @@ def _main() -> None:
         with suppress(OSError):  # where sessions are scheduled as groups, only this one counts
             Path("/proc/self/autogroup").write_text(str(_NICENESS))
     try:
-        answer = _answer(sys.argv[1], Path(sys.argv[2]))
+        answer = _answer(*sys.argv[1:])
     except StanchError as error:
         sys.exit(str(error))
     sys.stdout.buffer.write(b"%d\n%b" % (len(answer), answer))

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 DUMP_SECONDS = 60
 
 _MOST_CONNECTIONS = 64
+_MOST_ANALYSES = 4
 _CLIENT_SECONDS = 5
+_GUARDED = ("/report", "/heapdump")
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,9 @@ class Endpoint(socketserver.ThreadingTCPServer):
         self._token = token
         self._source = source
         self._registry = registry_of(lambda: source.status)
-        self._slots = threading.Semaphore(_MOST_CONNECTIONS)
+        self._connections: list[socket.socket] = []
+        self._listing = threading.Lock()
+        self._analyses = threading.Semaphore(_MOST_ANALYSES)
         self._dumping = threading.Lock()
         self._next_dump = 0.0
         self._routes: dict[str, Callable[[], _Reply]] = {
@@ -66,20 +70,18 @@ class Endpoint(socketserver.ThreadingTCPServer):
         in_background(lambda: self.serve_forever(poll_interval=60))
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        if not self._slots.acquire(blocking=False):
-            self.shutdown_request(request)
-            return
-        try:
-            super().process_request(request, client_address)
-        except RuntimeError:  # no thread to be had
-            self._slots.release()
-            raise
+        """The oldest connection makes way, so that slow clients cannot keep a health check out."""
+        with self._listing:
+            self._connections.append(request)
+            if len(self._connections) > _MOST_CONNECTIONS:
+                with suppress(OSError):
+                    self._connections.pop(0).shutdown(socket.SHUT_RDWR)  # which ends its thread
+        super().process_request(request, client_address)
 
-    def process_request_thread(self, request: Any, client_address: Any) -> None:
-        try:
-            super().process_request_thread(request, client_address)
-        finally:
-            self._slots.release()
+    def shutdown_request(self, request: Any) -> None:
+        with self._listing, suppress(ValueError):
+            self._connections.remove(request)
+        super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A client that hangs up is not worth a traceback in the program's log."""
@@ -88,12 +90,19 @@ class Endpoint(socketserver.ThreadingTCPServer):
         path = target.partition("?")[0].rstrip("/")
         if path not in self._routes:
             return _plain(HTTPStatus.NOT_FOUND, f"Try {', '.join(self._routes)}.")
-        if path in ("/report", "/heapdump") and (refusal := self._refusal(authorization, host)):
+        if path not in _GUARDED:
+            return self._routes[path]()
+        if refusal := self._refusal(authorization, host):
             return refusal
+        # A thread that waits for an analysis does not notice that its connection has gone.
+        if not self._analyses.acquire(blocking=False):
+            return _plain(HTTPStatus.SERVICE_UNAVAILABLE, "Too many are waiting. Try again soon.")
         try:
             return self._routes[path]()
         except StanchError as error:
             return _plain(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+        finally:
+            self._analyses.release()
 
     def _refusal(self, authorization: str, host: str) -> _Reply | None:
         if self._token:

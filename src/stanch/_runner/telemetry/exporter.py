@@ -15,7 +15,7 @@ from ..._system.gpu import gpu_bytes
 from ..._system.memory import Allowance, allowance
 from ..addresses import address_of, listen
 from ..programs import Program
-from .analysis import Analysis, analyse, profile
+from .analysis import Analysis, profile
 from .growth import LONGEST_WINDOW_SECONDS
 from .settings import Telemetry
 from .status import Status
@@ -69,13 +69,7 @@ class Exporter:
                 self._telemetry.gateway, self._job, lambda: self.status, self._warn
             )
 
-    def tend(
-        self,
-        subject: Subject | None,
-        *,
-        limit_bytes: int | None = None,
-        why_unready: str | None = None,
-    ) -> None:
+    def tend(self, subject: Subject | None, *, why_unready: str | None = None) -> None:
         """Call at least every 250 ms, with the start of the program that is at work, if any.
 
         Never raises, since the end of the launcher would be the program's too.
@@ -84,15 +78,13 @@ class Exporter:
             return
         self._subject, self._tended_at = subject, time.monotonic()
         try:
-            self._update(subject, limit_bytes, why_unready)
+            self._update(subject, why_unready)
         except Exception as error:
             if not self._has_failed:
                 self._warn(f"Metrics may be out of date: stanch failed with {error!r}.")
             self._has_failed = True
 
-    def _update(
-        self, subject: Subject | None, limit_bytes: int | None, why_unready: str | None
-    ) -> None:
+    def _update(self, subject: Subject | None, why_unready: str | None) -> None:
         if subject:
             subject.measure()
             subject.judge_if_due()
@@ -104,11 +96,11 @@ class Exporter:
             self._why_unready, self._publish_at = why_unready, 0
         if self._tended_at >= self._publish_at:
             self._publish_at = self._tended_at + _PUBLISH_SECONDS
-            self._publish(subject, limit_bytes, why_unready)
+            self._publish(subject, why_unready)
 
     def note(self, analysis: Analysis) -> None:
         """A verdict outlasts a recycle, so that alerts do not flap while the next copy is young."""
-        if analysis.is_conclusive or not (self._analysis and self._analysis.is_conclusive):
+        if self._analysis is None or analysis.supersedes(self._analysis):
             self._analysis = analysis
 
     def count(self, recycles: Mapping[str, int], failures: Mapping[str, int]) -> None:
@@ -127,10 +119,10 @@ class Exporter:
         if self._pusher:
             self._pusher.close()
 
-    def _publish(self, subject: Subject | None, limit: int | None, why_unready: str | None) -> None:
+    def _publish(self, subject: Subject | None, why_unready: str | None) -> None:
         status = replace(self.status, analysis=self._analysis, why_unready=why_unready)
         if subject and subject.tree.pids:
-            memory = allowance()
+            memory, limit = allowance(), subject.limit_bytes
             room, pressure = _room(subject.resident_bytes, limit, memory)
             rate = subject.history.bytes_per_second(min(subject.age / 2, LONGEST_WINDOW_SECONDS))
             status = replace(
@@ -168,7 +160,7 @@ class Exporter:
 
     def report(self) -> str:
         if self._analysis is None:
-            self.note(first := analyse(self.require_probe().watcher.folder))
+            self.note(first := self.require_probe().analyse())
             return first.json
         return self._analysis.json
 

@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import suppress
 
+from ..._analysis.ceiling import Ceiling
 from ..._model.errors import StanchError
 from ..._system.tree import ProcessTree
 from ..watcher import Watcher
@@ -20,8 +21,13 @@ _EARLY_SECONDS = 60
 
 
 class Subject:
-    def __init__(self, watcher: Watcher, pid: int, mark: str | None = None) -> None:
+    """`limit_bytes` is the supervisor's limit for it."""
+
+    def __init__(
+        self, watcher: Watcher, pid: int, mark: str | None = None, limit_bytes: int | None = None
+    ) -> None:
         self.watcher = watcher
+        self.limit_bytes = limit_bytes
         self.tree = ProcessTree(pid, mark)
         self.history = MemoryHistory()
         self.began = time.monotonic()
@@ -49,6 +55,11 @@ class Subject:
             self.resident_bytes = self.tree.resident_bytes()
             self.history.add(now, self.resident_bytes)
 
+    def analyse(self) -> Analysis:
+        """Blocks."""
+        ceiling = Ceiling(self.limit_bytes, self.resident_bytes) if self.limit_bytes else None
+        return analyse(self.watcher.folder, ceiling)
+
     def judge_if_due(self) -> None:
         """Keep `analysis` fresh. Like checkpoints, judgements thin out as the program ages."""
         is_judging = self._judging is not None and self._judging.is_alive()
@@ -59,7 +70,7 @@ class Subject:
     def _judge(self) -> None:
         began = time.monotonic()
         with suppress(StanchError):  # the last one stands, and the final report tells of a fault
-            self.analysis = analyse(self.watcher.folder)
+            self.analysis = self.analyse()
         cost = time.monotonic() - began
         share = _EARLY_CPU_SHARE if self.age < _EARLY_SECONDS else _JUDGE_CPU_SHARE
         gap = max(_JUDGE_SECONDS, min(self.age / _AGE_PER_JUDGEMENT, 300), cost / share)
