@@ -110,7 +110,7 @@ def _command(path, command):
 
 
 def _exit_codes():
-    codes = {verdict.value: code for verdict, code in exits.EXIT_CODES.items()}
+    codes = {}
     for module in (exits, job):
         for name, code in vars(module).items():
             if name.startswith("EXIT_") and isinstance(code, int):

@@ -5,7 +5,12 @@ import signal
 import sys
 from typing import NoReturn
 
-EXIT_LEAK, EXIT_USAGE, EXIT_INCONCLUSIVE, EXIT_FAILED, EXIT_INTERRUPTED = 1, 2, 3, 4, 130
+EXIT_PASSED = 0
+EXIT_LEAK = 1
+EXIT_USAGE = 2
+EXIT_INCONCLUSIVE = 3
+EXIT_FAILED = 4
+EXIT_INTERRUPTED = 130
 
 
 def take_stop_signals_as_interrupts() -> None:

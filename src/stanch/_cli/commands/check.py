@@ -24,6 +24,7 @@ from ..exits import (
     EXIT_INCONCLUSIVE,
     EXIT_INTERRUPTED,
     EXIT_LEAK,
+    EXIT_PASSED,
     take_stop_signals_as_interrupts,
 )
 from ..options import PATH, config_option, parsed_by, recording_options, whole_number
@@ -31,7 +32,7 @@ from ..showing import STANDARD_OUTPUT, check_destination, save, show
 from ..terminal import progress_bar, say
 
 _MOST_UNITS = 10**9
-_EXIT_CODES = {"pass": 0, "fail": EXIT_LEAK, "undecided": EXIT_INCONCLUSIVE}
+_EXIT_CODES = {"pass": EXIT_PASSED, "fail": EXIT_LEAK, "undecided": EXIT_INCONCLUSIVE}
 
 
 @click.command("check")
@@ -128,7 +129,7 @@ def command(
         return EXIT_INTERRUPTED
     assert report.gate is not None
     status = EXIT_FAILED if failure else _EXIT_CODES[report.gate.result]
-    return 0 if exit_zero else status
+    return EXIT_PASSED if exit_zero else status
 
 
 def _check_files(files: dict[str, Path]) -> None:
