@@ -1,5 +1,7 @@
 #include "attributes.h"
 
+#include "names.h"
+#include "prefetch.h"
 #include "sizes.h"
 #include "text.h"
 #include "walk.h"
@@ -42,10 +44,9 @@ void read_attribute_dict(NodeId node, PyObject *dict)
         walk_reach(node, ATTRIBUTE("__dict__"), dict);
         return;
     }
-    PyObject *key, *value;
-    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
-        walk_reach(node, UNNAMED, key);
-        reach_attribute(node, key, value);
+    EACH_ENTRY(entry, dict) {
+        walk_reach(node, UNNAMED, entry.key);
+        reach_attribute(node, entry.key, entry.value);
     }
 }
 
@@ -75,8 +76,10 @@ void read_attributes(NodeId node, PyObject *object)
     }
     PyDictKeysObject *keys = ((PyHeapTypeObject *)type)->ht_cached_keys;
     charge_values(node, attributes.values, keys);
-    for (Py_ssize_t i = 0; i < keys->dk_nentries; i++)
+    for (Py_ssize_t i = 0; i < keys->dk_nentries; i++) {
+        prefetch_items(attributes.values->values, i, keys->dk_nentries);
         reach_attribute(node, shared_key_entries(keys)[i].me_key, attributes.values->values[i]);
+    }
 }
 
 PyObject *member_value(PyObject *object, const PyMemberDef *member)

@@ -1,19 +1,28 @@
 #include "definitions.h"
 
 #include "attributes.h"
+#include "names.h"
+#include "prefetch.h"
 #include "walk.h"
 
 #define INLINE_NESTING 12
 
 static void absorb_constants(NodeId node, PyObject *object, int nesting);
 
+static void absorb_each(NodeId node, PyObject *const *items, Py_ssize_t count, int nesting)
+{
+    for (Py_ssize_t i = 0; i < count; i++) {
+        prefetch_items(items, i, count);
+        absorb_constants(node, items[i], nesting + 1);
+    }
+}
+
 static void absorb_code_parts(NodeId node, PyCodeObject *code, int nesting)
 {
     PyObject *parts[] = {code->co_consts, code->co_names, code->co_exceptiontable, code->co_localsplusnames,
                          code->co_localspluskinds, code->co_filename, code->co_name, code->co_qualname,
                          code->co_linetable};
-    for (size_t i = 0; i < Py_ARRAY_LENGTH(parts); i++)
-        absorb_constants(node, parts[i], nesting + 1);
+    absorb_each(node, parts, Py_ARRAY_LENGTH(parts), nesting);
 }
 
 /* Code and its constants count as part of their function: no variable in them can grow. */
@@ -29,8 +38,7 @@ static void absorb_constants(NodeId node, PyObject *object, int nesting)
     if (PyCode_Check(object))
         absorb_code_parts(node, (PyCodeObject *)object, nesting);
     else
-        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(object); i++)
-            absorb_constants(node, PyTuple_GET_ITEM(object, i), nesting + 1);
+        absorb_each(node, ((PyTupleObject *)object)->ob_item, PyTuple_GET_SIZE(object), nesting);
 }
 
 void read_function(NodeId node, PyFunctionObject *function)
@@ -63,14 +71,15 @@ void read_class(NodeId node, PyTypeObject *class)
 {
     if (!type_owns_its_tables(class))
         return;
-    PyObject *key, *value;
+    prefetch_object(class->tp_mro);
+    prefetch_object(class->tp_bases);
     if (walk_absorb(node, class->tp_dict))
-        for (Py_ssize_t position = 0; PyDict_Next(class->tp_dict, &position, &key, &value);) {
-            walk_reach(node, UNNAMED, key);
-            if (Py_TYPE(value)->tp_descr_get && is_interned_identifier(key))
-                walk_reach(node, edge_str(EDGE_ATTRIBUTE, key), value);
+        EACH_ENTRY(entry, class->tp_dict) {
+            walk_reach(node, UNNAMED, entry.key);
+            if (Py_TYPE(entry.value)->tp_descr_get && is_interned_identifier(entry.key))
+                walk_reach(node, edge_str(EDGE_ATTRIBUTE, entry.key), entry.value);
             else
-                reach_attribute(node, key, value);
+                reach_attribute(node, entry.key, entry.value);
         }
     walk_absorb(node, class->tp_mro);
     walk_absorb(node, class->tp_bases);

@@ -1,9 +1,13 @@
 #include "leftovers.h"
 
 #include "capture.h"
+#include "names.h"
 #include "ownership.h"
+#include "prefetch.h"
 #include "walk.h"
 
+#define GENERATIONS 4 /* young, middle, old, and those set aside by gc.freeze() */
+#define MOST_REMEMBERED (1u << 19)
 #define FEWEST_INTERNED 1000
 #define MOST_SPARE_KEYS 100
 
@@ -14,21 +18,34 @@ typedef struct __attribute__((packed)) {
     uint8_t generation;
 } Leftover;
 
-static Buffer leftovers;
+static Buffer leftovers, remembered[GENERATIONS];
 static Map incoming;
 static size_t next;
 
 #define EACH_LEFTOVER(each)                                                                        \
     for (Leftover *each = ITEMS(leftovers, Leftover); each != ITEMS(leftovers, Leftover) + COUNT(leftovers, Leftover); each++)
 
-void each_tracked_object(void (*visit)(PyObject *, int))
+static PyGC_Head *list_of(int generation)
 {
+    return generation < NUM_GENERATIONS ? &host.collector->generations[generation].head
+                                        : &host.collector->permanent_generation.head;
+}
+
+/* Following the collector's lists is slow, so as much of them is remembered as is cheap to keep. */
+void leftovers_survey(void)
+{
+    size_t room = MOST_REMEMBERED;
     for (int generation = GENERATIONS; generation--;) {
-        PyGC_Head *head = generation < NUM_GENERATIONS ? &host.collector->generations[generation].head
-                                                       : &host.collector->permanent_generation.head;
-        int age = host.collects_incrementally && generation == 1 ? 2 : generation;
-        for (PyGC_Head *link = next_tracked(head); link != head; link = next_tracked(link))
-            visit((PyObject *)(link + 1), age);
+        PyGC_Head *head = list_of(generation);
+        for (PyGC_Head *link = next_tracked(head); link != head; link = next_tracked(link)) {
+            PyObject *object = (PyObject *)(link + 1);
+            prefetch((char *)link + 256); /* objects of one size are often made in a row */
+            bitmap_add(&tracked, object);
+            if (PyFunction_Check(object))
+                names_note((PyCodeObject *)((PyFunctionObject *)object)->func_code);
+            if (room && room--)
+                *PUSH(remembered[generation], PyGC_Head *) = link;
+        }
     }
 }
 
@@ -47,6 +64,22 @@ static void collect_if_unvisited(PyObject *object, int generation)
 {
     if (!bitmap_has(&visited, object) && Py_REFCNT(object) > 0 && !is_interning_table(object))
         *PUSH(leftovers, Leftover) = (Leftover){object, (uint8_t)generation};
+}
+
+/* Oldest first. */
+static void collect_leftovers(void)
+{
+    for (int generation = GENERATIONS; generation--;) {
+        int age = host.collects_incrementally && generation == 1 ? 2 : generation;
+        PyGC_Head *head = list_of(generation), *link = head;
+        for (size_t i = 0; i < COUNT(remembered[generation], PyGC_Head *); i++) {
+            link = ITEMS(remembered[generation], PyGC_Head *)[i];
+            collect_if_unvisited((PyObject *)(link + 1), age);
+        }
+        while ((link = next_tracked(link)) != head)
+            collect_if_unvisited((PyObject *)(link + 1), age);
+        buffer_clear(&remembered[generation]);
+    }
 }
 
 static int count_edge(PyObject *target, void *Py_UNUSED(argument))
@@ -179,7 +212,7 @@ static void account_for_samples(void)
 
 void leftovers_walk(void)
 {
-    each_tracked_object(collect_if_unvisited);
+    collect_leftovers();
     ownership_begin();
     reach_held_from_c();
     walk_count_doomed_weakrefs();

@@ -8,10 +8,8 @@
 
 #include "samples.h"
 
-#define GENERATIONS 4 /* young, middle, old, and those set aside by gc.freeze() */
-
-/* Oldest first. */
-void each_tracked_object(void (*visit)(PyObject *object, int generation));
+/* Before the walk: mark the collector's objects as tracked, and note their functions' code. */
+void leftovers_survey(void);
 
 /* Whether a sampled block holds an object that has died, and waits to be reused. */
 bool is_on_free_list(const Sample *sample);

@@ -3,7 +3,9 @@
 #include "attributes.h"
 #include "definitions.h"
 #include "frames.h"
+#include "names.h"
 #include "ownership.h"
+#include "prefetch.h"
 #include "sizes.h"
 #include "tensors.h"
 #include "walk.h"
@@ -69,18 +71,20 @@ static void read_items(NodeId node, PyObject *dict)
 {
     bool is_record = PyDict_GET_SIZE(dict) <= RECORD_KEYS && !node_get(node)->plural;
     node_get(node)->entries += (uint64_t)PyDict_GET_SIZE(dict);
-    PyObject *key, *value;
-    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value);) {
-        walk_reach(node, edge_c(EDGE_KEY, NULL), key);
-        walk_reach(node, is_record && is_users_name(key) ? edge_str(EDGE_NAMED_ITEM, key) : ITEM, value);
+    EACH_ENTRY(entry, dict) {
+        walk_reach(node, edge_c(EDGE_KEY, NULL), entry.key);
+        bool is_field = is_record && is_users_name(entry.key);
+        walk_reach(node, is_field ? edge_str(EDGE_NAMED_ITEM, entry.key) : ITEM, entry.value);
     }
 }
 
 static void read_array(NodeId node, PyObject *const *items, Py_ssize_t count)
 {
     node_get(node)->entries += (uint64_t)count;
-    for (Py_ssize_t i = 0; i < count; i++)
+    for (Py_ssize_t i = 0; i < count; i++) {
+        prefetch_items(items, i, count);
         walk_reach(node, ITEM, items[i]);
+    }
 }
 
 static void read_set(NodeId node, PySetObject *set)

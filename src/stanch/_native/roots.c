@@ -5,6 +5,8 @@
 #include "capture.h"
 #include "frames.h"
 #include "leftovers.h"
+#include "names.h"
+#include "prefetch.h"
 #include "readers.h"
 #include "text.h"
 #include "threads.h"
@@ -24,13 +26,6 @@ static Queue user_queue;
 
 #define EACH_MODULE(module) \
     for (Module *module = ITEMS(modules, Module); module != ITEMS(modules, Module) + COUNT(modules, Module); module++)
-
-static void survey(PyObject *object, int Py_UNUSED(generation))
-{
-    bitmap_add(&tracked, object);
-    if (PyFunction_Check(object))
-        names_learn((PyCodeObject *)((PyFunctionObject *)object)->func_code);
-}
 
 static void add_module(NodeId root, PyObject *key, PyObject *module)
 {
@@ -81,13 +76,11 @@ static bool is_defined_in(const Module *module, PyObject *value)
 static void reach_globals(const Module *module, bool definitions_only, Queue *library_queue)
 {
     walk_queue = module->is_user ? &user_queue : library_queue;
-    PyObject *key, *value;
-    for (Py_ssize_t position = 0; PyDict_Next(module->dict, &position, &key, &value);) {
-        if (definitions_only && (bitmap_has(&visited, value) || !is_defined_in(module, value)))
+    EACH_ENTRY(entry, module->dict) {
+        if (definitions_only && (bitmap_has(&visited, entry.value) || !is_defined_in(module, entry.value)))
             continue;
-        Edge edge = global_edge(key);
-        walk_reach(module->node, UNNAMED, key);
-        walk_reach(module->node, edge, value);
+        walk_reach(module->node, UNNAMED, entry.key);
+        walk_reach(module->node, global_edge(entry.key), entry.value);
     }
     if (!definitions_only)
         read_remaining(module->node, module->module);
@@ -177,10 +170,11 @@ void roots_walk(int64_t checkpoint)
     paths_init();
     walk_init();
     frames_begin(checkpoint);
-    each_tracked_object(survey);
+    leftovers_survey();
     EACH_THREAD(thread)
         for (Frame *frame = complete_frame(thread_frame(thread)); frame; frame = complete_frame(frame->previous))
-            names_learn(frame_code(frame));
+            names_note(frame_code(frame));
+    names_learn();
 
     find_modules();
     reach_modules();

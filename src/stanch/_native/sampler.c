@@ -94,7 +94,7 @@ static inline void *finish(ShimThread *paused, void *block, size_t size)
     }                                                                                              \
     static void *domain##_realloc(void *context, void *block, size_t size)                         \
     {                                                                                              \
-        if (UNLIKELY(python_filter[filter_index(block)]))                                          \
+        if (may_be_python_sample(block))                                                           \
             forget(block);                                                                         \
         if (is_ordinary(size) && !block)                                                           \
             return wrapped_##domain.realloc(context, block, size);                                 \
@@ -108,7 +108,7 @@ static inline void *finish(ShimThread *paused, void *block, size_t size)
     }                                                                                              \
     static void domain##_free(void *context, void *block)                                          \
     {                                                                                              \
-        if (UNLIKELY(python_filter[filter_index(block)]))                                          \
+        if (may_be_python_sample(block))                                                           \
             domain##_free_slowly(context, block);                                                  \
         else                                                                                       \
             wrapped_##domain.free(context, block);                                                 \

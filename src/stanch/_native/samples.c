@@ -15,8 +15,10 @@
 #define SPINS_BEFORE_SLEEP 64
 #define SPINS_BEFORE_GIVING_UP 100000
 
-uint8_t python_filter[FILTER_SLOTS], *native_filter;
+uint8_t *native_filter;
+uint64_t python_filter[FILTER_SLOTS / 64];
 
+static uint8_t python_counts[FILTER_SLOTS];
 static _Atomic uintptr_t owner;
 static _Atomic bool abandoned;
 static Sample *slots;
@@ -86,9 +88,13 @@ Sample *samples_find(const void *block)
 /* A full filter slot stays full: it no longer knows how many samples it stands for. */
 static void filter_change(const Sample *sample, int change)
 {
-    uint8_t *count = &(sample->is_native ? native_filter : python_filter)[filter_index(sample->block)];
+    size_t slot = filter_index(sample->block);
+    uint8_t *count = &(sample->is_native ? native_filter : python_counts)[slot];
     if (*count != UINT8_MAX)
         *count = (uint8_t)(*count + change);
+    uint64_t *word = &python_filter[slot / 64], bit = (uint64_t)1 << slot % 64;
+    if (!sample->is_native)
+        *word = *count ? *word | bit : *word & ~bit;
 }
 
 static void drop(const Sample *sample)

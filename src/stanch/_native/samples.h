@@ -25,8 +25,17 @@ typedef struct {
     uint64_t period_start_ns, period_start_cpu_ns, period_samples;
 } Pacer;
 
-/* Samples per slot, so that most frees need no lookup. The shim has its own for native blocks. */
-extern uint8_t python_filter[FILTER_SLOTS], *native_filter;
+/* Samples per slot, so that most frees need no lookup. The shim keeps those for native blocks. */
+extern uint8_t *native_filter;
+
+/* Every free of Python's asks this one, so it has a bit per slot: a byte each crowds the program's
+ * own data out of the cache. */
+extern uint64_t python_filter[FILTER_SLOTS / 64];
+
+static inline bool may_be_python_sample(const void *block)
+{
+    return UNLIKELY(python_filter[filter_index(block) / 64] >> filter_index(block) % 64 & 1);
+}
 
 /* Returns false, without the lock, when this thread holds it already: it has come back in through
  * a signal handler. Also once the tables are abandoned, as they are when the lock's owner has kept it
@@ -53,7 +62,7 @@ size_t samples_resident_bytes(void);
 
 static inline Sample *python_sample(const void *block)
 {
-    Sample *sample = UNLIKELY(python_filter[filter_index(block)]) ? samples_find(block) : NULL;
+    Sample *sample = may_be_python_sample(block) ? samples_find(block) : NULL;
     return sample && !sample->is_native ? sample : NULL;
 }
 

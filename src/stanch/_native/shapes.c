@@ -6,11 +6,9 @@
 #include "text.h"
 
 #define NAME_BYTES (64u << 20)
-#define CODE_NESTING 16
 
 static Buffer shapes, infos;
-static Map shape_by_hash, shape_by_address, info_by_type, module_by_dict, module_by_name;
-static Map known_names, learned_code;
+static Map shape_by_hash, info_by_type, module_by_dict, module_by_name;
 static char *name_arena; /* never moves, unlike a Buffer */
 static size_t name_used;
 
@@ -53,6 +51,8 @@ static const struct {
 
 static const char *keep_text(const char *text)
 {
+    if (text >= name_arena && text < name_arena + name_used)
+        return text;
     size_t size = strlen(text) + 1;
     if (name_used + size > NAME_BYTES)
         return "";
@@ -227,7 +227,7 @@ TypeInfo type_info(PyTypeObject *type)
     static struct {
         PyTypeObject *type;
         TypeInfo info;
-    } recent[256];
+    } recent[1024];
     size_t slot = mix(0, address_key(type)) % LENGTH(recent);
     if (LIKELY(recent[slot].type == type))
         return recent[slot].info;
@@ -249,17 +249,20 @@ bool is_known_type(const void *address)
 
 static ShapeId code_shape(Family family, PyCodeObject *code, PyObject *globals)
 {
+    static struct {
+        uint64_t key;
+        ShapeId id;
+    } recent[1024];
     uint64_t key = mix(address_key(code), family);
-    ShapeId id = map_get(&shape_by_address, key);
-    if (!id) {
-        char text[TEXT_LIMIT];
-        text_encode(code->co_filename, text);
-        bool is_user = is_user_file(text);
-        text_encode(code->co_qualname, text);
-        id = intern_shape(family, shape_get(map_get(&module_by_dict, address_key(globals)))->module, text, is_user);
-        map_set(&shape_by_address, key, id);
+    size_t slot = key % LENGTH(recent);
+    if (recent[slot].key != key) {
+        char name[TEXT_LIMIT];
+        text_encode(code->co_qualname, name);
+        const char *module = shape_get(map_get(&module_by_dict, address_key(globals)))->module;
+        recent[slot].id = intern_shape(family, module, name, is_user_code(code));
+        recent[slot].key = key;
     }
-    return id;
+    return recent[slot].id;
 }
 
 ShapeId shape_of_frame(Frame *frame)
@@ -292,65 +295,4 @@ ShapeId shape_of(PyObject *object, TypeInfo info)
         return type_shape((PyTypeObject *)object, FAMILY_CLASS);
     }
     return info.shape;
-}
-
-static uint64_t name_key(PyObject *name)
-{
-    return mix(0, (uint64_t)((PyASCIIObject *)name)->hash);
-}
-
-enum { LIBRARY_NAME = 1, USERS_NAME = 2 };
-
-static void learn(PyCodeObject *code, int nesting)
-{
-    if (nesting > CODE_NESTING || map_get(&learned_code, address_key(code)))
-        return;
-    map_set(&learned_code, address_key(code), 1);
-    static PyObject *last_file;
-    static uint32_t whose;
-    if (code->co_filename != last_file) {
-        char file[TEXT_LIMIT];
-        text_encode(last_file = code->co_filename, file);
-        whose = is_user_file(file) ? USERS_NAME : LIBRARY_NAME;
-    }
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(code->co_names); i++) {
-        uint64_t key = name_key(PyTuple_GET_ITEM(code->co_names, i));
-        map_set(&known_names, key, map_get(&known_names, key) | whose);
-    }
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(code->co_consts); i++)
-        if (PyCode_Check(PyTuple_GET_ITEM(code->co_consts, i)))
-            learn((PyCodeObject *)PyTuple_GET_ITEM(code->co_consts, i), nesting + 1);
-}
-
-void names_learn(PyCodeObject *code)
-{
-    learn(code, 0);
-}
-
-static uint32_t users_of_name(PyObject *key)
-{
-    return PyUnicode_CheckExact(key) && ((PyASCIIObject *)key)->hash != -1 ? map_get(&known_names, name_key(key)) : 0;
-}
-
-bool is_known_name(PyObject *key)
-{
-    return users_of_name(key);
-}
-
-bool is_users_name(PyObject *key)
-{
-    return users_of_name(key) & USERS_NAME;
-}
-
-bool is_interned_identifier(PyObject *key)
-{
-    if (!PyUnicode_CheckExact(key) || !PyUnicode_CHECK_INTERNED(key) || ((PyASCIIObject *)key)->hash == -1 ||
-        !PyUnicode_GET_LENGTH(key) || PyUnicode_READ_CHAR(key, 0) <= '9')
-        return false;
-    for (Py_ssize_t i = 0; i < PyUnicode_GET_LENGTH(key); i++) {
-        Py_UCS4 point = PyUnicode_READ_CHAR(key, i);
-        if (point < 0x80 && point != '_' && !Py_ISALNUM(point))
-            return false;
-    }
-    return true;
 }

@@ -90,9 +90,3 @@ ShapeId shape_of_frame(Frame *frame);
 /* What stands for `shape` and the rest of its family where there are too many to list. */
 ShapeId shape_blurred(ShapeId shape);
 const Shape *shape_get(ShapeId id);
-
-/* Words that the program's code uses as names. Any other key may be data, and is never recorded. */
-void names_learn(PyCodeObject *code);
-bool is_known_name(PyObject *key);
-bool is_users_name(PyObject *key); /* libraries use so many words that any key may be one */
-bool is_interned_identifier(PyObject *key);

@@ -109,6 +109,10 @@ static void map_grow(Map *map)
     if (larger.capacity > (size_t)1 << 28)
         capture_abort(ENOMEM);
     larger.slots = required(pages_new(larger.capacity * sizeof(uint64_t)));
+#ifdef MADV_POPULATE_WRITE
+    /* Every page will be read and then written, which would be two faults each. */
+    madvise(larger.slots, larger.capacity * sizeof(uint64_t), MADV_POPULATE_WRITE);
+#endif
     for (size_t index = 0; index < map->capacity; index++)
         if (map->slots[index])
             *map_slot(&larger, map->slots[index] >> MAP_VALUE_BITS) = map->slots[index];

@@ -5,7 +5,10 @@ static char own_prefixes[8192], library_prefixes[16384];
 size_t text_encode(PyObject *string, char out[TEXT_LIMIT])
 {
     size_t used = 0;
-    if (string && PyUnicode_Check(string) && PyUnicode_IS_READY(string)) {
+    if (string && PyUnicode_Check(string) && PyUnicode_IS_COMPACT_ASCII(string) &&
+        strnlen(PyUnicode_DATA(string), TEXT_LIMIT - 5) == (size_t)PyUnicode_GET_LENGTH(string)) {
+        memcpy(out, PyUnicode_DATA(string), used = (size_t)PyUnicode_GET_LENGTH(string));
+    } else if (string && PyUnicode_Check(string) && PyUnicode_IS_READY(string)) {
         int kind = PyUnicode_KIND(string);
         const void *data = PyUnicode_DATA(string);
         for (Py_ssize_t i = 0; i < PyUnicode_GET_LENGTH(string) && used + 5 < TEXT_LIMIT; i++) {
@@ -62,4 +65,17 @@ bool is_user_file(const char *path)
         return true;
     return path[0] && path[0] != '<' && !has_prefix(path, library_prefixes) &&
            !strstr(path, "/site-packages/") && !strstr(path, "/dist-packages/");
+}
+
+bool is_user_code(const PyCodeObject *code)
+{
+    static PyObject *last_file;
+    static bool answer;
+    if (code->co_filename != last_file) {
+        char path[TEXT_LIMIT];
+        text_encode(code->co_filename, path);
+        answer = is_user_file(path);
+        last_file = code->co_filename;
+    }
+    return answer;
 }

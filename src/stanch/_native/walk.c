@@ -2,6 +2,8 @@
 
 #include "capture.h"
 #include "frames.h"
+#include "names.h"
+#include "prefetch.h"
 #include "readers.h"
 #include "sizes.h"
 
@@ -18,7 +20,7 @@
 #define POSTPONED_CAP 8
 
 #define RELEASE_STEP (1u << 20)
-#define PREFETCH_DISTANCE 8
+#define PREFETCH_STAGE 3
 
 Bitmap visited, tracked;
 NodeId frames_root, loops_root, context_variables_root;
@@ -188,14 +190,32 @@ static void release_done_pages(Queue *queue)
     }
 }
 
+/* Three stages, each of which reads only what the one before asked for. */
+static void prefetch_visits(const Visit *visits)
+{
+    prefetch_object(visits[3 * PREFETCH_STAGE].object);
+    prefetch(node_get(visits[3 * PREFETCH_STAGE].node));
+
+    PyObject *object = visits[2 * PREFETCH_STAGE].object;
+    const char *contents = PyFunction_Check(object)    ? (char *)((PyFunctionObject *)object)->func_code
+                           : PyDict_CheckExact(object) ? (char *)((PyDictObject *)object)->ma_keys
+                           : PyList_CheckExact(object) ? (char *)((PyListObject *)object)->ob_item
+                                                       : (char *)object + 64;
+    for (int line = 0; line < 3; line++)
+        prefetch(contents + 64 * line);
+
+    if (PyFunction_Check(object = visits[PREFETCH_STAGE].object))
+        prefetch_function((PyFunctionObject *)object);
+}
+
 static void expand_visits(void)
 {
     Queue *queue = draining;
     for (size_t size; queue->done < (size = COUNT(queue->visits, Visit)) && queue->done < drain_until;) {
         Visit *visits = ITEMS(queue->visits, Visit);
-        if (queue->done + PREFETCH_DISTANCE < size)
-            __builtin_prefetch(visits[queue->done + PREFETCH_DISTANCE].object);
         Visit visit = visits[queue->done++];
+        if (queue->done + 3 * PREFETCH_STAGE < size)
+            prefetch_visits(visits + queue->done);
         release_done_pages(queue);
         read_object(visit.node, visit.object);
     }
