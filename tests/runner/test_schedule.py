@@ -8,11 +8,12 @@ from stanch._runner.schedule import KEPT_CHECKPOINTS, LONGEST_GAP_SECONDS, Budge
 WEEK = 7 * 86400
 
 
-def simulate(seconds, cost, tick, share=0.01, units=lambda now: 0, may_idle=False):
+def simulate(seconds, cost, tick, share=0.01, units=lambda now: 0, may_idle=False, leak=0):
     schedule, budget, times = Schedule(), Budget(share), []
     for now in (step * tick for step in range(int(seconds / tick))):
-        if schedule.is_due(now, units(now), 1, may_idle=may_idle) and budget.allows(now):
-            schedule.note_attempt(now, units(now), 1)
+        resident = (100 << 20) + int(leak * now)
+        if schedule.is_due(now, units(now), resident, may_idle=may_idle) and budget.allows(now):
+            schedule.note_attempt(now, units(now), resident)
             budget.spend(now, cost)
             times.append(now)
             schedule.note_taken(len(times))
@@ -22,9 +23,23 @@ def simulate(seconds, cost, tick, share=0.01, units=lambda now: 0, may_idle=Fals
 
 
 def test_first_ten_seconds_are_dense_enough_even_for_a_large_heap():
-    times, _ = simulate(10, cost=0.3, tick=0.05)
+    times, _ = simulate(10, cost=0.3, tick=0.05, leak=1 << 20)
 
     assert len(times) >= 12
+
+
+@pytest.mark.parametrize("seconds", [5, 8, 13, 21, 60, 200, 600])
+def test_a_calm_program_gets_enough_checkpoints_for_a_verdict_whenever_it_ends(seconds):
+    times, _ = simulate(seconds, cost=0.1, tick=0.05)
+
+    assert sum(time >= times[-1] / 4 for time in times) >= FEWEST_POINTS
+
+
+def test_a_calm_program_pays_for_fewer_checkpoints_than_a_growing_one():
+    calm, _ = simulate(120, cost=0.1, tick=0.05)
+    growing, _ = simulate(120, cost=0.1, tick=0.05, leak=1 << 20)
+
+    assert len(calm) < 0.7 * len(growing)
 
 
 def test_a_week_keeps_few_checkpoints_spread_over_it_and_a_fresh_one():
@@ -51,7 +66,7 @@ def test_first_traffic_after_a_quiet_night_gets_a_verdict_in_seconds():
 
     times, _ = simulate(30_020, cost=0.3, tick=0.1, units=units, may_idle=True)
 
-    assert sum(time > 30_005 for time in times) > FEWEST_POINTS
+    assert sum(time > 30_005 for time in times) >= FEWEST_POINTS
 
 
 def test_each_step_towards_the_limit_is_urgent_once():

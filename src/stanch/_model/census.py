@@ -1,7 +1,7 @@
 """What the launcher sees of the program from outside, just before a checkpoint."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .errors import RecordingError
@@ -34,7 +34,7 @@ class Census:
     gpu_bytes: int | None
 
     def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
+        return json.dumps({"format_version": FORMAT_VERSION, **vars(self)})
 
 
 def read_census(data: bytes) -> Census:

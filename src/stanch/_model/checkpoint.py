@@ -5,16 +5,18 @@ Rows are decoded when asked for, since an analysis looks at few of them.
 
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
 
 from .census import Census
 from .errors import RecordingError
 from .integrity import MOST_ROWS, as_words, check_below, check_tree, columns, find_stacks
 
 FORMAT_VERSION = 1
+
+Row = TypeVar("Row")
 
 
 class Edge(IntEnum):
@@ -152,6 +154,7 @@ _LINK = struct.Struct("<4IQ")
 _TALLY = struct.Struct("<2IQ")
 _QUAD = struct.Struct("<4I")
 
+_EDGES, _FAMILIES = tuple(Edge), tuple(Family)
 _TALLIES = {
     "sites",
     "parked",
@@ -207,14 +210,30 @@ def _decode(text: bytes) -> str:
         return text.decode("utf-8", "replace")
 
 
-def _split_strings(section: memoryview) -> list[str]:
+def _split_strings(section: memoryview) -> list[bytes]:
     data = bytes(section)
     if data.count(b"\0") > MOST_ROWS:
         raise ValueError("it has too many strings")
     texts = data.split(b"\0")
     if max(map(len, texts)) > _LONGEST_STRING:
         raise ValueError("a string is too long")
-    return [_decode(text) for text in texts]
+    return texts
+
+
+class _Decoded(dict[int, Row]):
+    """A table whose rows are decoded when first asked for."""
+
+    def __init__(self, decode: Callable[[int], Row]) -> None:
+        self._decode = decode
+
+    def __missing__(self, number: int) -> Row:
+        row = self[number] = self._decode(number)
+        return row
+
+
+def _read_shape(section: memoryview, strings: _Decoded[str], number: int) -> Shape:
+    module, name, family, is_user = _QUAD.unpack_from(section, number * _QUAD.size)
+    return Shape(strings[module], strings[name], _FAMILIES[family], bool(is_user))
 
 
 class Checkpoint:
@@ -226,18 +245,17 @@ class Checkpoint:
         self._sections = _split_sections(data)
         try:
             self._nodes = self._sections["nodes"]
-            self._strings = _split_strings(self._sections["strings"])
-            self._check_tables()
+            texts = _split_strings(self._sections["strings"])
+            self._check_tables(len(texts))
         except KeyError as error:
             raise RecordingError(f"it is damaged (it has no section {error})") from None
         except ValueError as error:
             raise RecordingError(f"it is damaged ({error})") from None
-        self.shapes = [
-            Shape(self._strings[module], self._strings[name], Family(family), bool(is_user))
-            for module, name, family, is_user in _QUAD.iter_unpack(self._sections["shapes"])
-        ]
+        # Neither table refers back to this object, so its data is freed without the collector.
+        self._strings = _Decoded(lambda number: _decode(texts[number]))
+        self.shapes = _Decoded(partial(_read_shape, self._sections["shapes"], self._strings))
 
-    def _check_tables(self) -> None:
+    def _check_tables(self, strings: int) -> None:
         sections = self._sections
         modules, shape_names, families, _ = columns(sections["shapes"], 4)
         parents, spans, edges, node_names, shapes, *_ = columns(self._nodes, 16)
@@ -247,7 +265,7 @@ class Checkpoint:
         self._stack_starts = find_stacks(self._stack_words, len(files))
         check_tree(parents, spans)
         names = modules, shape_names, node_names, link_names, files, functions
-        check_below("a name", len(self._strings), *names)
+        check_below("a name", strings, *names)
         check_below("a family", len(Family), families)
         check_below("an edge", len(Edge), edges, link_edges)
         check_below("a shape", len(modules), shapes)
@@ -261,7 +279,7 @@ class Checkpoint:
         return Node._make(_NODE.unpack_from(self._nodes, row * _NODE.size))
 
     def step(self, node: Node) -> Step:
-        return Step(Edge(node.edge), self._strings[node.name], self.shapes[node.shape])
+        return Step(_EDGES[node.edge], self._strings[node.name], self.shapes[node.shape])
 
     def children(self, row: int) -> Iterator[tuple[int, Node]]:
         child, end = row + 1, row + self.node(row).span

@@ -1,7 +1,7 @@
 """What the launcher notes beside the checkpoints: its processes, its cgroup and how the run ended."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,7 +61,7 @@ class Journal:
     """Of processes that ended with too few checkpoints for a verdict."""
 
     def to_json(self) -> str:
-        return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})
+        return json.dumps({"format_version": FORMAT_VERSION, **vars(self)}, default=vars)
 
 
 def member_folder(number: int) -> str:

@@ -8,6 +8,7 @@ import os
 import sys
 
 from .._native import _core
+from .command_line import read_command_line
 from .environment import Invitation
 from .hooks import disguise, when_imported
 
@@ -126,15 +127,4 @@ def _interpreter_of(script: str, environment: "Any") -> list[str]:
 
 def _ignores_environment(arguments: list[str]) -> bool:
     """With -I, -E or -S the probe would not load, and nothing would take the variables out again."""
-    words = iter(arguments)
-    for word in words:
-        if not word.startswith("-") or word in ("-", "--"):
-            break
-        rest = word[1:].lstrip("bBdiOPqRstuvx")
-        if rest[:1] in ("I", "E", "S"):
-            return True
-        if rest[:1] in ("c", "m"):
-            break
-        if rest in ("W", "X"):
-            next(words, None)
-    return False
+    return not set("IES").isdisjoint(read_command_line(arguments)[0])

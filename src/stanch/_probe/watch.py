@@ -7,6 +7,7 @@ import sys
 from .._native import _core
 from . import frameworks, serving, spawning
 from .attach import GENTLE_SAMPLING, pack, prepare
+from .command_line import read_command_line
 from .environment import Invitation
 
 end_unit = _core.end_unit
@@ -39,28 +40,12 @@ def start(invitation: Invitation) -> None:
 
 
 def _introduce(invitation: Invitation, *, is_worker: bool) -> bytes:
-    invitation.program = invitation.program or _program(sys.orig_argv[1:])
+    invitation.program = invitation.program or read_command_line(sys.orig_argv[1:])[1] or "python"
     try:
         folder = os.getcwd()
     except OSError:
         folder = ""
     return pack("worker" if is_worker else "", invitation.program, folder)
-
-
-def _program(arguments: list[str]) -> str:
-    """The script or module in Python's own arguments. The rest may hold secrets."""
-    words = iter(arguments)
-    for word in words:
-        if word == "--" or not word.startswith("-"):
-            return next(words, "python") if word == "--" else word
-        rest = "" if word.startswith("--") else word[1:].lstrip("bBdEiIOPqRsStuvx")
-        if rest[:1] == "c" or word == "-":
-            break
-        takes_value = rest[:1] in ("W", "X", "m") or word == "--check-hash-based-pycs"
-        value = (rest[1:] or next(words, "")) if takes_value else ""
-        if rest[:1] == "m":
-            return value
-    return "python"
 
 
 def _note_fork() -> None:

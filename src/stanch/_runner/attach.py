@@ -15,7 +15,7 @@ from .._model.errors import StanchError, UsageError
 from .._model.quantities import format_duration
 from .._model.recording import read_run
 from .._model.report import Rate, Report
-from .._system.processes import is_running
+from .._system.status import Life
 from .folders import Folder, copy_recording
 from .injecting import HAS_REMOTE_EXEC, OUR_VERSION, Injector, python_version, sees_our_files
 from .judging import judge
@@ -40,22 +40,22 @@ class AttachOptions:
 
 def attach(pid: int, options: AttachOptions, say: Callable[[str], None]) -> Report:
     """Ctrl-C ends the watching early, and still gives a report."""
-    process = _find(pid)
+    process, life = _find(pid)
     family = [pid]
     with suppress(psutil.Error):
         family += [each.pid for each in process.children(recursive=True) if each.pid != os.getpid()]
     for address in dict.fromkeys(filter(None, map(address_in, family))):
         if folder := ask(address, "hurry 0"):
             return _through_launcher(address, Path(os.fsdecode(folder)), options, say)
-    return _with_own_watcher(process, family, options, say)
+    return _with_own_watcher(process, life, family, options, say)
 
 
-def _find(pid: int) -> psutil.Process:
+def _find(pid: int) -> tuple[psutil.Process, Life]:
     try:
         if pid > _LARGEST_PID or pid == os.getpid():
             raise psutil.NoSuchProcess(0)
-        process = psutil.Process(pid)
-        if not is_running(process):
+        process, life = psutil.Process(pid), Life(pid)
+        if not life.goes_on:
             raise psutil.NoSuchProcess(pid)
         group = (
             Path(f"/proc/{pid}/status")
@@ -74,7 +74,7 @@ def _find(pid: int) -> psutil.Process:
         raise UsageError(
             f"Process {pid} is another user's, or is closed to inspection. Run stanch as that user or as root."
         ) from None
-    return process
+    return process, life
 
 
 def _through_launcher(
@@ -101,7 +101,11 @@ def _through_launcher(
 
 
 def _with_own_watcher(
-    process: psutil.Process, family: list[int], options: AttachOptions, say: Callable[[str], None]
+    process: psutil.Process,
+    life: Life,
+    family: list[int],
+    options: AttachOptions,
+    say: Callable[[str], None],
 ) -> Report:
     pythons, obstacle = _choose(family, options.inject)
     seconds = options.seconds or DEFAULT_SECONDS
@@ -125,7 +129,7 @@ def _with_own_watcher(
             say(f"Watching {name} for {format_duration(seconds)}; Ctrl-C stops sooner.")
             watcher.hurry(seconds)
             end, next_look = watcher.age + seconds, 0.0
-            while watcher.age < end and is_running(process):
+            while watcher.age < end and life.goes_on:
                 watcher.tend()
                 arrived |= {each.pid for each in watcher.processes if each.pid in pythons}
                 if not watcher.announced and watcher.age >= next_look:

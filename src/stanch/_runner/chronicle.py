@@ -77,7 +77,7 @@ class Chronicle:
         self.surroundings.sample(now, roots, recorded_bytes)
         affordable = (time.thread_time() - cpu) / self._cpu_share * min(now / 60, 4)
         shortest, longest = _SAMPLE_SECONDS
-        self.next_sample = now + max(shortest, min(now / 50, longest), affordable)
+        self.next_sample = now + max(shortest, min(now / 25, longest), affordable)
 
     def write(self, now: float, processes: Sequence[Watched], units: int) -> None:
         entry = replace(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from .._model.errors import UsageError
+from .._probe.command_line import read_command_line
 from .target import suggest_file
 
 
@@ -51,12 +52,9 @@ def script_or_command(
 
 def _name_of(command: str, arguments: tuple[str, ...]) -> str:
     """The script or module rather than `python`, but no other argument: it may be a secret."""
-    match arguments if os.path.basename(command).startswith("python") else ():
-        case ("-m", module, *_) | ("-u", "-m", module, *_):
-            return module
-        case ("-u", script, *_) | (script, *_) if script.endswith(".py"):
-            return os.path.basename(script)
-    return os.path.basename(command)
+    is_python = os.path.basename(command).startswith("python")
+    program = read_command_line(list(arguments))[1] if is_python else ""
+    return os.path.basename(program) or os.path.basename(command)
 
 
 def _is_script(path: str) -> bool:

@@ -1,7 +1,8 @@
 """Decide when a running process's next checkpoint is due, and whether it can be afforded.
 
 Checkpoints are dense at the start and thin out in proportion to the process's age, so that the last
-three quarters of any run hold enough of them. Faster growth brings the next one forward.
+three quarters of any run hold enough of them. While resident memory reaches no new height, that
+is the fewest that a verdict needs. Growth brings the next one forward.
 """
 
 from dataclasses import dataclass, field
@@ -16,9 +17,12 @@ LONGEST_GAP_SECONDS = 900
 KEPT_CHECKPOINTS = 64
 DEFAULT_CPU_SHARE = 0.01
 
-_AGE_PER_GAP = 14
-_UNITS_STEP = 0.12
-_STRETCH_AMONG_PEERS = 1.5
+# By how much the age, or the count of units, grows from one checkpoint to the next.
+_RISING_STEP = 0.11
+_RISING_STEP_AMONG_PEERS = 0.15
+_CALM_STEP = 0.2
+_RISE_SHARE = 1 / 256
+_SMALLEST_RISE_BYTES = 256 << 10
 _RESIDENT_STEP = 1.08
 _STEPS_TO_THE_LIMIT = 24
 _QUIET_BYTES = 64 << 10
@@ -102,8 +106,10 @@ class Schedule:
     ) -> bool:
         """A process that `may_idle`, as a server or its master does, is seen less often while it does."""
         waited = age - self.last_time
-        stretch = _STRETCH_AMONG_PEERS if has_peers else 1
-        gap = max(FIRST_GAP_SECONDS, (age - self.working_since) / _AGE_PER_GAP * stretch)
+        step = _RISING_STEP_AMONG_PEERS if has_peers else _RISING_STEP
+        if resident < self.most_resident + max(resident * _RISE_SHARE, _SMALLEST_RISE_BYTES):
+            step = _CALM_STEP
+        gap = max(FIRST_GAP_SECONDS, (self.last_time - self.working_since) * step)
         if may_idle and self.is_quiet(units, resident):
             gap *= _QUIET_PATIENCE
         # Uneven gaps keep a period of the program's from lining up with them.
@@ -112,7 +118,7 @@ class Schedule:
             return True
         if waited >= FIRST_GAP_SECONDS and self.has_grown(resident):
             return True
-        return units >= max(self.last_units * (1 + _UNITS_STEP * stretch), self.last_units + 2)
+        return units >= max(self.last_units * (1 + step), self.last_units + 2)
 
     def is_importing(self, age: float, imports: int) -> bool:
         """Checkpoints of the imports at start-up would be paid for and then thrown away."""

@@ -12,14 +12,14 @@ import psutil
 from .._model.census import Census
 from .._model.journal import Member
 from .._model.recording import checkpoint_path
-from .._system.processes import is_running
+from .._system.status import Life
 from .captures import Captures
 from .control import Control
 from .schedule import KEPT_CHECKPOINTS, Schedule
 
 
 class Watched:
-    """Times are seconds since the run began. Raises psutil.Error if the process is gone already."""
+    """Times are seconds since the run began. Raises ProcessLookupError if the process is gone already."""
 
     def __init__(self, member: Member, control: Control, recording: Path) -> None:
         self.member = member
@@ -31,7 +31,7 @@ class Watched:
         """A checkpoint was asked for, whatever the schedule says."""
         self.requested_at = 0.0
         self.failures = 0
-        self._process = psutil.Process(member.pid)
+        self._life = Life(member.pid)
         self._seen = 0
         self._clone = 0, 0.0
         self._sizes: dict[int, int] = {}
@@ -40,7 +40,7 @@ class Watched:
 
     @property
     def is_alive(self) -> bool:
-        return is_running(self._process)
+        return self._life.goes_on
 
     @property
     def has_lost_probe(self) -> bool:
@@ -84,7 +84,7 @@ class Watched:
 
     def _spool_if_foreign(self) -> None:
         """A worker that has changed its user cannot write into our folder, so it gets its own."""
-        user = self._process.uids().effective
+        user = psutil.Process(self.pid).uids().effective
         if user != os.geteuid() and self._spool is None:
             self._spool_user = user
             self._spool = Path(tempfile.mkdtemp(prefix="stanch-", dir="/tmp"))

@@ -12,8 +12,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from .._analysis.trend import FEWEST_POINTS
 from .._model.journal import Member, member_folder
 from .._model.quantities import format_size
@@ -111,7 +109,7 @@ class Watcher:
     @property
     def rest_seconds(self) -> float:
         """How long the owner may sleep between calls of `tend`."""
-        usual = min(max(self.age / 200, 0.005), 0.02 if self._is_cloned() else 0.2)
+        usual = min(max(self.age / 100, 0.005), 0.02 if self._is_cloned() else 0.2)
         # Looking at many processes is work too, which may take a third of the budget.
         affordable = self._tending_seconds / (self._limits.cpu_share / 3) * min(self.age / 120, 1)
         return max(usual, min(affordable, _LONGEST_REST_SECONDS))
@@ -205,7 +203,7 @@ class Watcher:
         member = Member(folder, pid, role, program, working_folder, round(self.age, 3))
         try:
             self.processes.append(Watched(member, control, self.folder))
-        except psutil.Error:
+        except ProcessLookupError:
             self.chronicle.units_of_ended += control.units
 
     def _look_after(self, process: Watched) -> None:

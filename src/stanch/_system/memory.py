@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .cgroup_files import PROC, groups_around, read_numbers
+from .status import read_briefly
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,17 @@ class Allowance:
 
 def resident_bytes(pid: int) -> int | None:
     """Resident memory that no file backs, or None when the process is gone."""
-    try:
-        _, resident, shared, *_ = Path(f"/proc/{pid}/statm").read_text().split()
-    except (OSError, ValueError):
+    sizes = resident_parts(pid)
+    return sizes and sizes[0]
+
+
+def resident_parts(pid: int) -> tuple[int, int] | None:
+    """The resident bytes that no file backs, and those that one does."""
+    fields = read_briefly(f"/proc/{pid}/statm").split()
+    if len(fields) < 3:
         return None
-    return (int(resident) - int(shared)) * os.sysconf("SC_PAGE_SIZE")
+    resident, backed = (int(each) * os.sysconf("SC_PAGE_SIZE") for each in fields[1:3])
+    return resident - backed, backed
 
 
 def allowance(proc: Path = PROC, pid: int | None = None) -> Allowance | None:

@@ -11,10 +11,10 @@ import psutil
 
 from .._model.census import Census, Child, Descriptor
 from .gpu import gpu_bytes
+from .status import read_status
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_CAPTURE_NAME = "stanch-capture"
 
 # A process's fair share of shared pages takes the kernel a walk of its page tables.
 _CHILDREN_MEASURED_EXACTLY = 500
@@ -28,14 +28,6 @@ def adopt_orphans() -> None:
 def die_with_parent() -> None:
     """It outlasts an exec(), and is not passed on to children."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-
-
-def is_running(process: psutil.Process) -> bool:
-    """A zombie with threads is a live process whose first thread has ended."""
-    with suppress(psutil.Error):
-        is_zombie = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
-        return not is_zombie and process.is_running()
-    return False
 
 
 def reap_orphans(but: Collection[int]) -> None:
@@ -94,14 +86,8 @@ def is_helper(pid: int) -> bool:
 
 
 def _child(process: psutil.Process, *, is_orphan: bool, exactly: bool) -> Child | None:
-    try:
-        name, _, rest = (
-            Path(f"/proc/{process.pid}/stat").read_text(errors="replace").rpartition(")")
-        )
-    except OSError:
-        return None
-    name, fields = name.partition("(")[2], rest.split()
-    if not fields or name == _CAPTURE_NAME or (is_orphan and fields[0] == "Z"):
+    status = read_status(process.pid)
+    if status is None or status.is_capture or (is_orphan and status.has_ended):
         return None
     memory = 0
     with suppress(psutil.Error):
@@ -109,7 +95,7 @@ def _child(process: psutil.Process, *, is_orphan: bool, exactly: bool) -> Child 
         memory = sizes.rss - sizes.shared
         if exactly:
             memory = process.memory_full_info().pss
-    return Child(name, int(fields[19]) * 10**9 // os.sysconf("SC_CLK_TCK"), memory, is_orphan)
+    return Child(status.name, status.started_boot_ns, memory, is_orphan)
 
 
 def _descriptors(program: psutil.Process) -> list[Descriptor]:

@@ -8,19 +8,14 @@ its environment, all between two looks, is missed.
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from .cgroup_files import PROC, read_numbers
+from .memory import resident_parts
+from .status import Status, read_status
 
 _SHARING_SECONDS = 1
 _SHARING_CPU_SHARE = 0.02
-
-
-@dataclass(frozen=True)
-class _Status:
-    parent: int
-    session: int
-    threads: int
-    is_capture: bool
 
 
 class ProcessTree:
@@ -29,7 +24,7 @@ class ProcessTree:
     def __init__(self, root: int, mark: str | None = None) -> None:
         self.root = root
         self._mark = mark.encode() if mark else None
-        self._members: dict[int, _Status] = {}
+        self._members: dict[int, Status] = {}
         self._strangers: set[int] = set()
         self._shared_bytes: dict[int, int] = {}
         self._sharing_due = 0.0
@@ -57,7 +52,7 @@ class ProcessTree:
         self._strangers |= {pid for pid, status in found.items() if status.parent != os.getpid()}
         self._members = members
 
-    def _belongs(self, pid: int, status: _Status, members: dict[int, _Status]) -> bool:
+    def _belongs(self, pid: int, status: Status, members: dict[int, Status]) -> bool:
         if status.parent in members or status.session == self.root:
             return True
         if self._mark and status.parent == os.getpid():
@@ -71,11 +66,9 @@ class ProcessTree:
         private = mapped = 0
         # A fresh fork looks as large as its parent, so it counts once its share is known.
         for pid in {self.root, *self._shared_bytes}.intersection(self._members):
-            with suppress(OSError, ValueError):
-                _, resident, backed, *_ = map(int, Path(f"/proc/{pid}/statm").read_text().split())
-                page = os.sysconf("SC_PAGE_SIZE")
-                private += max((resident - backed) * page - self._shared_bytes.get(pid, 0), 0)
-                mapped = max(mapped, backed * page)
+            anonymous, backed = resident_parts(pid) or (0, 0)
+            private += max(anonymous - self._shared_bytes.get(pid, 0), 0)
+            mapped = max(mapped, backed)
         return private + mapped
 
     def _measure_sharing(self) -> None:
@@ -107,24 +100,13 @@ class ProcessTree:
                 os.kill(pid, number)
 
 
-def _status(pid: int) -> _Status | None:
+def _status(pid: int) -> Status | None:
     """None once it has ended."""
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except OSError:
-        return None
-    # A zombie with threads is a live process whose first thread has ended.
-    if len(fields) < 36 or (fields[0] in b"ZX" and int(fields[17]) <= 1):
-        return None
-    # A capture is told by sending no signal at its end: it takes its name only later.
-    return _Status(int(fields[1]), int(fields[3]), int(fields[17]), is_capture=fields[35] == b"0")
+    status = read_status(pid)
+    return status if status and not status.has_ended else None
 
 
 def _others_share(pid: int) -> int:
     """The part of a process's anonymous memory that falls to those it shares pages with."""
-    try:
-        rows = map(str.split, Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()[1:])
-        kib = {row[0]: int(row[1]) for row in rows}
-        return (kib["Anonymous:"] - kib["Pss_Anon:"]) * 1024
-    except (OSError, KeyError):
-        return 0
+    kib = read_numbers(PROC / f"{pid}/smaps_rollup")
+    return (kib["Anonymous:"] - kib["Pss_Anon:"]) * 1024 if "Pss_Anon:" in kib else 0
