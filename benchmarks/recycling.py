@@ -1,9 +1,9 @@
 """Recycling a leaking uvicorn app under load: stanch supervise beside gunicorn and granian.
 
 The app keeps 100 KB a request. Eight keep-alive clients post without retries, and every tenth reply
-is streamed. Stanch runs until it has recycled --recycles times. The others run for fewer, which can
-only flatter their worst case, so that the whole takes four to six minutes. The run without recycling
-is the shortest, so compare worst latencies only on an idle machine.
+is streamed. Each server runs alone until it has recycled --recycles times, which takes about three
+minutes in all. `--import-seconds 2 6` adds a slower import, and six minutes. The run without
+recycling is the shortest, so compare worst latencies only on an idle machine.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
+from figures import Figure, print_table, progress
 
 CLIENTS = 8
 LEAK_BYTES = 100_000
@@ -26,7 +27,7 @@ MODEL_SECONDS = 0.04
 START_BYTES = 40 << 20
 REQUESTS_PER_SECOND = CLIENTS / MODEL_SECONDS
 STREAM = [b"one ", b"two ", b"three ", b"done"]
-SERVERS = ["stanch", "gunicorn", "granian"]
+PEERS = ["gunicorn", "granian"]
 MIB = 1 << 20
 
 
@@ -39,6 +40,10 @@ class Outcome:
     peak_bytes: int = 0
     pids: set[int] = field(default_factory=set)
     seconds: float = 0
+
+    @property
+    def recycles(self):
+        return len(self.pids) - 1
 
 
 def command(server, port, limit, requests):
@@ -119,7 +124,7 @@ def measure(server, import_seconds, limit, recycles, seconds):
         began = time.monotonic()
         for each in clients:
             each.start()
-        while len(outcome.pids) <= recycles and outcome.seconds < seconds:
+        while outcome.recycles < recycles and outcome.seconds < seconds:
             time.sleep(0.05)
             outcome.seconds = time.monotonic() - began
             with lock:
@@ -138,35 +143,62 @@ def measure(server, import_seconds, limit, recycles, seconds):
     return outcome
 
 
-def show(name, outcome, baseline, limit):
-    over = f"{outcome.peak_bytes / limit - 1:+.0%}" if outcome is not baseline else ""
-    print(
-        f"  {name:13}{len(outcome.pids) - 1:9}{outcome.requests:10}{outcome.failed:8}"
-        f"{outcome.cut_streams:13}{outcome.worst_seconds * 1000:9.0f} ms"
-        f"{outcome.worst_seconds / baseline.worst_seconds:7.2f}x{over:>16}",
-        flush=True,
-    )
+def milliseconds(outcome):
+    return f"{outcome.worst_seconds * 1000:,.0f} ms"
+
+
+def compare(import_seconds, recycles, baseline):
+    # Nobody can keep to a limit that a copy reaches before the next has been imported.
+    life_seconds = import_seconds * 1.25 + 2
+    limit = round(START_BYTES + life_seconds * REQUESTS_PER_SECOND * LEAK_BYTES)
+    outcomes = {}
+    for server in ["stanch", *PEERS]:
+        progress(f"{server}: {recycles} recycles, with an import of {import_seconds:g} s")
+        outcome = measure(server, import_seconds, limit, recycles, 5 * life_seconds * recycles)
+        assert outcome.recycles >= recycles, f"{server} recycled only {outcome.recycles} times"
+        outcomes[server] = outcome
+    ours = outcomes.pop("stanch")
+    assert not ours.failed, f"{ours.failed} requests failed under stanch"
+
+    def figure(what, show, reference=None, **ratio):
+        theirs = [f"{name} {show(outcome)}" for name, outcome in outcomes.items()]
+        beside = "; ".join([reference, *theirs] if reference else theirs)
+        return Figure(f"{what}, {import_seconds:g} s import", show(ours), beside, **ratio)
+
+    return [
+        figure(
+            f"Failed requests in {recycles} recycles",
+            lambda it: f"{it.failed:,} of {it.requests:,}",
+        ),
+        figure("Cut streams", lambda it: f"{it.cut_streams:,}"),
+        figure(
+            "Worst latency",
+            milliseconds,
+            f"no recycling {milliseconds(baseline)}",
+            ratio=ours.worst_seconds / baseline.worst_seconds,
+            at_most=2,
+        ),
+        figure(
+            "Peak RSS of a copy",
+            lambda it: f"{it.peak_bytes / MIB:.0f} MiB",
+            f"the limit {limit / MIB:.0f} MiB",
+            ratio=ours.peak_bytes / limit,
+            at_most=1.2,
+        ),
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--recycles", type=int, default=10)
-    parser.add_argument("--peer-recycles", type=int, default=2)
-    parser.add_argument("--import-seconds", type=float, nargs="+", default=[2, 6])
-    parser.add_argument("--servers", nargs="+", choices=SERVERS, default=SERVERS)
+    parser.add_argument("--import-seconds", type=float, nargs="+", default=[2])
     options = parser.parse_args()
+    progress("No recycling")
     baseline = measure("no recycling", 0, 0, 1, 1.2 * options.recycles)
-    print(f"  {'':13} recycles  requests  failed  cut streams  worst latency       RSS over limit")
-    show("no recycling", baseline, baseline, 0)
+    figures = []
     for import_seconds in options.import_seconds:
-        # Nobody can keep to a limit that a copy reaches before the next has been imported.
-        life_seconds = import_seconds * 1.25 + 2
-        limit = round(START_BYTES + life_seconds * REQUESTS_PER_SECOND * LEAK_BYTES)
-        print(f"Import of {import_seconds:g} s, limit of {limit / MIB:.0f} MiB")
-        for server in options.servers:
-            recycles = options.recycles if server == "stanch" else options.peer_recycles
-            outcome = measure(server, import_seconds, limit, recycles, 3 * life_seconds * recycles)
-            show(server, outcome, baseline, limit)
+        figures += compare(import_seconds, options.recycles, baseline)
+    print_table(figures)
 
 
 if __name__ == "__main__":
