@@ -112,6 +112,22 @@ def test_the_compose_service_is_recycled_within_its_limit(shop, launch):
         assert "app.transcripts" in service.log
 
 
+def test_the_production_recipe(shop, launch):
+    page = (ROOT / "docs/production.md").read_text().replace("\\\n", "")
+    doctor, supervise, report = map(shlex.split, re.findall(r"^stanch .*", page, re.M))
+
+    with memory_cgroup(1 << 30) as (prefix, _):
+        healthy = run_locally(shop, launch, [*doctor, "--skip=packages"], prefix=prefix)
+        assert healthy.process.wait(120) == 0, healthy.log
+        service = run_locally(shop, launch, supervise, prefix=prefix)
+        assert fetch(service.port).data == b"1\n"
+        wait_until(lambda: fetch(service.metrics_port, "/readyz").status == 200, "never ready")
+        assert service.stop() == 0
+
+    assert run_locally(shop, launch, report).process.wait(120) == 0
+    assert (shop.folder / "leaks.html").read_text().startswith("<!doctype html>")
+
+
 def test_the_manuals_first_example_serves(shop, launch):
     example = re.search(r"^stanch supervise .*", (ROOT / "docs/supervise.md").read_text(), re.M)
 
