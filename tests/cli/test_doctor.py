@@ -6,7 +6,6 @@ import re
 import shutil
 import sys
 import venv
-from pathlib import Path
 
 import pytest
 
@@ -14,9 +13,11 @@ from stanch._model.health import Status
 from stanch._runner.doctor import CHECKS
 from stanch._runner.doctor.machine import check_headroom, check_limit
 from stanch._system.memory import Allowance
+from support.formats import lost_since
 from support.limits import limited_to
+from support.recipes import DOCS
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "doctor.md").read_text()
+MANUAL, FORMATS = ((DOCS / page).read_text() for page in ("doctor.md", "formats.md"))
 
 # Runs a command under a seccomp filter, as a container's runtime does. The system call fails with
 # EPERM unless its first argument has one of the given bits.
@@ -62,7 +63,8 @@ def test_healthy_machine_passes_and_every_field_is_documented(shop, built):
     assert re.search(r"^ok +capture +A trial took 24 checkpoints", result.stdout, re.M)
     assert [check["name"] for check in result.report["checks"]] == list(CHECKS)
     fields = set(re.findall(r'"(\w+)":', json.dumps(result.report)))
-    assert [name for name in fields if f"`{name}`" not in MANUAL] == []
+    assert [name for name in fields if f"`{name}`" not in FORMATS] == []
+    assert lost_since("doctor-v1.json", result.report) == set()
 
 
 def test_too_little_headroom_fails(shop):

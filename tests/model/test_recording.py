@@ -2,24 +2,17 @@
 
 import json
 import random
-import tarfile
-from pathlib import Path
 
 import pytest
 
 from stanch._runner.judging import judge
-
-FIXTURES = Path(__file__).parent.parent / "fixtures"
+from support.formats import unpack
 
 
 @pytest.fixture
 def recording(tmp_path):
     """Version 1: 48 calls that each keep 10,000 bytes and an open file in `agent.history`."""
-    with tarfile.open(FIXTURES / "recording-v1.tar.xz") as archive:
-        (tmp_path / "recording").mkdir()
-        for member in archive:
-            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
-    return tmp_path / "recording"
+    return unpack("recording-v1", tmp_path / "recording")
 
 
 def test_version_1_gives_the_version_1_report(shop, recording):
@@ -36,12 +29,7 @@ def test_version_1_gives_the_version_1_report(shop, recording):
 
 def test_version_1_of_a_journal_with_two_workers(shop, tmp_path):
     """Each worker kept 10,000 bytes a unit in `agent.history`, and then the parent was killed."""
-    with tarfile.open(FIXTURES / "journal-v1.tar.xz") as archive:
-        for member in filter(tarfile.TarInfo.isfile, archive):
-            (tmp_path / member.name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
-
-    report = judge(tmp_path / "recording").report
+    report = judge(unpack("journal-v1", tmp_path / "recording")).report
 
     [finding] = report.findings
     assert (finding.holder, finding.processes) == ("agent.history", 2)
@@ -54,20 +42,6 @@ def test_version_1_of_a_journal_with_two_workers(shop, tmp_path):
         damaged = judge(tmp_path / "recording").report
         assert (damaged.findings[0].holder, damaged.findings[0].processes) == ("agent.history", 2)
         assert damaged.notes[0].startswith("Skipped journal.json")
-
-
-def test_every_field_of_the_report_is_documented(shop, recording):
-    report = json.loads(shop.stanch("report", recording, "--format", "json").stdout)
-    manual = (FIXTURES.parent.parent / "docs" / "formats.md").read_text()
-
-    fields = [
-        *report,
-        *report["growth"],
-        *report["findings"][0],
-        *report["findings"][0]["resources"][0],
-    ]
-
-    assert [name for name in fields if f"`{name}`" not in manual] == []
 
 
 def test_damaged_checkpoint_costs_only_itself(recording):
