@@ -158,6 +158,9 @@ def test_a_closed_store_says_so(database):
 
 def test_ctrl_c_at_any_call_of_a_write_leaves_the_store_usable(tmp_path):
     def interrupt(frame, event, argument):
+        # Python 3.14 can skip __exit__ after a signal here (python/cpython#148874), as no other does.
+        if event == "c_return" and argument.__name__ == "__enter__":
+            return
         # Python looks for signals as a function starts, and after one in C has returned.
         if event in ("call", "c_return") and next(events) == point:
             raise KeyboardInterrupt

@@ -409,10 +409,14 @@ def test_nothing_that_was_logged_stays_in_memory(tmp_path):
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
+    def least_held_after(rounds):
+        """sqlite3 forgets its dead cursors 200 at a time, which takes about 15 rounds."""
+        return min(held_after(each) for each in [rounds, 4, 4, 4, 4])
+
     with stanch.open_store(tmp_path / "a.db") as store, store.execution("long") as run:
         tracemalloc.start()
         try:
-            warm, later = held_after(300), held_after(400)
+            warm, later = least_held_after(300), least_held_after(400)
         finally:
             tracemalloc.stop()
 

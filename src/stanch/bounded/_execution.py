@@ -62,9 +62,9 @@ class _Calls:
         seconds: float | None = None,
     ) -> None:
         """Log a call that has just ended. Waits while the store is behind."""
-        call = self._call(name, arguments, result, error, seconds)
+        event, values, size = self._call(name, arguments, result, error, seconds)
         self._recorder.writer.make_room()
-        self._recorder.put(*call)
+        self._recorder.put(event, values, size)
 
     async def atool_call(
         self,

@@ -5,7 +5,9 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import cache
+from itertools import chain, groupby
+from operator import itemgetter
 
 from ._compression import compress
 from ._database import Database
@@ -81,8 +83,8 @@ class Batch:
 
 def _parts_of(entries: list[Entry]) -> list["Part"]:
     by_run: dict[Run, list[Entry]] = {}
-    for entry in entries:
-        by_run.setdefault(entry[0], []).append(entry)
+    for run, stretch in groupby(entries, itemgetter(0)):
+        by_run.setdefault(run, []).extend(stretch)
     # New executions are numbered in this order, and every process locks them in it.
     return [Part(run, by_run[run]) for run in sorted(by_run, key=lambda run: (run.started, run.id))]
 
@@ -96,33 +98,54 @@ class Part:
         self._frames: dict[bytes, bytes] = {}
         self._token = int.from_bytes(os.urandom(7))
         self._outcome: Outcome | None = None
-        self._events: list[Event] = []
+        self._spans: dict[int, SpanEvent] = {}  # by position among the events
+        self._callers: set[int] = set()
+        events: list[Event] = []
         values: list[bytes] = []
         lists: dict[str, list[bytes]] = {}
         for _, what, its_values in entries:
-            if type(what) is CallEvent or type(what) is SpanEvent:
-                self._events.append(what)
-                values += its_values
-            elif isinstance(what, str):
-                lists.setdefault(what, []).extend(its_values)
-            elif isinstance(what, Outcome):
-                self._outcome = what
+            if type(what) is CallEvent:
+                self._callers.add(what.span)
+            elif type(what) is SpanEvent:
+                self._spans[len(events)] = what
+            else:
+                if isinstance(what, str):
+                    lists.setdefault(what, []).extend(its_values)
+                elif isinstance(what, Outcome):
+                    self._outcome = what
+                continue
+            events.append(what)
+            values += its_values
 
         self._lists = [(name, len(items), self._pack_items(items)) for name, items in lists.items()]
         self._listed = set(self.large)
-        sizes = [len(each) if len(each) < LARGE_BYTES else self._set_aside(each) for each in values]
-        self._packed_events = pack((self._events, sizes))
-        self._data = compress(b"".join([each for each in values if len(each) < LARGE_BYTES]))
-        self._previews = {
-            digest: self._preview(value)
-            for digest, value in self.large.items()
-            if len(value) >= PREVIEWED_BYTES and digest in sizes
-        }
+        self._previews: dict[bytes, bytes] = {}
+        self._packed_events = self._data = b""
+        self._new_calls = len(events) - len(self._spans)
+        self._new_spans = sum(not span.ended for span in self._spans.values())
+        self._log_bytes = 0
+        if events or lists:  # and not just a sign of life or an outcome
+            self._pack_log(events, values)
 
-        self._calls = [event.span for event in self._events if type(event) is CallEvent]
-        self._new_spans = sum(type(each) is SpanEvent and not each.ended for each in self._events)
+    def _pack_log(self, events: list[Event], values: list[bytes]) -> None:
+        sizes = list(map(len, values))
+        places: Sequence[int | bytes] = sizes
+        if max(sizes, default=0) >= LARGE_BYTES:
+            places = [
+                len(each) if len(each) < LARGE_BYTES else self._log_large(each) for each in values
+            ]
+            values = [each for each in values if len(each) < LARGE_BYTES]
+        self._packed_events = pack((events, places))
+        self._data = compress(b"".join(values))
         self._log_bytes = len(self._packed_events) + len(self._data)
         self._log_bytes += _ROW_BYTES * (1 + self._new_spans)
+
+    def _log_large(self, value: bytes) -> bytes:
+        digest = self._set_aside(value)
+        if len(value) >= PREVIEWED_BYTES and digest not in self._previews:
+            text = preview_of(decode(value, plain=True), self.run.preview_chars)
+            self._previews[digest] = compress(text.encode(errors="surrogatepass"))
+        return digest
 
     @property
     def stored_bytes(self) -> int:
@@ -154,21 +177,16 @@ class Part:
         return dict(transaction.rows(query, list(self.large)))
 
     def insert(self, transaction: Transaction, *, is_repeat: bool) -> None:
-        execution, last_batch = self._touch(transaction)
+        # The last try may have committed, with the server gone before it could say so.
+        is_new = self._log_bytes > 0 and not (is_repeat and self._is_stored(transaction))
+        execution, batch = self._touch(transaction, counted=is_new)
         if self._outcome:
             transaction.execute(
                 "UPDATE stanch_executions SET status = ?, ended = ?, error = ? WHERE number = ?",
                 (self._outcome.status, self._outcome.ended, self._outcome.error, execution),
             )
-        if not (self._events or self._lists):
+        if not is_new:
             return
-        # The last try may have committed, with the server gone before it could say so.
-        if is_repeat and transaction.row(
-            "SELECT 1 FROM stanch_batches WHERE execution = ? AND token = ?",
-            (execution, self._token),
-        ):
-            return
-        batch = last_batch + 1
         stamp = (self._token, time.time(), self._log_bytes)
         transaction.execute(
             "INSERT INTO stanch_batches VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -177,43 +195,52 @@ class Part:
         self._insert_indexes(transaction, execution, batch)
         if self.large:
             self._insert_large_values(transaction, execution, batch)
-        list_bytes = self._insert_items(transaction, execution)
-        transaction.execute(
-            """UPDATE stanch_executions SET batches = ?, spans = spans + ?,
-            tool_calls = tool_calls + ?, bytes = bytes + ? WHERE number = ?""",
-            (batch, self._new_spans, len(self._calls), self._log_bytes + list_bytes, execution),
-        )
+        self._insert_items(transaction, execution)
 
-    def _touch(self, transaction: Transaction) -> Row:
-        """Lock the execution's row. It is made again if it was pruned while we seemed dead."""
+    def _is_stored(self, transaction: Transaction) -> bool:
+        execution, _ = self._touch(transaction, counted=False)  # waits for a commit under way
+        query = "SELECT 1 FROM stanch_batches WHERE execution = ? AND token = ?"
+        return transaction.row(query, (execution, self._token)) is not None
+
+    def _touch(self, transaction: Transaction, *, counted: bool) -> Row:
+        """Lock the execution's row, and give its number and that of its last batch.
+
+        The row is made by its first batch, and again if it was pruned while we seemed dead.
+        """
         run, now = self.run, time.time()
-        found = transaction.rows(
-            "UPDATE stanch_executions SET seen = ? WHERE id = ? RETURNING number, batches",
-            (now, run.id),
-        ) or transaction.rows(
-            """INSERT INTO stanch_executions (id, name, status, started, owner, seen, preview_chars)
-            VALUES (?, ?, 'running', ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET seen = excluded.seen
-            RETURNING number, batches""",
-            (run.id, run.name, run.started, run.owner, now, run.preview_chars),
-        )
-        return found[0]
+        size = self._log_bytes + sum(_ROW_BYTES + len(data) for _, _, data in self._lists)
+        gains = (1, self._new_spans, self._new_calls, size) if counted else (0, 0, 0, 0)
+        while not (
+            found := transaction.row(
+                """UPDATE stanch_executions SET seen = ?, batches = batches + ?, spans = spans + ?,
+                tool_calls = tool_calls + ?, bytes = bytes + ? WHERE id = ?
+                RETURNING number, batches""",
+                (now, *gains, run.id),
+            )
+        ):
+            transaction.execute(
+                """INSERT INTO stanch_executions (id, name, status, started, owner, seen, preview_chars)
+                VALUES (?, ?, 'running', ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING""",
+                (run.id, run.name, run.started, run.owner, now, run.preview_chars),
+            )
+        return found
 
     def _insert_indexes(self, transaction: Transaction, execution: int, batch: int) -> None:
         spans: dict[int, Row] = {}
-        for place, event in enumerate(self._events, batch * PLACES_PER_BATCH):
-            if type(event) is SpanEvent:
-                start = spans[event.span][2] if event.span in spans else place
-                spans[event.span] = (
-                    *(execution, event.span, start, place if event.ended else None, event.parent),
-                    *(event.depth, event.name, event.kind, event.started, event.ended, event.error),
-                )
+        for position, event in self._spans.items():
+            place = batch * PLACES_PER_BATCH + position
+            start = spans[event.span][2] if event.span in spans else place
+            spans[event.span] = (
+                *(execution, event.span, start, place if event.ended else None, event.parent),
+                *(event.depth, event.name, event.kind, event.started, event.ended, event.error),
+            )
         _insert_rows(
             transaction,
             """INSERT INTO stanch_spans VALUES {} ON CONFLICT (execution, id) DO UPDATE
             SET end_place = excluded.end_place, ended = excluded.ended, error = excluded.error""",
             list(spans.values()),
         )
-        calls = [(execution, span, batch) for span in set(self._calls)]
+        calls = [(execution, span, batch) for span in self._callers]
         _insert_rows(transaction, "INSERT INTO stanch_calls VALUES {}", calls)
 
     def _insert_large_values(self, transaction: Transaction, execution: int, batch: int) -> None:
@@ -232,18 +259,13 @@ class Part:
             uses,
         )
 
-    def _preview(self, value: bytes) -> bytes:
-        text = preview_of(decode(value, plain=True), self.run.preview_chars)
-        return compress(text.encode(errors="surrogatepass"))
-
-    def _insert_items(self, transaction: Transaction, execution: int) -> int:
+    def _insert_items(self, transaction: Transaction, execution: int) -> None:
         for name, count, data in self._lists:
             start = stored_length(transaction, execution, name)
             transaction.execute(
                 "INSERT INTO stanch_items VALUES (?, ?, ?, ?, ?)",
                 (execution, name, start, start + count, data),
             )
-        return sum(_ROW_BYTES + len(data) for _, _, data in self._lists)
 
 
 def stored_length(transaction: Transaction, execution: int, name: str) -> int:
@@ -257,8 +279,13 @@ def stored_length(transaction: Transaction, execution: int, name: str) -> int:
 def _insert_rows(transaction: Transaction, sql: str, rows: Sequence[Row]) -> None:
     """Many rows to a statement: beside a busy thread, each statement waits 5 ms for the GIL."""
     done = 0
-    for count in (64, 8, 1):  # few shapes, since each is kept prepared
+    for count in (64, 8, 2, 1):  # few shapes, since each is kept prepared
         while len(rows) - done >= count:
-            marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * count)
-            transaction.execute(sql.format(marks), list(chain(*rows[done : done + count])))
+            statement = _for_rows(sql, len(rows[0]), count)
+            transaction.execute(statement, list(chain(*rows[done : done + count])))
             done += count
+
+
+@cache
+def _for_rows(sql: str, columns: int, count: int) -> str:
+    return sql.format(", ".join([f"({', '.join('?' * columns)})"] * count))

@@ -25,7 +25,7 @@ from ._retention import Trimmer
 from ._workers import when_a_worker_returns
 
 QUEUE_BYTES = 2 * 2**20
-_BATCH_BYTES = 2**19
+_BATCH_BYTES = 2**20  # one is written while the next fills
 _ENTRY_BYTES = 400  # the objects around an entry's values
 _DELAY_SECONDS = 0.2
 _LAG_SECONDS = 0.4
@@ -55,6 +55,7 @@ class LogWriter:
         self._entries_bytes = 0
         self._entries_since = 0.0
         self._batches: deque[Batch] = deque()
+        self._late_at = 0.0  # when the oldest batch will have waited too long
         self._queued_bytes = 0
         self._sealed = self._written = 0
         self._is_closing = False
@@ -88,21 +89,18 @@ class LogWriter:
     def make_room(self) -> None:
         if self._queued_bytes >= QUEUE_BYTES:
             self._wait(lambda: not self.is_full)
-        elif self._batches:
-            with self.lock:
-                oldest = self._batches[0] if self._batches else None
-            if oldest and time.monotonic() - oldest.since > _LAG_SECONDS:
-                time.sleep(0.001)  # a caller that never lets go of the GIL starves the thread
+        elif self._batches and time.monotonic() > self._late_at:
+            time.sleep(0.001)  # a caller that never lets go of the GIL starves the thread
 
     def put(self, entry: Entry, size: int) -> None:
         """It does not wait for room, so call `make_room` first."""
-        size, now = size + _ENTRY_BYTES, time.monotonic()
+        size += _ENTRY_BYTES
         with self.lock:
             # Outcomes and signs of life have no values, and are part of closing.
             if self._is_closed or (self._is_closing and entry[2]):
                 raise self._closed()
             if is_first := not self._entries:
-                self._entries_since = now
+                self._entries_since = time.monotonic()
             self._entries_bytes += size
             self._queued_bytes += size
             self._entries.append(entry)
@@ -174,6 +172,8 @@ class LogWriter:
             batch.since, batch.is_durable = self._entries_since, self._is_disk_awaited
             self._is_awaited = self._is_disk_awaited = False
             self._sealed += 1
+            if not self._batches:
+                self._late_at = batch.since + _LAG_SECONDS
             self._batches.append(batch)
             self._wake()
 
@@ -264,6 +264,8 @@ class LogWriter:
             _logger.warning("Could not prune a running execution. %s", _describe(error))
         with self.lock:
             self._batches.popleft()
+            if self._batches:
+                self._late_at = self._batches[0].since + _LAG_SECONDS
             self._queued_bytes -= batch.size
             self._written += 1
             self._failure = None
