@@ -125,6 +125,8 @@ def from_text(stored: str) -> str:
 
 def to_key(key: object, what: str) -> str:
     """`to_text` for an indexed name that the user chose. `what` is as in "A list's name"."""
+    if type(key) is str and len(key) <= _LONGEST_KEY_BYTES // 4 and key.isprintable():
+        return key
     if not isinstance(key, str):
         raise TypeError(f"{what} must be a string, not {type(key).__name__}.")
     stored = to_text(str.__str__(key))

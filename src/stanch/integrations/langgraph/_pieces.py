@@ -4,7 +4,9 @@ A group is only ever stored together with all its members. So saving starts from
 wherever the thread has a piece already, and nothing needs to remember what was saved before.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from functools import cache
 
 from ...bounded._compression import compress, decompress
 from ...bounded._engine import Row
@@ -74,12 +76,17 @@ def _compact(content: Content) -> tuple[str, int, bytes]:
     return content.type, 0, content.data
 
 
-def _select(thread: Thread, columns: str, digests: list[Digest]) -> Iterator[Row]:
+def _select(thread: Thread, columns: str, digests: list[Digest]) -> list[Row]:
+    rows = []
     for start in range(0, len(digests), _QUERY_SIZES[-1]):
         batch = digests[start : start + _QUERY_SIZES[-1]]
-        batch += batch[:1] * min(size - len(batch) for size in _QUERY_SIZES if size >= len(batch))
-        yield from thread.transaction.rows(
-            f"""SELECT {columns} FROM stanch_graph_pieces
-            WHERE thread = ? AND digest IN ({", ".join("?" * len(batch))})""",
-            (thread.number, *batch),
-        )
+        size = _QUERY_SIZES[bisect_left(_QUERY_SIZES, len(batch))]
+        batch += batch[:1] * (size - len(batch))
+        rows += thread.transaction.rows(_query(columns, size), (thread.number, *batch))
+    return rows
+
+
+@cache
+def _query(columns: str, size: int) -> str:
+    marks = ", ".join("?" * size)
+    return f"SELECT {columns} FROM stanch_graph_pieces WHERE thread = ? AND digest IN ({marks})"

@@ -25,6 +25,7 @@ _INLINE_BYTES = 128
 _SLICE_ITEMS = 64  # small items are stored this many to a piece
 _MOST_FIELDS = 64  # a larger dict is a collection, and is stored like a list
 _DEEPEST = 6
+_WITH_PARTS = frozenset([list, dict, Send, Overwrite, _DeltaSnapshot])
 _CACHED_FROM_ITEMS = 64  # shorter lists are quick anyway, and would only churn the cache
 
 
@@ -71,13 +72,15 @@ class Packer:
 
     def __init__(self, serde: SerializerProtocol, cache: MessageCache) -> None:
         self._serde, self._cache = serde, cache
+        self._unencrypted = serde.serde if isinstance(serde, EncryptedSerializer) else None
         self._contents: dict[Digest, Content] = {}
         self._frozen: dict[Digest, bytes] = {}
 
     def pack(self, value: Any, depth: int = 0) -> Stored:
-        if depth < _DEEPEST and (stored := self._take_apart(value, depth + 1)):
-            return stored
-        if isinstance(value, BaseMessage):
+        if type(value) in _WITH_PARTS:
+            if depth < _DEEPEST and (stored := self._take_apart(value, depth + 1)):
+                return stored
+        elif isinstance(value, BaseMessage):
             return Piece(self._piece(value))
         content = self._dump(value)
         if len(content.data) <= _INLINE_BYTES:
@@ -146,10 +149,7 @@ class Packer:
 
     def _keep(self, value: Any, content: Content) -> Digest:
         # A cipher never gives the same bytes twice, so name the piece by what it was given.
-        serde = self._serde
-        named = (
-            serde.serde.dumps_typed(value) if isinstance(serde, EncryptedSerializer) else content
-        )
+        named = self._unencrypted.dumps_typed(value) if self._unencrypted else content
         digest = digest_of(*named)
         self._contents[digest] = content
         return digest
