@@ -1,22 +1,26 @@
 """Log a loop of agents, each making 100 tool calls that return 10 KB of real text.
 
-    python benchmarks/execution_log.py [--iterations 1000] [--longer 10] [--store URL]
+    python benchmarks/execution_log.py [--iterations 1000] [--longer] [--rounds 3] [--store URL]
 
 Each contender runs in a process of its own. "floor" only encodes each iteration's calls with
-MessagePack, compresses them with Zstandard and appends them to a file. The text is slices of the
-standard library's source. The longer run needs about 3 GB of disk for each 10,000 iterations.
+MessagePack, compresses them with Zstandard and appends them to a file. "bare SQLite" commits those
+same bytes as one row, with no index, checksum or queue. The text is slices of the standard
+library's source. Each 1,000 iterations need 0.3 GB of disk, and 1 GB for diskcache.
 """
 
 import argparse
 import json
 import os
 import random
+import statistics
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
 from pathlib import Path
+
+from figures import Figure, print_table, progress
 
 CALLS, RESULT_BYTES = 100, 10_000
 
@@ -47,7 +51,7 @@ def size_of(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-def figures(disk):
+def usage(disk):
     status = Path("/proc/self/status").read_text()
     peak = int(status.split("VmHWM:")[1].split()[0]) * 1024
     return {"cpu": time.process_time(), "peak": peak, "disk": disk}
@@ -65,7 +69,7 @@ def with_stanch(work, folder, url):
                 span.output = {"task": number, "answer": text[:1000]}
             outputs.append(span.output)
         run.flush()
-        measured = figures(store._database.size_bytes() if url else size_of(folder))
+        measured = usage(store._database.size_bytes() if url else size_of(folder))
 
         past = store.load_execution(run.id)
         expected = (call for _, calls in work() for call in calls)
@@ -73,7 +77,7 @@ def with_stanch(work, folder, url):
             assert (call.arguments, call.result) == (arguments, text)
         for span, output in zip(past.spans(), past.list("outputs"), strict=True):
             assert span.output == output
-        read = figures(0)
+        read = usage(0)
         return measured | {"peak": read["peak"], "read_cpu": read["cpu"] - measured["cpu"]}
 
 
@@ -89,43 +93,102 @@ def with_diskcache(work, folder, url):
                     "result": text,
                 }
             cache[f"{number}"] = {"task": number, "answer": text[:1000]}
-        return figures(size_of(folder))
+        return usage(size_of(folder))
 
 
-def with_floor(work, folder, url):
+def encode_and_compress(work, write):
     import msgspec
     import zstandard
 
     compressor = zstandard.ZstdCompressor(level=1)
+    for _, calls in work():
+        batch = [{"name": "read_file", "arguments": given, "result": text} for given, text in calls]
+        write(compressor.compress(msgspec.msgpack.encode(batch)))
+
+
+def with_floor(work, folder, url):
     with open(folder / "log", "wb") as log:
-        for _, calls in work():
-            batch = [
-                {"name": "read_file", "arguments": given, "result": text} for given, text in calls
-            ]
-            log.write(compressor.compress(msgspec.msgpack.encode(batch)))
-    return figures(size_of(folder))
+        encode_and_compress(work, log.write)
+    return usage(size_of(folder))
 
 
-CONTENDERS = {"stanch": with_stanch, "diskcache": with_diskcache, "floor": with_floor}
+def with_bare_sqlite(work, folder, url):
+    import sqlite3
+
+    database = sqlite3.connect(folder / "log.db", isolation_level=None)
+    database.executescript("""
+        PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+        CREATE TABLE log (frame)
+    """)
+    encode_and_compress(work, lambda frame: database.execute("INSERT INTO log VALUES (?)", [frame]))
+    return usage(size_of(folder))
+
+
+CONTENDERS = {
+    "stanch": with_stanch,
+    "floor": with_floor,
+    "bare SQLite": with_bare_sqlite,
+    "diskcache": with_diskcache,
+}
 
 
 def measure(name, iterations, corpus, url):
     with tempfile.TemporaryDirectory() as folder:
         job = json.dumps([name, iterations, corpus, folder, url])
         result = json.loads(subprocess.check_output([sys.executable, __file__, "--job", job]))
-    share = result["disk"] / (iterations * CALLS * RESULT_BYTES)
-    print(
-        f"{name:10} {iterations:10,} {result['cpu']:7.1f} s {result['peak'] / 2**20:6.1f} MiB "
-        f"{result['disk'] / 1e6:7,.0f} MB ({share:.1%} of raw)",
-        flush=True,
-    )
+    progress(f"{name}, {iterations:,} iterations: {result['cpu']:.1f} s of CPU")
     return result
+
+
+def median_of(results):
+    return {name: statistics.median(each[name] for each in results) for name in results[0]}
+
+
+def mib(size):
+    return f"{size / 2**20:.0f} MiB"
+
+
+def figures_of(options, corpus):
+    def once(name, iterations=options.iterations):
+        return measure(name, iterations, corpus, options.store)
+
+    def growth(iterations, peak, peak_at_a_tenth):
+        what, beside = (
+            f"Peak RSS at {iterations:,} iterations",
+            f"at a tenth {mib(peak_at_a_tenth)}",
+        )
+        return Figure(what, mib(peak), beside, peak / peak_at_a_tenth, 1.1)
+
+    def cpu_beside(name, label, at_most=None):
+        theirs = results[name]["cpu"]
+        cpu = ours["cpu"]
+        return Figure("CPU", f"{cpu:.1f} s", f"{label} {theirs:.1f} s", cpu / theirs, at_most)
+
+    close = ["stanch", "floor", "bare SQLite"]  # so they take turns, and their medians count
+    rounds = [{name: once(name) for name in close} for _ in range(options.rounds)]
+    results = {name: median_of([each[name] for each in rounds]) for name in close}
+    results["diskcache"] = once("diskcache")
+    ours, peer = results["stanch"], results["diskcache"]
+    raw = options.iterations * CALLS * RESULT_BYTES
+
+    yield cpu_beside("diskcache", "diskcache", at_most=0.5)
+    yield cpu_beside("floor", "only encoding and compressing", at_most=1.2)
+    yield cpu_beside("bare SQLite", "the same into bare SQLite")
+    yield Figure("CPU to read it all back and compare it", f"{ours['read_cpu']:.1f} s")
+    disk = ours["disk"]
+    yield Figure("Disk", f"{disk / 1e6:,.0f} MB", f"raw {raw / 1e6:,.0f} MB", disk / raw, 0.35)
+    peak = ours["peak"]
+    yield Figure("Peak RSS", mib(peak), f"diskcache {mib(peer['peak'])}", peak / peer["peak"])
+    yield growth(options.iterations, peak, once("stanch", max(options.iterations // 10, 1))["peak"])
+    if options.longer:
+        yield growth(10 * options.iterations, once("stanch", 10 * options.iterations)["peak"], peak)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--iterations", type=int, default=1000)
-    parser.add_argument("--longer", type=int, default=10, help="times as long; 0 skips that run")
+    parser.add_argument("--longer", action="store_true", help="also run ten times as long")
+    parser.add_argument("--rounds", type=int, default=3, help="of the three that are close")
     parser.add_argument("--store", help="a postgresql:// address; the server's CPU is not counted")
     parser.add_argument("--job", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -133,22 +196,9 @@ def main():
         name, count, corpus, folder, url = options.job
         print(json.dumps(CONTENDERS[name](lambda: iterations_of(corpus, count), Path(folder), url)))
         return
-
     with tempfile.NamedTemporaryFile() as corpus:
         write_corpus(corpus.name)
-        print(f"{'':10} {'iterations':>10} {'CPU':>9} {'peak RSS':>10} {'on disk':>10}")
-        ours, peer, floor = (
-            measure(name, options.iterations, corpus.name, options.store) for name in CONTENDERS
-        )
-        if options.longer:
-            longer = measure(
-                "stanch", options.iterations * options.longer, corpus.name, options.store
-            )
-            print(f"\npeak RSS of the longer run: {longer['peak'] / ours['peak']:.2f} x", end="")
-    print(
-        f"\nCPU: {ours['cpu'] / peer['cpu']:.2f} x diskcache, {ours['cpu'] / floor['cpu']:.2f} x floor"
-    )
-    print(f"Every result read back identical, in {ours['read_cpu']:.1f} s more of CPU.")
+        print_table(list(figures_of(options, corpus.name)))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ import time
 import uuid
 from pathlib import Path
 
+from figures import Figure, print_table, progress
+
 import stanch
 
 SHORT = 100
@@ -26,6 +28,7 @@ def filled(store, length):
     history.append({"role": "system", "content": "Be brief."})
     for start in range(0, length, 1000):
         history.extend(map(message, range(start, min(start + 1000, length))))
+    assert history[-1] == message(length - 1)
     return history
 
 
@@ -60,35 +63,46 @@ def append_to_one_json_value(path, length):
             "UPDATE chat SET body = ?", [json.dumps([*json.loads(body), message(number)])]
         )
 
-    return seconds_each(append, calls=3)
+    return seconds_each(append, calls=1)
 
 
-def show(name, short, long):
-    print(f"{name:<28}{short * 1e3:>10.3f} ms{long * 1e3:>10.3f} ms{long / short:>10.2f}x")
+def ms(seconds):
+    return f"{seconds * 1e3:,.2f} ms"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--messages", type=int, default=100_000)
-    parser.add_argument("--postgres", metavar="URL", help="measure on this database, not on SQLite")
+    parser.add_argument(
+        "--store", help="a postgresql:// address, to measure there and not on SQLite"
+    )
     options = parser.parse_args()
-    lengths = SHORT, options.messages
     with tempfile.TemporaryDirectory() as folder:
         with (
-            stanch.open_store(options.postgres or f"{folder}/short.db") as small,
-            stanch.open_store(options.postgres or f"{folder}/long.db") as large,
+            stanch.open_store(options.store or f"{folder}/short.db") as small,
+            stanch.open_store(options.store or f"{folder}/long.db") as large,
         ):
-            histories = [filled(*pair) for pair in zip((small, large), lengths, strict=True)]
+            histories = [filled(small, SHORT), filled(large, options.messages)]
             rounds = [[measure(history) for history in histories] for _ in range(ROUNDS)]
             for history in histories:
                 history.clear()
-        print(f"{'messages of 1 KB':<28}{SHORT:>13,}{options.messages:>13,}{'ratio':>11}")
-        for name in rounds[0][0]:
-            show(name, *(statistics.median(each[at][name] for each in rounds) for at in (0, 1)))
-        peer = [
-            append_to_one_json_value(f"{folder}/{at}.db", size) for at, size in enumerate(lengths)
-        ]
-        show("append to one JSON value", *peer)
+        progress("Appending to one JSON value")
+        peer = append_to_one_json_value(f"{folder}/json.db", options.messages)
+
+    short, long = (
+        {name: statistics.median(each[at][name] for each in rounds) for name in rounds[0][0]}
+        for at in (0, 1)
+    )
+    size = f"at {options.messages:,} messages"
+    figures = [
+        Figure(f"`{name}` {size}", ms(cost), f"at {SHORT}: {ms(short[name])}", cost / short[name])
+        for name, cost in long.items()
+    ]
+    append = long["append"]
+    figures.append(
+        Figure(f"`append` {size}", ms(append), f"one JSON value {ms(peer)}", append / peer)
+    )
+    print_table(figures)
 
 
 if __name__ == "__main__":

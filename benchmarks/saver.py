@@ -7,6 +7,7 @@ memory.
 """
 
 import argparse
+import itertools
 import json
 import sqlite3
 import statistics
@@ -15,14 +16,18 @@ import sys
 import sysconfig
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
+from subprocess import PIPE
 
 import psutil
+from figures import Figure, print_table, progress
 
 SAVERS = ["InMemorySaver", "SqliteSaver", "StanchSaver"]
 MESSAGE_CHARACTERS = 2048
 SHORT_TURNS = 3
 LAST_TURNS = 40  # a full garbage collection comes about every tenth turn, and costs several
+STEPS_PER_GO = 20
 MIB = 1 << 20
 
 
@@ -74,83 +79,103 @@ def resident():
     return psutil.Process().memory_info().rss
 
 
-def long_thread(subject, turns):
-    seconds, disk, before = [], [], resident()
-    for turn in range(1, turns + 1):
+def long_thread(subject):
+    for turn in itertools.count(1):
         start = time.process_time()
         assert subject.turn("long") == 2 * turn
-        seconds.append(time.process_time() - start)
-        disk.append(subject.disk())
-    return {
-        "cpu": statistics.mean(seconds[-LAST_TURNS:]),
-        "disk": [disk[turns * quarter // 4 - 1] for quarter in range(1, 5)],
-        "resident": resident() - before,
-    }
+        yield {"cpu": time.process_time() - start, "disk": subject.disk(), "resident": resident()}
 
 
-def short_threads(subject, threads):
-    cpu, wall, warm = time.process_time(), time.perf_counter(), None
-    for thread in range(threads):
+def short_threads(subject):
+    for thread in itertools.count():
+        cpu, wall = time.process_time(), time.perf_counter()
         for turn in range(1, SHORT_TURNS + 1):
             assert subject.turn(thread) == 2 * turn
-        if thread == threads // 4:
-            warm = resident()
-    return {
-        "cpu": (time.process_time() - cpu) / threads / SHORT_TURNS,
-        "wall": (time.perf_counter() - wall) / threads / SHORT_TURNS,
-        "disk": subject.disk(),
-        "resident": resident() - warm,
-    }
+        cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
+        yield {"cpu": cpu / SHORT_TURNS, "wall": wall / SHORT_TURNS, "resident": resident()}
+
+
+WORK = {"long": long_thread, "short": short_threads}
+
+
+def serve(name, work, folder):
+    steps = WORK[work](Subject(name, Path(folder)))
+    for line in sys.stdin:
+        print(json.dumps(list(itertools.islice(steps, int(line)))), flush=True)
 
 
 def measure(work, size, folder):
-    results = {}
-    for name in SAVERS:
-        with tempfile.TemporaryDirectory(dir=folder) as place:
-            command = [sys.executable, __file__, "--child", name, work, str(size), place]
-            results[name] = json.loads(subprocess.check_output(command))
-    return results
+    """For each saver, the figures of each step. They take turns, so that drift hits them alike."""
+    steps = {name: [] for name in SAVERS}
+    with ExitStack() as stack:
+        children = {}
+        for name in SAVERS:
+            place = stack.enter_context(tempfile.TemporaryDirectory(dir=folder))
+            command = [sys.executable, __file__, "--child", name, work, place]
+            child = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True)
+            children[name] = stack.enter_context(child)
+        for done in range(0, size, STEPS_PER_GO):
+            for name, child in children.items():
+                print(min(STEPS_PER_GO, size - done), file=child.stdin, flush=True)
+                steps[name] += json.loads(child.stdout.readline())
+    return steps
+
+
+def each_saver(steps, summarize):
+    return [summarize(steps[name]) for name in ("StanchSaver", "SqliteSaver", "InMemorySaver")]
+
+
+def time_figure(measure, steps, clock, at_most, last=0):
+    ours, peer, in_memory = each_saver(
+        steps, lambda steps: 1e3 * statistics.mean(each[clock] for each in steps[-last:])
+    )
+    beside = f"SqliteSaver {peer:.1f} ms (InMemorySaver {in_memory:.1f})"
+    return Figure(measure, f"{ours:.1f} ms", beside, ours / peer, at_most)
+
+
+def growth_figure(measure, steps, since):
+    ours, peer, in_memory = each_saver(
+        steps, lambda steps: round((steps[-1]["resident"] - steps[since]["resident"]) / MIB)
+    )
+    return Figure(
+        measure, f"{ours:,} MiB", f"SqliteSaver {peer:,} MiB (InMemorySaver {in_memory:,})"
+    )
+
+
+def long_figures(turns, folder):
+    progress(f"One thread of {turns} turns")
+    steps = measure("long", turns, folder)
+    ours, peer, _ = each_saver(steps, lambda steps: steps[-1]["disk"] / 1e6)
+    half = steps["StanchSaver"][turns // 2]["disk"] / 1e6
+    what, beside = f"One thread of {turns:,} turns: disk", f"SqliteSaver {peer:,.0f} MB"
+    yield Figure(what, f"{ours:.1f} MB ({half:.1f} halfway)", beside, ours / peer, 1 / 200)
+    yield time_figure("CPU per turn at its end", steps, "cpu", 0.5, last=LAST_TURNS)
+    yield growth_figure("Growth of RSS", steps, since=0)
+
+
+def short_figures(threads, folder):
+    progress(f"{threads} threads of {SHORT_TURNS} turns")
+    steps = measure("short", threads, folder)
+    yield time_figure(
+        f"{threads:,} threads of {SHORT_TURNS} turns: time per turn", steps, "wall", 1
+    )
+    yield time_figure("CPU per turn", steps, "cpu", 1)
+    yield growth_figure("Growth of RSS after the first quarter", steps, since=threads // 4)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--turns", type=int, default=500, help="of the long thread; 0 skips it")
-    parser.add_argument("--threads", type=int, default=2000, help="of 3 turns; 0 skips them")
+    parser.add_argument("--threads", type=int, default=1000, help="of 3 turns; 0 skips them")
     parser.add_argument("--folder", help="for the databases (default: the temporary folder)")
-    parser.add_argument("--child", nargs=4, help=argparse.SUPPRESS)
+    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
-        name, work, size, folder = options.child
-        run = long_thread if work == "long" else short_threads
-        print(json.dumps(run(Subject(name, Path(folder)), int(size))))
+        serve(*options.child)
         return
-    if options.turns:
-        results = measure("long", options.turns, options.folder)
-        print(f"One thread of {options.turns} turns (CPU: mean of the last {LAST_TURNS})")
-        for name, each in results.items():
-            disk = " ".join(f"{size / 1e6:7.1f}" for size in each["disk"])
-            print(
-                f"  {name:14} {each['cpu'] * 1e3:6.1f} ms CPU a turn"
-                f"  RSS {each['resident'] / MIB:+7.1f} MiB  disk by quarter {disk} MB"
-            )
-        ours, peer = results["StanchSaver"], results["SqliteSaver"]
-        print(
-            f"  Beside SqliteSaver: {peer['disk'][-1] / ours['disk'][-1]:.0f} times less disk, "
-            f"{ours['cpu'] / peer['cpu']:.2f} of the CPU"
-        )
-    if options.threads:
-        results = measure("short", options.threads, options.folder)
-        print(f"{options.threads} threads of {SHORT_TURNS} turns (RSS: after the first quarter)")
-        for name, each in results.items():
-            print(
-                f"  {name:14} {each['cpu'] * 1e3:6.2f} ms CPU, {each['wall'] * 1e3:6.2f} ms a turn"
-                f"  RSS {each['resident'] / MIB:+7.1f} MiB  disk {each['disk'] / 1e6:7.1f} MB"
-            )
-        ours, peer = results["StanchSaver"], results["SqliteSaver"]
-        print(
-            f"  Beside SqliteSaver: {ours['wall'] / peer['wall']:.2f} of the time, "
-            f"{ours['cpu'] / peer['cpu']:.2f} of the CPU"
-        )
+    long = long_figures(options.turns, options.folder) if options.turns else []
+    short = short_figures(options.threads, options.folder) if options.threads else []
+    print_table([*long, *short])
 
 
 if __name__ == "__main__":
