@@ -57,6 +57,23 @@ def test_every_command_is_listed():
     assert set(cli.list_commands(None)) == modules
 
 
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("chekc", "check"),
+        ("Supervisor", "supervise"),
+        ("help", "--help"),
+        ("agent.py", "run agent.py"),
+        ("agent.py:step", "check agent.py:step"),
+    ],
+)
+def test_a_word_that_is_no_command_gets_a_suggestion(typed, meant):
+    result = CliRunner().invoke(cli, [typed])
+
+    assert result.exit_code == 2
+    assert result.output.endswith(f"Did you mean: stanch {meant}\n")
+
+
 @pytest.mark.parametrize("flag", ["--help", "--version"])
 def test_help_and_version_load_no_command(flag):
     command = [sys.executable, "-X", "importtime", "-m", "stanch", flag]

@@ -36,9 +36,28 @@ class _Commands(click.Group):
         command: click.Command = import_module(f".commands.{cmd_name}", __package__).command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _SUMMARIES and not ctx.resilient_parsing and (meant := _meant(args[0])):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean: stanch {meant}")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(_SUMMARIES.items()))
+
+
+def _meant(word: str) -> str | None:
+    from difflib import get_close_matches
+
+    if word in ("help", "version"):
+        return f"--{word}"
+    if word.endswith(".py"):
+        return f"run {word}"
+    if ":" in word:
+        return f"check {word}"
+    return next(iter(get_close_matches(word.lower(), _SUMMARIES, 1)), None)
 
 
 @click.group(
