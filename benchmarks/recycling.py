@@ -1,8 +1,8 @@
 """Recycling a leaking uvicorn app under load: stanch supervise beside gunicorn and granian.
 
 The app keeps 100 KB a request. Eight keep-alive clients post without retries, and every tenth reply
-is streamed. Each server runs alone until it has recycled --recycles times, which takes about three
-minutes in all. `--import-seconds 2 6` adds a slower import, and six minutes. The run without
+is streamed. Each server runs alone until it has recycled --recycles times, which takes three to four
+minutes in all. `--import-seconds 2 6` adds a slower import, and about seven minutes. The run without
 recycling is the shortest, so compare worst latencies only on an idle machine.
 """
 

@@ -60,6 +60,7 @@ def test_a_supervisors_archive(shop):
 
     assert "This is kept/0001." in result.stderr
     assert "it reaches its 64.0 MiB limit" in " ".join(result.stdout.split())
+    assert ">Limit, 64.0 MiB<" in shop.stanch("report", "kept", "--format", "html").stdout
     ending = json.loads(read_ending(recycled).to_json())
     assert lost_since("ending-v1.json", ending) == set()
     assert [name for name in ending if f"`{name}`" not in MANUAL] == []

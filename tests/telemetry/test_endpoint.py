@@ -96,6 +96,14 @@ def test_readiness_follows_the_copy_and_recycles_are_counted(shop, launch):
         assert (reply.status, b"No Python process" in reply.data) == (503, True)
 
 
+def test_gpu_memory_is_that_of_the_programs_own_processes(launch, built):
+    script = 'echo "$$ 5000000" > gpu-use; exec sleep 600'
+
+    service = launch("supervise", "--metrics", "0", "--", "sh", "-c", script, env=built)
+
+    assert wait_until(lambda: service.metric("gpu_bytes"), lambda: service.log) == 5_000_000
+
+
 def test_it_is_not_ready_under_pressure(shop, launch):
     hog = """
     import os, time

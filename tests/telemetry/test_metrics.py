@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client import generate_latest
@@ -12,8 +13,9 @@ from stanch._model.report import Verdict
 from stanch._report.json import render_json
 from stanch._runner.addresses import parse_address
 from stanch._runner.telemetry.analysis import Analysis, Leak
+from stanch._runner.telemetry.exporter import Exporter
 from stanch._runner.telemetry.metrics import registry_of
-from stanch._runner.telemetry.settings import parse_gateway_url, parse_label
+from stanch._runner.telemetry.settings import Telemetry, parse_gateway_url, parse_label
 from stanch._runner.telemetry.status import Status
 from support.needs import require
 from support.reports import leak, report_of, unjudged
@@ -75,8 +77,13 @@ def test_holders_stay_text_and_their_labels_are_bounded():
 )
 def test_a_leak_stands_until_a_later_copy_has_done_enough_to_show_it(earlier, later, is_superseded):
     earlier, later = (Analysis.of(render_json(each)) for each in (earlier, later))
+    exporter = Exporter(Telemetry(), SimpleNamespace(name="bot"), print)
 
-    assert later.supersedes(earlier) is is_superseded
+    exporter.note(earlier)
+    exporter.note(later)
+    exporter.close()
+
+    assert exporter.status.analysis is (later if is_superseded else earlier)
 
 
 @pytest.mark.parametrize(

@@ -23,22 +23,15 @@ class Outbox:
     """
 
     def __init__(self) -> None:
-        self._waiting: queue.Queue[bytes] = queue.Queue(_MOST_WAITING)
+        self._waiting: queue.Queue[str] = queue.Queue(_MOST_WAITING)
         self._lock = threading.Lock()
         self._writer: threading.Thread | None = None
         self._dropped = 0
 
     def say(self, message: str, detail: str = "") -> None:
-        encoding = (sys.stderr and sys.stderr.encoding) or "ascii"
         with self._lock:
-            text = as_message(message, detail)
-            if self._dropped:
-                text = (
-                    as_message(f"Stderr was full, so {self._dropped:,} messages are lost.") + text
-                )
             try:
-                self._waiting.put_nowait(text.encode(encoding, "backslashreplace"))
-                self._dropped = 0
+                self._waiting.put_nowait(as_message(message, detail))
             except queue.Full:
                 self._dropped += 1
             with suppress(RuntimeError):  # no thread to be had; the next message tries again
@@ -51,13 +44,21 @@ class Outbox:
             time.sleep(0.005)
 
     def _keep_writing(self) -> None:
-        # Not through sys.stderr, whose lock a stalled thread would still hold as Python exits.
         while True:
-            rest = self._waiting.get()
-            with suppress(OSError):
-                while rest:
-                    try:
-                        rest = rest[os.write(_STDERR, rest) :]
-                    except BlockingIOError:  # the program shares it, and Node makes it non-blocking
-                        select.select([], [_STDERR], [])
+            _write(self._waiting.get())
+            if self._dropped and self._waiting.empty():
+                with self._lock:
+                    dropped, self._dropped = self._dropped, 0
+                _write(as_message(f"Stderr was full, so {dropped:,} messages are lost."))
             self._waiting.task_done()
+
+
+def _write(text: str) -> None:
+    """Not through sys.stderr, whose lock a stalled thread would still hold as Python exits."""
+    rest = text.encode((sys.stderr and sys.stderr.encoding) or "ascii", "backslashreplace")
+    with suppress(OSError):
+        while rest:
+            try:
+                rest = rest[os.write(_STDERR, rest) :]
+            except BlockingIOError:  # the program shares it, and Node makes it non-blocking
+                select.select([], [_STDERR], [])

@@ -69,7 +69,9 @@ def memory_charts(
     series = _series(report, recordings, starts)
     if not series:
         return []
-    limit, peak = report.memory_limit_bytes, _peak(series)
+    limit = report.memory_forecast.limit if report.memory_forecast else report.memory_limit_bytes
+    is_cgroups = report.limit_is_cgroup and limit == report.memory_limit_bytes  # not --max-memory
+    peak = _peak(series)
     is_alone = len(report.processes) <= 1
     is_near = limit is not None and limit <= _NEAR * peak and is_alone
     whole = first = _chart("Whole run", series, report, limit if is_near else None)
@@ -83,7 +85,7 @@ def memory_charts(
         first = grown if (report.leaked_bytes or 0) < _VISIBLE_SHARE * peak else whole
     if limit:
         # Where the cgroup was measured, that is what the limit bears on.
-        shared = _cgroup(usage) if report.limit_is_cgroup and len(usage) > 1 else []
+        shared = _cgroup(usage) if is_cgroups and len(usage) > 1 else []
         now = (shared or series)[0].values[-1]
         if not shared and not is_alone:
             now = (report.seconds or 0, report.resident_bytes or 0)
@@ -200,7 +202,8 @@ def _chart(
 
     x_step = max(_round_step(width / 5), 1) if by_calls else _time_step(width / 5)
     y_step = 2 ** max(math.ceil(math.log2(height / 6)), 0)
-    whose = "Limit" if report.limit_is_cgroup else "This machine's memory"
+    is_machines = not report.limit_is_cgroup and limit == report.memory_limit_bytes
+    whose = "This machine's memory" if is_machines else "Limit"
     return Chart(
         name,
         list(map(line, series)),

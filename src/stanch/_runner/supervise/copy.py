@@ -181,12 +181,7 @@ class Copy:
         self.peak_bytes = max(self.peak_bytes, self.subject.resident_bytes)
         self._watcher.tend()
         if self.has_exited:
-            if self._leftovers_until is None:  # the first turn since
-                since = self._watcher.chronicle.surroundings.seconds_since_oom_kill(
-                    self._watcher.age
-                )
-                self._met_oom_killer = since < _OOM_SECONDS
-            self._clear_leftovers(now)
+            self._follow_exit(now)
         elif self._leaving:
             self._see_out(self._leaving, now)
         elif self.ready_at or self._settings.retries is not None:
@@ -228,9 +223,11 @@ class Copy:
         # Closing an idle connection races with the client's next request, so let the client do it.
         return now >= leaving.idle_until or not self.has_connections
 
-    def _clear_leftovers(self, now: float) -> None:
-        """A shell that started the server dies at once on a signal, and passes nothing on."""
-        if self._leftovers_until is None:
+    def _follow_exit(self, now: float) -> None:
+        """Clear its leftovers: a shell that started the server dies on a signal, and passes none on."""
+        if self._leftovers_until is None:  # it has only just exited
+            surroundings, age = self._watcher.chronicle.surroundings, self._watcher.age
+            self._met_oom_killer = surroundings.seconds_since_oom_kill(age) < _OOM_SECONDS
             self._leftovers_until = self._leaving.kill_at if self._leaving else now + _EXIT_SECONDS
             self.subject.tree.refresh()
             self.subject.tree.signal(signal.SIGTERM)

@@ -51,22 +51,26 @@ class ReadyCommand:
 
     def _start(self) -> None:
         self._asked_at, self._printed = time.monotonic(), b""
+        try:
+            self._running = self._spawn()
+        except OSError as error:
+            raise UsageError(
+                f"--ready-cmd could not be run by /bin/sh: {error.strerror}. Leave it out."
+            ) from None
+
+    def _spawn(self) -> tuple[Child, int]:
         ours, theirs = os.pipe()
         os.set_blocking(ours, False)
         with suppress(OSError):  # it is read once a turn, and `curl` may print a whole page
             fcntl.fcntl(ours, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        command, variables = ["/bin/sh", "-c", self._command], {"STANCH_PID": str(self._pid)}
         try:
-            child = self._children.start_helper(
-                ["/bin/sh", "-c", self._command], {"STANCH_PID": str(self._pid)}, theirs
-            )
-        except OSError as error:
+            return self._children.start_helper(command, variables, theirs), ours
+        except OSError:
             os.close(ours)
-            raise UsageError(
-                f"--ready-cmd could not be run: /bin/sh: {error.strerror}. Leave it out."
-            ) from None
+            raise
         finally:
             os.close(theirs)
-        self._running = child, ours
 
     def _last_words(self) -> str:
         words = " ".join(self._printed.decode(errors="replace").split())
