@@ -528,3 +528,53 @@ def test_list_outlives_the_cleaning_of_its_temporary_folder(tmp_path):
     items.extend(range(10_000, 20_000))
 
     assert items[10_000] == 10_000
+
+
+def test_generator_that_is_collected_on_the_logs_own_thread_hangs_nothing(tmp_path, python):
+    source = """
+        import gc, sys, threading, stanch
+        from stanch.bounded import _log_batches
+
+        def stream():
+            with stanch.open_store(sys.argv[1]) as store, store.execution("run") as run:
+                try:
+                    yield run
+                finally:
+                    for number in range(300):  # more than the queue takes
+                        run.tool_call("last", number, "x" * 10_000)
+
+        def collect_and_compress(data, compress=_log_batches.compress):
+            abandoned.wait()
+            gc.collect()
+            collected.set()
+            return compress(data)
+
+        gc.disable()
+        abandoned, collected = threading.Event(), threading.Event()
+        cycle = [stream()]
+        cycle.append(cycle)
+        run = next(cycle[0])
+        _log_batches.compress = collect_and_compress
+        run.tool_call("first", -1)
+        del cycle
+        abandoned.set()
+        assert collected.wait(60)
+        print(run.id)
+    """
+    id = output_of(python(source, tmp_path / "a.db")).strip()
+
+    with stanch.open_store(tmp_path / "a.db") as store:
+        assert store.load_execution(id).status == "completed"
+        assert numbers(store, id) == list(range(-1, 300))
+
+
+def test_store_keeps_its_file_when_a_link_to_it_is_moved(tmp_path):
+    link = tmp_path / "current"
+    link.symlink_to(tmp_path / "old", target_is_directory=True)
+    with stanch.open_store(link / "agent.db") as store:
+        link.unlink()
+        link.symlink_to(tmp_path / "new", target_is_directory=True)
+        store.history("a").append("hi")
+
+    with stanch.open_store(tmp_path / "old" / "agent.db") as store:
+        assert list(store.history("a")) == ["hi"]

@@ -242,3 +242,20 @@ def test_client_whose_only_caller_was_cancelled_is_still_closed(ending):
         return await asyncio.wait_for(closed.wait(), 60)
 
     assert asyncio.run(main())
+
+
+def test_eviction_just_as_one_lease_ends_spares_the_client_for_the_other(monkeypatch):
+    closed = []
+    pool = Pool(lambda key: key, max_items=1, close=closed.append)
+    let_go = pool._shelf._let_go
+
+    def let_go_and_be_overtaken(slot):
+        rest = let_go(slot)
+        pool.evict("a")
+        return rest
+
+    with pool.lease("b"), pool.lease("a"):  # over the limit, so each release has more to do
+        with pool.lease("a"):
+            monkeypatch.setattr(pool._shelf, "_let_go", let_go_and_be_overtaken)
+        assert closed == []
+    assert closed == ["a"]

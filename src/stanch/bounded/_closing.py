@@ -1,14 +1,13 @@
 """`with`, `async with` and `aclose`, for whatever has a `close` that may wait."""
 
-from abc import ABC, abstractmethod
 from typing import Self
 
 from ._database import off_loop
 
 
-class Closing(ABC):
-    @abstractmethod
-    def close(self) -> None: ...
+class Closing:
+    def close(self) -> None:
+        raise NotImplementedError
 
     async def aclose(self) -> None:
         """`close`, without blocking the event loop."""

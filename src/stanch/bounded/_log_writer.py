@@ -86,9 +86,15 @@ class LogWriter:
     def is_full(self) -> bool:
         return self._queued_bytes >= QUEUE_BYTES
 
+    @property
+    def is_calling_itself(self) -> bool:
+        """The collector may end a user's generator, and so its `with` blocks, on our own thread."""
+        return threading.current_thread() is self._thread
+
     def make_room(self) -> None:
         if self._queued_bytes >= QUEUE_BYTES:
-            self._wait(lambda: not self.is_full)
+            if not self.is_calling_itself:
+                self._wait(lambda: not self.is_full)
         elif self._batches and time.monotonic() > self._late_at:
             time.sleep(0.001)  # a caller that never lets go of the GIL starves the thread
 
@@ -108,7 +114,7 @@ class LogWriter:
                 self._seal()
             elif is_first and not self._batches:
                 self._wake()
-            if self._is_exiting and threading.current_thread() is not self._thread:
+            if self._is_exiting and not self.is_calling_itself:
                 self.flush()
 
     def _closed(self) -> StoreError:
@@ -128,7 +134,8 @@ class LogWriter:
             # The thread seals them when it is free, so that many who wait share one commit.
             self._is_awaited = self._entries_bytes > 0
             target = self._sealed + self._is_awaited
-            self._wait(lambda: self._written >= target)
+            if not self.is_calling_itself:
+                self._wait(lambda: self._written >= target)
 
     def _interrupt_open_runs(self) -> None:
         """A later `end` can overrule it."""

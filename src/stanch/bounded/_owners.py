@@ -6,7 +6,6 @@ a run counts as dead when its heartbeat has been silent for a minute.
 
 import os
 import time
-from pathlib import Path
 
 HEARTBEAT_SECONDS = 10
 _SILENCE_SECONDS = 60
@@ -37,7 +36,7 @@ def _place() -> str:
     try:
         if os.readlink("/proc/self") != str(os.getpid()):
             return ""
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        boot = _read("/proc/sys/kernel/random/boot_id").decode().strip()
         return f"{boot}/{os.readlink('/proc/self/ns/pid')}"
     except OSError:
         return ""
@@ -45,7 +44,13 @@ def _place() -> str:
 
 def _birth(pid: int) -> str | None:
     try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+        fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].decode().split()
         return "dead" if fields[0] in "ZX" else fields[19]
     except (OSError, IndexError):
         return None
+
+
+def _read(path: str) -> bytes:
+    """Not by pathlib, which interns each part, and so keeps Python rebuilding a large table."""
+    with open(path, "rb", buffering=0) as file:
+        return file.read()

@@ -104,9 +104,9 @@ class Shelf:
             self.ledger.settle(key, slot if is_built() else None)
 
         def give_up(_: object) -> None:
-            if is_built() and self._let_go(slot):
+            if is_built() and (rest := self._let_go(slot)):
                 with contextlib.suppress(RuntimeError):  # the loop is shutting down
-                    task.get_loop().run_in_executor(None, self._tidy, slot)
+                    task.get_loop().run_in_executor(None, rest, slot)
 
         task.add_done_callback(finish)
         try:
@@ -130,32 +130,28 @@ class Shelf:
             self._trim()
 
     def release(self, slot: Slot) -> None:
-        if self._let_go(slot):
-            self._tidy(slot)
+        if rest := self._let_go(slot):
+            rest(slot)
 
     async def arelease(self, slot: Slot) -> None:
-        if self._let_go(slot):
-            tidying = asyncio.get_running_loop().run_in_executor(None, self._tidy, slot)
-            await asyncio.shield(tidying)
+        if rest := self._let_go(slot):
+            await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, rest, slot))
 
-    def _let_go(self, slot: Slot) -> bool:
-        """End a lease. True if slow work remains for `_tidy`."""
+    def _let_go(self, slot: Slot) -> Callable[[Slot], None] | None:
+        """End a lease. Gives the slow work that remains, which must be chosen under the lock."""
         ledger = self.ledger
         with ledger.lock:
             if not ledger.let_go(slot):
-                return slot.dispose_on_release and not slot.leases
+                return self._dispose if slot.dispose_on_release and not slot.leases else None
             if ledger.limits.idle_seconds is not None and self._sweeper is None:
                 self._sweeper = threading.Thread(
                     target=self._sweep, name="stanch-idle", daemon=True
                 )
                 with contextlib.suppress(RuntimeError):  # the interpreter is shutting down
                     self._sweeper.start()
-            return self._measure is not None or ledger.holds_too_much()
+            return self._tidy if self._measure is not None or ledger.holds_too_much() else None
 
     def _tidy(self, slot: Slot) -> None:
-        if slot.dispose_on_release:
-            self._dispose(slot)
-            return
         if self._measure is not None:
             # Whoever took the one before without a lease has changed it since.
             for each in {slot, *self.ledger.newest(2)}:

@@ -87,7 +87,7 @@ class SQLite(Engine):
                 "Use a newer build of Python, or a postgresql:// address."
             )
         self.name = str(path)
-        self._path = path.absolute()
+        self._path = Path(os.path.realpath(path))  # a link may later point elsewhere
         self._create = create
         self._is_scratch = scratch
         self._inode: int | None = None
@@ -97,8 +97,7 @@ class SQLite(Engine):
             if create:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 with _creating, suppress(FileExistsError):
-                    real = self._path.resolve()
-                    os.close(os.open(real, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+                    os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
             elif not self._path.exists():
                 raise StoreError(f"There is no store at {path}. Check the path.")
         except OSError as error:
@@ -229,5 +228,5 @@ class _Connection(Connection):
         size = 0
         for suffix in ("", "-wal"):
             with suppress(FileNotFoundError):
-                size += os.stat(f"{self._path.resolve()}{suffix}").st_size
+                size += os.stat(f"{self._path}{suffix}").st_size
         return size

@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -193,6 +194,9 @@ class Store(Closing):
     def close(self) -> None:
         """Write what is queued. If that raises StoreError, the store stays open for another try."""
         if self not in _stores:
+            return
+        if self._writer.is_calling_itself:
+            threading.Thread(target=self.close, name="stanch-close", daemon=False).start()
             return
         try:
             self._make_last_calls()

@@ -15,7 +15,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 import psutil
 
-from .. import __version__
+from .. import __version__ as _version
 from ._extras import require
 
 require("otel")
@@ -81,7 +81,7 @@ class _MemorySpan:
     ) -> None:
         self._name = name
         self._attributes = attributes
-        self._tracer = tracer or trace.get_tracer("stanch", __version__)
+        self._tracer = tracer or trace.get_tracer("stanch", _version)
         self._open: dict[ExitStack, trace.Span] = {}
 
     @contextmanager
@@ -209,7 +209,7 @@ def register_process_metrics(meter_provider: metrics.MeterProvider | None = None
 
     They are read when the provider collects. `meter_provider` defaults to the global one.
     """
-    meter = metrics.get_meter("stanch", __version__, meter_provider)
+    meter = metrics.get_meter("stanch", _version, meter_provider)
     for name, unit, description, read in _METRICS:
         meter.create_observable_up_down_counter(
             name, [functools.partial(_observe, read)], unit, description

@@ -188,7 +188,7 @@ class StanchCallbackHandler(BaseCallbackHandler):
             if run.span and run.owns_span:
                 run.span.end(error)
             if run.owns_execution and isinstance(error, GeneratorExit):
-                run.execution._record_end(error)  # the collector may run on the log's own thread
+                run.execution._record_end(error)  # the collector may be inside any of our locks
             elif run.owns_execution:
                 run.execution.end(error)
 
