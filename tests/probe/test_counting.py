@@ -105,3 +105,51 @@ def test_library_that_has_changed_is_left_alone_with_a_word(shop):
 
     assert (result.status, result.stdout) == (0, "99 SourceFileLoader\n")
     assert "this version of flask.app is left unhooked" in result.stderr
+
+
+DJANGO = """
+    import asyncio, django, httpx
+    from django.conf import settings
+    from django.core.asgi import get_asgi_application
+    from django.core.wsgi import get_wsgi_application
+    from django.http import HttpResponse
+    from django.urls import re_path
+    settings.configure(ROOT_URLCONF="__main__", ALLOWED_HOSTS=["*"], SECRET_KEY="x")
+    urlpatterns = [re_path("", lambda request: HttpResponse("hi"))]
+    PATHS = ["/a", "/healthz", "/b", "/c"]
+    with httpx.Client(transport=httpx.WSGITransport(get_wsgi_application()), base_url="http://app") as client:
+        assert all(client.get(path).text == "hi" for path in PATHS)
+    async def main():
+        transport = httpx.ASGITransport(get_asgi_application())
+        async with httpx.AsyncClient(transport=transport, base_url="http://app") as client:
+            assert all(each.text == "hi" for each in await asyncio.gather(*map(client.get, PATHS)))
+    asyncio.run(main())
+"""
+
+AIOHTTP = """
+    import asyncio
+    from aiohttp import test_utils, web
+    async def answer(request):
+        return web.Response(text="hi")
+    async def talk(request):
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        await socket.send_str("hi")
+        return socket
+    async def main():
+        app = web.Application()
+        app.add_routes([web.get("/talk", talk), web.get("/{any}", answer)])
+        async with test_utils.TestClient(test_utils.TestServer(app)) as client:
+            for path in ["/a", "/healthz", "/b", "/c"] * 2:
+                assert await (await client.get(path)).text() == "hi"
+            async with client.ws_connect("/talk") as socket:
+                assert await socket.receive_str() == "hi"
+    asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize("source", [DJANGO, AIOHTTP], ids=["django", "aiohttp"])
+def test_requests_count_but_health_checks_and_websockets_do_not(shop, source):
+    result = shop.run(source)
+
+    assert (result.status, result.report["units"]) == (0, 6), result.stderr

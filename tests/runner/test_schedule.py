@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 
 from stanch._analysis.trend import FEWEST_POINTS
-from stanch._runner.schedule import KEPT_CHECKPOINTS, LONGEST_GAP_SECONDS, Budget, Schedule
+from stanch._runner.schedule import KEPT_CHECKPOINTS, LONGEST_GAP_SECONDS, Budget, Need, Schedule
 
 WEEK = 7 * 86400
 
@@ -12,7 +12,9 @@ def simulate(seconds, cost, tick, share=0.01, units=lambda now: 0, may_idle=Fals
     schedule, budget, times = Schedule(), Budget(share), []
     for now in (step * tick for step in range(int(seconds / tick))):
         resident = (100 << 20) + int(leak * now)
-        if schedule.is_due(now, units(now), resident, may_idle=may_idle) and budget.allows(now):
+        need = Need.FIRST if schedule.awaits_first_verdict(now, resident) else Need.USUAL
+        is_due = schedule.is_due(now, units(now), resident, may_idle=may_idle)
+        if is_due and budget.allows(now, need):
             schedule.note_attempt(now, units(now), resident)
             budget.spend(now, cost)
             times.append(now)
@@ -26,6 +28,12 @@ def test_first_ten_seconds_are_dense_enough_even_for_a_large_heap():
     times, _ = simulate(10, cost=0.3, tick=0.05, leak=1 << 20)
 
     assert len(times) >= 12
+
+
+def test_a_growing_heap_that_takes_a_second_to_capture_still_gets_a_verdict_in_ten():
+    times, _ = simulate(10, cost=1, tick=0.05, leak=1 << 20)
+
+    assert len(times) > FEWEST_POINTS
 
 
 @pytest.mark.parametrize("seconds", [5, 8, 13, 21, 60, 200, 600])
@@ -53,7 +61,9 @@ def test_a_week_keeps_few_checkpoints_spread_over_it_and_a_fresh_one():
 @pytest.mark.parametrize("share", [0.001, 0.01, 0.05])
 @pytest.mark.parametrize("cost", [0.5, 30])
 def test_no_stretch_costs_more_than_the_budget_and_its_advance(share, cost):
-    times, _ = simulate(86400, cost, tick=1, share=share, units=lambda now: int(1.0001**now * now))
+    times, _ = simulate(
+        86400, cost, tick=1, share=share, units=lambda now: int(1.0001**now * now), leak=1 << 20
+    )
 
     for begin, end in [(0, 86400), (0, 3600), (3600, 7200), (40_000, 86400)]:
         spent = cost * sum(begin <= time < end for time in times)

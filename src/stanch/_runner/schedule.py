@@ -32,6 +32,8 @@ _IMPORTS_IN_A_BURST = 3
 _ADVANCE_SECONDS = 1200
 _BURST = 40
 _MOST_CPU_SHARE = 0.4
+_FIRST_HASTE = 2.5
+_FIRST_CHECKPOINTS = FEWEST_POINTS + 2
 
 
 class Need(IntEnum):
@@ -41,9 +43,11 @@ class Need(IntEnum):
     SPARE = 1
     """Only while half of the advance is left, which is kept for those that matter more."""
     USUAL = 2
-    ASKED = 3
+    FIRST = 3
+    """Towards a growing process's first verdict, for which the advance may go at a higher pace."""
+    ASKED = 4
     """Even with no advance left, but at no more than its pace."""
-    URGENT = 4
+    URGENT = 5
 
 
 class Budget:
@@ -57,13 +61,14 @@ class Budget:
         self._share = share
         self._burst = max(min(share * _BURST, _MOST_CPU_SHARE), share)
         self._credit = self._most = share * _ADVANCE_SECONDS
-        self._counted_at = self._charged_at = self._next_at = 0.0
+        self._counted_at = self._charged_at = self._spent_at = self._rest = 0.0
 
     def allows(self, now: float, need: Need = Need.USUAL) -> bool:
         self._credit = min(self._credit + (now - self._counted_at) * self._share, self._most)
         self._counted_at = now
-        floor = {Need.SPARE: self._most / 2, Need.USUAL: 0}.get(need, -float("inf"))
-        return need is Need.URGENT or (now >= self._next_at and self._credit > floor)
+        floor = {Need.SPARE: self._most / 2, Need.ASKED: -float("inf")}.get(need, 0)
+        rest = self._rest / _FIRST_HASTE if need is Need.FIRST else self._rest
+        return need is Need.URGENT or (now >= self._spent_at + rest and self._credit > floor)
 
     def charge(self, cpu_seconds: float, now: float) -> None:
         """The launcher's own work. It never takes more than half, or no checkpoint would be left."""
@@ -72,7 +77,7 @@ class Budget:
 
     def spend(self, began: float, cpu_seconds: float) -> None:
         self._credit = max(self._credit - cpu_seconds, -max(self._most, cpu_seconds))
-        self._next_at = began + cpu_seconds / self._burst
+        self._spent_at, self._rest = began, cpu_seconds / self._burst
 
 
 @dataclass
@@ -95,6 +100,14 @@ class Schedule:
     def has_grown(self, resident: int) -> bool:
         return resident > self.last_resident * _RESIDENT_STEP
 
+    def _has_risen(self, resident: int) -> bool:
+        return resident >= self.most_resident + max(resident * _RISE_SHARE, _SMALLEST_RISE_BYTES)
+
+    def awaits_first_verdict(self, age: float, resident: int) -> bool:
+        """A large heap's captures are slow, and at the usual pace a short run would get too few."""
+        is_spaced = age >= self.last_time + FIRST_GAP_SECONDS
+        return self.count < _FIRST_CHECKPOINTS and is_spaced and self._has_risen(resident)
+
     def is_due(
         self,
         age: float,
@@ -107,7 +120,7 @@ class Schedule:
         """A process that `may_idle`, as a server or its master does, is seen less often while it does."""
         waited = age - self.last_time
         step = _RISING_STEP_AMONG_PEERS if has_peers else _RISING_STEP
-        if resident < self.most_resident + max(resident * _RISE_SHARE, _SMALLEST_RISE_BYTES):
+        if not self._has_risen(resident):
             step = _CALM_STEP
         gap = max(FIRST_GAP_SECONDS, (self.last_time - self.working_since) * step)
         if may_idle and self.is_quiet(units, resident):

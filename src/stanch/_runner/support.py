@@ -36,7 +36,8 @@ def require_core() -> None:
         )
     raise StanchError(
         "Stanch was installed without its C core, which could not be compiled. Install a C compiler "
-        "and Python's headers (on Debian: apt install gcc python3-dev), then install stanch again."
+        "and Python's headers (on Debian: apt install gcc python3-dev), then install stanch again, "
+        "with --force-reinstall --no-cache-dir."
     )
 
 

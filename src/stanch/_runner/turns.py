@@ -30,7 +30,7 @@ def next_in_line(
             continue
         need = _need(process, now, resident, run, hurry_gap, len(processes) > 1)
         is_behind = at_work[process.member.role] > _LEADERS_PER_ROLE or (is_idle and processes[1:])
-        if need in (Need.USUAL, Need.ASKED) and is_behind and not _has_jumped(process, resident):
+        if Need.SPARE < need < Need.URGENT and is_behind and not _has_jumped(process, resident):
             need = Need.SPARE
         if need and budget.allows(now, need):
             claims.append((need, -process.requested_at, process))
@@ -58,5 +58,6 @@ def _need(
     if hurry_gap is not None and age - schedule.last_time >= hurry_gap:
         return Need.ASKED
     may_idle = has_peers or bool(control.requests + control.tasks)
-    is_due = schedule.is_due(age, control.units, resident, may_idle=may_idle, has_peers=has_peers)
-    return Need.USUAL if is_due else Need.NONE
+    if not schedule.is_due(age, control.units, resident, may_idle=may_idle, has_peers=has_peers):
+        return Need.NONE
+    return Need.FIRST if schedule.awaits_first_verdict(age, resident) else Need.USUAL
