@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -116,6 +117,22 @@ def test_signal_reaches_a_program_that_left_the_group(shop):
     process.stdout.readline()
 
     os.killpg(process.pid, signal.SIGTERM)
+
+    assert process.stdout.readline() == "[15]\n"
+    assert shop.finish(process).status == 0
+
+
+def test_program_survives_being_suspended_and_continued(shop):
+    shop.write("agent.py", COUNTS_SIGNALS)
+    process = shop.start("run", "agent.py", start_new_session=True)
+    assert process.stdout.readline() == "ready\n"
+
+    for _ in range(8):  # for longer than the launcher means to sleep
+        os.killpg(process.pid, signal.SIGSTOP)
+        time.sleep(0.25)
+        os.killpg(process.pid, signal.SIGCONT)
+        time.sleep(0.05)
+    process.terminate()
 
     assert process.stdout.readline() == "[15]\n"
     assert shop.finish(process).status == 0

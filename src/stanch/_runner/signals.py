@@ -10,6 +10,8 @@ import signal
 import time
 from contextlib import suppress
 
+from .._system.signals import await_signal
+
 _SETTLE_SECONDS = 0.01
 _NOT_FORWARDED = "KILL STOP CHLD TSTP TTIN TTOU CONT SEGV BUS FPE ILL TRAP SYS PIPE XFSZ XCPU"
 
@@ -31,14 +33,14 @@ class Forwarder:
 
     def wait(self, seconds: float, pid: int) -> None:
         """Sleep until a signal comes, or for `seconds`, and pass that signal on if need be."""
-        received = signal.sigtimedwait(self._awaited, seconds)
-        if received is None or received.si_signo == signal.SIGCHLD:
+        received = await_signal(self._awaited, seconds)
+        if received is None or received.number == signal.SIGCHLD:
             return
         with suppress(ProcessLookupError):
-            has_it = self._went_to_group(received.si_signo) and os.getpgid(pid) == os.getpgrp()
+            has_it = self._went_to_group(received.number) and os.getpgid(pid) == os.getpgrp()
             # One that the program sent was meant for its parent, and must not bounce back.
-            if not has_it and received.si_pid != pid:
-                os.kill(pid, received.si_signo)
+            if not has_it and received.sender != pid:
+                os.kill(pid, received.number)
 
     def _went_to_group(self, number: int) -> bool:
         time.sleep(_SETTLE_SECONDS)
