@@ -7,6 +7,8 @@ import sys
 import threading
 from pathlib import Path
 
+from figures import Figure, print_table
+
 from stanch._runner.folders import describe
 from stanch._runner.recorder import Recorder
 from stanch._runner.target import parse_target
@@ -65,7 +67,7 @@ def measure_stanch(objects):
 
 def measure_guppy(objects):
     environment = {**os.environ, "OBJECTS": str(objects)}
-    runs = (subprocess.check_output([sys.executable, HEAP], env=environment) for _ in range(3))
+    runs = (subprocess.check_output([sys.executable, HEAP], env=environment) for _ in range(2))
     return statistics.median(map(float, runs))
 
 
@@ -73,14 +75,28 @@ def main():
     guppy = measure_guppy(LARGE)
     pause, duration, extra, resident = measure_stanch(LARGE)
     _, small_duration, _, _ = measure_stanch(SMALL)
-    print(
-        f"{LARGE:,} objects in {resident / MIB:.0f} MiB; guppy3's heap() stops it for {guppy:.2f} s"
+    peer = f"guppy3's `heap()` {guppy:.1f} s"
+    print_table(
+        [
+            Figure("The program pauses for", f"{pause * 1000:.0f} ms", peer, pause / guppy),
+            Figure(
+                "The checkpoint is written after", f"{duration:.2f} s", peer, duration / guppy, 0.2
+            ),
+            Figure(
+                "Extra memory: the capture's own pages and page tables",
+                f"{extra / MIB:.0f} MiB",
+                f"the process, {resident / MIB:.0f} MiB",
+                extra / resident,
+                at_most=0.1,
+            ),
+            Figure(
+                "Time for each object",
+                f"{duration / LARGE * 1e9:.0f} ns",
+                f"a tenth of the objects, {small_duration / SMALL * 1e9:.0f} ns",
+                duration / LARGE / (small_duration / SMALL),
+            ),
+        ]
     )
-    print(f"  pause         {pause * 1000:7.1f} ms   1/{guppy / pause:.0f} of guppy3's")
-    print(f"  finished in   {duration * 1000:7.0f} ms   {guppy / duration:.1f} times sooner")
-    print(f"  extra memory  {extra / MIB:7.1f} MiB  {extra / resident:.1%} of the process")
-    print(f"  {SMALL:,} objects take {small_duration * 1000:.0f} ms, so ten times the objects")
-    print(f"  costs {duration / small_duration:.1f} times the time")
 
 
 if __name__ == "__main__":

@@ -40,7 +40,9 @@ def print_table(figures):
 def _ratio(ratio):
     if ratio is None:
         return ""
-    return f"1/{1 / ratio:,.0f}" if 0 < ratio < 0.1 else f"{ratio:.2f}"
+    if 0 < ratio < 0.01:
+        return f"1/{1 / ratio:,.0f}"
+    return f"{ratio:.3f}" if 1 < ratio < 1.1 else f"{ratio:.2f}" if ratio < 100 else f"{ratio:,.0f}"
 
 
 def _target(figure):

@@ -2,6 +2,7 @@
 
 Both copies run under gunicorn with two workers. They take turns, half a second each, and the one that
 is waiting is stopped with all its processes, so that neither can do its work in the other's time.
+Two copies of one server can differ by 7%, so the whole is repeated with fresh ones.
 """
 
 import argparse
@@ -16,6 +17,8 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+
+from figures import Figure, print_table, progress
 
 APP = """
 import uuid
@@ -43,6 +46,7 @@ async def chat():
 
 CLIENTS = 8
 TURN_SECONDS = 0.5
+FIRST_SECONDS = 30
 
 
 class Server:
@@ -94,7 +98,7 @@ class Server:
     def close(self):
         os.killpg(self.process.pid, signal.SIGCONT)
         self.process.terminate()
-        self.process.wait()
+        assert self.process.wait() == 0
 
 
 def summarise(turns):
@@ -103,32 +107,50 @@ def summarise(turns):
     return throughput, statistics.quantiles(latencies, n=100)[98]
 
 
+def compete(folder, seconds):
+    """For each second, the plain copy's turn and the watched one's."""
+    progress("  a fresh pair")
+    servers = [Server(folder, []), Server(folder, [sys.executable, "-m", "stanch", "run", "--"])]
+    try:
+        return [[server.take_turn() for server in servers] for _ in range(seconds)]
+    finally:
+        for server in servers:
+            server.close()
+
+
+def figures(span, rounds):
+    (rate, p99), (our_rate, our_p99) = map(summarise, zip(*rounds, strict=True))
+    return [
+        Figure(
+            f"{span}: time per request",
+            f"{our_rate:.0f} a second",
+            f"plain, {rate:.0f} a second",
+            rate / our_rate,
+            at_most=1.05,
+        ),
+        Figure(
+            f"{span}: p99",
+            f"{our_p99 * 1000:.0f} ms",
+            f"plain, {p99 * 1000:.0f} ms",
+            our_p99 / p99,
+            at_most=1.1,
+        ),
+    ]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=240, help="for both copies together")
-    seconds = parser.parse_args().seconds
+    parser.add_argument("--seconds", type=int, default=60, help="for a pair, over 30")
+    parser.add_argument("--pairs", type=int, default=3)
+    options = parser.parse_args()
+    if options.seconds <= FIRST_SECONDS:
+        parser.error(f"--seconds must be over {FIRST_SECONDS}")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "app.py").write_text(APP)
-        servers = [
-            Server(folder, []),
-            Server(folder, [sys.executable, "-m", "stanch", "run", "--"]),
-        ]
-        try:
-            count = int(seconds / TURN_SECONDS / 2)
-            rounds = [[server.take_turn() for server in servers] for _ in range(count)]
-        finally:
-            for server in servers:
-                server.close()
-    print(
-        "| Seconds since the start | Plain: requests a second, p99 | Stanch's throughput | Its p99 |"
-    )
-    print("|---|---|---|---|")
-    for begin, end in [(0, count // 8), (count // 8, count // 2), (count // 2, count), (0, count)]:
-        (rate, p99), (our_rate, our_p99) = map(summarise, zip(*rounds[begin:end], strict=True))
-        span = f"{begin * 2 * TURN_SECONDS:.0f} to {end * 2 * TURN_SECONDS:.0f}"
-        print(
-            f"| {span} | {rate:.0f}, {p99 * 1000:.0f} ms | {our_rate / rate:.2f} | {our_p99 / p99:.2f} |"
-        )
+        pairs = [compete(folder, options.seconds) for _ in range(options.pairs)]
+    first = [each for rounds in pairs for each in rounds[:FIRST_SECONDS]]
+    later = [each for rounds in pairs for each in rounds[FIRST_SECONDS:]]
+    print_table(figures(f"First {FIRST_SECONDS} s", first) + figures("Afterwards", later))
 
 
 if __name__ == "__main__":

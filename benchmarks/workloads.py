@@ -1,4 +1,4 @@
-"""The programs that the overhead benchmark runs: `python workloads.py NAME [sampler|tracemalloc]`.
+"""The programs that the overhead benchmark runs: `python workloads.py NAME [tracemalloc]`.
 
 For each line of stdin it works for that many seconds, then prints the steps that it made, the CPU
 seconds of itself and of its children so far, and its process id.
@@ -66,14 +66,6 @@ def malloc_heavy():
 
 def main():
     step = globals()[sys.argv[1]]()
-    if "sampler" in sys.argv:
-        from stanch._native import _core
-        from stanch._probe.attach import GENTLE_SAMPLING, prepare
-        from stanch._runner.control import open_control
-
-        prepare()
-        _core.obey(open_control()[1])
-        _core.sample(GENTLE_SAMPLING)
     if "tracemalloc" in sys.argv:
         import tracemalloc
 
