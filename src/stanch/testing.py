@@ -162,9 +162,8 @@ def pytest_runtest_call(item: Any) -> Generator[None, None, None]:
             each for each in _unawaited if inspect.getcoroutinestate(each) == "CORO_CREATED"
         ]
         _unawaited.clear()
-    is_skipped = bool(
-        getattr(item, "_excinfo", None)
-    )  # or failed: unittest's outcomes are not raised
+    # Or failed: unittest's outcomes are noted on the item, not raised.
+    is_skipped = bool(getattr(item, "_excinfo", None))
     if marker is not None and not rounds and not is_skipped:
         raise AssertionError(
             "Nothing was checked: no_leak cannot repeat this test. Use assert_no_leak."
