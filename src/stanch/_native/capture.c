@@ -2,6 +2,7 @@
 
 #include "control.h"
 #include "foreign.h"
+#include "frames.h"
 #include "roots.h"
 #include "sampler.h"
 #include "text.h"
@@ -29,6 +30,7 @@ void capture_reset(void)
 #ifdef SYS_close_range
     has_own_descriptors = syscall(SYS_close_range, ~0u, ~0u, 0) != 0;
 #endif
+    frames_init();
     child = 0;
     attached_ns = now_ns();
 }

@@ -6,6 +6,7 @@
 #include "walk.h"
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #define PRESENCE_SLOTS 4096
 
@@ -32,9 +33,12 @@ static Variables pass;
 
 bool frames_init(void)
 {
-    void *shared = mmap(NULL, PRESENCE_SLOTS * sizeof(Presence), PROT_READ | PROT_WRITE,
-                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    presence = shared == MAP_FAILED ? NULL : shared;
+    size_t size = PRESENCE_SLOTS * sizeof(Presence);
+    void *fresh = (void *)syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1L, 0L);
+    if (fresh != MAP_FAILED) {
+        pages_free(presence, size);
+        presence = fresh;
+    }
     return presence;
 }
 
