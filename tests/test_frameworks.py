@@ -2,6 +2,8 @@
 
 import pytest
 
+from support.seeds import assert_same_on_ten_seeds
+
 LANGGRAPH = """
     import uuid
     from langchain_core.language_models import FakeListChatModel
@@ -34,6 +36,11 @@ def test_in_memory_saver_is_one_finding_whose_advice_works(shop):
     assert finding["site"]["file"] == "agent.py"
     assert "delete_thread" in finding["advice"]
     assert shop.check(LANGGRAPH.format(fixed=True), units=120).verdict == "steady"
+
+
+@pytest.mark.soak
+def test_in_memory_saver_gets_one_diagnosis_on_ten_seeds(shop):
+    assert_same_on_ten_seeds(shop, LANGGRAPH.format(fixed=False), LANGGRAPH.format(fixed=True))
 
 
 KNOWN = {

@@ -1,6 +1,10 @@
 import re
 from pathlib import Path
 
+import pytest
+
+from support.seeds import assert_same_on_ten_seeds
+
 ROOT = Path(__file__).parent.parent.parent
 
 
@@ -17,3 +21,10 @@ def test_demo_names_the_leak_as_the_readme_shows_then_passes_the_fix(shop):
     output = without_figures(result.stdout)
     assert output.index(without_figures(sample)) < output.index("Steady:")
     assert list(shop.folder.iterdir()) == []
+
+
+@pytest.mark.soak
+def test_demo_bot_gets_one_diagnosis_on_ten_seeds(shop):
+    bot = (ROOT / "src/stanch/_demo/support_bot.py").read_text()
+
+    assert_same_on_ten_seeds(shop, f"{bot}step = handle_ticket", f"{bot}step = handle_ticket_fixed")
