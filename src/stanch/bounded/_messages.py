@@ -80,9 +80,9 @@ def _tool_blocks(message: Any) -> Iterator[tuple[bool, str]]:
 
 
 def _field(message: Any, name: str) -> Any:
-    return (
-        message.get(name) if isinstance(message, (dict, Mapping)) else getattr(message, name, None)
-    )
+    if isinstance(message, (dict, Mapping)):  # a dict is told far sooner
+        return message.get(name)
+    return getattr(message, name, None)
 
 
 def _text(message: Any, name: str) -> str:

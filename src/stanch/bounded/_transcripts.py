@@ -18,6 +18,7 @@ from ._messages import Entry, Role, describe
 from ._values import decode, encode
 from ._windows import MOST_OPENING_SYSTEM_MESSAGES, standing
 
+_LIVE = "WHERE name = ? AND (expires_at IS NULL OR expires_at > ?)"
 _BATCH = 2000
 _PAGE_BYTES = 1 << 20
 
@@ -229,9 +230,6 @@ class Transcript:
                 values,
             )
         )
-
-
-_LIVE = "WHERE name = ? AND (expires_at IS NULL OR expires_at > ?)"
 
 
 def _not_yet_stored(

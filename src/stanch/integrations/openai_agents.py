@@ -16,7 +16,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from agents import SessionSettings, TResponseInputItem, tracing
 from agents.memory.session import SessionABC, await_session_mutation
@@ -32,6 +32,8 @@ from ..bounded._windows import window_limits
 from ._names import ABANDONED, short_name
 
 __all__ = ["StanchSession", "StanchTracingProcessor"]
+
+_T = TypeVar("_T")
 
 _MOST_OPEN_TRACES = 10_000
 _MOST_OPEN_SPANS = 10_000  # in one trace
@@ -133,9 +135,7 @@ class StanchTracingProcessor(tracing.TracingProcessor):
         logged = trace.run.start_span(name, kind=kind, parent=trace.spans.get(span.parent_id or ""))
         with self._lock:
             trace.spans[span.span_id] = logged
-            oldest = (
-                trace.spans.popitem(last=False)[1] if len(trace.spans) > _MOST_OPEN_SPANS else None
-            )
+            oldest = _overflow(trace.spans, _MOST_OPEN_SPANS)
         if oldest is not None:
             oldest.end(ABANDONED)
 
@@ -173,14 +173,14 @@ class StanchTracingProcessor(tracing.TracingProcessor):
         trace = _OpenTrace(self._store.execution(short_name(name)), ends_with)
         with self._lock:
             self._traces[trace_id] = trace
-            oldest = (
-                self._traces.popitem(last=False)[1]
-                if len(self._traces) > _MOST_OPEN_TRACES
-                else None
-            )
+            oldest = _overflow(self._traces, _MOST_OPEN_TRACES)
         if oldest is not None:
             oldest.end(ABANDONED)
         return trace
+
+
+def _overflow(entries: OrderedDict[str, _T], most: int) -> _T | None:
+    return entries.popitem(last=False)[1] if len(entries) > most else None
 
 
 def _log_contents(logged: Span, span: tracing.Span[Any], error: str | None) -> None:
@@ -191,10 +191,8 @@ def _log_contents(logged: Span, span: tracing.Span[Any], error: str | None) -> N
             arguments = json.loads(data.input or "")
         seconds = None
         if span.started_at and span.ended_at:
-            elapsed = datetime.fromisoformat(span.ended_at) - datetime.fromisoformat(
-                span.started_at
-            )
-            seconds = max(elapsed.total_seconds(), 0)
+            started, ended = map(datetime.fromisoformat, (span.started_at, span.ended_at))
+            seconds = max((ended - started).total_seconds(), 0)
         logged.tool_call(
             logged.name, arguments, _storable(data.output), error=error, seconds=seconds
         )

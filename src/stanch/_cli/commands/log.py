@@ -99,7 +99,7 @@ def list_executions(location: str, name: str | None, limit: int, as_json: bool) 
 @click.option("--depth", type=click.IntRange(min=1), metavar="N", help="Show only N levels.")
 @click.pass_obj
 def tree(location: str, id: str | None, depth: int | None) -> int:
-    """Show the spans and tool calls of an execution, by default the newest.
+    """Show an execution's spans and tool calls. By default the newest.
 
     \b
       stanch log agent.db tree 3f9a --depth 2
@@ -214,18 +214,12 @@ def _choose(store: Store, id: str | None) -> PastExecution:
     prefix = (id or "").strip().lower()
     found = []
     if prefix.isascii() and prefix.isprintable():
-        found = list(
-            islice(
-                find_executions(store._database, "AND id >= ? AND id < ?", prefix, prefix + "~"), 2
-            )
-        )
+        matches = find_executions(store._database, "AND id >= ? AND id < ?", prefix, prefix + "~")
+        found = list(islice(matches, 2))
+    if not found and id is None:
+        raise UsageError("The store has no executions yet.")
     if not found:
-        what = (
-            "executions yet."
-            if id is None
-            else f"execution {id!r}. List them with: stanch log STORE"
-        )
-        raise UsageError(f"The store has no {what}")
+        raise UsageError(f"The store has no execution {id!r}. List them with: stanch log STORE")
     if id is not None and len(found) > 1:
         raise UsageError(f"{id!r} could be {found[0].id} or {found[1].id}. Give more of the id.")
     return found[0]
