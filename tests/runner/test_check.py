@@ -276,6 +276,7 @@ def test_temporary_recording_is_removed(shop):
     ("disguise", "words"),
     [
         ("sys.platform = 'darwin'", "Linux container"),
+        ("sys.platform = 'win32'; sys.modules['fcntl'] = None", "Linux container"),
         ("sys.modules['stanch._native._core'] = None", "C compiler"),
     ],
 )

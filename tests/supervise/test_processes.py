@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import time
 
 import psutil
 import pytest
@@ -41,6 +42,20 @@ def test_no_process_outlives_the_supervisor(shop, launch, number):
     assert service.process.wait(60) == (-number if number == signal.SIGKILL else 0)
     assert set(family(shop)) <= set(everyone)
     wait_until(lambda: not any(map(is_alive, everyone)), "an orphan lives on", seconds=30)
+
+
+def test_supervisor_survives_being_suspended_and_continued(launch):
+    service = launch("supervise", "--", "sleep", "600")
+    pid = service.pid_of(1)
+
+    for _ in range(8):  # for longer than it means to sleep
+        service.process.send_signal(signal.SIGSTOP)
+        time.sleep(0.25)
+        service.process.send_signal(signal.SIGCONT)
+        time.sleep(0.05)
+
+    assert is_alive(pid)
+    assert service.stop() == 0, service.log
 
 
 def test_a_recycle_ends_the_old_copys_processes_and_only_those(shop, launch):

@@ -33,7 +33,12 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _SUMMARIES:
             return None
-        command: click.Command = import_module(f".commands.{cmd_name}", __package__).command
+        try:
+            command: click.Command = import_module(f".commands.{cmd_name}", __package__).command
+        except (ImportError, AttributeError):
+            if sys.platform != "linux":  # such as Windows, which lacks fcntl and most signals
+                import_module(".._runner.support", __package__).require_core()
+            raise
         return command
 
     def resolve_command(

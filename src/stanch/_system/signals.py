@@ -4,8 +4,6 @@ import ctypes
 from collections.abc import Collection
 from typing import NamedTuple
 
-_libc = ctypes.CDLL(None)
-
 
 class Received(NamedTuple):
     number: int
@@ -20,5 +18,5 @@ def await_signal(numbers: Collection[int], seconds: float) -> Received | None:
     mask = (ctypes.c_uint64 * 16)(sum(1 << number - 1 for number in numbers))
     timeout = (ctypes.c_int64 * 2)(*divmod(int(max(seconds, 0) * 1e9), 10**9))
     info = (ctypes.c_int32 * 32)()
-    number = _libc.sigtimedwait(mask, info, timeout)
+    number = ctypes.CDLL(None).sigtimedwait(mask, info, timeout)
     return Received(number, sender=info[4]) if number > 0 else None

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..._model.errors import StanchError
 from ..._system.processes import adopt_orphans, kill_descendants
+from ..._system.signals import await_signal
 from ..captures import signal_name
 from ..telemetry.analysis import HELPER_ENVIRONMENT
 
@@ -96,12 +97,12 @@ class Children:
 
     def wait(self, seconds: float) -> int | None:
         """Sleep until a child ends or a signal comes, or for `seconds`. Returns that signal."""
-        received = signal.sigtimedwait(_AWAITED, seconds)
+        received = await_signal(_AWAITED, seconds)
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if child := self._running.pop(ended[0], None):
                     child.status = os.waitstatus_to_exitcode(ended[1])
-        return received.si_signo if received and received.si_signo != signal.SIGCHLD else None
+        return received.number if received and received.number != signal.SIGCHLD else None
 
     def guard(self, descendants: Collection[int]) -> None:
         """Tell the sentinel who must not outlive us, besides our own children."""
