@@ -79,7 +79,7 @@ def _public_names(module):
         targets = getattr(node, "targets", [getattr(node, "target", node)])
         defined = [getattr(each, "id", getattr(each, "name", "_")) for each in targets]
         names.update(name for name in defined if name[0] != "_" and hasattr(module, name))
-    return sorted(names | {"__version__"} & vars(module).keys())
+    return sorted(names | {"__version__"} if module is stanch else names)
 
 
 def _describe(path, value, handed_out, is_made):
@@ -97,7 +97,7 @@ def _describe(path, value, handed_out, is_made):
 def _describe_class(path, kind, handed_out, is_made):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("stanch.")]
     theirs = [base for each in ours for base in each.__bases__ if base not in ours]
-    theirs = [base for base in theirs if base.__name__ not in ("object", "Generic")]
+    theirs = [base for base in theirs if base.__name__ not in ("object", "Generic", "ABC")]
     bases = [base for base in ours[1:] if base.__name__ in stanch.__all__] + theirs
     extends = f" extends {', '.join(base.__name__ for base in bases)}" if bases else ""
     yield Promise(f"class {path}{extends}", (kind.__name__,), is_headline=True)
