@@ -96,7 +96,6 @@ class Part:
         self.run = run
         self.large: dict[bytes, bytes] = {}
         self._frames: dict[bytes, bytes] = {}
-        self._token = int.from_bytes(os.urandom(7))
         self._outcome: Outcome | None = None
         self._spans: dict[int, SpanEvent] = {}  # by position among the events
         self._callers: set[int] = set()
@@ -117,15 +116,16 @@ class Part:
             events.append(what)
             values += its_values
 
-        self._lists = [(name, len(items), self._pack_items(items)) for name, items in lists.items()]
-        self._listed = set(self.large)
-        self._previews: dict[bytes, bytes] = {}
-        self._packed_events = self._data = b""
         self._new_calls = len(events) - len(self._spans)
         self._new_spans = sum(not span.ended for span in self._spans.values())
+        self._previews: dict[bytes, bytes] = {}
+        self._listed: set[bytes] = set()
+        self._packed_events = self._data = b""
         self._log_bytes = 0
         if events or lists:  # and not just a sign of life or an outcome
             self._pack_log(events, values)
+        self._lists = [(name, len(items), self._pack_items(items)) for name, items in lists.items()]
+        self._token = int.from_bytes(os.urandom(7))
 
     def _pack_log(self, events: list[Event], values: list[bytes]) -> None:
         sizes = list(map(len, values))
@@ -135,8 +135,10 @@ class Part:
                 len(each) if len(each) < LARGE_BYTES else self._log_large(each) for each in values
             ]
             values = [each for each in values if len(each) < LARGE_BYTES]
-        self._packed_events = pack((events, places))
+        # Before anything else that lets go of the GIL. A caller that was waiting for room then runs
+        # during this long step; during a short one, the two threads would fight over the GIL.
         self._data = compress(b"".join(values))
+        self._packed_events = pack((events, places))
         self._log_bytes = len(self._packed_events) + len(self._data)
         self._log_bytes += _ROW_BYTES * (1 + self._new_spans)
 
@@ -152,9 +154,11 @@ class Part:
         return self._log_bytes + sum(map(len, self._frames.values()))
 
     def _pack_items(self, items: list[bytes]) -> bytes:
-        return pack(
-            [item if len(item) < LARGE_BYTES else [self._set_aside(item)] for item in items]
-        )
+        return pack([item if len(item) < LARGE_BYTES else self._list_large(item) for item in items])
+
+    def _list_large(self, value: bytes) -> list[bytes]:
+        self._listed.add(digest := self._set_aside(value))
+        return [digest]
 
     def _set_aside(self, value: bytes) -> bytes:
         digest = hashlib.sha256(value).digest()

@@ -21,7 +21,6 @@ from ._values import decode
 _BATCHES_PER_FETCH = 16
 _ITEM_BYTES_PER_FETCH = 2**18
 _CACHED_BATCHES = 3
-_CACHED_DATA = 2  # up to a megabyte each
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +40,7 @@ class LogReader:
         # Not bound to self, which would make a cycle that keeps megabytes until a collection.
         self._events_of = lru_cache(_CACHED_BATCHES)(partial(_events_of, database, execution))
         self.calls_of = lru_cache(_CACHED_BATCHES)(partial(_calls_of, self._events_of))
-        self._data_of = lru_cache(_CACHED_DATA)(partial(_data_of, database, execution))
+        self._data_of = lru_cache(_CACHED_BATCHES)(partial(_data_of, database, execution))
 
     def events(self, after_batch: int = 0) -> Iterator[Found]:
         while rows := self.database.rows(

@@ -25,7 +25,7 @@ from ._retention import Trimmer
 from ._workers import when_a_worker_returns
 
 QUEUE_BYTES = 2 * 2**20
-_BATCH_BYTES = 2**20  # one is written while the next fills
+_BATCH_BYTES = 2**19  # twice as much saves a little CPU, but takes 4 MiB more to read back
 _ENTRY_BYTES = 400  # the objects around an entry's values
 _DELAY_SECONDS = 0.2
 _LAG_SECONDS = 0.4
