@@ -279,3 +279,22 @@ def test_objects_that_pin_pythons_arenas_are_named(shop):
     assert (result.first["kind"], result.first["holder"]) == ("fragmentation", "agent.kept")
     assert "arenas" in result.first["advice"]
     assert shop.check(source.format(leak=False), units=58).verdict == "steady"
+
+
+@pytest.mark.parametrize(("ballast", "verdict"), [(0, "leak"), (200_000_000, "steady")])
+def test_gaps_that_no_holder_pins_count_once_they_are_half_of_the_process(shop, ballast, verdict):
+    result = shop.check(f"""
+        from ctypes import CDLL, c_void_p, memset
+        libc, ballast = CDLL(None), b"x" * {ballast}
+        libc.malloc.restype = libc.realloc.restype = c_void_p
+        last = [c_void_p()]
+        def step():
+            block = c_void_p(libc.malloc(100_000))
+            memset(block, 1, 100_000)
+            libc.realloc(last[0], 64)
+            last[0] = block
+    """)
+
+    assert result.verdict == verdict, result.stdout
+    assert [each["kind"] for each in result.report["findings"]] == ["fragmentation"] * (not ballast)
+    assert ("usually levels off" in " ".join(result.report["notes"])) == bool(ballast)

@@ -10,15 +10,16 @@ from .._model.checkpoint import Edge, Family, Shape
 from .._model.quantities import format_size
 from .._model.report import Kind, Verdict
 from .caps import Cap
+from .causes import Cause
 from .entries import find_back_reference, find_object_key
 from .holders import Growth
-from .joining import Cause
 from .naming import name_shape, name_step, with_article
 from .outside import Burden, Heap, Source
 
 _PINNED_BLOCKS = (
     "Small blocks that stay are scattered between large ones that are freed. Keep plain numbers "
-    "rather than tensors or arrays, or set MALLOC_MMAP_THRESHOLD_=131072 so that large blocks go back."
+    "rather than tensors or arrays, or set MALLOC_MMAP_THRESHOLD_=131072 so that large blocks go back. "
+    "With many threads, set MALLOC_ARENA_MAX=2."
 )
 _PINNED_ARENAS = (
     "A few objects that stay are scattered among many that are freed, and keep Python's arenas "
@@ -204,16 +205,15 @@ def _by_kind(subject: Subject) -> str:
             "This one object keeps growing inside its library. Remove old entries, or replace it."
         )
     if growth.via:
-        if path.shape.family is Family.TRACEBACK:
+        if path.shape.family is Family.TRACEBACK and path.parent:
+            name = name_shape(path.parent.shape)
             return (
-                "One exception object is raised again and again, and each raise lengthens its "
-                "traceback. Raise a new exception each time."
+                f"The same {name} object is raised again and again. Each raise lengthens its "
+                f"traceback, which keeps the locals of every frame. Raise a new {name} each time."
             )
         link = "".join(name_step(each.step) for each in growth.via)
         return f"Each new object keeps the one before through {link}. Cut that link, or cap the chain's length."
-    if path.root in ("c", "unreached", "buffers") and (
-        growth.is_population or path.root == "buffers"
-    ):
+    if growth.is_nameless:
         if subject.kind is Kind.CYCLE:
             return (
                 "A C extension hides one edge of this cycle, so it can never be collected. Do not "
@@ -288,7 +288,7 @@ def _remedy(subject: Subject) -> str:
     if shape.name != "list" and (subject.units_per_entry or 0) >= 3:
         return (
             f"About one unit in {subject.units_per_entry:.0f} leaves an entry behind. If that is an "
-            "error path, remove the entry in a `finally` block. If each is a session, keep them in "
+            "error path, remove the entry in a `finally` block. If each is a session, bound them with "
             f"{_SESSION_MAP}."
         )
     if shape.name in ("list", "deque"):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .._model.checkpoint import Edge, Family
-from .joining import Cause, is_dependent, is_thread_machinery
+from .causes import Cause, is_dependent, is_thread_machinery
 from .outside import Source
 from .timeline import Path
 from .trend import Course

@@ -7,8 +7,8 @@ growth from the same line, or from the same library, whose holder is known.
 from collections import Counter
 
 from .._model.checkpoint import Edge
+from .causes import Cause, cause_of
 from .holders import Growth
-from .joining import Cause, cause_of
 from .naming import package_of_module
 from .outside import HANDLES, Burden, Heap, Source
 from .sites import Locator
@@ -29,7 +29,7 @@ def charge(
     unowned = []
     for burden in sorted(burdens, key=lambda each: each.bytes_rate, reverse=True):
         owner = _owner(timeline, burden, by_row)
-        if isinstance(owner, Path) and owner not in by_path and _is_notable(burden):
+        if isinstance(owner, Path) and owner not in by_path and _is_notable(timeline, burden):
             nothing = Growth(owner, [], [0] * len(timeline.xs), burden.trend.without_rate())
             causes.append(by_path.setdefault(owner, cause_of([nothing], locator)))
         cause = by_path.get(owner) if isinstance(owner, Path) else owner
@@ -42,7 +42,7 @@ def charge(
     for burden in unowned:
         if cause := _companion(burden, causes):
             cause.burdens.append(burden)
-        elif _is_notable(burden):
+        elif _is_notable(timeline, burden):
             strays.append(burden)
     for cause in causes:
         _drop_minor_fragmentation(cause)
@@ -73,8 +73,11 @@ def _package(cause: Cause) -> str | None:
     return package_of_module(path.lineage[1].shape.module) if is_global else None
 
 
-def _is_notable(burden: Burden) -> bool:
+def _is_notable(timeline: Timeline, burden: Burden) -> bool:
     """Enough for a finding of its own. Libraries have many small tables that take long to fill."""
+    if burden.source is Source.FRAGMENTS:
+        # With nothing new to pin them, gaps grow only until each thread's arena has seen its peak.
+        return 2 * burden.sizes[-1] > timeline.checkpoints[-1].vitals.resident_bytes
     gain = burden.sizes[-1] - burden.sizes[burden.trend.start]
     return burden.source in HANDLES or gain >= _LEAST_UNHELD_BYTES
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from .._model.checkpoint import Edge, Family, Shape
 from .._model.report import Kind
 from .burdens import describe_memory, heaviest, rate_of
+from .causes import Cause
 from .holders import Growth
-from .joining import Cause
 from .naming import name_shape, name_step, with_article
 from .outside import Source
 from .sites import Locator, Rows, gain_by_stack, innermost_own
@@ -85,7 +85,7 @@ def _describe_objects(main: Growth, names: str) -> str:
     if path.shape.family is Family.TENSOR_WITH_GRAPH and not main.is_population:
         names = "a tensor whose autograd graph gets ever longer"
     if main.is_population:
-        return f"{names} (held from C)" if path.root in ("c", "unreached") else names
+        return f"{names} (held from C)" if path.is_held_from_c else names
     if not names and path.shape.family is Family.CONTAINER:
         names = "more references to the same objects" if main.gain else "small objects"
     names = names or f"one growing {name_shape(path.shape) or 'buffer'}"
@@ -131,7 +131,6 @@ def kind_of(
     has_tensors = path.shape.family in _TENSORS or any(by_family[family] for family in _TENSORS)
     is_mostly_native = rate_of(burdens, Source.NATIVE, Source.GPU) >= cause.rate / 2
     entries = path.entries[-1] - path.entries[main.trend.start]
-    is_nameless = path.root == "buffers" or (main.is_population and path.root in ("c", "unreached"))
     names = "".join(each.step.name + each.shape.name for each in path.lineage[-2:]).lower()
     rules = [
         (heaviest(burdens, Source.FRAGMENTS), Kind.FRAGMENTATION),
@@ -140,8 +139,8 @@ def kind_of(
         (heaviest(burdens, Source.DESCRIPTORS), Kind.CONNECTION),
         (has_tensors and is_mostly_native, Kind.TENSOR),
         (main.via, Kind.CHAIN),
-        (is_nameless and by_family[Family.TRACEBACK], Kind.CYCLE),
-        (is_nameless or (is_mostly_native and not main.members), Kind.NATIVE),
+        (main.is_nameless and by_family[Family.TRACEBACK], Kind.CYCLE),
+        (main.is_nameless or (is_mostly_native and not main.members), Kind.NATIVE),
         (by_family[Family.CLASS] >= max(entries / 4, 3), Kind.CLASS),
         (has_cap or "cache" in names, Kind.CACHE),
     ]

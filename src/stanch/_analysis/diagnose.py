@@ -4,9 +4,8 @@ from dataclasses import replace
 
 from .._model.quantities import format_duration, format_size
 from .._model.recording import Recording, Run
-from .._model.report import Finding, Report, Verdict
+from .._model.report import Finding, Kind, Report, Verdict
 from .accounts import Accounts
-from .burdens import stray_findings
 from .charging import charge
 from .findings import Describer
 from .garbage import find_pile
@@ -15,8 +14,9 @@ from .joining import join
 from .outside import Burden, find_burdens
 from .pace import FEWEST_SECONDS, FEWEST_UNITS, Pace, choose_pace, other_views
 from .sites import Locator, ReadLine
+from .strays import stray_findings
 from .timeline import Timeline
-from .trend import FEWEST_POINTS
+from .trend import FEWEST_POINTS, Course
 
 DEFAULT_TOLERANCE_BYTES = 100
 """Per unit, or per second. A million requests at this rate keep 100 MB."""
@@ -82,7 +82,8 @@ def _judge(run: Run, pace: Pace, read_line: ReadLine) -> Report:
         notes=[
             f"Within the tolerance: {each.holder} keeps {format_size(each.cost.value)} per {unit_name}."
             for each in tolerated[:3]
-        ],
+        ]
+        + _gap_notes(burdens, findings, unit_name),
     )
     return _with_forecasts(report, pace, accounts.rate("resident") + accounts.rate("children"))
 
@@ -137,6 +138,18 @@ def _with_forecasts(report: Report, pace: Pace, resident_rate: float) -> Report:
             report, descriptor_forecast=pace.forecast(census.descriptor_limit, room, descriptors)
         )
     return report
+
+
+def _gap_notes(burdens: list[Burden], findings: list[Finding], unit_name: str) -> list[str]:
+    if any(each.verdict is Verdict.LEAK or each.kind is Kind.FRAGMENTATION for each in findings):
+        return []
+    return [
+        f"Free memory in {each.heap}'s heap grew by {format_size(each.bytes_rate)} per {unit_name}, "
+        "with nothing new to pin it. That usually levels off, and is a finding once it is half of "
+        "the process."
+        for each in burdens
+        if each.heap and each.trend.course is Course.RISING
+    ]
 
 
 def _too_short(run: Run, pace: Pace) -> str:

@@ -9,9 +9,9 @@ from .._model.report import Finding, Kind, Resource, Site, Verdict
 from .advice import Subject, advise
 from .burdens import heaviest, library_of, resource, with_costs
 from .caps import project_cap
+from .causes import Cause, is_dependent, owner_of
 from .contents import Workers, describe_contents, find_workers, kind_of
 from .garbage import Pile, fullest
-from .joining import Cause, is_dependent, owner_of
 from .naming import Namer, fingerprint, name_shape, package_of_file, package_of_module
 from .outside import Source
 from .pace import Pace
@@ -53,7 +53,7 @@ class Describer:
         site, frames = self._sites(stack)
         is_whole = workers or owner_of(main) is main.path
         identity = holder if is_whole else self._namer.path(owner_of(main))
-        if site and (main.path.root in ("c", "unreached", "buffers")):
+        if site and (main.path.is_held_from_c or main.path.root == "buffers"):
             identity += f" {os.path.basename(site.file)} {site.function}"
         native = heaviest(cause.burdens, Source.NATIVE)
         added = main.path.entries[-1] - main.path.entries[start]
@@ -151,7 +151,7 @@ class Describer:
         return list(dict.fromkeys(names))
 
     def _population(self, path: Path) -> str:
-        if path.root in ("c", "unreached"):
+        if path.is_held_from_c:
             return f"{name_shape(path.shape)} objects that no variable reaches"
         if path.root == "frames":
             return f"unfinished calls of {self._namer.qualified(path.shape)}"

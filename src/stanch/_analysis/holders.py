@@ -40,6 +40,11 @@ class Growth:
         """The objects at `path` multiply, and the path does not say who holds them."""
         return self.path in self.members
 
+    @property
+    def is_nameless(self) -> bool:
+        """Objects or buffers that multiply with nothing but C to hold them."""
+        return self.path.root == "buffers" or (self.is_population and self.path.is_held_from_c)
+
     @cached_property
     def is_weak(self) -> bool:
         """It grows because something else keeps the objects that it refers to weakly."""

@@ -5,100 +5,12 @@ them.
 """
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
-from functools import cached_property
 
-from .._model.checkpoint import Edge, Family, Place, Stack
+from .._model.checkpoint import Family
+from .causes import Cause, cause_of, is_dependent, is_thread_machinery, owner_of
 from .holders import Growth
-from .outside import IN_PROCESS, Burden
-from .sites import Locator, gain_by_site, python_stacks
+from .sites import Locator
 from .timeline import Path, Timeline
-
-# Roots that gather objects which some other path leads to.
-_GATHERING_ROOTS = {"frames", "loops", "contextvars", "threads"}
-
-
-@dataclass(eq=False)
-class Cause:
-    parts: list[Growth]
-    """The one that names the finding comes first."""
-    stacks: Counter[Stack]
-    """What allocated its Python objects, by bytes."""
-    other_holders: list[Path] = field(default_factory=list)
-    """Paths that hold the same objects and little besides."""
-    symptoms: list[Growth] = field(default_factory=list)
-    burdens: list[Burden] = field(default_factory=list)
-
-    @property
-    def main(self) -> Growth:
-        return self.parts[0]
-
-    @cached_property
-    def sites(self) -> Counter[Place]:
-        return gain_by_site(self.stacks)
-
-    @property
-    def everything(self) -> list[Growth]:
-        return self.parts + self.symptoms
-
-    @property
-    def rate(self) -> float:
-        """Bytes in this process, native ones included."""
-        outside = (each.bytes_rate for each in self.burdens if each.source in IN_PROCESS)
-        return sum(growth.trend.rate for growth in self.everything) + sum(outside)
-
-    @property
-    def history(self) -> list[int]:
-        outside = (each.sizes for each in self.burdens if each.source in IN_PROCESS)
-        return [
-            sum(sizes)
-            for sizes in zip(*(each.series for each in self.everything), *outside, strict=True)
-        ]
-
-    @property
-    def members(self) -> list[Path]:
-        return [member for growth in self.parts for member in growth.members]
-
-    def rows(self, index: int) -> set[int]:
-        return set().union(*(growth.rows(index) for growth in self.parts))
-
-    def entry_rows(self, index: int) -> set[int]:
-        """Of the objects that the holder takes, looking through the plain containers they are in."""
-        rows, paths = set(), list(self.main.members)
-        while paths:
-            path = paths.pop()
-            if path.shape.family is Family.CONTAINER:
-                paths += path.children.values()
-            elif path.step.edge is not Edge.KEY and (row := path.rows[index]):
-                rows.add(row)
-        return rows
-
-
-def cause_of(parts: list[Growth], locator: Locator) -> Cause:
-    cause = Cause(parts, Counter())
-    main = cause.main
-    cause.stacks = python_stacks(main.path.timeline, locator, cause.rows, main.trend.start)
-    return cause
-
-
-def is_dependent(growth: Growth) -> bool:
-    """It grows because another holder does, if there is one."""
-    is_gathered = growth.is_population and growth.path.root in _GATHERING_ROOTS
-    return (
-        is_gathered
-        or is_thread_machinery(growth.path)
-        or growth.is_weak
-        or growth.path.root == "buffers"
-    )
-
-
-def is_thread_machinery(path: Path) -> bool:
-    """What the interpreter and `threading` keep for every thread that runs."""
-    names = [each.step.name or each.shape.name or each.shape.module for each in path.lineage]
-    return names[:-1] == ["threads"] or names in (
-        ["modules", "threading", "_active"],
-        ["c", "Thread._bootstrap"],
-    )
 
 
 def _is_threads(growth: Growth) -> bool:
@@ -148,16 +60,6 @@ def join(timeline: Timeline, found: list[Growth], locator: Locator) -> list[Caus
         cause.other_holders = list(dict.fromkeys(path for each in team for path in silent[each]))
         causes.append(cause)
     return _fold_symptoms(causes)
-
-
-def owner_of(growth: Growth) -> Path:
-    """The library object whose private tables this is one of, or else the holder itself."""
-    parent = growth.path.parent
-    if parent and growth.path.step.edge in (Edge.ATTRIBUTE, Edge.UNNAMED):
-        shape = parent.shape
-        if shape.family is Family.OTHER and shape.module not in ("", "types") and not shape.is_user:
-            return parent
-    return growth.path
 
 
 def _waits_for_collector(timeline: Timeline, growth: Growth) -> bool:
@@ -239,12 +141,11 @@ def _fold_symptoms(causes: list[Cause]) -> list[Cause]:
         return all(growth.is_weak or growth.path.root == "buffers" for growth in cause.parts)
 
     def is_part_of(cause: Cause, larger: Cause) -> bool:
-        is_nameless = cause.main.is_population and cause.main.path.root in ("c", "unreached")
         shares_site = any(site in larger.sites for site, _ in cause.sites.most_common(1))
         # A thread's C stack holds the dict of its target's keyword arguments.
         threads = sum(growth.gain for growth in larger.parts if _is_threads(growth))
         is_keywords = cause.main.path.shape.name == "dict" and cause.main.gain < 0.1 * threads
-        return is_symptom(cause) or (is_nameless and (shares_site or is_keywords))
+        return is_symptom(cause) or (cause.main.is_nameless and (shares_site or is_keywords))
 
     kept: list[Cause] = []
     for cause in sorted(causes, key=lambda cause: cause.rate, reverse=True):

@@ -66,6 +66,11 @@ class Path:
         """It starts in one of the user's modules or frames."""
         return len(self.lineage) > 1 and self.lineage[1].shape.is_user
 
+    @property
+    def is_held_from_c(self) -> bool:
+        """No variable leads to it."""
+        return self.root in ("c", "unreached")
+
     def steady_ancestor(self) -> "Path":
         """The last path on the way down to this one whose objects do not multiply."""
         holder = self.lineage[0]

@@ -2,7 +2,7 @@
 
 from .._model.checkpoint import Edge
 from .._model.report import Hop
-from .joining import Cause
+from .causes import Cause
 from .naming import Namer, name_shape, name_step
 from .timeline import Path
 
@@ -29,7 +29,7 @@ def name_hop(path: Path, namer: Namer) -> str:
             return f"{path.step.name} generation"
         case 3 if path.root == "garbage":
             return name_shape(path.shape)
-        case 2 if path.root in ("c", "unreached"):
+        case 2 if path.is_held_from_c:
             return name_shape(path.shape)
         case 2:
             return namer.path(path)

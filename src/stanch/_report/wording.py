@@ -264,6 +264,10 @@ def remarks(report: Report) -> list[str]:
     unit = report.unit_name
     parts = [f"{name} {format_size(report.growth[key].value)}" for key, name in PARTS.items()]
     found.append(f"Change per {unit}: {', '.join(parts)}.")
+    if report.verdict is Verdict.LEAK and -2 * report.growth["fragmentation"].value > sum(
+        each.cost.value for each in report.leaks
+    ):
+        found.append("It is filling gaps for now, so resident memory will rise only later.")
     if report.gpu:
         counters = (
             f"{_GPU_COUNTERS[key]} {format_size(each.held_bytes)} ({format_size(each.growth.value)} per {unit})"
@@ -274,7 +278,8 @@ def remarks(report: Report) -> list[str]:
     if unit != "second" and report.units:
         extent = plural(report.units, unit)
         extent += f", the first {report.warm_up_units:,} as warm-up" if report.warm_up_units else ""
-    reach = f"A steady leak of {format_size(report.smallest_visible_bytes)} per {unit} would show."
+    least = max(report.smallest_visible_bytes, report.tolerance_bytes or 0)
+    reach = f"A steady leak of over {format_size(least)} per {unit} would show."
     if report.verdict is Verdict.LEAK:
         reach = "A limit or an expiry that lies beyond that would not show."
     return [*found, f"Watched {extent}. {reach}"]
