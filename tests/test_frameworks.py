@@ -62,6 +62,11 @@ KNOWN = {
         def step():
             logging.getLogger("agent").addHandler(logging.StreamHandler())
     """,
+    "removeFilter": """
+        import logging
+        def step():
+            logging.getLogger("agent").addFilter(logging.Filter("x" * 500 + str(step)))
+    """,
     "LoggerAdapter": """
         import logging, uuid
         def step():

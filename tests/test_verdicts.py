@@ -134,6 +134,13 @@ def test_healthy_use_is_steady(shop, name):
     )
 
 
+def test_steady_report_says_where_the_heap_gained(shop):
+    result = shop.check(HEALTHY["hand-written cache that has filled"])
+
+    [note] = result.report["notes"]
+    assert note.startswith("Grew for a while, but not steadily to the end: agent.cache (1.")
+
+
 def test_memo_over_a_fixed_vocabulary_passes(shop):
     result = shop.check("""
         import random

@@ -99,3 +99,30 @@ def test_site_is_where_entries_are_made_unless_another_line_far_outweighs_it(
     """)
 
     assert result.first["site"]["line"] == shop.line_of(marker)
+
+
+def test_list_inside_a_librarys_object_is_not_to_be_trimmed(shop):
+    shop.write("site-packages/meters.py", "class Meter:\n    def __init__(self): self.events = []")
+    source = "import meters\nmeter = meters.Meter()\ndef step(): meter.events.append(bytes(2000))"
+
+    result = shop.check(source, units=60, env={"PYTHONPATH": str(shop.folder / "site-packages")})
+
+    assert result.first["advice"].startswith("This is part of meters's Meter")
+    assert "deque" not in result.first["advice"]
+
+
+def test_line_that_registers_a_callback_is_given_beside_the_site(shop):
+    result = shop.check("""
+        watchers = []
+        class Job:
+            def update(self):
+                pass
+        def step():
+            job = Job()
+            job.text = bytes(9000)  # site
+            watchers.append(job.update)  # entry
+    """)
+
+    assert result.first["site"]["line"] == shop.line_of("# site")
+    assert result.first["advice"].endswith(f"made at agent.py:{shop.line_of('# entry')}.")
+    assert "compare with ==" in result.first["advice"]

@@ -10,7 +10,7 @@ from .._model.checkpoint import Edge, Family, Shape
 from .._model.quantities import format_size
 from .._model.report import Kind, Verdict
 from .caps import Cap
-from .causes import Cause
+from .causes import Cause, owner_of
 from .entries import find_back_reference, find_object_key
 from .holders import Growth
 from .naming import name_shape, name_step, with_article
@@ -37,6 +37,9 @@ _PAGE_CACHE = (
     "SQLite's page cache fills up to 2 MiB for each connection to a file, or to its PRAGMA cache_size. "
     "A database in memory has no such limit: if this is one, run for longer."
 )
+_SAME_METHOD = " If you already do, compare with ==: `obj.method is obj.method` is false."
+_NAMESPACES = ("_thread", "argparse", "collections")
+"""Modules whose objects only carry attributes that the user gave them."""
 _SESSION_MAP = 'stanch.SessionMap(max_items=1_000, idle="15m")'
 _USES_STORE = re.compile(r"[( ]store[,)]|\bstore\.history\(|\bstore=store\b")
 _OPEN_STORE = ' Open the store once, with store = stanch.open_store("agent.db").'
@@ -51,6 +54,8 @@ class Subject:
     cap: Cap | None
     cap_fits: bool
     units_per_entry: float | None
+    made_at: str | None
+    """The line that makes the holder's entries, where that is not the site."""
 
     @property
     def growth(self) -> Growth:
@@ -83,7 +88,11 @@ def known_advice(
 
 def advise(subject: Subject) -> str:
     text = _choose(subject)
-    return text + _OPEN_STORE if _USES_STORE.search(text) else text
+    if _USES_STORE.search(text):
+        text += _OPEN_STORE
+    if subject.made_at and not subject.cap and subject.kind is not Kind.CACHE:
+        text += f" The entries are made at {subject.made_at}."
+    return text
 
 
 def _choose(subject: Subject) -> str:
@@ -250,14 +259,13 @@ def _for_container(subject: Subject) -> str:
             "Each kept exception holds its traceback, and so every local variable of every frame. "
             "Keep str(error) instead, and only the latest ones."
         )
-    if {member.shape.family for member in subject.growth.members} & {
-        Family.METHOD,
-        Family.FUNCTION,
-    }:
-        return (
+    entries = {member.shape.family for member in subject.growth.members}
+    if entries & {Family.METHOD, Family.FUNCTION}:
+        advice = (
             "A callback is registered again and again, and keeps whatever it refers to. Unregister "
             "it when its request is done, or register it once."
         )
+        return advice + _SAME_METHOD if Family.METHOD in entries else advice
     if path.root == "contextvars":
         return (
             "A context variable lasts as long as its task or thread. Set a fresh value for each "
@@ -285,6 +293,13 @@ def _remedy(subject: Subject) -> str:
         )
     if known := known_advice([], [shape], subject.piling_up, "remedy"):
         return known
+    library = owner_of(subject.growth)
+    if library is not subject.growth.path and library.shape.module not in _NAMESPACES:
+        name, package = name_shape(library.shape), library.shape.module.partition(".")[0]
+        return (
+            f"This is part of {package}'s {name}, which may rely on every entry, so do not trim it "
+            f"yourself. Call its own method to reset, clear or remove, or use a new {name} for each job."
+        )
     if shape.name != "list" and (subject.units_per_entry or 0) >= 3:
         return (
             f"About one unit in {subject.units_per_entry:.0f} leaves an entry behind. If that is an "

@@ -69,7 +69,7 @@ def describe_contents(
             name_shape(each) for each in piling_up if each.is_user and _is_owner(each)
         )
         objects = f"{workers.kind}s running {workers.runs}, parked at {workers.parked}"
-        objects += f", with {', '.join(own)}" if own else ""
+        objects += f", which keep {', '.join(own)}" if own else ""
     else:
         objects = _describe_objects(
             cause.main, ", ".join(dict.fromkeys(map(name_shape, piling_up)))

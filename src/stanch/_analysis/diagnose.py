@@ -11,8 +11,10 @@ from .findings import Describer
 from .garbage import find_pile
 from .holders import LEAST_GAIN_BYTES, find_growth
 from .joining import join
+from .naming import Namer
 from .outside import Burden, find_burdens
 from .pace import FEWEST_SECONDS, FEWEST_UNITS, Pace, choose_pace, other_views
+from .settled import describe_settled
 from .sites import Locator, ReadLine
 from .strays import stray_findings
 from .timeline import Timeline
@@ -69,6 +71,13 @@ def _judge(run: Run, pace: Pace, read_line: ReadLine) -> Report:
     window = pace.xs[timeline.start :]
     verdict = findings[0].verdict if findings else Verdict.STEADY
     growth = accounts.growth()
+    notes = [
+        f"Within the tolerance: {each.holder} keeps {format_size(each.cost.value)} per {unit_name}."
+        for each in tolerated[:3]
+    ]
+    if not findings and not tolerated and accounts.rate("python_heap") > tolerance:
+        notes += filter(None, [describe_settled(timeline, Namer(run.program))])
+    notes += _gap_notes(burdens, findings, unit_name)
     report = replace(
         report,
         verdict=verdict,
@@ -79,11 +88,7 @@ def _judge(run: Run, pace: Pace, read_line: ReadLine) -> Report:
         gpu=accounts.gpu(),
         unexplained_bytes_per_unit=growth["unexplained"].bytes_per_unit,
         reason=_undecided(run) if verdict is Verdict.INCONCLUSIVE else None,
-        notes=[
-            f"Within the tolerance: {each.holder} keeps {format_size(each.cost.value)} per {unit_name}."
-            for each in tolerated[:3]
-        ]
-        + _gap_notes(burdens, findings, unit_name),
+        notes=notes,
     )
     return _with_forecasts(report, pace, accounts.rate("resident") + accounts.rate("children"))
 

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 
-from .._model.checkpoint import Shape, Stack
+from .._model.checkpoint import Place, Shape, Stack
 from .._model.recording import Run
 from .._model.report import Finding, Kind, Resource, Site, Verdict
 from .advice import Subject, advise
@@ -15,7 +15,7 @@ from .garbage import Pile, fullest
 from .naming import Namer, fingerprint, name_shape, package_of_file, package_of_module
 from .outside import Source
 from .pace import Pace
-from .sites import Locator, innermost_own, leading_stack, python_stacks
+from .sites import Locator, gain_by_site, innermost_own, leading_stack, python_stacks
 from .timeline import Path, Timeline
 from .trails import trail
 from .trend import Course
@@ -49,7 +49,8 @@ class Describer:
         kind = kind_of(cause, counts, workers, has_cap=bool(cap and cap.entries))
 
         holder, *others = self._holders(cause, workers)
-        stack = self._stack(cause)
+        makers = gain_by_site(python_stacks(self._timeline, self._locator, cause.entry_rows, start))
+        stack = _leading_stack(cause, makers)
         site, frames = self._sites(stack)
         is_whole = workers or owner_of(main) is main.path
         identity = holder if is_whole else self._namer.path(owner_of(main))
@@ -59,8 +60,9 @@ class Describer:
         added = main.path.entries[-1] - main.path.entries[start]
         units = self._pace.xs[-1] - self._pace.xs[start]
         units_per_entry = units / added if added > 0 and self._pace.counts_units else None
+        made_at = self._elsewhere(makers, stack)
         subject = Subject(
-            cause, kind, [holder, *others], list(counts), cap, cap_fits, units_per_entry
+            cause, kind, [holder, *others], list(counts), cap, cap_fits, units_per_entry, made_at
         )
         finding = Finding(
             verdict=Verdict.BOUNDED if cap_fits else verdict,
@@ -121,17 +123,12 @@ class Describer:
             history_bytes=pile.sizes,
         )
 
-    def _stack(self, cause: Cause) -> Stack | None:
-        start, gains = cause.main.trend.start, cause.stacks.copy()
-        # Where lines weigh about the same, the one that makes the entries is nearest to the fault.
-        making = python_stacks(self._timeline, self._locator, cause.entry_rows, start)
-        makers = {innermost_own(stack) for stack in +making}
-        for stack in gains:
-            gains[stack] *= _MAKER_WEIGHT if innermost_own(stack) in makers else 1
-        for burden in cause.burdens:
-            if burden.stack:
-                gains[burden.stack] += max(burden.sizes[-1] - burden.sizes[start], 1)
-        return leading_stack(gains)
+    def _elsewhere(self, makers: Counter[Place], stack: Stack | None) -> str | None:
+        """The user's line that makes most of the entries, if the site is none of those that do."""
+        if not makers or (stack and innermost_own(stack) in makers):
+            return None
+        [(maker, size)] = makers.most_common(1)
+        return self._locator.brief(maker) if maker.is_user and 2 * size > makers.total() else None
 
     def _sites(self, stack: Stack | None) -> tuple[Site | None, list[Site]]:
         if stack is None:
@@ -156,6 +153,17 @@ class Describer:
         if path.root == "frames":
             return f"unfinished calls of {self._namer.qualified(path.shape)}"
         return self._namer.path(path)
+
+
+def _leading_stack(cause: Cause, makers: Counter[Place]) -> Stack | None:
+    """Of lines that weigh about the same, the one that makes the entries is nearest to the fault."""
+    start, gains = cause.main.trend.start, cause.stacks.copy()
+    for stack in gains:
+        gains[stack] *= _MAKER_WEIGHT if innermost_own(stack) in makers else 1
+    for burden in cause.burdens:
+        if burden.stack:
+            gains[burden.stack] += max(burden.sizes[-1] - burden.sizes[start], 1)
+    return leading_stack(gains)
 
 
 def _shorten(text: str) -> str:

@@ -157,7 +157,7 @@ def facts(finding: Finding, report: Report) -> Iterator[tuple[str, str]]:
     ]:
         yield "of which", ", ".join(shares)
     for each in finding.resources[:_RESOURCES_SHOWN]:
-        what = f" ({each.what})" if each.what else ""
+        what = f" ({each.what})" if each.what and each.kind != "tasks" else ""
         opened = f", from {where(each.site)}" if each.site and each.site != finding.site else ""
         yield "and", f"{format_count(each.kind, each.count)}{what} per {report.unit_name}{opened}"
     if accepted := finding.accepted:
@@ -264,10 +264,9 @@ def remarks(report: Report) -> list[str]:
     unit = report.unit_name
     parts = [f"{name} {format_size(report.growth[key].value)}" for key, name in PARTS.items()]
     found.append(f"Change per {unit}: {', '.join(parts)}.")
-    if report.verdict is Verdict.LEAK and -2 * report.growth["fragmentation"].value > sum(
-        each.cost.value for each in report.leaks
-    ):
-        found.append("It is filling gaps for now, so resident memory will rise only later.")
+    leaked = sum(each.cost.value for each in report.leaks)
+    if leaked and report.growth["fragmentation"].value < -leaked / 2:
+        found.append("The leak is filling gaps for now, so resident memory lags behind it.")
     if report.gpu:
         counters = (
             f"{_GPU_COUNTERS[key]} {format_size(each.held_bytes)} ({format_size(each.growth.value)} per {unit})"
@@ -282,4 +281,6 @@ def remarks(report: Report) -> list[str]:
     reach = f"A steady leak of over {format_size(least)} per {unit} would show."
     if report.verdict is Verdict.LEAK:
         reach = "A limit or an expiry that lies beyond that would not show."
+        if unit == "second":
+            reach += " For rates per job, mark each with `with stanch.unit():`."
     return [*found, f"Watched {extent}. {reach}"]
