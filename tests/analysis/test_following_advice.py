@@ -38,10 +38,10 @@ def test_owner_of_parts_that_refer_to_it_is_not_said_to_refer_back(shop):
 
 
 CACHE = """
-    import functools, itertools, httpx
+    import functools, itertools, sqlite3
     turns = itertools.count()
     class Settings:
-        url = "http://127.0.0.1"
+        name = "notes"
     @functools.cache
     def connect(settings):
         return {made}
@@ -51,13 +51,13 @@ CACHE = """
 
 
 def test_cache_that_misses_on_every_new_object(shop):
-    made = "httpx.Client(verify=False)"
+    made = "sqlite3.connect(':memory:')"
 
     advice = shop.check(CACHE.format(made=made, key="Settings()"), units=60).first["advice"]
 
     assert "Each key has its own Settings" in advice
-    assert "Create one at start-up" in advice
-    assert shop.check(CACHE.format(made=made, key="Settings().url"), units=60).verdict == "steady"
+    assert "share one" in advice
+    assert shop.check(CACHE.format(made=made, key="Settings().name"), units=60).verdict == "steady"
 
 
 def test_cache_of_plain_keys_is_only_told_to_have_a_limit(shop):

@@ -90,7 +90,8 @@ def advise(subject: Subject) -> str:
     text = _choose(subject)
     if _USES_STORE.search(text):
         text += _OPEN_STORE
-    if subject.made_at and not subject.cap and subject.kind is not Kind.CACHE:
+    # What these keep is allocated anywhere, but the fault is where they are registered or started.
+    if subject.made_at and (subject.kind in (Kind.TASK, Kind.THREAD) or _callbacks(subject.growth)):
         text += f" The entries are made at {subject.made_at}."
     return text
 
@@ -130,6 +131,10 @@ def advise_without_holder(burden: Burden, verdict: Verdict) -> str:
                 "The library allocates this and never frees it. Check that what this line creates is "
                 "closed or owned by Python, create it once if you can, and try a newer release."
             )
+
+
+def _callbacks(growth: Growth) -> set[Family]:
+    return {member.shape.family for member in growth.members} & {Family.METHOD, Family.FUNCTION}
 
 
 def _is_on_method(growth: Growth) -> bool:
@@ -259,13 +264,12 @@ def _for_container(subject: Subject) -> str:
             "Each kept exception holds its traceback, and so every local variable of every frame. "
             "Keep str(error) instead, and only the latest ones."
         )
-    entries = {member.shape.family for member in subject.growth.members}
-    if entries & {Family.METHOD, Family.FUNCTION}:
+    if callbacks := _callbacks(subject.growth):
         advice = (
             "A callback is registered again and again, and keeps whatever it refers to. Unregister "
             "it when its request is done, or register it once."
         )
-        return advice + _SAME_METHOD if Family.METHOD in entries else advice
+        return advice + _SAME_METHOD if Family.METHOD in callbacks else advice
     if path.root == "contextvars":
         return (
             "A context variable lasts as long as its task or thread. Set a fresh value for each "
