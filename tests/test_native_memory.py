@@ -117,6 +117,7 @@ def test_one_object_that_grows_inside_its_library_is_named(shop):
 def test_filling_page_cache_of_sqlite_is_bounded_but_a_database_in_memory_is_not(shop):
     source = """
         import sqlite3
+        other = sqlite3.connect("other.db")
         notes = sqlite3.connect("{}", isolation_level=None)
         notes.executescript("pragma synchronous = off; create table notes (text)")
         def step():

@@ -35,7 +35,7 @@ _ORPHANS = (
 )
 _PAGE_CACHE = (
     "SQLite's page cache fills up to 2 MiB for each connection to a file, or to its PRAGMA cache_size. "
-    "A database in memory has no such limit: if this is one, run for longer."
+    "Lower that if it is too much."
 )
 _SAME_METHOD = " If you already do, compare with ==: `obj.method is obj.method` is false."
 _NAMESPACES = ("_thread", "argparse", "collections")

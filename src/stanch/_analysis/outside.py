@@ -66,7 +66,7 @@ class Burden:
     is_mapped: bool = False
     """Native memory that came from mmap() rather than malloc()."""
     is_page_cache: bool = False
-    """Native memory that is no more than SQLite would cache of the files that it has open."""
+    """Native memory that is no more than SQLite caches of a file."""
     is_orphaned: bool = False
     """Processes whose parent has ended."""
     heap: Heap | None = None
@@ -121,6 +121,17 @@ def _descriptors(checkpoint: Checkpoint) -> Iterator[_Item]:
     for number, kind in checkpoint.census.descriptors if checkpoint.census else ():
         row, stack = opened.get(number, (0, None))
         yield _Item(row, stack, 0, kind)
+
+
+def _has_opened_a_file(checkpoint: Checkpoint, row: int) -> bool:
+    """It owns most of what a library allocated in a call that also opened a descriptor."""
+    owners: dict[int | None, Counter[int]] = {
+        each.stack: Counter() for each in _descriptors(checkpoint)
+    }
+    for owner, stack, size in checkpoint.tallies("native"):
+        if stack in owners:
+            owners[stack][owner] += size
+    return any(2 * sizes[row] > sizes.total() for sizes in owners.values())
 
 
 def _children(checkpoint: Checkpoint) -> Iterator[_Item]:
@@ -188,16 +199,13 @@ class _Finder:
             yield scattered
 
     def _capped(self, burden: Burden) -> Burden:
-        """SQLite fills a page cache for each file. It has none open if its databases are in memory."""
+        """A SQLite connection to a file fills a page cache. One in memory has no such limit."""
         if "sqlite3" not in os.path.basename(burden.library or ""):
             return burden
-        last = len(self._timeline.checkpoints) - 1
-        files = sum(
-            self._split(last, item.stack)[2] == burden.library
-            for item in _descriptors(self._timeline.checkpoints[last])
-        )
-        room = files * _PAGE_CACHE_BYTES - burden.sizes[-1]
-        if room <= 0:
+        last = self._timeline.checkpoints[-1]
+        [(owner, _)] = burden.owners.most_common(1)
+        room = last.node(owner).objects * _PAGE_CACHE_BYTES - burden.sizes[-1]
+        if not owner or room <= 0 or not _has_opened_a_file(last, owner):
             return burden
         trend = Trend(Course.SLOWING, burden.trend.start, burden.trend.rate, still_to_come=room)
         return replace(burden, trend=trend, is_page_cache=True)
