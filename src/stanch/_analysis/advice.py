@@ -90,10 +90,18 @@ def advise(subject: Subject) -> str:
     text = _choose(subject)
     if _USES_STORE.search(text):
         text += _OPEN_STORE
-    # What these keep is allocated anywhere, but the fault is where they are registered or started.
-    if subject.made_at and (subject.kind in (Kind.TASK, Kind.THREAD) or _callbacks(subject.growth)):
-        text += f" The entries are made at {subject.made_at}."
+    # What these keep is allocated anywhere, but the fault is where they are raised, started or registered.
+    if subject.made_at and (words := _how_it_is_made(subject)):
+        text += f" {words} at {subject.made_at}."
     return text
+
+
+def _how_it_is_made(subject: Subject) -> str | None:
+    if subject.growth.is_traceback:
+        return "It is raised"
+    if subject.kind in (Kind.TASK, Kind.THREAD):
+        return "They are started"
+    return "They are made" if _callbacks(subject.growth) else None
 
 
 def _choose(subject: Subject) -> str:
@@ -219,7 +227,7 @@ def _by_kind(subject: Subject) -> str:
             "This one object keeps growing inside its library. Remove old entries, or replace it."
         )
     if growth.via:
-        if path.shape.family is Family.TRACEBACK and path.parent:
+        if growth.is_traceback and path.parent:
             name = name_shape(path.parent.shape)
             return (
                 f"The same {name} object is raised again and again. Each raise lengthens its "

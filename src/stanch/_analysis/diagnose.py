@@ -18,11 +18,12 @@ from .settled import describe_settled
 from .sites import Locator, ReadLine
 from .strays import stray_findings
 from .timeline import Timeline
-from .trend import FEWEST_POINTS, Course
+from .trend import FEWEST_POINTS, Course, slope
 
 DEFAULT_TOLERANCE_BYTES = 100
 """Per unit, or per second. A million requests at this rate keep 100 MB."""
 
+_CHANGE_OF_PACE = 0.25
 _LONG_SECONDS = 2 * FEWEST_SECONDS
 
 
@@ -77,6 +78,7 @@ def _judge(run: Run, pace: Pace, read_line: ReadLine) -> Report:
     ]
     if not findings and not tolerated and accounts.rate("python_heap") > tolerance:
         notes += filter(None, [describe_settled(timeline, Namer(run.program))])
+    notes += _pace_notes(findings, window, unit_name)
     notes += _gap_notes(burdens, findings, unit_name)
     report = replace(
         report,
@@ -143,6 +145,20 @@ def _with_forecasts(report: Report, pace: Pace, resident_rate: float) -> Report:
             report, descriptor_forecast=pace.forecast(census.descriptor_limit, room, descriptors)
         )
     return report
+
+
+def _pace_notes(findings: list[Finding], window: list[float], unit_name: str) -> list[str]:
+    """A rate is the latest pace, while the split of the change in memory is over the whole window."""
+    if not findings or findings[0].verdict is not Verdict.LEAK or not findings[0].history_bytes:
+        return []
+    worst = findings[0]
+    mean = slope(window, worst.history_bytes[-len(window) :])
+    if abs(worst.own.value - mean) <= _CHANGE_OF_PACE * worst.own.value:
+        return []
+    return [
+        f"The rate of {worst.holder} is its latest. Since warm-up it averages "
+        f"{format_size(mean)} per {unit_name}."
+    ]
 
 
 def _gap_notes(burdens: list[Burden], findings: list[Finding], unit_name: str) -> list[str]:

@@ -60,7 +60,7 @@ class Describer:
         added = main.path.entries[-1] - main.path.entries[start]
         units = self._pace.xs[-1] - self._pace.xs[start]
         units_per_entry = units / added if added > 0 and self._pace.counts_units else None
-        made_at = self._elsewhere(makers, stack)
+        made_at = self._raised_at(cause) if main.is_traceback else self._elsewhere(makers, stack)
         subject = Subject(
             cause, kind, [holder, *others], list(counts), cap, cap_fits, units_per_entry, made_at
         )
@@ -129,6 +129,15 @@ class Describer:
             return None
         [(maker, size)] = makers.most_common(1)
         return self._locator.brief(maker) if maker.is_user and 2 * size > makers.total() else None
+
+    def _raised_at(self, cause: Cause) -> str | None:
+        """The line at which most of the tracebacks that it keeps end."""
+        last, rows = self._timeline.checkpoints[-1], cause.main.path.subtree(-1)
+        lines: Counter[Place] = Counter()
+        for row, number, count in last.tallies("raised"):
+            if row in rows:
+                lines.update(dict.fromkeys(last.stack(number), count))
+        return self._locator.brief(lines.most_common(1)[0][0]) if lines else None
 
     def _sites(self, stack: Stack | None) -> tuple[Site | None, list[Site]]:
         if stack is None:

@@ -45,6 +45,11 @@ class Growth:
         """Objects or buffers that multiply with nothing but C to hold them."""
         return self.path.root == "buffers" or (self.is_population and self.path.is_held_from_c)
 
+    @property
+    def is_traceback(self) -> bool:
+        """One exception's, which lengthens each time that it is raised."""
+        return bool(self.via) and self.path.shape.family is Family.TRACEBACK
+
     @cached_property
     def is_weak(self) -> bool:
         """It grows because something else keeps the objects that it refers to weakly."""

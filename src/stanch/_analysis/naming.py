@@ -83,6 +83,10 @@ class Namer:
             rest.pop()
         head = self._head(root.step.name, rest[0].step)
         steps = [name_step(each.step) for each in rest[1:]]
+        # Every logger leads to all the others, so the way to one says nothing.
+        for index, each in enumerate(rest[:-2]):
+            if each.step.name == "loggerDict" and rest[index + 1].shape.module == "logging":
+                head, steps = "logging.getLogger(*)", [name_step(e.step) for e in rest[index + 2 :]]
         if len(head) + sum(map(len, steps)) > _LONGEST_PATH and len(steps) > 6:
             steps[2:-4] = [".…"]
         return head + "".join(steps)

@@ -158,6 +158,7 @@ _EDGES, _FAMILIES = tuple(Edge), tuple(Family)
 _TALLIES = {
     "sites",
     "parked",
+    "raised",
     "native",
     "device",
     "pinned",

@@ -78,6 +78,7 @@ typedef struct {
 typedef enum {
     SITES,       /* bytes from Python's allocator */
     PARKED,      /* threads or tasks that wait at the stack */
+    RAISED,      /* tracebacks that end at the line */
     NATIVE,      /* bytes from malloc */
     DEVICE,      /* bytes on a GPU */
     PINNED,      /* free bytes right behind the node's blocks */

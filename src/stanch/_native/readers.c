@@ -157,6 +157,16 @@ static int visit_thread_dicts(PyObject *child, void *argument)
     return 0;
 }
 
+static void read_traceback(NodeId node, PyTracebackObject *link)
+{
+    walk_reach(node, ATTRIBUTE("tb_next"), (PyObject *)link->tb_next);
+    walk_reach(node, ATTRIBUTE("tb_frame"), (PyObject *)link->tb_frame);
+    /* The line table is read up to the offset, which a program can set to anything. */
+    if (!link->tb_next && link->tb_frame && link->tb_lasti >= 0 &&
+        link->tb_lasti < _PyCode_NBYTES(frame_code(link->tb_frame->f_frame)))
+        paths_tally(RAISED, node, stacks_from_traceback(link), 1);
+}
+
 static void read_exception(NodeId node, PyBaseExceptionObject *error)
 {
     walk_reach(node, ATTRIBUTE("__traceback__"), error->traceback);
@@ -249,8 +259,7 @@ static bool read_contents(NodeId node, PyObject *object, TypeInfo info)
             frames_read(node, generator_frame(object));
         return false;
     case READ_TRACEBACK:
-        walk_reach(node, ATTRIBUTE("tb_next"), (PyObject *)((PyTracebackObject *)object)->tb_next);
-        walk_reach(node, ATTRIBUTE("tb_frame"), (PyObject *)((PyTracebackObject *)object)->tb_frame);
+        read_traceback(node, (PyTracebackObject *)object);
         return true;
     case READ_EXCEPTION:
         read_exception(node, (PyBaseExceptionObject *)object);

@@ -88,11 +88,10 @@ static uint32_t intern_location(uint32_t file, uint32_t function, int line)
     return *bucket = location_count++;
 }
 
-static uint32_t location_of(Frame *frame)
+static uint32_t location_of(PyCodeObject *code, int instruction)
 {
-    PyCodeObject *code = frame_code(frame);
     Recent now = {code, code->co_filename, ((PyASCIIObject *)code->co_name)->hash,
-                  code->co_firstlineno, _PyInterpreterFrame_LASTI(frame), 0};
+                  code->co_firstlineno, instruction, 0};
     Recent *seen = &tables->recent[mix(address_key(code), (uint64_t)now.instruction << 32) % RECENT_SLOTS];
     if (seen->code != code || seen->instruction != now.instruction || seen->file != now.file ||
         seen->name_hash != now.name_hash || seen->first_line != now.first_line) {
@@ -106,7 +105,7 @@ static uint32_t location_of(Frame *frame)
 
 static void add_frame(Stack *stack, Frame *frame)
 {
-    uint32_t location = location_of(frame);
+    uint32_t location = location_of(frame_code(frame), _PyInterpreterFrame_LASTI(frame));
     if (location && (stack->depth < FRAMES_KEPT_WHOEVER_OWNS_THEM || stacks_location(location)->is_user))
         stack->locations[stack->depth++] = location;
 }
@@ -174,6 +173,12 @@ StackId stacks_from_frames(Frame *const *frames, size_t count)
     for (size_t i = 0; i < count && stack.depth < STACK_DEPTH; i++)
         add_frame(&stack, frames[i]);
     return intern_stack(&stack);
+}
+
+StackId stacks_from_traceback(const PyTracebackObject *link)
+{
+    uint32_t location = location_of(frame_code(link->tb_frame->f_frame), link->tb_lasti / (int)sizeof(_Py_CODEUNIT));
+    return intern_stack(&(Stack){.depth = location != 0, .locations = {location}});
 }
 
 StackId stacks_retain(StackId id)

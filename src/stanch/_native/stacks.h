@@ -41,6 +41,9 @@ uint32_t stacks_library(const char *path);
 /* A new reference to the stack of `count` frames, innermost first. */
 StackId stacks_from_frames(Frame *const *frames, size_t count);
 
+/* Only the line of this link. */
+StackId stacks_from_traceback(const PyTracebackObject *link);
+
 StackId stacks_retain(StackId id);
 void stacks_release(StackId id);
 

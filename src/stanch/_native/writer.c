@@ -37,7 +37,8 @@ typedef struct {
 } Placement;
 
 static const char *const TALLY_TAGS[TALLY_KINDS] = {
-    "sites   ", "parked  ", "native  ", "device  ", "pinned  ", "mappings", "threads ", "files   ", "spawns  "};
+    "sites   ", "parked  ", "raised  ", "native  ", "device  ", "pinned  ", "mappings", "threads ", "files   ",
+    "spawns  "};
 
 static Buffer placements, strings, shape_rows, node_rows, link_rows, location_rows, stack_words, tally_rows[TALLY_KINDS];
 static Map string_index, shape_index, location_index, stack_index;

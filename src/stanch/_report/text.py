@@ -1,5 +1,6 @@
 """The report for a terminal. It opens with the answer."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from .wording import printable as printable
 _COLOURS = {Verdict.LEAK: 31, Verdict.ERROR: 31, Verdict.INCONCLUSIVE: 33}
 _GREEN, _BOLD, _DIM = 32, 1, 2
 _LABEL_WIDTH = 14
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[KMGT]iB|B|ms|s|min|h|d)\b)")
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,15 @@ class Look:
 
     def wrap(self, text: str, first: str = "") -> list[str]:
         lines = textwrap.wrap(
-            printable(text),
+            _BEFORE_UNIT.sub("\0", printable(text)),  # which keeps a number with its unit
             max(self.width - len(first), 30),
             break_long_words=False,
             break_on_hyphens=False,
         )
         margins = [self.paint(first, _DIM) if first else "", *[" " * len(first)] * len(lines)]
-        return [margin + line for margin, line in zip(margins, lines, strict=False)]
+        return [
+            margin + line.replace("\0", " ") for margin, line in zip(margins, lines, strict=False)
+        ]
 
 
 def render_text(report: Report, look: Look) -> str:

@@ -1,6 +1,7 @@
 """Work out what `stanch run` was asked to start."""
 
 import os
+import re
 import shutil
 import sys
 from dataclasses import dataclass
@@ -10,14 +11,25 @@ from .._model.errors import UsageError
 from .._probe.command_line import read_command_line
 from .target import suggest_file
 
+_SERVERS = ("daphne", "granian", "gunicorn", "hypercorn", "uvicorn")
+_APP = re.compile(r"(\w+(?:\.\w+)*):\w+")
+
 
 @dataclass(frozen=True)
 class Program:
     name: str
-    """For reports, which leave the arguments out."""
+    """The script, module or command. The arguments are left out, since they may be secrets."""
     executable: str
     arguments: tuple[str, ...]
     """The whole command line."""
+
+    @property
+    def title(self) -> str:
+        """For reports. A server is named for its app, since the leak is seldom the server's."""
+        apps = filter(None, map(_APP.fullmatch, self.arguments if self.name in _SERVERS else ()))
+        # Only a module that is here: user:password has the same form.
+        here = (each[0] for each in apps if os.path.isfile(each[1].replace(".", "/") + ".py"))
+        return next(here, self.name)
 
 
 def module(python: str, name: str, arguments: tuple[str, ...]) -> Program:

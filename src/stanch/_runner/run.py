@@ -47,7 +47,7 @@ class Launcher:
         finally:
             forwarder.close()
         watcher.ended(status)
-        return RunOutcome(_report(program.name, watcher, status), status)
+        return RunOutcome(_report(program.title, watcher, status), status)
 
 
 def _until_exit(pid: int, watcher: Watcher, forwarder: Forwarder, exporter: Exporter) -> int:

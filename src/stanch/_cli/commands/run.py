@@ -101,7 +101,7 @@ def command(
     exporter = Exporter(telemetry, what, outbox.say)
     with (
         closing(outbox),
-        Watcher("run", what.name, out, tolerance, outbox.say, limits=limits) as watcher,
+        Watcher("run", what.title, out, tolerance, outbox.say, limits=limits) as watcher,
     ):
         outcome = launcher.run(what, watcher, exporter)
     report = gate.apply(outcome.report)

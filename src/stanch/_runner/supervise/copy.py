@@ -61,7 +61,7 @@ class Copy:
         self._leftovers_until: float | None = None
         self._met_oom_killer = False
         self._watcher = Watcher(
-            "run", settings.program.name, folder, None, say, limits=settings.recording
+            "run", settings.program.title, folder, None, say, limits=settings.recording
         )
         mark = f"{os.getpid()}.{folder.name}"
         command, passing = list(settings.program.arguments), []
