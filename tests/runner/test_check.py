@@ -282,7 +282,7 @@ def test_temporary_recording_is_removed(shop):
 )
 @pytest.mark.parametrize("command", [["demo"], ["check", "a.py:f"], ["run", "a.py"]])
 def test_commands_say_what_they_need_where_the_core_is_missing(disguise, words, command):
-    program = f"import runpy, sys, click, psutil; {disguise}; runpy.run_module('stanch')"
+    program = f"import runpy, shutil, sys, click, psutil; {disguise}; runpy.run_module('stanch')"
 
     done = subprocess.run([sys.executable, "-c", program, *command], capture_output=True, text=True)
 
