@@ -1,14 +1,17 @@
+from collections import Counter
 from itertools import pairwise
 
 import pytest
 
-from stanch._analysis.trend import FEWEST_POINTS
+from stanch._analysis.trend import FEWEST_POINTS, Course, judge
 from stanch._runner.schedule import KEPT_CHECKPOINTS, LONGEST_GAP_SECONDS, Budget, Need, Schedule
 
 WEEK = 7 * 86400
 
 
-def simulate(seconds, cost, tick, share=0.01, units=lambda now: 0, may_idle=False, leak=0):
+def simulate(
+    seconds, cost, tick, share=0.01, units=lambda now: 0, may_idle=False, leak=0, heap=lambda now: 0
+):
     schedule, budget, times = Schedule(), Budget(share), []
     for now in (step * tick for step in range(int(seconds / tick))):
         resident = (100 << 20) + int(leak * now)
@@ -18,7 +21,7 @@ def simulate(seconds, cost, tick, share=0.01, units=lambda now: 0, may_idle=Fals
             schedule.note_attempt(now, units(now), resident)
             budget.spend(now, cost)
             times.append(now)
-            schedule.note_taken(len(times))
+            schedule.note_taken(len(times), heap(now))
             if len(schedule.taken_at) > KEPT_CHECKPOINTS:
                 schedule.give_up_one()
     return times, list(schedule.taken_at.values())
@@ -41,6 +44,29 @@ def test_a_calm_program_gets_enough_checkpoints_for_a_verdict_whenever_it_ends(s
     times, _ = simulate(seconds, cost=0.1, tick=0.05)
 
     assert sum(time >= times[-1] / 4 for time in times) >= FEWEST_POINTS
+
+
+def courses(heap_at):
+    """Of runs of 20 to 90 s whose resident memory shows nothing."""
+    found = Counter()
+    for seconds in range(20, 90):
+
+        def heap(now, seconds=seconds):
+            return 10**7 + round(10**6 * heap_at(now / seconds))
+
+        times, _ = simulate(seconds, cost=0.1, tick=0.05, heap=heap)
+        found[judge(times, list(map(heap, times)), 4096).course] += 1
+    return found
+
+
+def test_small_leak_that_begins_late_is_not_called_steady():
+    assert courses(lambda share: max(share - 0.66, 0))[Course.RISING] == 70
+    assert courses(lambda share: max(share - 0.75, 0))[Course.FLAT] == 0
+
+
+def test_cache_that_fills_late_is_no_leak():
+    assert courses(lambda share: min(share, 0.7))[Course.FLAT] == 70
+    assert courses(lambda share: min(share, 0.8))[Course.RISING] == 0
 
 
 def test_a_calm_program_pays_for_fewer_checkpoints_than_a_growing_one():

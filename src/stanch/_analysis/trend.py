@@ -19,6 +19,9 @@ Series = Sequence[float]
 WARM_UP_SHARE = 0.25
 FEWEST_POINTS = 7
 
+_LEAST_LATE_SHARE = 0.14
+"""Of the run, for growth at its end to count with only two or three intervals."""
+
 
 class Course(IntEnum):
     FLAT = 0
@@ -66,10 +69,14 @@ def judge(xs: Series, ys: Series, least_gain: float) -> Trend:
                 has_changed and _is_regular(xs[start:], ys[start:])
             ):
                 return Trend(Course.RISING, start, rate, is_every_interval=True)
-    late = len(xs) - 5
-    has_begun = _is_significant(ys, late, least_gain) and _is_even(xs[late:], ys[late:], 0.2)
-    if whole.course is Course.FLAT and has_begun:
-        return Trend(Course.UNSURE, late, slope(xs[late:], ys[late:]))
+    for late in range(len(xs) - 5, len(xs) - 2) if whole.course is Course.FLAT else ():
+        is_long = late == len(xs) - 5 or xs[late] <= xs[-1] * (1 - _LEAST_LATE_SHARE)
+        if (
+            is_long
+            and _is_significant(ys, late, least_gain)
+            and _is_even(xs[late:], ys[late:], 0.2)
+        ):
+            return Trend(Course.UNSURE, late, slope(xs[late:], ys[late:]))
     return whole
 
 

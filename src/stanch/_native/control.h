@@ -35,6 +35,7 @@ typedef struct {
     _Atomic int64_t capture_ns;     /* how long it took in all */
     _Atomic int64_t capture_cpu_ns; /* the CPU time of the capture process */
     _Atomic int64_t capture_bytes;  /* the memory it needed */
+    _Atomic int64_t reached_bytes;  /* of the objects that it could reach from a root */
     _Atomic int64_t idle_ns;        /* `check`: time spent waiting for the launcher */
     _Atomic int64_t imports;        /* of modules, roughly */
     _Atomic int64_t ready;          /* `supervise`: it accepts connections */

@@ -91,6 +91,14 @@ NodeId paths_group(NodeId parent, const char *name)
     return id;
 }
 
+uint64_t paths_total_bytes(void)
+{
+    uint64_t total = 0;
+    for (NodeId id = 0; id < COUNT(nodes, Node); id++)
+        total += node_get(id)->bytes;
+    return total;
+}
+
 void paths_link(NodeId source, NodeId target, Edge edge)
 {
     uint64_t key = mix(edge_hash(edge), (uint64_t)source << 32 | target);

@@ -111,6 +111,8 @@ NodeId paths_enter(NodeId parent, Edge edge, ShapeId shape);
 /* A node that groups others and stands for no object. */
 NodeId paths_group(NodeId parent, const char *name);
 
+uint64_t paths_total_bytes(void);
+
 void paths_link(NodeId source, NodeId target, Edge edge);
 
 /* Add to the row for this node and stack, or list a row of its own. */

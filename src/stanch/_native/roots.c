@@ -3,6 +3,7 @@
 #include "attributes.h"
 #include "blocks.h"
 #include "capture.h"
+#include "control.h"
 #include "frames.h"
 #include "leftovers.h"
 #include "names.h"
@@ -182,5 +183,6 @@ void roots_walk(int64_t checkpoint)
     walk_drain();
     threads_reach();
     walk_settle();
+    control->reached_bytes = (int64_t)paths_total_bytes();
     leftovers_walk();
 }

@@ -21,6 +21,7 @@ class Control(ctypes.Structure):
     capture_ns: int
     capture_cpu_ns: int
     capture_bytes: int
+    reached_bytes: int
     idle_ns: int
     imports: int
     ready: int

@@ -1,13 +1,14 @@
 """Decide when a running process's next checkpoint is due, and whether it can be afforded.
 
 Checkpoints are dense at the start and thin out in proportion to the process's age, so that the last
-three quarters of any run hold enough of them. While resident memory reaches no new height, that
-is the fewest that a verdict needs. Growth brings the next one forward.
+three quarters of any run hold enough of them. While neither resident memory nor the heap reaches a
+new height, that is the fewest that a verdict needs. Growth brings the next one forward.
 """
 
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from .._analysis.holders import LEAST_GAIN_BYTES
 from .._analysis.pace import LONGEST_IMPORT_SECONDS
 from .._analysis.trend import FEWEST_POINTS
 from .._model.recording import most_crowded
@@ -18,9 +19,12 @@ KEPT_CHECKPOINTS = 64
 DEFAULT_CPU_SHARE = 0.01
 
 # By how much the age, or the count of units, grows from one checkpoint to the next.
-_RISING_STEP = 0.11
-_RISING_STEP_AMONG_PEERS = 0.15
+_RISING_STEP = 0.08
+_RISING_STEP_AMONG_PEERS = 0.12
 _CALM_STEP = 0.2
+_ONSET_STEP = 0.04
+_ONSET_CHECKPOINTS = FEWEST_POINTS - 1
+_LEVELLING_CHECKPOINTS = 2
 _RISE_SHARE = 1 / 256
 _SMALLEST_RISE_BYTES = 256 << 10
 _RESIDENT_STEP = 1.08
@@ -89,6 +93,11 @@ class Schedule:
     last_units: int = 0
     last_resident: int = 0
     most_resident: int = 0
+    most_reached: int = 0
+    rises: int = 0
+    """For how many checkpoints in a row the heap has reached a new height."""
+    levelling: int = 0
+    """How many more must show that it has stopped, before it counts as calm again."""
     count: int = 0
     imports: int = 0
     imported_at: float = 0
@@ -102,6 +111,14 @@ class Schedule:
 
     def _has_risen(self, resident: int) -> bool:
         return resident >= self.most_resident + max(resident * _RISE_SHARE, _SMALLEST_RISE_BYTES)
+
+    def _step(self, resident: int, has_peers: bool) -> float:
+        # Growth that begins late gets a verdict's worth of checkpoints, for as long as it goes on.
+        if 0 < self.rises <= _ONSET_CHECKPOINTS and self.count > _FIRST_CHECKPOINTS:
+            return _ONSET_STEP
+        if self.rises or self.levelling or self._has_risen(resident):
+            return _RISING_STEP_AMONG_PEERS if has_peers else _RISING_STEP
+        return _CALM_STEP
 
     def awaits_first_verdict(self, age: float, resident: int) -> bool:
         """A large heap's captures are slow, and at the usual pace a short run would get too few."""
@@ -119,9 +136,7 @@ class Schedule:
     ) -> bool:
         """A process that `may_idle`, as a server or its master does, is seen less often while it does."""
         waited = age - self.last_time
-        step = _RISING_STEP_AMONG_PEERS if has_peers else _RISING_STEP
-        if not self._has_risen(resident):
-            step = _CALM_STEP
+        step = self._step(resident, has_peers)
         gap = max(FIRST_GAP_SECONDS, (self.last_time - self.working_since) * step)
         if may_idle and self.is_quiet(units, resident):
             gap *= _QUIET_PATIENCE
@@ -150,8 +165,13 @@ class Schedule:
         self.most_resident = max(self.most_resident, resident)
         self.count += 1
 
-    def note_taken(self, number: int) -> None:
+    def note_taken(self, number: int, reached_bytes: int) -> None:
+        """A small leak fills the allocator's gaps for long before resident memory shows it."""
         self.taken_at[number] = self.last_time
+        self.rises = self.rises + 1 if reached_bytes >= self.most_reached + LEAST_GAIN_BYTES else 0
+        is_a_trend = self.rises > _LEVELLING_CHECKPOINTS
+        self.levelling = _LEVELLING_CHECKPOINTS + 1 if is_a_trend else max(self.levelling - 1, 0)
+        self.most_reached = max(self.most_reached, reached_bytes)
 
     def give_up_one(self) -> int:
         """The number of the checkpoint that will be missed least. The first and the latest stay."""

@@ -106,7 +106,7 @@ class Watched:
             self._delete(number)
         else:
             self.failures = 0
-            self.schedule.note_taken(number)
+            self.schedule.note_taken(number, self.control.reached_bytes)
         if self.checkpoints > KEPT_CHECKPOINTS:
             self.thin()
         # Taking the copy down and the page faults that follow cost about what making it does.
