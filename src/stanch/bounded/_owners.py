@@ -7,6 +7,8 @@ a run counts as dead when its heartbeat has been silent for a minute.
 import os
 import time
 
+from .._system.status import read_briefly, read_status
+
 HEARTBEAT_SECONDS = 10
 _SILENCE_SECONDS = 60
 
@@ -36,21 +38,16 @@ def _place() -> str:
     try:
         if os.readlink("/proc/self") != str(os.getpid()):
             return ""
-        boot = _read("/proc/sys/kernel/random/boot_id").decode().strip()
-        return f"{boot}/{os.readlink('/proc/self/ns/pid')}"
+        boot = read_briefly("/proc/sys/kernel/random/boot_id").decode().strip()
+        return boot and f"{boot}/{os.readlink('/proc/self/ns/pid')}"
     except OSError:
         return ""
 
 
 def _birth(pid: int) -> str | None:
-    try:
-        fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].decode().split()
-        return "dead" if fields[0] in "ZX" else fields[19]
-    except (OSError, IndexError):
+    """In ticks of the kernel's clock, as stores have it."""
+    status = read_status(pid)
+    if status is None:
         return None
-
-
-def _read(path: str) -> bytes:
-    """Not by pathlib, which interns each part, and so keeps Python rebuilding a large table."""
-    with open(path, "rb", buffering=0) as file:
-        return file.read()
+    ticks = round(status.started_boot_ns * os.sysconf("SC_CLK_TCK") / 10**9)
+    return "dead" if status.has_ended else str(ticks)
