@@ -282,11 +282,18 @@ def test_objects_that_pin_pythons_arenas_are_named(shop):
     assert shop.check(source.format(leak=False), units=58).verdict == "steady"
 
 
-@pytest.mark.parametrize(("ballast", "verdict"), [(0, "leak"), (200_000_000, "steady")])
-def test_gaps_that_no_holder_pins_count_once_they_are_half_of_the_process(shop, ballast, verdict):
+@pytest.mark.parametrize(
+    ("threads", "ballast", "verdict"), [(8, 0, "leak"), (0, 10**8, "leak"), (8, 10**8, "steady")]
+)
+def test_gaps_that_no_holder_pins_are_excused_only_as_a_minor_part_of_a_threaded_process(
+    shop, threads, ballast, verdict
+):
     result = shop.check(f"""
         from ctypes import CDLL, c_void_p, memset
+        from threading import Event, Thread
         libc, ballast = CDLL(None), b"x" * {ballast}
+        for _ in range({threads}):
+            Thread(target=Event().wait, daemon=True).start()
         libc.malloc.restype = libc.realloc.restype = c_void_p
         last = [c_void_p()]
         def step():
@@ -297,5 +304,7 @@ def test_gaps_that_no_holder_pins_count_once_they_are_half_of_the_process(shop, 
     """)
 
     assert result.verdict == verdict, result.stdout
-    assert [each["kind"] for each in result.report["findings"]] == ["fragmentation"] * (not ballast)
-    assert ("usually levels off" in " ".join(result.report["notes"])) == bool(ballast)
+    assert [each["kind"] for each in result.report["findings"]] == ["fragmentation"] * (
+        verdict == "leak"
+    )
+    assert ("usually levels off" in " ".join(result.report["notes"])) == (verdict == "steady")

@@ -148,6 +148,9 @@ def judge_load(study):
     whole = before.answers()
     return {
         "The fixed service is never restarted": not any(each.service.restarts for each in fixed),
+        "It takes less memory on average": all(
+            each.figures()["average RSS"] < before.figures()["average RSS"] for each in fixed
+        ),
         "It answers every request": all(
             len(each.answers()) == options.conversations for each in fixed
         ),

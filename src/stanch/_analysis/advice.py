@@ -11,7 +11,7 @@ from .._model.quantities import format_size
 from .._model.report import Kind, Verdict
 from .caps import Cap
 from .causes import Cause, owner_of
-from .entries import find_back_reference, find_object_key
+from .entries import find_back_reference, find_object_key, keeps_array_views
 from .holders import Growth
 from .naming import name_shape, name_step, with_article
 from .outside import Burden, Heap, Source
@@ -37,6 +37,11 @@ _PAGE_CACHE = (
     "SQLite's page cache fills up to 2 MiB for each connection to a file, or to its PRAGMA cache_size. "
     "Lower that if it is too much."
 )
+_SQLITE = (
+    "SQLite's memory for this connection keeps growing, as that of an in-memory or temporary table "
+    "does. Delete finished rows, and check each DELETE's rowcount; or keep the database in a file."
+)
+_VIEWS = " A view keeps the whole array that it was cut from, so keep a .copy() of a small one."
 _SAME_METHOD = " If you already do, compare with ==: `obj.method is obj.method` is false."
 _NAMESPACES = ("_thread", "argparse", "collections")
 """Modules whose objects only carry attributes that the user gave them."""
@@ -90,7 +95,9 @@ def advise(subject: Subject) -> str:
     text = _choose(subject)
     if _USES_STORE.search(text):
         text += _OPEN_STORE
-    # What these keep is allocated anywhere, but the fault is where they are raised, started or registered.
+    if keeps_array_views(subject.cause):
+        text += _VIEWS
+    # What these keep is allocated anywhere, but the fault is where they themselves begin.
     if subject.made_at and (words := _how_it_is_made(subject)):
         text += f" {words} at {subject.made_at}."
     return text
@@ -101,6 +108,10 @@ def _how_it_is_made(subject: Subject) -> str | None:
         return "It is raised"
     if subject.kind in (Kind.TASK, Kind.THREAD):
         return "They are started"
+    if subject.growth.via:
+        return "The links are made"
+    if subject.growth.path.step.name == "_scheduled":
+        return "They are scheduled"
     return "They are made" if _callbacks(subject.growth) else None
 
 
@@ -209,7 +220,7 @@ def _by_kind(subject: Subject) -> str:
             "A tensor keeps the whole computation that led to it. Store tensor.detach() or "
             "tensor.item(), or run under torch.inference_mode()."
         )
-    if back := find_back_reference(growth):
+    if path.is_users and owner_of(growth) is path and (back := find_back_reference(growth)):
         owner = name_shape(back[-1].shape)
         way = "".join(name_step(each.step) for each in back[1:])
         return (
@@ -223,6 +234,8 @@ def _by_kind(subject: Subject) -> str:
             "them from stanch.Pool(make_client, max_items=8)."
         )
     if subject.kind in (Kind.NATIVE, Kind.TENSOR) and not growth.members and subject.cause.burdens:
+        if path.shape.module == "sqlite3":
+            return _SQLITE
         return (
             "This one object keeps growing inside its library. Remove old entries, or replace it."
         )
@@ -234,7 +247,12 @@ def _by_kind(subject: Subject) -> str:
                 f"traceback, which keeps the locals of every frame. Raise a new {name} each time."
             )
         link = "".join(name_step(each.step) for each in growth.via)
-        return f"Each new object keeps the one before through {link}. Cut that link, or cap the chain's length."
+        remedy = "Cut that link, or cap the chain's length."
+        if path.root == "contextvars":
+            remedy = "Reset the variable to its token in a `finally` block, so that errors do too."
+        elif path.shape.family is Family.FUNCTION or path.shape.name == "partial":
+            remedy = "The function is wrapped again and again. Wrap the original each time instead."
+        return f"Each new object keeps the one before through {link}. {remedy}"
     if growth.is_nameless:
         if subject.kind is Kind.CYCLE:
             return (

@@ -60,7 +60,7 @@ class Cause:
 
     def entry_rows(self, index: int) -> set[int]:
         """Of the objects that the holder takes, looking through the plain containers they are in."""
-        rows, paths = set(), [] if self.main.via else list(self.main.members)
+        rows, paths = set(), list(self.main.members)
         while paths:
             path = paths.pop()
             if path.shape.family is Family.CONTAINER:

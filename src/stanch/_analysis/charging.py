@@ -16,6 +16,7 @@ from .timeline import Path, Timeline
 
 _OWNED_SHARE = 0.3
 _MINOR_SHARE = 0.1
+_MANY_THREADS = 4
 _LEAST_UNHELD_BYTES = 256 << 10
 _NAMELESS_ROOTS = {"c", "unreached", "buffers", "garbage", "threads"}
 
@@ -76,8 +77,12 @@ def _package(cause: Cause) -> str | None:
 def _is_notable(timeline: Timeline, burden: Burden) -> bool:
     """Enough for a finding of its own. Libraries have many small tables that take long to fill."""
     if burden.source is Source.FRAGMENTS:
-        # With nothing new to pin them, gaps grow only until each thread's arena has seen its peak.
-        return 2 * burden.sizes[-1] > timeline.checkpoints[-1].vitals.resident_bytes
+        # Each thread has an arena of malloc's, whose gaps grow until it has seen its peak.
+        last = timeline.checkpoints[-1]
+        has_arenas = (
+            burden.heap is Heap.MALLOC and len(list(last.tallies("threads"))) >= _MANY_THREADS
+        )
+        return not has_arenas or 2 * burden.sizes[-1] > last.vitals.resident_bytes
     gain = burden.sizes[-1] - burden.sizes[burden.trend.start]
     return burden.source in HANDLES or gain >= _LEAST_UNHELD_BYTES
 

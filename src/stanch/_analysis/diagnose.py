@@ -166,8 +166,8 @@ def _gap_notes(burdens: list[Burden], findings: list[Finding], unit_name: str) -
         return []
     return [
         f"Free memory in {each.heap}'s heap grew by {format_size(each.bytes_rate)} per {unit_name}, "
-        "with nothing new to pin it. That usually levels off, and is a finding once it is half of "
-        "the process."
+        "with no holder to pin it. With many threads that usually levels off, so it is a finding "
+        "only once it is half of the process."
         for each in burdens
         if each.heap and each.trend.course is Course.RISING
     ]

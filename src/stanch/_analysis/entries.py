@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 from .._model.checkpoint import Edge, Family, Shape
+from .causes import Cause
 from .holders import Growth
 from .timeline import Path
 
 _LONGEST_WAY = 4
+_FEWEST_VIEWS = 8
 _POINTERS = (Edge.ATTRIBUTE, Edge.CLOSURE)
 
 
@@ -43,6 +45,14 @@ def find_back_reference(growth: Growth) -> list[Path] | None:
             if _is_users_object(owner) and is_heavy and (is_self or is_lister):
                 return way
     return None
+
+
+def keeps_array_views(cause: Cause) -> bool:
+    """Many arrays are kept only as the `base` of others."""
+    last = cause.main.path.timeline.checkpoints[-1]
+    steps = ((last.step(node), node.objects) for node in map(last.node, cause.rows(-1)))
+    bases = (n for step, n in steps if step.name == "base" and step.shape.family is Family.TENSOR)
+    return sum(bases) >= _FEWEST_VIEWS
 
 
 def _ways(way: list[Path]) -> Iterator[list[Path]]:

@@ -145,13 +145,13 @@ def _fold_symptoms(causes: list[Cause]) -> list[Cause]:
         # A thread's C stack holds the dict of its target's keyword arguments.
         threads = sum(growth.gain for growth in larger.parts if _is_threads(growth))
         is_keywords = cause.main.path.shape.name == "dict" and cause.main.gain < 0.1 * threads
+        if is_symptom(larger):  # a weak table whose entries keep their own keys
+            return larger.main.is_weak and is_symptom(cause) and shares_site
         return is_symptom(cause) or (cause.main.is_nameless and (shares_site or is_keywords))
 
     kept: list[Cause] = []
     for cause in sorted(causes, key=lambda cause: cause.rate, reverse=True):
-        larger = next(
-            (each for each in kept if not is_symptom(each) and is_part_of(cause, each)), None
-        )
+        larger = next((each for each in kept if is_part_of(cause, each)), None)
         if larger:
             larger.symptoms += cause.parts
         else:
