@@ -1,8 +1,9 @@
 """Throughput and latency of a FastAPI and LangGraph server under `stanch run`, beside a plain copy.
 
-Both copies run under gunicorn with two workers. They take turns, half a second each, and the one that
-is waiting is stopped with all its processes, so that neither can do its work in the other's time.
-Two copies of one server can differ by 7%, so the whole is repeated with fresh ones.
+Both copies run under gunicorn with two workers. They take turns, and the one that is waiting is stopped
+with all its processes, so that neither can do its work in the other's time. Stanch's clock runs on
+meanwhile, so the plain copy's turns are the shorter. Two copies of one server can differ by 7%, so the
+whole is repeated with fresh ones.
 """
 
 import argparse
@@ -45,7 +46,7 @@ async def chat():
 """
 
 CLIENTS = 8
-TURN_SECONDS = 0.5
+TURN_SECONDS = (0.4, 1.6)  # the plain copy's and the watched one's
 FIRST_SECONDS = 30
 
 
@@ -78,12 +79,12 @@ class Server:
         assert response.status == 200
         return time.perf_counter() - began
 
-    def take_turn(self):
+    def take_turn(self, seconds):
         """The latencies of its requests, and the seconds that they took together."""
         latencies, began = [], time.perf_counter()
 
         def client():
-            while time.perf_counter() < began + TURN_SECONDS:
+            while time.perf_counter() < began + seconds:
                 latencies.append(self.request())
 
         os.killpg(self.process.pid, signal.SIGCONT)
@@ -107,12 +108,18 @@ def summarise(turns):
     return throughput, statistics.quantiles(latencies, n=100)[98]
 
 
+def rounds_in(seconds):
+    return round(seconds / sum(TURN_SECONDS))
+
+
 def compete(folder, seconds):
-    """For each second, the plain copy's turn and the watched one's."""
+    """For each round, the plain copy's turn and the watched one's."""
     progress("  a fresh pair")
     servers = [Server(folder, []), Server(folder, [sys.executable, "-m", "stanch", "run", "--"])]
     try:
-        return [[server.take_turn() for server in servers] for _ in range(seconds)]
+        return [
+            list(map(Server.take_turn, servers, TURN_SECONDS)) for _ in range(rounds_in(seconds))
+        ]
     finally:
         for server in servers:
             server.close()
@@ -140,16 +147,16 @@ def figures(span, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=60, help="for a pair, over 30")
-    parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=120, help="for a pair, over 30")
+    parser.add_argument("--pairs", type=int, default=2)
     options = parser.parse_args()
-    if options.seconds <= FIRST_SECONDS:
-        parser.error(f"--seconds must be over {FIRST_SECONDS}")
+    if rounds_in(options.seconds) <= rounds_in(FIRST_SECONDS):
+        parser.error(f"--seconds must be well over {FIRST_SECONDS}")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "app.py").write_text(APP)
         pairs = [compete(folder, options.seconds) for _ in range(options.pairs)]
-    first = [each for rounds in pairs for each in rounds[:FIRST_SECONDS]]
-    later = [each for rounds in pairs for each in rounds[FIRST_SECONDS:]]
+    first = [each for rounds in pairs for each in rounds[: rounds_in(FIRST_SECONDS)]]
+    later = [each for rounds in pairs for each in rounds[rounds_in(FIRST_SECONDS) :]]
     print_table(figures(f"First {FIRST_SECONDS} s", first) + figures("Afterwards", later))
 
 

@@ -1,10 +1,11 @@
+import random
 from collections import Counter
 from itertools import pairwise
 
 import pytest
 
 from stanch._analysis.trend import FEWEST_POINTS, Course, judge
-from stanch._runner.schedule import KEPT_CHECKPOINTS, LONGEST_GAP_SECONDS, Budget, Need, Schedule
+from stanch._runner.schedule import KEPT_CHECKPOINTS, LONGEST_GAP_SECONDS, Budget, Schedule
 
 WEEK = 7 * 86400
 
@@ -15,7 +16,7 @@ def simulate(
     schedule, budget, times = Schedule(), Budget(share), []
     for now in (step * tick for step in range(int(seconds / tick))):
         resident = (100 << 20) + int(leak * now)
-        need = Need.FIRST if schedule.awaits_first_verdict(now, resident) else Need.USUAL
+        need = schedule.need(now, units(now), resident)
         is_due = schedule.is_due(now, units(now), resident, may_idle=may_idle)
         if is_due and budget.allows(now, need):
             schedule.note_attempt(now, units(now), resident)
@@ -43,7 +44,8 @@ def test_a_growing_heap_that_takes_a_second_to_capture_still_gets_a_verdict_in_t
 def test_a_calm_program_gets_enough_checkpoints_for_a_verdict_whenever_it_ends(seconds):
     times, _ = simulate(seconds, cost=0.1, tick=0.05)
 
-    assert sum(time >= times[-1] / 4 for time in times) >= FEWEST_POINTS
+    assert len(times) > FEWEST_POINTS
+    assert times[-FEWEST_POINTS] > times[-1] / 5  # so little of the warm-up is judged
 
 
 def courses(heap_at):
@@ -67,6 +69,17 @@ def test_small_leak_that_begins_late_is_not_called_steady():
 def test_cache_that_fills_late_is_no_leak():
     assert courses(lambda share: min(share, 0.7))[Course.FLAT] == 70
     assert courses(lambda share: min(share, 0.8))[Course.RISING] == 0
+
+
+def test_once_a_calm_server_has_a_verdict_its_captures_take_a_twentieth_of_a_core():
+    rng = random.Random(3)
+
+    def in_flight(now):
+        return 10**8 + rng.randrange(200_000)
+
+    times, _ = simulate(60, cost=0.3, tick=0.05, units=lambda now: int(now * 300), heap=in_flight)
+
+    assert 0.3 * sum(time > 10 for time in times) <= 50 / 20 + 0.3
 
 
 def test_a_calm_program_pays_for_fewer_checkpoints_than_a_growing_one():
@@ -102,7 +115,7 @@ def test_first_traffic_after_a_quiet_night_gets_a_verdict_in_seconds():
 
     times, _ = simulate(30_020, cost=0.3, tick=0.1, units=units, may_idle=True)
 
-    assert sum(time > 30_005 for time in times) >= FEWEST_POINTS
+    assert sum(30_000 < time < 30_010 for time in times) > FEWEST_POINTS
 
 
 def test_each_step_towards_the_limit_is_urgent_once():

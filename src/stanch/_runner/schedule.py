@@ -36,7 +36,6 @@ _IMPORTS_IN_A_BURST = 3
 _ADVANCE_SECONDS = 1200
 _BURST = 40
 _MOST_CPU_SHARE = 0.4
-_FIRST_HASTE = 2.5
 _FIRST_CHECKPOINTS = FEWEST_POINTS + 2
 
 
@@ -46,12 +45,18 @@ class Need(IntEnum):
     NONE = 0
     SPARE = 1
     """Only while half of the advance is left, which is kept for those that matter more."""
-    USUAL = 2
-    FIRST = 3
+    CALM = 2
+    """Of a process that has a verdict and shows no growth. It gets the advance at a slow pace."""
+    USUAL = 3
+    FIRST = 4
     """Towards a growing process's first verdict, for which the advance may go at a higher pace."""
-    ASKED = 4
+    ASKED = 5
     """Even with no advance left, but at no more than its pace."""
-    URGENT = 5
+    URGENT = 6
+
+
+# By how much the usual rest after a capture is stretched.
+_RESTS = {Need.CALM: 8.0, Need.FIRST: 0.4}
 
 
 class Budget:
@@ -71,7 +76,7 @@ class Budget:
         self._credit = min(self._credit + (now - self._counted_at) * self._share, self._most)
         self._counted_at = now
         floor = {Need.SPARE: self._most / 2, Need.ASKED: -float("inf")}.get(need, 0)
-        rest = self._rest / _FIRST_HASTE if need is Need.FIRST else self._rest
+        rest = min(self._rest * _RESTS.get(need, 1), self._rest * self._burst / self._share)
         return need is Need.URGENT or (now >= self._spent_at + rest and self._credit > floor)
 
     def charge(self, cpu_seconds: float, now: float) -> None:
@@ -94,11 +99,13 @@ class Schedule:
     last_resident: int = 0
     most_resident: int = 0
     most_reached: int = 0
+    deepest_dip: int = 0
     rises: int = 0
     """For how many checkpoints in a row the heap has reached a new height."""
     levelling: int = 0
     """How many more must show that it has stopped, before it counts as calm again."""
     count: int = 0
+    count_with_units: int = 0
     imports: int = 0
     imported_at: float = 0
     working_since: float = 0
@@ -112,18 +119,23 @@ class Schedule:
     def _has_risen(self, resident: int) -> bool:
         return resident >= self.most_resident + max(resident * _RISE_SHARE, _SMALLEST_RISE_BYTES)
 
+    def _is_growing(self, resident: int) -> bool:
+        return bool(self.rises or self.levelling) or self._has_risen(resident)
+
     def _step(self, resident: int, has_peers: bool) -> float:
         # Growth that begins late gets a verdict's worth of checkpoints, for as long as it goes on.
         if 0 < self.rises <= _ONSET_CHECKPOINTS and self.count > _FIRST_CHECKPOINTS:
             return _ONSET_STEP
-        if self.rises or self.levelling or self._has_risen(resident):
+        if self._is_growing(resident):
             return _RISING_STEP_AMONG_PEERS if has_peers else _RISING_STEP
         return _CALM_STEP
 
-    def awaits_first_verdict(self, age: float, resident: int) -> bool:
-        """A large heap's captures are slow, and at the usual pace a short run would get too few."""
+    def need(self, age: float, units: int, resident: int) -> Need:
+        """Of a checkpoint that is due. A large heap's are slow, so this decides how many it gets."""
+        if (self.count_with_units if units else self.count) >= _FIRST_CHECKPOINTS:
+            return Need.USUAL if self._is_growing(resident) else Need.CALM
         is_spaced = age >= self.last_time + FIRST_GAP_SECONDS
-        return self.count < _FIRST_CHECKPOINTS and is_spaced and self._has_risen(resident)
+        return Need.FIRST if is_spaced and self._has_risen(resident) else Need.USUAL
 
     def is_due(
         self,
@@ -161,6 +173,7 @@ class Schedule:
         return limit is not None and resident > self.most_resident + limit / _STEPS_TO_THE_LIMIT
 
     def note_attempt(self, age: float, units: int, resident: int) -> None:
+        self.count_with_units += units > self.last_units
         self.last_time, self.last_units, self.last_resident = age, units, resident
         self.most_resident = max(self.most_resident, resident)
         self.count += 1
@@ -168,7 +181,10 @@ class Schedule:
     def note_taken(self, number: int, reached_bytes: int) -> None:
         """A small leak fills the allocator's gaps for long before resident memory shows it."""
         self.taken_at[number] = self.last_time
-        self.rises = self.rises + 1 if reached_bytes >= self.most_reached + LEAST_GAIN_BYTES else 0
+        # A server's requests in flight make its heap jitter, and so reach new heights by chance.
+        self.deepest_dip = max(self.deepest_dip, self.most_reached - reached_bytes)
+        least = max(LEAST_GAIN_BYTES, min(self.deepest_dip, _SMALLEST_RISE_BYTES))
+        self.rises = self.rises + 1 if reached_bytes >= self.most_reached + least else 0
         is_a_trend = self.rises > _LEVELLING_CHECKPOINTS
         self.levelling = _LEVELLING_CHECKPOINTS + 1 if is_a_trend else max(self.levelling - 1, 0)
         self.most_reached = max(self.most_reached, reached_bytes)

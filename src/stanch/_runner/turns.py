@@ -30,9 +30,10 @@ def next_in_line(
             continue
         need = _need(process, now, resident, run, hurry_gap, len(processes) > 1)
         is_behind = at_work[process.member.role] > _LEADERS_PER_ROLE or (is_idle and processes[1:])
-        if Need.SPARE < need < Need.URGENT and is_behind and not _has_jumped(process, resident):
+        is_allowed = need and budget.allows(now, need)
+        if Need.NONE < need < Need.URGENT and is_behind and not _has_jumped(process, resident):
             need = Need.SPARE
-        if need and budget.allows(now, need):
+        if is_allowed and budget.allows(now, need):
             claims.append((need, -process.requested_at, process))
     return max(claims, key=lambda claim: claim[:2])[2] if claims else None
 
@@ -60,4 +61,4 @@ def _need(
     may_idle = has_peers or bool(control.requests + control.tasks)
     if not schedule.is_due(age, control.units, resident, may_idle=may_idle, has_peers=has_peers):
         return Need.NONE
-    return Need.FIRST if schedule.awaits_first_verdict(age, resident) else Need.USUAL
+    return schedule.need(age, control.units, resident)
