@@ -148,6 +148,8 @@ static _Noreturn void run_capture(Moment moment)
     alarm((unsigned)control->watchdog_seconds);
     prctl(PR_SET_NAME, "stanch-capture");
     offer_self_to_oom_killer();
+    if (control->niceness > 0)
+        setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + (int)control->niceness);
     moment.resident_bytes = anonymous_bytes();
 
     roots_walk(moment.number);

@@ -22,6 +22,7 @@ typedef struct {
     _Atomic int64_t requested;      /* number of the checkpoint it wants */
     _Atomic int64_t goal;           /* `check`: make calls up to this many. -1: stand down */
     _Atomic int64_t watchdog_seconds;
+    _Atomic int64_t niceness;       /* by how much the capture process lowers its priority */
     _Atomic int64_t beats;          /* keeps rising while it lives */
     _Atomic int64_t draining;       /* `supervise`: this copy is being replaced */
 

@@ -16,6 +16,9 @@ from .files import write_private
 
 _WATCHDOG_SECONDS = 20
 _WATCHDOG_SECONDS_PER_GIB = 30
+# Beside one busy process, that leaves a capture a sixth of the core instead of half.
+_NICENESS = 7
+_PATIENCE_WHEN_NICE = 5
 
 
 class Captures:
@@ -41,9 +44,12 @@ class Captures:
             f"{format_size(memory.free_bytes)} of memory was left. Raise the limit to see more."
         )
 
-    def request(self, pid: int, census: Census | None) -> None:
+    def request(self, pid: int, census: Census | None, *, can_wait: bool = False) -> None:
+        """One that `can_wait` gives way to the program where the cores are busy."""
         extra_seconds = (resident_bytes(pid) or 0) * _WATCHDOG_SECONDS_PER_GIB >> 30
-        self.control.watchdog_seconds = _WATCHDOG_SECONDS + extra_seconds
+        patience = _PATIENCE_WHEN_NICE if can_wait else 1
+        self.control.watchdog_seconds = patience * (_WATCHDOG_SECONDS + extra_seconds)
+        self.control.niceness = _NICENESS if can_wait else 0
         if census:
             path = census_path(checkpoint_path(self.folder, self.control.requested + 1))
             with suppress(StanchError):  # the capture meets the same full disk, and reports it

@@ -10,6 +10,7 @@ class Control(ctypes.Structure):
     requested: int
     goal: int
     watchdog_seconds: int
+    niceness: int
     beats: int
     draining: int
     attached: int

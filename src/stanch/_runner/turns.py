@@ -6,6 +6,7 @@ the oldest two at work in each role come first, with any whose memory has jumped
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from .._model.recording import Run
 from .._system.memory import resident_bytes
@@ -16,9 +17,16 @@ _LEADERS_PER_ROLE = 2
 _PASSING_SECONDS = 1
 
 
+class Turn(NamedTuple):
+    process: Watched
+    need: Need
+    resident: int
+    can_wait: bool
+
+
 def next_in_line(
     processes: Sequence[Watched], now: float, budget: Budget, run: Run, hurry_gap: float | None
-) -> Watched | None:
+) -> Turn | None:
     """With `hurry_gap`, someone is waiting for a verdict and wants checkpoints that far apart."""
     at_work: Counter[str] = Counter()
     claims = []
@@ -29,13 +37,14 @@ def next_in_line(
         if process.captures.is_capturing:
             continue
         need = _need(process, now, resident, run, hurry_gap, len(processes) > 1)
+        is_calm = need is Need.CALM
         is_behind = at_work[process.member.role] > _LEADERS_PER_ROLE or (is_idle and processes[1:])
         is_allowed = need and budget.allows(now, need)
         if Need.NONE < need < Need.URGENT and is_behind and not _has_jumped(process, resident):
             need = Need.SPARE
         if is_allowed and budget.allows(now, need):
-            claims.append((need, -process.requested_at, process))
-    return max(claims, key=lambda claim: claim[:2])[2] if claims else None
+            claims.append(Turn(process, need, resident, can_wait=is_calm))
+    return max(claims, key=lambda turn: (turn.need, -turn.process.requested_at), default=None)
 
 
 def _has_jumped(process: Watched, resident: int) -> bool:

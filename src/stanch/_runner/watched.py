@@ -75,12 +75,12 @@ class Watched:
                 "unit" if control.marked_units else max(kinds, key=kinds.__getitem__)
             )
 
-    def request(self, now: float, census: Census | None) -> None:
+    def request(self, now: float, census: Census | None, *, can_wait: bool) -> None:
         with suppress(OSError, psutil.Error):  # the capture then fails, and says why
             self.captures.folder.mkdir(mode=0o700, exist_ok=True)
             self._spool_if_foreign()
         self.requested_at = now
-        self.captures.request(self.pid, census)
+        self.captures.request(self.pid, census, can_wait=can_wait)
 
     def _spool_if_foreign(self) -> None:
         """A worker that has changed its user cannot write into our folder, so it gets its own."""

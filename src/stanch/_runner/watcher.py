@@ -16,7 +16,6 @@ from .._analysis.trend import FEWEST_POINTS
 from .._model.journal import Member, member_folder
 from .._model.quantities import format_size
 from .._probe.environment import Invitation
-from .._system.memory import resident_bytes
 from .._system.processes import take_census
 from .chronicle import Chronicle
 from .control import Control
@@ -275,18 +274,20 @@ class Watcher:
         ):
             return
         hurry_gap = self._hurry_gap if now < self._hurry_until else None
-        process = next_in_line(probed, now, self._budget, self._folder.run, hurry_gap)
-        if process is None:
+        turn = next_in_line(probed, now, self._budget, self._folder.run, hurry_gap)
+        if turn is None:
             return
+        process = turn.process
         process.is_wanted = False
-        resident = resident_bytes(process.pid) or 0
-        process.schedule.note_attempt(now - process.member.began, process.control.units, resident)
+        age = now - process.member.began
+        process.schedule.note_attempt(age, process.control.units, turn.resident)
         if shortage := process.captures.shortage(process.pid):
             self.chronicle.note("shortage", shortage)
             return
         with_orphans = self.helpers is not None and process is self.processes[0]
         helpers = [os.getpid(), *(self.helpers or ())]
-        process.request(now, take_census(process.pid, helpers, with_orphans=with_orphans))
+        census = take_census(process.pid, helpers, with_orphans=with_orphans)
+        process.request(now, census, can_wait=turn.can_wait)
 
     def _sample(self) -> None:
         roots = [*self._roots, *(each.pid for each in self.processes)]

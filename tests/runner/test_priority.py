@@ -1,0 +1,71 @@
+"""Only the captures that nobody waits for give way to the program."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from stanch._runner.captures import Captures
+from stanch._runner.control import Control
+from stanch._runner.folders import describe
+from stanch._runner.recorder import Recorder
+from stanch._runner.schedule import Budget, Schedule
+from stanch._runner.target import parse_target
+from stanch._runner.turns import next_in_line
+from stanch._runner.worker import Worker
+from stanch._system.memory import resident_bytes
+
+
+@pytest.mark.parametrize(("can_wait", "lowered_by"), [(False, 0), (True, 7)])
+def test_a_capture_lowers_its_own_priority_and_never_the_programs(tmp_path, can_wait, lowered_by):
+    program = tmp_path / "program.py"
+    program.write_text("heap = [[n] for n in range(300_000)]\ndef step(): pass\n")
+    ours, theirs = os.nice(0), None
+
+    with Recorder(describe("check", "program", None), None) as recorder:
+        worker = Worker(parse_target(f"{program}:step"), sys.executable, recorder, 60, False)
+        try:
+            worker.wait_until_imported()
+            host = psutil.Process(worker.pid)
+            control = recorder.control
+            captures = Captures(control, Path(os.fsdecode(control.folder)))
+            # A capture can be over before it is seen, so ask until one is caught writing.
+            for _ in range(20):
+                captures.request(worker.pid, None, can_wait=can_wait)
+                while captures.is_capturing:
+                    with suppress(psutil.Error):
+                        for child in host.children():
+                            if any(each.path.endswith(".partial") for each in child.open_files()):
+                                theirs = child.nice()
+                assert captures.failure() is None
+                if theirs is not None:
+                    break
+            assert (host.nice(), theirs) == (ours, min(ours + lowered_by, 19))
+        finally:
+            worker.close(gently=False)
+
+
+@pytest.mark.parametrize(
+    ("checkpoints", "rises", "is_wanted", "can_wait"),
+    [(20, 0, False, True), (3, 0, False, False), (20, 2, False, False), (20, 0, True, False)],
+)
+def test_only_a_calm_process_with_a_verdict_can_wait(checkpoints, rises, is_wanted, can_wait):
+    most = 2 * resident_bytes(os.getpid())
+    process = SimpleNamespace(
+        pid=os.getpid(),
+        member=SimpleNamespace(role="main", began=0, folder=""),
+        control=Control(units=100),
+        schedule=Schedule(count_with_units=checkpoints, rises=rises, most_resident=most),
+        captures=SimpleNamespace(is_capturing=False),
+        checkpoints=checkpoints,
+        is_wanted=is_wanted,
+        requested_at=0,
+    )
+
+    turn = next_in_line([process], 100, Budget(), SimpleNamespace(memory_limit_bytes=None), None)
+
+    assert turn.can_wait is can_wait
