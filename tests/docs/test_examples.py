@@ -148,6 +148,16 @@ def test_wrong_examples_are_noticed(language, text, error):
         check(Block(ROOT / "README.md", 1, language, text))
 
 
+def test_each_benchmark_has_its_table_in_the_manual():
+    sources = {path: path.read_text() for path in ROOT.glob("benchmarks/*.py")}
+    reporting = {
+        path.name for path, text in sources.items() if "from figures import Figure" in text
+    }
+    page = (DOCS / "performance.md").read_text()
+
+    assert set(re.findall(r"<!-- benchmarks/(\S+) -->\n\| Measure ", page)) == reporting
+
+
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_commands_within_sentences_exist(page):
     """They are seldom whole, so only their names and flags are checked."""
