@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,13 +17,13 @@ from stanch._runner.target import parse_target
 from stanch._runner.turns import next_in_line
 from stanch._runner.worker import Worker
 from stanch._system.memory import resident_bytes
+from support.serving import wait_until
 
 
 @pytest.mark.parametrize(("can_wait", "lowered_by"), [(False, 0), (True, 7)])
 def test_a_capture_lowers_its_own_priority_and_never_the_programs(tmp_path, can_wait, lowered_by):
     program = tmp_path / "program.py"
-    program.write_text("heap = [[n] for n in range(300_000)]\ndef step(): pass\n")
-    ours, theirs = os.nice(0), None
+    program.write_text("def step(): pass\n")
 
     with Recorder(describe("check", "program", None), None) as recorder:
         worker = Worker(parse_target(f"{program}:step"), sys.executable, recorder, 60, False)
@@ -33,20 +32,19 @@ def test_a_capture_lowers_its_own_priority_and_never_the_programs(tmp_path, can_
             host = psutil.Process(worker.pid)
             control = recorder.control
             captures = Captures(control, Path(os.fsdecode(control.folder)))
-            # A capture can be over before it is seen, so ask until one is caught writing.
-            for _ in range(20):
-                captures.request(worker.pid, None, can_wait=can_wait)
-                while captures.is_capturing:
-                    with suppress(psutil.Error):
-                        for child in host.children():
-                            if any(each.path.endswith(".partial") for each in child.open_files()):
-                                theirs = child.nice()
-                assert captures.failure() is None
-                if theirs is not None:
-                    break
-            assert (host.nice(), theirs) == (ours, min(ours + lowered_by, 19))
+            # It waits to open this pipe, so it cannot be over before it is seen.
+            pipe = captures.files(control.requested + 1)[0].with_suffix(".partial")
+            os.mkfifo(pipe)
+            captures.request(worker.pid, None, can_wait=can_wait)
+            [capture] = wait_until(
+                lambda: [it for it in host.children() if it.status() == "sleeping"], "the capture"
+            )
+            priorities = host.nice(), capture.nice()
+            pipe.read_bytes()
         finally:
             worker.close(gently=False)
+
+    assert priorities == (os.nice(0), min(os.nice(0) + lowered_by, 19))
 
 
 @pytest.mark.parametrize(
