@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from .._model.quantities import format_duration, format_size
 from .._model.recording import Recording, Run
-from .._model.report import Finding, Kind, Report, Verdict
+from .._model.report import TOLERATED, Finding, Kind, Report, Verdict
 from .accounts import Accounts
 from .charging import charge
 from .findings import Describer
@@ -73,7 +73,7 @@ def _judge(run: Run, pace: Pace, read_line: ReadLine) -> Report:
     verdict = findings[0].verdict if findings else Verdict.STEADY
     growth = accounts.growth()
     notes = [
-        f"Within the tolerance: {each.holder} keeps {format_size(each.cost.value)} per {unit_name}."
+        f"{TOLERATED}: {each.holder} keeps {format_size(each.cost.value)} per {unit_name}."
         for each in tolerated[:3]
     ]
     if not findings and not tolerated and accounts.rate("python_heap") > tolerance:

@@ -6,6 +6,9 @@ from typing import Literal
 
 SCHEMA_VERSION = 1
 
+TOLERATED = "Within the tolerance"
+"""How such a note begins. Stored reports are read by it, so it cannot change."""
+
 RESOURCE_KINDS = {
     "fds": ("descriptor", "descriptors"),
     "threads": ("thread", "threads"),
@@ -273,7 +276,7 @@ class Report:
 
     @property
     def has_tolerated_growth(self) -> bool:
-        return any(note.startswith("Within the tolerance") for note in self.notes)
+        return any(note.startswith(TOLERATED) for note in self.notes)
 
     @property
     def leaked_bytes(self) -> int | None:
