@@ -119,3 +119,26 @@ def test_growth_that_speeds_up_is_reported_at_its_recent_rate():
 
     assert trend.course is Course.RISING
     assert 4000 < trend.rate < 6000
+
+
+@pytest.mark.parametrize(
+    ("xs", "ys"),
+    [
+        (
+            [9, 84, 196, 254, 329, 418, 493, 566, 644],
+            [960, 15824, 28112, 20160, 16160, 24576, 3872, 22496, 70880],
+        ),
+        (
+            [10, 79, 136, 199, 299, 353, 421, 506, 585, 679, 728],
+            [0, 0, 0, 0, 0, 9104, 0, 0, 10912, 0, 25104],
+        ),
+    ],
+)
+def test_requests_in_flight_that_happen_to_rise_at_the_end_are_not_growth(xs, ys):
+    assert judge(xs, ys, 4096).course is Course.FLAT
+
+
+def test_the_same_late_rise_of_something_that_never_fell_is_in_doubt():
+    xs = [9, 84, 196, 254, 329, 418, 493, 566, 644]
+
+    assert judge(xs, [3872] * 7 + [22496, 70880], 4096).course is Course.UNSURE

@@ -21,6 +21,7 @@ FEWEST_POINTS = 7
 
 _LEAST_LATE_SHARE = 0.14
 """Of the run, for growth at its end to count with only two or three intervals."""
+_LATE_GAIN_OVER_NOISE = 10
 
 
 class Course(IntEnum):
@@ -55,7 +56,7 @@ def slope(xs: Series, ys: Series) -> float:
 
 def judge(xs: Series, ys: Series, least_gain: float) -> Trend:
     """`xs` must rise strictly and have FEWEST_POINTS. Growth under `least_gain` is ignored."""
-    ys = _bridge_gaps(ys)
+    seen, ys = ys, _bridge_gaps(ys)
     first = window_start(xs)
     whole = _judge_window(xs, ys, first, least_gain)
     # Growth that began late, changed its pace, or went on after a cache had filled. A shorter window
@@ -71,11 +72,9 @@ def judge(xs: Series, ys: Series, least_gain: float) -> Trend:
                 return Trend(Course.RISING, start, rate, is_every_interval=True)
     for late in range(len(xs) - 5, len(xs) - 2) if whole.course is Course.FLAT else ():
         is_long = late == len(xs) - 5 or xs[late] <= xs[-1] * (1 - _LEAST_LATE_SHARE)
-        if (
-            is_long
-            and _is_significant(ys, late, least_gain)
-            and _is_even(xs[late:], ys[late:], 0.2)
-        ):
+        # What requests in flight hold comes and goes, and often rises a few times in a row.
+        least = max(least_gain, _LATE_GAIN_OVER_NOISE * _deepest_fall(seen))
+        if is_long and ys[-1] - ys[late] >= least and _is_even(xs[late:], ys[late:], 0.2):
             return Trend(Course.UNSURE, late, slope(xs[late:], ys[late:]))
     return whole
 
@@ -98,11 +97,15 @@ def _rates(xs: Series, ys: Series) -> list[float]:
     return [dy / dx for dx, dy in zip(_increments(xs), _increments(ys), strict=True)]
 
 
+def _deepest_fall(ys: Series) -> float:
+    return max(height - y for height, y in zip(accumulate(ys, max), ys, strict=True))
+
+
 def _is_significant(ys: Series, start: int, least_gain: float) -> bool:
     """Large enough, and not just the upstroke of a sawtooth that has dropped before."""
     gain = ys[-1] - ys[start]
     earlier = ys[: start + 1]
-    has_dropped = any(max(earlier[:i]) - earlier[i] > gain / 4 for i in range(1, len(earlier)))
+    has_dropped = _deepest_fall(earlier) > gain / 4
     return gain >= least_gain and not (has_dropped and ys[-1] < 1.5 * max(earlier))
 
 
