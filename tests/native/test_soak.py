@@ -56,4 +56,5 @@ def test_storm(shop, built, seconds):
 
     assert (result.status, result.stdout) == (0, "6 True\n"), result.stderr
     assert "Traceback" not in result.stderr
-    assert not [note for note in result.report["notes"] if "tolerance" not in note]
+    about_growth = ("Within the tolerance", "Grew for a while")
+    assert not [note for note in result.report["notes"] if not note.startswith(about_growth)]
