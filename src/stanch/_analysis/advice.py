@@ -35,7 +35,7 @@ _ORPHANS = (
 )
 _PAGE_CACHE = (
     "SQLite's page cache fills up to 2 MiB for each connection to a file, or to its PRAGMA cache_size. "
-    "Lower that if it is too much."
+    "A database in memory has no such limit: if this is one, run for longer."
 )
 _SQLITE = (
     "SQLite's memory for this connection keeps growing, as that of an in-memory or temporary table "

@@ -123,15 +123,13 @@ def _descriptors(checkpoint: Checkpoint) -> Iterator[_Item]:
         yield _Item(row, stack, 0, kind)
 
 
-def _has_opened_a_file(checkpoint: Checkpoint, row: int) -> bool:
-    """It owns most of what a library allocated in a call that also opened a descriptor."""
-    owners: dict[int | None, Counter[int]] = {
-        each.stack: Counter() for each in _descriptors(checkpoint)
-    }
+def _may_have_opened(checkpoint: Checkpoint, row: int, stacks: set[int | None]) -> bool:
+    """Unless another owns most of what each of these calls allocated. Often none of it was sampled."""
+    owners: dict[int | None, Counter[int]] = {stack: Counter() for stack in stacks}
     for owner, stack, size in checkpoint.tallies("native"):
-        if stack in owners:
+        if owner and stack in owners:
             owners[stack][owner] += size
-    return any(2 * sizes[row] > sizes.total() for sizes in owners.values())
+    return any(2 * sizes[row] >= sizes.total() for sizes in owners.values())
 
 
 def _children(checkpoint: Checkpoint) -> Iterator[_Item]:
@@ -205,7 +203,10 @@ class _Finder:
         last = self._timeline.checkpoints[-1]
         [(owner, _)] = burden.owners.most_common(1)
         room = last.node(owner).objects * _PAGE_CACHE_BYTES - burden.sizes[-1]
-        if not owner or room <= 0 or not _has_opened_a_file(last, owner):
+        index = len(self._timeline.checkpoints) - 1
+        stacks = {each.stack for each in _descriptors(last)}
+        openings = {each for each in stacks if self._split(index, each)[2] == burden.library}
+        if not owner or room <= 0 or not _may_have_opened(last, owner, openings):
             return burden
         trend = Trend(Course.SLOWING, burden.trend.start, burden.trend.rate, still_to_come=room)
         return replace(burden, trend=trend, is_page_cache=True)
