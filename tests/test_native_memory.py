@@ -132,6 +132,25 @@ def test_filling_page_cache_of_sqlite_is_bounded_but_a_database_in_memory_is_not
     assert in_memory.verdict == "leak"
 
 
+def test_each_of_many_sqlite_connections_is_known_to_be_to_a_file_or_not(shop):
+    """Sampling alone would miss some of the calls that connect."""
+    kinds = {f"{kind}_{n}": kind for n in range(6) for kind in ("file", "memory")}
+    source = "import sqlite3\n"
+    for name, kind in kinds.items():
+        path = f"{name}.db" if kind == "file" else ":memory:"
+        source += f"{name} = sqlite3.connect({path!r}, isolation_level=None)\n"
+        source += f"{name}.executescript('pragma synchronous = off; create table notes (text)')\n"
+    source += "def step():\n"
+    for name in kinds:
+        source += f"    {name}.execute('insert into notes values (?)', [bytes(3500)])\n"
+
+    findings = shop.check(source).report["findings"]
+
+    assert {each["holder"]: each["verdict"] for each in findings} == {
+        f"agent.{name}": "bounded" if kind == "file" else "leak" for name, kind in kinds.items()
+    }
+
+
 def test_little_native_memory_goes_with_the_holder_that_grows_on_its_line(shop, built):
     source = "import leaky\nkept = []\ndef step(): kept.append((leaky.by_malloc(2000, True), bytes(60_000)))"
 

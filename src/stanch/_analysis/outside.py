@@ -124,7 +124,7 @@ def _descriptors(checkpoint: Checkpoint) -> Iterator[_Item]:
 
 
 def _may_have_opened(checkpoint: Checkpoint, row: int, stacks: set[int | None]) -> bool:
-    """Unless another owns most of what each of these calls allocated. Often none of it was sampled."""
+    """Unless another owns most of what each of these calls allocated, which the probe records."""
     owners: dict[int | None, Counter[int]] = {stack: Counter() for stack in stacks}
     for owner, stack, size in checkpoint.tallies("native"):
         if owner and stack in owners:

@@ -41,25 +41,33 @@ StackId foreign_stack_unless_in_handler(Caller caller)
     return foreign_stack(caller);
 }
 
+void foreign_record_next(uint32_t count)
+{
+    ShimThread *thread = foreign_shim->thread();
+    thread->certain = count;
+    thread->countdown = 0;
+}
+
 static void picked(ShimThread *thread, const void *block, size_t size, Caller caller)
 {
-    bool is_large = size >= LARGE_BLOCK;
-    if (is_large && thread->paused && thread->countdown > 0)
+    bool is_certain = size >= LARGE_BLOCK || thread->certain;
+    if (is_certain && thread->paused && thread->countdown > 0)
         return;
     if (!samples_lock()) {
         thread->countdown = 1;
         return;
     }
-    if (enabled && block && size && !thread->paused && (is_large || thread->interval)) {
-        float weight = is_large ? (float)size : sample_weight(size, thread->interval);
+    if (enabled && block && size && !thread->paused && (is_certain || thread->interval)) {
+        float weight = is_certain ? (float)size : sample_weight(size, thread->interval);
         enabled = samples_add((Sample){block, size, weight, foreign_stack(caller), true, false});
     }
-    /* Large blocks are recorded whatever the interval, so they have no say in it. */
-    if (is_large)
+    /* Blocks that are recorded whatever the interval have no say in it. */
+    if (is_certain)
         pacer_wake(&pacer);
     else
         pacer_count(&pacer);
-    thread->countdown = pacer_draw(&pacer);
+    thread->certain -= thread->certain > 0;
+    thread->countdown = thread->certain ? 0 : pacer_draw(&pacer);
     thread->interval = (float)pacer.interval;
     samples_unlock();
 }

@@ -30,6 +30,9 @@ StackId foreign_stack(Caller caller);
  * be half way through linking a frame, so there the frames are not read. */
 StackId foreign_stack_unless_in_handler(Caller caller);
 
+/* Record the next blocks that this thread allocates, each for its own size alone. */
+void foreign_record_next(uint32_t count);
+
 /* Keep what this thread allocates from being sampled here, until foreign_resume(). */
 static inline ShimThread *foreign_pause(void)
 {

@@ -10,7 +10,7 @@
 typedef struct {
     uintptr_t start, end;
     uint32_t location;
-    bool is_runtime;
+    bool is_runtime, is_sqlite;
 } Range;
 
 static Range *ranges;
@@ -28,11 +28,12 @@ static void add_range(const Region *region)
 {
     if (!region->is_executable || range_count == RANGE_LIMIT)
         return;
-    Range range = {region->start, region->end, region->path[0] == '/' ? stacks_library(region->path) : 0, false};
+    Range range = {region->start, region->end, region->path[0] == '/' ? stacks_library(region->path) : 0, false, false};
     const char *slash = strrchr(region->path, '/');
     for (size_t i = 0; slash && i < Py_ARRAY_LENGTH(RUNTIMES); i++)
         range.is_runtime |= strncmp(slash + 1, RUNTIMES[i], strlen(RUNTIMES[i])) == 0;
     range.is_runtime |= strstr(region->path, "/stanch/_native/") != NULL;
+    range.is_sqlite = slash && strstr(slash, "sqlite3");
     ranges[range_count++] = range;
 }
 
@@ -80,4 +81,10 @@ SEARCHES_MEMORY uint32_t libraries_find(Caller caller)
             return outer->location;
     }
     return range->location;
+}
+
+bool libraries_is_sqlite(Caller caller)
+{
+    const Range *range = range_of(caller.address);
+    return range && range->is_sqlite;
 }

@@ -12,3 +12,6 @@ bool libraries_init(void);
 /* A location for stacks.h, or 0. Looks past libc and the C++ runtime to whoever called them.
  * Needs the lock. */
 uint32_t libraries_find(Caller caller);
+
+/* Needs the lock, and libraries_find() of the same caller first. */
+bool libraries_is_sqlite(Caller caller);

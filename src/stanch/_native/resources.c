@@ -1,9 +1,13 @@
 #include "resources.h"
 
 #include "foreign.h"
+#include "libraries.h"
 #include "tables.h"
 
 #include <pthread.h>
+
+/* The first is in a list that all connections share. The pager's own blocks follow and outweigh it. */
+#define BLOCKS_AFTER_OPENING 4
 
 Resources *resources;
 
@@ -125,6 +129,9 @@ void resources_opened(int descriptor, Caller caller)
         return;
     replace_stack(&resources->descriptors[descriptor], caller);
     resources->descriptor_count = Py_MAX(resources->descriptor_count, (size_t)descriptor + 1);
+    /* Whoever owns what SQLite allocates next is connected to a file, so its pages are only a cache. */
+    if (libraries_is_sqlite(caller))
+        foreign_record_next(BLOCKS_AFTER_OPENING);
     samples_unlock();
 }
 

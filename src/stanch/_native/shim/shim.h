@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SHIM_VERSION 1
+#define SHIM_VERSION 2
 #define FILTER_SLOTS (1u << 18)
 
 /* glibc may map a block this large on its own, where no walk of its heaps finds it, so every such
@@ -20,6 +20,7 @@ typedef struct {
     float interval;    /* the mean that the countdown was drawn with; 0 before the first draw */
     uint32_t paused;   /* inside Python's allocator, whose blocks its own sampler counts */
     uint32_t origin;   /* the stack that started this thread */
+    uint32_t certain;  /* how many of the next blocks are recorded whatever the interval */
 } ShimThread;
 
 /* Where a call came from: its return address, and the C stack above it. */
