@@ -151,6 +151,25 @@ def test_each_of_many_sqlite_connections_is_known_to_be_to_a_file_or_not(shop):
     }
 
 
+def test_one_line_that_fills_two_sqlite_connections_leaks_only_if_one_is_in_memory(shop):
+    source = """
+        import sqlite3
+        large = sqlite3.connect("large{0}.db", isolation_level=None)
+        small = sqlite3.connect("{1}", isolation_level=None)
+        for each in large, small:
+            each.executescript("pragma synchronous = off; create table notes (text)")
+        def step():
+            for each, size in (large, 3500), (small, 1900):
+                each.execute("insert into notes values (?)", [bytes(size)])
+    """
+
+    files, mixed = (shop.check(source.format(*each)) for each in enumerate(["s.db", ":memory:"]))
+
+    assert files.verdict == "bounded", files.stdout
+    assert files.first["cap_bytes"] == pytest.approx(4 << 20, rel=0.2)
+    assert (mixed.verdict, mixed.first["holder"]) == ("leak", "agent.small"), mixed.stdout
+
+
 def test_little_native_memory_goes_with_the_holder_that_grows_on_its_line(shop, built):
     source = "import leaky\nkept = []\ndef step(): kept.append((leaky.by_malloc(2000, True), bytes(60_000)))"
 

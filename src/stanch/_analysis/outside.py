@@ -24,6 +24,7 @@ _LEAST_GPU_BYTES = 1 << 20
 _LEAST_FRAGMENTED_BYTES = 8 << 20
 _LEAST_HANDLES = 6
 _PAGE_CACHE_BYTES = 2200 << 10  # SQLite's default, with the headers of its pages
+_NEGLIGIBLE_SHARE = 0.1
 _CLOCK_TICK_NS = 10**7
 
 
@@ -201,12 +202,22 @@ class _Finder:
         if "sqlite3" not in os.path.basename(burden.library or ""):
             return burden
         last = self._timeline.checkpoints[-1]
-        [(owner, _)] = burden.owners.most_common(1)
-        room = last.node(owner).objects * _PAGE_CACHE_BYTES - burden.sizes[-1]
         index = len(self._timeline.checkpoints) - 1
         stacks = {each.stack for each in _descriptors(last)}
         openings = {each for each in stacks if self._split(index, each)[2] == burden.library}
-        if not owner or room <= 0 or not _may_have_opened(last, owner, openings):
+        limits = {
+            row: limit
+            for row, size in burden.owners.items()
+            if row
+            and size < (limit := last.node(row).objects * _PAGE_CACHE_BYTES)
+            and _may_have_opened(last, row, openings)
+        }
+        # One line may serve connections of both kinds.
+        rest = Counter({row: size for row, size in burden.owners.items() if row not in limits})
+        if rest.total() - rest[0] > _NEGLIGIBLE_SHARE * burden.owners.total():
+            return replace(burden, owners=rest)
+        room = sum(limits.values()) - burden.sizes[-1]
+        if room <= 0 or 2 * rest[0] > burden.owners.total():
             return burden
         trend = Trend(Course.SLOWING, burden.trend.start, burden.trend.rate, still_to_come=room)
         return replace(burden, trend=trend, is_page_cache=True)
