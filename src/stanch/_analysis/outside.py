@@ -124,13 +124,16 @@ def _descriptors(checkpoint: Checkpoint) -> Iterator[_Item]:
         yield _Item(row, stack, 0, kind)
 
 
-def _may_have_opened(checkpoint: Checkpoint, row: int, stacks: set[int | None]) -> bool:
-    """Unless another owns most of what each of these calls allocated, which the probe records."""
-    owners: dict[int | None, Counter[int]] = {stack: Counter() for stack in stacks}
-    for owner, stack, size in checkpoint.tallies("native"):
-        if owner and stack in owners:
-            owners[stack][owner] += size
-    return any(2 * sizes[row] >= sizes.total() for sizes in owners.values())
+def _files_by_owner(checkpoint: Checkpoint, openings: Counter[int | None]) -> Counter[int]:
+    """`openings` counts descriptors by stack. Whoever owns a block from the same call has them.
+
+    The probe always records some. Which object owns them, a connection or one of its statements,
+    depends on the build of SQLite, but it is the one that owns the pages.
+    """
+    files: Counter[int] = Counter()
+    for row, stack in {(row, stack) for row, stack, _ in checkpoint.tallies("native") if row}:
+        files[row] += openings[stack]
+    return files
 
 
 def _children(checkpoint: Checkpoint) -> Iterator[_Item]:
@@ -203,14 +206,13 @@ class _Finder:
             return burden
         last = self._timeline.checkpoints[-1]
         index = len(self._timeline.checkpoints) - 1
-        stacks = {each.stack for each in _descriptors(last)}
-        openings = {each for each in stacks if self._split(index, each)[2] == burden.library}
+        stacks = (each.stack for each in _descriptors(last))
+        openings = Counter(each for each in stacks if self._split(index, each)[2] == burden.library)
+        files = _files_by_owner(last, openings)
         limits = {
             row: limit
             for row, size in burden.owners.items()
-            if row
-            and size < (limit := last.node(row).objects * _PAGE_CACHE_BYTES)
-            and _may_have_opened(last, row, openings)
+            if size < (limit := min(last.node(row).objects, files[row]) * _PAGE_CACHE_BYTES)
         }
         # One line may serve connections of both kinds.
         rest = Counter({row: size for row, size in burden.owners.items() if row not in limits})
