@@ -195,6 +195,47 @@ def test_thread_pool_that_is_still_filling_is_bounded(shop):
     assert result.status == 0, result.stdout
 
 
+def test_threads_that_each_get_a_deep_task_in_turn_are_steady(shop):
+    """The pages of a thread's frames stay with it once they have been used."""
+    result = shop.check("""
+        import itertools, queue, threading
+        inboxes, turns = [queue.Queue() for _ in range(40)], itertools.count()
+        def descend(depth):
+            return depth and descend(depth - 1)
+        def serve(inbox):
+            while True:
+                descend(inbox.get())
+                inbox.task_done()
+        for inbox in inboxes:
+            threading.Thread(target=serve, args=[inbox], daemon=True).start()
+        def step():
+            inbox = inboxes[next(turns) // 10 % 40]
+            inbox.put(120)
+            inbox.join()
+    """)
+
+    assert result.verdict == "steady", result.stdout
+
+
+def test_thread_that_recurses_for_each_task_is_a_leak(shop):
+    result = shop.check("""
+        import queue, threading
+        inbox = queue.Queue()
+        def serve(a=0, b=0, c=0, d=0, e=0, f=0):
+            inbox.get()
+            inbox.task_done()
+            serve()
+        threading.Thread(target=serve, daemon=True).start()
+        def step():
+            inbox.put(1), inbox.put(2)
+            inbox.join()
+    """)
+
+    assert result.verdict == "leak", result.stdout
+    assert result.first["holder"] == "<thread running serve>"
+    assert "recursion" in result.first["advice"]
+
+
 def test_tasks(shop):
     result = shop.check(
         """

@@ -215,6 +215,10 @@ def _by_kind(subject: Subject) -> str:
             "These threads never end. Create what starts them once and share it, or stop and "
             "join each when its request is done."
         )
+    if path.root == "threads" and len(path.lineage) == 2 and not growth.members:
+        return (
+            "Its calls nest ever deeper, and each keeps its locals. Turn the recursion into a loop."
+        )
     if Family.TENSOR_WITH_GRAPH in {shape.family for shape in [path.shape, *subject.piling_up]}:
         return (
             "A tensor keeps the whole computation that led to it. Store tensor.detach() or "

@@ -103,7 +103,8 @@ class Namer:
             case "contextvars":
                 return name_step(step)[1:]
             case "threads":
-                return "<thread>"
+                is_named = step.shape.is_user and step.shape.name != "<module>"
+                return f"<thread running {step.shape.name}>" if is_named else "<thread>"
             case "interpreter":
                 return step.name
             case _:

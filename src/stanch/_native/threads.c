@@ -2,7 +2,6 @@
 
 #include "frames.h"
 #include "host.h"
-#include "regions.h"
 #include "text.h"
 #include "walk.h"
 
@@ -36,6 +35,19 @@ static Identity identify(PyThreadState *thread)
     return found;
 }
 
+/* The pages in use now. Those that a deeper call once touched stay resident, up to one chunk, and
+ * would make a pool's threads seem to grow as each gets its first such task. */
+static size_t frame_bytes(PyThreadState *thread)
+{
+    const _PyStackChunk *chunk = thread->datastack_chunk;
+    if (!chunk)
+        return 0;
+    size_t bytes = _Py_SIZE_ROUND_UP((uintptr_t)thread->datastack_top - (uintptr_t)chunk, 4096);
+    while ((chunk = chunk->previous))
+        bytes += chunk->size;
+    return bytes;
+}
+
 void threads_reach(void)
 {
     NodeId root = paths_group(0, "threads");
@@ -44,8 +56,7 @@ void threads_reach(void)
         NodeId node = paths_enter(root, edge_c(EDGE_MEMBER_OF_ROOT, NULL), identity.work);
         node_get(root)->entries++;
         map_set(&node_by_id, thread->thread_id / ID_GRANULE, node);
-        for (_PyStackChunk *chunk = thread->datastack_chunk; chunk; chunk = chunk->previous)
-            paths_charge(node, NULL, resident_in((uintptr_t)chunk, (uintptr_t)chunk + chunk->size));
+        paths_charge(node, NULL, frame_bytes(thread));
         frames_add_thread(node, thread_frame(thread));
         walk_reach(node, UNNAMED, identity.object);
         walk_reach(node, ATTRIBUTE("context"), thread->context);
