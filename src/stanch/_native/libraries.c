@@ -85,6 +85,13 @@ SEARCHES_MEMORY uint32_t libraries_find(Caller caller)
 
 bool libraries_is_sqlite(Caller caller)
 {
+    /* A connection often follows the import at once. Reading the list finds the library for good;
+     * if it ever does not, the usual pace is back. */
+    static bool has_missed;
     const Range *range = range_of(caller.address);
+    if (!range && !has_missed) {
+        refresh(0);
+        has_missed = !(range = range_of(caller.address));
+    }
     return range && range->is_sqlite;
 }

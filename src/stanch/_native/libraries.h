@@ -13,5 +13,5 @@ bool libraries_init(void);
  * Needs the lock. */
 uint32_t libraries_find(Caller caller);
 
-/* Needs the lock, and libraries_find() of the same caller first. */
+/* Knows a library that was loaded a moment ago, as libraries_find() does after it. Needs the lock. */
 bool libraries_is_sqlite(Caller caller);

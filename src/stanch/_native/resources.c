@@ -127,11 +127,11 @@ void resources_opened(int descriptor, Caller caller)
 {
     if (descriptor >= DESCRIPTOR_LIMIT || !samples_lock())
         return;
-    replace_stack(&resources->descriptors[descriptor], caller);
-    resources->descriptor_count = Py_MAX(resources->descriptor_count, (size_t)descriptor + 1);
     /* Whoever owns what SQLite allocates next is connected to a file, so its pages are only a cache. */
     if (libraries_is_sqlite(caller))
         foreign_record_next(BLOCKS_AFTER_OPENING);
+    replace_stack(&resources->descriptors[descriptor], caller);
+    resources->descriptor_count = Py_MAX(resources->descriptor_count, (size_t)descriptor + 1);
     samples_unlock();
 }
 
