@@ -104,7 +104,7 @@ def test_library_that_has_changed_is_left_alone_with_a_word(shop):
     result = shop.run("import flask.app as app; print(app.VERSION, type(app.__loader__).__name__)")
 
     assert (result.status, result.stdout) == (0, "99 SourceFileLoader\n")
-    assert "this version of flask.app is left unhooked" in result.stderr
+    assert "flask.app:Flask.wsgi_app is left unhooked" in result.stderr
 
 
 DJANGO = """

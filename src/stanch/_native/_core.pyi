@@ -57,7 +57,7 @@ def end_unit(kind: int = 0, /) -> None:
     """
 
 def note_import() -> None:
-    """A module is being looked for. Count that as an import, unless the last search added none."""
+    """An import has ended. Count it, unless it added no module."""
 
 def mark_ready() -> None:
     """Tell the supervisor that this process accepts connections."""
@@ -70,6 +70,19 @@ def is_draining() -> bool:
 
 def environment() -> list[bytes]:
     """The C library's `environ`."""
+
+def set_environment(entries: list[bytes], /) -> None:
+    """Replace the C library's `environ`, in a forked child that is about to exec."""
+
+def intercept(
+    function: Callable[..., Any],
+    rewrite: Callable[[tuple[Any, ...]], tuple[Any, ...] | None] | None,
+    /,
+) -> None:
+    """Have a built-in give its positional arguments to `rewrite` first. None puts an end to that.
+
+    If `rewrite` returns as many others, the built-in uses those. There is room for four built-ins.
+    """
 
 def next_call(done: int, /) -> bool:
     """Report `done` calls, take any checkpoint due, and wait to hear whether to make another."""

@@ -1,6 +1,7 @@
 /* The Python face of the core. _core.pyi documents each function. */
 #include "compat.h"
 
+#include "builtins.h"
 #include "capture.h"
 #include "control.h"
 #include "foreign.h"
@@ -203,6 +204,23 @@ static PyObject *environment(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(un
     return entries;
 }
 
+/* The array and `entries` are never freed, since this process is about to exec. */
+static PyObject *set_environment(PyObject *Py_UNUSED(module), PyObject *entries)
+{
+    Py_ssize_t count = PyList_Size(entries);
+    char **array = count < 0 ? NULL : PyMem_Calloc((size_t)count + 1, sizeof *array);
+    if (!array)
+        return count < 0 ? NULL : PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!(array[i] = PyBytes_AsString(PyList_GET_ITEM(entries, i)))) {
+            PyMem_Free(array);
+            return NULL;
+        }
+    Py_INCREF(entries);
+    environ = array;
+    Py_RETURN_NONE;
+}
+
 static PyObject *next_call(PyObject *Py_UNUSED(module), PyObject *argument)
 {
     long long done = PyLong_AsLongLong(argument);
@@ -256,6 +274,8 @@ static PyMethodDef functions[] = {
     {"set_busy", set_busy, METH_O, NULL},
     {"is_draining", is_draining, METH_NOARGS, NULL},
     {"environment", environment, METH_NOARGS, NULL},
+    {"set_environment", set_environment, METH_O, NULL},
+    {"intercept", builtins_intercept, METH_VARARGS, NULL},
     {"next_call", next_call, METH_O, NULL},
     {"tell", tell, METH_O, NULL},
     {NULL, NULL, 0, NULL},

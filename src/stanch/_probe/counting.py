@@ -14,6 +14,7 @@ from .._native import _core
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from contextvars import Token
     from typing import Any
 
 # As in _native/control.h.
@@ -27,39 +28,51 @@ _last_end = [-float("inf")] * (RUN + 1)
 
 
 class Work:
-    """One piece of work, from its creation until `end`. In `with`, it also covers what it starts."""
+    """One piece of work, from its creation until `end`."""
 
-    __slots__ = ("counts", "is_nested", "is_open", "kind")
+    __slots__ = ("counts", "is_nested", "is_open", "kind", "may_nest", "token")
 
     def __init__(self, kind: int, *, counts: bool = True, may_nest: bool = True) -> None:
         outer = _current.get()
         self.kind = kind
+        self.may_nest = may_nest
+        self.token: Token[Work | None] | None = None
         self.is_open = True
         self.is_nested = may_nest and outer is not None and outer.is_open
         self.counts = counts and not (self.is_nested or _is_outranked(kind) or _is_marked())
         _open[kind] += self.counts
 
-    def end(self) -> None:
+    def cover_context(self) -> None:
+        """Make the work that starts in this context a part of this one.
+
+        The program can see the variable, so it is not set for a request that a server counts. That
+        outranks all other work anyway.
+        """
+        if not self.is_nested and (self.may_nest or not self.counts):
+            self.token = _current.set(self)
+
+    def end(self, error: object = None) -> None:
+        """Work that ends in an error counts too."""
         self.is_open = False
+        token, self.token = self.token, None
+        if token is not None and _current.get() is self:
+            try:  # noqa: SIM105
+                _current.reset(token)
+            except ValueError:  # a coroutine that is collected ends in another context
+                pass
         if self.counts:
             self.counts = False
             _open[self.kind] -= 1
             _last_end[self.kind] = monotonic()
             _core.end_unit(self.kind)
 
-    def __enter__(self) -> None:
-        if not self.is_nested:
-            _current.set(self)
-
-    def __exit__(self, *exception: object) -> None:
-        # Never reset: a coroutine that is collected ends in another context.
-        self.end()
-
 
 def forget_open_work() -> None:
     """In a forked child, where the threads that would have ended it are gone."""
     _open[:] = [0] * len(_open)
-    _current.set(None)
+    if (work := _current.get()) is not None:
+        work.counts = False
+        work.end()
 
 
 def _is_outranked(kind: int) -> bool:

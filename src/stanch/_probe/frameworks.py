@@ -1,7 +1,7 @@
 """Where requests, tasks and runs begin and end in the libraries that we know.
 
-Servers are hooked so that any app counts, and frameworks so that any server does. Everything is
-patched on the class, which also reaches the objects that a running program has made already.
+Servers are hooked so that any app counts, and frameworks so that any server does. A framework is
+hooked below the app's `__call__`, which servers and middleware inspect.
 """
 
 import os
@@ -9,23 +9,24 @@ import sys
 
 from .._native import _core
 from .counting import REQUEST, RUN, TASK, Work, forget_open_work
-from .hooks import disguise, when_imported
+from .hooks import connect, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    Begin = Callable[[tuple[Any, ...]], Work | None]
-    """Given a call's positional arguments. None for a call that is no piece of work."""
+    from .hooks import After, Arguments, Before
 
-_IS_COROUTINE = 0x80
+    Begin = Callable[[Arguments], Work | None]
+    """Given a call's positional parameters. None for a call that is no piece of work."""
 
 # A platform polls these all day, and they say nothing of the program's work.
 _CHECKS = frozenset(["/health", "/healthz", "/livez", "/ready", "/readyz", "/metrics"])
 
-
 _has_known_server = False
+_open_work: dict[int, Work] = {}
+"""Work that begins in one call and ends in another, by the identity of the library's object."""
 
 
 def _served(path: str) -> Work:
@@ -35,12 +36,16 @@ def _served(path: str) -> Work:
     return Work(REQUEST, counts=path not in _CHECKS, may_nest=False)
 
 
-def _cycle(arguments: "Any") -> Work:
+def _cycle(arguments: "Arguments") -> Work:
     return _served(arguments[0].scope["path"])
 
 
+def _scoped(arguments: "Arguments") -> Work | None:
+    return _served(arguments[1]["path"]) if arguments[1]["type"] == "http" else None
+
+
 def _parsed(position: int) -> "Begin":
-    def begin(arguments: "Any") -> Work | None:
+    def begin(arguments: "Arguments") -> Work | None:
         request = arguments[position]
         headers = request.headers.items() if hasattr(request.headers, "items") else request.headers
         is_upgrade = any(
@@ -51,8 +56,9 @@ def _parsed(position: int) -> "Begin":
     return begin
 
 
-def _wsgiref(arguments: "Any") -> Work:
-    return _served(arguments[0].request_handler.path.partition("?")[0])
+def _wsgiref(arguments: "Arguments") -> Work | None:
+    handler = getattr(arguments[0], "request_handler", None)  # a CGI script has none
+    return None if handler is None else _served(handler.path.partition("?")[0])
 
 
 def _handled(path: str) -> Work | None:
@@ -60,18 +66,23 @@ def _handled(path: str) -> Work | None:
     return None if _has_known_server else Work(REQUEST, counts=path not in _CHECKS)
 
 
-def _asgi(arguments: "Any") -> Work | None:
-    return _handled(arguments[1]["path"]) if arguments[1]["type"] == "http" else None
+def _asgi(arguments: "Arguments") -> Work | None:
+    return _handled(arguments[1].get("path", "")) if arguments[1].get("type") == "http" else None
 
 
-def _wsgi(arguments: "Any") -> Work | None:
+def _wsgi(arguments: "Arguments") -> Work | None:
     return _handled(arguments[1].get("PATH_INFO", ""))
 
 
-def _agent_run(arguments: "Any") -> Work:
+def _django(arguments: "Arguments") -> Work | None:
+    return _handled(arguments[1].path_info)
+
+
+def _agent_run(arguments: "Arguments") -> Work:
     # A graph's node says so in LangChain's context.
     config: Any = sys.modules.get("langchain_core.runnables.config")
-    return Work(RUN, counts=config is None or config.var_child_runnable_config.get() is None)
+    current = getattr(config, "var_child_runnable_config", None)
+    return Work(RUN, counts=current is None or current.get() is None)
 
 
 _CALLS: "dict[str, Begin]" = {
@@ -83,112 +94,69 @@ _CALLS: "dict[str, Begin]" = {
     "gunicorn.workers.gthread:ThreadWorker.handle_request": _parsed(1),
     "gunicorn.workers.base_async:AsyncWorker.handle_request": _parsed(2),
     "gunicorn.asgi.protocol:ASGIProtocol._handle_http_request": _parsed(1),
-    "wsgiref.simple_server:ServerHandler.run": _wsgiref,
+    "hypercorn.app_wrappers:ASGIWrapper.__call__": _scoped,
+    "hypercorn.app_wrappers:WSGIWrapper.__call__": _scoped,
+    "wsgiref.handlers:BaseHandler.run": _wsgiref,
     "aiohttp.web_protocol:RequestHandler._handle_request": _parsed(1),
-    "starlette.applications:Starlette.__call__": _asgi,
-    "django.core.handlers.asgi:ASGIHandler.__call__": _asgi,
-    "django.core.handlers.wsgi:WSGIHandler.__call__": _wsgi,
-    "flask.app:Flask.__call__": _wsgi,
+    "starlette.middleware.errors:ServerErrorMiddleware.__call__": _asgi,
+    "django.core.handlers.asgi:ASGIHandler.handle": _asgi,
+    "django.core.handlers.base:BaseHandler.get_response": _django,
+    "flask.app:Flask.wsgi_app": _wsgi,
     "agents.run:AgentRunner.run": _agent_run,
     "agents.run:start_streaming": _agent_run,
 }
 
+# Older releases lack these, and lose nothing by it.
+_NEWER_CALLS: "dict[str, Begin]" = {
+    "gunicorn.workers.gthread:ThreadWorker.handle_http2_request": _parsed(1),
+    "gunicorn.workers.base_async:AsyncWorker.handle_http2_request": _parsed(2),
+    "gunicorn.asgi.protocol:ASGIProtocol._handle_http2_request": _parsed(1),
+}
+
 
 def install() -> None:
-    for place, begin in _CALLS.items():
-        module, _, name = place.partition(":")
-        when_imported(module, _wrapping(name, begin))
-    when_imported("celery.signals", _hook_celery)
-    when_imported("langgraph.pregel._loop", _hook_langgraph)
+    for place, begin in (_CALLS | _NEWER_CALLS).items():
+        wrap(place, _counting(begin), may_be_missing=place in _NEWER_CALLS)
+    connect("celery.signals:task_prerun", _begin_task)
+    connect("celery.signals:task_postrun", lambda keywords: _end(id(keywords["task"].request)))
+    wrap("langgraph.pregel._loop:SyncPregelLoop.__enter__", _enter_graph)
+    wrap("langgraph.pregel._loop:SyncPregelLoop.__exit__", _exit_graph)
+    wrap("langgraph.pregel._loop:AsyncPregelLoop.__aenter__", _enter_graph)
+    wrap("langgraph.pregel._loop:AsyncPregelLoop.__aexit__", _exit_graph)
     os.register_at_fork(after_in_child=forget_open_work)
 
 
-def _wrapping(name: str, begin: "Begin") -> "Callable[[Any], None]":
-    def patch(owner: "Any") -> None:
-        *path, last = name.split(".")
-        for part in path:
-            owner = getattr(owner, part)
-        setattr(owner, last, _counted(getattr(owner, last), begin))
-
-    return patch
-
-
-def _counted(original: "Any", begin: "Begin") -> "Any":
-    def work_of(arguments: "Any") -> Work | None:
-        try:
-            return begin(arguments) if _core.is_watched() else None
-        except (AttributeError, LookupError, TypeError):  # it was called in some other way
+def _counting(begin: "Begin") -> "Before":
+    def before(arguments: "Arguments") -> "After | None":
+        work = begin(arguments) if _core.is_watched() else None
+        if work is None:
             return None
+        work.cover_context()
+        return work.end
 
-    def plain(*arguments: object, **keywords: object) -> object:
-        if (work := work_of(arguments)) is None:
-            return original(*arguments, **keywords)
-        with work:
-            return original(*arguments, **keywords)
-
-    async def awaiting(*arguments: object, **keywords: object) -> object:
-        if (work := work_of(arguments)) is None:
-            return await original(*arguments, **keywords)
-        with work:
-            return await original(*arguments, **keywords)
-
-    return disguise(awaiting if original.__code__.co_flags & _IS_COROUTINE else plain, original)
+    return before
 
 
-def _hook_celery(signals: "Any") -> None:
-    running: dict[int, Work] = {}
-
-    def before(task: "Any", **ignored: object) -> None:
-        if _core.is_watched():
-            work = running[id(task.request)] = Work(TASK)
-            work.__enter__()
-
-    def after(task: "Any", **ignored: object) -> None:
-        if work := running.pop(id(task.request), None):
-            work.end()
-
-    signals.task_prerun.connect(before, weak=False)
-    signals.task_postrun.connect(after, weak=False)
+def _end(key: int) -> None:
+    if work := _open_work.pop(key, None):
+        work.end()
 
 
-def _hook_langgraph(loops: "Any") -> None:
+def _begin_task(keywords: "dict[str, Any]") -> None:
+    if _core.is_watched():
+        work = _open_work[id(keywords["task"].request)] = Work(TASK)
+        work.cover_context()
+
+
+def _enter_graph(arguments: "Arguments") -> "After | None":
     """A run is a generator, whose context is its consumer's, so it must leave no mark there."""
+    key = id(arguments[0])
+    if not _core.is_watched() or getattr(arguments[0], "is_nested", True):
+        return None
+    _open_work[key] = Work(RUN)
+    return lambda error: None if error is None else _end(key)
 
-    def begin(loop: "Any") -> None:
-        if _core.is_watched() and not getattr(loop, "is_nested", True):
-            loop._stanch_work = Work(RUN)
 
-    def end(loop: "Any") -> None:
-        if work := vars(loop).pop("_stanch_work", None):
-            work.end()
-
-    plain, awaiting = loops.SyncPregelLoop, loops.AsyncPregelLoop
-    enter, exit_, aenter, aexit = (
-        plain.__enter__,
-        plain.__exit__,
-        awaiting.__aenter__,
-        awaiting.__aexit__,
-    )
-
-    def entering(loop: "Any") -> object:
-        begin(loop)
-        return enter(loop)
-
-    def exiting(loop: "Any", *exception: object) -> object:
-        try:
-            return exit_(loop, *exception)
-        finally:
-            end(loop)
-
-    async def aentering(loop: "Any") -> object:
-        begin(loop)
-        return await aenter(loop)
-
-    async def aexiting(loop: "Any", *exception: object) -> object:
-        try:
-            return await aexit(loop, *exception)
-        finally:
-            end(loop)
-
-    plain.__enter__, plain.__exit__ = disguise(entering, enter), disguise(exiting, exit_)
-    awaiting.__aenter__, awaiting.__aexit__ = disguise(aentering, aenter), disguise(aexiting, aexit)
+def _exit_graph(arguments: "Arguments") -> "After":
+    key = id(arguments[0])
+    return lambda error: _end(key)

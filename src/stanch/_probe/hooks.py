@@ -1,79 +1,277 @@
-"""Patch a library once it is imported, without importing it."""
+"""The one way in which the probe hooks into other code. `HOOKS` lists every hook.
 
+A hook names its place as "module:Class.function", and is put there once the program has imported
+that module. No object is replaced or added: wrappers.py changes a Python function's code in place,
+and _native/builtins.c does the same for a built-in. Imports are noticed through such a hook too, so
+`sys.meta_path`, specs and loaders are the program's own.
+
+A hook that fails is switched off and says so once. The caller never sees the failure.
+"""
+
+import atexit
+import os
 import sys
+from posix import get_inheritable, write
 
 from .._native import _core
+from .wrappers import copy_function, wrapper_code
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import FunctionType, TracebackType
     from typing import Any
 
-_waiting: "dict[str, list[Callable[[Any], object]]]" = {}
-_asking: set[str] = set()
+    Arguments = tuple[Any, ...]
+    After = Callable[[BaseException | None], object]
+    Before = Callable[[Arguments], After | OSError | None]
+
+HOOKS: "dict[str, list[Hook]]" = {}
+"""By the name of their module."""
+
+_FUNCTION: "Any" = type(lambda: None)
+
+# The spec that each module had when it was hooked. A reload gives the module a new one.
+_hooked_specs: dict[str, object] = {}
 
 
-def when_imported(name: str, patch: "Callable[[Any], object]") -> None:
-    """Call `patch` with the module. If it fails, say so, and leave the program as it is."""
-    module = sys.modules.get(name)
-    if module is not None:
-        _apply(name, patch, module)
-        return
-    _waiting.setdefault(name, []).append(patch)
-    if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
+def wrap(place: str, before: "Before", *, may_be_missing: bool = False) -> None:
+    """Call `before` with the positional parameters of each call of a Python function.
+
+    It may return a function, which is called at the end with the call's exception or None. Or it may
+    return an OSError, which the call then raises without running.
+    """
+    _add(Hook(place, before, _wrap_function, may_be_missing))
 
 
-def disguise(wrapper: "Any", original: "Any") -> "Any":
-    """As functools.wraps, which cannot be imported here. Stacks show the original's name too."""
-    for name in ("__module__", "__name__", "__qualname__", "__doc__", "__annotations__"):
-        if hasattr(original, name):
-            setattr(wrapper, name, getattr(original, name))
-    vars(wrapper).update(getattr(original, "__dict__", {}), __wrapped__=original)
-    wrapper.__code__ = wrapper.__code__.replace(
-        co_name=wrapper.__name__, co_qualname=wrapper.__qualname__
-    )
-    return wrapper
+def wrap_builtin(place: str, rewrite: "Callable[[Arguments], Arguments | None]") -> None:
+    """Call `rewrite` with a built-in's positional arguments. It may return others to use instead."""
+    _add(Hook(place, rewrite, _wrap_builtin))
 
 
-def _apply(name: str, patch: "Callable[[Any], object]", module: object) -> None:
-    try:
-        patch(module)
-    except Exception as error:
-        print(f"stanch: this version of {name} is left unhooked: {error!r}", file=sys.stderr)
+def connect(place: str, receive: "Callable[[dict[str, Any]], object]") -> None:
+    """Call `receive` with the keywords of a signal that has Celery's and Django's interface."""
+    _add(Hook(place, receive, _connect))
 
 
-class _Finder:
-    """Finds nothing itself: it asks the finders after it, and stands in front of their loader."""
+class Hook:
+    def __init__(
+        self,
+        place: str,
+        action: "Callable[[Any], Any]",
+        put: "Callable[[Hook, Any], Callable[[], object]]",
+        may_be_missing: bool = False,
+    ) -> None:
+        self.place = place
+        self.action = action
+        self.is_on = True
+        self._put = put
+        self._may_be_missing = may_be_missing
+        self._undo: Callable[[], object] | None = None
+        self._unsaid = ""
 
-    @classmethod
-    def find_spec(cls, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        _core.note_import()
-        if name not in _waiting or name in _asking:
-            return None
-        _asking.add(name)  # another hook of this kind would ask us in turn
+    def apply(self, module: object) -> None:
+        if self.is_on:
+            self.guard(self._apply, module)
+
+    def _apply(self, target: object) -> None:
+        for name in self.place.partition(":")[2].split("."):
+            if self._may_be_missing and not hasattr(target, name):
+                return
+            target = getattr(target, name)
+        self._undo = self._put(self, target)
+
+    def remove(self) -> None:
+        undo, self._undo = self._undo, None
+        if undo is not None:
+            self.guard(lambda _: undo(), None)
+
+    def run(self, argument: object) -> "Any":
+        if self.is_on:
+            return self.guard(self.action, argument)
+        if self._unsaid:
+            self._say()
+        return None
+
+    def guard(self, function: "Callable[[Any], Any]", argument: object) -> "Any":
+        """Call `function`. If it fails, switch this hook off and return None."""
         try:
-            finders = (each for each in sys.meta_path if hasattr(each, "find_spec"))
-            spec = next(
-                filter(None, (each.find_spec(name, path, target) for each in finders)), None
-            )
+            return function(argument)
+        except Exception as error:
+            # Any call from here can fail too, when the stack or the memory has run out.
+            try:
+                is_the_programs, reason = _is_from_signal_handler(error), repr(error)
+            except Exception:
+                is_the_programs, reason = False, error.__class__.__name__
+            if is_the_programs:
+                raise
+        if self.is_on:
+            self.is_on, self._unsaid = False, reason
+        try:  # noqa: SIM105
+            self._say()
+        except (RecursionError, MemoryError):
+            pass  # the next call says it
+        return None
+
+    def _say(self) -> None:
+        """This bypasses `sys.stderr`, which the program may have closed or may be capturing."""
+        line = f"stanch: {self.place} is left unhooked, and runs as usual: {self._unsaid}\n"
+        try:
+            # A file that took the number of a closed stderr is not inheritable.
+            if get_inheritable(2):
+                write(2, line.encode(errors="replace"))
+        except OSError:
+            pass
+        self._unsaid = ""
+
+
+def _is_from_signal_handler(error: BaseException) -> bool:
+    """A handler, such as that of a time limit, can raise anywhere. It is given its caller's frame."""
+    entry = error.__traceback__
+    while entry is not None and entry.tb_next is not None:
+        caller, entry = entry.tb_frame, entry.tb_next
+        for value in entry.tb_frame.f_locals.values():
+            if any(each is caller for each in (value if type(value) is tuple else [value])):
+                return True
+    return False
+
+
+class _Call:
+    """The context manager around a call of the original."""
+
+    __slots__ = ("after", "hook")
+
+    def __init__(self, hook: Hook, after: "After | None") -> None:
+        self.hook, self.after = hook, after
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: "TracebackType | None"
+    ) -> None:
+        try:
+            if self.after is not None:
+                self.hook.guard(self.after, error)
+            if error is not None and traceback is not None:  # leave the wrapper's frame out
+                BaseException.with_traceback(error, traceback.tb_next)
+        except (RecursionError, MemoryError):
+            pass
+
+
+class _Wrapper:
+    """What the code of a wrapped function calls."""
+
+    __slots__ = ("hook", "original", "plain_call")
+
+    def __init__(self, hook: Hook, original: "FunctionType") -> None:
+        self.hook, self.original, self.plain_call = hook, original, _Call(hook, None)
+
+    def begin(self, *arguments: object) -> _Call:
+        try:
+            answer = self.hook.run(arguments)
+            if answer is None:
+                return self.plain_call
+            if not isinstance(answer, OSError):
+                return _Call(self.hook, answer)
+        except (RecursionError, MemoryError):  # there was no room even for the guard
+            return self.plain_call
+        try:
+            raise answer
         finally:
-            _asking.discard(name)
-        if spec is not None and hasattr(spec.loader, "exec_module"):
-            spec.loader = _Loader(spec)  # type: ignore[assignment]
-        return spec
+            del answer  # its traceback holds this frame
 
 
-class _Loader:
-    def __init__(self, spec: "Any") -> None:
-        self._spec, self._loader = spec, spec.loader
+def _wrap_function(hook: Hook, function: "Any") -> "Callable[[], None]":
+    while not issubclass(type(function), _FUNCTION):  # a class method, or another tool's proxy
+        function = getattr(function, "__func__", None) or function.__wrapped__
+    original = function.__code__
+    wrapper = function.__code__ = wrapper_code(function, _Wrapper(hook, copy_function(function)))
 
-    def __getattr__(self, name: str) -> "Any":
-        return getattr(self._loader, name)
+    def undo() -> None:
+        if function.__code__ is wrapper:
+            function.__code__ = original
 
-    def exec_module(self, module: "Any") -> None:
-        if self._spec.loader is self:
-            self._spec.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
-        for patch in _waiting.pop(self._spec.name, ()):
-            _apply(self._spec.name, patch, module)
+    return undo
+
+
+def _wrap_builtin(hook: Hook, function: "Any") -> "Callable[[], None]":
+    if type(function) is not type(len):  # the program has put its own in front
+        return lambda: None
+
+    def intercept(rewrite: "Callable[[Arguments], Arguments | None] | None") -> None:
+        # This changes the function's hash, so it has to enter the sets of `os` anew.
+        sets = (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks)
+        holders = [each for each in sets if function in each]
+        for each in holders:
+            each.discard(function)
+        try:
+            _core.intercept(function, rewrite)
+        finally:
+            for each in holders:
+                each.add(function)
+
+    intercept(hook.run)
+    return lambda: intercept(None)
+
+
+def _connect(hook: Hook, signal: "Any") -> "Callable[[], object]":
+    def receive(**keywords: object) -> None:
+        hook.run(keywords)
+
+    signal.connect(receive, weak=False)
+    return lambda: signal.disconnect(receive)
+
+
+def _add(hook: Hook) -> None:
+    is_first = not HOOKS
+    name = hook.place.partition(":")[0]
+    HOOKS.setdefault(name, []).append(hook)
+    if name in _hooked_specs and name in sys.modules:
+        hook.apply(sys.modules[name])
+    else:
+        _hook_if_loaded(name)
+    if is_first:
+        atexit.register(remove_all)
+        wrap("_frozen_importlib:_ModuleLock.release", _after_import)
+        wrap("importlib.util:_LazyModule.__getattribute__", _on_lazy_access)
+
+
+def remove_all() -> None:
+    """The collector does not look into code, so a wrapper would keep its module alive at exit."""
+    while HOOKS:
+        _remove(HOOKS.popitem()[1])
+
+
+def _remove(hooks: "list[Hook]") -> None:
+    for hook in reversed(hooks):
+        hook.remove()
+
+
+def _after_import(arguments: "Arguments") -> None:
+    """An import or a reload ends by releasing the module's lock. So it is still held here."""
+    _core.note_import()
+    if arguments[0].name in HOOKS:
+        _hook_if_loaded(arguments[0].name)
+
+
+def _on_lazy_access(arguments: "Arguments") -> "After | None":
+    """A lazy module runs when it is first used, without that lock."""
+    name = object.__getattribute__(arguments[0], "__dict__").get("__name__")
+    if name not in HOOKS:
+        return None
+    return lambda error: _hook_if_loaded(name) if error is None else None
+
+
+def _hook_if_loaded(name: str) -> None:
+    module = sys.modules.get(name)
+    # Any other attribute access would make a lazy module load, and a stand-in is not ours to hook.
+    if type(module).__getattribute__ is not type(sys).__getattribute__:
+        return
+    spec = vars(module).get("__spec__")
+    if spec is None or getattr(spec, "_initializing", False) or _hooked_specs.get(name) is spec:
+        return
+    _hooked_specs[name] = spec
+    _remove(HOOKS[name])
+    for hook in HOOKS[name]:
+        hook.apply(module)

@@ -1,130 +1,116 @@
 """Have the Python subprocesses of a watched program load the probe too.
 
 The program's own environment is left as it was, since its shell tools and sandboxes must not see a
-preloaded library. The variables are added only at the moment of starting this same interpreter.
+preloaded library. The variables are added only at the moment of starting this same interpreter, which
+takes them out again. Where that is in doubt, or the call is wrong, the call goes through unchanged.
 """
 
 import os
-import sys
 
 from .._native import _core
-from .command_line import read_command_line
+from .children import Child, text_of
 from .environment import Invitation
-from .hooks import disguise, when_imported
+from .hooks import HOOKS, wrap_builtin
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable
     from typing import Any
 
-# The user's way to opt out, and the marks of stanch's own processes.
-_KEEP_OUT = {"STANCH_IGNORE", "STANCH_WATCH", "STANCH_CONTROL", "STANCH_HELPER"}
+    from .hooks import Arguments
 
-_invitation: Invitation | None = None
+# The positions of fork_exec's arguments.
+_ARGUMENTS, _EXECUTABLES, _FOLDER, _ENVIRONMENT, _USER, _PREEXEC = 0, 1, 4, 5, 19, 21
+
+_execve, _Environ = os.execve, type(os.environ)
+_invitation: Invitation
 
 
 def follow(invitation: Invitation) -> None:
     global _invitation
-    is_first, _invitation = _invitation is None, invitation
-    if is_first:
-        when_imported("_posixsubprocess", _hook_subprocess)
-        _hook_os()
+    _invitation = invitation
+    if "_posixsubprocess" not in HOOKS:
+        wrap_builtin("_posixsubprocess:fork_exec", _fork_exec)
+        wrap_builtin("posix:execv", _execv)
+        wrap_builtin("posix:execve", _pass_environment)
+        wrap_builtin("posix:posix_spawn", _pass_environment)
 
 
-def _hook_subprocess(module: "Any") -> None:
-    original = module.fork_exec
-
-    def fork_exec(*call: "Any") -> object:
-        def invite() -> "Any":
-            arguments, executables, _, _, folder, entries = call[:6]
-            pairs = (os.fsdecode(each).split("=", 1) for each in entries or ())
-            given = None if entries is None else dict(pairs)
-            paths = [os.path.join(os.fsdecode(folder or ""), os.fsdecode(e)) for e in executables]
-            invited = _invited(paths, arguments, given)
-            return invited and [os.fsencode(f"{name}={value}") for name, value in invited.items()]
-
-        entries = _or_none(invite)
-        return original(*call[:5], entries, *call[6:]) if entries else original(*call)
-
-    module.fork_exec = disguise(fork_exec, original)
-    subprocess: Any = sys.modules.get("subprocess")
-    if getattr(subprocess, "_fork_exec", None) is original:
-        subprocess._fork_exec = fork_exec
-
-
-def _hook_os() -> None:
-    execv, execve, posix_spawn = os.execv, os.execve, os.posix_spawn
-
-    def invite(call: "Any") -> "Any":
-        return _or_none(lambda: _invited([os.fsdecode(call[0])], call[1], (*call, None)[2]))
-
-    def exec_plainly(*call: "Any") -> object:
-        invited = len(call) == 2 and invite(call)
-        return execve(call[0], call[1], invited) if invited else execv(*call)
-
-    def passing_environment(original: "Any") -> "Any":
-        def start(*call: "Any", **options: object) -> object:
-            invited = len(call) == 3 and invite(call)
-            return original(*((*call[:2], invited) if invited else call), **options)
-
-        return disguise(start, original)
-
-    os.execv = disguise(exec_plainly, execv)
-    os.execve, os.posix_spawn = passing_environment(execve), passing_environment(posix_spawn)
-    for wrapper in (os.execv, os.execve, os.posix_spawn):
-        wrapper.__module__ = "os"  # where pickle will look for it
-    if execve in os.supports_fd:
-        os.supports_fd.add(os.execve)
-
-
-def _or_none(invite: "Callable[[], Any]") -> "Any":
-    """Arguments that we cannot read are for the real function to complain of."""
-    try:
-        return invite() if _core.is_watched() else None
-    except (OSError, ValueError, TypeError, LookupError, AttributeError):
+def _fork_exec(call: "Arguments") -> "Arguments | None":
+    if len(call) <= _PREEXEC or not _core.is_watched():
         return None
-
-
-def _invited(paths: list[str], arguments: "Iterable[Any]", given: "Any") -> dict[str, str] | None:
-    path = next((each for each in paths if os.access(each, os.X_OK)), None)
-    if path is None or _invitation is None or not isinstance(arguments, list | tuple):
+    given, theirs = call[_ENVIRONMENT], call[_PREEXEC]
+    child = Child.read(call[_EXECUTABLES], call[_ARGUMENTS], call[_FOLDER])
+    if child is None or not (given is None or _are_entries(given)):
         return None
-    command = [path, *map(os.fsdecode, arguments[1:])]
-    if not _is_this_python(path):
-        command = [*_interpreter_of(path, given), *command]
-    if not _is_this_python(command[0]) or _ignores_environment(command[1:]):
+    entries = _core.environment() if given is None else list(given)
+    invited = child.invite(_invitation, entries, changes_user=call[_USER] is not None)
+    if invited is None:
         return None
-    source = _inherited() if given is None else given
-    environment = {os.fsdecode(name): os.fsdecode(value) for name, value in source.items()}
-    code = command[command.index("-c") + 1] if "-c" in command else ""
-    if environment.keys() & _KEEP_OUT or "multiprocessing.resource_tracker" in code:
+    changed = list(call)
+    if theirs is None:
+        changed[_ENVIRONMENT] = invited
+    elif callable(theirs):
+        child = Child(child.paths, child.arguments, "")  # it is in its folder by then
+        changed[_ENVIRONMENT] = None
+        changed[_PREEXEC] = _then_invite(theirs, child, None if given is None else entries)
+    return tuple(changed)
+
+
+def _then_invite(
+    preexec: "Callable[[], object]", child: Child, given: list[bytes] | None
+) -> "Callable[[], None]":
+    """`preexec_fn` may change the environment, the user or the root, so the child decides after it."""
+    [hook] = HOOKS["_posixsubprocess"]
+
+    def invite(_: object) -> None:
+        if invited := child.invite(_invitation, _core.environment()):
+            _core.set_environment(invited)
+
+    def prepare() -> None:
+        preexec()
+        if given is not None:
+            _core.set_environment(given)
+        hook.guard(invite, None)
+
+    return prepare
+
+
+def _execv(call: "Arguments") -> None:
+    """If this exec fails, the program's own call follows and raises the error that is due."""
+    if len(call) == 2 and (changed := _pass_environment((*call, _core.environment()), True)):
+        try:  # noqa: SIM105
+            _execve(*changed)
+        except (OSError, ValueError):
+            pass
+
+
+def _pass_environment(call: "Arguments", is_listed: bool = False) -> "Arguments | None":
+    child = Child.read([call[0]], call[1], None) if len(call) == 3 and _core.is_watched() else None
+    if child is None:
         return None
-    # multiprocessing's children import the parent's main module again.
-    is_worker = "from multiprocessing." in code
-    return _invitation.added_to(environment, "spawned", _invitation.program if is_worker else "")
+    entries = call[2] if is_listed else _entries_of(call[2])
+    invited = None if entries is None else child.invite(_invitation, entries)
+    if invited is None:
+        return None
+    mapping = dict(each.partition(b"=")[::2] for each in invited)
+    # A mapping cannot hold a name twice, or one without a value.
+    is_whole = [b"=".join(pair) for pair in mapping.items()] == invited
+    return (*call[:2], mapping) if is_whole else None
 
 
-def _inherited() -> dict[bytes, bytes]:
-    """What a child would inherit, which os.putenv() and C code change behind os.environ."""
-    return dict(entry.partition(b"=")[::2] for entry in _core.environment())
+def _entries_of(environment: "Any") -> list[bytes] | None:
+    """Other kinds of mapping would run the program's code, which must run only once."""
+    if type(environment) not in (dict, _Environ):
+        return None
+    entries = []
+    for pair in list(environment.items()):
+        name, value = map(text_of, pair)
+        if not name or value is None or "=" in name:
+            return None
+        entries.append(os.fsencode(f"{name}={value}"))
+    return entries
 
 
-def _is_this_python(path: str) -> bool:
-    return os.path.samefile(path, sys.executable)
-
-
-def _interpreter_of(script: str, environment: "Any") -> list[str]:
-    if not os.path.isfile(script):
-        return []
-    with open(script, "rb", buffering=0) as file:
-        line = file.read(256).partition(b"\n")[0]
-    words = os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
-    if len(words) == 2 and os.path.basename(words[0]) == "env":
-        found = (os.path.join(folder, words[1]) for folder in os.get_exec_path(environment))
-        return [each for each in found if os.access(each, os.X_OK)][:1]
-    return words
-
-
-def _ignores_environment(arguments: list[str]) -> bool:
-    """With -I, -E or -S the probe would not load, and nothing would take the variables out again."""
-    return not set("IES").isdisjoint(read_command_line(arguments)[0])
+def _are_entries(entries: "Any") -> bool:
+    return type(entries) is list and all(type(each) is bytes and 0 not in each for each in entries)
