@@ -40,7 +40,7 @@ def test_pages_that_forks_share_count_once():
 def test_holding_a_listener_is_not_waiting_for_it():
     with socket.create_server(("127.0.0.1", 0)) as listener, selectors.EpollSelector() as loop:
         inode, us = os.fstat(listener.fileno()).st_ino, [os.getpid()]
-        assert TcpSocket(listener.getsockname()[1], is_listening=True) in tcp_sockets(us)
+        assert TcpSocket(listener.getsockname()[1], True, inode) in tcp_sockets(us)
         assert not is_awaited(inode, us)
 
         loop.register(listener, selectors.EVENT_READ)

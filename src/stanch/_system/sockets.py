@@ -14,6 +14,7 @@ _LISTENING = "0A"
 class TcpSocket:
     port: int
     is_listening: bool
+    inode: int
 
 
 def tcp_sockets(pids: Collection[int]) -> list[TcpSocket]:
@@ -25,7 +26,7 @@ def tcp_sockets(pids: Collection[int]) -> list[TcpSocket]:
             for row in map(str.split, rows):
                 if row[9] in held:
                     port = int(row[1].rpartition(":")[2], 16)
-                    found.append(TcpSocket(port, row[3] == _LISTENING))
+                    found.append(TcpSocket(port, row[3] == _LISTENING, int(row[9])))
     return found
 
 

@@ -73,7 +73,7 @@ from ..telemetry import telemetry_options
     default="30s",
     show_default=True,
     callback=parsed_by(parse_duration, above_zero=True),
-    help="The longest that a copy may take to finish and end.",
+    help="The longest that a copy may take to finish its work.",
 )
 @click.option("--stop-first", is_flag=True, help="Never run two copies at once.")
 @click.option(

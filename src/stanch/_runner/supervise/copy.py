@@ -5,34 +5,23 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from ..._model.errors import StanchError
 from ..._model.quantities import format_duration
 from ..._system.sockets import tcp_sockets
+from ..._system.traffic import traffic_of
 from ..telemetry.subject import Subject
 from ..watcher import Watcher
 from .children import Children, describe_status
+from .draining import EXIT_SECONDS, Drain
 from .policy import Trigger, Vitals, lead_seconds, share_used
 from .settings import LISTENER_PLACEHOLDER, Settings
 
-# How long an idle keep-alive connection is waited for. Most servers and clients give up at 5 s.
-_IDLE_SECONDS = 5.5
 _EVIDENCE_SECONDS = 2
 _EVIDENCE_STEPS = 20
-_EXIT_SECONDS = 5
 _OOM_SECONDS = 3
 _ABANDON_SECONDS = 10
-
-
-@dataclass
-class _Leaving:
-    signal: int
-    idle_until: float
-    evidence_until: float
-    signal_at: float
-    kill_at: float
 
 
 class Copy:
@@ -55,8 +44,10 @@ class Copy:
         self._say = say
         self._start_bytes = 0
         self._evidence_step = 0
-        self._leaving: _Leaving | None = None
-        self._is_signalled = False
+        self._drain: Drain | None = None
+        self._stop_signal: int | None = None
+        """What to send it once it has drained. None again when that has been sent."""
+        self._evidence_until = 0.0
         self.is_killed = False
         self._leftovers_until: float | None = None
         self._met_oom_killer = False
@@ -101,7 +92,7 @@ class Copy:
 
     @property
     def is_leaving(self) -> bool:
-        return self._leaving is not None
+        return self._drain is not None
 
     @property
     def says_it_is_ready(self) -> bool:
@@ -109,11 +100,11 @@ class Copy:
         return any(process.control.ready for process in self._watcher.processes)
 
     @property
-    def has_connections(self) -> bool:
-        """Any that it accepted from our socket."""
-        return any(
-            each.port == self._port and not each.is_listening for each in tcp_sockets(self.pids)
-        )
+    def connections(self) -> set[int]:
+        """The inodes of those that it accepted: from our socket, or else on its own ports."""
+        sockets = tcp_sockets(self.pids)
+        ports = {self._port} if self._port else {each.port for each in sockets if each.is_listening}
+        return {each.inode for each in sockets if each.port in ports and not each.is_listening}
 
     @property
     def was_oom_killed(self) -> bool:
@@ -156,18 +147,22 @@ class Copy:
     def take_evidence(self) -> None:
         self._watcher.request_checkpoints()
 
-    def drain(self, number: int = signal.SIGTERM) -> None:
-        """Let it finish what it has, then send it the signal, and kill it at the deadline."""
-        if self._leaving:
+    def drain(self, number: int = signal.SIGTERM, *, is_urgent: bool = False) -> None:
+        """Let it finish what it has, then send it the signal, and kill it at the deadline.
+
+        A server that the probe does not know takes on more work until it gets the signal. When
+        memory is running out, which `is_urgent` says, such a server gets the signal at once.
+        """
+        if self._drain:
             return
-        now, seconds = time.monotonic(), self._settings.drain_seconds
-        self._leaving = _Leaving(
-            number,
-            idle_until=now + _IDLE_SECONDS,
-            evidence_until=now + _EVIDENCE_SECONDS,
-            signal_at=now + seconds - min(_EXIT_SECONDS, seconds / 4),
-            kill_at=now + seconds,
+        now, is_service = time.monotonic(), self._settings.retries is None
+        self._drain = Drain(
+            now,
+            self._settings.drain_seconds,
+            is_cooperative=self.says_it_is_ready,
+            may_wait=is_service and not is_urgent,
         )
+        self._stop_signal, self._evidence_until = number, now + _EVIDENCE_SECONDS
         self.tend()
 
     def kill(self) -> None:
@@ -182,8 +177,8 @@ class Copy:
         self._watcher.tend()
         if self.has_exited:
             self._follow_exit(now)
-        elif self._leaving:
-            self._see_out(self._leaving, now)
+        elif self._drain:
+            self._see_out(self._drain, now)
         elif self.ready_at or self._settings.retries is not None:
             self._gather_evidence()
 
@@ -197,38 +192,41 @@ class Copy:
         if limits.leaked_bytes:
             self.subject.judge_if_due()
 
-    def _see_out(self, leaving: _Leaving, now: float) -> None:
+    def _see_out(self, drain: Drain, now: float) -> None:
         for process in self._watcher.processes:
             process.control.draining = 1
-        if now >= leaving.kill_at and not self.is_killed:
+        if self._stop_signal is not None:
+            if self._is_time_to_signal(drain, now):
+                # Not its children: it may need them to finish, as with a tool server.
+                self.child.signal(self._stop_signal)
+                self._stop_signal = None
+                drain.note_signal(now)
+        elif now >= drain.kill_at and not self.is_killed:
             self._say(
                 f"{self.name} did not end within {format_duration(self._settings.drain_seconds)}, "
                 "and was killed. Raise --drain-timeout if it needs longer."
             )
             self.kill()
-        elif not self._is_signalled and (now >= leaving.signal_at or self._is_done(leaving, now)):
-            self._is_signalled = True
-            # Not its children: it may need them to finish, as with a tool server.
-            self.child.signal(leaving.signal)
 
-    def _is_done(self, leaving: _Leaving, now: float) -> bool:
-        if self._watcher.is_capturing and now < leaving.evidence_until:
-            return False
-        if not self.says_it_is_ready:  # it does not know that it is draining
-            return True
-        if any(process.control.busy for process in self._watcher.processes):
-            # A reply that began before the drain did not say `close`, so another request may follow.
-            leaving.idle_until = now + _IDLE_SECONDS
-            return False
-        # Closing an idle connection races with the client's next request, so let the client do it.
-        return now >= leaving.idle_until or not self.has_connections
+    def _is_time_to_signal(self, drain: Drain, now: float) -> bool:
+        is_busy = any(process.control.busy for process in self._watcher.processes)
+        drain.observe(now, traffic_of(self.connections), is_busy=is_busy)
+        if now < drain.deadline:
+            is_capturing = self._watcher.is_capturing and now < self._evidence_until
+            return drain.is_done and not is_capturing
+        if drain.has_work:
+            self._say(
+                f"{self.name} has not drained in {format_duration(self._settings.drain_seconds)}, "
+                "and is being stopped. Raise --drain-timeout if it needs longer."
+            )
+        return True
 
     def _follow_exit(self, now: float) -> None:
         """Clear its leftovers: a shell that started the server dies on a signal, and passes none on."""
         if self._leftovers_until is None:  # it has only just exited
             surroundings, age = self._watcher.chronicle.surroundings, self._watcher.age
             self._met_oom_killer = surroundings.seconds_since_oom_kill(age) < _OOM_SECONDS
-            self._leftovers_until = self._leaving.kill_at if self._leaving else now + _EXIT_SECONDS
+            self._leftovers_until = self._drain.kill_at if self._drain else now + EXIT_SECONDS
             self.subject.tree.refresh()
             self.subject.tree.signal(signal.SIGTERM)
         elif now >= self._leftovers_until or self.is_killed:

@@ -78,7 +78,7 @@ class Readiness:
     def _has_work(self) -> bool:
         if self._listener is None:
             return not self._must_accept and self.copy.subject.watcher.units > 0
-        return self.copy.has_connections
+        return bool(self.copy.connections)
 
     def _has_had_time(self) -> bool:
         subject, longest = self.copy.subject, self._settings.ready_seconds

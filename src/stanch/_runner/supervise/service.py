@@ -127,7 +127,7 @@ class Service:
                 self._recycle(copy, trigger)
         elif must_make_room(vitals, memory):
             self._say(f"{copy.name} cannot wait for its replacement: memory is running out.")
-            self._clear_away(copy)
+            self._clear_away(copy, is_urgent=True)
 
     def _recycle(self, copy: Copy, trigger: Trigger) -> None:
         self._say(f"{copy.name} is being replaced: {trigger.explanation}.")
@@ -249,18 +249,18 @@ class Service:
             self._retire(old)
         self.working, self._has_worked = copy, True
 
-    def _clear_away(self, copy: Copy) -> None:
+    def _clear_away(self, copy: Copy, *, is_urgent: bool = False) -> None:
         """No other is started until it is gone."""
         self._in_the_way = copy
-        self._retire(copy)
+        self._retire(copy, is_urgent=is_urgent)
 
-    def _retire(self, copy: Copy) -> None:
+    def _retire(self, copy: Copy, *, is_urgent: bool = False) -> None:
         copy.trigger, self._trigger, self.working = self._trigger, None, None
         if copy.trigger:
             self._crew.recycles[copy.trigger.reason] += 1
         self._failures = 0
         self._notice_oversize(copy)
-        copy.drain()
+        copy.drain(is_urgent=is_urgent)
 
     def _notice_oversize(self, copy: Copy) -> None:
         """A guess at readiness can come before the program has loaded its data."""
