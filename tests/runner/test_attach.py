@@ -30,12 +30,37 @@ SERVER = """
     make_server("127.0.0.1", int(sys.argv[1]), app).serve_forever()
 """
 
+STRICT_SERVER = """
+    import os, sys, blockbuster, uvicorn
+    transcripts = []
+    async def app(scope, receive, send):
+        if scope["type"] == "lifespan":
+            guard = blockbuster.BlockBuster()
+            if os.environ["MAY_READ"]:
+                del guard.functions["io.BufferedReader.read"]
+            return guard.activate()
+        try:
+            os.getcwd()
+        except blockbuster.BlockingError:
+            if scope["path"] != "/health":
+                transcripts.append(bytes(20_000))  # site
+            await send({"type": "http.response.start", "status": 200, "headers": []})
+            await send({"type": "http.response.body", "body": b"ok"})
+    uvicorn.run(app, port=int(sys.argv[1]), log_level="warning")
+"""
+
+GEVENT_SERVER = f"""
+    from gevent import monkey
+    monkey.patch_all()
+    {SERVER}
+"""
+
 HAS_REMOTE_EXEC = hasattr(sys, "remote_exec")
 
 
 @contextmanager
-def serving(shop, *launcher, **env):
-    shop.write("agent.py", SERVER)
+def serving(shop, *launcher, source=SERVER, may_complain=False, **env):
+    shop.write("agent.py", source)
     port = free_port()
     command = [sys.executable, *launcher, "agent.py", str(port)]
     options = {"env": {**os.environ, **env}, "stderr": subprocess.PIPE, "text": True}
@@ -52,7 +77,7 @@ def serving(shop, *launcher, **env):
             server.terminate()
         complaints = server.stderr.read()
         assert "stanch:" not in complaints
-        assert "Traceback" not in complaints
+        assert may_complain or "Traceback" not in complaints
 
 
 def attach(shop, pid, *flags):
@@ -70,6 +95,11 @@ def require_the_right_to_trace():
     scope = Path("/proc/sys/kernel/yama/ptrace_scope")
     if scope.exists() and int(scope.read_text()) > (2 if os.geteuid() == 0 else 0):
         pytest.skip("no right to trace")
+
+
+def require_the_right_to_inject():
+    require_the_right_to_trace()
+    require(HAS_REMOTE_EXEC or shutil.which("gdb"), "gdb")
 
 
 def probe_threads(pid):
@@ -107,6 +137,69 @@ def test_by_remote_exec_or_gdb_twice_over(shop):
         assert not psutil.Process(server.pid).children()
 
 
+@pytest.mark.parametrize("may_read", ["", "1"] if HAS_REMOTE_EXEC else [""])
+def test_program_that_forbids_blocking_calls_in_its_loop(shop, may_read):
+    """Unless it may read files, sys.remote_exec fails with a traceback, and gdb takes over."""
+    require_the_right_to_trace()
+    if not may_read:
+        require(shutil.which("gdb"), "gdb")
+    flags = [] if may_read else ["--inject"]
+    may_complain = HAS_REMOTE_EXEC and not may_read
+
+    with serving(
+        shop, source=STRICT_SERVER, may_complain=may_complain, MAY_READ=may_read
+    ) as server:
+        result = attach(shop, server.pid, "--duration=8s", *flags)
+
+    assert_names_the_holder(shop, result)
+
+
+def test_program_whose_threads_are_greenlets(shop):
+    require_the_right_to_inject()
+
+    with serving(shop, source=GEVENT_SERVER) as server:
+        descriptors = min(psutil.Process(server.pid).num_fds() for _ in range(200))
+        assert_names_the_holder(shop, attach(shop, server.pid, "--duration=8s", "--inject"))
+        wait_until(lambda: psutil.Process(server.pid).num_threads() == 1, "our threads to end")
+        wait_until(lambda: psutil.Process(server.pid).num_fds() <= descriptors, "its descriptors")
+
+
+FORBIDS_IMPORTS = """
+def audit(event, details):
+    if event == "import" and "stanch" in details[0]:
+        raise PermissionError("no new modules here")
+sys.addaudithook(audit)
+"""
+HAS_NO_ROOM_FOR_A_THREAD = "import threading; threading.stack_size(1 << 60)"
+HAS_NO_DESCRIPTOR_LEFT = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))"
+
+
+@pytest.mark.parametrize(
+    ("preamble", "cause"),
+    [
+        pytest.param(FORBIDS_IMPORTS, "PermissionError: no new modules here", id="imports"),
+        pytest.param(HAS_NO_ROOM_FOR_A_THREAD, "can't start new thread", id="threads"),
+        pytest.param(HAS_NO_DESCRIPTOR_LEFT, "all 3 of its file descriptors", id="descriptors"),
+    ],
+)
+def test_loading_that_fails_is_explained_by_its_cause(shop, preamble, cause):
+    require_the_right_to_inject()
+    source = f"import select, sys\n{preamble}\nprint(flush=True)\n"
+    source += "while not select.select([0], [], [], 0.01)[0]: pass\nprint('fine')"
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", source], text=True, **pipes) as program:
+        program.stdout.readline()
+
+        result = attach(shop, program.pid, "--duration=2s", "--inject")
+
+        output, complaints = program.communicate()
+    assert cause in result.report["reason"]
+    assert "main thread" not in result.stdout
+    # Python itself complains of a script that it cannot open.
+    assert not complaints or (HAS_REMOTE_EXEC and "Can't open debugger script" in complaints)
+    assert output == "fine\n"
+
+
 def test_main_thread_that_never_wakes_is_explained_and_unharmed(shop):
     require_the_right_to_trace()
     source = "print(flush=True); input(); print('fine')"
@@ -116,7 +209,9 @@ def test_main_thread_that_never_wakes_is_explained_and_unharmed(shop):
 
         result = attach(shop, sleeper.pid, "--duration=1s", "--inject")
 
-        assert "main thread ran no Python code" in result.report["reason"]
+        assert (
+            "main thread, which has to begin the loading, did not wake" in result.report["reason"]
+        )
         assert sleeper.communicate("\n") == ("fine\n", "")
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from .._model.errors import StanchError, UsageError
+from .._model.errors import UsageError
 from .._model.quantities import format_duration
 from .._model.recording import read_run
 from .._model.report import Rate, Report
@@ -114,24 +114,16 @@ def _with_own_watcher(
     with Watcher(
         "attach", name, options.out, options.tolerance_bytes, say, guest=process.pid
     ) as watcher:
-        injector = Injector(watcher.switchboard.address)
-        arrived: set[int] = set()
+        injector = Injector(watcher.switchboard.address, may_use_gdb=options.inject)
         try:
             for pid in pythons:
-                try:
-                    injector.inject(pid)
-                except StanchError as error:
-                    obstacle = str(error)
-                    watcher.chronicle.note(
-                        "injection", f"Process {pid} could not be probed. {obstacle}"
-                    )
+                injector.inject(pid)
                 watcher.tend()
             say(f"Watching {name} for {format_duration(seconds)}; Ctrl-C stops sooner.")
             watcher.hurry(seconds)
             end, next_look = watcher.age + seconds, 0.0
             while watcher.age < end and life.goes_on:
                 watcher.tend()
-                arrived |= {each.pid for each in watcher.processes if each.pid in pythons}
                 if not watcher.announced and watcher.age >= next_look:
                     view.look(watcher.age)
                     next_look = watcher.age + min(seconds / _LOOKS, 5)
@@ -139,7 +131,14 @@ def _with_own_watcher(
         except KeyboardInterrupt:
             pass
         finally:
-            injector.close(arrived)
+            obstacles = injector.obstacles()
+            injector.close()
+        if pythons and not watcher.announced:
+            obstacle = obstacles.pop(pythons[0], None)
+            if obstacle and pythons[0] != process.pid:
+                obstacle = f"Process {pythons[0]} could not be probed. {obstacle}"
+        for pid, cause in obstacles.items():
+            watcher.chronicle.note(f"probe {pid}", f"Process {pid} could not be probed. {cause}")
         if not watcher.announced:
             watcher.chronicle.note("outside", view.summary())
         watcher.ended()
@@ -149,17 +148,11 @@ def _with_own_watcher(
     growth = {"resident": "resident", "children": "childrens_resident"}
     return replace(
         report,
-        reason=obstacle or watcher.unfit or _NEVER_RAN,
+        reason=obstacle or watcher.unfit or "Watching ended before the probe had reported.",
         seconds=round(watcher.age, 3),
         resident_bytes=view.resident_bytes,
         growth={key: Rate(None, view.per_second(name)) for key, name in growth.items()},
     )
-
-
-_NEVER_RAN = (
-    "The probe did not arrive: the main thread ran no Python code in that time, or could not read "
-    "stanch's files. Restart it under stanch run, or call stanch.start() in it."
-)
 
 
 def _choose(family: list[int], inject: bool) -> tuple[list[int], str | None]:

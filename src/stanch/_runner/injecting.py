@@ -1,13 +1,16 @@
 """Load the probe into a Python that is running without it.
 
 Either route only queues a call, which the main thread makes when it next runs Python code.
+`_probe/injected.py` is that call.
 """
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -16,12 +19,15 @@ from typing import Any
 import psutil
 
 from .._model.errors import StanchError
+from .._probe import injected
 from .._probe.environment import BOOT_FOLDER
+from .arrival import Arrival
 
 HAS_REMOTE_EXEC = hasattr(sys, "remote_exec")
 OUR_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 _GDB_SECONDS = 60
+_REMOTE_EXEC_SECONDS = 2
 _VERSION = re.compile(
     r"/(?:lib)?python(\d\.\d+t?)[dm]*(?:\.so[.\d]*)?(?: \(deleted\))?$", re.MULTILINE
 )
@@ -30,17 +36,8 @@ _RIGHTS = (
     "container."
 )
 _UPGRADE = "Try a newer gdb, or restart the program under stanch run."
-
-# It may not fail: under gdb, Python would take that for an error of the program's.
-_SOURCE = """
-try:
-    boot = {{"__name__": "stanch", "__file__": {boot!a}}}
-    with open({boot!a}, "rb") as file:
-        exec(compile(file.read(), {boot!a}, "exec"), boot)
-    boot["join"]({address!a})
-except Exception:
-    pass
-"""
+_TRY_GDB = "If Python refused the script, its stderr says why, and --inject with gdb may work."
+_RESTART = "To be sure of the probe, restart it under stanch run, or call stanch.start() in it."
 
 # The text goes into fresh pages, since the thread that gdb stopped may hold malloc's lock.
 _GDB_SCRIPT = """
@@ -74,34 +71,65 @@ def sees_our_files(pid: int) -> bool:
 
 
 class Injector:
-    def __init__(self, address: str) -> None:
-        self._source = _SOURCE.format(
-            boot=os.path.join(BOOT_FOLDER, "sitecustomize.py"), address=address
-        )
+    def __init__(self, address: str, *, may_use_gdb: bool) -> None:
+        self._address = address
+        self._may_use_gdb = may_use_gdb
+        self._arrivals: dict[int, Arrival] = {}
+        self._refusals: dict[int, str] = {}
         self._scripts: dict[int, Path] = {}
 
     def inject(self, pid: int) -> None:
-        if HAS_REMOTE_EXEC:
-            self._remote_exec(pid)
-        else:
+        """Queue the call. If that fails, `obstacles` says why."""
+        try:
+            arrival = self._arrivals[pid] = Arrival(pid)
+            boot_file = os.path.join(BOOT_FOLDER, "sitecustomize.py")
+            source = Path(injected.__file__).read_text()
+            source += f"begin({boot_file!a}, {self._address!a}, {arrival.progress_file!a})\n"
+            if HAS_REMOTE_EXEC:
+                self._remote_exec(pid, source)
+                arrival.note_queued()
+                if not (self._may_use_gdb and shutil.which("gdb") and _is_ignored(arrival)):
+                    return
+                self._scripts[pid].write_text("")
             _rehearse()
-            _call_with_gdb(pid, self._source)
+            _call_with_gdb(pid, source)
+            arrival.note_queued()
+        except psutil.NoSuchProcess:
+            self._refusals[pid] = "It ended before the probe had loaded."
+        except (StanchError, OSError) as error:
+            self._refusals[pid] = f"{str(error).rstrip('.')}."
 
-    def close(self, arrived: set[int]) -> None:
+    def obstacles(self) -> dict[int, str]:
+        """For each process that has not loaded the probe, why not and what to do."""
+        found = {}
+        for pid, arrival in self._arrivals.items():
+            if pid not in self._refusals and (obstacle := arrival.obstacle()):
+                found[pid] = f"{obstacle} {self._next_step(arrival)}"
+        return {**found, **self._refusals}
+
+    def _next_step(self, arrival: Arrival) -> str:
+        has_tried_gdb = not HAS_REMOTE_EXEC or (self._may_use_gdb and shutil.which("gdb"))
+        if has_tried_gdb or arrival.has_begun or arrival.main_thread_has_slept:
+            return _RESTART
+        return f"{_TRY_GDB} {_RESTART}"
+
+    def close(self) -> None:
         """A process that has yet to run its script would complain if the file were gone."""
         for pid, script in self._scripts.items():
             with suppress(OSError):
-                if pid in arrived or not psutil.pid_exists(pid):
+                if self._arrivals[pid].has_begun or not psutil.pid_exists(pid):
                     script.unlink()
                 else:
                     script.write_text("")
+        for arrival in self._arrivals.values():
+            arrival.close()
 
-    def _remote_exec(self, pid: int) -> None:
+    def _remote_exec(self, pid: int, source: str) -> None:
         # Readable by all, since the process may be another user's. It holds no secret.
         descriptor, name = tempfile.mkstemp(prefix="stanch-attach-", suffix=".py", dir="/tmp")
         with open(descriptor, "w") as file:
             os.fchmod(descriptor, 0o644)
-            file.write(self._source)
+            file.write(source)
         try:
             sys.remote_exec(pid, name)  # type: ignore[attr-defined, unused-ignore]
         except (OSError, RuntimeError) as error:
@@ -111,6 +139,14 @@ class Injector:
                 f"sys.remote_exec failed: {str(error).rstrip('.')}. {hint}".strip()
             ) from None
         self._scripts[pid] = Path(name)
+
+
+def _is_ignored(arrival: Arrival) -> bool:
+    """Python reads the script in the main thread, which a program that forbids blocking may refuse."""
+    deadline = time.monotonic() + _REMOTE_EXEC_SECONDS
+    while not arrival.has_begun and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return not arrival.has_begun and not arrival.main_thread_has_slept
 
 
 @cache

@@ -60,14 +60,19 @@ def excuse(address):
         line.close()
 
 
-def join(address, *details):
-    """Report to the launcher at `address`, if this Python can. Never raises."""
-    try:
-        if not has_core():
-            excuse(address)
-            return
+def connect(address, *details):
+    """Report to the launcher at `address`, if this Python can."""
+    if has_core():
         invitation = load("_stanch._probe.environment").Invitation(address, *details)
         load("_stanch._probe.watch").start(invitation)
+    else:
+        excuse(address)
+
+
+def join(address, *details):
+    """As `connect`, but it never raises."""
+    try:
+        connect(address, *details)
     except EnvironmentError:  # noqa: UP024
         pass  # the launcher is gone, or has too many callers
     except Exception as error:
