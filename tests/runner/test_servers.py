@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import httpx
 import pytest
 
 from support.serving import fetch, free_port, traffic, wait_until, wait_until_serving
@@ -158,6 +159,13 @@ MOUNTED = """
     app.mount("/", inner)
 """
 
+RSGI = """
+    async def app(scope, protocol):
+        protocol.response_str(200, [], "ok")
+"""
+
+GRANIAN = ["granian", "--port={port}"]
+HYPERCORN = ["hypercorn", "--bind=127.0.0.1:{port}"]
 WSGIREF = "import agent, wsgiref.simple_server as s\n"
 WSGIREF += "s.make_server('127.0.0.1', {port}, agent.app).serve_forever()"
 
@@ -175,6 +183,12 @@ WSGIREF += "s.make_server('127.0.0.1', {port}, agent.app).serve_forever()"
         ),
         pytest.param(MOUNTED, ["uvicorn", "--port={port}", "agent:app"], id="mounted app"),
         pytest.param(PLAIN, [*GUNICORN, "--worker-class=asgi", "agent:asgi"], id="gunicorn's asgi"),
+        pytest.param(PLAIN, [*GUNICORN, "--worker-class=gevent", "agent:wsgi"], id="gevent"),
+        pytest.param(PLAIN, [*HYPERCORN, "agent:asgi"], id="hypercorn"),
+        pytest.param(PLAIN, [*HYPERCORN, "agent:wsgi"], id="hypercorn's wsgi"),
+        pytest.param(PLAIN, [*GRANIAN, "--interface=asgi", "agent:asgi"], id="granian"),
+        pytest.param(PLAIN, [*GRANIAN, "--interface=wsgi", "agent:wsgi"], id="granian's wsgi"),
+        pytest.param(RSGI, [*GRANIAN, "--access-log", "agent:app"], id="granian's rsgi"),
     ],
 )
 def test_each_request_counts_once_and_health_checks_do_not(shop, source, command):
@@ -188,6 +202,22 @@ def test_each_request_counts_once_and_health_checks_do_not(shop, source, command
 
     assert (set(statuses), result.report["units"]) == ({200}, len(statuses))
     assert "unhooked" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("worker", "app"), [("gthread", "wsgi"), ("gevent", "wsgi"), ("asgi", "asgi")]
+)
+def test_gunicorn_counts_http2_requests(shop, worker, app):
+    shop.write("agent.py", PLAIN)
+    flags = ["--http-protocols=h2,h1", "--http2-cleartext=both", f"--worker-class={worker}"]
+    process, port = start(shop, [*GUNICORN, *flags, f"agent:{app}"])
+
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", http1=False, http2=True) as client:
+        replies = [client.get(path) for path in ["/a", "/b?c", "/health?d"] * 3]
+    result = stop(shop, process)
+
+    assert {(each.http_version, each.text) for each in replies} == {("HTTP/2", "ok")}
+    assert result.report["units"] == 6
 
 
 CELERY = """

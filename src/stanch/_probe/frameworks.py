@@ -9,7 +9,7 @@ import sys
 
 from .._native import _core
 from .counting import REQUEST, RUN, TASK, Work, forget_open_work
-from .hooks import connect, wrap
+from .hooks import connect, wrap, wrap_product
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,6 +59,17 @@ def _parsed(position: int) -> "Begin":
 def _wsgiref(arguments: "Arguments") -> Work | None:
     handler = getattr(arguments[0], "request_handler", None)  # a CGI script has none
     return None if handler is None else _served(handler.path.partition("?")[0])
+
+
+def _granian_async(arguments: "Arguments") -> Work | None:
+    scope = arguments[0].scope
+    if isinstance(scope, dict):
+        return _served(scope["path"]) if scope["type"] == "http" else None
+    return _served(scope.path) if scope.proto == "http" else None  # RSGI, its own interface
+
+
+def _granian_wsgi(arguments: "Arguments") -> Work:
+    return _served(arguments[1]["PATH_INFO"])
 
 
 def _handled(path: str) -> Work | None:
@@ -117,6 +128,9 @@ _NEWER_CALLS: "dict[str, Begin]" = {
 def install() -> None:
     for place, begin in (_CALLS | _NEWER_CALLS).items():
         wrap(place, _counting(begin), may_be_missing=place in _NEWER_CALLS)
+    # granian calls the app from Rust, through a function that it makes for each worker.
+    wrap_product("granian._futures:_future_watcher_wrapper", _counting(_granian_async))
+    wrap_product("granian.wsgi:_callback_wrapper", _counting(_granian_wsgi))
     connect("celery.signals:task_prerun", _begin_task)
     connect("celery.signals:task_postrun", lambda keywords: _end(id(keywords["task"].request)))
     wrap("langgraph.pregel._loop:SyncPregelLoop.__enter__", _enter_graph)

@@ -44,6 +44,11 @@ def wrap(place: str, before: "Before", *, may_be_missing: bool = False) -> None:
     _add(Hook(place, before, _wrap_function, may_be_missing))
 
 
+def wrap_product(place: str, before: "Before") -> None:
+    """Like `wrap`, for each function that the factory at `place` makes and returns."""
+    _add(Hook(place, before, _wrap_factory))
+
+
 def wrap_builtin(place: str, rewrite: "Callable[[Arguments], Arguments | None]") -> None:
     """Call `rewrite` with a built-in's positional arguments. It may return others to use instead."""
     _add(Hook(place, rewrite, _wrap_builtin))
@@ -164,7 +169,7 @@ class _Wrapper:
 
     __slots__ = ("hook", "original", "plain_call")
 
-    def __init__(self, hook: Hook, original: "FunctionType") -> None:
+    def __init__(self, hook: Hook, original: "Callable[..., object]") -> None:
         self.hook, self.original, self.plain_call = hook, original, _Call(hook, None)
 
     def begin(self, *arguments: object) -> _Call:
@@ -185,8 +190,23 @@ class _Wrapper:
 def _wrap_function(hook: Hook, function: "Any") -> "Callable[[], None]":
     while not issubclass(type(function), _FUNCTION):  # a class method, or another tool's proxy
         function = getattr(function, "__func__", None) or function.__wrapped__
+    return _replace_code(function, _Wrapper(hook, copy_function(function)))
+
+
+def _wrap_factory(hook: Hook, factory: "FunctionType") -> "Callable[[], None]":
+    original = copy_function(factory)
+
+    def make(*arguments: object, **keywords: object) -> object:
+        product = original(*arguments, **keywords)
+        hook.guard(lambda function: _wrap_function(hook, function), product)
+        return product
+
+    return _replace_code(factory, _Wrapper(Hook(hook.place, lambda _: None, _wrap_factory), make))
+
+
+def _replace_code(function: "FunctionType", called: _Wrapper) -> "Callable[[], None]":
     original = function.__code__
-    wrapper = function.__code__ = wrapper_code(function, _Wrapper(hook, copy_function(function)))
+    wrapper = function.__code__ = wrapper_code(function, called)
 
     def undo() -> None:
         if function.__code__ is wrapper:
