@@ -4,6 +4,7 @@ import asyncio
 import gc
 import http.server
 import inspect
+import json
 import os
 import socket
 import subprocess
@@ -159,6 +160,13 @@ def test_error_is_measured_and_marked_but_not_quoted(tracing, way):
     assert_grew(span)
     assert (span.attributes["error.type"], span.status.is_ok) == ("LookupError", False)
     assert "secret" not in span.to_json()
+
+
+def test_error_type_has_the_module_of_a_class_that_is_not_built_in(tracing):
+    with pytest.raises(json.JSONDecodeError), tracing.span("work"):
+        json.loads("")
+
+    assert tracing.finished["work"].attributes["error.type"] == "json.decoder.JSONDecodeError"
 
 
 def test_function_keeps_its_name_signature_and_result(tracing):

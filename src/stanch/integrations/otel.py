@@ -75,6 +75,12 @@ def _set_memory(span: trace.Span, start_kb: int | None) -> None:
         )
 
 
+def _qualified_name(kind: type) -> str:
+    """As the SDK writes `exception.type`: with the module, unless the class is built in."""
+    is_bare = kind.__module__ in (None, "builtins")
+    return kind.__qualname__ if is_bare else f"{kind.__module__}.{kind.__qualname__}"
+
+
 class _MemorySpan:
     def __init__(
         self, name: str | None, attributes: Attributes, tracer: trace.Tracer | None
@@ -92,8 +98,8 @@ class _MemorySpan:
         try:
             yield span
         except Exception as error:
-            span.set_attribute("error.type", type(error).__qualname__)
-            span.set_status(trace.StatusCode.ERROR, type(error).__qualname__)
+            span.set_attribute("error.type", _qualified_name(type(error)))
+            span.set_status(trace.StatusCode.ERROR, _qualified_name(type(error)))
             raise
         finally:
             _set_memory(span, start_kb)
