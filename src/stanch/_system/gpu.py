@@ -65,7 +65,7 @@ def _nvml() -> Any:
 
 
 def visible_devices() -> list[Device]:
-    """The GPUs that CUDA would use. Raises NoDriverError, or StanchError for a broken driver."""
+    """The GPUs that CUDA may use. Raises NoDriverError, or StanchError for a broken driver."""
     answer: Future[list[Device]] = Future()
 
     def ask() -> None:
@@ -77,20 +77,38 @@ def visible_devices() -> list[Device]:
     # A call to a wedged driver never returns.
     threading.Thread(target=ask, daemon=True).start()
     try:
-        return [each for each in answer.result(_PATIENCE_SECONDS) if _is_visible(each)]
+        return _visible(answer.result(_PATIENCE_SECONDS))
     except TimeoutError:
         raise _broken(f"it did not answer in {_PATIENCE_SECONDS} s") from None
 
 
-def _is_visible(device: Device) -> bool:
+def _visible(devices: list[Device]) -> list[Device]:
+    """CUDA reads CUDA_VISIBLE_DEVICES only as far as the first entry that names no GPU."""
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if chosen is None or "MIG-" in chosen:
-        return True
-    return any(
-        word == str(device.index)
-        or (word.startswith("GPU-") and (device.uuid or word).startswith(word))
-        for word in map(str.strip, chosen.split(","))
-    )
+    if chosen is None:
+        return devices
+    visible: set[Device] = set()
+    for entry in chosen.split(","):
+        if not (meant := _meant_by(entry.strip(), devices)):
+            break
+        visible.update(meant)
+    return [each for each in devices if each in visible]
+
+
+def _meant_by(entry: str, devices: list[Device]) -> list[Device]:
+    """Where we cannot tell which GPU it is, all that it may be."""
+    if entry.startswith("MIG-"):
+        return devices
+    if entry.startswith("GPU-"):
+        return [each for each in devices if (each.uuid or entry).startswith(entry)]
+    if not entry.isdecimal() or int(entry) >= len(devices):
+        return []
+    # NVML counts along the bus. By default CUDA counts the fastest first, and NVML does not say
+    # which that is. The two orders agree where all the GPUs are alike.
+    are_alike = len({(each.name, each.total_bytes) for each in devices}) == 1
+    if are_alike or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
+        return [devices[int(entry)]]
+    return devices
 
 
 def _devices() -> list[Device]:
@@ -132,7 +150,6 @@ def gpu_bytes(pids: Collection[int]) -> int | None:
         ]
     except nvml.NVMLError:
         return None
-    sizes = [
-        each.usedGpuMemory for each in users if each.pid in pids and each.usedGpuMemory is not None
-    ]
+    # A process that the driver lists always holds some memory, so 0 means that it will not say.
+    sizes = [each.usedGpuMemory for each in users if each.pid in pids and each.usedGpuMemory]
     return sum(sizes) if sizes else None
