@@ -46,7 +46,7 @@ jobs:
 
       - name: Keep the report
         if: ${{ !cancelled() && steps.check.outputs.VERDICT != '' }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: leak-report
           path: leak-report

@@ -138,6 +138,13 @@ pipeline:
                     settings:
                       file_urls: Leak report:::<+pipeline.variables.reports_url>/<+pipeline.sequenceId>/leaks.html
                       artifact_file: links.txt
+                  # Nor must a link that cannot be added.
+                  failureStrategies:
+                    - onFailure:
+                        errors:
+                          - AllErrors
+                        action:
+                          type: Ignore
               - step:
                   type: Run
                   name: Fail without a verdict

@@ -76,7 +76,7 @@ def source(tmp_path_factory):
     return str(copy)
 
 
-def run_harness(shop, store, source=None):
+def run_harness(shop, store, source=None, failing=()):
     """Returns the exit status of each Run step that ran, and the values of expressions."""
     require(shutil.which("curl"), "curl")
     pipeline = yaml.safe_load((DEPLOY / "harness/pipeline.yaml").read_text())["pipeline"]
@@ -100,6 +100,10 @@ def run_harness(shop, store, source=None):
             is_wanted, (each["step"] for each in stage["spec"]["execution"]["steps"])
         ):
             spec, name = step["spec"], step["identifier"]
+            if name in failing:
+                if "failureStrategies" not in step:
+                    return statuses, values
+                continue
             if step["type"] == "Plugin":
                 values[name] = fill(spec["settings"]["file_urls"])
             if step["type"] == "Plugin" or (name == "install" and not source):
@@ -134,6 +138,14 @@ def test_harness_publishes_a_leak_and_remediates(shop, store):
     assert (authorization, fingerprint.encode() in page) == ("Bearer token", True)
     assert values["link"] == f"Leak report:::{url}"
     assert values["junit"].failures == 1
+
+
+def test_harness_remediates_though_the_report_cannot_be_published_or_linked(shop, store):
+    shop.write("agent.py", LEAKY)
+
+    statuses, _ = run_harness(shop, store, failing=["publish", "link"])
+
+    assert statuses == {"check": 0, "remediate_and_fail": 1}
 
 
 @pytest.mark.parametrize(
@@ -214,7 +226,7 @@ def run_plugin(shop, **settings):
     copies = {to: ROOT / name for name, to in re.findall(r"^COPY (\S+) (/\S+)$", dockerfile, re.M)}
     command = [copies.get(word, word) for word in json.loads(dockerfile.partition("ENTRYPOINT")[2])]
     variables = {f"PLUGIN_{name.upper()}": str(value) for name, value in settings.items()}
-    return shell(shop, command, DRONE_OUTPUT="drone.env", **variables)
+    return shell(shop, command, DRONE_OUTPUT="drone.env", PLUGIN_ARTIFACT_FILE="links", **variables)
 
 
 def test_plugin_fails_on_a_leak_and_takes_its_settings_as_text(shop):
@@ -223,7 +235,7 @@ def test_plugin_fails_on_a_leak_and_takes_its_settings_as_text(shop):
     done = run_plugin(shop, target="my $(agent).py:step", units=50, report_dir="-a b", max_leak=1)
 
     assert done.returncode == 1, done.stderr
-    assert "ignored the setting max_leak" in done.stderr
+    assert re.findall(r"ignored the setting (\w+)", done.stderr) == ["max_leak"]
     assert read_outputs(shop.folder / "drone.env")["GATE"] == "fail"
     assert json.loads((shop.folder / "-a b/leaks.json").read_text())["units"] == 50
     assert len(list((shop.folder / "-a b").iterdir())) == 4

@@ -11,8 +11,9 @@ refuse() {
 settings="target units max_leaked max_growth_per_unit timeout config python requirements report_dir exit_zero"
 
 # A mistyped limit would otherwise be no limit. This warns, as a platform may set its own PLUGIN_*.
+# Harness always sets PLUGIN_ARTIFACT_FILE.
 for name in $(env | sed -n 's/^PLUGIN_\([A-Z0-9_]*\)=.*/\1/p' | tr '[:upper:]' '[:lower:]'); do
-    case " $settings " in
+    case " $settings artifact_file " in
         *" $name "*) ;;
         *) echo "stanch plugin: ignored the setting $name. The settings are: $settings." >&2 ;;
     esac
