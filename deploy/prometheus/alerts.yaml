@@ -1,11 +1,18 @@
 # Alerts on the metrics of `stanch supervise` and `stanch run`. docs/metrics.md explains them.
 # Test with: promtool test rules alerts_test.yaml
+#
+# A Pushgateway keeps the last figures of a job that has ended, for ever. The rules therefore leave
+# out what was pushed over a minute ago. Scrape the gateway with `honor_labels: true`.
 groups:
   - name: stanch
     rules:
       # One alert for each leak, however many replicas have it.
       - alert: AgentMemoryLeak
-        expr: sum by (job, fingerprint, holder) (agent_mem_holder_growth_bytes_per_second) * 3600 > 50 * 2^20
+        expr: >-
+          sum by (job, fingerprint, holder) (
+          agent_mem_holder_growth_bytes_per_second
+          unless ignoring (fingerprint, holder, kind) time() - push_time_seconds > 60
+          ) * 3600 > 50 * 2^20
         for: 15m
         labels:
           severity: warning
@@ -26,7 +33,6 @@ groups:
           summary: "{{ $labels.instance }} reaches its memory limit in {{ $value | humanizeDuration }}."
           description: "Nothing will replace it in time. Restart it, or run it under stanch supervise."
 
-      # A Pushgateway keeps the last figures of a job that has ended, for ever.
       - alert: AgentOverMemoryLimit
         expr: agent_mem_rss_bytes > agent_mem_limit_bytes unless time() - push_time_seconds > 60
         for: 5m
@@ -44,6 +50,7 @@ groups:
           summary: "{{ $labels.instance }} was replaced for its memory {{ $value | printf \"%.0f\" }} times in an hour."
           description: "The leak has sped up, or the limit is close to the start-up size."
 
+      # This fires only where stanch outlives the kill. The next rule covers Kubernetes.
       - alert: AgentOomKilled
         expr: sum without (reason) (increase(agent_mem_failures_total{reason="oom"}[15m])) > 0
         labels:
@@ -51,6 +58,19 @@ groups:
         annotations:
           summary: "The OOM killer ended a copy on {{ $labels.instance }}."
           description: "Memory rose faster than a copy could be replaced. Lower --max-memory, or raise the limit."
+
+      # From Kubernetes 1.28 on cgroup v2, an OOM kill ends the whole container, so stanch cannot
+      # count it. These metrics come from kube-state-metrics. Put in your own container's name.
+      - alert: AgentContainerOomKilled
+        expr: >-
+          increase(kube_pod_container_status_restarts_total{container="agent"}[15m]) > 0
+          and on (namespace, pod, container)
+          kube_pod_container_status_last_terminated_reason{reason="OOMKilled"} == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "The OOM killer ended the container of {{ $labels.namespace }}/{{ $labels.pod }}."
+          description: "Run stanch report on its --out folder before the pod is deleted. Lower --max-memory, or raise the limit."
 
       - alert: AgentCrashLooping
         expr: sum without (reason) (increase(agent_mem_failures_total{reason=~"exit|start"}[10m])) > 3

@@ -91,6 +91,41 @@ tests:
               summary: Copies keep failing on b.
               description: See the log for how each one ended.
 
+  - name: a container that is killed whole pages, and other restarts do not
+    interval: 1m
+    input_series:
+      - { series: 'kube_pod_container_status_restarts_total{namespace="bots",pod="a",container="agent"}', values: 0x5 1x40 }
+      - { series: 'kube_pod_container_status_last_terminated_reason{namespace="bots",pod="a",container="agent",reason="OOMKilled"}', values: _x6 1x40 }
+      - { series: 'kube_pod_container_status_restarts_total{namespace="bots",pod="b",container="agent"}', values: 0x5 1x40 }
+      - { series: 'kube_pod_container_status_last_terminated_reason{namespace="bots",pod="b",container="agent",reason="Error"}', values: _x6 1x40 }
+    alert_rule_test:
+      - alertname: AgentContainerOomKilled
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, namespace: bots, pod: a, container: agent }
+            exp_annotations:
+              summary: The OOM killer ended the container of bots/a.
+              description: Run stanch report on its --out folder before the pod is deleted. Lower --max-memory, or raise the limit.
+      - { alertname: AgentContainerOomKilled, eval_time: 30m, exp_alerts: [] }
+
+  - name: a pushed leak counts while its job runs, and not after it has ended
+    interval: 1m
+    input_series:
+      - series: agent_mem_holder_growth_bytes_per_second{job="review",pipeline="running",fingerprint="9f2c41d0",holder="bot.sessions",kind="container"}
+        values: 20480x30
+      - series: agent_mem_holder_growth_bytes_per_second{job="review",pipeline="ended",fingerprint="9f2c41d0",holder="bot.sessions",kind="container"}
+        values: 20480x30
+      - { series: 'push_time_seconds{job="review",pipeline="running"}', values: 0+60x30 }
+      - { series: 'push_time_seconds{job="review",pipeline="ended"}', values: 0x30 }
+    alert_rule_test:
+      - alertname: AgentMemoryLeak
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: review, fingerprint: 9f2c41d0, holder: bot.sessions }
+            exp_annotations:
+              summary: bot.sessions leaks 70.31MiB an hour across review.
+              description: GET /report on any replica has the line that allocates it, and a fix.
+
   - name: The last push of a job that has ended raises nothing
     interval: 1m
     input_series:
