@@ -1,5 +1,6 @@
 """A folder for each copy, with its recording, how it ended and its report."""
 
+import os
 import queue
 import shutil
 import tempfile
@@ -11,7 +12,7 @@ from ..._model.errors import StanchError, UsageError
 from ..files import write_private
 from ..telemetry.analysis import Analysis, analyse
 from ..telemetry.background import in_background
-from .browsing import numbered_folders, reached_a_limit
+from .browsing import UNFINISHED_FILE, abandoned_by, last_killed, numbered_folders, reached_a_limit
 from .copy import Copy
 from .ending import ENDING_FILE, Ending
 
@@ -44,6 +45,10 @@ class Archive:
             ) from None
         self._waiting: queue.Queue[tuple[str, Path, Ending]] = queue.Queue(_MOST_WAITING)
         self._in_use: set[Path] = set()
+        # Not the process ID, which in a container is the same each time.
+        self._token = os.urandom(8).hex()
+        # A supervisor that is killed each time never gets as far as finishing a folder.
+        self._remove_oldest()
         in_background(self._keep_reporting)
 
     @property
@@ -64,6 +69,8 @@ class Archive:
                     f"Could not make {folder}: {error.strerror}. Free some space, or choose "
                     "another folder with --out."
                 ) from None
+            with suppress(StanchError):  # The recording will fail too, and say why.
+                write_private(folder / UNFINISHED_FILE, self._token)
             return folder
 
     def file(self, copy: Copy, *, with_report: bool) -> None:
@@ -82,6 +89,9 @@ class Archive:
             write_private(folder / ENDING_FILE, ending.to_json())
         except StanchError as error:
             self._say(str(error))
+        else:
+            with suppress(OSError):
+                (folder / UNFINISHED_FILE).unlink()
         if with_report and copy.subject.has_probe:
             try:
                 self._waiting.put_nowait((copy.name, folder, ending))
@@ -114,17 +124,22 @@ class Archive:
         self._say(f"{name} has no saved report. {cause} {advice}")
 
     def _release(self, folder: Path) -> None:
-        """Removes the oldest of the folders that a supervisor has finished with, and no others."""
         self._in_use.discard(folder)
+        self._remove_oldest()
+
+    def _remove_oldest(self) -> None:
+        """Only of the folders that a supervisor has finished with or was killed over."""
         with suppress(OSError):
-            finished = [
+            folders = [
                 each
                 for _, each in sorted(numbered_folders(self._root).items())
-                if (each / ENDING_FILE).exists() and each not in self._in_use
+                if ((each / ENDING_FILE).exists() or abandoned_by(each))
+                and each not in self._in_use
             ]
+            newest = [each for each in folders[-1:] if (each / ENDING_FILE).exists()]
             # A crash loop must not push out the evidence of what began it.
-            if evidence := next(filter(reached_a_limit, reversed(finished[:-1])), None):
-                finished.remove(evidence)
-                finished.insert(-1, evidence)
-            for each in finished[: max(len(finished) - self._keep, 0)]:
+            earlier = (each for each in reversed(folders) if each not in newest)
+            evidence = (next(filter(reached_a_limit, earlier), None), last_killed(folders))
+            folders.sort(key=lambda each: (each in newest, each in evidence))
+            for each in folders[: max(len(folders) - self._keep, 0)]:
                 shutil.rmtree(each, ignore_errors=True)
