@@ -13,6 +13,7 @@ services:
       - --max-memory=60%
       - --listen=0.0.0.0:8000
       - --metrics=0.0.0.0:9464
+      - --drain-timeout=30s
       - --out=/var/lib/stanch
       - --
       - uvicorn
@@ -22,7 +23,8 @@ services:
       - STANCH_METRICS_TOKEN
     mem_limit: 512m
     memswap_limit: 512m
-    stop_grace_period: 45s
+    # Twice --drain-timeout and 5 s more, then time for the last report.
+    stop_grace_period: 85s
     ports:
       - 127.0.0.1:8000:8000
       - 127.0.0.1:9464:9464

@@ -18,9 +18,12 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
     spec:
-      # The preStop sleep, then --drain-timeout, then time for the last report.
-      terminationGracePeriodSeconds: 60
+      # The preStop sleep, twice --drain-timeout and 5 s more, then time for the last report.
+      # A server needs the second timeout only if it takes on new work while it drains.
+      terminationGracePeriodSeconds: 90
+      # With the container's own, these meet the "restricted" Pod Security Standard.
       securityContext:
+        seccompProfile: { type: RuntimeDefault }
         runAsNonRoot: true
         runAsUser: 1000
         fsGroup: 1000
@@ -36,6 +39,8 @@ spec:
             - --metrics=0.0.0.0:9464
             - --drain-timeout=30s
             - --out=/var/lib/stanch
+            - --keep=5
+            - --max-disk=256MiB
             - --
             - uvicorn
             - app:app
@@ -76,8 +81,10 @@ spec:
             - { name: recordings, mountPath: /var/lib/stanch }
       volumes:
         # On disk: with `medium: Memory`, recordings would count towards the limit.
+        # A pod that goes over sizeLimit is evicted. This leaves room for --max-disk in each of the
+        # --keep folders, and in 12 more: those of live copies and those that wait for a report.
         - name: recordings
-          emptyDir: {}
+          emptyDir: { sizeLimit: 5Gi }
 ---
 apiVersion: v1
 kind: Service

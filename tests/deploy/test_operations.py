@@ -13,6 +13,7 @@ from prometheus_client import generate_latest
 
 from stanch._model.quantities import parse_duration, parse_size
 from stanch._model.report import Verdict
+from stanch._runner.supervise.archive import _MOST_WAITING
 from stanch._runner.telemetry.analysis import Analysis, Leak
 from stanch._runner.telemetry.metrics import registry_of
 from stanch._runner.telemetry.status import Status
@@ -71,6 +72,10 @@ def test_alerts_dashboard_and_manual_name_the_metrics_that_exist():
         assert names((DEPLOY / path).read_text()) < exported
 
 
+def flags_of(words):
+    return dict(word.split("=") for word in words if "=" in word)
+
+
 def run_locally(shop, launch, words, **options):
     """As it is written, but on loopback and in the test's folder."""
     shutil.copy(DEPLOY / "compose/app.py", shop.folder)
@@ -92,11 +97,37 @@ def test_the_pods_command_answers_its_probes_and_stops_in_time(shop, launch):
         assert pod.metric("limit_bytes") == round(0.6 * 2**30)
         assert pod.stop() == 0
 
-    flags = dict(word.split("=") for word in CONTAINER["args"] if "=" in word)
+    flags = flags_of(CONTAINER["args"])
     ports = {each["name"]: f"0.0.0.0:{each['containerPort']}" for each in CONTAINER["ports"]}
     assert ports == {"http": flags["--listen"], "metrics": flags["--metrics"]}
+
+
+def test_the_grace_periods_outlast_the_longest_drain_and_leave_time_for_a_report():
+    def needed(words):
+        exit_seconds, report_seconds = 5, 20
+        return (
+            2 * parse_duration(flags_of(words)["--drain-timeout"]) + exit_seconds + report_seconds
+        )
+
     sleep = int(CONTAINER["lifecycle"]["preStop"]["exec"]["command"][1])
-    assert sleep + parse_duration(flags["--drain-timeout"]) < POD["terminationGracePeriodSeconds"]
+    assert sleep + needed(CONTAINER["args"]) <= POD["terminationGracePeriodSeconds"]
+    assert needed(SERVICE["command"]) <= parse_duration(SERVICE["stop_grace_period"])
+
+
+def test_the_pod_has_what_the_restricted_security_standard_requires():
+    context = POD["securityContext"] | CONTAINER["securityContext"]
+
+    assert context["seccompProfile"] == {"type": "RuntimeDefault"}
+    assert context["capabilities"] == {"drop": ["ALL"]}
+    assert (context["runAsNonRoot"], context["allowPrivilegeEscalation"]) == (True, False)
+
+
+def test_the_pods_recordings_fit_their_volume():
+    flags, [volume] = flags_of(CONTAINER["args"]), POD["volumes"]
+    live, being_judged = 3, 1
+    folders = int(flags["--keep"]) + live + being_judged + _MOST_WAITING
+
+    assert folders * parse_size(flags["--max-disk"]) < parse_size(volume["emptyDir"]["sizeLimit"])
 
 
 @pytest.mark.soak
