@@ -2,7 +2,6 @@ import asyncio
 import copy
 import itertools
 import json
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -133,24 +132,17 @@ def test_clearing_during_a_read_is_an_error_and_not_a_short_transcript(store):
         list(reading)
 
 
-def test_ttl_runs_from_the_last_append_and_rows_go_by_themselves(store, monkeypatch):
-    def later(minutes):
-        monkeypatch.setattr(time, "time", lambda: start + 60 * minutes)
-
-    start, brief, lasting = (
-        time.time(),
-        store.history("brief", ttl="1h"),
-        store.history("lasting"),
-    )
+def test_ttl_runs_from_the_last_append_and_rows_go_by_themselves(store, monkeypatch, pass_time):
+    brief, lasting = store.history("brief", ttl="1h"), store.history("lasting")
     monkeypatch.setattr(_transcripts, "_BATCH", 4)
     brief.extend(range(9))
     lasting.append("kept")
-    later(50)
+    pass_time(50 * 60)
     brief.append(9)
-    later(100)
+    pass_time(50 * 60)
     assert list(brief) == list(range(10))
 
-    later(111)
+    pass_time(11 * 60)
     assert (len(brief), brief.window()) == (0, [])
     with pytest.raises(IndexError):
         brief.pop()

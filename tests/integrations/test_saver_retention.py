@@ -1,7 +1,7 @@
 """What goes with ttl, keep_last, prune and the deletions, and what must stay."""
 
 import time
-from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from langchain_core.messages import HumanMessage, RemoveMessage
@@ -9,20 +9,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, Overwrite
 
 import stanch
-from stanch.bounded import _expiry
-from stanch.integrations.langgraph import StanchSaver, _threads
+from stanch.integrations.langgraph import StanchSaver
 from support.graphs import CHANNELS, chat, history, row_counts, talk, thread
 
 NOTHING = dict.fromkeys(["checkpoints", "writes", "transcripts", "pieces", "threads"], 0)
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    clock = SimpleNamespace(now=time.time() - 10**6)
-    clock.time = clock.monotonic = lambda: clock.now
-    for module in (_threads, _expiry):
-        monkeypatch.setattr(module, "time", clock)
-    return clock
 
 
 def texts(store):
@@ -32,26 +22,26 @@ def texts(store):
     )
 
 
-def test_thread_expires_after_its_last_write_and_then_starts_afresh(store, clock):
+def test_thread_expires_after_its_last_write_and_then_starts_afresh(store, pass_time):
     graph = chat(StanchSaver(store, ttl="1h"), "delta")
     for turn in range(2):
         talk(graph, 1, start=turn)
-        clock.now += 3599
+        pass_time(3500)
     assert len(graph.get_state(thread()).values["messages"]) == 4
 
-    clock.now += 60
+    pass_time(160)
 
     assert history(graph) == []
     assert row_counts(store) == NOTHING
     assert len(talk(graph, 1)["messages"]) == 2
 
 
-def test_expired_threads_go_unread_but_never_those_written_without_a_ttl(store, clock):
+def test_expired_threads_go_unread_but_never_those_written_without_a_ttl(store, pass_time):
     talk(chat(StanchSaver(store)), 1, thread("kept"))
     graph = chat(StanchSaver(store, ttl=60))
     for number in range(40):  # more than a batch
         graph.update_state(thread(number), {"notes": ["x"]}, as_node="reply")
-    clock.now += 100
+    pass_time(100)
 
     talk(graph, 1, thread("new"))
 
@@ -61,7 +51,7 @@ def test_expired_threads_go_unread_but_never_those_written_without_a_ttl(store, 
 
 @pytest.mark.parametrize("channel", CHANNELS)
 @pytest.mark.parametrize("is_deleted", [False, True])
-def test_run_that_outlasts_its_thread_is_whole_or_fails(store, clock, channel, is_deleted):
+def test_run_that_outlasts_its_thread_is_whole_or_fails(store, pass_time, channel, is_deleted):
     saver = StanchSaver(store, ttl=60)
     graph = chat(saver, channel)
     talk(graph, 1)
@@ -69,7 +59,7 @@ def test_run_that_outlasts_its_thread_is_whole_or_fails(store, clock, channel, i
         {"messages": [HumanMessage("slow")]}, thread(), durability="exit", stream_mode="values"
     )
     next(steps)
-    clock.now += 100
+    pass_time(100)
     if is_deleted:
         saver.delete_thread("t")
 
@@ -198,10 +188,25 @@ def test_mistake_is_named(tmp_path, mistake, words):
         mistake(store)
 
 
-def test_pruning_the_store_deletes_expired_threads_with_no_saver_at_hand(store_url, clock):
+def test_pruning_the_store_deletes_expired_threads_with_no_saver_at_hand(store_url, pass_time):
     with stanch.open_store(store_url) as store:
         talk(chat(StanchSaver(store, ttl=60)), 1)
+    pass_time(100)
     with stanch.open_store(store_url) as store:
         store.prune()
 
         assert row_counts(store) == NOTHING
+
+
+@pytest.mark.parametrize("skew", [10**6, -(10**6)])
+def test_on_postgres_a_wrong_clock_expires_no_thread(postgres, skew):
+    real = time.time
+    with stanch.open_store(postgres.new_url()) as store:
+        graph = chat(StanchSaver(store, ttl="1h"))
+        talk(graph, 1, thread("right"))
+        with mock.patch("time.time", side_effect=lambda: real() + skew):
+            talk(graph, 1, thread("wrong"))
+            store.prune()
+            assert len(graph.get_state(thread("right")).values["messages"]) == 2
+        store.prune()
+        assert len(graph.get_state(thread("wrong")).values["messages"]) == 2

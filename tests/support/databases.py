@@ -10,10 +10,12 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import stanch
+from stanch.bounded import _expiry, _sqlite
 from support.needs import require
 
 
@@ -108,6 +110,25 @@ def new_store_url(request, tmp_path):
         return request.getfixturevalue("postgres").new_url
     numbers = itertools.count()
     return lambda: str(tmp_path / f"store-{next(numbers)}.db")
+
+
+@pytest.fixture
+def pass_time(monkeypatch):
+    """Call it to move the clock of every store in this process on by some seconds."""
+    from stanch.bounded import _postgres
+
+    server_now, passed = _postgres._NOW, [0]
+    clock = SimpleNamespace(
+        time=lambda: time.time() + sum(passed), monotonic=lambda: time.monotonic() + sum(passed)
+    )
+    for module in (_sqlite, _expiry):
+        monkeypatch.setattr(module, "time", clock)
+
+    def move(seconds):
+        passed.append(seconds)
+        monkeypatch.setattr(_postgres, "_NOW", f"({server_now} + {sum(passed)})")
+
+    return move
 
 
 @pytest.fixture

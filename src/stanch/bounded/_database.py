@@ -21,23 +21,18 @@ P = ParamSpec("P")
 
 _jitter = random.SystemRandom()  # the host's seeded generator is left alone
 _VERSIONS = "CREATE TABLE stanch_versions (component TEXT PRIMARY KEY, version BIGINT NOT NULL)"
-_HAS_VERSIONS = {
-    "sqlite": "SELECT count(*) FROM sqlite_master WHERE name = 'stanch_versions'",
-    "postgres": """
-        SELECT count(*) FROM pg_class
-        WHERE relname = 'stanch_versions' AND pg_table_is_visible(oid)
-    """,
-}
 
 
 @dataclass(frozen=True)
 class Component:
     """A group of tables, all named `stanch_...`, with a version of its own.
 
-    `migrations[n]` holds the statements that lead from version n to n + 1. Once released, a
-    migration never changes. Besides BIGINT, DOUBLE PRECISION and TEXT, columns can be `{blob}`,
-    `{key}` (text that sorts by its bytes) or `{serial}` (a rising primary key, never used twice),
-    and a table of small rows can end in `{without_rowid}`.
+    `migrations[n]` holds the statements that lead from version n to n + 1, and the very first
+    creates a table. Once released, a migration never changes.
+
+    Besides BIGINT, DOUBLE PRECISION and TEXT, columns can be `{blob}`, `{key}` (text that sorts by
+    its bytes) or `{serial}` (a rising primary key, never used twice), and a table of small rows can
+    end in `{without_rowid}`.
 
     `expire(transaction, now)` deletes a limited batch of what has outlived its TTL and returns how
     much. It is called until it returns 0.
@@ -77,6 +72,15 @@ class Database:
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         """One query, without the cost of a transaction around it."""
         return self._persist(lambda connection: connection.rows(sql, parameters), to_write=False)
+
+    def rows_with_now(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        """`rows`, with the store's time in place of one `{now}`."""
+        return self._persist(lambda each: each.rows_with_now(sql, parameters), to_write=False)
+
+    def now(self) -> float:
+        """Seconds since 1970 by the store's clock. It costs a query."""
+        [(now,)] = self.rows_with_now("SELECT {now}")
+        return float(now)
 
     def read(self, work: Callable[[Transaction], T]) -> T:
         """All its queries see the same moment."""
@@ -167,15 +171,16 @@ class Database:
         """Create its tables or bring them up to date. After the first time, this costs nothing."""
         if component.name in self._components:
             return
-        if self.versions().get(component.name) != len(component.migrations):
+        latest = len(component.migrations)
+        if self.read(lambda each: _version_of(each, component)) != (latest, latest):
             self.write(lambda transaction: self._migrate(transaction, component))
         self._components[component.name] = component
 
     def _migrate(self, transaction: Transaction, component: Component) -> None:
         transaction.lock("schema")
-        if not transaction.value(_HAS_VERSIONS[transaction.engine]):
+        if not transaction.has_table("stanch_versions"):
             transaction.execute(_VERSIONS)
-        found, latest = _versions(transaction).get(component.name, 0), len(component.migrations)
+        (_, found), latest = _version_of(transaction, component), len(component.migrations)
         if found > latest:
             raise StoreError(
                 f"The store {self.name} has version {found} of the {component.name} tables, and "
@@ -192,7 +197,7 @@ class Database:
 
     def expire(self) -> int:
         """Delete what has outlived its TTL, in all the components that are in use."""
-        now, total = time.time(), 0
+        now, total = self.now(), 0
         for component in list(self._components.values()):
             while (expire := component.expire) and (
                 deleted := self.write(lambda transaction: expire(transaction, now))
@@ -213,6 +218,19 @@ class Database:
 
 
 def _versions(transaction: Transaction) -> dict[str, int]:
-    if not transaction.value(_HAS_VERSIONS[transaction.engine]):
+    if not transaction.has_table("stanch_versions"):
         return {}
     return dict(transaction.rows("SELECT component, version FROM stanch_versions"))
+
+
+def _version_of(transaction: Transaction, component: Component) -> tuple[int, int]:
+    """The version that is recorded, and the one that the tables have.
+
+    An earlier stanch could create the tables of version 1 in one schema and record them in another.
+    So whether a schema is at version 0 or 1 is told by its tables.
+    """
+    recorded = _versions(transaction).get(component.name, 0)
+    if recorded > 1 or transaction.engine == "sqlite":
+        return recorded, recorded
+    _, _, first_table, *_ = component.migrations[0][0].split()
+    return recorded, int(transaction.has_table(first_table))

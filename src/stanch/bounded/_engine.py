@@ -2,6 +2,9 @@
 
 SQL takes `?` for each parameter, and holds no other question mark. Pass `str` only through
 `to_key` or `to_text`: PostgreSQL refuses NUL, and both refuse lone surrogates.
+
+A time that decides what is deleted comes from the store's clock, never from `time.time`. For
+PostgreSQL that is the server's, so that a client whose clock is wrong harms nobody's data.
 """
 
 import re
@@ -39,6 +42,13 @@ class Transaction(ABC):
         return rows[0][0] if rows else None
 
     @abstractmethod
+    def now(self) -> float:
+        """Seconds since 1970 by the store's clock, from within this transaction. It runs no query."""
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
     def lock(self, name: str, *, shared: bool = False) -> None:
         """Keep out other writers that lock this name, until the transaction ends.
 
@@ -49,6 +59,10 @@ class Transaction(ABC):
 
 class Connection(Transaction):
     """One thread uses it at a time. It connects on first use, and again after `close`."""
+
+    @abstractmethod
+    def rows_with_now(self, sql: str, parameters: Sequence[object]) -> list[Row]:
+        """`rows`, outside a transaction, with the store's time in place of one `{now}`."""
 
     @abstractmethod
     def begin_read(self) -> None: ...

@@ -16,5 +16,5 @@ def expire_some(database: Database, component: Component, at_least_every: float 
     if (expire := component.expire) is None or time.monotonic() < due.get(component.name, 0):
         return
     due[component.name] = time.monotonic() + min(at_least_every, _PERIOD_SECONDS)
-    if database.write(lambda transaction: expire(transaction, time.time())):
+    if database.write(lambda transaction: expire(transaction, transaction.now())):
         due[component.name] = 0

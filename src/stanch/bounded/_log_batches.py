@@ -73,10 +73,11 @@ class Batch:
         is_repeat, self._was_tried = self._was_tried, True
 
         def work(transaction: Transaction) -> None:
+            skew_seconds = transaction.now() - time.time()
             if any(part.large for part in self.parts):
                 transaction.lock("blobs", shared=True)  # against pruning
             for part in self.parts:
-                part.insert(transaction, is_repeat=is_repeat)
+                part.insert(transaction, skew_seconds, is_repeat=is_repeat)
 
         database.write(work, durable=self.is_durable)
 
@@ -180,18 +181,24 @@ class Part:
         query = f"SELECT digest, length(data) FROM stanch_blobs WHERE digest IN ({marks})"
         return dict(transaction.rows(query, list(self.large)))
 
-    def insert(self, transaction: Transaction, *, is_repeat: bool) -> None:
+    def insert(self, transaction: Transaction, skew_seconds: float, *, is_repeat: bool) -> None:
+        """`skew_seconds` is how far the store's clock is ahead of ours.
+
+        An execution's own times are stored by that clock, since pruning compares them with it.
+        """
+        started = self.run.started + skew_seconds
         # The last try may have committed, with the server gone before it could say so.
-        is_new = self._log_bytes > 0 and not (is_repeat and self._is_stored(transaction))
-        execution, batch = self._touch(transaction, counted=is_new)
-        if self._outcome:
+        is_new = self._log_bytes > 0 and not (is_repeat and self._is_stored(transaction, started))
+        execution, batch = self._touch(transaction, started, counted=is_new)
+        if outcome := self._outcome:
             transaction.execute(
-                "UPDATE stanch_executions SET status = ?, ended = ?, error = ? WHERE number = ?",
-                (self._outcome.status, self._outcome.ended, self._outcome.error, execution),
+                """UPDATE stanch_executions SET status = ?, ended = started + ?, error = ?
+                WHERE number = ?""",
+                (outcome.status, outcome.ended - self.run.started, outcome.error, execution),
             )
         if not is_new:
             return
-        stamp = (self._token, time.time(), self._log_bytes)
+        stamp = (self._token, transaction.now(), self._log_bytes)
         transaction.execute(
             "INSERT INTO stanch_batches VALUES (?, ?, ?, ?, ?, ?, ?)",
             (execution, batch, *stamp, self._packed_events, self._data),
@@ -201,17 +208,18 @@ class Part:
             self._insert_large_values(transaction, execution, batch)
         self._insert_items(transaction, execution)
 
-    def _is_stored(self, transaction: Transaction) -> bool:
-        execution, _ = self._touch(transaction, counted=False)  # waits for a commit under way
+    def _is_stored(self, transaction: Transaction, started: float) -> bool:
+        # Locking the row waits for a commit that is under way.
+        execution, _ = self._touch(transaction, started, counted=False)
         query = "SELECT 1 FROM stanch_batches WHERE execution = ? AND token = ?"
         return transaction.row(query, (execution, self._token)) is not None
 
-    def _touch(self, transaction: Transaction, *, counted: bool) -> Row:
+    def _touch(self, transaction: Transaction, started: float, *, counted: bool) -> Row:
         """Lock the execution's row, and give its number and that of its last batch.
 
         The row is made by its first batch, and again if it was pruned while we seemed dead.
         """
-        run, now = self.run, time.time()
+        run, now = self.run, transaction.now()
         size = self._log_bytes + sum(_ROW_BYTES + len(data) for _, _, data in self._lists)
         gains = (1, self._new_spans, self._new_calls, size) if counted else (0, 0, 0, 0)
         while not (
@@ -225,7 +233,7 @@ class Part:
             transaction.execute(
                 """INSERT INTO stanch_executions (id, name, status, started, owner, seen, preview_chars)
                 VALUES (?, ?, 'running', ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING""",
-                (run.id, run.name, run.started, run.owner, now, run.preview_chars),
+                (run.id, run.name, started, run.owner, now, run.preview_chars),
             )
         return found
 

@@ -1,11 +1,10 @@
 """Tell a run that is still going from one whose process has died.
 
 On the same machine, and in the same container, /proc gives the answer at once. From anywhere else,
-a run counts as dead when its heartbeat has been silent for a minute.
+a run counts as dead when its heartbeat has been silent for a minute, by the store's clock.
 """
 
 import os
-import time
 
 from .._system.status import read_briefly, read_status
 
@@ -19,7 +18,7 @@ def this_process() -> str:
     return f"{place} {pid} {birth}" if place and birth else ""
 
 
-def is_alive(owner: str, seen: float) -> bool:
+def is_alive(owner: str, silent_seconds: float) -> bool:
     if owner and owner.split()[0] == _place():
         _, pid, birth = owner.split()
         if found := _birth(int(pid)):
@@ -30,7 +29,7 @@ def is_alive(owner: str, seen: float) -> bool:
             return False
         except OSError:
             pass
-    return time.time() - seen < _SILENCE_SECONDS
+    return silent_seconds < _SILENCE_SECONDS
 
 
 def _place() -> str:

@@ -22,6 +22,7 @@ from psycopg.sql import SQL, Identifier
 
 from ._engine import Connection, Engine, Fault, Row
 from ._errors import StoreError
+from ._schemas import Schema, choose_schema
 
 # So that a server that has silently gone is noticed in seconds. The address can override them.
 _DEFAULTS = {
@@ -35,15 +36,23 @@ _DEFAULTS = {
 }
 # A wait for a lock ends in a retry, and a client that vanishes holds its locks for a minute.
 _LIMITS = "SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '60s'"
+_NOW = "date_part('epoch', statement_timestamp())"
+_HAS_TABLE = "SELECT 1 FROM pg_tables WHERE schemaname = $1 AND tablename = $2"
 _RECEIPTS = """
     CREATE TABLE IF NOT EXISTS stanch_receipts (
         writer UUID PRIMARY KEY, number BIGINT NOT NULL, written TIMESTAMPTZ NOT NULL)
+"""
+_OLD_RECEIPTS = """
+    DELETE FROM stanch_receipts WHERE writer IN (
+        SELECT writer FROM stanch_receipts WHERE written < now() - interval '7 days'
+        FOR UPDATE SKIP LOCKED)
 """
 _TABLES = r"""
     SELECT relname, pg_total_relation_size(oid), ARRAY(
         SELECT attname::text FROM pg_attribute
         WHERE attrelid = pg_class.oid AND attnum > 0 AND NOT attisdropped)
-    FROM pg_class WHERE relkind = 'r' AND relname LIKE 'stanch\_%' AND pg_table_is_visible(oid)
+    FROM pg_class WHERE relkind = 'r' AND relname LIKE 'stanch\_%'
+        AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = ?)
 """
 # Rewriting a table keeps everyone else out of it, so it is done only where that is brief.
 _LARGEST_REWRITE_BYTES = 512 * 2**20
@@ -83,6 +92,7 @@ class Postgres(Engine):
         self.name = f"postgresql://{host}{port}/{given.get('dbname', '')}"
         self._has_answered = False
         self._has_receipts = False
+        self._schema: Schema | None = None
 
     def connection(self) -> Connection:
         return _Connection(self)
@@ -92,18 +102,20 @@ class Postgres(Engine):
         self._has_answered = True
         return raw
 
+    def schema(self, raw: psycopg.Connection[Row]) -> Schema:
+        if self._schema is None:
+            self._schema = choose_schema(raw, self.name)
+        return self._schema
+
     def prepare_receipts(self, raw: psycopg.Connection[Row]) -> None:
         if self._has_receipts:
             return
+        schema = self.schema(raw)
         with raw.transaction():
-            if raw.execute("SELECT to_regclass('stanch_receipts')").fetchone() == (None,):
+            if not raw.execute(_HAS_TABLE, (schema.name, "stanch_receipts")).fetchone():
                 raw.execute(f"SELECT pg_advisory_xact_lock({_lock_number('schema')})")
-                raw.execute(_RECEIPTS)
-            raw.execute("""
-                DELETE FROM stanch_receipts WHERE writer IN (
-                    SELECT writer FROM stanch_receipts WHERE written < now() - interval '7 days'
-                    FOR UPDATE SKIP LOCKED)
-            """)
+                raw.execute(schema.qualify(_RECEIPTS))
+            raw.execute(schema.qualify(_OLD_RECEIPTS))
         self._has_receipts = True
 
     def explain(self, error: Exception) -> Fault | None:
@@ -139,6 +151,7 @@ class _Connection(Connection):
         self._open: psycopg.Connection[Row] | None = None
         self._writer = uuid.uuid4()
         self._number = 0
+        self._began = 0.0
 
     @property
     def _raw(self) -> psycopg.Connection[Row]:
@@ -146,20 +159,33 @@ class _Connection(Connection):
             self._open = self._server.connect()
         return self._open
 
+    @property
+    def _schema(self) -> Schema:
+        return self._server.schema(self._raw)
+
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
-        return self._raw.execute(_numbered(sql), parameters).rowcount
+        return self._raw.execute(_translated(sql, self._schema), parameters).rowcount
 
     def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         # The driver's executemany logs warnings when the line breaks, and gains nothing on a few.
         rows = list(rows)
         if len(rows) > 2:
-            self._raw.cursor().executemany(_numbered(sql), rows)
+            self._raw.cursor().executemany(_translated(sql, self._schema), rows)
         else:
             for row in rows:
                 self.execute(sql, row)
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        return self._raw.execute(_numbered(sql), parameters, binary=True).fetchall()
+        return self._raw.execute(_translated(sql, self._schema), parameters, binary=True).fetchall()
+
+    def rows_with_now(self, sql: str, parameters: Sequence[object]) -> list[Row]:
+        return self.rows(sql.replace("{now}", _NOW), parameters)
+
+    def now(self) -> float:
+        return self._began
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.rows(_HAS_TABLE, (self._schema.name, name)))
 
     def lock(self, name: str, *, shared: bool = False) -> None:
         function = "pg_advisory_xact_lock_shared" if shared else "pg_advisory_xact_lock"
@@ -169,19 +195,25 @@ class _Connection(Connection):
         return self._raw.execute(sql, prepare=False)
 
     def begin_read(self) -> None:
-        self._script(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_LIMITS}")
+        self._begin("REPEATABLE READ READ ONLY", _LIMITS)
 
     def begin_write(self, *, durable: bool) -> None:
         self._server.prepare_receipts(self._raw)
         self._number += 1
-        self._script(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_LIMITS}; {self._receipt()}")
+        self._begin("READ COMMITTED", f"{_LIMITS}; {self._receipt()}")
+
+    def _begin(self, isolation: str, statements: str) -> None:
+        """The server's time comes back with the same round trip."""
+        cursor = self._script(f"BEGIN ISOLATION LEVEL {isolation}; SELECT {_NOW}; {statements}")
+        cursor.nextset()
+        [(self._began,)] = cursor.fetchall()
 
     def _receipt(self) -> str:
-        return f"""
+        return self._schema.qualify(f"""
             INSERT INTO stanch_receipts VALUES ('{self._writer}', {self._number}, now())
             ON CONFLICT (writer) DO UPDATE SET number = excluded.number, written = excluded.written
             WHERE stanch_receipts.number < excluded.number
-        """
+        """)
 
     def commit(self) -> None:
         if self._script("COMMIT").statusmessage != "COMMIT":
@@ -214,8 +246,8 @@ class _Connection(Connection):
                 self.close()
 
     def reclaim_some(self, *, thorough: bool) -> bool:
-        for name, size, columns in self.rows(_TABLES):
-            table = Identifier(name)
+        for name, size, columns in self.rows(_TABLES, (self._schema.name,)):
+            table = Identifier(self._schema.name, name)
             self._raw.execute(SQL("VACUUM (SKIP_LOCKED) {}").format(table))
             if not thorough or size < _SMALLEST_GAIN_BYTES:
                 continue
@@ -233,13 +265,13 @@ class _Connection(Connection):
         return False
 
     def size_bytes(self) -> int:
-        return sum(size for _, size, _ in self.rows(_TABLES))
+        return sum(size for _, size, _ in self.rows(_TABLES, (self._schema.name,)))
 
 
 @lru_cache(maxsize=512)
-def _numbered(sql: str) -> str:
+def _translated(sql: str, schema: Schema) -> str:
     numbers = itertools.count(1)
-    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
+    return schema.qualify(re.sub(r"\?", lambda _: f"${next(numbers)}", sql))
 
 
 def _lock_number(name: str) -> int:

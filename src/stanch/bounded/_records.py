@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _ROWS_PER_FETCH = 200
 _EXECUTIONS = """
-    SELECT number, id, name, status, started, ended, error, owner, seen, preview_chars,
+    SELECT number, id, name, status, started, ended, error, owner, seen, {now}, preview_chars,
         pruned_batches, spans, tool_calls,
         bytes + (SELECT coalesce(sum(bytes), 0) FROM stanch_blob_uses WHERE execution = run.number)
     FROM stanch_executions AS run
@@ -41,7 +41,7 @@ def find_executions(
 ) -> Iterator["PastExecution"]:
     """The newest first. `condition` is SQL that starts with AND."""
     before = 2**62
-    while rows := database.rows(
+    while rows := database.rows_with_now(
         f"""{_EXECUTIONS} WHERE id IS NOT NULL AND number < ? {condition}
         ORDER BY number DESC LIMIT {_ROWS_PER_FETCH}""",
         (before, *parameters),
@@ -57,8 +57,9 @@ class PastExecution:
     """
 
     def __init__(self, _database: Database, _row: Row, /) -> None:
-        number, id, name, status, started, ended, error, owner, seen, chars, pruned, *counts = _row
-        if status == "running" and not is_alive(owner, seen):
+        number, id, name, status, started, ended, error, owner, seen, now, *rest = _row
+        chars, pruned, *counts = rest
+        if status == "running" and not is_alive(owner, now - seen):
             # It may have finished, and exited, since its row was read.
             query = "SELECT status, ended, error FROM stanch_executions WHERE number = ?"
             status, ended, error = (_database.rows(query, (number,)) or [(status, None, None)])[0]

@@ -50,7 +50,7 @@ def prune_executions(
         _delete(database, number)
     if max_age is None and max_executions is None and max_bytes is None:
         return 0
-    cutoff = None if max_age is None else time.time() - max_age
+    cutoff = None if max_age is None else database.now() - max_age
     count, size = database.read(_totals)
     deleted = 0
     spared = []
@@ -78,13 +78,14 @@ def _totals(transaction: Transaction) -> tuple[int, int]:
 
 def _oldest_first(database: Database) -> Iterator[_Candidate]:
     number = 0
-    while rows := database.rows(
-        f"""SELECT number, status, owner, seen, ended FROM stanch_executions
+    while rows := database.rows_with_now(
+        f"""SELECT number, status, owner, seen, ended, {{now}} FROM stanch_executions
         WHERE number > ? AND id IS NOT NULL ORDER BY number LIMIT {_ROWS_PER_STEP}""",
         (number,),
     ):
-        for number, status, owner, seen, ended in rows:
-            yield _Candidate(number, ended or seen, status == "running" and is_alive(owner, seen))
+        for number, status, owner, seen, ended, now in rows:
+            is_running = status == "running" and is_alive(owner, now - seen)
+            yield _Candidate(number, ended or seen, is_running)
 
 
 def _delete(database: Database, execution: int) -> int:
@@ -211,14 +212,14 @@ class Trimmer:
                 self._trim(run)
 
     def _trim(self, run: Run) -> None:
-        for number, size in self._database.rows(
-            f"""SELECT number,
+        for number, now, size in self._database.rows_with_now(
+            f"""SELECT number, {{now}},
                 (SELECT coalesce(sum(bytes), 0) FROM stanch_batches WHERE execution = run.number)
                 + (SELECT coalesce(sum(bytes), 0) FROM stanch_blob_uses
                     WHERE execution = run.number AND batch < {FOR_GOOD})
             FROM stanch_executions AS run WHERE id = ?""",
             (run.id,),
         ):
-            cutoff = None if run.max_age is None else time.time() - run.max_age
+            cutoff = None if run.max_age is None else now - run.max_age
             excess = 0 if run.max_bytes is None else int(size) - run.max_bytes
             _trim(self._database, number, cutoff, excess)

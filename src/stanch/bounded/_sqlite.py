@@ -6,6 +6,7 @@ Every commit survives the death of the process. A `durable` one also survives a 
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -178,6 +179,17 @@ class _Connection(Connection):
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         return (self._open or self._connect()).execute(sql, parameters).fetchall()
+
+    def rows_with_now(self, sql: str, parameters: Sequence[object]) -> list[Row]:
+        before, _, after = sql.partition("{now}")
+        at = before.count("?")
+        return self.rows(f"{before}?{after}", (*parameters[:at], time.time(), *parameters[at:]))
+
+    def now(self) -> float:
+        return time.time()
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
 
     def lock(self, name: str, *, shared: bool = False) -> None:
         pass

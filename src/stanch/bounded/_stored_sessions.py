@@ -1,7 +1,6 @@
 """The table that a SessionMap evicts to."""
 
 import json
-import time
 from typing import Any
 
 from ._compression import compress, decompress
@@ -32,9 +31,8 @@ SESSIONS = Component(
     ],
     expire=_expire,
 )
-_LIVE = (
-    "FROM stanch_sessions WHERE map = ? AND session = ? AND (expires_at IS NULL OR expires_at > ?)"
-)
+_LIVE = """FROM stanch_sessions WHERE map = ? AND session = ?
+    AND (expires_at IS NULL OR expires_at > {now})"""
 
 
 class StoredSessions:
@@ -49,24 +47,24 @@ class StoredSessions:
         encode(data, "session")
 
     def save(self, key: object, data: object) -> None:
-        expires_at = None if self._ttl_seconds is None else time.time() + self._ttl_seconds
-        row = (*self._address(key), expires_at, compress(encode(data, "session")))
+        address, body = self._address(key), compress(encode(data, "session"))
+        ttl = self._ttl_seconds
         expire_some(self._database, SESSIONS)
         self._database.write(
             lambda transaction: transaction.execute(
                 """INSERT INTO stanch_sessions VALUES (?, ?, ?, ?) ON CONFLICT (map, session)
                 DO UPDATE SET expires_at = excluded.expires_at, body = excluded.body""",
-                row,
+                (*address, None if ttl is None else transaction.now() + ttl, body),
             )
         )
 
     def find(self, key: object) -> list[Any]:
         """A list of the one saved value, or an empty one."""
-        rows = self._database.rows(f"SELECT body {_LIVE}", (*self._address(key), time.time()))
+        rows = self._database.rows_with_now(f"SELECT body {_LIVE}", self._address(key))
         return [decode(decompress(body)) for (body,) in rows]
 
     def __contains__(self, key: object) -> bool:
-        return bool(self._database.rows(f"SELECT 1 {_LIVE}", (*self._address(key), time.time())))
+        return bool(self._database.rows_with_now(f"SELECT 1 {_LIVE}", self._address(key)))
 
     def delete(self, key: object) -> None:
         address = self._address(key)

@@ -4,7 +4,6 @@ Positions run from 0 with no gaps, so any stretch is one range of the primary ke
 that is cleared or has expired loses its name at once, and its rows afterwards.
 """
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +17,7 @@ from ._messages import Entry, Role, describe
 from ._values import decode, encode
 from ._windows import MOST_OPENING_SYSTEM_MESSAGES, standing
 
-_LIVE = "WHERE name = ? AND (expires_at IS NULL OR expires_at > ?)"
+_LIVE = "WHERE name = ? AND (expires_at IS NULL OR expires_at > {now})"
 _BATCH = 2000
 _PAGE_BYTES = 1 << 20
 
@@ -116,7 +115,7 @@ class Transcript:
 
     def append(self, messages: Sequence[Packed]) -> None:
         def work(transaction: Transaction) -> None:
-            now = time.time()
+            now = transaction.now()
             transaction.lock("history:" + self._name)
             transaction.execute(
                 "UPDATE stanch_histories SET name = NULL WHERE name = ? AND expires_at <= ?",
@@ -149,8 +148,9 @@ class Transcript:
         def work(transaction: Transaction) -> Any:
             transaction.lock("history:" + self._name)
             row = transaction.row(
-                f"UPDATE stanch_histories SET length = length - 1 {_LIVE} AND length > 0 RETURNING id, length",
-                (self._name, time.time()),
+                f"""UPDATE stanch_histories SET length = length - 1 {_LIVE.format(now="?")}
+                AND length > 0 RETURNING id, length""",
+                (self._name, transaction.now()),
             )
             if row is None:
                 return None
@@ -178,9 +178,8 @@ class Transcript:
         self._database.write(work)
 
     def head(self) -> Head:
-        rows = self._database.rows(
-            f"SELECT id, length, summary, summarized FROM stanch_histories {_LIVE}",
-            (self._name, time.time()),
+        rows = self._database.rows_with_now(
+            f"SELECT id, length, summary, summarized FROM stanch_histories {_LIVE}", (self._name,)
         )
         [(history, length, summary, summarized)] = rows or [(-1, 0, None, 0)]
         return Head(history, length, summary and _from_blob(summary), summarized)

@@ -4,7 +4,6 @@ Every write starts by locking its thread's row, so that the writers of one threa
 Everything else of a thread is filed under its number, which is never used again.
 """
 
-import time
 from dataclasses import dataclass
 
 from ...bounded._engine import Transaction, to_key
@@ -24,7 +23,7 @@ class Thread:
 
     @property
     def has_expired(self) -> bool:
-        return self.expires is not None and self.expires <= time.time()
+        return self.expires is not None and self.expires <= self.transaction.now()
 
     def delete(self) -> None:
         delete_threads(self.transaction, [self.number])
@@ -51,7 +50,7 @@ def open_to_write(transaction: Transaction, name: str, ttl: float | None) -> Thr
     """
     earliest = latest = None
     if ttl is not None:
-        earliest = time.time() + ttl
+        earliest = transaction.now() + ttl
         latest = earliest + ttl * _EXPIRY_SLACK
     while not (thread := find(transaction, name, lock=True)):
         transaction.execute(
