@@ -31,11 +31,14 @@ def test_a_capture_lowers_its_own_priority_and_never_the_programs(tmp_path, can_
             worker.wait_until_imported()
             host = psutil.Process(worker.pid)
             control = recorder.control
-            captures = Captures(control, Path(os.fsdecode(control.folder)))
+            captures = Captures(
+                control, Path(os.fsdecode(control.folder)), worker.pid, is_live=True
+            )
             # It waits to open this pipe, so it cannot be over before it is seen.
             pipe = captures.files(control.requested + 1)[0].with_suffix(".partial")
             os.mkfifo(pipe)
-            captures.request(worker.pid, None, can_wait=can_wait)
+            captures.request(None, can_wait=can_wait)
+            captures.allow(captures.choose(captures.memory()), 60)
             [capture] = wait_until(
                 lambda: [it for it in host.children() if it.status() == "sleeping"], "the capture"
             )

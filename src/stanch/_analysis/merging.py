@@ -51,7 +51,12 @@ def merge(run: Run, journal: Journal, verdicts: Sequence[Outcome], *, is_cut_off
     unseen = journal.fleeting_units + sum(
         e.member.units for e in shares if not _is_judged(e.report)
     )
-    if report.verdict is Verdict.STEADY and unseen and not any(e.member.units for e in judged):
+    obstacle = _obstacle(journal, judged)
+    saw_no_work = report.verdict is Verdict.STEADY and not any(e.member.units for e in judged)
+    if obstacle and (saw_no_work or not judged):
+        reason = f"Too few checkpoints could be taken for a verdict. {obstacle}"
+        report = replace(report, verdict=Verdict.INCONCLUSIVE, reason=reason)
+    elif saw_no_work and unseen:
         reason = "The processes that did the work did not live long enough to be judged."
         report = replace(report, verdict=Verdict.INCONCLUSIVE, reason=reason)
     if run.command == "attach" and not journal.members:
@@ -74,6 +79,16 @@ def merge(run: Run, journal: Journal, verdicts: Sequence[Outcome], *, is_cut_off
         notes=list(dict.fromkeys([*journal.notes, *notes])),
     )
     return _with_forecast(report, journal, _units_per_second(judged))
+
+
+def _obstacle(journal: Journal, judged: Sequence[Outcome]) -> str | None:
+    """What kept the main process or a worker from a verdict, if something did."""
+    unjudged = [
+        member.obstacle
+        for member in journal.members
+        if member.role in ("main", "worker") and not any(member is each.member for each in judged)
+    ]
+    return next(filter(None, [*unjudged, journal.fleeting_obstacle]), None)
 
 
 def _in_hindsight(verdicts: Sequence[Outcome], journal: Journal) -> list[Outcome]:

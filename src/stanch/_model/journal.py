@@ -45,6 +45,8 @@ class Member:
     unit_name: str = "unit"
     was_oom_killed: bool = False
     imports: int = 0
+    obstacle: str | None = None
+    """Why checkpoints of it are missing, if the last one or a good part of them are."""
 
 
 @dataclass
@@ -59,6 +61,8 @@ class Journal:
     is_closed: bool = False
     fleeting_units: int = 0
     """Of processes that ended with too few checkpoints for a verdict."""
+    fleeting_obstacle: str | None = None
+    """That of the last worker that ended so, and had one."""
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **vars(self)}, default=vars)
@@ -80,9 +84,10 @@ def read_journal(folder: Path) -> Journal | None:
             [str(note) for note in stored["notes"]],
             _whole(stored["units"]),
             _time(stored["seconds"]),
-            None if stored["ending"] is None else str(stored["ending"]),
+            _text(stored["ending"]),
             bool(stored["is_closed"]),
             _whole(stored.get("fleeting_units", 0)),
+            _text(stored.get("fleeting_obstacle")),
         )
     except FileNotFoundError:
         return None
@@ -106,7 +111,12 @@ def _member(stored: Any) -> Member:
         str(stored["unit_name"]),
         bool(stored["was_oom_killed"]),
         _whole(stored["imports"]),
+        _text(stored.get("obstacle")),
     )
+
+
+def _text(value: Any) -> str | None:
+    return None if value is None else str(value)
 
 
 def _time(value: Any) -> float:

@@ -1,6 +1,6 @@
 #include "blocks.h"
 
-#include "capture.h"
+#include "clone.h"
 #include "foreign.h"
 #include "regions.h"
 #include "resources.h"
@@ -34,12 +34,12 @@ typedef struct {
     uint32_t arena, size_class, next_offset, last_offset;
 } Pool;
 
-uint64_t malloc_free_bytes, pymalloc_free_bytes;
+SCRATCH uint64_t malloc_free_bytes, pymalloc_free_bytes;
 
-static Bitmap starts;
-static Buffer data_regions, heaps, large_blocks;
-static Span main_heap;
-static size_t next;
+static SCRATCH Bitmap starts;
+static SCRATCH Buffer data_regions, heaps, large_blocks;
+static SCRATCH Span main_heap;
+static SCRATCH size_t next;
 
 static size_t chunk_size(uintptr_t chunk)
 {
@@ -162,9 +162,8 @@ static void list_large_blocks(void)
 
 void blocks_survey(void)
 {
-    bitmap_init(&starts);
     regions_each(note_region);
-    while (!capture_guarded(search_regions))
+    while (!clone_guarded(search_regions))
         continue;
     sort_by_first_word(heaps.data, COUNT(heaps, Span), sizeof(Span));
     list_large_blocks();

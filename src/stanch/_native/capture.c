@@ -1,172 +1,122 @@
 #include "capture.h"
 
+#include "clone.h"
 #include "control.h"
-#include "foreign.h"
 #include "frames.h"
-#include "roots.h"
 #include "sampler.h"
+#include "scratch.h"
+#include "seccomp.h"
 #include "text.h"
-#include "writer.h"
 
-#include <fcntl.h>
 #include <sched.h>
-#include <setjmp.h>
 #include <signal.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
-#define FAULT_LIMIT 10000
+/* A capture in place runs on the waiting thread's stack, this far below the frame that starts it. */
+#define STACK_GAP 4096
 
 static char partial_path[PATH_MAX], final_path[PATH_MAX];
 static _Atomic pid_t child;
-static uint64_t attached_ns, began_ns, faults;
-static sigjmp_buf *recovery;
-static bool has_own_descriptors = true; /* where close_range() is missing or forbidden */
+static uint64_t attached_ns, began_ns;
+static bool has_close_range;
+
+/* What a capture in place leaves for its host. */
+static volatile struct {
+    bool has_ended, is_tidy;
+    int outcome;
+} left;
 
 void capture_reset(void)
 {
 #ifdef SYS_close_range
-    has_own_descriptors = syscall(SYS_close_range, ~0u, ~0u, 0) != 0;
+    has_close_range = syscall(SYS_close_range, ~0u, ~0u, 0) == 0;
 #endif
     frames_init();
     child = 0;
     attached_ns = now_ns();
 }
 
-static void report(int64_t outcome)
+bool capture_is_due(void)
+{
+    return control && control->requested > control->started && control->goal >= 0 &&
+           (int64_t)now_ns() < control->permit_until_ns;
+}
+
+static void report(int outcome)
 {
     control->outcome = outcome;
     control->capture_ns = (int64_t)(now_ns() - began_ns);
     control->finished = control->started;
 }
 
-_Noreturn void capture_abort(int error)
+static void report_death(int status)
 {
     unlink(partial_path);
-    report(error);
-    _exit(0);
+    report(WIFSIGNALED(status) ? -WTERMSIG(status) : ECHILD);
 }
 
-static void on_fault(int number)
+static void note_pause(void)
 {
-    if (recovery && ++faults < FAULT_LIMIT)
-        siglongjmp(*recovery, 1);
-    capture_abort(-number);
+    control->pause_ns = (int64_t)(now_ns() - began_ns);
 }
 
-static void on_watchdog(int Py_UNUSED(number))
+static pid_t wait_for(pid_t pid, int *status, int options)
 {
-    capture_abort(ETIMEDOUT);
+    pid_t ended;
+    do
+        ended = waitpid(pid, status, (int)__WCLONE | options);
+    while (ended < 0 && errno == EINTR);
+    return ended;
 }
 
-bool capture_guarded(void (*step)(void))
+static void end_copy(int outcome, bool Py_UNUSED(is_tidy))
 {
-    sigjmp_buf here, *outer = recovery;
-    if (sigsetjmp(here, 0)) {
-        recovery = outer;
-        return false;
-    }
-    recovery = &here;
-    step();
-    recovery = outer;
-    return true;
+    report(outcome);
 }
 
-uint64_t capture_faults(void)
+/* Unlike fork(), a bare clone runs no library's fork handlers. With no exit signal it sends no SIGCHLD,
+ * and the host's wait() does not see it. */
+static void start_copy(Assignment *task, int flags)
 {
-    return faults;
+    task->ending = end_copy;
+    long pid = syscall(SYS_clone, flags, 0, 0, 0, 0);
+    if (pid == 0)
+        clone_main(task);
+    note_pause();
+    if (pid < 0)
+        report(OUTCOME_CLONE_REFUSED + errno);
+    else
+        child = (pid_t)pid;
 }
 
-void capture_forgive_faults(uint64_t back_to)
+static void end_in_place(int outcome, bool is_tidy)
 {
-    faults = back_to;
+    left.outcome = outcome;
+    left.is_tidy = is_tidy;
+    left.has_ended = true;
 }
 
-static void handle(int number, void (*handler)(int))
+/* Nothing is copied, so no write of the program's costs memory, not even one by a thread that runs
+ * without the GIL. It is still a process, so that it has its own signal handlers and descriptors. */
+static __attribute__((noinline)) void run_in_place(Assignment *task, int flags)
 {
-    sigset_t one;
-    sigemptyset(&one);
-    sigaddset(&one, number);
-    sigaction(number, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_NODEFER}, NULL);
-    sigprocmask(SIG_UNBLOCK, &one, NULL);
-}
-
-/* A copy of a socket or pipe would keep its other end from seeing the host close it. So the clone
- * shares the host's table, and leaves it here for an empty one. */
-static void close_descriptors(void)
-{
-#ifdef SYS_close_range
-    if (syscall(SYS_close_range, 0, ~0u, 2 /* CLOSE_RANGE_UNSHARE */) == 0)
-        return;
-#endif
-    if (!has_own_descriptors)
-        capture_abort(errno);
-    struct rlimit limit = {.rlim_cur = 1024};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    for (rlim_t descriptor = 0; descriptor < limit.rlim_cur && descriptor < 1 << 20; descriptor++)
-        close((int)descriptor);
-}
-
-/* Resident memory that no file backs: the part that a leak makes grow. */
-static uint64_t anonymous_bytes(void)
-{
-    char text[128] = "", *field;
-    int descriptor = open("/proc/self/statm", O_RDONLY);
-    if (descriptor < 0)
-        return 0;
-    ssize_t size = read(descriptor, text, sizeof text - 1);
-    close(descriptor);
-    if (size <= 0 || !(field = strchr(text, ' ')))
-        return 0;
-    uint64_t resident = strtoull(field, &field, 10), shared = strtoull(field, NULL, 10);
-    return (resident - shared) * (uint64_t)getpagesize();
-}
-
-static void offer_self_to_oom_killer(void)
-{
-    int descriptor = open("/proc/self/oom_score_adj", O_WRONLY);
-    if (descriptor >= 0) {
-        ssize_t ignored = write(descriptor, "1000", 4);
-        (void)ignored;
-        close(descriptor);
-    }
-}
-
-/* The whole life of the capture process. It starts with every signal blocked, never calls malloc
- * or Python, changes no reference count, and never returns. */
-static _Noreturn void run_capture(Moment moment)
-{
-    if (foreign_shim)
-        foreign_shim->hooks = NULL;
-    close_descriptors();
-    handle(SIGSEGV, on_fault);
-    handle(SIGBUS, on_fault);
-    handle(SIGABRT, on_fault);
-    handle(SIGALRM, on_watchdog);
-    alarm((unsigned)control->watchdog_seconds);
-    prctl(PR_SET_NAME, "stanch-capture");
-    offer_self_to_oom_killer();
-    if (control->niceness > 0)
-        setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + (int)control->niceness);
-    moment.resident_bytes = anonymous_bytes();
-
-    roots_walk(moment.number);
-    write_checkpoint(partial_path, &moment);
-    if (rename(partial_path, final_path) < 0)
-        capture_abort(errno);
-    control->capture_bytes = (int64_t)(anonymous_bytes() - moment.resident_bytes);
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    control->capture_cpu_ns = used.tv_sec * 1000000000 + used.tv_nsec;
-    report(0);
-    _exit(0);
-}
-
-bool capture_is_due(void)
-{
-    return control && control->requested > control->started && control->goal >= 0;
+    task->ending = end_in_place;
+    left.has_ended = left.is_tidy = false;
+    samples_lend();
+    void *stack = (void *)(((uintptr_t)__builtin_frame_address(0) - STACK_GAP) & ~(uintptr_t)63);
+    pid_t pid = clone(clone_main, stack, flags | CLONE_VM | CLONE_VFORK, task);
+    int status = 0;
+    if (pid < 0)
+        end_in_place(OUTCOME_CLONE_REFUSED + errno, true);
+    else
+        wait_for(pid, &status, 0);
+    scratch_wipe();
+    samples_take_back(left.is_tidy);
+    note_pause();
+    if (left.has_ended)
+        report(left.outcome);
+    else
+        report_death(status);
 }
 
 /* A forked process must not touch CUDA, so these are read in the host. This is the one place where
@@ -188,6 +138,20 @@ static void read_torch_counters(Moment *moment)
     Py_XDECREF(counters);
 }
 
+static void start_clone(Assignment *task)
+{
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    if (samples_lock()) {
+        (task->is_in_place ? run_in_place : start_copy)(task, task->shares_descriptors ? CLONE_FILES : 0);
+        samples_unlock();
+    } else {
+        report(EDEADLK);
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
 void capture_begin(void)
 {
     if (!capture_is_due() || host.collector->collecting || PyInterpreterState_Get() != host.interpreter)
@@ -197,47 +161,29 @@ void capture_begin(void)
         return;
     began_ns = now_ns();
     Moment moment = {control->requested, control->units, began_ns - attached_ns - (uint64_t)control->idle_ns, 0, -1, -1};
+    Assignment task = {moment, partial_path, final_path, control->in_place, has_close_range, NULL};
+    control->was_in_place = task.is_in_place;
+    control->pause_ns = control->capture_cpu_ns = control->capture_bytes = 0;
     control->started = moment.number;
     snprintf(final_path, sizeof final_path, "%.3071s/%08lld.checkpoint", control->folder, (long long)moment.number);
     snprintf(partial_path, sizeof partial_path, "%.3071s/%08lld.partial", control->folder, (long long)moment.number);
     sampler_repair();
-    read_torch_counters(&moment);
-
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    bool locked = samples_lock();
-    errno = EDEADLK;
-    /* Unlike fork(), a bare clone runs no library's fork handlers. With no exit signal it sends no
-     * SIGCHLD, and the host's wait() does not see it. */
-    long pid = locked ? syscall(SYS_clone, has_own_descriptors ? 0 : CLONE_FILES, 0, 0, 0, 0) : -1;
-    if (pid == 0)
-        run_capture(moment);
-    int error = errno;
-    if (locked)
-        samples_unlock();
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-
-    control->pause_ns = (int64_t)(now_ns() - began_ns);
-    if (pid < 0)
-        report(error);
+    read_torch_counters(&task.moment);
+    if (seccomp_filters() > control->known_filters)
+        report(OUTCOME_UNKNOWN_FILTER);
     else
-        child = (pid_t)pid;
+        start_clone(&task);
 }
 
 void capture_reap(bool wait)
 {
     /* -1 marks the child as taken, so that two threads never wait for the same number. */
-    pid_t pid = child, ended;
+    pid_t pid = child;
     if (pid <= 0 || !control || !atomic_compare_exchange_strong(&child, &pid, -1))
         return;
     int status = 0;
-    do
-        ended = waitpid(pid, &status, (int)__WCLONE | (wait ? 0 : WNOHANG));
-    while (ended < 0 && errno == EINTR);
-    if (ended && control->finished != control->started) {
-        unlink(partial_path);
-        report(WIFSIGNALED(status) ? -WTERMSIG(status) : ECHILD);
-    }
+    pid_t ended = wait_for(pid, &status, wait ? 0 : WNOHANG);
+    if (ended && control->finished != control->started)
+        report_death(status);
     child = ended ? 0 : pid;
 }

@@ -17,12 +17,19 @@
 /* A unit that the program marked itself, then those that are counted for it. */
 enum { UNIT_MARKED, UNIT_REQUEST, UNIT_TASK, UNIT_RUN, UNIT_KINDS };
 
+/* Why a capture left no checkpoint, where no errno says it. */
+enum { OUTCOME_OVER_ALLOWANCE = 1000, OUTCOME_UNKNOWN_FILTER, OUTCOME_CLONE_REFUSED = 2000 /* plus the errno */ };
+
 typedef struct {
     /* Written by the launcher. */
     _Atomic int64_t requested;      /* number of the checkpoint it wants */
     _Atomic int64_t goal;           /* `check`: make calls up to this many. -1: stand down */
     _Atomic int64_t watchdog_seconds;
     _Atomic int64_t niceness;       /* by how much the capture process lowers its priority */
+    _Atomic int64_t permit_until_ns; /* the capture may begin until then */
+    _Atomic int64_t in_place;       /* ... and must then pause the program instead of copying it */
+    _Atomic int64_t allowed_bytes;  /* for the capture's tables. -1 calls it off */
+    _Atomic int64_t known_filters;  /* it may not begin under more seccomp filters than these */
     _Atomic int64_t beats;          /* keeps rising while it lives */
     _Atomic int64_t draining;       /* `supervise`: this copy is being replaced */
 
@@ -31,13 +38,15 @@ typedef struct {
     _Atomic int64_t units;
     _Atomic int64_t started;        /* number of the last capture that began */
     _Atomic int64_t finished;       /* ... and of the last that ended */
-    _Atomic int64_t outcome;        /* 0, an errno, or minus the signal that ended it */
+    _Atomic int64_t outcome;        /* 0, an errno, an OUTCOME, or minus the signal that ended it */
+    _Atomic int64_t was_in_place;
     _Atomic int64_t pause_ns;       /* how long it held the program up */
     _Atomic int64_t capture_ns;     /* how long it took in all */
     _Atomic int64_t capture_cpu_ns; /* the CPU time of the capture process */
-    _Atomic int64_t capture_bytes;  /* the memory it needed */
+    _Atomic int64_t capture_bytes;  /* the most memory that its tables took */
     _Atomic int64_t reached_bytes;  /* of the objects that it could reach from a root */
     _Atomic int64_t idle_ns;        /* `check`: time spent waiting for the launcher */
+    _Atomic int64_t thread_error;   /* the errno with which the probe's thread last failed to start */
     _Atomic int64_t imports;        /* of modules, roughly */
     _Atomic int64_t ready;          /* `supervise`: it accepts connections */
     _Atomic int64_t busy;           /* ... and has this many requests in hand */

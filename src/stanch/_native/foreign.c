@@ -26,7 +26,6 @@ StackId foreign_stack(Caller caller)
     return stacks_from_origin(foreign_shim ? foreign_shim->thread()->origin : 0, library);
 }
 
-/* A handler runs with its own signal blocked, unless it asked for SA_NODEFER. */
 static uint64_t blocked_signals(void)
 {
     uint64_t mask = 0;
@@ -34,9 +33,32 @@ static uint64_t blocked_signals(void)
     return mask;
 }
 
+/* Faults are left out. faulthandler asks for SA_NODEFER on them, and they do not come from the code
+ * that links frames. */
+static bool some_handler_blocks_nothing(void)
+{
+    for (int number = 1; number < NSIG; number++) {
+        struct sigaction action;
+        bool is_fault = number == SIGSEGV || number == SIGBUS || number == SIGFPE || number == SIGILL || number == SIGABRT;
+        if (!is_fault && sigaction(number, NULL, &action) == 0 && (action.sa_flags & SA_NODEFER))
+            return true;
+    }
+    return false;
+}
+
+/* Only a thread that has the GIL links frames, and Python releases that around its own calls. A handler
+ * runs with its signal blocked, unless it was installed with SA_NODEFER. */
+static bool may_have_interrupted_python(void)
+{
+    PyThreadState *running = current_thread();
+    if (!running || running != PyGILState_GetThisThreadState())
+        return false;
+    return (blocked_signals() & ~blocked_from_the_start) || some_handler_blocks_nothing();
+}
+
 StackId foreign_stack_unless_in_handler(Caller caller)
 {
-    if (enabled && (blocked_signals() & ~blocked_from_the_start))
+    if (enabled && may_have_interrupted_python())
         return stacks_from_origin(foreign_shim->thread()->origin, caller.address ? libraries_find(caller) : 0);
     return foreign_stack(caller);
 }
@@ -46,6 +68,14 @@ void foreign_record_next(uint32_t count)
     ShimThread *thread = foreign_shim->thread();
     thread->certain = count;
     thread->countdown = 0;
+}
+
+void foreign_avoid_malloc(bool is_on)
+{
+    if (foreign_shim) {
+        foreign_shim->thread()->avoids_malloc = is_on;
+        foreign_shim->thread()->countdown = 0;
+    }
 }
 
 static void picked(ShimThread *thread, const void *block, size_t size, Caller caller)

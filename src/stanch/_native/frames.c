@@ -1,6 +1,6 @@
 #include "frames.h"
 
-#include "capture.h"
+#include "clone.h"
 #include "readers.h"
 #include "sizes.h"
 #include "walk.h"
@@ -26,10 +26,10 @@ typedef struct {
 typedef enum { OWN_VARIABLES = 1, BORROWED_VARIABLES = 2 } Variables;
 
 static Presence *presence;
-static uint32_t now;
-static Buffer pending, batch;
-static size_t next, group_end;
-static Variables pass;
+static SCRATCH uint32_t now;
+static SCRATCH Buffer pending, batch;
+static SCRATCH size_t next, group_end;
+static SCRATCH Variables pass;
 
 bool frames_init(void)
 {
@@ -76,7 +76,7 @@ static void queue_frame(NodeId node, Frame *frame)
 
 void frames_add_thread(NodeId thread, Frame *innermost)
 {
-    paths_tally(PARKED, thread, stacks_from_thread(innermost, 0), 1);
+    paths_tally(PARKED, thread, UNINTERRUPTED(stacks_from_thread(innermost, 0)), 1);
     for (Frame *frame = complete_frame(innermost); frame; frame = complete_frame(frame->previous)) {
         if (frame->owner == FRAME_OWNED_BY_GENERATOR) {
             walk_reach(thread, UNNAMED, (PyObject *)frame_generator(frame));
@@ -103,12 +103,12 @@ static void note_parked_task(NodeId task, Frame *outermost)
     chain[--first] = outermost;
     for (PyObject *inner; first && (inner = awaited(chain[first]));)
         chain[--first] = generator_frame(inner);
-    paths_tally(PARKED, task, stacks_from_frames(chain + first, STACK_DEPTH - first), 1);
+    paths_tally(PARKED, task, UNINTERRUPTED(stacks_from_frames(chain + first, STACK_DEPTH - first)), 1);
 }
 
 void frames_add_generator(NodeId node, PyObject *generator, NodeId finder)
 {
-    static int nesting;
+    static SCRATCH int nesting;
     Frame *frame = generator_frame(generator);
     if (shape_get(node_get(finder)->shape)->family == FAMILY_TASK)
         note_parked_task(finder, frame);
@@ -207,7 +207,7 @@ bool frames_read_pending(void)
             group_end++;
         /* An argument is another frame's variable first. */
         for (pass = OWN_VARIABLES; pass <= BORROWED_VARIABLES; pass++) {
-            for (next = first; !capture_guarded(read_group);)
+            for (next = first; !clone_guarded(read_group);)
                 continue;
             walk_drain();
         }

@@ -1,6 +1,6 @@
 #include "leftovers.h"
 
-#include "capture.h"
+#include "clone.h"
 #include "names.h"
 #include "ownership.h"
 #include "prefetch.h"
@@ -18,9 +18,9 @@ typedef struct __attribute__((packed)) {
     uint8_t generation;
 } Leftover;
 
-static Buffer leftovers, remembered[GENERATIONS];
-static Map incoming;
-static size_t next;
+static SCRATCH Buffer leftovers, remembered[GENERATIONS];
+static SCRATCH Map incoming;
+static SCRATCH size_t next;
 
 #define EACH_LEFTOVER(each)                                                                        \
     for (Leftover *each = ITEMS(leftovers, Leftover); each != ITEMS(leftovers, Leftover) + COUNT(leftovers, Leftover); each++)
@@ -95,7 +95,7 @@ static void count_edges(void)
 {
     while (next < COUNT(leftovers, Leftover)) {
         PyObject *object = ITEMS(leftovers, Leftover)[next++].object;
-        Py_TYPE(object)->tp_traverse(object, count_edge, NULL);
+        clone_traverse(Py_TYPE(object)->tp_traverse, object, count_edge, NULL);
     }
 }
 
@@ -107,7 +107,7 @@ static bool is_held_from_c(PyObject *object)
 
 static void reach_held_from_c(void)
 {
-    while (!capture_guarded(count_edges))
+    while (!clone_guarded(count_edges))
         continue;
     /* Each round may uncover the C object that points at a further one. */
     for (int round = 0, found = 1; found && round < 8; round++) {
@@ -218,7 +218,7 @@ void leftovers_walk(void)
     walk_count_doomed_weakrefs();
     reach_garbage();
     ownership_finish();
-    capture_guarded(claim_interpreter_caches);
-    for (next = 0; !capture_guarded(account_for_samples);)
+    clone_guarded(claim_interpreter_caches);
+    for (next = 0; !clone_guarded(account_for_samples);)
         continue;
 }

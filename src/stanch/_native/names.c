@@ -6,9 +6,9 @@
 
 enum { LIBRARY_NAME = 1, USERS_NAME = 2 };
 
-static Map known_names;
-static Buffer codes;
-static Bitmap seen; /* code, and the strings that libraries use as names */
+static SCRATCH Map known_names;
+static SCRATCH Buffer codes;
+static SCRATCH Bitmap seen; /* code, and the strings that libraries use as names */
 
 static uint64_t name_key(PyObject *name)
 {
@@ -17,8 +17,6 @@ static uint64_t name_key(PyObject *name)
 
 void names_note(PyCodeObject *code)
 {
-    if (!seen.regions)
-        bitmap_init(&seen);
     if (bitmap_add(&seen, code))
         *PUSH(codes, PyCodeObject *) = code;
 }

@@ -1,7 +1,7 @@
 #include "ownership.h"
 
 #include "blocks.h"
-#include "capture.h"
+#include "clone.h"
 #include "leftovers.h"
 #include "regions.h"
 #include "resources.h"
@@ -23,18 +23,16 @@ typedef struct __attribute__((packed)) {
     NodeId node;
 } Owned;
 
-uint64_t shared_resident_bytes;
+SCRATCH uint64_t shared_resident_bytes;
 
-static Bitmap taken;
-static Buffer queue;
-static Map descriptor_owners, large_owners;
-static size_t next;
-static uint64_t words_read;
+static SCRATCH Bitmap taken;
+static SCRATCH Buffer queue;
+static SCRATCH Map descriptor_owners, large_owners;
+static SCRATCH size_t next;
+static SCRATCH uint64_t words_read;
 
 static bool take(NodeId node, Block block)
 {
-    if (!taken.regions)
-        bitmap_init(&taken);
     if (!bitmap_add(&taken, block.start))
         return false;
     size_t hole = blocks_free_after(block);
@@ -111,10 +109,10 @@ static SEARCHES_MEMORY void scan_queue(void)
 
 void ownership_trace(void)
 {
-    uint64_t faults = capture_faults();
-    while (!capture_guarded(scan_queue))
+    uint64_t faults = clone_faults();
+    while (!clone_guarded(scan_queue))
         continue;
-    capture_forgive_faults(faults); /* guard pages are to be expected here */
+    clone_forgive_faults(faults); /* guard pages are to be expected here */
     queue.used = next = 0;
 }
 
@@ -149,7 +147,7 @@ static void search_fixed_tables(void)
 
 void ownership_begin(void)
 {
-    capture_guarded(search_fixed_tables);
+    clone_guarded(search_fixed_tables);
     words_read = 0;
 }
 

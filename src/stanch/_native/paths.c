@@ -8,10 +8,10 @@
 #define LINK_LIMIT (1u << 18)
 #define RECYCLED_TRUST (1.0 / 32)
 
-Buffer nodes, links, tallies[TALLY_KINDS];
-bool paths_truncated;
+SCRATCH Buffer nodes, links, tallies[TALLY_KINDS];
+SCRATCH bool paths_truncated;
 
-static Map child_index, link_index, tally_index[TALLY_KINDS];
+static SCRATCH Map child_index, link_index, tally_index[TALLY_KINDS];
 
 void paths_init(void)
 {

@@ -1,6 +1,7 @@
 #include "readers.h"
 
 #include "attributes.h"
+#include "clone.h"
 #include "definitions.h"
 #include "frames.h"
 #include "names.h"
@@ -37,7 +38,7 @@ static int visit_traversed(PyObject *child, void *argument)
 static void traverse(NodeId node, PyObject *object, PyTypeObject *base, visitproc visit)
 {
     if (base->tp_traverse && (base->tp_flags & Py_TPFLAGS_HAVE_GC))
-        base->tp_traverse(object, visit, &(Traversal){node, object, base});
+        clone_traverse(base->tp_traverse, object, visit, &(Traversal){node, object, base});
 }
 
 /* For what a reader may have missed. It counts no link twice, as it skips what was reached. */
@@ -164,7 +165,7 @@ static void read_traceback(NodeId node, PyTracebackObject *link)
     /* The line table is read up to the offset, which a program can set to anything. */
     if (!link->tb_next && link->tb_frame && link->tb_lasti >= 0 &&
         link->tb_lasti < _PyCode_NBYTES(frame_code(link->tb_frame->f_frame)))
-        paths_tally(RAISED, node, stacks_from_traceback(link), 1);
+        paths_tally(RAISED, node, UNINTERRUPTED(stacks_from_traceback(link)), 1);
 }
 
 static void read_exception(NodeId node, PyBaseExceptionObject *error)

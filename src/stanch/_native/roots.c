@@ -2,7 +2,7 @@
 
 #include "attributes.h"
 #include "blocks.h"
-#include "capture.h"
+#include "clone.h"
 #include "control.h"
 #include "frames.h"
 #include "leftovers.h"
@@ -22,8 +22,8 @@ typedef struct {
     bool is_user;
 } Module;
 
-static Buffer modules;
-static Queue user_queue;
+static SCRATCH Buffer modules;
+static SCRATCH Queue user_queue;
 
 #define EACH_MODULE(module) \
     for (Module *module = ITEMS(modules, Module); module != ITEMS(modules, Module) + COUNT(modules, Module); module++)
@@ -179,7 +179,7 @@ void roots_walk(int64_t checkpoint)
 
     find_modules();
     reach_modules();
-    capture_guarded(reach_interpreter);
+    clone_guarded(reach_interpreter);
     walk_drain();
     threads_reach();
     walk_settle();

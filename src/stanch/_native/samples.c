@@ -20,7 +20,7 @@ uint64_t python_filter[FILTER_SLOTS / 64];
 
 static uint8_t python_counts[FILTER_SLOTS];
 static _Atomic uintptr_t owner;
-static _Atomic bool abandoned;
+static _Atomic bool abandoned, is_lent;
 static Sample *slots;
 static size_t capacity, live;
 static double densest = 256;
@@ -35,6 +35,8 @@ bool samples_try_lock(void)
 bool samples_lock(void)
 {
     for (int spins = 0; !samples_try_lock(); spins++) {
+        if (is_lent)
+            spins = SPINS_BEFORE_SLEEP;
         if (spins == SPINS_BEFORE_GIVING_UP)
             abandoned = true;
         if (abandoned || owner == (uintptr_t)pthread_self())
@@ -56,6 +58,25 @@ void samples_unlock(void)
 void samples_forked(void)
 {
     abandoned |= owner != 0;
+}
+
+void samples_lend(void)
+{
+    is_lent = true;
+    stacks_lend();
+}
+
+void samples_take_back(bool is_tidy)
+{
+    if (is_tidy) {
+        stacks_take_back();
+        for (size_t i = 0; i < capacity; i++)
+            if (slots[i].claimed)
+                slots[i].claimed = false;
+    } else {
+        abandoned = true;
+    }
+    is_lent = false;
 }
 
 static double random_fraction(void)

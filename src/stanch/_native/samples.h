@@ -51,6 +51,11 @@ void samples_forked(void);
 
 /* The rest needs the lock, or the capture process. */
 
+/* Around a capture in place. Other threads wait for the lock for as long as that takes. Unless the
+ * capture ended tidily, the tables are abandoned. */
+void samples_lend(void);
+void samples_take_back(bool is_tidy);
+
 /* Remember a block, taking over the reference to its stack. `block` is only a key. Returns false
  * when there was no memory for the table. */
 bool samples_add(Sample sample);

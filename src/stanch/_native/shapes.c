@@ -1,16 +1,17 @@
 #include "shapes.h"
 
-#include "capture.h"
+#include "clone.h"
 #include "tables.h"
 #include "tensors.h"
 #include "text.h"
 
 #define NAME_BYTES (64u << 20)
+#define NAME_ARENA_BYTES (2u << 20)
 
-static Buffer shapes, infos;
-static Map shape_by_hash, info_by_type, module_by_dict, module_by_name;
-static char *name_arena; /* never moves, unlike a Buffer */
-static size_t name_used;
+static SCRATCH Buffer shapes, infos;
+static SCRATCH Map shape_by_hash, info_by_type, module_by_dict, module_by_name;
+static SCRATCH char *name_arena; /* never moves, unlike a Buffer */
+static SCRATCH size_t name_used, name_arenas;
 
 /* Types that CPython does not export. A size pins the layout that compat.h copies. */
 static const struct {
@@ -54,8 +55,13 @@ static const char *keep_text(const char *text)
     if (text >= name_arena && text < name_arena + name_used)
         return text;
     size_t size = strlen(text) + 1;
-    if (name_used + size > NAME_BYTES)
-        return "";
+    if (!name_arena || name_used + size > NAME_ARENA_BYTES) {
+        if (name_arenas == NAME_BYTES / NAME_ARENA_BYTES)
+            return "";
+        name_arena = scratch_new(NAME_ARENA_BYTES);
+        name_arenas++;
+        name_used = 0;
+    }
     name_used += size;
     return memcpy(name_arena + name_used - size, text, size);
 }
@@ -81,8 +87,6 @@ static ShapeId intern_shape(Family family, const char *module, const char *name,
 
 void shapes_init(void)
 {
-    if (!(name_arena = pages_new(NAME_BYTES)))
-        capture_abort(ENOMEM);
     *PUSH(shapes, Shape) = (Shape){"", "", FAMILY_OTHER, false};
     PUSH(infos, TypeInfo);
 }
@@ -94,7 +98,7 @@ const Shape *shape_get(ShapeId id)
 
 ShapeId shape_blurred(ShapeId shape)
 {
-    static ShapeId by_family[UINT8_MAX];
+    static SCRATCH ShapeId by_family[UINT8_MAX];
     Family family = shape_get(shape)->family;
     if (!by_family[family])
         by_family[family] = intern_shape(family, "", "*", false);
@@ -224,7 +228,7 @@ static TypeInfo describe_type(PyTypeObject *type)
 
 TypeInfo type_info(PyTypeObject *type)
 {
-    static struct {
+    static SCRATCH struct {
         PyTypeObject *type;
         TypeInfo info;
     } recent[1024];
@@ -249,7 +253,7 @@ bool is_known_type(const void *address)
 
 static ShapeId code_shape(Family family, PyCodeObject *code, PyObject *globals)
 {
-    static struct {
+    static SCRATCH struct {
         uint64_t key;
         ShapeId id;
     } recent[1024];

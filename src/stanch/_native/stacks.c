@@ -31,23 +31,28 @@ typedef struct {
 static struct {
     Recent recent[RECENT_SLOTS];
     uint32_t text_buckets[BUCKETS], location_buckets[BUCKETS], stack_buckets[BUCKETS];
-    LocationEntry locations[LOCATION_LIMIT];
-    Stack stacks[STACK_LIMIT];
-    char texts[TEXT_BYTES];
 } *tables;
+
+/* These start small and move as they grow, since `ulimit -v` counts even untouched pages. */
+static Pages location_pages, stack_pages, text_pages;
+
+#define LOCATIONS ((LocationEntry *)location_pages.start)
+#define STACKS ((Stack *)stack_pages.start)
 
 /* Entry 0 of each table stands for "unknown". */
 static uint32_t text_used = 8, location_count = 1, stack_count = 1, free_stacks;
 static uint64_t lost;
+static bool is_lent;
 
 bool stacks_init(void)
 {
-    return tables || (tables = pages_new(sizeof *tables));
+    return pages_fit(&location_pages, sizeof(LocationEntry)) && pages_fit(&stack_pages, sizeof(Stack)) &&
+           pages_fit(&text_pages, text_used) && (tables || (tables = pages_new(sizeof *tables)));
 }
 
 static TextEntry *text_entry(uint32_t id)
 {
-    return (TextEntry *)(tables->texts + id);
+    return (TextEntry *)((char *)text_pages.start + id);
 }
 
 static uint32_t intern_text(const char *text, size_t size)
@@ -57,7 +62,7 @@ static uint32_t intern_text(const char *text, size_t size)
         if (strcmp(text_entry(id)->text, text) == 0)
             return id;
     uint32_t id = text_used, needed = (uint32_t)(sizeof(TextEntry) + size + 4) & ~3u;
-    if (id + needed > TEXT_BYTES)
+    if (id + needed > TEXT_BYTES || !pages_fit(&text_pages, id + needed))
         return 0;
     text_used += needed;
     text_entry(id)->next = *bucket;
@@ -74,16 +79,17 @@ static uint32_t intern_string(PyObject *string)
 static uint32_t intern_location(uint32_t file, uint32_t function, int line)
 {
     uint32_t *bucket = &tables->location_buckets[mix(mix(file, function), (uint32_t)line) % BUCKETS];
-    for (uint32_t id = *bucket; id; id = tables->locations[id].next) {
-        const Location *known = &tables->locations[id].location;
+    for (uint32_t id = *bucket; id; id = LOCATIONS[id].next) {
+        const Location *known = &LOCATIONS[id].location;
         if (known->file == file && known->function == function && known->line == line)
             return id;
     }
-    if (!file || !function || location_count == LOCATION_LIMIT) {
+    if (!file || !function || location_count == LOCATION_LIMIT ||
+        !pages_fit(&location_pages, (location_count + 1) * sizeof(LocationEntry))) {
         lost++;
         return 0;
     }
-    tables->locations[location_count] =
+    LOCATIONS[location_count] =
         (LocationEntry){{file, function, line, line && is_user_file(stacks_text(file))}, *bucket};
     return *bucket = location_count++;
 }
@@ -117,23 +123,23 @@ static StackId intern_stack(Stack *stack)
     size_t size = stack->depth * sizeof stack->locations[0];
     stack->hash = hash_bytes(stack->locations, size);
     uint32_t *bucket = &tables->stack_buckets[stack->hash % BUCKETS];
-    for (StackId id = *bucket; id; id = tables->stacks[id].next)
-        if (tables->stacks[id].hash == stack->hash) {
-            tables->stacks[id].references++;
+    for (StackId id = *bucket; id; id = STACKS[id].next)
+        if (STACKS[id].hash == stack->hash) {
+            STACKS[id].references += !is_lent;
             return id;
         }
     StackId id = free_stacks;
     if (id)
-        free_stacks = tables->stacks[id].next;
-    else if (stack_count < STACK_LIMIT)
+        free_stacks = STACKS[id].next;
+    else if (stack_count < STACK_LIMIT && pages_fit(&stack_pages, (stack_count + 1) * sizeof(Stack)))
         id = stack_count++;
     else {
         lost++;
         return 0;
     }
-    stack->references = 1;
+    stack->references = !is_lent;
     stack->next = *bucket;
-    memcpy(&tables->stacks[id], stack, offsetof(Stack, locations) + size);
+    memcpy(&STACKS[id], stack, offsetof(Stack, locations) + size);
     return *bucket = id;
 }
 
@@ -183,31 +189,54 @@ StackId stacks_from_traceback(const PyTracebackObject *link)
 
 StackId stacks_retain(StackId id)
 {
-    tables->stacks[id].references++;
+    STACKS[id].references++;
     return id;
+}
+
+/* Take the stack that `link` leads to out of its bucket. */
+static void free_stack(uint32_t *link)
+{
+    StackId id = *link;
+    *link = STACKS[id].next;
+    STACKS[id].next = free_stacks;
+    free_stacks = id;
 }
 
 void stacks_release(StackId id)
 {
-    Stack *stack = &tables->stacks[id];
+    Stack *stack = &STACKS[id];
     if (!id || --stack->references)
         return;
     uint32_t *link = &tables->stack_buckets[stack->hash % BUCKETS];
     while (*link != id)
-        link = &tables->stacks[*link].next;
-    *link = stack->next;
-    stack->next = free_stacks;
-    free_stacks = id;
+        link = &STACKS[*link].next;
+    free_stack(link);
+}
+
+void stacks_lend(void)
+{
+    is_lent = true;
+}
+
+void stacks_take_back(void)
+{
+    is_lent = false;
+    for (size_t bucket = 0; bucket < BUCKETS; bucket++)
+        for (uint32_t *link = &tables->stack_buckets[bucket]; *link;)
+            if (STACKS[*link].references)
+                link = &STACKS[*link].next;
+            else
+                free_stack(link);
 }
 
 const Stack *stacks_get(StackId id)
 {
-    return &tables->stacks[id];
+    return &STACKS[id];
 }
 
 const Location *stacks_location(uint32_t id)
 {
-    return &tables->locations[id].location;
+    return &LOCATIONS[id].location;
 }
 
 const char *stacks_text(uint32_t id)

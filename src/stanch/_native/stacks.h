@@ -1,4 +1,4 @@
-/* Call stacks, stored once each in tables of fixed size.
+/* Call stacks, stored once each in tables of bounded size.
  *
  * Names are copied when a stack is first seen, so no code object is kept alive. Every function
  * here may run inside the allocator: none allocates or calls Python. The caller holds the
@@ -47,6 +47,12 @@ StackId stacks_from_traceback(const PyTracebackObject *link);
 StackId stacks_retain(StackId id);
 void stacks_release(StackId id);
 
+/* A capture in place releases none of its stacks. So between these two calls no reference is counted,
+ * and the second one frees the stacks that have none. */
+void stacks_lend(void);
+void stacks_take_back(void);
+
+/* These pointers are good until the next stack or location is made. */
 const Stack *stacks_get(StackId id);
 const Location *stacks_location(uint32_t id);
 const char *stacks_text(uint32_t id);

@@ -1,9 +1,10 @@
 #include "tables.h"
 
-#include "capture.h"
+#include "clone.h"
 
 #include <sys/mman.h>
-#include <sys/syscall.h>
+
+#define BITMAP_MAPPING_BYTES (4u << 20)
 
 uint64_t hash_bytes(const void *data, size_t size)
 {
@@ -16,23 +17,6 @@ uint64_t hash_bytes(const void *data, size_t size)
     word = 0;
     memcpy(&word, bytes, size);
     return mix(hash, word);
-}
-
-void *pages_new(size_t size)
-{
-    void *pages = (void *)syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE,
-                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1L, 0L);
-    if (pages == MAP_FAILED)
-        return NULL;
-    /* These tables are sparse: a huge page would make 2 MiB resident for one entry. */
-    madvise(pages, size, MADV_NOHUGEPAGE);
-    return pages;
-}
-
-void pages_free(void *pages, size_t size)
-{
-    if (pages)
-        syscall(SYS_munmap, pages, size);
 }
 
 static void swap(char *one, char *other, size_t size)
@@ -65,27 +49,18 @@ void sort_by_first_word(void *records, size_t count, size_t size)
     }
 }
 
-static void *required(void *pages)
-{
-    if (!pages || pages == MAP_FAILED)
-        capture_abort(ENOMEM);
-    return pages;
-}
-
 void buffer_grow(Buffer *buffer, size_t extra)
 {
     size_t capacity = buffer->capacity ? buffer->capacity : 1 << 16;
     while (capacity < buffer->used + extra)
         capacity *= 2;
-    buffer->data = required(buffer->data
-                                ? (void *)syscall(SYS_mremap, buffer->data, buffer->capacity, capacity, MREMAP_MAYMOVE)
-                                : pages_new(capacity));
+    buffer->data = buffer->data ? scratch_resize(buffer->data, buffer->capacity, capacity) : scratch_new(capacity);
     buffer->capacity = capacity;
 }
 
 void buffer_clear(Buffer *buffer)
 {
-    pages_free(buffer->data, buffer->capacity);
+    scratch_free(buffer->data, buffer->capacity);
     *buffer = (Buffer){0};
 }
 
@@ -107,8 +82,9 @@ static void map_grow(Map *map)
 {
     Map larger = {.used = map->used, .capacity = map->capacity ? map->capacity * 2 : 4096};
     if (larger.capacity > (size_t)1 << 28)
-        capture_abort(ENOMEM);
-    larger.slots = required(pages_new(larger.capacity * sizeof(uint64_t)));
+        clone_abort(ENOMEM);
+    clone_require(larger.capacity * sizeof(uint64_t));
+    larger.slots = scratch_new(larger.capacity * sizeof(uint64_t));
 #ifdef MADV_POPULATE_WRITE
     /* Every page will be read and then written, which would be two faults each. */
     madvise(larger.slots, larger.capacity * sizeof(uint64_t), MADV_POPULATE_WRITE);
@@ -131,18 +107,26 @@ void map_set(Map *map, uint64_t key, uint32_t value)
 
 void map_clear(Map *map)
 {
-    pages_free(map->slots, map->capacity * sizeof(uint64_t));
+    scratch_free(map->slots, map->capacity * sizeof(uint64_t));
     *map = (Map){0};
 }
 
-void bitmap_init(Bitmap *bitmap)
+/* A large heap needs thousands of small parts, which are cut from fewer mappings. */
+static void *bitmap_part(size_t size)
 {
-    bitmap->regions = required(pages_new(sizeof(uint64_t *) << (POINTER_WIDTH - REGION_BITS)));
+    static SCRATCH char *rest;
+    static SCRATCH size_t rest_size;
+    if (rest_size < size)
+        rest = scratch_new(rest_size = BITMAP_MAPPING_BYTES);
+    return rest + (rest_size -= size);
 }
 
 uint64_t *bitmap_new_region(Bitmap *bitmap, uintptr_t address)
 {
-    return bitmap->regions[address >> REGION_BITS] = required(pages_new(1 << (REGION_BITS - 7)));
+    uint64_t ***zone = &bitmap->zones[address >> ZONE_BITS];
+    if (!*zone)
+        *zone = bitmap_part(REGIONS_PER_ZONE * sizeof **zone);
+    return (*zone)[(address >> REGION_BITS) % REGIONS_PER_ZONE] = bitmap_part(1 << (REGION_BITS - 7));
 }
 
 uintptr_t bitmap_previous(const Bitmap *bitmap, uintptr_t address, size_t reach)
@@ -150,7 +134,7 @@ uintptr_t bitmap_previous(const Bitmap *bitmap, uintptr_t address, size_t reach)
     const uintptr_t word_span = 64 * 16;
     uint64_t mask = ~(uint64_t)0 >> (63 - (address >> 4 & 63));
     for (uintptr_t at = address & ~(word_span - 1); at && address - at <= reach + word_span; at -= word_span) {
-        const uint64_t *region = bitmap->regions[at >> REGION_BITS];
+        const uint64_t *region = bitmap_region(bitmap, at);
         uint64_t bits = region ? region[bitmap_word(at)] & mask : 0;
         if (bits)
             return at + 16 * (uintptr_t)(63 - __builtin_clzll(bits));

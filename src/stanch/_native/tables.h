@@ -3,7 +3,7 @@
  */
 #pragma once
 
-#include "compat.h"
+#include "scratch.h"
 
 static inline uint64_t mix(uint64_t hash, uint64_t value)
 {
@@ -12,10 +12,6 @@ static inline uint64_t mix(uint64_t hash, uint64_t value)
 }
 
 uint64_t hash_bytes(const void *data, size_t size);
-
-/* Zeroed pages, or NULL. These two are safe in the host too, and bypass the shim. */
-void *pages_new(size_t size);
-void pages_free(void *pages, size_t size);
 
 /* Sort records of at most 32 bytes by their leading uint64_t. qsort() may call malloc. */
 void sort_by_first_word(void *records, size_t count, size_t size);
@@ -63,17 +59,25 @@ static inline uint64_t address_key(const void *address)
 
 /* A set of addresses, at one bit per 16 bytes of the regions in use. */
 #define POINTER_WIDTH 48
+#define ZONE_BITS 38
 #define REGION_BITS 26
+#define REGIONS_PER_ZONE (1u << (ZONE_BITS - REGION_BITS))
 
+/* One table of all regions would take 32 MiB of address space, which `ulimit -v` counts. */
 typedef struct {
-    uint64_t **regions;
+    uint64_t **zones[1u << (POINTER_WIDTH - ZONE_BITS)];
 } Bitmap;
 
-void bitmap_init(Bitmap *bitmap);
 uint64_t *bitmap_new_region(Bitmap *bitmap, uintptr_t address);
 
 /* The highest member at or below `address` and within about `reach` bytes of it, or 0. */
 uintptr_t bitmap_previous(const Bitmap *bitmap, uintptr_t address, size_t reach);
+
+static inline uint64_t *bitmap_region(const Bitmap *bitmap, uintptr_t address)
+{
+    uint64_t **zone = bitmap->zones[address >> ZONE_BITS];
+    return zone ? zone[(address >> REGION_BITS) % REGIONS_PER_ZONE] : NULL;
+}
 
 static inline size_t bitmap_word(uintptr_t address)
 {
@@ -83,7 +87,7 @@ static inline size_t bitmap_word(uintptr_t address)
 static inline bool bitmap_has(const Bitmap *bitmap, const void *pointer)
 {
     uintptr_t address = (uintptr_t)pointer;
-    const uint64_t *region = address >> POINTER_WIDTH ? NULL : bitmap->regions[address >> REGION_BITS];
+    const uint64_t *region = address >> POINTER_WIDTH ? NULL : bitmap_region(bitmap, address);
     return region && (region[bitmap_word(address)] >> (address >> 4 & 63) & 1);
 }
 
@@ -91,7 +95,7 @@ static inline bool bitmap_has(const Bitmap *bitmap, const void *pointer)
 static inline bool bitmap_add(Bitmap *bitmap, const void *pointer)
 {
     uintptr_t address = (uintptr_t)pointer & (((uintptr_t)1 << POINTER_WIDTH) - 1);
-    uint64_t *region = bitmap->regions[address >> REGION_BITS];
+    uint64_t *region = bitmap_region(bitmap, address);
     if (UNLIKELY(!region))
         region = bitmap_new_region(bitmap, address);
     uint64_t *word = &region[bitmap_word(address)], bit = (uint64_t)1 << (address >> 4 & 63);

@@ -45,7 +45,7 @@ bool tensor_has_graph(PyObject *tensor)
 
 void tensor_charge_device(NodeId node, PyObject *tensor)
 {
-    static Map counted;
+    static SCRATCH Map counted;
     const TensorImpl *found = implementation(tensor);
     const StorageImpl *storage = found ? if_block(found->storage, sizeof *storage) : NULL;
     if (!storage || storage->device_type <= DEVICE_CPU || storage->device_type == DEVICE_META ||

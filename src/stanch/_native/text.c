@@ -1,5 +1,7 @@
 #include "text.h"
 
+#include "scratch.h"
+
 static char own_prefixes[8192], library_prefixes[16384];
 
 size_t text_encode(PyObject *string, char out[TEXT_LIMIT])
@@ -69,8 +71,8 @@ bool is_user_file(const char *path)
 
 bool is_user_code(const PyCodeObject *code)
 {
-    static PyObject *last_file;
-    static bool answer;
+    static SCRATCH PyObject *last_file;
+    static SCRATCH bool answer;
     if (code->co_filename != last_file) {
         char path[TEXT_LIMIT];
         text_encode(code->co_filename, path);

@@ -14,7 +14,7 @@ typedef struct {
     PyObject *object; /* its threading.Thread */
 } Identity;
 
-static Map node_by_id;
+static SCRATCH Map node_by_id;
 
 void threads_postpone_registry(NodeId module, PyObject *globals)
 {

@@ -11,6 +11,7 @@
 #include <semaphore.h>
 #include <signal.h>
 
+#define STACK_BYTES (1u << 20)
 #define TICK_NS 20000000
 #define IDLE_TICK_NS 100000000
 #define EAGER_NS 30000000000u
@@ -45,7 +46,9 @@ static void *tick(void *Py_UNUSED(argument))
 {
     /* One state for the thread's whole life: making one calls the raw allocator without the GIL,
      * which crashes if the program stops tracemalloc just then. */
+    foreign_avoid_malloc(true);
     PyGILState_STATE gil = PyGILState_Ensure();
+    foreign_avoid_malloc(false);
     PyThreadState *own = PyEval_SaveThread();
     int64_t units = control->units;
     uint64_t last_unit_ns = units ? now_ns() : 0;
@@ -82,6 +85,18 @@ static void *tick(void *Py_UNUSED(argument))
     return NULL;
 }
 
+/* With a `stack_bytes` of 0, the stack has the default size. */
+static int create_thread(size_t stack_bytes)
+{
+    pthread_attr_t options;
+    pthread_attr_init(&options);
+    if (stack_bytes)
+        pthread_attr_setstacksize(&options, stack_bytes);
+    int error = pthread_create(&thread, &options, tick, NULL);
+    pthread_attr_destroy(&options);
+    return error;
+}
+
 static bool start_from(int expected)
 {
     if (!atomic_compare_exchange_strong(&state, &expected, CHANGING))
@@ -89,12 +104,17 @@ static bool start_from(int expected)
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    bool started = sem_init(&stop, 0, 0) == 0 && pthread_create(&thread, NULL, tick, NULL) == 0;
+    sem_init(&stop, 0, 0);
+    int error = create_thread(STACK_BYTES);
+    /* The libraries' thread-local data comes out of the stack, and may not fit. */
+    if (error == EINVAL)
+        error = create_thread(0);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (started)
+    if (!error)
         pthread_setname_np(thread, "stanch");
-    state = started ? RUNNING : OFF;
-    return started;
+    control->thread_error = error;
+    state = error ? OFF : RUNNING;
+    return !error;
 }
 
 static void end_as(int next)

@@ -1,6 +1,6 @@
 #include "walk.h"
 
-#include "capture.h"
+#include "clone.h"
 #include "frames.h"
 #include "names.h"
 #include "prefetch.h"
@@ -22,21 +22,20 @@
 #define RELEASE_STEP (1u << 20)
 #define PREFETCH_STAGE 3
 
-Bitmap visited, tracked;
-NodeId frames_root, loops_root, context_variables_root;
+SCRATCH Bitmap visited, tracked;
+SCRATCH NodeId frames_root, loops_root, context_variables_root;
 
-static Queue main_queue, capped_queue, weak_queue, *draining;
-Queue *walk_queue = &main_queue;
+static SCRATCH Queue main_queue, capped_queue, weak_queue, *draining;
+SCRATCH Queue *walk_queue;
 
-static Map shared, hints; /* address to node */
-static Buffer weakrefs;
-static size_t drain_until;
-static bool in_garbage;
+static SCRATCH Map shared, hints; /* address to node */
+static SCRATCH Buffer weakrefs;
+static SCRATCH size_t drain_until;
+static SCRATCH bool in_garbage;
 
 void walk_init(void)
 {
-    bitmap_init(&visited);
-    bitmap_init(&tracked);
+    walk_queue = &main_queue;
     frames_root = paths_group(0, "frames");
     loops_root = paths_group(0, "loops");
     context_variables_root = paths_group(0, "contextvars");
@@ -225,7 +224,7 @@ static void expand(Queue *queue, size_t until)
 {
     draining = queue;
     drain_until = until;
-    while (!capture_guarded(expand_visits))
+    while (!clone_guarded(expand_visits))
         continue;
     if (queue->done == COUNT(queue->visits, Visit))
         queue->visits.used = queue->done = queue->released = 0;

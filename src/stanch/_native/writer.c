@@ -40,10 +40,10 @@ static const char *const TALLY_TAGS[TALLY_KINDS] = {
     "sites   ", "parked  ", "raised  ", "native  ", "device  ", "pinned  ", "mappings", "threads ", "files   ",
     "spawns  "};
 
-static Buffer placements, strings, shape_rows, node_rows, link_rows, location_rows, stack_words, tally_rows[TALLY_KINDS];
-static Map string_index, shape_index, location_index, stack_index;
-static uint32_t string_count, stack_count;
-static int file;
+static SCRATCH Buffer placements, strings, shape_rows, node_rows, link_rows, location_rows, stack_words, tally_rows[TALLY_KINDS];
+static SCRATCH Map string_index, shape_index, location_index, stack_index;
+static SCRATCH uint32_t string_count, stack_count;
+static SCRATCH int file;
 
 static uint32_t string_number(const char *text)
 {
@@ -176,7 +176,7 @@ static void build_tally_rows(Buffer *rows, const Buffer *from)
 }
 
 /* Adler-32, as zlib computes it. */
-static uint64_t sum = 1, sum_of_sums;
+static SCRATCH uint64_t sum, sum_of_sums;
 
 static void add_to_checksum(const unsigned char *bytes, size_t size)
 {
@@ -191,7 +191,7 @@ static void write_all(const void *data, size_t size)
     while (size) {
         ssize_t written = write(file, data, size);
         if (written < 0)
-            capture_abort(errno);
+            clone_abort(errno);
         data = (const char *)data + written;
         size -= (size_t)written;
     }
@@ -211,7 +211,7 @@ static void write_vitals(const Moment *moment)
     Py_ssize_t pending = host.collects_incrementally ? -1 : collector->long_lived_pending;
     uint64_t vitals[] = {
         (uint64_t)moment->number, (uint64_t)moment->units, moment->busy_ns,
-        moment->resident_bytes + shared_resident_bytes, samples_resident_bytes(), sampler_interval(), stacks_lost(), sampler_repairs(), capture_faults(),
+        moment->resident_bytes + shared_resident_bytes, samples_resident_bytes(), sampler_interval(), stacks_lost(), sampler_repairs(), clone_faults(),
         paths_truncated, (uint64_t)collector->enabled, (uint64_t)collector->generations[0].count,
         (uint64_t)collector->generations[0].threshold, (uint64_t)collector->generations[1].threshold,
         (uint64_t)collector->generations[2].threshold, (uint64_t)collector_runs(collector, 0),
@@ -233,7 +233,8 @@ void write_checkpoint(const char *path, const Moment *moment)
         build_tally_rows(&tally_rows[kind], &tallies[kind]);
 
     if ((file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, 0600)) < 0)
-        capture_abort(errno);
+        clone_abort(errno);
+    sum = 1;
     uint64_t version = FORMAT_VERSION;
     write_section("stanchcp", &version, sizeof version);
     write_vitals(moment);
@@ -249,5 +250,5 @@ void write_checkpoint(const char *path, const Moment *moment)
     uint32_t checksum = (uint32_t)(sum_of_sums << 16 | sum);
     write_section("end     ", &checksum, sizeof checksum);
     if (close(file) < 0)
-        capture_abort(errno);
+        clone_abort(errno);
 }

@@ -1,6 +1,6 @@
 /* Write the tables of paths.h as a checkpoint. Capture process only; docs/formats.md has the format. */
 #pragma once
 
-#include "capture.h"
+#include "clone.h"
 
 void write_checkpoint(const char *path, const Moment *moment);

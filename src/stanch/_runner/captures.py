@@ -1,8 +1,9 @@
-"""Ask one process for checkpoints, and keep its files."""
+"""Ask one process for checkpoints, and tell its probe on what terms it may take them."""
 
 import errno
 import os
-import signal
+import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,72 +11,131 @@ from .._model.census import Census
 from .._model.errors import StanchError
 from .._model.quantities import format_size
 from .._model.recording import census_path, checkpoint_path
-from .._system.memory import allowance, resident_bytes
+from .._system.memory import Allowance, Gauge, counts_copies_in_full, resident_bytes
+from .._system.status import seccomp_filters
 from .control import Control
 from .files import write_private
+from .outcomes import describe_failure
+from .room import Permit, permit_in_place, permit_to_copy, room_in_place
 
 _WATCHDOG_SECONDS = 20
 _WATCHDOG_SECONDS_PER_GIB = 30
+_LONGEST_PAUSE_SECONDS = 5
 # Beside one busy process, that leaves a capture a sixth of the core instead of half.
 _NICENESS = 7
 _PATIENCE_WHEN_NICE = 5
+_UNKNOWN_MEMORY = Allowance(sys.maxsize, sys.maxsize, is_cgroup=False)
 
 
 class Captures:
-    def __init__(self, control: Control, folder: Path) -> None:
+    """A program that `is_live` has others waiting on it, so a capture may pause it only briefly."""
+
+    def __init__(self, control: Control, folder: Path, pid: int, *, is_live: bool) -> None:
         self.control = control
         self.folder = folder
+        self.requested_at = 0.0
+        self.shortage: str | None = None
+        """Why the checkpoint that was last wanted has had no room."""
+        self._pid = pid
+        self._is_live = is_live
+        self._gauge = Gauge(pid=pid)
+        self._watchdog_seconds = _WATCHDOG_SECONDS
+        self._needed = self._needed_at_resident = 0
+        self._may_copy = True
+        self._permits: dict[bool, Permit] = {}
+        """The latest of each kind, since the probe may begin just as we change our mind."""
         control.folder = os.fsencode(folder)
+        control.known_filters = known_filters()
 
     @property
     def is_capturing(self) -> bool:
         return self.control.finished < self.control.requested
 
-    def shortage(self, pid: int) -> str | None:
-        """Why a capture now could get the program killed, if it could."""
-        # The walk's tables, the copied page tables, and pages that the host changes meanwhile.
-        resident = resident_bytes(pid) or 0
-        needed = max(resident // 5, self.control.capture_bytes * 3 // 2) + (4 << 20)
-        memory = allowance(pid=pid)
-        if memory is None or memory.free_bytes >= needed:
-            return None
-        return (
-            f"Skipped checkpoints: one needs about {format_size(needed)}, but only "
-            f"{format_size(memory.free_bytes)} of memory was left. Raise the limit to see more."
-        )
+    @property
+    def has_begun(self) -> bool:
+        return self.control.started == self.control.requested
 
-    def request(self, pid: int, census: Census | None, *, can_wait: bool = False) -> None:
-        """One that `can_wait` gives way to the program where the cores are busy."""
-        extra_seconds = (resident_bytes(pid) or 0) * _WATCHDOG_SECONDS_PER_GIB >> 30
+    @property
+    def is_under_unknown_filter(self) -> bool:
+        return seccomp_filters(self._pid) > self.control.known_filters
+
+    def has_room(self) -> bool:
+        """Whether a checkpoint is worth asking for. If it is not, `shortage` says why."""
+        control = self.control
+        if control.capture_bytes:
+            self._needed, control.capture_bytes = control.capture_bytes, 0
+            self._needed_at_resident = resident_bytes(self._pid) or 0
+        # A program that has just outrun a copy is paused for the next capture.
+        self._may_copy = control.outcome != errno.ECANCELED and not counts_copies_in_full()
+        self._gauge, self.shortage = Gauge(pid=self._pid), None
+        if self.choose(memory := self.memory()) is None:
+            self.note_shortage(memory)
+        return self.shortage is None
+
+    def request(self, census: Census | None, *, can_wait: bool = False) -> None:
+        """It begins once `Permits` allows it. One that `can_wait` gives way where the cores are busy."""
+        extra_seconds = (resident_bytes(self._pid) or 0) * _WATCHDOG_SECONDS_PER_GIB >> 30
         patience = _PATIENCE_WHEN_NICE if can_wait else 1
-        self.control.watchdog_seconds = patience * (_WATCHDOG_SECONDS + extra_seconds)
+        self._watchdog_seconds = patience * (_WATCHDOG_SECONDS + extra_seconds)
         self.control.niceness = _NICENESS if can_wait else 0
         if census:
             path = census_path(checkpoint_path(self.folder, self.control.requested + 1))
             with suppress(StanchError):  # the capture meets the same full disk, and reports it
                 write_private(path, census.to_json())
+        self.allow(None, 0)
+        self.requested_at = time.monotonic()
         self.control.requested += 1
+
+    def memory(self) -> Allowance:
+        return self._gauge.read() or _UNKNOWN_MEMORY
+
+    def choose(self, memory: Allowance, *, may_copy: bool = True) -> Permit | None:
+        resident = resident_bytes(self._pid) or 0
+        needed = self._needed_for(resident)
+        copy = permit_to_copy(memory, resident, needed) if may_copy and self._may_copy else None
+        return copy or permit_in_place(memory, needed)
+
+    def allow(self, permit: Permit | None, seconds: float) -> None:
+        control = self.control
+        if permit is None:
+            control.permit_until_ns = 0
+            return
+        self._permits[permit.in_place], self.shortage = permit, None
+        is_brief = permit.in_place and self._is_live
+        control.watchdog_seconds = _LONGEST_PAUSE_SECONDS if is_brief else self._watchdog_seconds
+        control.in_place, control.allowed_bytes = permit.in_place, permit.table_bytes
+        control.permit_until_ns = time.monotonic_ns() + round(seconds * 1e9)
+
+    def keep_watch(self, memory: Allowance) -> Permit | None:
+        """Call off the capture that has begun if memory runs out. Returns the permit that it has."""
+        permit = self._permits.get(bool(self.control.was_in_place))
+        if permit and memory.free_bytes < permit.floor_bytes:
+            self.call_off()
+        return permit
+
+    def call_off(self) -> None:
+        self.control.permit_until_ns, self.control.allowed_bytes = 0, -1
+
+    def note_shortage(self, memory: Allowance) -> None:
+        needed = room_in_place(self._needed_for(resident_bytes(self._pid) or 0))
+        self.shortage = (
+            f"Skipped checkpoints: one needs about {format_size(needed)}, but only "
+            f"{format_size(memory.free_bytes)} of memory was left. Raise the limit to see more."
+        )
 
     def failure(self) -> str | None:
         """Why the last capture left no checkpoint."""
-        outcome = self.control.outcome
-        if outcome in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            return (
-                f"Could not write a checkpoint to {self.folder}: {os.strerror(outcome)}. "
-                "Free some space, or put the recording elsewhere with --out."
-            )
-        if outcome == errno.ETIMEDOUT:
-            return f"A capture took over {self.control.watchdog_seconds} s and was ended."
-        if outcome == errno.EDEADLK:
-            return "The probe's tables were caught half updated, by a fork or a signal."
-        if outcome < 0:
-            return f"A capture was ended by {signal_name(-outcome)}."
-        return f"A capture into {self.folder} failed: {os.strerror(outcome)}." if outcome else None
+        return describe_failure(self.control, self.folder)
 
     def files(self, number: int) -> tuple[Path, Path]:
         path = checkpoint_path(self.folder, number)
         return path, census_path(path)
 
+    def _needed_for(self, resident: int) -> int:
+        """What the tables took last time, and less if the program has shrunk since."""
+        return round(self._needed * min(resident / max(self._needed_at_resident, 1), 1))
 
-def signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+
+def known_filters() -> int:
+    """The seccomp filters that the launcher has too are known to allow new processes."""
+    return sys.maxsize if os.environ.get("STANCH_TRUST_SECCOMP") == "1" else seccomp_filters("self")

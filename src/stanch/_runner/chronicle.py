@@ -10,8 +10,8 @@ from pathlib import Path
 from .._model.errors import StanchError
 from .._model.journal import JOURNAL_FILE, Journal, Member
 from .._model.quantities import format_duration
-from .captures import signal_name
 from .files import write_private
+from .outcomes import signal_name
 from .surroundings import Surroundings
 from .watched import Watched
 
@@ -31,11 +31,14 @@ class Chronicle:
         self.surroundings = Surroundings(folder, guest)
         self.next_sample = 0.0
         self.units_of_ended = 0
+        self.latest: Journal | None = None
+        """The last entry, which a full disk may have kept from being written."""
         self._path = folder / JOURNAL_FILE
         self._warn = warn
         self._cpu_share = cpu_share
         self._journal = Journal(usage=self.surroundings.samples)
         self._notes: dict[str, str] = {}
+        self._pauses, self._longest_pause = 0, 0.0
         self._workers_lost = 0
         self._last_loss: float | None = None
 
@@ -46,6 +49,16 @@ class Chronicle:
             if aloud:
                 self._warn(text)
 
+    def paused(self, seconds: float) -> None:
+        """A capture has worked in place."""
+        self._pauses += 1
+        self._longest_pause = max(self._longest_pause, seconds)
+        count = "a checkpoint" if self._pauses == 1 else f"{self._pauses:,} checkpoints"
+        self._notes["pauses"] = (
+            f"Memory was too tight to risk a copy of the program, so {count} paused it instead, for "
+            f"{self._longest_pause * 1000:,.0f} ms at most."
+        )
+
     def died(self, member: Member, now: float) -> None:
         if self.surroundings.claim_oom_kill(now):
             member.was_oom_killed, self._last_loss = True, now
@@ -55,6 +68,8 @@ class Chronicle:
         member.ended = round(now, 3)
         self.units_of_ended += member.units
         self._journal.fleeting_units += 0 if is_kept else member.units
+        if not is_kept and member.role == "worker" and member.obstacle:
+            self._journal.fleeting_obstacle = member.obstacle
 
     def close(self, status: int | None, now: float, *, is_gone: bool) -> None:
         """Without a `status`, `is_gone` says whether the program has ended at all."""
@@ -80,7 +95,7 @@ class Chronicle:
         self.next_sample = now + max(shortest, min(now / 25, longest), affordable)
 
     def write(self, now: float, processes: Sequence[Watched], units: int) -> None:
-        entry = replace(
+        self.latest = entry = replace(
             self._journal,
             members=sorted((each.member for each in processes), key=lambda each: each.began),
             notes=list(self._notes.values()),

@@ -11,6 +11,10 @@ class Control(ctypes.Structure):
     goal: int
     watchdog_seconds: int
     niceness: int
+    permit_until_ns: int
+    in_place: int
+    allowed_bytes: int
+    known_filters: int
     beats: int
     draining: int
     attached: int
@@ -18,12 +22,14 @@ class Control(ctypes.Structure):
     started: int
     finished: int
     outcome: int
+    was_in_place: int
     pause_ns: int
     capture_ns: int
     capture_cpu_ns: int
     capture_bytes: int
     reached_bytes: int
     idle_ns: int
+    thread_error: int
     imports: int
     ready: int
     busy: int

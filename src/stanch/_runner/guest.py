@@ -26,8 +26,8 @@ class _Guest:
         self._control.goal = goal
         self._wait(lambda: self._control.units >= goal)
 
-    def wait_for_capture(self) -> None:
-        self._wait(lambda: self._control.finished >= self._control.requested)
+    def wait_for_capture(self, is_over: Callable[[], bool]) -> None:
+        self._wait(is_over)
 
     def _wait(self, is_done: Callable[[], bool]) -> None:
         while not is_done():

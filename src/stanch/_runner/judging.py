@@ -27,8 +27,9 @@ class Judged:
     usage: Sequence[Usage] = ()
 
 
-def judge(folder: Path, ceiling: Ceiling | None = None) -> Judged:
-    judged = _judge(folder)
+def judge(folder: Path, ceiling: Ceiling | None = None, journal: Journal | None = None) -> Judged:
+    """A `journal` stands in for the one in the folder."""
+    judged = _judge(folder, journal)
     return replace(judged, report=forecast_ceiling(judged.report, ceiling)) if ceiling else judged
 
 
@@ -42,9 +43,9 @@ def with_failure(report: Report, run: Run) -> Report:
     return replace(report, error=run.failure)
 
 
-def _judge(folder: Path) -> Judged:
+def _judge(folder: Path, journal: Journal | None) -> Judged:
     run = read_run(folder)
-    journal = _journal(folder, run)
+    journal = journal or _journal(folder, run)
     if journal is None:
         recording = read_recording(folder, run)
         _require_checkpoints(folder, [recording])

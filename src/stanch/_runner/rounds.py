@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from .._analysis.pace import FEWEST_UNITS
-from .._model.errors import StanchError
 from .._model.report import Report, Verdict
 from .._system.memory import allowance, resident_bytes
 from .recorder import Recorder
@@ -35,7 +34,7 @@ class Caller(Protocol):
 
     def call_until(self, goal: int, progress: Callable[[int], None]) -> None: ...
 
-    def wait_for_capture(self) -> None: ...
+    def wait_for_capture(self, is_over: Callable[[], bool]) -> None: ...
 
 
 def goals(done: int, last: int, count: int) -> Iterator[int]:
@@ -97,21 +96,20 @@ class Rounds:
 
     def _round(self, last: int, checkpoints: int) -> bool:
         """Returns False when it had to stop early."""
-        taken_by_last_calls = 0
+        taken_by_last_calls, at_first = 0, resident_bytes(self._worker.pid) or 0
         for goal in goals(self._done, last, checkpoints):
             before, memory = resident_bytes(self._worker.pid) or 0, allowance()
-            has_room = memory is None or memory.free_bytes > 2 * taken_by_last_calls
+            # What has grown so far may hold a table that is about to double.
+            wanted = 2 * taken_by_last_calls + (before - at_first) // 4
+            has_room = memory is None or memory.free_bytes > wanted
             if has_room:
                 self._worker.call_until(goal, lambda done: self._progress(done, last))
                 taken_by_last_calls = (resident_bytes(self._worker.pid) or 0) - before
-            if not has_room or not self._recorder.request(self._worker.pid):
-                self._recorder.notes.append(
-                    f"Stopped after {self._done:,} calls, before memory ran out."
-                )
+            if not has_room or not self._recorder.capture(
+                self._worker.pid, self._worker.wait_for_capture
+            ):
+                self._recorder.note_stop()
                 return False
-            self._worker.wait_for_capture()
-            if failure := self._recorder.failure():
-                raise StanchError(failure)
             is_judgeable = (
                 goal >= _FEWEST_CALLS and self._recorder.control.finished >= CHECKPOINTS // 2
             )

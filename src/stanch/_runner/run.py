@@ -63,8 +63,9 @@ def _until_exit(pid: int, watcher: Watcher, forwarder: Forwarder, exporter: Expo
 
 
 def _report(name: str, watcher: Watcher, status: int) -> Report:
+    journal = watcher.chronicle.latest
     try:
-        report = judge(watcher.folder).report
+        report = judge(watcher.folder, journal=journal).report
     except Exception as fault:  # the program's status must still get through
         cause = str(fault) if isinstance(fault, StanchError) else f"It failed with {fault!r}."
         nothing = Report(
@@ -82,7 +83,10 @@ def _report(name: str, watcher: Watcher, status: int) -> Report:
             "without -I, -E or -S, and pass PYTHONPATH on to it."
         )
         return replace(report, verdict=Verdict.ERROR, reason=None, error=error)
-    if status > 0 and report.verdict is Verdict.INCONCLUSIVE and not report.findings:
+    is_unexplained = not report.findings and not (
+        journal and any(e.obstacle for e in journal.members)
+    )
+    if status > 0 and report.verdict is Verdict.INCONCLUSIVE and is_unexplained:
         return replace(report, reason=f"It failed with status {status} before it could be judged.")
     return report
 

@@ -32,6 +32,7 @@ _STEPS_TO_THE_LIMIT = 24
 _QUIET_BYTES = 64 << 10
 _QUIET_PATIENCE = 4
 _IMPORTS_IN_A_BURST = 3
+_REST_PER_PAUSE = 4
 
 _ADVANCE_SECONDS = 1200
 _BURST = 40
@@ -109,6 +110,8 @@ class Schedule:
     imports: int = 0
     imported_at: float = 0
     working_since: float = 0
+    rests_until: float = 0
+    """After a capture that paused it, it is left alone until then, unless that is urgent."""
 
     def is_quiet(self, units: int, resident: int) -> bool:
         return units == self.last_units and resident < self.last_resident + _QUIET_BYTES
@@ -177,6 +180,9 @@ class Schedule:
         self.last_time, self.last_units, self.last_resident = age, units, resident
         self.most_resident = max(self.most_resident, resident)
         self.count += 1
+
+    def note_pause(self, age: float, seconds: float) -> None:
+        self.rests_until = age + seconds * _REST_PER_PAUSE
 
     def note_taken(self, number: int, reached_bytes: int) -> None:
         """A small leak fills the allocator's gaps for long before resident memory shows it."""

@@ -63,7 +63,7 @@ def _need(
         process.checkpoints or not is_passing
     ):
         return Need.URGENT
-    if not control.units and (is_importing or is_passing):
+    if age < schedule.rests_until or (not control.units and (is_importing or is_passing)):
         return Need.NONE
     if hurry_gap is not None and age - schedule.last_time >= hurry_gap:
         return Need.ASKED

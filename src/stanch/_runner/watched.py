@@ -15,6 +15,7 @@ from .._model.recording import checkpoint_path
 from .._system.status import Life
 from .captures import Captures
 from .control import Control
+from .outcomes import FOR_WANT_OF_MEMORY
 from .schedule import KEPT_CHECKPOINTS, Schedule
 
 
@@ -26,11 +27,13 @@ class Watched:
         self.pid = member.pid
         self.control = control
         self.schedule = Schedule()
-        self.captures = Captures(control, recording / member.folder)
+        self.captures = Captures(control, recording / member.folder, member.pid, is_live=True)
         self.is_wanted = False
         """A checkpoint was asked for, whatever the schedule says."""
         self.requested_at = 0.0
         self.failures = 0
+        """In a row. Those for want of memory do not count, since that may pass."""
+        self._missed = 0
         self._life = Life(member.pid)
         self._seen = 0
         self._clone = 0, 0.0
@@ -80,7 +83,7 @@ class Watched:
             self.captures.folder.mkdir(mode=0o700, exist_ok=True)
             self._spool_if_foreign()
         self.requested_at = now
-        self.captures.request(self.pid, census, can_wait=can_wait)
+        self.captures.request(census, can_wait=can_wait)
 
     def _spool_if_foreign(self) -> None:
         """A worker that has changed its user cannot write into our folder, so it gets its own."""
@@ -101,16 +104,26 @@ class Watched:
             self._unspool(number)
             files = self.captures.files(number)
             self._sizes[number] = files[0].stat().st_size + files[1].exists() * 4096
-        except OSError:
-            self.failures += 1
+        except OSError as error:
+            self.failures += self.control.outcome not in FOR_WANT_OF_MEMORY
+            self.miss(self.captures.failure() or f"A checkpoint went missing: {error.strerror}.")
             self._delete(number)
         else:
             self.failures = 0
+            if self.checkpoints > 2 * self._missed:
+                self.member.obstacle = None
             self.schedule.note_taken(number, self.control.reached_bytes)
         if self.checkpoints > KEPT_CHECKPOINTS:
             self.thin()
+        if self.control.was_in_place:
+            return self.control.capture_cpu_ns / 1e9
         # Taking the copy down and the page faults that follow cost about what making it does.
         return (self.control.capture_cpu_ns + 2 * self.control.pause_ns) / 1e9
+
+    def miss(self, cause: str) -> None:
+        """A checkpoint could not be taken. If the process ends with too few, its report says why."""
+        self._missed += 1
+        self.member.obstacle = cause
 
     def _unspool(self, number: int) -> None:
         if self._spool is None or self.control.outcome:
@@ -146,5 +159,6 @@ class Watched:
     def close(self) -> None:
         """Tell the probe to stand down."""
         self.control.goal = -1
+        self.captures.call_off()  # Nobody would watch its memory.
         if self._spool is not None:
             shutil.rmtree(self._spool, ignore_errors=True)

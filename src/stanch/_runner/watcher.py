@@ -3,7 +3,6 @@
 The owner starts the program and calls `tend` often. One capture runs at a time, under one budget.
 """
 
-import errno
 import os
 import socket
 import sys
@@ -21,6 +20,14 @@ from .chronicle import Chronicle
 from .control import Control
 from .folders import Folder, describe
 from .keeping import DEFAULT_DISK_BYTES, make_room
+from .outcomes import (
+    FOR_WANT_OF_DISK,
+    FOR_WANT_OF_MEMORY,
+    UNDER_UNKNOWN_FILTER,
+    UNKNOWN_FILTER,
+    describe_thread_failure,
+)
+from .permits import Permits
 from .schedule import DEFAULT_CPU_SHARE, Budget
 from .shim import shim_path
 from .switchboard import Call, Switchboard
@@ -80,6 +87,7 @@ class Watcher:
         self._roots = [guest] if guest else []
         self._ended: list[Watched] = []
         self._budget = Budget(self._limits.cpu_share)
+        self._permits = Permits()
         self._began = time.monotonic()
         self._hurry_until = self._hurry_gap = self._tending_seconds = 0.0
         self._faults = 0
@@ -91,6 +99,7 @@ class Watcher:
         self.switchboard.close()
         for process in self.processes:
             process.close()
+        self._permits.close()
         self._folder.close()
 
     def environment(self) -> dict[str, str]:
@@ -111,7 +120,7 @@ class Watcher:
         usual = min(max(self.age / 100, 0.005), 0.02 if self._is_cloned() else 0.2)
         # Looking at many processes is work too, which may take a third of the budget.
         affordable = self._tending_seconds / (self._limits.cpu_share / 3) * min(self.age / 120, 1)
-        return max(usual, min(affordable, _LONGEST_REST_SECONDS))
+        return min(max(usual, min(affordable, _LONGEST_REST_SECONDS)), self._permits.rest_seconds)
 
     @property
     def units(self) -> int:
@@ -147,6 +156,7 @@ class Watcher:
             if self.age >= self.chronicle.next_sample and not self._is_cloned():
                 self._sample()
             self._request_next()
+            self._renew_permits()
             self._faults = 0
         except Exception as error:
             self._faults += 1
@@ -161,6 +171,7 @@ class Watcher:
         for process in self.processes:
             process.control.goal = -1
         while self._is_cloned() and time.monotonic() < deadline:
+            self._renew_permits()
             time.sleep(0.005)
         for process in self.processes[::-1]:
             self._look_after(process)
@@ -212,12 +223,10 @@ class Watcher:
         if (cost := process.collect()) is not None:
             self._budget.spend(process.requested_at, cost)
             self._make_room()
+            self._take_note_of_capture(process)
             self._write_journal()
-            if process.failures and process.control.outcome in (errno.ENOSPC, errno.EDQUOT):
-                message = f"{process.captures.failure()} Stanch will try again."
-                self.chronicle.note("disk full", message, aloud=True)
-            elif process.failures >= _FAILURES_ALLOWED and process.control.goal >= 0:
-                self._stand_down(process, process.captures.failure() or "Checkpoints went missing.")
+        if process.control.thread_error and not process.member.obstacle:
+            process.miss(describe_thread_failure(process.control.thread_error))
         if not is_alive:
             self.chronicle.died(process.member, self.age)
             self._retire(process)
@@ -225,6 +234,28 @@ class Watcher:
             if process.pid in self._roots:
                 self._stand_down(process, "The program replaced itself with exec().")
             self._retire(process)
+
+    def _take_note_of_capture(self, process: Watched) -> None:
+        control, cause = process.control, process.member.obstacle or ""
+        if control.was_in_place and control.capture_cpu_ns:
+            process.schedule.note_pause(self.age - process.member.began, control.pause_ns / 1e9)
+            self.chronicle.paused(control.pause_ns / 1e9)
+        if control.outcome in FOR_WANT_OF_MEMORY:
+            self.chronicle.note("shortage", cause)
+        elif control.outcome in FOR_WANT_OF_DISK:
+            self.chronicle.note("disk full", f"{cause} Stanch will try again.", aloud=True)
+        elif process.failures >= _FAILURES_ALLOWED or control.outcome == UNKNOWN_FILTER:
+            self._stand_down(process, cause)
+
+    def _renew_permits(self) -> None:
+        waiting = sorted(self.processes, key=lambda each: each.requested_at)
+        self._permits.renew(
+            e.captures for e in waiting if e.control.goal >= 0 or e.captures.has_begun
+        )
+        for process in self._probed:
+            if process.captures.shortage and process.captures.is_capturing:
+                process.member.obstacle = process.captures.shortage
+                self.chronicle.note("shortage", process.captures.shortage)
 
     def _is_overdue(self, process: Watched) -> bool:
         """Reading a process's map is dear, so this holds only on every tenth look."""
@@ -257,7 +288,10 @@ class Watcher:
             )
 
     def _stand_down(self, process: Watched, cause: str) -> None:
+        if process.control.goal < 0:
+            return
         process.control.goal = -1
+        process.miss(cause)
         whose = "the program" if process.member.role == "main" else f"process {process.pid}"
         message = f"{cause} The probe is now off, and {whose} goes on without it."
         self.chronicle.note(cause, message, aloud=True)
@@ -281,7 +315,11 @@ class Watcher:
         process.is_wanted = False
         age = now - process.member.began
         process.schedule.note_attempt(age, process.control.units, turn.resident)
-        if shortage := process.captures.shortage(process.pid):
+        if process.captures.is_under_unknown_filter:
+            self._stand_down(process, UNDER_UNKNOWN_FILTER)
+            return
+        if not process.captures.has_room() and (shortage := process.captures.shortage):
+            process.miss(shortage)
             self.chronicle.note("shortage", shortage)
             return
         with_orphans = self.helpers is not None and process is self.processes[0]

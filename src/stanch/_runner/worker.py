@@ -14,7 +14,7 @@ from .._model.errors import StanchError
 from .._model.quantities import format_duration
 from .._probe.environment import BOOT_FOLDER
 from .._system.processes import kill_descendants, reap_orphans
-from .captures import signal_name
+from .outcomes import signal_name
 from .recorder import Recorder
 from .target import Target, TargetError, explain
 
@@ -81,12 +81,12 @@ class Worker:
                 advice = "It must return after one request; if it is only slow, raise --timeout."
                 raise self._hung(f"Call {done + 1:,} of {self._target}", self._timeout, advice)
 
-    def wait_for_capture(self) -> None:
-        allowed = self._control.watchdog_seconds + self._timeout
-        deadline = time.monotonic() + allowed
-        while self._control.finished < self._control.requested:
+    def wait_for_capture(self, is_over: Callable[[], bool]) -> None:
+        began = time.monotonic()
+        while not is_over():
             self._poll()
-            if time.monotonic() > deadline:
+            allowed = self._control.watchdog_seconds + self._timeout
+            if time.monotonic() > began + allowed:
                 raise self._hung("A checkpoint", allowed, "Another thread may be holding the GIL.")
 
     def close(self, *, gently: bool) -> None:

@@ -15,8 +15,10 @@ class Group(NamedTuple):
 
     @property
     def limit(self) -> int | None:
-        limit = self.number("memory.max" if self.is_v2 else "memory.limit_in_bytes")
-        return limit if limit and limit < _UNLIMITED else None
+        """Past `memory.high` the kernel slows the program to a crawl, so that is a limit too."""
+        names = ("memory.max", "memory.high") if self.is_v2 else ("memory.limit_in_bytes",)
+        limit = min(self.number(name) or _UNLIMITED for name in names)
+        return limit if limit < _UNLIMITED else None
 
     @property
     def usage(self) -> int | None:
@@ -61,7 +63,7 @@ _V1 = {
 def read_numbers(path: Path) -> dict[str, int]:
     """From lines of a name and a number. Empty if the file cannot be read."""
     try:
-        rows = [line.split() for line in path.read_text().splitlines()]
+        rows = [line.split() for line in path.read_text(errors="replace").splitlines()]
     except OSError:
         return {}
     return {row[0]: int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}

@@ -1,8 +1,7 @@
 """How much memory a process has, and how much more it may take. Linux only."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .cgroup_files import PROC, groups_around, read_numbers
@@ -16,6 +15,8 @@ class Allowance:
     limit_bytes: int
     free_bytes: int
     is_cgroup: bool
+    cgroup: Path | None = field(default=None, compare=False)
+    """The folder of the cgroup whose limit that is."""
 
 
 def resident_bytes(pid: int) -> int | None:
@@ -33,25 +34,44 @@ def resident_parts(pid: int) -> tuple[int, int] | None:
     return resident - backed, backed
 
 
+class Gauge:
+    """Finds the limits around a process once, so that its allowance is cheap to read again."""
+
+    def __init__(self, proc: Path = PROC, pid: int | None = None) -> None:
+        self._proc = proc
+        self._limits = {group: size for group in groups_around(pid, proc) if (size := group.limit)}
+
+    def read(self) -> Allowance | None:
+        """None where /proc does not say."""
+        machine = read_numbers(self._proc / "meminfo")
+        if not {"MemTotal:", "MemAvailable:"} <= machine.keys():
+            return None
+        limit, free, cgroup = machine["MemTotal:"] * 1024, machine["MemAvailable:"] * 1024, None
+        for folder, (used, group_limit) in self.cgroups().items():
+            free = min(free, max(group_limit - used, 0))
+            if group_limit < limit:
+                limit, cgroup = group_limit, folder
+        return Allowance(limit, free, cgroup is not None, cgroup)
+
+    def cgroups(self) -> dict[Path, tuple[int, int]]:
+        """The bytes in use and the limit of each that has a limit."""
+        return {
+            group.folder: (used, limit)
+            for group, limit in self._limits.items()
+            if (used := group.unreclaimable) is not None
+        }
+
+
 def allowance(proc: Path = PROC, pid: int | None = None) -> Allowance | None:
     """By default this process's, which its children share. None where /proc does not say."""
-    machine = read_numbers(proc / "meminfo")
-    if not {"MemTotal:", "MemAvailable:"} <= machine.keys():
-        return None
-    limit, free, is_cgroup = machine["MemTotal:"] * 1024, machine["MemAvailable:"] * 1024, False
-    for used, group_limit in _limited_groups(proc, pid):
-        free = min(free, max(group_limit - used, 0))
-        if group_limit < limit:
-            limit, is_cgroup = group_limit, True
-    return Allowance(limit, free, is_cgroup)
+    return Gauge(proc, pid).read()
 
 
 def tightest_cgroup(proc: Path = PROC) -> tuple[int, int] | None:
     """The bytes in use and the limit of this process's fullest cgroup, or None when none has a limit."""
-    return max(_limited_groups(proc, None), key=lambda group: group[0] / group[1], default=None)
+    return max(Gauge(proc).cgroups().values(), key=lambda group: group[0] / group[1], default=None)
 
 
-def _limited_groups(proc: Path, pid: int | None) -> Iterator[tuple[int, int]]:
-    for group in groups_around(pid, proc):
-        if (limit := group.limit) and (used := group.unreclaimable) is not None:
-            yield used, limit
+def counts_copies_in_full() -> bool:
+    """With overcommit off, even an untouched copy of a process takes from what all may allocate."""
+    return read_briefly("/proc/sys/vm/overcommit_memory") == b"2\n"

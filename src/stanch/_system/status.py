@@ -1,7 +1,9 @@
-"""What /proc/PID/stat says of a process. Linux only."""
+"""What /proc/PID/stat and /proc/PID/status say of a process. Linux only."""
 
 import os
 from typing import NamedTuple
+
+from .cgroup_files import PROC, read_numbers
 
 
 class Status(NamedTuple):
@@ -32,6 +34,12 @@ def read_status(pid: int) -> Status | None:
         # A capture is told by sending no signal at its end: it takes its name only later.
         is_capture=fields[35] == b"0",
     )
+
+
+def seccomp_filters(pid: int | str) -> int:
+    """How many its main thread is under. Before Linux 5.9, any number of them counts as 1."""
+    status = read_numbers(PROC / f"{pid}/status")
+    return status.get("Seccomp_filters:") or min(status.get("Seccomp:", 0), 1)
 
 
 def read_briefly(path: str) -> bytes:

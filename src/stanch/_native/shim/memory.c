@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define UNHOOKED_COUNTDOWN (64 << 10)
+#define OWN_BUFFER_BYTES 4096
 
 static __thread ShimThread thread __attribute__((tls_model("initial-exec")));
 
@@ -37,24 +38,36 @@ static struct {
     int (*posix_memalign)(void **, size_t, size_t);
 } next;
 
-/* dlsym() may itself allocate, before we know whom to pass that on to. */
-static _Alignas(16) char early[4096];
-static size_t early_used;
+/* Two small buffers stand in for malloc. One serves dlsym(), which may allocate before we know whom to
+ * pass that on to. The other serves the probe's thread. Each is used by one thread at a time. */
+enum { FOR_DLSYM, FOR_PROBE, OWN_BUFFERS };
+
+static _Alignas(16) char own_bytes[OWN_BUFFERS][OWN_BUFFER_BYTES];
+static size_t own_used[OWN_BUFFERS];
+static _Atomic size_t own_blocks[OWN_BUFFERS];
 static bool resolving;
 
-static void *allocate_early(size_t size)
+/* Zeroed bytes, or NULL. A buffer starts over once all of its blocks are freed. */
+static void *allocate_own(int buffer, size_t size)
 {
-    if (size > sizeof early - early_used)
+    size_t used = own_blocks[buffer] ? own_used[buffer] : 0;
+    if (size >= OWN_BUFFER_BYTES - used)
         return NULL;
-    void *block = early + early_used;
-    early_used += (size + 15) & ~(size_t)15;
+    char *block = own_bytes[buffer] + used;
+    own_used[buffer] = used + ((size + 16) & ~(size_t)15);
+    own_blocks[buffer]++;
     shim.filter[filter_index(block)] = UINT8_MAX;
-    return block;
+    return memset(block, 0, size);
 }
 
-static bool is_early(const void *block)
+static size_t own_offset(const void *block)
 {
-    return (uintptr_t)block - (uintptr_t)early < sizeof early;
+    return (uintptr_t)block - (uintptr_t)own_bytes;
+}
+
+static bool is_own(const void *block)
+{
+    return own_offset(block) < sizeof own_bytes;
 }
 
 /* A thread's countdown starts at zero, so its first call takes a slow path, which comes here. */
@@ -98,21 +111,23 @@ static void *picked(void *block, size_t size, Caller caller)
     return block;
 }
 
-static __attribute__((noinline)) void *malloc_picked(size_t size, Caller caller)
+static __attribute__((noinline)) void *allocate_slowly(size_t count, size_t size, bool is_zeroed, Caller caller)
 {
-    return resolve() ? picked(next.malloc(size), size, caller) : allocate_early(size);
+    size_t bytes = __builtin_mul_overflow(count, size, &bytes) ? SIZE_MAX : bytes;
+    if (!resolve())
+        return allocate_own(FOR_DLSYM, bytes);
+    void *own = thread.avoids_malloc ? allocate_own(FOR_PROBE, bytes) : NULL;
+    return own ? own : picked(is_zeroed ? next.calloc(count, size) : next.malloc(size), bytes, caller);
 }
 
 EXPORT void *malloc(size_t size)
 {
-    return is_picked(size) ? malloc_picked(size, CALLER) : next.malloc(size);
+    return is_picked(size) ? allocate_slowly(1, size, false, CALLER) : next.malloc(size);
 }
 
 EXPORT void *calloc(size_t count, size_t size)
 {
-    if (!is_picked(count * size))
-        return next.calloc(count, size);
-    return resolve() ? picked(next.calloc(count, size), count * size, CALLER) : allocate_early(count * size);
+    return is_picked(count * size) ? allocate_slowly(count, size, true, CALLER) : next.calloc(count, size);
 }
 
 static void freeing(const void *block)
@@ -124,10 +139,12 @@ static void freeing(const void *block)
 
 static __attribute__((noinline)) void free_slowly(void *block)
 {
-    if (is_early(block) || !block || !resolve())
-        return;
-    freeing(block);
-    next.free(block);
+    if (is_own(block)) {
+        own_blocks[own_offset(block) / OWN_BUFFER_BYTES]--;
+    } else if (block && resolve()) {
+        freeing(block);
+        next.free(block);
+    }
 }
 
 EXPORT void free(void *block)
@@ -140,10 +157,16 @@ EXPORT void free(void *block)
 
 EXPORT void *realloc(void *block, size_t size)
 {
-    if (is_early(block) || !resolve()) {
+    if ((!resolve() || thread.avoids_malloc) && !block)
+        return malloc(size);
+    if (is_own(block)) {
         void *moved = malloc(size);
-        size_t left = block ? (size_t)(early + sizeof early - (char *)block) : 0;
-        return moved && block ? memcpy(moved, block, size < left ? size : left) : moved;
+        size_t left = sizeof own_bytes - own_offset(block);
+        if (moved) {
+            memmove(moved, block, size < left ? size : left);
+            free(block);
+        }
+        return moved;
     }
     if (shim.filter[filter_index(block)])
         freeing(block);

@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SHIM_VERSION 2
+#define SHIM_VERSION 3
 #define FILTER_SLOTS (1u << 18)
 
 /* glibc may map a block this large on its own, where no walk of its heaps finds it, so every such
@@ -21,6 +21,7 @@ typedef struct {
     uint32_t paused;   /* inside Python's allocator, whose blocks its own sampler counts */
     uint32_t origin;   /* the stack that started this thread */
     uint32_t certain;  /* how many of the next blocks are recorded whatever the interval */
+    uint32_t avoids_malloc; /* its requests are served from a small buffer of the shim's, if they fit */
 } ShimThread;
 
 /* Where a call came from: its return address, and the C stack above it. */

@@ -7,7 +7,7 @@ from ..._model.quantities import format_size
 from ..._system.gpu import Device, NoDriverError, visible_devices
 from ..._system.memory import Allowance
 
-# A capture needs up to this share of the program's size.
+# The tables of a capture need up to this share of the program's size.
 _COMFORTABLE_SHARE = 0.2
 _UNKNOWN = Result(Status.SKIPPED, "There is no /proc to read memory limits from.")
 

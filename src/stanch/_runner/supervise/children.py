@@ -12,7 +12,7 @@ from typing import Any
 from ..._model.errors import StanchError
 from ..._system.processes import adopt_orphans, kill_descendants
 from ..._system.signals import await_signal
-from ..captures import signal_name
+from ..outcomes import signal_name
 from ..telemetry.analysis import HELPER_ENVIRONMENT
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)

@@ -1,0 +1,10 @@
+/* A seccomp filter may kill the process for a call that the program itself never makes, and no call
+ * says what a filter allows. So the probe works only under the filters that its launcher has too.
+ */
+#pragma once
+
+#include <stdint.h>
+
+/* How many filters the calling thread is under, or 0 if /proc cannot be read. Before Linux 5.9, any
+ * number of them counts as 1. */
+int64_t seccomp_filters(void);
