@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from support.limits import ALWAYS_IN_PLACE
 from support.needs import require
 
 pytest_plugins = ["support.databases"]
@@ -62,7 +63,8 @@ class Result:
 
 
 class Workshop:
-    command = (sys.executable, "-m", "stanch")
+    # .ci/full sets the variable, to have the tests of the walk try a capture in place too.
+    command = ALWAYS_IN_PLACE if "TEST_IN_PLACE" in os.environ else (sys.executable, "-m", "stanch")
 
     def __init__(self, folder: Path):
         self.folder = folder
@@ -108,6 +110,8 @@ class Workshop:
             report["findings"] = [
                 each for each in report["findings"] if "unexplained" not in each["holder"]
             ]
+        if report and "TEST_IN_PLACE" in os.environ:
+            report["notes"] = [note for note in report["notes"] if "paused it" not in note]
         return Result(process.returncode, stdout, stderr, report)
 
     def stanch(self, *arguments, stdin=None, **options):

@@ -207,10 +207,11 @@ def test_program_that_toggles_tracemalloc_under_run(shop):
     assert run_until_recorded(shop, source).status == 0
 
 
-def test_signal_handler_that_opens_a_file(shop, built):
-    source = """
+@pytest.mark.parametrize("no_defer", [False, True], ids=["blocked", "SA_NODEFER"])
+def test_signal_handler_that_opens_a_file(shop, built, no_defer):
+    source = f"""
         import leaky
-        leaky.reopen_on_a_timer(200, False)
+        leaky.reopen_on_a_timer(200, {no_defer})
         while not recorded(8):
             list(map(lambda number: number, range(10_000)))
         leaky.reopen_on_a_timer(0, False)

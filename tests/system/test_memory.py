@@ -44,6 +44,16 @@ def test_v1_in_a_container_on_a_hybrid_host(machine, limit, expected):
     assert allowance(machine.folder / "proc") == expected
 
 
+@pytest.mark.parametrize(("most", "high"), [("max", 300), (400, 300), (300, 400), (300, "max")])
+def test_memory_high_is_a_limit_too(machine, most, high):
+    machine.write("proc/self/cgroup", "0::/\n")
+    machine.write("proc/self/mountinfo", f"1 0 0:1 / {machine.folder}/cg rw - cgroup2 none rw\n")
+    for name, size in {"max": most, "high": high, "current": 100}.items():
+        machine.write(f"cg/memory.{name}", f"{size if size == 'max' else size * MIB}\n")
+
+    assert allowance(machine.folder / "proc") == Allowance(300 * MIB, 200 * MIB, is_cgroup=True)
+
+
 def test_active_page_cache_is_free_unless_it_is_mapped(machine):
     machine.write("proc/self/cgroup", "0::/\n")
     machine.write("proc/self/mountinfo", f"1 0 0:1 / {machine.folder}/cg rw - cgroup2 none rw\n")

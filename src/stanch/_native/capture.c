@@ -2,6 +2,7 @@
 
 #include "clone.h"
 #include "control.h"
+#include "foreign.h"
 #include "frames.h"
 #include "sampler.h"
 #include "scratch.h"
@@ -126,6 +127,7 @@ static void read_torch_counters(Moment *moment)
     PyObject *cuda = host.read_torch_counters ? dict_lookup(host.modules, "torch.cuda") : NULL;
     if (!cuda || !PyModule_Check(cuda) || dict_lookup(PyModule_GetDict(cuda), "_initialized") != Py_True)
         return;
+    foreign_avoid_malloc(false);
     host.collector->collecting = 1; /* or the user's finalizers could run on our thread */
     PyObject *counters = PyObject_CallOneArg(host.read_torch_counters, cuda);
     host.collector->collecting = 0;

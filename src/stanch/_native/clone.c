@@ -75,11 +75,23 @@ static uint64_t anonymous_bytes(void)
     return (resident - shared) * (uint64_t)getpagesize();
 }
 
-/* The errno that ends the capture if it may not have `extra` more bytes, or else 0. */
+/* In place, the process also grows and shrinks with the host's other threads. Counting the tables' own
+ * pages is slower, so that is done only when the process has changed much since the last count. */
+static int64_t table_bytes(void)
+{
+    static SCRATCH int64_t grown_at_count, counted;
+    int64_t grown = is_measured ? (int64_t)(anonymous_bytes() - task.moment.resident_bytes) : 0;
+    if (task.is_in_place && llabs(grown - grown_at_count) > UNSEEN_BYTES) {
+        counted = (int64_t)scratch_resident_bytes();
+        grown_at_count = grown;
+    }
+    return counted + grown - grown_at_count;
+}
+
+/* The outcome that ends the capture if it may not have `extra` more bytes, or else 0. */
 static int shortage(size_t extra)
 {
-    int64_t taken = is_measured ? (int64_t)(anonymous_bytes() - task.moment.resident_bytes + extra) : 0;
-    int64_t allowed = control->allowed_bytes;
+    int64_t taken = table_bytes() + (int64_t)extra, allowed = control->allowed_bytes;
     if (taken > control->capture_bytes)
         control->capture_bytes = taken;
     return allowed < 0 ? ECANCELED : taken + UNSEEN_BYTES > allowed ? OUTCOME_OVER_ALLOWANCE : 0;

@@ -34,7 +34,7 @@ StackId foreign_stack_unless_in_handler(Caller caller);
 void foreign_record_next(uint32_t count);
 
 /* While this is on, the shim serves the thread's small requests itself. glibc would reserve 64 MiB of
- * address space at a thread's first malloc. For the probe's own thread only. */
+ * address space at a thread's first malloc. Only the probe's own thread may turn it on. */
 void foreign_avoid_malloc(bool is_on);
 
 /* Keep what this thread allocates from being sampled here, until foreign_resume(). */

@@ -1,6 +1,7 @@
 #include "leftovers.h"
 
 #include "clone.h"
+#include "control.h"
 #include "names.h"
 #include "ownership.h"
 #include "prefetch.h"
@@ -8,6 +9,7 @@
 
 #define GENERATIONS 4 /* young, middle, old, and those set aside by gc.freeze() */
 #define MOST_REMEMBERED (1u << 19)
+#define ALLOWED_BYTES_PER_REMEMBERED 256
 #define FEWEST_INTERNED 1000
 #define MOST_SPARE_KEYS 100
 
@@ -34,7 +36,7 @@ static PyGC_Head *list_of(int generation)
 /* Following the collector's lists is slow, so as much of them is remembered as is cheap to keep. */
 void leftovers_survey(void)
 {
-    size_t room = MOST_REMEMBERED;
+    size_t room = Py_MIN(MOST_REMEMBERED, (size_t)control->allowed_bytes / ALLOWED_BYTES_PER_REMEMBERED);
     for (int generation = GENERATIONS; generation--;) {
         PyGC_Head *head = list_of(generation);
         for (PyGC_Head *link = next_tracked(head); link != head; link = next_tracked(link)) {

@@ -44,7 +44,7 @@ void regions_each(void (*visit)(const Region *))
 
 size_t resident_in(uintptr_t start, uintptr_t end)
 {
-    static unsigned char present[16384];
+    unsigned char present[2048];
     size_t page = (size_t)getpagesize(), total = 0;
     if (end - start > VAST)
         return 0;

@@ -1,6 +1,7 @@
 #include "scratch.h"
 
 #include "clone.h"
+#include "regions.h"
 
 /* This is enough for the bitmaps of a heap of 100 GiB. */
 #define MOST_MAPPINGS 1024
@@ -54,6 +55,15 @@ void scratch_free(void *start, size_t size)
     entry_of(start)->start = NULL;
     pages_free(start, size);
     clone_release();
+}
+
+size_t scratch_resident_bytes(void)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < MOST_MAPPINGS; i++)
+        if (mappings[i].start)
+            total += resident_in((uintptr_t)mappings[i].start, (uintptr_t)mappings[i].start + mappings[i].size);
+    return total;
 }
 
 SEARCHES_MEMORY void scratch_wipe(void)

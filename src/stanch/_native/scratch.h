@@ -15,5 +15,8 @@ void *scratch_new(size_t size);
 void *scratch_resize(void *start, size_t size, size_t new_size);
 void scratch_free(void *start, size_t size);
 
+/* Of a capture in place. Safe in a signal handler. */
+size_t scratch_resident_bytes(void);
+
 /* In the host, once a capture in place has ended. */
 void scratch_wipe(void);

@@ -44,11 +44,10 @@ static bool sleep_one_tick(void)
 
 static void *tick(void *Py_UNUSED(argument))
 {
+    foreign_avoid_malloc(true);
     /* One state for the thread's whole life: making one calls the raw allocator without the GIL,
      * which crashes if the program stops tracemalloc just then. */
-    foreign_avoid_malloc(true);
     PyGILState_STATE gil = PyGILState_Ensure();
-    foreign_avoid_malloc(false);
     PyThreadState *own = PyEval_SaveThread();
     int64_t units = control->units;
     uint64_t last_unit_ns = units ? now_ns() : 0;

@@ -21,6 +21,7 @@ from .room import Permit, permit_in_place, permit_to_copy, room_in_place
 _WATCHDOG_SECONDS = 20
 _WATCHDOG_SECONDS_PER_GIB = 30
 _LONGEST_PAUSE_SECONDS = 5
+_FADING = 0.8
 # Beside one busy process, that leaves a capture a sixth of the core instead of half.
 _NICENESS = 7
 _PATIENCE_WHEN_NICE = 5
@@ -40,7 +41,8 @@ class Captures:
         self._is_live = is_live
         self._gauge = Gauge(pid=pid)
         self._watchdog_seconds = _WATCHDOG_SECONDS
-        self._needed = self._needed_at_resident = 0
+        self._needed = 0
+        """What the tables of the last capture took."""
         self._may_copy = True
         self._permits: dict[bool, Permit] = {}
         """The latest of each kind, since the probe may begin just as we change our mind."""
@@ -64,7 +66,9 @@ class Captures:
         control = self.control
         if control.capture_bytes:
             self._needed, control.capture_bytes = control.capture_bytes, 0
-            self._needed_at_resident = resident_bytes(self._pid) or 0
+        elif self.shortage:
+            # The last capture may have met a passing state, so in time another one is tried.
+            self._needed = round(self._needed * _FADING)
         # A program that has just outrun a copy is paused for the next capture.
         self._may_copy = control.outcome != errno.ECANCELED and not counts_copies_in_full()
         self._gauge, self.shortage = Gauge(pid=self._pid), None
@@ -90,8 +94,7 @@ class Captures:
         return self._gauge.read() or _UNKNOWN_MEMORY
 
     def choose(self, memory: Allowance, *, may_copy: bool = True) -> Permit | None:
-        resident = resident_bytes(self._pid) or 0
-        needed = self._needed_for(resident)
+        resident, needed = resident_bytes(self._pid) or 0, self._needed
         copy = permit_to_copy(memory, resident, needed) if may_copy and self._may_copy else None
         return copy or permit_in_place(memory, needed)
 
@@ -117,7 +120,7 @@ class Captures:
         self.control.permit_until_ns, self.control.allowed_bytes = 0, -1
 
     def note_shortage(self, memory: Allowance) -> None:
-        needed = room_in_place(self._needed_for(resident_bytes(self._pid) or 0))
+        needed = room_in_place(self._needed)
         self.shortage = (
             f"Skipped checkpoints: one needs about {format_size(needed)}, but only "
             f"{format_size(memory.free_bytes)} of memory was left. Raise the limit to see more."
@@ -130,10 +133,6 @@ class Captures:
     def files(self, number: int) -> tuple[Path, Path]:
         path = checkpoint_path(self.folder, number)
         return path, census_path(path)
-
-    def _needed_for(self, resident: int) -> int:
-        """What the tables took last time, and less if the program has shrunk since."""
-        return round(self._needed * min(resident / max(self._needed_at_resident, 1), 1))
 
 
 def known_filters() -> int:

@@ -20,7 +20,7 @@ _PAGE_TABLE_SHARE = 1 / 256
 _SPARE_SHARE = 1 / 8
 _SPARE_BYTES = (64 * _MIB, 256 * _MIB)
 
-_SMALLEST_TABLES = 4 * _MIB
+_SLACK_BYTES = 2 * _MIB
 _HIGHEST_FLOOR = 1024 * _MIB
 
 
@@ -56,4 +56,4 @@ def permit_in_place(memory: Allowance, needed: int) -> Permit | None:
 
 def room_in_place(needed: int) -> int:
     """The free memory below which it is not worth pausing the program to try."""
-    return max(needed * 9 // 8, _SMALLEST_TABLES) * 4 // 3
+    return (needed + _SLACK_BYTES) * 4 // 3

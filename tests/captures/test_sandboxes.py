@@ -1,0 +1,158 @@
+"""Under seccomp and resource limits the program runs as it does bare, and the report says what failed."""
+
+import errno
+import platform
+import subprocess
+import sys
+
+import pytest
+
+from support.limits import processes_limited_to
+
+KILL = 0x80000000
+CLONE, CLONE3, CLOSE_RANGE = 56, 435, 436
+
+# `forbid(CLONE, ...)` spares threads, as sandboxes do.
+SECCOMP = f"""
+import ctypes, struct
+def forbid(call, action, every_thread=True):
+    rules = [(0x20, 0, 0, 0), (0x15, 0, 1, {CLONE3}), (6, 0, 0, {0x50000 + errno.ENOSYS})]
+    rules += [(0x15, 0, 3, call), (0x20, 0, 0, 16), (0x45, 1, 0, 0x10000 * (call == {CLONE}))]
+    rules += [(6, 0, 0, action), (6, 0, 0, 0x7FFF0000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+    libc, long = ctypes.CDLL(None), ctypes.c_long
+    assert libc.prctl(38, long(1), long(0), long(0), long(0)) == 0
+    program = struct.pack("HP", len(rules), ctypes.addressof(code))
+    assert libc.syscall(long(317), long(1), long(every_thread), program) == 0
+"""
+
+# It leaks until the recording has enough checkpoints, or its journal says that none will come.
+LEAK = """
+import glob, stanch, time
+kept = []
+def leak(until="probe is now off"):
+    while len(glob.glob("recording/*.checkpoint")) < 14 or len(kept) < 400:
+        with stanch.unit():
+            kept.append(bytes(5000))
+        time.sleep(0.005)
+        if any(until in open(path).read() for path in glob.glob("recording/journal.json")):
+            break
+"""
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the filters are for x86-64")
+
+
+def run(shop, source, **options):
+    return shop.run(SECCOMP + LEAK + source, flags=["--out=recording"], **options)
+
+
+def under_filter(call, action):
+    """A command prefix, as a container's runtime is."""
+    code = (
+        f"{SECCOMP}\nimport os, sys\nforbid({call}, {action})\nos.execv(sys.argv[1], sys.argv[1:])"
+    )
+    return [sys.executable, "-c", code]
+
+
+def assert_cause(result, words):
+    assert (result.status, result.verdict) == (0, "inconclusive"), result.stderr
+    assert words in result.report["reason"]
+    assert "too short" not in result.stderr
+
+
+@on_x86
+@pytest.mark.parametrize(
+    "source",
+    [
+        f"forbid({CLONE}, {KILL}); leak()",
+        "import threading\n"
+        f"work = lambda: (forbid({CLONE}, {KILL}, every_thread=False), leak())\n"
+        "threading.Thread(target=work).start()",
+    ],
+    ids=["the process", "one thread"],
+)
+def test_own_filter_that_kills_on_clone(shop, source):
+    assert_cause(run(shop, source), "seccomp filter")
+
+
+@on_x86
+def test_own_filter_under_check(shop):
+    result = shop.check(f"{SECCOMP}\nforbid({CLONE}, {KILL})\ndef step(): pass")
+
+    result.assert_one_clear_message(4, "seccomp filter")
+
+
+@on_x86
+def test_trusted_filter_that_refuses_clone(shop):
+    source = f"forbid({CLONE}, {0x50000 + errno.EPERM}); leak()"
+
+    result = run(shop, source, env={"STANCH_TRUST_SECCOMP": "1"})
+
+    assert_cause(result, "clone() was refused (Operation not permitted)")
+
+
+@on_x86
+def test_inherited_filter_without_close_range(shop):
+    """As under gVisor. Closing a million possible descriptors one by one took minutes there."""
+    prefix = under_filter(CLOSE_RANGE, 0x50000 + errno.ENOSYS)
+    source = (
+        "import os, resource\n"
+        "resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)\n"
+        "leak()"
+    )
+
+    result = run(shop, source, prefix=prefix)
+
+    assert (result.status, result.first["holder"]) == (0, "agent.kept")
+
+
+def test_limit_on_processes(shop):
+    with processes_limited_to(64) as prefix:
+        source = (
+            f"folder = {prefix[-1].removesuffix('cgroup.procs')!r}\n"
+            "open(folder + 'pids.max', 'w').write('1')\n"
+            "leak()"
+        )
+        result = run(shop, source, prefix=prefix)
+
+    assert_cause(result, "a limit on processes is reached")
+
+
+def test_limit_on_the_size_of_files(shop):
+    source = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (99, 99))\nleak()"
+
+    assert_cause(run(shop, source), "Could not write a checkpoint")
+
+
+def test_full_disk(shop):
+    """The journal cannot be written either, so the cause must reach the report without it."""
+    if subprocess.run(["unshare", "-m", "true"], check=False).returncode:
+        pytest.skip("cannot make a mount namespace")
+    mount = 'mkdir recording && mount -t tmpfs -o size=32k none recording && exec "$@"'
+    source = (
+        "import contextlib, os, sys\n"
+        "with contextlib.suppress(OSError), open('recording/filler', 'wb', 0) as file:\n"
+        "    while True: file.write(bytes(4096))\n"
+        "while not os.path.getsize('log'): time.sleep(0.02)"
+    )
+
+    with (shop.folder / "log").open("w") as log:
+        result = run(shop, source, prefix=["unshare", "-m", "sh", "-c", mount, "sh"], stderr=log)
+
+    result.stderr = (shop.folder / "log").read_text()
+    assert_cause(result, "No space left on device")
+
+
+def test_probe_takes_little_address_space_and_works_within_the_rest(shop):
+    size = "int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize()"
+    imports = f"{SECCOMP}{LEAK}import resource, pydantic_core\n"
+    bare = int(subprocess.check_output([sys.executable, "-c", f"{imports}print({size})"]))
+    source = (
+        f"import resource, pydantic_core\nresource.setrlimit(resource.RLIMIT_AS, [{bare} + (60 << 20)] * 2)\n"
+        f"leak()\nprint({size})"
+    )
+
+    result = run(shop, source)
+
+    assert (result.status, result.first["holder"]) == (0, "agent.kept"), result.stderr
+    assert int(result.stdout) - bare < 16 << 20
