@@ -162,7 +162,7 @@ def test_every_variable_of_the_walk_is_wiped():
         r'#include "(clone|paths|walk|shapes|names|frames|readers|ownership|tensors)\.h"'
     )
     variable = re.compile(
-        r"^(?: *static |(?=[A-Za-z]))(?!SCRATCH|const|typedef|extern)([^(\n]*)(;| \{)$", re.M
+        r"^(?: *static |(?=[A-Za-z]))(?!SCRATCH|const|typedef|extern|enum)([^(\n]*)(;| \{)$", re.M
     )
     unmarked = {
         (path.name, found[1])

@@ -49,8 +49,9 @@ def test_launchers_that_share_a_limit(shop, cgroup):
 
 def test_report_says_when_there_was_no_room_even_for_the_tables(shop):
     source = """
-        import time
-        objects = [[] for _ in range(2_900_000)]
+        import gc, time
+        gc.disable()
+        objects = list(map(list, [()] * 2_700_000))  # No checkpoint can come in the middle of this.
         while "Raise the limit" not in open("recording/journal.json").read():
             time.sleep(0.05)
     """

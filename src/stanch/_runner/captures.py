@@ -41,8 +41,8 @@ class Captures:
         self._is_live = is_live
         self._gauge = Gauge(pid=pid)
         self._watchdog_seconds = _WATCHDOG_SECONDS
-        self._needed = 0
-        """What the tables of the last capture took."""
+        self._last_needed = self._needed = 0
+        """What the tables of the last capture took, and what the next one's are expected to."""
         self._may_copy = True
         self._permits: dict[bool, Permit] = {}
         """The latest of each kind, since the probe may begin just as we change our mind."""
@@ -65,7 +65,8 @@ class Captures:
         """Whether a checkpoint is worth asking for. If it is not, `shortage` says why."""
         control = self.control
         if control.capture_bytes:
-            self._needed, control.capture_bytes = control.capture_bytes, 0
+            self._last_needed = self._needed = control.capture_bytes
+            control.capture_bytes = 0
         elif self.shortage:
             # The last capture may have met a passing state, so in time another one is tried.
             self._needed = round(self._needed * _FADING)
@@ -120,9 +121,9 @@ class Captures:
         self.control.permit_until_ns, self.control.allowed_bytes = 0, -1
 
     def note_shortage(self, memory: Allowance) -> None:
-        needed = room_in_place(self._needed)
+        needed = room_in_place(self._last_needed)
         self.shortage = (
-            f"Skipped checkpoints: one needs about {format_size(needed)}, but only "
+            f"Skipped checkpoints: one needs at least {format_size(needed)}, but only "
             f"{format_size(memory.free_bytes)} of memory was left. Raise the limit to see more."
         )
 

@@ -53,7 +53,7 @@ class Chronicle:
         """A capture has worked in place."""
         self._pauses += 1
         self._longest_pause = max(self._longest_pause, seconds)
-        count = "a checkpoint" if self._pauses == 1 else f"{self._pauses:,} checkpoints"
+        count = "a capture" if self._pauses == 1 else f"{self._pauses:,} captures"
         self._notes["pauses"] = (
             f"Memory was too tight to risk a copy of the program, so {count} paused it instead, for "
             f"{self._longest_pause * 1000:,.0f} ms at most."

@@ -34,8 +34,8 @@ def describe_failure(control: Control, folder: Path) -> str | None:
         )
     return {
         0: None,
-        OVER_ALLOWANCE: f"A capture was given up at {format_size(control.capture_bytes)}, which was "
-        "all the memory that could be spared. Raise the limit to see more.",
+        OVER_ALLOWANCE: f"A capture was given up: it needed over {format_size(control.capture_bytes)}, "
+        "which could not be spared. Raise the limit to see more.",
         UNKNOWN_FILTER: UNDER_UNKNOWN_FILTER,
         errno.ECANCELED: "A capture was called off because memory was running out. Raise the limit "
         "to see more.",
