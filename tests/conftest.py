@@ -142,8 +142,8 @@ class Workshop:
                 assert time.monotonic() < deadline, f"process {pid} lives on"
                 time.sleep(0.02)
 
-    def wait_for(self, pattern, count=1):
-        deadline = time.monotonic() + 120
+    def wait_for(self, pattern, count=1, seconds=120):
+        deadline = time.monotonic() + seconds
         while len(list(self.folder.glob(pattern))) < count:
             assert time.monotonic() < deadline, f"{pattern} never appeared"
             time.sleep(0.02)

@@ -10,14 +10,14 @@ import pytest
 from support.limits import processes_limited_to
 
 KILL = 0x80000000
-CLONE, CLONE3, CLOSE_RANGE = 56, 435, 436
+SOCKET, CLONE, CLONE3, CLOSE_RANGE = 41, 56, 435, 436
 
 # `forbid(CLONE, ...)` spares threads, as sandboxes do.
 SECCOMP = f"""
 import ctypes, struct
-def forbid(call, action, every_thread=True):
+def forbid(call, action, every_thread=True, spare=0x10000):
     rules = [(0x20, 0, 0, 0), (0x15, 0, 1, {CLONE3}), (6, 0, 0, {0x50000 + errno.ENOSYS})]
-    rules += [(0x15, 0, 3, call), (0x20, 0, 0, 16), (0x45, 1, 0, 0x10000 * (call == {CLONE}))]
+    rules += [(0x15, 0, 3, call), (0x20, 0, 0, 16), (0x45, 1, 0, spare * (call == {CLONE}))]
     rules += [(6, 0, 0, action), (6, 0, 0, 0x7FFF0000)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
     libc, long = ctypes.CDLL(None), ctypes.c_long
@@ -73,6 +73,31 @@ def assert_cause(result, words):
 )
 def test_own_filter_that_kills_on_clone(shop, source):
     assert_cause(run(shop, source), "seccomp filter")
+
+
+@on_x86
+@pytest.mark.parametrize(
+    "start",
+    [
+        f"status = subprocess.call(WORK, preexec_fn=lambda: forbid({SOCKET}, {KILL}))",
+        f"forbid({SOCKET}, {KILL}); status = subprocess.call(WORK)",
+        f"forbid({SOCKET}, {KILL}); status = fork(lambda: None)",
+        f"status = fork(lambda: forbid({CLONE}, {KILL}, spare=0))",
+    ],
+    ids=["preexec_fn", "inherited by a subprocess", "inherited by a fork", "no threads"],
+)
+def test_sandboxed_child_is_left_alone(shop, start):
+    source = (
+        "import os, subprocess, sys\n"
+        "WORK = sys.executable, '-c', 'import time\\nfor _ in range(60): time.sleep(0.01); [0] * 99_999'\n"
+        "def fork(confine):\n"
+        "    if not os.fork():\n"
+        "        confine(); exec(WORK[2]); os._exit(0)\n"
+        "    return os.wait()[1]\n"
+        f"{start}\nprint(status)"
+    )
+
+    assert run(shop, source).stdout == "0\n"
 
 
 @on_x86

@@ -40,7 +40,7 @@ def main(argument: str) -> None:
             last_to_leave = _watch(watcher)
             watcher.switchboard.close()  # a program that starts now must get a companion of its own
             watcher.ended()
-            report = judge(watcher.folder).report
+            report = judge(watcher.folder, journal=watcher.chronicle.latest).report
         write("\n", sys.stderr)
         show(report, sys.stderr)
         for line in last_to_leave:

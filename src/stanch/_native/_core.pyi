@@ -26,6 +26,9 @@ def stand_down() -> None:
 def is_watched() -> bool:
     """Whether there is a launcher, and it has not told the probe to stand down."""
 
+def has_new_filter() -> bool:
+    """Whether this thread has come under an unknown seccomp filter since the probe was started."""
+
 def die_with_parent() -> None:
     """Have the kernel kill this process when the launcher dies."""
 

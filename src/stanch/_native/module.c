@@ -7,6 +7,7 @@
 #include "foreign.h"
 #include "resources.h"
 #include "sampler.h"
+#include "seccomp.h"
 #include "text.h"
 #include "ticker.h"
 
@@ -63,6 +64,7 @@ static PyObject *obey(PyObject *Py_UNUSED(module), PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "i", &descriptor))
         return NULL;
     let_go();
+    seccomp_remember();
     return control_map(descriptor) ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
 }
 
@@ -72,6 +74,7 @@ static PyObject *announce(PyObject *Py_UNUSED(module), PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "sy", &address, &message))
         return NULL;
     let_go();
+    seccomp_remember();
     return control_announce(address, message) ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
 }
 
@@ -91,6 +94,11 @@ static PyObject *stand_down(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unu
 static PyObject *is_watched(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
     return PyBool_FromLong(control && control->goal >= 0);
+}
+
+static PyObject *has_new_filter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    return PyBool_FromLong(seccomp_has_new_filter());
 }
 
 static PyObject *die_with_parent(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
@@ -262,6 +270,7 @@ static PyMethodDef functions[] = {
     {"new_page", new_page, METH_NOARGS, NULL},
     {"stand_down", stand_down, METH_NOARGS, NULL},
     {"is_watched", is_watched, METH_NOARGS, NULL},
+    {"has_new_filter", has_new_filter, METH_NOARGS, NULL},
     {"die_with_parent", die_with_parent, METH_NOARGS, NULL},
     {"sample", sample, METH_O, NULL},
     {"start_ticker", start_ticker, METH_NOARGS, NULL},

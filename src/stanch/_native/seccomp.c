@@ -1,10 +1,15 @@
 #include "seccomp.h"
 
+#include "control.h"
+
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+static int64_t remembered;
 
 static int64_t number_after(const char *text, const char *name)
 {
@@ -24,4 +29,17 @@ int64_t seccomp_filters(void)
     text[size > 0 ? size : 0] = '\0';
     int64_t filters = number_after(text, "\nSeccomp_filters:");
     return filters ? filters : number_after(text, "\nSeccomp:") != 0;
+}
+
+void seccomp_remember(void)
+{
+    remembered = seccomp_filters();
+}
+
+bool seccomp_has_new_filter(void)
+{
+    int saved_errno = errno;
+    int64_t filters = seccomp_filters();
+    errno = saved_errno;
+    return filters > remembered && (!control || filters > control->known_filters);
 }

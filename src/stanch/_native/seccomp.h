@@ -3,8 +3,15 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* How many filters the calling thread is under, or 0 if /proc cannot be read. Before Linux 5.9, any
  * number of them counts as 1. */
 int64_t seccomp_filters(void);
+
+/* Call this as the probe joins a launcher. */
+void seccomp_remember(void);
+
+/* Whether the calling thread has come under an unknown filter since then. Needs the GIL. */
+bool seccomp_has_new_filter(void);

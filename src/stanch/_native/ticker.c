@@ -6,6 +6,7 @@
 #include "control.h"
 #include "foreign.h"
 #include "sampler.h"
+#include "seccomp.h"
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -161,8 +162,14 @@ void ticker_forked(void)
 
 void ticker_resume(void)
 {
-    if (UNLIKELY(state == SUSPENDED) && now_ns() > resume_at_ns)
+    if (!UNLIKELY(state == SUSPENDED) || now_ns() <= resume_at_ns)
+        return;
+    if (seccomp_has_new_filter()) {
+        control->thread_error = OUTCOME_UNKNOWN_FILTER;
+        state = OFF;
+    } else {
         start_from(SUSPENDED);
+    }
 }
 
 void ticker_forget(void)

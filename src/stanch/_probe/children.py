@@ -7,6 +7,7 @@ import os
 import posix
 import sys
 
+from .._native import _core
 from .command_line import read_command_line
 from .environment import BOOT_FOLDER, Invitation
 
@@ -55,7 +56,7 @@ class Child:
         """The environment to use in place of `entries`, or None to leave this child alone."""
         try:
             words = self._python_arguments(entries)
-            if words is None or not _can_load(invitation, changes_user):
+            if words is None or _core.has_new_filter() or not _can_load(invitation, changes_user):
                 return None
         except OSError:
             return None

@@ -50,7 +50,7 @@ def _introduce(invitation: Invitation, *, is_worker: bool) -> bytes:
 
 def _note_fork() -> None:
     global _was_watched
-    _was_watched = _core.is_watched()
+    _was_watched = _core.is_watched() and not _core.has_new_filter()
 
 
 def _rejoin() -> None:

@@ -46,6 +46,8 @@ def describe_failure(control: Control, folder: Path) -> str | None:
 
 
 def describe_thread_failure(number: int) -> str:
+    if number == UNKNOWN_FILTER:
+        return UNDER_UNKNOWN_FILTER
     cause = _PROCESS_LIMIT if number == errno.EAGAIN else f"{os.strerror(number)}."
     return f"The probe's thread could not start: {cause}"
 

@@ -7,7 +7,7 @@ from ..._model.quantities import format_size
 from ..._system.gpu import Device, NoDriverError, visible_devices
 from ..._system.memory import Allowance
 
-# The tables of a capture need up to this share of the program's size.
+# With less than this share free, an ordinary capture has no room for a copy.
 _COMFORTABLE_SHARE = 0.2
 _UNKNOWN = Result(Status.SKIPPED, "There is no /proc to read memory limits from.")
 
@@ -38,7 +38,8 @@ def check_headroom(memory: Allowance | None, least_bytes: int) -> Result:
         summary = f"{free}, which is less than --min-headroom {format_size(least_bytes)}."
         return Result(Status.FAILED, summary, advice, details)
     if memory.free_bytes < _COMFORTABLE_SHARE * memory.limit_bytes:
-        return Result(Status.WARNING, f"Only {free}, so captures may be skipped.", advice, details)
+        summary = f"Only {free}, so captures may pause the program or be skipped."
+        return Result(Status.WARNING, summary, advice, details)
     return Result(Status.OK, f"{free}.", details=details)
 
 

@@ -1,0 +1,3 @@
+from support.supervised import launch
+
+__all__ = ["launch"]
