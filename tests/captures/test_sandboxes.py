@@ -1,13 +1,16 @@
 """Under seccomp and resource limits the program runs as it does bare, and the report says what failed."""
 
 import errno
+import json
 import platform
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from support.limits import processes_limited_to
+from support.needs import require
 
 KILL = 0x80000000
 SOCKET, CLONE, CLONE3, CLOSE_RANGE = 41, 56, 435, 436
@@ -129,6 +132,21 @@ def test_inherited_filter_without_close_range(shop):
     result = run(shop, source, prefix=prefix)
 
     assert (result.status, result.first["holder"]) == (0, "agent.kept")
+
+
+def test_under_gvisor(shop):
+    sandbox = require(shutil.which("runsc"), "gVisor"), "--network=none", "--ignore-cgroups", "do"
+    if subprocess.run([*sandbox, "true"], check=False).returncode:
+        pytest.skip("gVisor needs root and the right to use ptrace")
+    shop.write("agent.py", LEAK + "leak()")
+    # What is written in the sandbox stays there.
+    script = 'cd "$0" && "$@" --json=report.json agent.py && cat report.json'
+    prefix = *sandbox, "sh", "-c", script, shop.folder
+
+    report = json.loads(shop.stanch("run", "--out=recording", prefix=prefix).stdout)
+
+    assert report["findings"][0]["holder"] == "agent.kept"
+    assert report["growth"]["children"]["bytes_per_unit"] == 0
 
 
 def test_limit_on_processes(shop):

@@ -64,7 +64,9 @@ int control_new_page(const char *address)
 static bool send_descriptor(int line, int descriptor)
 {
     _Alignas(struct cmsghdr) char space[CMSG_SPACE(sizeof descriptor)] = {0};
-    struct msghdr message = {.msg_iov = &(struct iovec){"probe", 5}, .msg_iovlen = 1,
+    char text[32];
+    size_t size = (size_t)snprintf(text, sizeof text, "probe %d", (int)getpid());
+    struct msghdr message = {.msg_iov = &(struct iovec){text, size}, .msg_iovlen = 1,
                              .msg_control = space, .msg_controllen = sizeof space};
     struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
     rights->cmsg_level = SOL_SOCKET;

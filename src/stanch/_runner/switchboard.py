@@ -74,6 +74,9 @@ class Switchboard:
             with line:
                 control = _take_page(descriptors[0]) if descriptors else None
                 words = data.decode(errors="replace").split(" ", 1)
+                # gVisor gives our own pid as every peer's, so there the probe's word has to do.
+                if control and pid == os.getpid() and words[-1].isdecimal():
+                    pid = int(words[-1])
                 if control or (data and (is_trusted or words[0] == "unfit")):
                     yield Call(pid, words, control, line)
 
