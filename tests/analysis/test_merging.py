@@ -105,3 +105,23 @@ def test_ended_workers_leak_stands_until_a_successor_speaks_for_it():
 
     assert merged(old, process(units=100, began=500)).verdict is Verdict.LEAK
     assert merged(old, process(units=900, began=500)).verdict is Verdict.STEADY
+
+
+@pytest.mark.parametrize(
+    ("others", "verdict"),
+    [
+        ([], Verdict.INCONCLUSIVE),
+        ([process(role="main")], Verdict.INCONCLUSIVE),
+        ([process(units=100)], Verdict.STEADY),
+        ([process(units=100, leak=500)], Verdict.LEAK),
+    ],
+    ids=["alone", "idle master", "healthy peer", "leaking peer"],
+)
+def test_what_kept_a_worker_from_a_verdict_is_the_reason_unless_a_peer_has_one(others, verdict):
+    hindered = process(units=100, judged=False)
+    hindered.member.obstacle = "The disk is full."
+
+    report = merged(*others, hindered)
+
+    assert report.verdict is verdict
+    assert ("The disk is full." in (report.reason or "")) == (verdict is Verdict.INCONCLUSIVE)

@@ -142,7 +142,7 @@ def _with_own_watcher(
         if not watcher.announced:
             watcher.chronicle.note("outside", view.summary())
         watcher.ended()
-        report = judge(watcher.folder).report
+        report = judge(watcher.folder, journal=watcher.chronicle.latest).report
         if watcher.announced:
             return report
     growth = {"resident": "resident", "children": "childrens_resident"}
