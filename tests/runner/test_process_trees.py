@@ -114,6 +114,39 @@ def test_tools_that_the_program_runs_see_no_trace(shop):
     assert shop.stanch("run", "agent.py").stdout == plain.stdout != ""
 
 
+CHILDREN = """
+    import os, subprocess, sys
+    show = "import os, sys; print(sorted(os.environ.items()), flush=True);"
+    show += "print('probe', '_stanch' in sys.modules, file=sys.stderr)"
+    os.environ.update(TOKEN="planted", PYTHONPATH="first")
+    def prepare():
+        del os.environ["TOKEN"]
+        os.environ.update(FRUIT="apple", PYTHONPATH="second")
+    for options in (
+        {"preexec_fn": prepare},
+        {"preexec_fn": prepare, "env": {"GIVEN": "1"}},
+        {"preexec_fn": os.environ.clear},
+        {"close_fds": False},  # through posix_spawn
+        {},
+    ):
+        subprocess.run([sys.executable, "-c", show], **options)
+    subprocess.run(["env"], preexec_fn=prepare)
+"""
+
+
+def test_child_is_watched_and_gets_the_environment_that_preexec_fn_left(shop):
+    shop.write("agent.py", CHILDREN)
+    plain = subprocess.check_output(
+        [sys.executable, "agent.py"], cwd=shop.folder, env=os.environ, text=True
+    )
+
+    result = shop.stanch("run", "agent.py")
+
+    first = result.stdout.splitlines()[0]
+    assert ("('FRUIT', 'apple')" in first, "planted" in first) == (True, False)
+    assert (result.stdout, result.stderr.count("probe True")) == (plain, 5)
+
+
 @pytest.mark.parametrize(
     "command", [["agent.py"], ["--", "sh", "-c", f"'{sys.executable}' daemon.py &"]]
 )

@@ -30,6 +30,7 @@ HOOKS: "dict[str, list[Hook]]" = {}
 """By the name of their module."""
 
 _FUNCTION: "Any" = type(lambda: None)
+_DEEPEST_HOOK_FRAMES = 30
 
 # The spec that each module had when it was hooked. A reload gives the module a new one.
 _hooked_specs: dict[str, object] = {}
@@ -103,6 +104,12 @@ class Hook:
         try:
             return function(argument)
         except Exception as error:
+            if error.__class__ is RecursionError and function is self.action:
+                depth, entry = 0, error.__traceback__
+                while entry is not None:
+                    depth, entry = depth + 1, entry.tb_next
+                if depth < _DEEPEST_HOOK_FRAMES:
+                    return None  # the program used up the stack, so the hook only misses this call
             # Any call from here can fail too, when the stack or the memory has run out.
             try:
                 is_the_programs, reason = _is_from_signal_handler(error), repr(error)

@@ -6,6 +6,7 @@ takes them out again. Where that is in doubt, or the call is wrong, the call goe
 """
 
 import os
+import sys
 
 from .._native import _core
 from .children import Child, text_of
@@ -33,7 +34,7 @@ def follow(invitation: Invitation) -> None:
         wrap_builtin("_posixsubprocess:fork_exec", _fork_exec)
         wrap_builtin("posix:execv", _execv)
         wrap_builtin("posix:execve", _pass_environment)
-        wrap_builtin("posix:posix_spawn", _pass_environment)
+        wrap_builtin("posix:posix_spawn", _posix_spawn)
 
 
 def _fork_exec(call: "Arguments") -> "Arguments | None":
@@ -83,6 +84,13 @@ def _execv(call: "Arguments") -> None:
             _execve(*changed)
         except (OSError, ValueError):
             pass
+
+
+def _posix_spawn(call: "Arguments") -> "Arguments | None":
+    """From Python 3.13, None stands for this process's environment, and `subprocess` passes it."""
+    if sys.version_info >= (3, 13) and len(call) == 3 and call[2] is None:
+        return _pass_environment((*call[:2], _core.environment()), True)
+    return _pass_environment(call)
 
 
 def _pass_environment(call: "Arguments", is_listed: bool = False) -> "Arguments | None":
