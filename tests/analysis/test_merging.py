@@ -1,3 +1,5 @@
+import pytest
+
 from stanch._analysis.merging import Share, merge
 from stanch._model.journal import Journal, Member
 from stanch._model.recording import Run
