@@ -20,6 +20,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from psycopg.sql import SQL, Identifier
 
+from ._encodings import NarrowText, takes_any_text
 from ._engine import Connection, Engine, Fault, Row
 from ._errors import StoreError
 from ._schemas import Schema, choose_schema
@@ -149,6 +150,7 @@ class _Connection(Connection):
     def __init__(self, server: Postgres) -> None:
         self._server = server
         self._open: psycopg.Connection[Row] | None = None
+        self._narrow: NarrowText | None = None
         self._writer = uuid.uuid4()
         self._number = 0
         self._began = 0.0
@@ -156,27 +158,35 @@ class _Connection(Connection):
     @property
     def _raw(self) -> psycopg.Connection[Row]:
         if self._open is None:
-            self._open = self._server.connect()
+            raw = self._server.connect()
+            self._narrow = None if takes_any_text(raw) else NarrowText(raw)
+            self._open = raw
         return self._open
 
     @property
     def _schema(self) -> Schema:
         return self._server.schema(self._raw)
 
+    def _wrap(self, parameters: Sequence[object]) -> Sequence[object]:
+        """Call it once the connection is open, since that tells the database's encoding."""
+        return self._narrow.wrap(parameters) if self._narrow else parameters
+
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
-        return self._raw.execute(_translated(sql, self._schema), parameters).rowcount
+        return self._raw.execute(_translated(sql, self._schema), self._wrap(parameters)).rowcount
 
     def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         # The driver's executemany logs warnings when the line breaks, and gains nothing on a few.
         rows = list(rows)
         if len(rows) > 2:
-            self._raw.cursor().executemany(_translated(sql, self._schema), rows)
+            self._raw.cursor().executemany(_translated(sql, self._schema), [*map(self._wrap, rows)])
         else:
             for row in rows:
                 self.execute(sql, row)
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        return self._raw.execute(_translated(sql, self._schema), parameters, binary=True).fetchall()
+        statement = _translated(sql, self._schema)
+        rows = self._raw.execute(statement, self._wrap(parameters), binary=True).fetchall()
+        return [*map(self._narrow.unwrap, rows)] if self._narrow else rows
 
     def rows_with_now(self, sql: str, parameters: Sequence[object]) -> list[Row]:
         return self.rows(sql.replace("{now}", _NOW), parameters)
