@@ -23,13 +23,13 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from ..._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
 from ...bounded._arguments import database_of, required
-from ...bounded._database import off_loop
 from ...bounded._engine import Transaction, from_text, to_key
 from ...bounded._graph_tables import GRAPHS
 from ...bounded._store import Store
 from . import _importing, _listing, _pruning, _threads
 from ._cache import MessageCache
 from ._drafts import Address, Draft
+from ._executor import on_saver_thread
 from ._storage import Retention, Storage
 from ._threads import Thread, name_of
 
@@ -221,7 +221,7 @@ class StanchSaver(BaseCheckpointSaver[Any]):
         return imported
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await off_loop(self.get_tuple, config)
+        return await on_saver_thread(self.get_tuple, config)
 
     async def alist(
         self,
@@ -232,16 +232,18 @@ class StanchSaver(BaseCheckpointSaver[Any]):
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
         found = self.list(config, filter=filter, before=before, limit=limit)
-        while saved := await off_loop(lambda: next(found, None)):
+        while saved := await on_saver_thread(lambda: next(found, None)):
             yield saved
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        return await off_loop(self.get_delta_channel_history, config=config, channels=channels)
+        return await on_saver_thread(
+            self.get_delta_channel_history, config=config, channels=channels
+        )
 
     async def aget_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
-        return await off_loop(self.get_transcript, config=config, ref=ref)
+        return await on_saver_thread(self.get_transcript, config=config, ref=ref)
 
     async def aput(
         self,
@@ -250,7 +252,7 @@ class StanchSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        return await off_loop(self.put, config, checkpoint, metadata, new_versions)
+        return await on_saver_thread(self.put, config, checkpoint, metadata, new_versions)
 
     async def aput_writes(
         self,
@@ -259,25 +261,25 @@ class StanchSaver(BaseCheckpointSaver[Any]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        await off_loop(self.put_writes, config, writes, task_id, task_path)
+        await on_saver_thread(self.put_writes, config, writes, task_id, task_path)
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await off_loop(self.delete_thread, thread_id)
+        await on_saver_thread(self.delete_thread, thread_id)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
-        await off_loop(self.delete_for_runs, run_ids)
+        await on_saver_thread(self.delete_for_runs, run_ids)
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        await off_loop(self.prune, thread_ids, strategy=strategy)
+        await on_saver_thread(self.prune, thread_ids, strategy=strategy)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        await off_loop(self.copy_thread, source_thread_id, target_thread_id)
+        await on_saver_thread(self.copy_thread, source_thread_id, target_thread_id)
 
     async def aimport_threads(
         self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
     ) -> int:
         """LangGraph's async savers are sources too: their sync methods serve other threads."""
-        return await off_loop(self.import_threads, source, thread_ids)
+        return await on_saver_thread(self.import_threads, source, thread_ids)
 
 
 def _several(ids: Iterable[str], what: str) -> Iterable[str]:
