@@ -63,12 +63,17 @@ def test_session_methods_match_the_sdks_own(store):
         said += [await session.pop_item(), await session.get_items(), await session.clear_session()]
         return [*said, await session.get_items()]
 
-    for settings in (None, SessionSettings(limit=2)):
+    for settings in (None, SessionSettings(limit=2), {"limit": 2}, {}):
         theirs = SQLiteSession("a", session_settings=settings)
         ours = StanchSession("a", store, session_settings=settings)
         assert isinstance(ours, agents.Session)
         assert asyncio.run(exercise(ours)) == asyncio.run(exercise(theirs))
         theirs.close()
+
+
+def test_a_mistyped_setting_is_refused_at_once(store):
+    with pytest.raises(TypeError, match="limt"):
+        StanchSession("a", store, session_settings={"limt": 2})
 
 
 def test_two_processes_take_turns_through_postgres(postgres):

@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 
 from agents import SessionSettings, TResponseInputItem, tracing
 from agents.memory.session import SessionABC, await_session_mutation
+from agents.memory.session_settings import coerce_session_settings, resolve_session_limit
 
 from .._model.quantities import Duration, Size
 from ..bounded._arguments import database_of
@@ -57,7 +58,7 @@ class StanchSession(SessionABC):
         ttl: Duration | None = None,
         summarize: Summarizer | None = None,
         count_tokens: Callable[[Any], int] | None = None,
-        session_settings: SessionSettings | None = None,
+        session_settings: SessionSettings | dict[str, Any] | None = None,
     ) -> None:
         self._limits = window_limits(turns, tokens, bytes)
         database_of(store)
@@ -65,12 +66,13 @@ class StanchSession(SessionABC):
             session_id, ttl=ttl, summarize=summarize, count_tokens=count_tokens
         )
         self.session_id = session_id
-        self.session_settings = session_settings
+        self.session_settings = (
+            None if session_settings is None else coerce_session_settings(session_settings)
+        )
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """The window; or exactly the newest `limit` items, by which the SDK checks its own writes."""
-        if limit is None and self.session_settings is not None:
-            limit = self.session_settings.limit
+        limit = resolve_session_limit(limit, self.session_settings)
         if limit is not None:
             return await self.history.atail(max(limit, 0))
         limits = self._limits
