@@ -200,6 +200,22 @@ def test_loading_that_fails_is_explained_by_its_cause(shop, preamble, cause):
     assert output == "fine\n"
 
 
+def test_resource_tracker_of_multiprocessing_is_left_alone(shop):
+    require_the_right_to_inject()
+    source = "import multiprocessing.resource_tracker as tracker, select\n"
+    source += "tracker.ensure_running(); print(flush=True)\n"
+    source += "while not select.select([0], [], [], 0.01)[0]: pass"
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", source], **pipes) as program:
+        program.stdout.readline()
+        [tracker] = psutil.Process(program.pid).children()
+
+        result = attach(shop, program.pid, "--duration=2s", "--inject")
+
+    assert f"Process {tracker.pid}" not in " ".join(result.report["notes"])
+    assert tracker.pid not in [each["pid"] for each in result.report["processes"]]
+
+
 def test_main_thread_that_never_wakes_is_explained_and_unharmed(shop):
     require_the_right_to_trace()
     source = "print(flush=True); input(); print('fine')"

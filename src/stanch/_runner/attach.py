@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 
 import psutil
@@ -179,4 +180,12 @@ def _choose(family: list[int], inject: bool) -> tuple[list[int], str | None]:
         )
     if not HAS_REMOTE_EXEC and not shutil.which("gdb"):
         raise UsageError(f"--inject needs gdb on Python {OUR_VERSION}. Install it, or {restart}.")
-    return pythons[:_MOST_INJECTED], None
+    first, *others = pythons
+    return [first, *filterfalse(_is_resource_tracker, others)][:_MOST_INJECTED], None
+
+
+def _is_resource_tracker(pid: int) -> bool:
+    """This helper of multiprocessing runs none of the program, and sleeps until that ends."""
+    with suppress(psutil.Error):
+        return any("multiprocessing.resource_tracker" in e for e in psutil.Process(pid).cmdline())
+    return False
