@@ -1,5 +1,7 @@
 """Programs that fill most of a memory limit, and write to all of it as fast as they can."""
 
+import json
+
 from support.serving import wait_until
 
 # It runs until there is a file named `stop`, and `{leak}` is a statement of its loop.
@@ -37,10 +39,15 @@ def rewriting(size, *, workers=1, native=False, leak="pass"):
 
 def stop_after(shop, process, pattern, count):
     """End the program once there are that many files, unless something else has ended it."""
-    wait_until(
-        lambda: process.poll() is not None or len(list(shop.folder.glob(pattern))) >= count,
-        pattern,
-        seconds=600,
-    )
+
+    def notes():
+        journals = shop.folder.glob("*/journal.json")
+        return str([json.loads(path.read_text())["notes"] for path in journals])
+
+    def is_over():
+        has_enough = len(list(shop.folder.glob(pattern))) >= count
+        return has_enough or process.poll() is not None or "probe is now off" in notes()
+
+    wait_until(is_over, notes, seconds=300)
     (shop.folder / "stop").touch()
     return shop.finish(process)
