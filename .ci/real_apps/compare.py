@@ -144,7 +144,9 @@ def compare(name: str):
             attach(bare, expected)
         status = bare.stop()
 
-    with running(name, [*STANCH, "run", "--out=recording", "--json=report.json", "--"]) as watched:
+    # With this budget, captures fall among the visits from the first to the last.
+    flags = ["--out=recording", "--json=report.json", "--cpu-budget=30%"]
+    with running(name, [*STANCH, "run", *flags, "--"]) as watched:
         before = watched.checkpoints()
 
         def is_enough(count):

@@ -90,8 +90,7 @@ def test_recording_names_the_holder_after_the_whole_group_was_killed(shop, conta
 
     assert (killed.status, killed.report) == (-signal.SIGKILL, None)
     assert container.event("oom_group_kill") == "1"
-    result = shop.stanch("report", "recording", "--json=report.json")
-    print(result.stdout)
+    result = shop.stanch("report", "recording", "--output=report.json")
     assert (result.verdict, result.first["holder"]) == ("leak", "agent.transcripts")
 
 
@@ -101,8 +100,8 @@ def test_supervise_recycles_with_no_kill(shop, container, launch):
     service = launch(*command, prefix=container.prefix, env={"LEAK": "500000"})
 
     with Clients(service.port, pause=in_step_with_checkpoints(shop.folder / "kept", 30)) as clients:
-        shop.wait_for("kept/0001/report.json", seconds=900)
         service.pid_of(2)
+        shop.wait_for("kept/0001/report.json")
 
     assert (service.stop(), container.oom_kills(), clients.failures) == (0, 0, []), service.log
     report = json.loads((shop.folder / "kept/0001/report.json").read_text())
