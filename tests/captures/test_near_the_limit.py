@@ -37,6 +37,23 @@ def test_workers_that_share_a_limit(shop, cgroup):
     assert (result.status, oom_kills()) == (0, 0), result.stderr
 
 
+def test_idle_workers_leave_the_room_to_the_one_that_works(shop, cgroup):
+    source = """
+        import glob, multiprocessing, time
+        ballast, kept = b"x" * (150 << 20), []
+        def leak():
+            while not glob.glob("recording/*/00000013.checkpoint"):
+                kept.append(bytes(2000))
+                time.sleep(0.01)
+        with multiprocessing.get_context("fork").Pool(12) as pool:
+            pool.apply(leak)
+    """
+
+    result = shop.run(source, flags=["--out=recording"], prefix=cgroup[0])
+
+    assert result.first["holder"] == "agent.kept"
+
+
 def test_launchers_that_share_a_limit(shop, cgroup):
     prefix, oom_kills = cgroup
     shop.write("agent.py", rewriting(LIMIT // 8))

@@ -25,6 +25,7 @@ def pod(tmp_path, monkeypatch):
             captures = Captures(Control(), tmp_path, os.getpid(), is_live=True)
             captures.memory = lambda: Allowance(2048 * MIB, self.free, True, tmp_path)
             captures.request(None)
+            captures.control.waiting_ns = time.monotonic_ns()
             return captures
 
     monkeypatch.setattr(captures_module, "resident_bytes", lambda pid: 300 * MIB)
@@ -61,7 +62,7 @@ def test_launchers_in_one_cgroup_take_turns_but_not_for_ever(pod):
     their_permits.renew([theirs])
     our_permits.renew([ours])
     assert (terms(theirs), terms(ours)) == ("copy", 0)
-    ours.requested_at -= 60
+    ours.put_off_at -= 60
     our_permits.renew([ours])
     assert terms(ours) == "in place"
     theirs.control.finished = 1
@@ -69,6 +70,37 @@ def test_launchers_in_one_cgroup_take_turns_but_not_for_ever(pod):
     our_permits.renew([ours])
     assert terms(ours) == "copy"
     our_permits.close()
+
+
+def test_captures_in_place_take_turns_too(pod):
+    pod.free = 100 * MIB
+    first, second, theirs = pod.wanting(), pod.wanting(), pod.wanting()
+    our_permits, their_permits = Permits(), Permits()
+
+    our_permits.renew([first, second])
+    their_permits.renew([theirs])
+
+    assert [terms(each) for each in (first, second, theirs)] == ["in place", 0, 0]
+    our_permits.close()
+
+
+@pytest.mark.parametrize("free", [100 * MIB, 800 * MIB])
+def test_a_sleeping_worker_holds_neither_room_nor_the_turn(pod, free):
+    pod.free = free
+    sleeper, permits, their_permits = pod.wanting(), Permits(), Permits()
+    sleeper.requested_at, sleeper.control.waiting_ns = time.monotonic() - 1, 0
+    worker, theirs = pod.wanting(), pod.wanting()
+
+    permits.renew([sleeper, worker])
+    assert not terms(sleeper) and terms(worker)
+    permits.renew([sleeper])
+    their_permits.renew([theirs])
+    assert terms(theirs)
+    their_permits.close()
+    sleeper.control.waiting_ns = time.monotonic_ns()
+    permits.renew([sleeper])
+    assert terms(sleeper)
+    permits.close()
 
 
 def test_the_terms_follow_memory_until_the_capture_begins(pod):

@@ -13,7 +13,7 @@ from support.limits import processes_limited_to
 from support.needs import require
 
 KILL = 0x80000000
-SOCKET, CLONE, CLONE3, CLOSE_RANGE = 41, 56, 435, 436
+SOCKET, CLONE, OPENAT, CLONE3, CLOSE_RANGE = 41, 56, 257, 435, 436
 
 # `forbid(CLONE, ...)` spares threads, as sandboxes do.
 SECCOMP = f"""
@@ -86,13 +86,15 @@ def test_own_filter_that_kills_on_clone(shop, source):
         f"forbid({SOCKET}, {KILL}); status = subprocess.call(WORK)",
         f"forbid({SOCKET}, {KILL}); status = fork(lambda: None)",
         f"status = fork(lambda: forbid({CLONE}, {KILL}, spare=0))",
+        f"status = fork(lambda: (forbid({OPENAT}, {KILL}), wait_until_seen()))",
     ],
-    ids=["preexec_fn", "inherited by a subprocess", "inherited by a fork", "no threads"],
+    ids=["preexec_fn", "inherited by a subprocess", "inherited by a fork", "no threads", "no files"],
 )
 def test_sandboxed_child_is_left_alone(shop, start):
     source = (
         "import os, subprocess, sys\n"
         "WORK = sys.executable, '-c', 'import time\\nfor _ in range(60): time.sleep(0.01); [0] * 99_999'\n"
+        "def wait_until_seen(): time.sleep(1.5)\n"
         "def fork(confine):\n"
         "    if not os.fork():\n"
         "        confine(); exec(WORK[2]); os._exit(0)\n"
@@ -132,6 +134,16 @@ def test_inherited_filter_without_close_range(shop):
     result = run(shop, source, prefix=prefix)
 
     assert (result.status, result.first["holder"]) == (0, "agent.kept")
+
+
+@on_x86
+def test_sandbox_before_python_that_kills_on_close_range(shop):
+    shop.write("agent.py", "print('done')")
+    python, *rest = under_filter(CLOSE_RANGE, KILL)
+
+    result = shop.stanch("run", "--", python, "-I", *rest, python, "agent.py")
+
+    assert (result.status, result.stdout) == (0, "done\n"), result.stderr
 
 
 def test_under_gvisor(shop):
@@ -199,3 +211,23 @@ def test_probe_takes_little_address_space_and_works_within_the_rest(shop):
 
     assert (result.status, result.first["holder"]) == (0, "agent.kept"), result.stderr
     assert int(result.stdout) - bare < 16 << 20
+
+
+def test_address_space_that_is_short_for_a_while_only_postpones_captures(shop):
+    source = (
+        "import json, resource\n"
+        "with stanch.unit(): time.sleep(0.5)\n"
+        "size = int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize()\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (size + (1 << 20), -1))\n"
+        "leak(until='refused a capture more memory')\n"
+        "for _ in range(400):\n"
+        "    with stanch.unit(): time.sleep(0.005)\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (-1, -1))\n"
+        "leak()"
+    )
+
+    result = run(shop, source)
+
+    assert "refused a capture more memory" in result.stderr
+    assert "probe is now off" not in result.stderr
+    assert result.report["checkpoints"] >= 8

@@ -19,7 +19,6 @@
 static char partial_path[PATH_MAX], final_path[PATH_MAX];
 static _Atomic pid_t child;
 static uint64_t attached_ns, began_ns;
-static bool has_close_range;
 
 /* What a capture in place leaves for its host. */
 static volatile struct {
@@ -29,9 +28,6 @@ static volatile struct {
 
 void capture_reset(void)
 {
-#ifdef SYS_close_range
-    has_close_range = syscall(SYS_close_range, ~0u, ~0u, 0) == 0;
-#endif
     frames_init();
     child = 0;
     attached_ns = now_ns();
@@ -39,8 +35,20 @@ void capture_reset(void)
 
 bool capture_is_due(void)
 {
-    return control && control->requested > control->started && control->goal >= 0 &&
-           (int64_t)now_ns() < control->permit_until_ns;
+    if (!control || control->requested <= control->started || control->goal < 0)
+        return false;
+    int64_t now = (int64_t)now_ns();
+    control->waiting_ns = now;
+    return now < control->permit_until_ns;
+}
+
+static bool has_close_range(void)
+{
+#ifdef SYS_close_range
+    return syscall(SYS_close_range, ~0u, ~0u, 0) == 0;
+#else
+    return false;
+#endif
 }
 
 static void report(int outcome)
@@ -142,6 +150,7 @@ static void read_torch_counters(Moment *moment)
 
 static void start_clone(Assignment *task)
 {
+    task->shares_descriptors = has_close_range();
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
@@ -163,7 +172,7 @@ void capture_begin(void)
         return;
     began_ns = now_ns();
     Moment moment = {control->requested, control->units, began_ns - attached_ns - (uint64_t)control->idle_ns, 0, -1, -1};
-    Assignment task = {moment, partial_path, final_path, control->in_place, has_close_range, NULL};
+    Assignment task = {moment, partial_path, final_path, control->in_place, false, NULL};
     control->was_in_place = task.is_in_place;
     control->pause_ns = control->capture_cpu_ns = control->capture_bytes = 0;
     control->started = moment.number;

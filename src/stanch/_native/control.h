@@ -30,12 +30,14 @@ typedef struct {
     _Atomic int64_t in_place;       /* ... and must then pause the program instead of copying it */
     _Atomic int64_t allowed_bytes;  /* for the capture's tables. -1 calls it off */
     _Atomic int64_t known_filters;  /* it may not begin under more seccomp filters than these */
+    _Atomic int64_t seen_filters;   /* how many the launcher last saw it under */
     _Atomic int64_t beats;          /* keeps rising while it lives */
     _Atomic int64_t draining;       /* `supervise`: this copy is being replaced */
 
     /* Written by the probe. */
     _Atomic int64_t attached;
     _Atomic int64_t units;
+    _Atomic int64_t waiting_ns;     /* when it last looked for a permit */
     _Atomic int64_t started;        /* number of the last capture that began */
     _Atomic int64_t finished;       /* ... and of the last that ended */
     _Atomic int64_t outcome;        /* 0, an errno, an OUTCOME, or minus the signal that ended it */

@@ -2,6 +2,7 @@
 
 #include "control.h"
 #include "regions.h"
+#include "seccomp.h"
 #include "tables.h"
 
 #define RANGE_LIMIT 8192
@@ -55,7 +56,7 @@ static const Range *range_of(const void *pointer)
 static void refresh(uint64_t parts)
 {
     uint64_t began = now_ns();
-    if (began < refreshed_ns + parts * refresh_cost_ns)
+    if (began < refreshed_ns + parts * refresh_cost_ns || seccomp_was_seen())
         return;
     range_count = 0;
     regions_each(add_range);

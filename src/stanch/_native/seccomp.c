@@ -36,8 +36,15 @@ void seccomp_remember(void)
     remembered = seccomp_filters();
 }
 
+bool seccomp_was_seen(void)
+{
+    return control && control->seen_filters > control->known_filters && control->seen_filters > remembered;
+}
+
 bool seccomp_has_new_filter(void)
 {
+    if (seccomp_was_seen())
+        return true;
     int saved_errno = errno;
     int64_t filters = seccomp_filters();
     errno = saved_errno;

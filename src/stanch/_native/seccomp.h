@@ -13,5 +13,8 @@ int64_t seccomp_filters(void);
 /* Call this as the probe joins a launcher. */
 void seccomp_remember(void);
 
+/* Whether the launcher has seen an unknown filter since then. This makes no system call. */
+bool seccomp_was_seen(void);
+
 /* Whether the calling thread has come under an unknown filter since then. Needs the GIL. */
 bool seccomp_has_new_filter(void);

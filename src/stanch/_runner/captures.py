@@ -21,6 +21,9 @@ from .room import Permit, permit_in_place, permit_to_copy, room_in_place
 _WATCHDOG_SECONDS = 20
 _WATCHDOG_SECONDS_PER_GIB = 30
 _LONGEST_PAUSE_SECONDS = 5
+_FIRST_LOOK_SECONDS = 0.2
+# Between two looks, the probe may have to wait for the GIL.
+_AWAKE_SECONDS = 5
 _FADING = 0.8
 # Beside one busy process, that leaves a capture a sixth of the core instead of half.
 _NICENESS = 7
@@ -35,6 +38,8 @@ class Captures:
         self.control = control
         self.folder = folder
         self.requested_at = 0.0
+        self.put_off_at: float | None = None
+        """When the capture that is wanted first had to wait for another."""
         self.shortage: str | None = None
         """Why the checkpoint that was last wanted has had no room."""
         self._pid = pid
@@ -58,8 +63,17 @@ class Captures:
         return self.control.started == self.control.requested
 
     @property
-    def is_under_unknown_filter(self) -> bool:
-        return seccomp_filters(self._pid) > self.control.known_filters
+    def is_awake(self) -> bool:
+        """Whether the probe looks for its permit. That of a forked worker does not until it works."""
+        now, looked_at = time.monotonic(), self.control.waiting_ns / 1e9
+        if looked_at < self.requested_at:
+            return now < self.requested_at + _FIRST_LOOK_SECONDS
+        return now < looked_at + _AWAKE_SECONDS
+
+    def look_for_filters(self) -> bool:
+        """Whether it is under an unknown one. The probe is told, since it may be forbidden to look."""
+        self.control.seen_filters = seccomp_filters(self._pid)
+        return self.control.seen_filters > self.control.known_filters
 
     def has_room(self) -> bool:
         """Whether a checkpoint is worth asking for. If it is not, `shortage` says why."""
@@ -88,7 +102,7 @@ class Captures:
             with suppress(StanchError):  # the capture meets the same full disk, and reports it
                 write_private(path, census.to_json())
         self.allow(None, 0)
-        self.requested_at = time.monotonic()
+        self.requested_at, self.put_off_at = time.monotonic(), None
         self.control.requested += 1
 
     def memory(self) -> Allowance:

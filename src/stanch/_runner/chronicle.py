@@ -11,7 +11,7 @@ from .._model.errors import StanchError
 from .._model.journal import JOURNAL_FILE, Journal, Member
 from .._model.quantities import format_duration
 from .files import write_private
-from .outcomes import signal_name
+from .outcomes import signal_name, why_in_place
 from .surroundings import Surroundings
 from .watched import Watched
 
@@ -55,7 +55,7 @@ class Chronicle:
         self._longest_pause = max(self._longest_pause, seconds)
         count = "a capture" if self._pauses == 1 else f"{self._pauses:,} captures"
         self._notes["pauses"] = (
-            f"Memory was too tight to risk a copy of the program, so {count} paused it instead, for "
+            f"{why_in_place()}, so {count} paused it instead, for "
             f"{self._longest_pause * 1000:,.0f} ms at most."
         )
 

@@ -15,10 +15,12 @@ class Control(ctypes.Structure):
     in_place: int
     allowed_bytes: int
     known_filters: int
+    seen_filters: int
     beats: int
     draining: int
     attached: int
     units: int
+    waiting_ns: int
     started: int
     finished: int
     outcome: int

@@ -6,11 +6,12 @@ import signal
 from pathlib import Path
 
 from .._model.quantities import format_size
+from .._system.memory import counts_copies_in_full
 from .control import Control
 
 OVER_ALLOWANCE, UNKNOWN_FILTER, CLONE_REFUSED = 1000, 1001, 2000
 
-FOR_WANT_OF_MEMORY = (OVER_ALLOWANCE, errno.ECANCELED)
+FOR_WANT_OF_MEMORY = (OVER_ALLOWANCE, errno.ECANCELED, errno.ENOMEM, CLONE_REFUSED + errno.ENOMEM)
 FOR_WANT_OF_DISK = (errno.ENOSPC, errno.EDQUOT)
 
 UNDER_UNKNOWN_FILTER = (
@@ -52,6 +53,12 @@ def describe_thread_failure(number: int) -> str:
     return f"The probe's thread could not start: {cause}"
 
 
+def why_in_place() -> str:
+    if counts_copies_in_full():
+        return "With overcommit off, a copy of the program could make its allocations fail"
+    return "Memory was too tight to risk a copy of the program"
+
+
 def signal_name(number: int) -> str:
     return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
 
@@ -67,7 +74,7 @@ def _refusal(number: int) -> str:
 def _timeout(control: Control) -> str:
     if control.was_in_place:
         return (
-            f"A capture had to pause the program, and was ended after {control.watchdog_seconds} s. "
-            "With more free memory it would work on a copy instead."
+            f"{why_in_place()}, so a capture paused it instead, and was ended after "
+            f"{control.watchdog_seconds} s."
         )
     return f"A capture took over {control.watchdog_seconds} s and was ended."

@@ -20,7 +20,8 @@ _LOOK_SECONDS = (0.005, 0.2)
 _FASTEST_BYTES_PER_SECOND = 4 << 30
 # With this share of a limit free, every process under it could be copied at once.
 _AMPLE_SHARE = 0.65
-_PATIENCE_SECONDS = 3
+# This outlasts the longest capture in place.
+_PATIENCE_SECONDS = 6
 
 
 class Permits:
@@ -35,7 +36,7 @@ class Permits:
         """Those that come first get room first."""
         busy = [each for each in everyone if each.is_capturing]
         self.rest_seconds, promised = float("inf"), 0
-        for captures in sorted(busy, key=lambda each: not each.has_begun):
+        for captures in sorted(busy, key=lambda each: (not each.has_begun, not each.is_awake)):
             memory = captures.memory()
             if captures.has_begun:
                 permit = captures.keep_watch(memory)
@@ -55,21 +56,23 @@ class Permits:
     def _offer(self, captures: Captures, memory: Allowance, promised: int) -> Permit | None:
         room = replace(memory, free_bytes=memory.free_bytes - promised)
         permit = captures.choose(room)
-        if permit is None and not promised:
-            captures.note_shortage(memory)
-        is_copy = permit is not None and not permit.in_place
-        has_room_alone = (alone := captures.choose(memory)) is not None and not alone.in_place
-        if has_room_alone and not (is_copy and self._has_the_turn(memory)):
-            # It waits for the other captures to end, which is better than pausing the program.
-            is_patient = time.monotonic() < captures.requested_at + _PATIENCE_SECONDS
+        if permit is None:
+            if not promised:
+                captures.note_shortage(memory)
+        elif not captures.is_awake:
+            # It may sleep for good, so it gets no room that anyone else could miss.
+            permit = permit if _is_ample(memory) and not permit.in_place else None
+        elif (permit.in_place and promised) or not self._has_the_turn(memory):
+            # It waits for the others to end. After that they count as stuck, and it takes little.
+            captures.put_off_at = since = captures.put_off_at or time.monotonic()
+            is_patient = time.monotonic() < since + _PATIENCE_SECONDS
             permit = None if is_patient else captures.choose(room, may_copy=False)
         captures.allow(permit, _PERMIT_SECONDS + 2 * _look_seconds(permit) if permit else 0)
         return permit
 
     def _has_the_turn(self, memory: Allowance) -> bool:
         """Other launchers may share the cgroup. They take turns through a lock on its folder."""
-        is_ample = memory.free_bytes >= _AMPLE_SHARE * memory.limit_bytes
-        if self._lock is not None or memory.cgroup is None or is_ample:
+        if self._lock is not None or memory.cgroup is None or _is_ample(memory):
             return True
         try:
             self._lock = os.open(memory.cgroup, os.O_RDONLY)
@@ -78,6 +81,10 @@ class Permits:
             self.close()
             return not isinstance(error, BlockingIOError)
         return True
+
+
+def _is_ample(memory: Allowance) -> bool:
+    return memory.free_bytes >= _AMPLE_SHARE * memory.limit_bytes
 
 
 def _look_seconds(permit: Permit) -> float:

@@ -57,7 +57,7 @@ class Recorder:
             self._permits.renew([captures])
             return not captures.is_capturing or captures.shortage is not None
 
-        if captures.is_under_unknown_filter:
+        if captures.look_for_filters():
             raise StanchError(UNDER_UNKNOWN_FILTER)
         if captures.has_room():
             captures.request(take_census(pid, [os.getpid()], with_orphans=self._is_parent))

@@ -42,6 +42,7 @@ _LONGEST_REST_SECONDS = 1
 _LAST_CAPTURE_SECONDS = 3
 _ANSWER_SECONDS = 1
 _TURN_SECONDS = 0.2
+_NEWBORN_SECONDS = 2
 _LONGEST_HURRY_SECONDS = 3600
 _HURRIED_CHECKPOINTS = 16
 
@@ -225,6 +226,9 @@ class Watcher:
             self._make_room()
             self._take_note_of_capture(process)
             self._write_journal()
+        if process.member.folder and self.age < process.member.began + _NEWBORN_SECONDS:
+            # A sandboxed child adds its filter at once, and its probe starts a thread a little later.
+            process.captures.look_for_filters()
         if process.control.thread_error and not process.member.obstacle:
             process.miss(describe_thread_failure(process.control.thread_error))
         if not is_alive:
@@ -315,7 +319,7 @@ class Watcher:
         process.is_wanted = False
         age = now - process.member.began
         process.schedule.note_attempt(age, process.control.units, turn.resident)
-        if process.captures.is_under_unknown_filter:
+        if process.captures.look_for_filters():
             self._stand_down(process, UNDER_UNKNOWN_FILTER)
             return
         if not process.captures.has_room() and (shortage := process.captures.shortage):
