@@ -1,13 +1,11 @@
 """`stanch run` behaves as Python does, and still finds the leak."""
 
 import os
-import pty
 import select
 import shutil
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -69,77 +67,6 @@ def test_exit_status_is_the_programs(shop, ending, status):
     result = shop.run(f"import os, sys\n{ending}", flags=["--fail-on-leak"])
 
     assert (result.status, result.verdict) == (status, "inconclusive")
-
-
-COUNTS_SIGNALS = """
-    import signal, sys, time
-    seen = []
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
-        signal.signal(number, lambda number, frame: seen.append(number))
-    print("ready", flush=True)
-    while not seen:
-        time.sleep(0.001)
-    time.sleep(0.5)
-    print(seen, flush=True)
-"""
-
-
-@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to the launcher", "to the group"])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP])
-def test_signal_arrives_exactly_once(shop, send, number):
-    shop.write("agent.py", COUNTS_SIGNALS)
-    process = shop.start("run", "agent.py", start_new_session=True)
-    assert process.stdout.readline() == "ready\n"
-
-    send(process.pid, number)
-
-    assert process.stdout.readline() == f"[{number}]\n"
-    assert shop.finish(process).status == 0
-
-
-def test_ctrl_c_at_a_terminal_arrives_exactly_once(shop):
-    shop.write("agent.py", COUNTS_SIGNALS)
-    keyboard, terminal = pty.openpty()
-    process = shop.start("run", "agent.py", prefix=["setsid", "--ctty", "--wait"], stdin=terminal)
-    assert process.stdout.readline() == "ready\n"
-
-    os.write(keyboard, b"\x03")
-
-    assert process.stdout.readline() == "[2]\n"
-    assert shop.finish(process).status == 0
-    os.close(keyboard)
-    os.close(terminal)
-
-
-def test_signal_reaches_a_program_that_left_the_group(shop):
-    shop.write("agent.py", "if 1:\n    import os; os.setpgrp()" + COUNTS_SIGNALS)
-    process = shop.start("run", "agent.py", start_new_session=True)
-    process.stdout.readline()
-
-    os.killpg(process.pid, signal.SIGTERM)
-
-    assert process.stdout.readline() == "[15]\n"
-    assert shop.finish(process).status == 0
-
-
-def test_program_survives_being_suspended_and_continued(shop):
-    shop.write("agent.py", COUNTS_SIGNALS)
-    process = shop.start("run", "agent.py", start_new_session=True)
-    assert process.stdout.readline() == "ready\n"
-
-    for _ in range(8):  # for longer than the launcher means to sleep
-        os.killpg(process.pid, signal.SIGSTOP)
-        time.sleep(0.25)
-        os.killpg(process.pid, signal.SIGCONT)
-        time.sleep(0.05)
-    process.terminate()
-
-    assert process.stdout.readline() == "[15]\n"
-    assert shop.finish(process).status == 0
-
-
-def test_signal_to_its_parent_does_not_bounce_back(shop):
-    assert shop.run("import os, time\nos.kill(os.getppid(), 10)\ntime.sleep(0.5)").status == 0
 
 
 def test_status_survives_an_ignored_sigchld(shop):

@@ -3,6 +3,9 @@
 A terminal, `timeout` and `kill -PGID` signal the whole process group, so the program has the signal
 already. `docker stop` and a plain `kill` signal only the launcher, which must forward it. Nothing
 in a signal says which way it was sent, so an idle process in the same group serves as a witness.
+
+A signal of job control may stop the program or, as in gunicorn, mean something else to it. So the
+launcher stops only once the program has, and the shell sees what it would without stanch.
 """
 
 import os
@@ -10,10 +13,11 @@ import signal
 import time
 from contextlib import suppress
 
-from .._system.signals import await_signal
+from .._system.signals import Received, await_signal
 
 _SETTLE_SECONDS = 0.01
-_NOT_FORWARDED = "KILL STOP CHLD TSTP TTIN TTOU CONT SEGV BUS FPE ILL TRAP SYS PIPE XFSZ XCPU"
+_NOT_FORWARDED = "KILL STOP CHLD SEGV BUS FPE ILL TRAP SYS PIPE XFSZ XCPU"
+_STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 
 
 class Forwarder:
@@ -23,6 +27,7 @@ class Forwarder:
         excluded = {getattr(signal, f"SIG{name}") for name in _NOT_FORWARDED.split()}
         self._awaited = {*(signal.valid_signals() - excluded), signal.SIGCHLD}
         self.original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._awaited)
+        self._asked_to_stop: int | None = None
         questions, self._ask = os.pipe()
         self._hear, answers = os.pipe()
         self.witness = os.fork()
@@ -34,13 +39,23 @@ class Forwarder:
     def wait(self, seconds: float, pid: int) -> None:
         """Sleep until a signal comes, or for `seconds`, and pass that signal on if need be."""
         received = await_signal(self._awaited, seconds)
-        if received is None or received.number == signal.SIGCHLD:
-            return
-        with suppress(ProcessLookupError):
-            has_it = self._went_to_group(received.number) and os.getpgid(pid) == os.getpgrp()
-            # One that the program sent was meant for its parent, and must not bounce back.
-            if not has_it and received.sender != pid:
-                os.kill(pid, received.number)
+        with suppress(ProcessLookupError, ChildProcessError):
+            if received and received.number != signal.SIGCHLD:
+                self._pass_on(received, pid)
+            if self._asked_to_stop and _stop_with(pid, self._asked_to_stop):
+                self._asked_to_stop = None
+
+    def _pass_on(self, received: Received, pid: int) -> None:
+        number = received.number
+        has_it = self._went_to_group(number) and os.getpgid(pid) == os.getpgrp()
+        if number in _STOPPING or number == signal.SIGCONT:
+            # Each of these cancels its opposite, in the witness too.
+            opposites = {signal.SIGCONT} if number in _STOPPING else _STOPPING
+            has_it |= not opposites.isdisjoint(signal.sigpending())
+            self._asked_to_stop = number if number in _STOPPING else None
+        # One that the program sent was meant for its parent, and must not bounce back.
+        if not has_it and received.sender != pid:
+            os.kill(pid, number)
 
     def _went_to_group(self, number: int) -> bool:
         time.sleep(_SETTLE_SECONDS)
@@ -62,6 +77,24 @@ class Forwarder:
         while signal.sigtimedwait(self._awaited, 0):
             pass
         signal.pthread_sigmask(signal.SIG_SETMASK, self.original_mask)
+
+
+def _stop_with(pid: int, number: int) -> bool:
+    """Stop too, if `number` has stopped the program. A handler of SIGTSTP may end in SIGSTOP."""
+
+    def is_stopped() -> bool:
+        state = os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
+        return state is not None and number in (state.si_status, signal.SIGTSTP)
+
+    if not is_stopped() or signal.SIGCONT in signal.sigpending():
+        return False
+    signal.raise_signal(number)  # From here on, a SIGCONT cancels this.
+    if is_stopped():
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+        signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+    else:
+        signal.sigtimedwait([number], 0)
+    return True
 
 
 def _bear_witness(questions: int, answers: int) -> None:
