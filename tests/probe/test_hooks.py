@@ -143,6 +143,60 @@ def test_exception_from_a_signal_handler_reaches_the_program_through_a_hook(shop
     assert (result.stdout, "unhooked" in result.stderr) == ("interrupted\n", False), result.stderr
 
 
+def test_no_time_limit_is_lost_in_the_hook_that_follows_subprocesses(shop):
+    source = """
+    import os, random, signal, time
+    def time_is_up(number, frame):
+        fired.append(number)
+        raise TimeoutError
+    signal.signal(signal.SIGALRM, time_is_up)
+    random.seed(1)
+    for _ in range(200):
+        fired = []
+        try:
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 2e-4))
+            os.posix_spawn("/bin/true", ["true"], {})
+            while not fired:
+                time.sleep(0.001)
+            print("lost")
+        except TimeoutError:
+            pass
+    """
+
+    result = shop.run(source)
+
+    assert (result.status, result.stdout, "unhooked" in result.stderr) == (0, "", False)
+
+
+def test_exception_that_a_thread_is_sent_reaches_the_program_through_a_hook(shop):
+    """As `stopit` sets a time limit. The action is no Python function, so it lands in the probe."""
+    shop.write("library.py", "def work(): pass")
+    source = """
+    import ctypes, functools, library, threading
+    class TimeIsUp(Exception): pass
+    send = ctypes.pythonapi["PyThreadState_SetAsyncExc"]
+    send.argtypes = ctypes.c_ulong, ctypes.py_object, ctypes.py_object
+    hooks.wrap("library:work", functools.partial(send, threading.get_ident(), TimeIsUp))
+    try:
+        library.work()
+    except TimeIsUp:
+        print("interrupted")
+    """
+
+    result = shop.run(HOOKS + source)
+
+    assert (result.stdout, "unhooked" in result.stderr) == ("interrupted\n", False), result.stderr
+
+
+def test_package_of_the_programs_own_that_is_named_agents_draws_no_warning(shop):
+    shop.write("agents/__init__.py", "")
+    shop.write("agents/run.py", "print('mine')")
+
+    result = shop.run("import agents.run")
+
+    assert (result.stdout, "unhooked" in result.stderr) == ("mine\n", False)
+
+
 def test_program_that_recovers_from_endless_recursion_keeps_its_hooks(shop):
     shop.write("library.py", "def descend(): descend()")
     source = """

@@ -10,6 +10,7 @@ import sys
 from .._native import _core
 from .command_line import read_command_line
 from .environment import BOOT_FOLDER, Invitation
+from .hooks import pass_on_interruption
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +30,8 @@ def text_of(value: "Any") -> str | None:
         return None
     try:
         encoded = os.fsencode(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError) as error:
+        pass_on_interruption(error)
         return None
     return None if 0 in encoded else os.fsdecode(encoded)
 
@@ -58,7 +60,8 @@ class Child:
             words = self._python_arguments(entries)
             if words is None or _core.has_new_filter() or not _can_load(invitation, changes_user):
                 return None
-        except OSError:
+        except OSError as error:
+            pass_on_interruption(error)
             return None
         # With these flags the probe would not load, and nothing would take the variables out again.
         if not set("IES").isdisjoint(read_command_line(words)[0]):

@@ -113,12 +113,12 @@ _CALLS: "dict[str, Begin]" = {
     "django.core.handlers.asgi:ASGIHandler.handle": _asgi,
     "django.core.handlers.base:BaseHandler.get_response": _django,
     "flask.app:Flask.wsgi_app": _wsgi,
-    "agents.run:AgentRunner.run": _agent_run,
-    "agents.run:start_streaming": _agent_run,
 }
 
-# Older releases lack these, and lose nothing by it.
-_NEWER_CALLS: "dict[str, Begin]" = {
+# Older releases of gunicorn lack these, and a program may have an `agents` package of its own.
+_OPTIONAL_CALLS: "dict[str, Begin]" = {
+    "agents.run:AgentRunner.run": _agent_run,
+    "agents.run:start_streaming": _agent_run,
     "gunicorn.workers.gthread:ThreadWorker.handle_http2_request": _parsed(1),
     "gunicorn.workers.base_async:AsyncWorker.handle_http2_request": _parsed(2),
     "gunicorn.asgi.protocol:ASGIProtocol._handle_http2_request": _parsed(1),
@@ -126,8 +126,8 @@ _NEWER_CALLS: "dict[str, Begin]" = {
 
 
 def install() -> None:
-    for place, begin in (_CALLS | _NEWER_CALLS).items():
-        wrap(place, _counting(begin), may_be_missing=place in _NEWER_CALLS)
+    for place, begin in (_CALLS | _OPTIONAL_CALLS).items():
+        wrap(place, _counting(begin), may_be_missing=place in _OPTIONAL_CALLS)
     # granian calls the app from Rust, through a function that it makes for each worker.
     wrap_product("granian._futures:_future_watcher_wrapper", _counting(_granian_async))
     wrap_product("granian.wsgi:_callback_wrapper", _counting(_granian_wsgi))

@@ -112,7 +112,7 @@ class Hook:
                     return None  # the program used up the stack, so the hook only misses this call
             # Any call from here can fail too, when the stack or the memory has run out.
             try:
-                is_the_programs, reason = _is_from_signal_handler(error), repr(error)
+                is_the_programs, reason = _is_interruption(error), repr(error)
             except Exception:
                 is_the_programs, reason = False, error.__class__.__name__
             if is_the_programs:
@@ -137,15 +137,26 @@ class Hook:
         self._unsaid = ""
 
 
-def _is_from_signal_handler(error: BaseException) -> bool:
-    """A handler, such as that of a time limit, can raise anywhere. It is given its caller's frame."""
+def pass_on_interruption(error: BaseException) -> None:
+    """For a hook that expects errors of its own: a time limit's TimeoutError is an OSError too."""
+    if _is_interruption(error):
+        raise error
+
+
+def _is_interruption(error: BaseException) -> bool:
+    """A signal handler, or another thread, can raise the program's exception anywhere.
+
+    A handler is given its caller's frame. What another thread raises seems to come from our own
+    code, which raises only built-in exceptions.
+    """
     entry = error.__traceback__
     while entry is not None and entry.tb_next is not None:
         caller, entry = entry.tb_frame, entry.tb_next
         for value in entry.tb_frame.f_locals.values():
             if any(each is caller for each in (value if type(value) is tuple else [value])):
                 return True
-    return False
+    is_in_probe = entry is not None and entry.tb_frame.f_globals.get("__package__") == __package__
+    return is_in_probe and type(error).__module__ != "builtins"
 
 
 class _Call:

@@ -16,7 +16,7 @@ import time
 from _thread import get_ident
 
 from .._native import _core
-from .hooks import wrap
+from .hooks import pass_on_interruption, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,7 +61,8 @@ def install() -> None:
 def _is_ours(socket: Any) -> bool:
     try:
         return os.fstat(socket.fileno()).st_ino == _listener_inode
-    except (OSError, AttributeError, TypeError, ValueError):
+    except (OSError, AttributeError, TypeError, ValueError) as error:
+        pass_on_interruption(error)
         return False
 
 

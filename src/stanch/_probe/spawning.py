@@ -11,7 +11,7 @@ import sys
 from .._native import _core
 from .children import Child, text_of
 from .environment import Invitation
-from .hooks import HOOKS, wrap_builtin
+from .hooks import HOOKS, pass_on_interruption, wrap_builtin
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -80,10 +80,10 @@ def _then_invite(
 def _execv(call: "Arguments") -> None:
     """If this exec fails, the program's own call follows and raises the error that is due."""
     if len(call) == 2 and (changed := _pass_environment((*call, _core.environment()), True)):
-        try:  # noqa: SIM105
+        try:
             _execve(*changed)
-        except (OSError, ValueError):
-            pass
+        except (OSError, ValueError) as error:
+            pass_on_interruption(error)
 
 
 def _posix_spawn(call: "Arguments") -> "Arguments | None":
