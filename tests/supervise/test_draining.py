@@ -167,6 +167,7 @@ def test_the_counters_follow_a_connection_through_a_request(host):
             client.recv(5)
             wait_until(lambda: not is_mid_request(traffic()), "the reply's delivery")
             assert (traffic().received_bytes, traffic().delivered_bytes) == (3 * turn, 5 * turn)
+            assert traffic().received_segments == turn
             wait_until(lambda: traffic().seconds_since_sent > 0.02, "the kernel's next tick")
         server.setblocking(False)
         server.send(bytes(LARGE))
@@ -175,8 +176,10 @@ def test_the_counters_follow_a_connection_through_a_request(host):
 
 
 def seen(received=0, delivered=0, *, since_received=0.0, since_sent=0.0):
+    """Each request is one segment of 100 bytes."""
     return Traffic(
         received_bytes=received,
+        received_segments=received // 100,
         delivered_bytes=delivered,
         queued_bytes=0,
         seconds_since_received=since_received,
@@ -216,6 +219,15 @@ def test_another_server_is_signalled_at_once_without_counters_or_time(traffic, m
     drain = Drain(0, 30, is_cooperative=False, may_wait=may_wait)
 
     assert is_done_after(drain, 0, {1: traffic})
+
+
+@pytest.mark.parametrize(("received", "is_done"), [(100, True), (200, False)])
+def test_a_request_in_the_same_tick_as_the_last_reply_is_waited_for(received, is_done):
+    drain = Drain(0, 30, is_cooperative=False, may_wait=True)
+
+    assert (
+        is_done_after(drain, 9, {1: seen(received, 50, since_received=9, since_sent=9)}) == is_done
+    )
 
 
 def test_an_upload_after_100_continue_is_the_same_request():

@@ -264,6 +264,18 @@ def test_a_replacement_that_fails_leaves_the_old_one_serving(shop, serve):
     assert re.findall(r"another in (.+)\.", service.log)[:2] == ["0.5 s", "1 s"]
 
 
+def test_a_sighup_while_a_copy_starts_replaces_that_copy_too(shop, serve):
+    (shop.folder / "hang").touch()
+    service = serve(source="open('begun', 'w').close()" + ASGI_APP)
+    shop.wait_for("begun")
+
+    service.process.send_signal(signal.SIGHUP)
+    time.sleep(0.5)
+    (shop.folder / "hang").unlink()
+
+    service.wait_for(r"(?s)Copy 1 is being replaced: stanch got SIGHUP.*Copy 2 .* is ready")
+
+
 def test_a_replacement_that_balloons_is_killed_before_it_crowds_the_old_one_out(shop, serve):
     greedy = (
         "import os, time\nif os.path.exists('greedy'): kept = b'x' * 200_000_000; time.sleep(600)\n"

@@ -21,8 +21,8 @@ _HEADER = struct.Struct("=IHH8x")  # nlmsghdr: length, type, flags
 _REQUEST = struct.Struct("=BBBxI48x")  # inet_diag_req_v2: family, protocol, extensions, states
 _SOCKET = struct.Struct("=56xII4xI")  # inet_diag_msg: rqueue, wqueue, inode
 _ATTRIBUTE = struct.Struct("=HH")  # rtattr: length, type
-# tcp_info: last_data_sent, last_data_recv, bytes_acked, bytes_received
-_INFO = struct.Struct("=44xI4xI64xQQ")
+# tcp_info: last_data_sent, last_data_recv, bytes_acked, bytes_received, data_segs_in
+_INFO = struct.Struct("=44xI4xI64xQQ16xI")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,7 @@ class Traffic:
     """Times are as fine as the kernel's tick, which is 1 to 10 ms."""
 
     received_bytes: int
+    received_segments: int
     delivered_bytes: int
     queued_bytes: int
     """Received and not yet read, or written and not yet delivered."""
@@ -45,9 +46,10 @@ def traffic_of(inodes: Collection[int]) -> dict[int, Traffic | None]:
             for message in _dump(family) if None in found.values() else ():
                 unread, undelivered, inode = _SOCKET.unpack_from(message)
                 if inode in found and (info := _attribute(message, _INET_DIAG_INFO)):
-                    sent_ms, received_ms, delivered, received = _INFO.unpack_from(info)
+                    sent_ms, received_ms, delivered, received, segments = _INFO.unpack_from(info)
                     found[inode] = Traffic(
                         received_bytes=received,
+                        received_segments=segments,
                         delivered_bytes=delivered,
                         queued_bytes=unread + undelivered,
                         seconds_since_received=received_ms / 1000,

@@ -19,8 +19,9 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 NOT_RUNNABLE = (126, 127)
 """What a shell exits with when its command is missing, or is not executable."""
 
+_PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTTIN, signal.SIGTTOU)
 # Process 1 receives a signal only if it blocks or handles it.
-_AWAITED = {*STOP_SIGNALS, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCHLD}
+_AWAITED = {*STOP_SIGNALS, *_PASSED_ON, signal.SIGHUP, signal.SIGCHLD}
 _SILENCE = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1, 2)]
 
 

@@ -38,7 +38,13 @@ def _awaits_reply(traffic: Traffic) -> bool:
 def _is_in_use(traffic: Traffic) -> bool:
     """A connection that has carried nothing yet counts its silence from when it was made."""
     silence = min(traffic.seconds_since_received, traffic.seconds_since_sent)
-    return is_mid_request(traffic) or silence < IDLE_SECONDS
+    return is_mid_request(traffic) or _may_await_reply(traffic) or silence < IDLE_SECONDS
+
+
+def _may_await_reply(traffic: Traffic) -> bool:
+    """Where both sides spoke within one tick, a further request may have followed the last reply."""
+    is_tie = traffic.seconds_since_received == traffic.seconds_since_sent
+    return is_tie and traffic.received_segments > 1
 
 
 @dataclass

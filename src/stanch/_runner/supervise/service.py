@@ -46,6 +46,7 @@ class Service:
         self._say = crew.say
         self._starting: Readiness | None = None
         self._in_the_way: Copy | None = None
+        self._outdated: Copy | None = None
         self._trigger: Trigger | None = None
         self._has_worked = False
         self._has_failed_replacement = False
@@ -79,7 +80,9 @@ class Service:
             self._crew.listener.close()
 
     def hang_up(self) -> None:
-        if self.working and not self._trigger and not self._is_stopping:
+        if self._starting:  # It may have read the old code or settings already.
+            self._outdated = self._starting.copy
+        elif self.working and not self._trigger and not self._is_stopping:
             self._recycle(self.working, Trigger(Reason.SIGNAL, "stanch got SIGHUP"))
 
     def step(self) -> None:
@@ -91,6 +94,9 @@ class Service:
         memory = self._allowance()
         if self._starting:
             self._watch_starting(self._starting)
+        if self.working and self.working is self._outdated:
+            self._outdated = None
+            self.hang_up()
         if self.working and self.status is None:
             self._watch_working(self.working, memory)
         if self.status is None and not self._starting and time.monotonic() >= self._start_at:
