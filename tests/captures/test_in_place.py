@@ -28,11 +28,9 @@ AMPLE = 1 << 30
 class Host:
     """A program that waits between calls, and takes captures on the terms that the test gives."""
 
-    def __init__(self, worker, control):
+    def __init__(self, worker, control, folder):
         self.worker, self.control = worker, control
-        self.captures = Captures(
-            control, Path(os.fsdecode(control.folder)), worker.pid, is_live=False
-        )
+        self.captures = Captures(control, folder, worker.pid, is_live=False)
 
     def request(self, in_place, table_bytes=AMPLE):
         self.captures.request(None)
@@ -59,7 +57,7 @@ def hosting(shop, source):
         worker = Worker(parse_target(f"{program}:step"), sys.executable, recorder, 60, False)
         try:
             worker.wait_until_imported()
-            yield Host(worker, recorder.control)
+            yield Host(worker, recorder.control, shop.folder)
         finally:
             worker.close(gently=False)
 

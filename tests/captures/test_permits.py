@@ -92,7 +92,8 @@ def test_a_sleeping_worker_holds_neither_room_nor_the_turn(pod, free):
     worker, theirs = pod.wanting(), pod.wanting()
 
     permits.renew([sleeper, worker])
-    assert not terms(sleeper) and terms(worker)
+    assert not terms(sleeper)
+    assert terms(worker)
     permits.renew([sleeper])
     their_permits.renew([theirs])
     assert terms(theirs)

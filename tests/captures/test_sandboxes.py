@@ -88,7 +88,13 @@ def test_own_filter_that_kills_on_clone(shop, source):
         f"status = fork(lambda: forbid({CLONE}, {KILL}, spare=0))",
         f"status = fork(lambda: (forbid({OPENAT}, {KILL}), wait_until_seen()))",
     ],
-    ids=["preexec_fn", "inherited by a subprocess", "inherited by a fork", "no threads", "no files"],
+    ids=[
+        "preexec_fn",
+        "inherited by a subprocess",
+        "inherited by a fork",
+        "no threads",
+        "no files",
+    ],
 )
 def test_sandboxed_child_is_left_alone(shop, start):
     source = (
