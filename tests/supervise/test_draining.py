@@ -178,6 +178,7 @@ def test_the_counters_follow_a_connection_through_a_request(host):
 def seen(received=0, delivered=0, *, since_received=0.0, since_sent=0.0):
     """Each request is one segment of 100 bytes."""
     return Traffic(
+        is_established=True,
         received_bytes=received,
         received_segments=received // 100,
         delivered_bytes=delivered,

@@ -14,12 +14,13 @@ _NETLINK_SOCK_DIAG = 4
 _SOCK_DIAG_BY_FAMILY = 20
 _REQUEST_A_DUMP = 0x301
 _INET_DIAG_INFO = 2
+_ESTABLISHED = 1
 _STATES = 0xFFF & ~(1 << 6 | 1 << 10)  # all but TIME_WAIT and LISTEN
 _PATIENCE_SECONDS = 1
 
 _HEADER = struct.Struct("=IHH8x")  # nlmsghdr: length, type, flags
 _REQUEST = struct.Struct("=BBBxI48x")  # inet_diag_req_v2: family, protocol, extensions, states
-_SOCKET = struct.Struct("=56xII4xI")  # inet_diag_msg: rqueue, wqueue, inode
+_SOCKET = struct.Struct("=xB54xII4xI")  # inet_diag_msg: state, rqueue, wqueue, inode
 _ATTRIBUTE = struct.Struct("=HH")  # rtattr: length, type
 # tcp_info: last_data_sent, last_data_recv, bytes_acked, bytes_received, data_segs_in
 _INFO = struct.Struct("=44xI4xI64xQQ16xI")
@@ -29,6 +30,8 @@ _INFO = struct.Struct("=44xI4xI64xQQ16xI")
 class Traffic:
     """Times are as fine as the kernel's tick, which is 1 to 10 ms."""
 
+    is_established: bool
+    """Neither side has closed it."""
     received_bytes: int
     received_segments: int
     delivered_bytes: int
@@ -44,10 +47,11 @@ def traffic_of(inodes: Collection[int]) -> dict[int, Traffic | None]:
     for family in (socket.AF_INET, socket.AF_INET6):
         with suppress(OSError, struct.error):
             for message in _dump(family) if None in found.values() else ():
-                unread, undelivered, inode = _SOCKET.unpack_from(message)
+                state, unread, undelivered, inode = _SOCKET.unpack_from(message)
                 if inode in found and (info := _attribute(message, _INET_DIAG_INFO)):
                     sent_ms, received_ms, delivered, received, segments = _INFO.unpack_from(info)
                     found[inode] = Traffic(
+                        is_established=state == _ESTABLISHED,
                         received_bytes=received,
                         received_segments=segments,
                         delivered_bytes=delivered,

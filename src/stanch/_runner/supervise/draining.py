@@ -44,7 +44,7 @@ def _is_in_use(traffic: Traffic) -> bool:
 def _may_await_reply(traffic: Traffic) -> bool:
     """Where both sides spoke within one tick, a further request may have followed the last reply."""
     is_tie = traffic.seconds_since_received == traffic.seconds_since_sent
-    return is_tie and traffic.received_segments > 1
+    return is_tie and traffic.is_established and traffic.received_segments > 1
 
 
 @dataclass
