@@ -142,3 +142,10 @@ def test_the_same_late_rise_of_something_that_never_fell_is_in_doubt():
     xs = [9, 84, 196, 254, 329, 418, 493, 566, 644]
 
     assert judge(xs, [3872] * 7 + [22496, 70880], 4096).course is Course.UNSURE
+
+
+@pytest.mark.parametrize(("gap", "course"), [(1, Course.RISING), (20, Course.FLAT)])
+def test_quiet_checkpoints_at_the_end_count_for_the_work_that_they_cover(gap, course):
+    xs = [*range(20, 401, 20), *range(400 + gap, 400 + 5 * gap, gap)]
+
+    assert judge(xs, [20_000 * min(x, 400) for x in xs], 4096).course is course

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import accumulate, pairwise
-from statistics import fmean, linear_regression, pstdev
+from statistics import fmean, linear_regression, median, pstdev
 
 Series = Sequence[float]
 
@@ -182,7 +182,9 @@ def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
         return Trend(Course.UNSURE if may_recur else Course.FLAT, start, rate)
 
     is_unbroken = len(rises) == rises[-1] + 1
-    quiet_intervals = len(steps) - 1 - rises[-1]
+    # Checkpoints crowd together as a server drains, so a quiet spell counts for the work it covers.
+    quiet_work = (xs[-1] - xs[rises[-1] + 1]) / median(_increments(xs[: rises[-1] + 2]))
+    quiet_intervals = min(len(steps) - 1 - rises[-1], round(quiet_work))
     if is_unbroken and quiet_intervals and (quiet_intervals > 1 or _is_regular(xs, ys, rises[-1])):
         return Trend(Course.UNSURE if quiet_intervals == 1 else Course.FLAT, start, rate)
     is_one_burst = len(rises) == rises[-1] - rises[0] + 1 and quiet_intervals > 2
