@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard src/stanch/_native/*.[ch] src/stanch/_native/shim/*.[ch])
+BUILD_INPUTS := pyproject.toml setup.py $(shell find src/stanch/_native -name '*.[ch]')
 
 # Each target installs the extra that it needs, unless EXTRAS names several to install at once.
 with = $(VENV)/.$(or $(EXTRAS),$1)

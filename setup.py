@@ -20,10 +20,14 @@ STRICT = os.environ.get("STANCH_STRICT_BUILD") == "1"
 WARNINGS = ["-Wall", "-Wextra", "-Wshadow", "-Werror", "-isystem", sysconfig.get_path("include")]
 FLAGS = ["-std=gnu11", "-O2", "-fvisibility=hidden", *(WARNINGS if STRICT else [])]
 
+NATIVE = "src/stanch/_native"
+SHIM_SOURCES = sorted(glob(f"{NATIVE}/shim/*.c"))
+
 core = Extension(
     "stanch._native._core",
-    sources=sorted(glob("src/stanch/_native/*.c")),
-    depends=sorted(glob("src/stanch/_native/**/*.h", recursive=True)),
+    sources=sorted(set(glob(f"{NATIVE}/**/*.c", recursive=True)) - set(SHIM_SOURCES)),
+    depends=sorted(glob(f"{NATIVE}/**/*.h", recursive=True)),
+    include_dirs=[NATIVE],
     # An older glibc declares less without this, and no RTLD_DEFAULT.
     define_macros=[("_GNU_SOURCE", "")],
     extra_compile_args=FLAGS,
@@ -36,8 +40,8 @@ core = Extension(
 # Not a Python module: the launcher preloads it, in front of libc.
 shim = Extension(
     "stanch._native._shim",
-    sources=sorted(glob("src/stanch/_native/shim/*.c")),
-    depends=sorted(glob("src/stanch/_native/shim/*.h")),
+    sources=SHIM_SOURCES,
+    depends=sorted(glob(f"{NATIVE}/shim/*.h")),
     extra_compile_args=[*FLAGS, "-fno-builtin"],
     extra_link_args=["-Wl,-z,now"],
     libraries=["dl"],

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from figures import Figure, print_table
 
-from stanch._runner.folders import describe
-from stanch._runner.recorder import Recorder
-from stanch._runner.target import parse_target
-from stanch._runner.worker import Worker
+from stanch._recording.folders import describe
+from stanch._runner.check.recorder import Recorder
+from stanch._runner.check.target import parse_target
+from stanch._runner.check.target_process import Worker
 from stanch._system.memory import resident_bytes
 
 HEAP = Path(__file__).with_name("heap.py")

@@ -5,14 +5,14 @@ from ._probe.units import unit
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._probe.start import start
+    from .bounded._codec.values import register_type
+    from .bounded._containers.pool import Pool
+    from .bounded._containers.session_map import SessionMap
     from .bounded._errors import StoreError, UnsupportedValue
-    from .bounded._execution import Execution, Span
-    from .bounded._history import History
-    from .bounded._pool import Pool
-    from .bounded._session_map import SessionMap
-    from .bounded._spill_list import SpillList
+    from .bounded._history.history import History
+    from .bounded._log.execution import Execution, Span
+    from .bounded._log.spill_list import SpillList
     from .bounded._store import Store, open_store
-    from .bounded._values import register_type
     from .guard._limits import MemoryLimitExceeded
     from .guard._relief import on_pressure
 
@@ -40,15 +40,15 @@ _HOMES = {
     "start": "_probe.start",
     "open_store": "bounded._store",
     "Store": "bounded._store",
-    "Execution": "bounded._execution",
-    "Span": "bounded._execution",
-    "register_type": "bounded._values",
+    "Execution": "bounded._log.execution",
+    "Span": "bounded._log.execution",
+    "register_type": "bounded._codec.values",
     "StoreError": "bounded._errors",
     "UnsupportedValue": "bounded._errors",
-    "SpillList": "bounded._spill_list",
-    "History": "bounded._history",
-    "SessionMap": "bounded._session_map",
-    "Pool": "bounded._pool",
+    "SpillList": "bounded._log.spill_list",
+    "History": "bounded._history.history",
+    "SessionMap": "bounded._containers.session_map",
+    "Pool": "bounded._containers.pool",
     "MemoryLimitExceeded": "guard._limits",
     "on_pressure": "guard._relief",
 }

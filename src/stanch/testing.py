@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 if TYPE_CHECKING:
     from ._model.quantities import Size
-    from ._probe.trial import Trial
+    from ._probe.check.in_process_check import Trial
 
 __all__ = ["assert_no_leak"]
 
@@ -61,7 +61,7 @@ def assert_no_leak(
     calls = as_count(units, "units", least=_FEWEST_UNITS)
     tolerance = as_bytes(max_growth_per_unit, "max_growth_per_unit")
     try:
-        from ._probe.trial import Trial
+        from ._probe.check.in_process_check import Trial
     except ImportError:
         raise RuntimeError(
             "assert_no_leak needs stanch's C core, which this Python lacks; stanch doctor says why."

@@ -7,7 +7,7 @@ import types
 import pytest
 
 import stanch
-from stanch._analysis.advice import _known_holders, known_advice
+from stanch._analysis.explain.advice import _known_holders, known_advice
 
 
 def shape_of(name):

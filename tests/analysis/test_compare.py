@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from stanch._analysis.compare import compare
+from stanch._analysis.verdict.compare import compare
 from stanch._model.report import Verdict
 from support.reports import leak, record, report_of, unjudged
 

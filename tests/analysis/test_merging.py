@@ -1,6 +1,6 @@
 import pytest
 
-from stanch._analysis.merging import Share, merge
+from stanch._analysis.verdict.merge_processes import Share, merge
 from stanch._model.journal import Journal, Member
 from stanch._model.recording import Run
 from stanch._model.report import Finding, Forecast, Kind, Rate, Report, Verdict

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from stanch._analysis.trend import Course, judge
-from stanch._runner.rounds import CHECKPOINTS, goals
+from stanch._analysis.series.trend import Course, judge
+from stanch._runner.check.check_plan import CHECKPOINTS, goals
 
 TRIALS = 300
 

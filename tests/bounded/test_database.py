@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import stanch
-from stanch.bounded._database import Component, off_loop
-from stanch.bounded._engine import from_text, to_key
+from stanch.bounded._db.database import Component, off_loop
+from stanch.bounded._db.engine import from_text, to_key
 
 CREATE = ["CREATE TABLE stanch_notes (id {serial}, name {key}, data {blob})"]
 NOTES = Component("notes", [CREATE])

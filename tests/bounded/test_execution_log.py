@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 import pytest
 
 import stanch
-from stanch.bounded import _log_writer
+from stanch.bounded._log import writer
 
 
 def noise(size, seed=0):
@@ -320,7 +320,7 @@ def test_closing_the_store_saves_the_queue_and_interrupts_open_runs(store, store
 
 
 def test_a_run_that_is_dropped_without_an_end_shows_as_interrupted(store, monkeypatch):
-    monkeypatch.setattr(_log_writer, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(writer, "HEARTBEAT_SECONDS", 0.05)
     id = store.execution("run").id
 
     deadline = time.monotonic() + 60
@@ -342,7 +342,7 @@ def test_a_run_on_another_machine_is_judged_by_its_heartbeat(store):
 
 
 def test_a_quiet_run_keeps_its_heartbeat_beside_a_busy_one(store, monkeypatch):
-    monkeypatch.setattr(_log_writer, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(writer, "HEARTBEAT_SECONDS", 0.05)
     seen = "SELECT seen FROM stanch_executions WHERE name = 'quiet'"
     with store.execution("quiet"), store.execution("busy") as busy:
         first, deadline = store._database.rows(seen), time.monotonic() + 60
@@ -374,7 +374,7 @@ def test_a_slow_store_pushes_back_and_drops_nothing(store, monkeypatch):
         gate.set()
         producing.result()
 
-    assert 0 < held_at * 10_000 <= _log_writer.QUEUE_BYTES
+    assert 0 < held_at * 10_000 <= writer.QUEUE_BYTES
     assert [call.result[0] for call in store.load_execution(run.id).tool_calls()] == logged
 
 

@@ -20,7 +20,7 @@ import psycopg
 import pytest
 
 import stanch
-from stanch.bounded import _postgres
+from stanch.bounded._db import postgres as postgres_engine
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -249,7 +249,7 @@ def test_postgres_restarts_in_mid_run(postgres, crash):
 @pytest.mark.parametrize("timeout", [0, 30])
 def test_a_commit_whose_answer_is_lost_takes_effect_once(postgres, monkeypatch, arrives, timeout):
     """With no time to retry, the doubt outlives the transaction, and the log must settle it."""
-    commit, faults = _postgres._Connection.commit, [1]
+    commit, faults = postgres_engine._Connection.commit, [1]
 
     def commit_and_hang_up(connection):
         if not faults:
@@ -264,7 +264,7 @@ def test_a_commit_whose_answer_is_lost_takes_effect_once(postgres, monkeypatch, 
         stanch.open_store(postgres.new_url(), timeout=timeout) as store,
         store.execution("run") as run,
     ):
-        monkeypatch.setattr(_postgres._Connection, "commit", commit_and_hang_up)
+        monkeypatch.setattr(postgres_engine._Connection, "commit", commit_and_hang_up)
         run.tool_call("tool", 1)
         with contextlib.suppress(stanch.StoreError):
             run.flush()
@@ -447,8 +447,8 @@ def test_a_heartbeat_during_a_slow_exit_does_not_stop_the_log(python, tmp_path):
             while store._writer._written == written:
                 time.sleep(0.01)
             run.tool_call("late")
-        import stanch, stanch.bounded._log_writer
-        stanch.bounded._log_writer.HEARTBEAT_SECONDS = 0.05
+        import stanch, stanch.bounded._log.writer
+        stanch.bounded._log.writer.HEARTBEAT_SECONDS = 0.05
         store = stanch.open_store(sys.argv[1])
         run = store.execution("slow")
     """
@@ -487,7 +487,9 @@ def test_a_mistyped_address_makes_no_file_and_shows_no_password(location, tmp_pa
     "address", ["me:a%40b?c@localhost/agent", "localhost/agent?user=me@work", "localhost/agent"]
 )
 def test_an_at_sign_may_stand_where_postgres_allows_it(address):
-    assert _postgres.Postgres(f"postgresql://{address}").name == "postgresql://localhost/agent"
+    assert (
+        postgres_engine.Postgres(f"postgresql://{address}").name == "postgresql://localhost/agent"
+    )
 
 
 def test_an_argument_that_the_tables_would_refuse_is_refused_at_the_call(store):
@@ -533,7 +535,7 @@ def test_list_outlives_the_cleaning_of_its_temporary_folder(tmp_path):
 def test_generator_that_is_collected_on_the_logs_own_thread_hangs_nothing(tmp_path, python):
     source = """
         import gc, sys, threading, stanch
-        from stanch.bounded import _log_batches
+        from stanch.bounded._log import batches as _log_batches
 
         def stream():
             with stanch.open_store(sys.argv[1]) as store, store.execution("run") as run:

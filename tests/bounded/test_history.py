@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 from stanch import StoreError, UnsupportedValue
-from stanch.bounded import _expiry, _history, _transcripts
-from stanch.bounded._messages import describe
-from stanch.bounded._windows import window_limits, window_of
+from stanch.bounded._db import expiry
+from stanch.bounded._history import history as history_module
+from stanch.bounded._history import transcripts
+from stanch.bounded._history.messages import describe
+from stanch.bounded._history.windows import window_limits, window_of
 from support.conversations import SHAPES, Chat
 
 SIZES = st.integers(0, 200)
@@ -97,7 +99,7 @@ def test_window_of_one_endless_turn_reads_only_its_ends(store, monkeypatch):
     opening, steps = [talk.system(), talk.user()], [talk.tool_step(1) for _ in range(1000)]
     history.extend(itertools.chain(opening, *steps))
     read = []
-    monkeypatch.setattr(_transcripts, "describe", lambda *row: read.append(row) or describe(*row))
+    monkeypatch.setattr(transcripts, "describe", lambda *row: read.append(row) or describe(*row))
 
     window = history.window(bytes=1000)
 
@@ -134,7 +136,7 @@ def test_clearing_during_a_read_is_an_error_and_not_a_short_transcript(store):
 
 def test_ttl_runs_from_the_last_append_and_rows_go_by_themselves(store, monkeypatch, pass_time):
     brief, lasting = store.history("brief", ttl="1h"), store.history("lasting")
-    monkeypatch.setattr(_transcripts, "_BATCH", 4)
+    monkeypatch.setattr(transcripts, "_BATCH", 4)
     brief.extend(range(9))
     lasting.append("kept")
     pass_time(50 * 60)
@@ -147,7 +149,7 @@ def test_ttl_runs_from_the_last_append_and_rows_go_by_themselves(store, monkeypa
     with pytest.raises(IndexError):
         brief.pop()
     brief.append("anew")
-    _expiry._due.clear()  # a minute has passed
+    expiry._due.clear()  # a minute has passed
     for _ in range(3):
         lasting.append("kept")
 
@@ -158,7 +160,7 @@ def test_ttl_runs_from_the_last_append_and_rows_go_by_themselves(store, monkeypa
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_summary_takes_each_older_message_once_in_whole_steps(store, shape, monkeypatch):
-    monkeypatch.setattr(_history, "_FOLD_BYTES", 700)
+    monkeypatch.setattr(history_module, "_FOLD_BYTES", 700)
     talk, folded = shape(), []
 
     def summarize(summary, messages):

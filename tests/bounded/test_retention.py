@@ -6,7 +6,7 @@ import time
 import pytest
 
 import stanch
-from stanch.bounded import _retention
+from stanch.bounded._log import retention
 
 TABLES = ["executions", "batches", "spans", "calls", "items", "blobs", "blob_uses"]
 
@@ -91,7 +91,7 @@ def test_pruning_that_is_cut_short_hides_the_run_and_is_finished_later(store, mo
             run.flush()
     write, steps = store._database.write, iter([True])
     with monkeypatch.context() as patch:
-        patch.setattr(_retention, "_BATCHES_PER_STEP", 2)
+        patch.setattr(retention, "_BATCHES_PER_STEP", 2)
         patch.setattr(store._database, "write", lambda work: next(steps) and write(work))
         with pytest.raises(StopIteration):
             store.prune(max_executions=0)
@@ -148,7 +148,7 @@ def test_a_run_can_hold_itself_to_a_size(store):
 
 
 def test_a_run_can_hold_itself_to_an_age(store, monkeypatch):
-    monkeypatch.setattr(_retention, "_TRIM_SECONDS", 0)
+    monkeypatch.setattr(retention, "_TRIM_SECONDS", 0)
     with store.execution("run", max_age="1h") as run:
         run.tool_call("old")
         run.flush()

@@ -14,7 +14,7 @@ import pytest
 
 import stanch
 from stanch import SessionMap, UnsupportedValue
-from stanch.bounded import _session_map
+from stanch.bounded._containers import session_map
 from stanch.guard._relief import shrink_caches
 
 
@@ -143,7 +143,7 @@ def test_session_that_cannot_be_saved_is_kept_and_the_others_still_go(store, cap
 
 def test_pressure_moves_sessions_only_where_there_is_a_store(store, monkeypatch):
     recent = SessionMap(list, store=store, name="recent")
-    monkeypatch.setattr(_session_map, "_GRACE_SECONDS", 0)
+    monkeypatch.setattr(session_map, "_GRACE_SECONDS", 0)
     maps = [recent, SessionMap(list, store=store), SessionMap(list)]
     for sessions in maps:
         sessions["a"].append(1)

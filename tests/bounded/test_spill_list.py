@@ -25,8 +25,8 @@ INDEXES = st.integers(-30, 30)
 
 
 def test_any_sequence_of_operations_matches_a_list(store, monkeypatch):
-    monkeypatch.setattr("stanch.bounded._spill_list._TAIL_BYTES", 200)
-    monkeypatch.setattr("stanch.bounded._log_reader._ITEM_BYTES_PER_FETCH", 150)
+    monkeypatch.setattr("stanch.bounded._log.spill_list._TAIL_BYTES", 200)
+    monkeypatch.setattr("stanch.bounded._log.reader._ITEM_BYTES_PER_FETCH", 150)
     names = map(str, itertools.count())
 
     class Machine(RuleBasedStateMachine):

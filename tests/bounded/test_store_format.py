@@ -16,9 +16,9 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import stanch
-from stanch.bounded._database import Database
-from stanch.bounded._locations import engine_for
-from stanch.bounded._log_format import LOG
+from stanch.bounded._db.database import Database
+from stanch.bounded._db.locations import engine_for
+from stanch.bounded._log.tables import LOG
 from support.recipes import read_recipes
 
 ROOT = Path(__file__).parents[2]

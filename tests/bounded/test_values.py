@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import stanch
-from stanch.bounded._values import decode, encode
+from stanch.bounded._codec.values import decode, encode
 
 TEXT = st.text(st.characters(exclude_categories=()) | st.sampled_from("\0\ud800\udfff"))
 SCALARS = st.one_of(
@@ -107,8 +107,8 @@ PAGE = Page(url="http://127.0.0.1/a", filePath="a.txt", seen=datetime(2026, 1, 2
 
 @pytest.fixture
 def registry(monkeypatch):
-    monkeypatch.setattr("stanch.bounded._values._classes", {})
-    monkeypatch.setattr("stanch.bounded._values._names", {})
+    monkeypatch.setattr("stanch.bounded._codec.values._classes", {})
+    monkeypatch.setattr("stanch.bounded._codec.values._names", {})
 
 
 def test_objects_read_back_as_plain_data():
@@ -159,7 +159,7 @@ def test_a_stored_name_is_never_imported(registry, tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text("class Point: pass")
     monkeypatch.syspath_prepend(tmp_path)
     stored = encode(stanch.register_type(Point, "planted.Point")(1))
-    monkeypatch.setattr("stanch.bounded._values._classes", {})
+    monkeypatch.setattr("stanch.bounded._codec.values._classes", {})
 
     assert decode(stored) == {"x": 1, "tags": []}
     assert "planted" not in sys.modules

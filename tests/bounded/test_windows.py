@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stanch.bounded._messages import Role, describe, json_size
-from stanch.bounded._windows import REACH, choose, window_limits, window_of
+from stanch.bounded._history.messages import Role, describe, json_size
+from stanch.bounded._history.windows import REACH, choose, window_limits, window_of
 from support.conversations import SHAPES, Chat
 
 

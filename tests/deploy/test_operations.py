@@ -11,12 +11,12 @@ import pytest
 import yaml
 from prometheus_client import generate_latest
 
+from stanch._metrics.analysis_client import Analysis, Leak
+from stanch._metrics.prometheus import registry_of
+from stanch._metrics.status import Status
 from stanch._model.quantities import parse_duration, parse_size
 from stanch._model.report import Verdict
-from stanch._runner.supervise.archive import _MOST_WAITING
-from stanch._runner.telemetry.analysis import Analysis, Leak
-from stanch._runner.telemetry.metrics import registry_of
-from stanch._runner.telemetry.status import Status
+from stanch._supervise.archive.writer import _MOST_WAITING
 from support.needs import require
 from support.serving import fetch, wait_until
 from support.supervised import UVICORN, memory_cgroup

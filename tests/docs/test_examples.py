@@ -78,7 +78,7 @@ def check_stanch(arguments):
     with pytest.MonkeyPatch.context() as patch:
         # A share of memory, such as 60%, is refused where there is no limit.
         container = SimpleNamespace(is_cgroup=True, limit_bytes=1 << 30)
-        patch.setattr("stanch._runner.supervise.settings.allowance", lambda: container)
+        patch.setattr("stanch._supervise.settings.allowance", lambda: container)
         for _, command in all_commands():
             patch.setattr(command, "callback", None)
         cli.main(arguments, "stanch", standalone_mode=False)

@@ -19,7 +19,7 @@ from langgraph.types import Command
 from pydantic import BaseModel, Field, SecretStr
 
 import stanch
-from stanch.bounded._execution import Execution, Span
+from stanch.bounded._log.execution import Execution, Span
 from stanch.integrations.langchain import StanchCallbackHandler, StanchMiddleware, _callbacks
 from stanch.integrations.langgraph import StanchSaver
 from support import graphs

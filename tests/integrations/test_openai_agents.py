@@ -10,7 +10,7 @@ import pytest
 from agents import Agent, Runner, SessionSettings, SQLiteSession, function_tool, tracing
 
 import stanch
-from stanch.bounded._execution import Execution, Span
+from stanch.bounded._log.execution import Execution, Span
 from stanch.integrations import openai_agents
 from stanch.integrations.openai_agents import StanchSession, StanchTracingProcessor
 from support.fake_models import for_openai_agents

@@ -17,7 +17,8 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Overwrite, Send
 
 import stanch
-from stanch.integrations.langgraph import StanchSaver, _sequences
+from stanch.integrations.langgraph import StanchSaver
+from stanch.integrations.langgraph._encoding import digest_sequences
 from support.graphs import CHANNELS, chat, history, talk, thread
 
 
@@ -172,11 +173,11 @@ def test_edit_anywhere_in_a_long_sequence_makes_few_new_groups():
 
     def fold(digests):
         def name(members):
-            groups[digest := _sequences.digest_of("", members)] = members
+            groups[digest := digest_sequences.digest_of("", members)] = members
             return digest
 
-        spine = _sequences.fold(digests, name)
-        assert _sequences.unfold(spine, lambda wanted: map(groups.get, wanted)) == digests
+        spine = digest_sequences.fold(digests, name)
+        assert digest_sequences.unfold(spine, lambda wanted: map(groups.get, wanted)) == digests
         assert sum(map(len, spine)) < 2000
 
     digests = [draw.randbytes(16) for _ in range(5000)]

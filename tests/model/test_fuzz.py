@@ -18,8 +18,8 @@ import pytest
 from stanch._model.census import read_census
 from stanch._model.checkpoint import Checkpoint
 from stanch._model.errors import RecordingError
-from stanch._runner.judging import judge
-from stanch._runner.rendering import FORMATS, render
+from stanch._recording.analyse_recording import judge
+from stanch._report.formats import FORMATS, render
 
 SEED = int(os.environ.get("STANCH_FUZZ_SEED", "1"))
 

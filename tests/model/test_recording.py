@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from stanch._runner.judging import judge
+from stanch._recording.analyse_recording import judge
 from support.formats import unpack
 
 

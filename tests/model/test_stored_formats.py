@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from stanch._model.accepted import AcceptedLeak, read_accepted
-from stanch._runner.supervise.ending import read_ending
+from stanch._supervise.archive.ending import read_ending
 from support.formats import FIXTURES, fields_of, lost_since, unpack
 from support.recipes import DOCS
 

@@ -67,7 +67,7 @@ for _ in range(2):
 print(*(after - before for before, after in zip(*sizes)))
 """
     # At its usual limit, the recording would take several minutes to fill.
-    lower_the_limit = "import runpy, stanch._runner.schedule as s; s.KEPT_CHECKPOINTS = 20"
+    lower_the_limit = "import runpy, stanch._runner.watch.schedule as s; s.KEPT_CHECKPOINTS = 20"
     shop.command = (sys.executable, "-c", f"{lower_the_limit}; runpy.run_module('stanch')")
 
     result = shop.run(source, flags=["--out", "recording"])

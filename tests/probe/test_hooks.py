@@ -113,7 +113,7 @@ def test_calls_end_the_same_and_a_failing_hook_says_so_once(shop, action, failur
 def test_failure_in_a_hook_of_a_builtin_leaves_the_call_as_it_was(shop):
     source = """
     import subprocess
-    sys.modules["_stanch._probe.spawning"].Child = None
+    sys.modules["_stanch._probe.live.spawning"].Child = None
     for word in "ab":
         subprocess.run(["echo", word], cwd=".")
     """

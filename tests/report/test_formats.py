@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from junitparser import Error, Failure, JUnitXml, Skipped
 from markdown_it import MarkdownIt
 
-from stanch._analysis.compare import compare
-from stanch._analysis.gate import Gate
+from stanch._analysis.verdict.compare import compare
 from stanch._model.accepted import AcceptedLeak
 from stanch._model.report import Forecast, Platform, Process, Site, Verdict
+from stanch._recording.analyse_recording import Judged
+from stanch._report.formats import FORMATS, render
+from stanch._report.gate import Gate
 from stanch._report.wording import printable
-from stanch._runner.judging import Judged
-from stanch._runner.rendering import FORMATS, render
 from support.reports import leak, report_of, unjudged
 
 READABLE = [form for form in FORMATS if form != "pprof"]

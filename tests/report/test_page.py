@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from stanch._analysis.compare import compare
-from stanch._analysis.gate import Gate
+from stanch._analysis.verdict.compare import compare
 from stanch._model.accepted import read_accepted
 from stanch._model.journal import Usage
 from stanch._model.report import Forecast, Platform, Process, Verdict
-from stanch._runner.judging import Judged, judge
-from stanch._runner.rendering import render
+from stanch._recording.analyse_recording import Judged, judge
+from stanch._report.formats import render
+from stanch._report.gate import Gate
 from support.needs import require
 from support.reports import HOSTILE, leak, record, report_of, unjudged
 

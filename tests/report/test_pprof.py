@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from stanch._analysis.profiles import build_profile
-from stanch._runner.judging import Judged, judge
-from stanch._runner.rendering import render
+from stanch._recording.analyse_recording import Judged, judge
+from stanch._report.formats import render
+from stanch._report.profiles import build_profile
 from support.needs import require
 from support.reports import record, unjudged
 

@@ -7,8 +7,8 @@ import shutil
 
 import pytest
 
-from stanch._runner.supervise.archive import Archive
-from stanch._runner.supervise.browsing import telling_copy
+from stanch._supervise.archive.index import telling_copy
+from stanch._supervise.archive.writer import Archive
 from support.serving import wait_until
 
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from stanch._runner.supervise.draining import IDLE_SECONDS, Drain, is_mid_request
+from stanch._supervise.draining import IDLE_SECONDS, Drain, is_mid_request
 from stanch._system.traffic import Traffic, traffic_of
 from support.serving import fetch, wait_until
 from support.supervised import PYTHON, UVICORN, is_alive

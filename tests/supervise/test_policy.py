@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from stanch._runner.supervise import policy
-from stanch._runner.supervise.policy import Limits, Reason, Vitals
-from stanch._runner.telemetry.growth import MemoryHistory
+from stanch._metrics.growth_rate import MemoryHistory
+from stanch._supervise import policy
+from stanch._supervise.policy import Limits, Reason, Vitals
 from stanch._system.memory import Allowance
 
 MB = 1_000_000

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 
 import stanch
-from stanch.bounded import _expiry, _sqlite
+from stanch.bounded._db import expiry, sqlite
 from support.needs import require
 
 
@@ -115,18 +115,18 @@ def new_store_url(request, tmp_path):
 @pytest.fixture
 def pass_time(monkeypatch):
     """Call it to move the clock of every store in this process on by some seconds."""
-    from stanch.bounded import _postgres
+    from stanch.bounded._db import postgres
 
-    server_now, passed = _postgres._NOW, [0]
+    server_now, passed = postgres._NOW, [0]
     clock = SimpleNamespace(
         time=lambda: time.time() + sum(passed), monotonic=lambda: time.monotonic() + sum(passed)
     )
-    for module in (_sqlite, _expiry):
+    for module in (sqlite, expiry):
         monkeypatch.setattr(module, "time", clock)
 
     def move(seconds):
         passed.append(seconds)
-        monkeypatch.setattr(_postgres, "_NOW", f"({server_now} + {sum(passed)})")
+        monkeypatch.setattr(postgres, "_NOW", f"({server_now} + {sum(passed)})")
 
     return move
 

@@ -9,7 +9,7 @@ from langgraph.channels.transcript import TranscriptChannel
 from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.types import Send, StateSnapshot, interrupt
 
-from stanch.bounded._graph_tables import COLUMNS
+from stanch.bounded._db.langgraph_tables import COLUMNS
 
 
 def add_batches(messages, batches):

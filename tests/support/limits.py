@@ -11,7 +11,7 @@ import pytest
 ALWAYS_IN_PLACE = (
     sys.executable,
     "-c",
-    "import runpy, stanch._runner.captures as captures\n"
+    "import runpy, stanch._runner.capture.captures as captures\n"
     "captures.permit_to_copy = lambda *arguments: None\n"
     "runpy.run_module('stanch')",
 )

@@ -13,13 +13,13 @@ import stanch
 from stanch import testing
 from stanch._cli import exits
 from stanch._cli.main import cli
+from stanch._metrics.analysis_client import Analysis, Leak
+from stanch._metrics.prometheus import registry_of
+from stanch._metrics.status import Status
 from stanch._model import accepted
 from stanch._model.report import Verdict
-from stanch._runner import pipelines
-from stanch._runner.supervise import job
-from stanch._runner.telemetry.analysis import Analysis, Leak
-from stanch._runner.telemetry.metrics import registry_of
-from stanch._runner.telemetry.status import Status
+from stanch._report import ci_outputs
+from stanch._supervise import job
 from support.python_surface import Promise, python_promises
 
 ROOT = Path(__file__).parents[2]
@@ -40,7 +40,7 @@ def promises():
         "The pytest plugin": [*_plugin()],
         "Commands": [*_command("stanch", cli)],
         "Exit codes": [*_exit_codes()],
-        "HTTP routes": _named("GET", _texts(r"/[a-z]+", "_runner/telemetry")),
+        "HTTP routes": _named("GET", _texts(r"/[a-z]+", "_metrics")),
         "Prometheus metrics": [*_metrics()],
         "OpenTelemetry": _named("otel", _texts(r"(mem|process)(\.\w+)+", "integrations")),
         "Environment variables": _named("variable", _variables()),
@@ -134,7 +134,7 @@ def _metrics():
 
 
 def _variables():
-    names = {*_texts(r"STANCH(_[A-Z]+)+", ""), *pipelines._OUTPUT_FILES, pipelines._SUMMARY_FILE}
+    names = {*_texts(r"STANCH(_[A-Z]+)+", ""), *ci_outputs._OUTPUT_FILES, ci_outputs._SUMMARY_FILE}
     for node in _nodes_under(""):
         match node:
             case ast.Call(
@@ -148,7 +148,7 @@ def _variables():
 
 def _settings():
     yield from _named("[[tool.stanch.accept]]", accepted._KEYS)
-    outputs = _nodes(Path(pipelines.__file__))
+    outputs = _nodes(Path(ci_outputs.__file__))
     keys = [key.value for node in outputs if isinstance(node, ast.Dict) for key in node.keys]
     yield from _named("CI output", keys)
     entrypoint = (ROOT / "deploy/harness/plugin/entrypoint.sh").read_text()

@@ -1,4 +1,4 @@
-"""Clients that use the apps in tests/matrix/apps, and note all that they can see of each reply.
+"""Clients that use the apps in tests/end_to_end/matrix/apps, and note all that they can see of each reply.
 
 A visit checks that the app works, so two servers that fail alike do not pass for the same.
 """

@@ -5,20 +5,20 @@ from dataclasses import replace
 from .._model.quantities import format_duration, format_size
 from .._model.recording import Recording, Run
 from .._model.report import TOLERATED, Finding, Kind, Report, Verdict
-from .accounts import Accounts
-from .charging import charge
-from .findings import Describer
-from .garbage import find_pile
-from .holders import LEAST_GAIN_BYTES, find_growth
-from .joining import join
-from .naming import Namer
-from .outside import Burden, find_burdens
-from .pace import FEWEST_SECONDS, FEWEST_UNITS, Pace, choose_pace, other_views
-from .settled import describe_settled
-from .sites import Locator, ReadLine
-from .strays import stray_findings
-from .timeline import Timeline
-from .trend import FEWEST_POINTS, Course, slope
+from .attribute.assign_owners import charge
+from .attribute.group_growth import join
+from .attribute.rss_breakdown import Accounts
+from .detect.holders import LEAST_GAIN_BYTES, find_growth
+from .detect.resource_growth import Burden, find_burdens
+from .detect.uncollected_cycles import find_pile
+from .explain.findings import Describer
+from .explain.steady_notes import describe_settled
+from .explain.unowned_findings import stray_findings
+from .series.axis import FEWEST_SECONDS, FEWEST_UNITS, Pace, choose_pace, other_views
+from .series.path_names import Namer
+from .series.sites import Locator, ReadLine
+from .series.timeline import Timeline
+from .series.trend import FEWEST_POINTS, Course, slope
 
 DEFAULT_TOLERANCE_BYTES = 100
 """Per unit, or per second. A million requests at this rate keep 100 MB."""

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from .._model.quantities import format_duration, format_size
 from .._report.text import printable
-from ..bounded._log_reader import Gone
-from ..bounded._records import PastExecution, PastSpan, ToolCall
+from ..bounded._log.reader import Gone
+from ..bounded._log.records import PastExecution, PastSpan, ToolCall
 
 _NAME_WIDTH = 60
 _DEEPEST_INDENT = 20

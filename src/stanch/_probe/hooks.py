@@ -2,7 +2,7 @@
 
 A hook names its place as "module:Class.function", and is put there once the program has imported
 that module. No object is replaced or added: wrappers.py changes a Python function's code in place,
-and _native/builtins.c does the same for a built-in. Imports are noticed through such a hook too, so
+and _native/probe/builtin_hooks.c does the same for a built-in. Imports are noticed through such a hook too, so
 `sys.meta_path`, specs and loaders are the program's own.
 
 A hook that fails is switched off and says so once. The caller never sees the failure.

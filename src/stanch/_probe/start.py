@@ -26,7 +26,7 @@ import os, sys
 if os.fork():
     os._exit(0)
 sys.path.append(sys.argv[1])
-from stanch._cli.companion import main
+from stanch._helpers.sidecar import main
 main(sys.argv[2])
 """
 

@@ -5,10 +5,10 @@ import os
 import sys
 
 from .._native import _core
-from . import frameworks, serving, spawning
-from .attach import GENTLE_SAMPLING, pack, prepare
-from .command_line import read_command_line
+from .core_setup import GENTLE_SAMPLING, pack, prepare
 from .environment import Invitation
+from .live import frameworks, server_drain, spawning
+from .python_flags import read_command_line
 
 end_unit = _core.end_unit
 
@@ -36,7 +36,7 @@ def start(invitation: Invitation) -> None:
         # At start-up this precedes all of the program's, and so runs after them.
         atexit.register(_core.stop_ticker)
         frameworks.install()
-        serving.install()
+        server_drain.install()
 
 
 def _introduce(invitation: Invitation, *, is_worker: bool) -> bytes:

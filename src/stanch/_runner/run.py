@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from .._metrics.exporter import Exporter
+from .._metrics.instance_stats import Subject
 from .._model.errors import StanchError, UsageError
 from .._model.report import Report, Verdict
+from .._recording.analyse_recording import judge
 from .._system.processes import adopt_orphans, die_with_parent, reap_orphans
-from .judging import judge
-from .programs import Program
-from .signals import Forwarder
-from .telemetry.exporter import Exporter
-from .telemetry.subject import Subject
-from .watcher import Watcher
+from .launch.programs import Program
+from .launch.signal_forwarding import Forwarder
+from .watch.watcher import Watcher
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from ._database import Database
+from ._db.database import Database
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from ._database import off_loop
+from ._db.database import off_loop
 
 
 class Closing:

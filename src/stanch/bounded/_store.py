@@ -12,20 +12,20 @@ from .._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
 from ..guard._limits import MemoryGuard
 from ._arguments import check_callable, required
 from ._closing import Closing
-from ._database import Database, off_loop
-from ._engine import to_key
+from ._db.database import Database, off_loop
+from ._db.engine import to_key
+from ._db.langgraph_tables import GRAPHS
+from ._db.locations import engine_for
 from ._errors import NotFound, StoreError
-from ._execution import Execution
-from ._graph_tables import GRAPHS
-from ._history import History, Summarizer
-from ._locations import engine_for
-from ._log_format import LOG
-from ._log_writer import LogWriter, all_writers
-from ._recorder import Recorder, new_run
-from ._records import PastExecution, find_executions
-from ._retention import Pruned, prune_executions
+from ._history.history import History, Summarizer
+from ._history.transcripts import HISTORIES, Transcript
+from ._log.execution import Execution
+from ._log.recorder import Recorder, new_run
+from ._log.records import PastExecution, find_executions
+from ._log.retention import Pruned, prune_executions
+from ._log.tables import LOG
+from ._log.writer import LogWriter, all_writers
 from ._stored_sessions import SESSIONS
-from ._transcripts import HISTORIES, Transcript
 
 # What `prune` looks after even in a process that has not used it, such as `stanch log prune`.
 _EXPIRING = (HISTORIES, SESSIONS, GRAPHS)

@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
-from ._compression import compress, decompress
-from ._database import Component, Database
-from ._engine import Transaction, to_key
-from ._expiry import expire_some
-from ._values import decode, encode
+from ._codec.compression import compress, decompress
+from ._codec.values import decode, encode
+from ._db.database import Component, Database
+from ._db.engine import Transaction, to_key
+from ._db.expiry import expire_some
 
 
 def _expire(transaction: Transaction, now: float) -> int:

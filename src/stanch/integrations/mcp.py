@@ -21,9 +21,9 @@ from mcp import Client, ClientSession, types
 from .._model.errors import StanchError
 from .._model.quantities import as_count
 from ..bounded._arguments import database_of, required
-from ..bounded._database import off_loop
+from ..bounded._db.database import off_loop
 from ..bounded._errors import NotFound
-from ..bounded._execution import Execution, current_span
+from ..bounded._log.execution import Execution, current_span
 from ..bounded._store import Store
 from ._names import short_name
 

@@ -24,12 +24,12 @@ from agents.memory.session_settings import coerce_session_settings, resolve_sess
 
 from .._model.quantities import Duration, Size
 from ..bounded._arguments import database_of
+from ..bounded._codec.values import encode
 from ..bounded._errors import UnsupportedValue
-from ..bounded._execution import Execution, Span
-from ..bounded._history import Summarizer
+from ..bounded._history.history import Summarizer
+from ..bounded._history.windows import window_limits
+from ..bounded._log.execution import Execution, Span
 from ..bounded._store import Store
-from ..bounded._values import encode
-from ..bounded._windows import window_limits
 from ._names import ABANDONED, short_name
 
 __all__ = ["StanchSession", "StanchTracingProcessor"]

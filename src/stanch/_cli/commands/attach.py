@@ -5,13 +5,13 @@ from pathlib import Path
 
 import click
 
-from ..._analysis.gate import load_gate
 from ..._model.quantities import parse_duration
-from ..._runner.attach import DEFAULT_SECONDS, AttachOptions, attach
-from ..._runner.support import require_core
+from ..._report.gate import load_gate
+from ..._runner.attach.attacher import DEFAULT_SECONDS, AttachOptions, attach
+from ..._runner.launch.python_requirements import require_core
 from ..exits import take_stop_signals_as_interrupts
 from ..options import output_options, parsed_by
-from ..showing import STANDARD_OUTPUT, check_destination, save_json, show
+from ..output import STANDARD_OUTPUT, check_destination, save_json, show
 from ..terminal import say
 
 

@@ -9,16 +9,16 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from ..._analysis.gate import load_gate
 from ..._model.errors import RecordingError, StanchError, UsageError
 from ..._model.quantities import parse_duration, parse_size
 from ..._model.recording import read_recording, read_run
 from ..._model.report import Verdict
-from ..._runner import check as checking
-from ..._runner.judging import Judged
-from ..._runner.pipelines import publish
-from ..._runner.support import find_python, require_core
-from ..._runner.target import TargetError, parse_target
+from ..._recording.analyse_recording import Judged
+from ..._report.ci_outputs import publish
+from ..._report.gate import load_gate
+from ..._runner.check import checker as checking
+from ..._runner.check.target import TargetError, parse_target
+from ..._runner.launch.python_requirements import find_python, require_core
 from ..exits import (
     EXIT_FAILED,
     EXIT_INCONCLUSIVE,
@@ -28,7 +28,7 @@ from ..exits import (
     take_stop_signals_as_interrupts,
 )
 from ..options import PATH, config_option, parsed_by, recording_options, whole_number
-from ..showing import STANDARD_OUTPUT, check_destination, save, show
+from ..output import STANDARD_OUTPUT, check_destination, save, show
 from ..terminal import progress_bar, say
 
 _MOST_UNITS = 10**9

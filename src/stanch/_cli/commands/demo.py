@@ -10,11 +10,11 @@ import click
 
 from ..._model.errors import StanchError
 from ..._model.report import Verdict
-from ..._runner.check import CheckOptions, check
-from ..._runner.folders import PACKAGE
-from ..._runner.support import require_core
-from ..._runner.target import parse_target
-from ..showing import show
+from ..._recording.folders import PACKAGE
+from ..._runner.check.checker import CheckOptions, check
+from ..._runner.check.target import parse_target
+from ..._runner.launch.python_requirements import require_core
+from ..output import show
 from ..terminal import progress_bar, write
 
 _UNITS = 400

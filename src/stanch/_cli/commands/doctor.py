@@ -6,15 +6,15 @@ from pathlib import Path
 
 import click
 
+from ..._doctor import CHECKS, DoctorOptions, examine
 from ..._model.errors import UsageError
 from ..._model.health import Status
 from ..._model.quantities import parse_size
+from ..._recording.private_files import write_private
 from ..._report.health import render_health_json, render_health_text
-from ..._runner.doctor import CHECKS, DoctorOptions, examine
-from ..._runner.files import write_private
-from ..._runner.support import find_python
+from ..._runner.launch.python_requirements import find_python
 from ..options import PATH, parsed_by
-from ..showing import STANDARD_OUTPUT, check_destination, look_of
+from ..output import STANDARD_OUTPUT, check_destination, look_of
 from ..terminal import write
 
 

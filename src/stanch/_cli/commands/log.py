@@ -13,8 +13,8 @@ import click
 from ..._model.errors import StanchError, UsageError
 from ..._model.quantities import format_size, parse_duration, parse_size
 from ...bounded._errors import StoreError
-from ...bounded._export import export_lines, summary_line
-from ...bounded._records import PastExecution, find_executions
+from ...bounded._log.export import export_lines, summary_line
+from ...bounded._log.records import PastExecution, find_executions
 from ...bounded._store import Store, open_existing
 from .. import log_text
 from ..options import parsed_by

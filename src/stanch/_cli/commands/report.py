@@ -6,18 +6,18 @@ from pathlib import Path
 
 import click
 
-from ..._analysis.compare import compare
-from ..._analysis.gate import load_gate
+from ..._analysis.verdict.compare import compare
 from ..._model.errors import UsageError
 from ..._model.journal import JOURNAL_FILE
 from ..._model.recording import DESCRIPTION_FILE
-from ..._runner.judging import Judged, judge
-from ..._runner.rendering import FORMATS
-from ..._runner.supervise.browsing import telling_copy
-from ..._runner.supervise.ending import ENDING_FILE, read_ending
+from ..._recording.analyse_recording import Judged, judge
+from ..._report.formats import FORMATS
+from ..._report.gate import load_gate
+from ..._supervise.archive.ending import ENDING_FILE, read_ending
+from ..._supervise.archive.index import telling_copy
 from ..exits import EXIT_FAILED
 from ..options import PATH, config_option
-from ..showing import STANDARD_OUTPUT, check_destination, save
+from ..output import STANDARD_OUTPUT, check_destination, save
 from ..terminal import say
 
 _RECORDED_FILES = (DESCRIPTION_FILE, JOURNAL_FILE, ENDING_FILE)

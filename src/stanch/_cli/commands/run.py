@@ -6,20 +6,20 @@ from pathlib import Path
 
 import click
 
-from ..._analysis.gate import load_gate
+from ..._metrics.exporter import Exporter
+from ..._metrics.settings import Telemetry
 from ..._model.errors import StanchError, UsageError
-from ..._runner import programs
-from ..._runner.files import descriptors_behind
+from ..._recording.private_files import descriptors_behind
+from ..._report.gate import load_gate
+from ..._runner.launch import programs
+from ..._runner.launch.python_requirements import find_python, require_core
 from ..._runner.run import Launcher
-from ..._runner.support import find_python, require_core
-from ..._runner.telemetry.exporter import Exporter
-from ..._runner.telemetry.settings import Telemetry
-from ..._runner.watcher import Limits, Watcher
+from ..._runner.watch.watcher import Limits, Watcher
 from ..exits import die_by
+from ..metrics_options import telemetry_options
 from ..options import limit_options, recording_options, whole_number
-from ..outbox import Outbox
-from ..showing import STANDARD_OUTPUT, check_destination, save_json, show
-from ..telemetry import telemetry_options
+from ..output import STANDARD_OUTPUT, check_destination, save_json, show
+from ..stderr_queue import Outbox
 from ..terminal import say, write
 
 _ARGUMENTS = "stanch.arguments"

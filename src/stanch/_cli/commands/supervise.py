@@ -6,21 +6,21 @@ from pathlib import Path
 
 import click
 
-from ..._analysis.gate import load_gate
+from ..._metrics.settings import Telemetry
 from ..._model.errors import UsageError
 from ..._model.quantities import parse_duration, parse_size
-from ..._runner.addresses import Address, parse_address
-from ..._runner.programs import script_or_command
-from ..._runner.supervise.policy import Limits
-from ..._runner.supervise.settings import Settings, parse_memory_limit
-from ..._runner.supervise.supervisor import supervise
-from ..._runner.support import require_core
-from ..._runner.telemetry.settings import Telemetry
-from ..._runner.watcher import Limits as RecordingLimits
+from ..._report.gate import load_gate
+from ..._runner.launch.programs import script_or_command
+from ..._runner.launch.python_requirements import require_core
+from ..._runner.watch.watcher import Limits as RecordingLimits
+from ..._supervise.policy import Limits
+from ..._supervise.settings import Settings, parse_memory_limit
+from ..._supervise.supervisor import supervise
+from ..._system.addresses import Address, parse_address
 from ..exits import die_by
+from ..metrics_options import telemetry_options
 from ..options import limit_options, parsed_by, whole_number
-from ..outbox import Outbox
-from ..telemetry import telemetry_options
+from ..stderr_queue import Outbox
 
 
 @click.command("supervise", context_settings={"allow_interspersed_args": False})

@@ -93,7 +93,7 @@ def start_watching():
 if __name__ == "__main__":
     leave_path()
     restore_environment()
-    load("_stanch._probe.calls").main()
+    load("_stanch._probe.check.check_loop").main()
 elif __name__ == "sitecustomize":
     leave_path()
     if "STANCH_WATCH" in os.environ:  # not so in a subinterpreter

@@ -19,7 +19,7 @@ from langchain_core.outputs import LLMResult
 from langgraph.errors import GraphBubbleUp
 
 from ..._model.quantities import as_count
-from ...bounded._execution import Execution, Span
+from ...bounded._log.execution import Execution, Span
 from ...bounded._store import Store
 from .._names import ABANDONED, short_name
 from ._plain import plain

@@ -12,12 +12,12 @@ from langgraph.runtime import Runtime
 
 from ..._model.quantities import Duration, Size, as_seconds
 from ...bounded._arguments import check_callable, database_of
-from ...bounded._database import off_loop
-from ...bounded._history import History
-from ...bounded._messages import describe
+from ...bounded._codec.values import encode
+from ...bounded._db.database import off_loop
+from ...bounded._history.history import History
+from ...bounded._history.messages import describe
+from ...bounded._history.windows import window_limits, window_of
 from ...bounded._store import Store
-from ...bounded._values import encode
-from ...bounded._windows import window_limits, window_of
 from ._plain import plain
 
 

@@ -15,7 +15,7 @@ from langchain_core.messages import BaseMessage
 from langgraph.types import Interrupt, Send
 from pydantic import AnyUrl, BaseModel
 
-from ...bounded._scalars import NOT_SCALAR, pack_scalar
+from ...bounded._codec.scalars import NOT_SCALAR, pack_scalar
 
 _DEEPEST = 100
 

@@ -12,13 +12,13 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
-from ...bounded._engine import to_key
-from . import _checkpoints, _pieces, _transcripts
-from ._cache import MessageCache
-from ._checkpoints import Saved
-from ._records import CheckpointRecord, Pointer
-from ._threads import Thread, name_of
-from ._values import Inline, Packer, Stored, Unpacker
+from ...bounded._db.engine import to_key
+from ._encoding.message_cache import MessageCache
+from ._encoding.values import Inline, Packer, Stored, Unpacker
+from ._tables import checkpoint_rows, piece_rows, transcript_rows
+from ._tables.checkpoint_rows import Saved
+from ._tables.records import CheckpointRecord, Pointer
+from ._tables.thread_rows import Thread, name_of
 
 
 class Address(NamedTuple):
@@ -73,7 +73,7 @@ class Draft:
         apart = ("id", "channel_values", "channel_versions")
         rest = {key: value for key, value in checkpoint.items() if key not in apart}
         self._header = Inline(*serde.dumps_typed([rest, metadata]))
-        self._transcripts = _transcripts.changes_in(self._values, self.packer)
+        self._transcripts = transcript_rows.changes_in(self._values, self.packer)
         self._packed = {
             name: self.packer.pack(value)
             for name, value in self._values.items()
@@ -82,7 +82,7 @@ class Draft:
 
     def save(self, thread: Thread, *, may_be_orphan: bool = False) -> None:
         ns, parent_id = self.parent.ns, self.parent.id
-        found = _checkpoints.find(thread, ns, parent_id, or_hidden=True) if parent_id else None
+        found = checkpoint_rows.find(thread, ns, parent_id, or_hidden=True) if parent_id else None
         parent = found.record if found else None
         values = self._save_values(thread, parent)
         deltas = self._deltas.union(parent.deltas if parent else ())
@@ -90,7 +90,9 @@ class Draft:
         if parent_id and not parent and not may_be_orphan:
             self._refuse_if_incomplete(record)
         self._save_transcripts(thread, parent)
-        _checkpoints.save(thread, Saved(ns, self._id, parent_id, record), self._run, self._anchor)
+        checkpoint_rows.save(
+            thread, Saved(ns, self._id, parent_id, record), self._run, self._anchor
+        )
 
     def _refuse_if_incomplete(self, record: CheckpointRecord) -> None:
         """For a checkpoint whose parent is gone. Most are complete in themselves."""
@@ -119,7 +121,7 @@ class Draft:
         # Unchanged, yet not in the parent: a copied checkpoint, or one whose parent is gone.
         for name in self._values.keys() - carried - packed.keys() - self._transcripts.keys():
             packed[name] = self.packer.pack(self._values[name])
-        _pieces.save(thread, self.packer, packed.values())
+        piece_rows.save(thread, self.packer, packed.values())
         pointers = {name: change.pointer for name, change in self._transcripts.items()}
         return {**carried, **packed, **pointers}
 
@@ -127,7 +129,7 @@ class Draft:
         if not self._transcripts:
             return
         ns = self.parent.ns
-        before = _checkpoints.find(thread, ns, self._id, or_hidden=True)
+        before = checkpoint_rows.find(thread, ns, self._id, or_hidden=True)
         for name, change in self._transcripts.items():
             if before:
                 change.check_replay(thread, ns, before.record.values.get(name), self._unpacker)

@@ -7,13 +7,14 @@ from typing import Any
 from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.serde.types import _TranscriptRef, _TranscriptWrite
 
-from . import _checkpoints, _listing, _pruning, _threads, _transcripts
-from ._checkpoints import Write
+from . import _listing
 from ._drafts import Address, Draft
+from ._encoding.values import Packer
 from ._storage import Storage
-from ._threads import Thread
-from ._transcripts import Change
-from ._values import Packer
+from ._tables import checkpoint_rows, pruning, thread_rows, transcript_rows
+from ._tables.checkpoint_rows import Write
+from ._tables.thread_rows import Thread
+from ._tables.transcript_rows import Change
 
 Checkpoints = Iterator[tuple[CheckpointTuple, bool]]
 """The oldest of each namespace first, and whether each is hidden."""
@@ -47,8 +48,8 @@ def import_thread(
     storage: Storage, source: BaseCheckpointSaver[Any], thread_id: Any, checkpoints: Checkpoints
 ) -> bool:
     """Whether the source had the thread."""
-    name = _threads.name_of(thread_id)
-    storage.database.write(lambda each: _threads.delete_if_expired(each, name))
+    name = thread_rows.name_of(thread_id)
+    storage.database.write(lambda each: thread_rows.delete_if_expired(each, name))
     namespaces = set()
     for saved, is_hidden in checkpoints:
         storage.write(name, _importer(storage, source, saved, is_hidden))
@@ -57,7 +58,7 @@ def import_thread(
     def trim(thread: Thread) -> None:
         for ns in namespaces:
             if count := storage.retention.keep_last:
-                _pruning.keep_last(thread, ns, count, storage.packer())
+                pruning.keep_last(thread, ns, count, storage.packer())
 
     storage.change(name, trim)
     return bool(namespaces)
@@ -86,13 +87,13 @@ def _importer(
 
     def save(thread: Thread) -> None:
         for change in transcripts.values():
-            stored = _transcripts.find(thread, ns, change.pointer.transcript_id)
+            stored = transcript_rows.find(thread, ns, change.pointer.transcript_id)
             if stored is None or stored.length < change.pointer.head:
                 change.save(thread, ns)
         draft.save(thread, may_be_orphan=True)
-        _checkpoints.save_writes(thread, ns, id, packer, writes)
+        checkpoint_rows.save_writes(thread, ns, id, packer, writes)
         if is_hidden:
-            _pruning.hide(thread, "ns = ? AND id = ?", (ns, id))
+            pruning.hide(thread, "ns = ? AND id = ?", (ns, id))
 
     return save
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import get_checkpoint_id
 
-from ...bounded._database import Database
+from ...bounded._db.database import Database
 from ._drafts import Address, optional_key
-from ._records import CHECKPOINT, CheckpointRecord
+from ._tables.records import CHECKPOINT, CheckpointRecord
 
 _ROWS_PER_PAGE = 64
 

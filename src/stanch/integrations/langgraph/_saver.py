@@ -23,15 +23,16 @@ from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 from ..._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
 from ...bounded._arguments import database_of, required
-from ...bounded._engine import Transaction, from_text, to_key
-from ...bounded._graph_tables import GRAPHS
+from ...bounded._db.engine import Transaction, from_text, to_key
+from ...bounded._db.langgraph_tables import GRAPHS
 from ...bounded._store import Store
-from . import _importing, _listing, _pruning, _threads
-from ._cache import MessageCache
+from . import _importing, _listing
 from ._drafts import Address, Draft
+from ._encoding.message_cache import MessageCache
 from ._executor import on_saver_thread
 from ._storage import Retention, Storage
-from ._threads import Thread, name_of
+from ._tables import pruning, thread_rows
+from ._tables.thread_rows import Thread, name_of
 
 
 class StanchSaver(BaseCheckpointSaver[Any]):
@@ -158,8 +159,8 @@ class StanchSaver(BaseCheckpointSaver[Any]):
         storage = self._storage
 
         def delete(run: str, thread: Thread) -> None:
-            _pruning.hide(thread, "run = ?", (run,))
-            _pruning.collect(thread, storage.packer())
+            pruning.hide(thread, "run = ?", (run,))
+            pruning.collect(thread, storage.packer())
 
         for run_id in _several(run_ids, "run_ids"):
             run = to_key(str(run_id), "A run_id")
@@ -179,7 +180,7 @@ class StanchSaver(BaseCheckpointSaver[Any]):
             if strategy == "delete":
                 self.delete_thread(thread_id)
             else:
-                work = partial(_pruning.keep_latest, packer=storage.packer())
+                work = partial(pruning.keep_latest, packer=storage.packer())
                 storage.change(name_of(thread_id), work)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
@@ -187,7 +188,7 @@ class StanchSaver(BaseCheckpointSaver[Any]):
         source, target = name_of(source_thread_id), name_of(target_thread_id)
 
         def copy(transaction: Transaction) -> None:
-            if not _threads.copy(transaction, source, target, self._retention.ttl):
+            if not thread_rows.copy(transaction, source, target, self._retention.ttl):
                 raise ValueError(
                     f"The thread {target_thread_id!r} exists. Copy to another thread_id, or "
                     "remove it first with delete_thread."

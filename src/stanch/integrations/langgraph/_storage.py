@@ -16,17 +16,17 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
-from ...bounded._database import Database
-from ...bounded._engine import Transaction, from_text
-from ...bounded._expiry import expire_some
-from ...bounded._graph_tables import GRAPHS
-from . import _checkpoints, _pieces, _pruning, _threads, _transcripts
-from ._cache import MessageCache
-from ._checkpoints import Saved, Write
+from ...bounded._db.database import Database
+from ...bounded._db.engine import Transaction, from_text
+from ...bounded._db.expiry import expire_some
+from ...bounded._db.langgraph_tables import GRAPHS
 from ._drafts import Address, Draft
-from ._records import CheckpointRecord, Pointer, TranscriptRecord
-from ._threads import Thread
-from ._values import Packer, Stored, Unpacker
+from ._encoding.message_cache import MessageCache
+from ._encoding.values import Packer, Stored, Unpacker
+from ._tables import checkpoint_rows, piece_rows, pruning, thread_rows, transcript_rows
+from ._tables.checkpoint_rows import Saved, Write
+from ._tables.records import CheckpointRecord, Pointer, TranscriptRecord
+from ._tables.thread_rows import Thread
 
 T = TypeVar("T")
 
@@ -50,13 +50,13 @@ class Storage:
     def write(self, name: str, work: Callable[[Thread], T]) -> T:
         """Work on a thread that is created if need be, and lives on from now."""
         ttl = self.retention.ttl
-        return self.database.write(lambda each: work(_threads.open_to_write(each, name, ttl)))
+        return self.database.write(lambda each: work(thread_rows.open_to_write(each, name, ttl)))
 
     def change(self, name: str, work: Callable[[Thread], object]) -> None:
         """Work on a thread if there is one, leaving its expiry as it is."""
 
         def if_found(transaction: Transaction) -> None:
-            if thread := _threads.find(transaction, name, lock=True):
+            if thread := thread_rows.find(transaction, name, lock=True):
                 work(thread)
 
         self.database.write(if_found)
@@ -68,22 +68,22 @@ class Storage:
 
         def fetch(transaction: Transaction) -> tuple[Saved, list[Write]] | bool:
             """Failing that, whether the thread has expired."""
-            thread = _threads.find(transaction, address.thread)
+            thread = thread_rows.find(transaction, address.thread)
             if thread is None or thread.has_expired:
                 return thread is not None
-            saved = _checkpoints.find(thread, address.ns, address.id, or_hidden=or_hidden)
+            saved = checkpoint_rows.find(thread, address.ns, address.id, or_hidden=or_hidden)
             if saved is None:
                 return False
-            writes = _checkpoints.writes_between(thread, saved.ns, saved.id, saved.id)
+            writes = checkpoint_rows.writes_between(thread, saved.ns, saved.id, saved.id)
             pending = writes.get(saved.id, [])
             values = [*saved.record.stored_values(), *(each.value for each in pending)]
-            unpacker.fetch(values, partial(_pieces.read, thread))
+            unpacker.fetch(values, partial(piece_rows.read, thread))
             return saved, pending
 
         found = self.database.read(fetch)
         if found is True:
             # Deleted now, or else the run that starts afresh would revive it by writing.
-            self.database.write(lambda each: _threads.delete_if_expired(each, address.thread))
+            self.database.write(lambda each: thread_rows.delete_if_expired(each, address.thread))
             return self.load(address, thread_id, or_hidden=or_hidden)
         if found is False:
             return None
@@ -111,20 +111,20 @@ class Storage:
         unpacker = Unpacker(self.serde, self.cache)
 
         def fetch(transaction: Transaction) -> dict[str, tuple[Saved | None, list[Write]]] | None:
-            thread = _threads.find(transaction, address.thread)
+            thread = thread_rows.find(transaction, address.thread)
             # It may have been hidden since the caller loaded it.
-            saved = thread and _checkpoints.find(
+            saved = thread and checkpoint_rows.find(
                 thread, address.ns, address.id, or_hidden=bool(address.id)
             )
             if not thread or not saved:
                 return None
-            replays = _checkpoints.replay_of(thread, saved, channels)
+            replays = checkpoint_rows.replay_of(thread, saved, channels)
             values: list[Stored] = []
             for channel, (seed, writes) in replays.items():
                 values += (each.value for each in writes)
                 if seed and not isinstance(value := seed.record.values[channel], Pointer):
                     values.append(value)
-            unpacker.fetch(values, partial(_pieces.read, thread))
+            unpacker.fetch(values, partial(piece_rows.read, thread))
             return replays
 
         histories: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
@@ -140,22 +140,22 @@ class Storage:
         unpacker = Unpacker(self.serde, self.cache)
 
         def fetch(transaction: Transaction) -> TranscriptRecord:
-            thread = _threads.find(transaction, address.thread)
-            record = thread and _transcripts.find(thread, address.ns, ref.transcript_id)
+            thread = thread_rows.find(transaction, address.thread)
+            record = thread and transcript_rows.find(thread, address.ns, ref.transcript_id)
             if not thread or not record or not 0 <= ref.head <= record.length:
                 raise ValueError(
                     f"The store has no entry {ref.head} of transcript {ref.transcript_id}."
                 )
-            unpacker.fetch([record.entries], partial(_pieces.read, thread))
+            unpacker.fetch([record.entries], partial(piece_rows.read, thread))
             return record
 
-        return _transcripts.unpack(unpacker, self.database.read(fetch), ref)
+        return transcript_rows.unpack(unpacker, self.database.read(fetch), ref)
 
     def save(self, draft: Draft) -> None:
         def work(thread: Thread) -> None:
             draft.save(thread)
             if self.retention.keep_last:
-                _pruning.keep_last(thread, draft.parent.ns, self.retention.keep_last, draft.packer)
+                pruning.keep_last(thread, draft.parent.ns, self.retention.keep_last, draft.packer)
 
         self.write(draft.parent.thread, work)
         if self.retention.ttl is not None:
@@ -173,7 +173,7 @@ class Storage:
         ]
         self.write(
             address.thread,
-            lambda thread: _checkpoints.save_writes(thread, address.ns, id, packer, rows),
+            lambda thread: checkpoint_rows.save_writes(thread, address.ns, id, packer, rows),
         )
 
 

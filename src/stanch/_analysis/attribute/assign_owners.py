@@ -1,0 +1,168 @@
+"""Give growth outside the Python heap to the holder that causes it, where there is one.
+
+The best evidence is a pointer from the holder's objects. Failing that, growth goes with other
+growth from the same line, or from the same library, whose holder is known.
+"""
+
+from collections import Counter
+
+from ..._model.checkpoint import Edge
+from ..detect.holders import Growth
+from ..detect.resource_growth import HANDLES, Burden, Heap, Source
+from ..series.path_names import package_of_module
+from ..series.sites import Locator
+from ..series.timeline import Path, Timeline
+from .causes import Cause, cause_of
+
+_OWNED_SHARE = 0.3
+_MINOR_SHARE = 0.1
+_MANY_THREADS = 4
+_LEAST_UNHELD_BYTES = 256 << 10
+_NAMELESS_ROOTS = {"c", "unreached", "buffers", "garbage", "threads"}
+
+
+def charge(
+    timeline: Timeline, locator: Locator, causes: list[Cause], burdens: list[Burden]
+) -> list[Burden]:
+    """Add to `causes`, and to their burdens. Return the burdens that have no holder."""
+    by_row = _causes_by_row(timeline, causes)
+    by_path: dict[Path, Cause] = {growth.path: cause for cause in causes for growth in cause.parts}
+    unowned = []
+    for burden in sorted(burdens, key=lambda each: each.bytes_rate, reverse=True):
+        owner = _owner(timeline, burden, by_row)
+        if isinstance(owner, Path) and owner not in by_path and _is_notable(timeline, burden):
+            nothing = Growth(owner, [], [0] * len(timeline.xs), burden.trend.without_rate())
+            causes.append(by_path.setdefault(owner, cause_of([nothing], locator)))
+        cause = by_path.get(owner) if isinstance(owner, Path) else owner
+        if cause:
+            cause.burdens.append(burden)
+        else:
+            unowned.append(burden)
+
+    strays = []
+    for burden in unowned:
+        if cause := _companion(burden, causes):
+            cause.burdens.append(burden)
+        elif _is_notable(timeline, burden):
+            strays.append(burden)
+    for cause in causes:
+        _drop_minor_fragmentation(cause)
+    _fold_descriptor_tables(causes)
+    return strays
+
+
+def _causes_by_row(timeline: Timeline, causes: list[Cause]) -> dict[int, Cause]:
+    """The walk gives a shared object to the nearest holder. But if a library lists its own object
+    in a table, letting go of it elsewhere frees nothing, so what it owns goes with that table."""
+    by_row = {row: cause for cause in causes for each in cause.everything for row in each.rows(-1)}
+    last, listed = timeline.checkpoints[-1], {}
+    for link in last.links:
+        table, holder = by_row.get(link.source), by_row.get(link.target)
+        if table and holder and not table.main.is_weak:
+            target = timeline.path_at(-1, link.target)
+            package = package_of_module(target.shape.module)
+            is_most = 2 * link.references >= target.objects[-1]
+            if package and is_most and _package(table) == package != _package(holder):
+                listed.update(dict.fromkeys(last.subtree(link.target), table))
+    return by_row | listed
+
+
+def _package(cause: Cause) -> str | None:
+    """The library in whose module the holder's path begins."""
+    path = cause.main.path
+    is_global = path.root == "modules" and len(path.lineage) > 1 and not path.is_users
+    return package_of_module(path.lineage[1].shape.module) if is_global else None
+
+
+def _is_notable(timeline: Timeline, burden: Burden) -> bool:
+    """Enough for a finding of its own. Libraries have many small tables that take long to fill."""
+    if burden.source is Source.FRAGMENTS:
+        # Each thread has an arena of malloc's, whose gaps grow until it has seen its peak.
+        last = timeline.checkpoints[-1]
+        has_arenas = (
+            burden.heap is Heap.MALLOC and len(list(last.tallies("threads"))) >= _MANY_THREADS
+        )
+        return not has_arenas or 2 * burden.sizes[-1] > last.vitals.resident_bytes
+    gain = burden.sizes[-1] - burden.sizes[burden.trend.start]
+    return burden.source in HANDLES or gain >= _LEAST_UNHELD_BYTES
+
+
+def _owner(timeline: Timeline, burden: Burden, by_row: dict[int, Cause]) -> Cause | Path | None:
+    votes: Counter[Cause | Path] = Counter()
+    for row, amount in burden.owners.items():
+        if row in by_row:
+            votes[by_row[row]] += amount
+        elif row:
+            holder = _named(timeline.path_at(-1, row).steady_ancestor())
+            if len(holder.lineage) > 1 and holder.root not in _NAMELESS_ROOTS:
+                votes[holder] += amount
+    for owner, amount in votes.most_common(1):
+        if amount >= _OWNED_SHARE * burden.owners.total():
+            return owner
+    return None
+
+
+def _named(path: Path) -> Path:
+    """The object whose private parts these are, such as the connection that caches a statement."""
+    for each in reversed(path.lineage):
+        if each.step.edge is Edge.UNNAMED and each.parent:
+            path = each.parent
+        elif each.step.name:
+            break
+    return path
+
+
+def _companion(burden: Burden, causes: list[Cause]) -> Cause | None:
+    causes = sorted(causes, key=lambda cause: cause.rate, reverse=True)
+    if burden.source is Source.FRAGMENTS:
+        # Python's arenas are pinned by whichever small objects stay, and those are the ones that grow.
+        return causes[0] if causes and burden.heap is Heap.PYMALLOC else None
+    site = burden.site
+    for cause in causes:
+        if site and any(site == other.site for other in cause.burdens):
+            return cause
+    if site and any(site in cause.sites for cause in causes):
+        cause = max(causes, key=lambda cause: cause.sites[site])
+        # A line may both keep a Python object and leak in C, so only a little memory goes by it.
+        if burden.source in HANDLES or burden.bytes_rate < _MINOR_SHARE * cause.rate:
+            return cause
+    for cause in causes:
+        held = [
+            each
+            for each in cause.burdens
+            if each.source is Source.NATIVE and each.library == burden.library
+        ]
+        if (
+            burden.library
+            and held
+            and sum(each.bytes_rate for each in held) >= 0.05 * burden.bytes_rate
+        ):
+            return cause
+    return None
+
+
+def _fold_descriptor_tables(causes: list[Cause]) -> None:
+    """An event loop has an entry for each pipe and socket that another holder keeps open."""
+    tables = [cause for cause in causes if all(map(_lists_descriptors, cause.parts))]
+    keepers = [
+        cause
+        for cause in causes
+        if cause not in tables and any(each.source in HANDLES for each in cause.burdens)
+    ]
+    for table in tables if keepers else ():
+        keeper = max(keepers, key=lambda cause: cause.rate)
+        keeper.symptoms += table.everything
+        keeper.burdens += table.burdens
+        causes.remove(table)
+
+
+def _lists_descriptors(growth: Growth) -> bool:
+    path = growth.path
+    return path.root == "loops" and any(each.shape.module == "selectors" for each in path.lineage)
+
+
+def _drop_minor_fragmentation(cause: Cause) -> None:
+    """Every leak leaves some gaps. They are worth a finding only when they outweigh it."""
+    gaps = [each for each in cause.burdens if each.source is Source.FRAGMENTS]
+    if gaps and gaps[0].bytes_rate < cause.rate / 2:
+        cause.burdens.remove(gaps[0])

@@ -1,0 +1,109 @@
+"""A cause: all the growth, in the Python heap and outside it, that makes one finding."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+from ..._model.checkpoint import Edge, Family, Place, Stack
+from ..detect.holders import Growth
+from ..detect.resource_growth import IN_PROCESS, Burden
+from ..series.sites import Locator, gain_by_site, python_stacks
+from ..series.timeline import Path
+
+# Roots that gather objects which some other path leads to.
+_GATHERING_ROOTS = {"frames", "loops", "contextvars", "threads"}
+
+
+@dataclass(eq=False)
+class Cause:
+    parts: list[Growth]
+    """The one that names the finding comes first."""
+    stacks: Counter[Stack]
+    """What allocated its Python objects, by bytes."""
+    other_holders: list[Path] = field(default_factory=list)
+    """Paths that hold the same objects and little besides."""
+    symptoms: list[Growth] = field(default_factory=list)
+    burdens: list[Burden] = field(default_factory=list)
+
+    @property
+    def main(self) -> Growth:
+        return self.parts[0]
+
+    @cached_property
+    def sites(self) -> Counter[Place]:
+        return gain_by_site(self.stacks)
+
+    @property
+    def everything(self) -> list[Growth]:
+        return self.parts + self.symptoms
+
+    @property
+    def rate(self) -> float:
+        """Bytes in this process, native ones included."""
+        outside = (each.bytes_rate for each in self.burdens if each.source in IN_PROCESS)
+        return sum(growth.trend.rate for growth in self.everything) + sum(outside)
+
+    @property
+    def history(self) -> list[int]:
+        outside = (each.sizes for each in self.burdens if each.source in IN_PROCESS)
+        return [
+            sum(sizes)
+            for sizes in zip(*(each.series for each in self.everything), *outside, strict=True)
+        ]
+
+    @property
+    def members(self) -> list[Path]:
+        return [member for growth in self.parts for member in growth.members]
+
+    def rows(self, index: int) -> set[int]:
+        return _rows(self.parts, index)
+
+    def entry_rows(self, index: int) -> set[int]:
+        """Of the objects that the holder takes, looking through the plain containers they are in."""
+        rows, paths = set(), list(self.main.members)
+        while paths:
+            path = paths.pop()
+            if path.shape.family is Family.CONTAINER:
+                paths += path.children.values()
+            elif path.step.edge is not Edge.KEY and (row := path.rows[index]):
+                rows.add(row)
+        return rows
+
+
+def cause_of(parts: list[Growth], locator: Locator) -> Cause:
+    timeline, start = parts[0].path.timeline, parts[0].trend.start
+    return Cause(parts, python_stacks(timeline, locator, partial(_rows, parts), start))
+
+
+def _rows(parts: list[Growth], index: int) -> set[int]:
+    return set().union(*(growth.rows(index) for growth in parts))
+
+
+def is_dependent(growth: Growth) -> bool:
+    """It grows because another holder does, if there is one."""
+    is_gathered = growth.is_population and growth.path.root in _GATHERING_ROOTS
+    return (
+        is_gathered
+        or is_thread_machinery(growth.path)
+        or growth.is_weak
+        or growth.path.root == "buffers"
+    )
+
+
+def is_thread_machinery(path: Path) -> bool:
+    """What the interpreter and `threading` keep for every thread that runs."""
+    names = [each.step.name or each.shape.name or each.shape.module for each in path.lineage]
+    return names[:-1] == ["threads"] or names in (
+        ["modules", "threading", "_active"],
+        ["c", "Thread._bootstrap"],
+    )
+
+
+def owner_of(growth: Growth) -> Path:
+    """The library object whose private tables this is one of, or else the holder itself."""
+    parent = growth.path.parent
+    if parent and growth.path.step.edge in (Edge.ATTRIBUTE, Edge.UNNAMED):
+        shape = parent.shape
+        if shape.family is Family.OTHER and shape.module not in ("", "types") and not shape.is_user:
+            return parent
+    return growth.path

@@ -1,0 +1,59 @@
+"""Project where growth ends when its holder declares a limit on entries."""
+
+from dataclasses import dataclass
+
+from ..._model.checkpoint import Edge, Family
+from ..detect.resource_growth import Source
+from ..series.timeline import Path
+from ..series.trend import Course
+from .causes import Cause, is_dependent, is_thread_machinery
+
+
+@dataclass(frozen=True)
+class Cap:
+    size_bytes: int
+    entries: int | None
+    """None when no limit is declared, and the growth merely slows."""
+
+
+# Limits that libraries enforce in code, rather than declaring them on the container.
+_LIMITS_IN_CODE = {
+    ("re", "_cache"): 512,
+    ("re", "_cache2"): 256,
+    ("agents.tracing.traces", "_started_trace_ids"): 4096,
+}
+
+
+def project_cap(cause: Cause) -> Cap | None:
+    history, start = cause.history, cause.main.trend.start
+    named = [growth for growth in cause.parts if not is_dependent(growth)]
+    others = [path for path in cause.other_holders if not is_thread_machinery(path)]
+    holders = [growth.path for growth in named] + others or [cause.main.path]
+    limits = [_declared_limit(path) for path in holders]
+    if all(limits):
+        counts = holders[0].entries
+        if counts[-1] == counts[start] and cause.main.via:
+            counts = cause.main.members[0].objects
+        added = counts[-1] - counts[start]
+        if added > 0 and counts[-1] <= max(limits):
+            to_come = (max(limits) - counts[-1]) * (history[-1] - history[start]) / added
+            return Cap(round(history[-1] + to_come), max(limits))
+    trends = [growth.trend for growth in named or cause.parts]
+    is_rising_outside = any(each.trend.course is Course.RISING for each in cause.burdens)
+    if all(trend.course is Course.SLOWING for trend in trends) and not is_rising_outside:
+        trends += [each.trend for each in cause.burdens if each.source is Source.NATIVE]
+        return Cap(round(history[-1] + sum(trend.still_to_come for trend in trends)), None)
+    return None
+
+
+def _declared_limit(path: Path) -> int:
+    """Its own limit, or that of the queue or cache object whose storage it is."""
+    if path.nodes[-1].cap:
+        return path.nodes[-1].cap
+    owner = path.parent
+    if owner is None or path.step.edge is not Edge.ATTRIBUTE:
+        return 0
+    if owner.shape.family is Family.MODULE:
+        return _LIMITS_IN_CODE.get((owner.shape.module, path.step.name), 0)
+    is_storage = owner.shape.family is not Family.LRU_CACHE
+    return owner.nodes[-1].cap if is_storage else 0

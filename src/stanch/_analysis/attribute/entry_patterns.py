@@ -1,0 +1,66 @@
+"""Recognise, in a holder's entries, why it takes so many or why each costs so much."""
+
+from collections.abc import Iterator
+
+from ..._model.checkpoint import Edge, Family, Shape
+from ..detect.holders import Growth
+from ..series.timeline import Path
+from .causes import Cause
+
+_LONGEST_WAY = 4
+_FEWEST_VIEWS = 8
+_POINTERS = (Edge.ATTRIBUTE, Edge.CLOSURE)
+
+
+def find_object_key(growth: Growth) -> Shape | None:
+    """A class of which nearly every key of a cache has an instance of its own."""
+    keys = [each for each in growth.members if each.step.edge is Edge.KEY]
+    for key in keys:
+        for path in [key, *key.children.values()] if key.shape.name == "tuple" else [key]:
+            if _is_users_object(path) and 2 * path.objects[-1] > growth.path.entries[-1]:
+                return path.shape
+    return None
+
+
+def find_back_reference(growth: Growth) -> list[Path] | None:
+    """The way from a table's entry to the object that it is a part of, as from a tool to its agent.
+
+    That is the `self` of a method that the entry keeps, or an object that lists the entry as its own.
+    """
+    links = growth.path.timeline.checkpoints[-1].links
+    for entry in growth.members:
+        is_wrapper = entry.shape.family is Family.OTHER and entry.step.edge is Edge.ITEM
+        if not is_wrapper or entry.objects[-1] > 2 * growth.path.entries[-1]:
+            continue
+        listers = [
+            each.source
+            for each in links
+            if each.target == entry.rows[-1] and each.edge is Edge.ITEM
+        ]
+        for way in _ways([entry]):
+            owner = way[-1]
+            is_self = way[-2].shape.family is Family.METHOD
+            is_lister = any(row in owner.subtree(-1) for row in listers)
+            is_heavy = 2 * owner.total_bytes[-1] >= entry.total_bytes[-1]
+            if _is_users_object(owner) and is_heavy and (is_self or is_lister):
+                return way
+    return None
+
+
+def keeps_array_views(cause: Cause) -> bool:
+    """Many arrays are kept only as the `base` of others."""
+    last = cause.main.path.timeline.checkpoints[-1]
+    steps = ((last.step(node), node.objects) for node in map(last.node, cause.rows(-1)))
+    bases = (n for step, n in steps if step.name == "base" and step.shape.family is Family.TENSOR)
+    return sum(bases) >= _FEWEST_VIEWS
+
+
+def _ways(way: list[Path]) -> Iterator[list[Path]]:
+    for child in way[-1].children.values() if len(way) <= _LONGEST_WAY else ():
+        if child.step.edge in _POINTERS:
+            yield [*way, child]
+            yield from _ways([*way, child])
+
+
+def _is_users_object(path: Path) -> bool:
+    return path.shape.is_user and path.shape.family is Family.OTHER

@@ -1,0 +1,159 @@
+"""Gather the growth that has one cause, so that it makes one finding.
+
+The walk gives each object to one path, so bytes are never counted twice. Links say who else holds
+them.
+"""
+
+from collections import Counter, defaultdict
+
+from ..._model.checkpoint import Family
+from ..detect.holders import Growth
+from ..series.sites import Locator
+from ..series.timeline import Path, Timeline
+from .causes import Cause, cause_of, is_dependent, is_thread_machinery, owner_of
+
+
+def _is_threads(growth: Growth) -> bool:
+    """The threads that run one function."""
+    return growth.is_population and growth.path.root == "threads"
+
+
+def _serves_any_thread(growth: Growth) -> bool:
+    """A table of all threads, or the frames of a library's function, such as `Event.wait`."""
+    if growth.path.root == "frames":
+        return growth.is_population and not growth.path.is_users
+    return is_thread_machinery(growth.path) and not _is_threads(growth)
+
+
+def join(timeline: Timeline, found: list[Growth], locator: Locator) -> list[Cause]:
+    found = [growth for growth in found if not _waits_for_collector(timeline, growth)]
+    shared, silent = _shared_bytes(timeline, found)
+    teams = {growth: [growth] for growth in found}
+
+    def unite(one: Growth, other: Growth) -> None:
+        if teams[one] is not teams[other]:
+            team = teams[one] + teams[other]
+            teams.update(dict.fromkeys(team, team))
+
+    def has_threads(growth: Growth) -> bool:
+        return any(_is_threads(each) for each in teams[growth])
+
+    joints = [pair for pair, size in shared.most_common() if _is_joint(*pair, size)]
+    common = [pair for pair in joints if any(map(_serves_any_thread, pair))]
+    for pair in joints:
+        if pair not in common:
+            unite(*pair)
+    # What threads of every kind have goes to one kind, and does not make two kinds one.
+    if threads := max(filter(_is_threads, found), key=lambda each: each.gain, default=None):
+        common += [(growth, threads) for growth in found if is_thread_machinery(growth.path)]
+    for one, other in common:
+        if not (has_threads(one) and has_threads(other)):
+            unite(one, other)
+    by_owner: dict[Path, Growth] = {}
+    for growth in found:
+        unite(growth, by_owner.setdefault(owner_of(growth), growth))
+
+    causes = []
+    for team in {id(team): team for team in teams.values()}.values():
+        team.sort(key=lambda growth: _claim(growth, shared), reverse=True)
+        cause = cause_of(team, locator)
+        cause.other_holders = list(dict.fromkeys(path for each in team for path in silent[each]))
+        causes.append(cause)
+    return _fold_symptoms(causes)
+
+
+def _waits_for_collector(timeline: Timeline, growth: Growth) -> bool:
+    """Weak entries for garbage go when the collector next runs."""
+    if not growth.is_weak:
+        return False
+    start = growth.trend.start
+    doomed = timeline.gain_by_shape(growth.members, start, lambda node: node.doomed).total()
+    counts = timeline.gain_by_shape(growth.members, start, lambda node: node.objects)
+    weak = sum(count for shape, count in counts.items() if shape.family is Family.WEAKREF)
+    return doomed > 0.5 * weak
+
+
+def _shared_bytes(
+    timeline: Timeline, found: list[Growth]
+) -> tuple[Counter[tuple[Growth, Growth]], dict[Growth, list[Path]]]:
+    """How much of one growth another also holds, and the holders that did not grow themselves."""
+    references: Counter[tuple[Growth | Path, Growth, Path]] = Counter()
+    for index, sign in ((-1, 1), (timeline.start, -1)):
+        ordered = sorted(found, key=lambda growth: len(growth.path.lineage))
+        at_row = {row: growth for growth in ordered for row in growth.rows(index)}
+        for link in timeline.checkpoints[index].links:
+            target = at_row.get(link.target)
+            if target is None or at_row.get(link.source) is target:
+                continue
+            source = (
+                at_row.get(link.source) or timeline.path_at(index, link.source).steady_ancestor()
+            )
+            references[source, target, timeline.path_at(index, link.target)] += (
+                sign * link.references
+            )
+
+    covered: dict[tuple[Growth | Path, Growth], dict[Path, float]] = defaultdict(dict)
+    for (source, target, path), count in references.items():
+        added = path.objects[-1] - path.objects[timeline.start]
+        if count > 0 and added > 0:
+            gain = path.total_bytes[-1] - path.total_bytes[timeline.start]
+            covered[source, target][path] = gain * min(count / added, 1)
+
+    shared: Counter[tuple[Growth, Growth]] = Counter()
+    silent: dict[Growth, list[Path]] = defaultdict(list)
+    for (source, target), sizes in covered.items():
+        size = min(round(sum(sizes.values())), target.gain)
+        if isinstance(source, Growth):
+            # Threads go with what holds their Thread objects, however small a part of it those are.
+            are_its = _is_threads(source) and any(
+                path.shape.family is Family.THREAD for path in sizes
+            )
+            shared[source, target] = target.gain if are_its else size
+        elif size >= 0.5 * target.gain and _is_strong_holder(source):
+            silent[target].append(source)
+    return shared, silent
+
+
+def _is_strong_holder(path: Path) -> bool:
+    has_grown = path.entries[-1] > path.entries[path.timeline.start]
+    is_weak = any(each.shape.family is Family.WEAK_CONTAINER for each in path.lineage)
+    return has_grown and not is_weak and len(path.lineage) > 1 and path.root != "garbage"
+
+
+def _is_joint(source: Growth, target: Growth, size: int) -> bool:
+    """Two leaks that merely share a request's id are still two."""
+    if size < 0.3 * target.gain:
+        return False
+    return is_dependent(source) or is_dependent(target) or size >= 0.15 * source.gain
+
+
+def _claim(growth: Growth, shared: Counter[tuple[Growth, Growth]]) -> tuple[bool, float]:
+    """Sort key: how good a name for its team this is."""
+    held = growth.gain + sum(size for (source, _), size in shared.items() if source is growth)
+    return not is_dependent(growth), held * (2 if growth.path.is_users else 1)
+
+
+def _fold_symptoms(causes: list[Cause]) -> list[Cause]:
+    """A weak table or a bare buffer that grows beside something larger belongs to that. So do
+    objects held from C, if that larger thing is allocated on the same line."""
+
+    def is_symptom(cause: Cause) -> bool:
+        return all(growth.is_weak or growth.path.root == "buffers" for growth in cause.parts)
+
+    def is_part_of(cause: Cause, larger: Cause) -> bool:
+        shares_site = any(site in larger.sites for site, _ in cause.sites.most_common(1))
+        # A thread's C stack holds the dict of its target's keyword arguments.
+        threads = sum(growth.gain for growth in larger.parts if _is_threads(growth))
+        is_keywords = cause.main.path.shape.name == "dict" and cause.main.gain < 0.1 * threads
+        if is_symptom(larger):  # a weak table whose entries keep their own keys
+            return larger.main.is_weak and is_symptom(cause) and shares_site
+        return is_symptom(cause) or (cause.main.is_nameless and (shares_site or is_keywords))
+
+    kept: list[Cause] = []
+    for cause in sorted(causes, key=lambda cause: cause.rate, reverse=True):
+        larger = next((each for each in kept if is_part_of(cause, each)), None)
+        if larger:
+            larger.symptoms += cause.parts
+        else:
+            kept.append(cause)
+    return kept

@@ -1,0 +1,57 @@
+"""The way from a root to a holder, and on to what piles up in it, one step at a time."""
+
+from ..._model.checkpoint import Edge
+from ..._model.report import Hop
+from ..series.path_names import Namer, name_shape, name_step
+from ..series.timeline import Path
+from .causes import Cause
+
+_ROOTS = {
+    "modules": "modules",
+    "frames": "running calls",
+    "loops": "event loops",
+    "contextvars": "context variables",
+    "threads": "threads",
+    "interpreter": "the interpreter's callbacks",
+    "c": "held from C",
+    "unreached": "reached by no variable",
+    "buffers": "buffers that no object owns",
+    "garbage": "garbage awaiting collection",
+}
+
+
+def name_hop(path: Path, namer: Namer) -> str:
+    """What this path adds to its parent's name."""
+    match len(path.lineage):
+        case 1:
+            return _ROOTS.get(path.step.name, path.step.name)
+        case 2 if path.root == "garbage":
+            return f"{path.step.name} generation"
+        case 3 if path.root == "garbage":
+            return name_shape(path.shape)
+        case 2 if path.is_held_from_c:
+            return name_shape(path.shape)
+        case 2:
+            return namer.path(path)
+        case _:
+            return name_step(path.step)
+
+
+def trail(cause: Cause, namer: Namer) -> list[Hop]:
+    main = cause.main
+    # Of a dictionary's keys and values, the values say more even where they are smaller.
+    end = max(
+        main.members,
+        key=lambda each: (each.step.edge is not Edge.KEY, each.total_bytes[-1]),
+        default=main.path,
+    )
+    return [
+        Hop(
+            name_hop(path, namer),
+            name_shape(path.shape),
+            path.objects[-1],
+            path.total_bytes[-1],
+            is_holder=path is main.path,
+        )
+        for path in end.lineage
+    ]

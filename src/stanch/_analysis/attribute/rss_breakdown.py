@@ -1,0 +1,173 @@
+"""Reconcile the findings with what the kernel and the GPU's driver count."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ..._model.checkpoint import Checkpoint
+from ..._model.report import Finding, Gpu, Kind, Rate, Verdict
+from ..detect.resource_growth import Burden
+from ..series.axis import Pace
+from ..series.path_names import fingerprint
+from ..series.timeline import Timeline
+from ..series.trend import Course, slope
+
+_LEAST_UNEXPLAINED_BYTES = 8 << 20
+_LEAST_GPU_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class _Suspect:
+    """What to say of a counter that rises with no holder to show for it."""
+
+    kind: Kind
+    holder: str
+    holds: str
+    advice: str
+    is_on_gpu: bool = True
+
+
+_UNEXPLAINED = _Suspect(
+    Kind.NATIVE,
+    holder="unexplained resident memory",
+    holds="memory from an allocator that stanch cannot see into, such as jemalloc or mimalloc",
+    advice="Look with that allocator's own profiler, or run again with the system's malloc.",
+    is_on_gpu=False,
+)
+_SCATTERED = _Suspect(
+    Kind.CONTAINER,
+    holder="Python objects in many places",
+    holds="a little more under each of many names, none of which keeps growing by itself",
+    advice="Look for modules, classes or globals that are made as the program runs. The flame graph "
+    "of the HTML report shows where the growth lies.",
+    is_on_gpu=False,
+)
+_GPU_SUSPECTS = {
+    "torch_allocated": _Suspect(
+        Kind.TENSOR,
+        holder="GPU tensors that no variable holds directly",
+        holds="memory that torch has allocated",
+        advice="An autograd graph usually keeps these. Run under torch.inference_mode(), or "
+        "detach() what you keep.",
+    ),
+    "torch_reserved": _Suspect(
+        Kind.FRAGMENTATION,
+        holder="torch's cache of GPU memory",
+        holds="memory that torch has reserved but no tensor uses",
+        advice="Tensor sizes vary too much for its blocks to be reused. Pad to a few fixed sizes, or set "
+        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+    ),
+    "driver": _Suspect(
+        Kind.NATIVE,
+        holder="GPU memory outside torch's allocator",
+        holds="memory that the driver charges to this program",
+        advice="Create each model, session and stream once, and close those that are done.",
+    ),
+}
+
+
+def _total(checkpoint: Checkpoint, *sections: str) -> int:
+    return sum(amount for section in sections for _, _, amount in checkpoint.tallies(section))
+
+
+def _split(checkpoint: Checkpoint, mapped: int) -> dict[str, int]:
+    vitals = checkpoint.vitals
+    parts = {
+        "python_heap": checkpoint.node(0).total_bytes,
+        "native": _total(checkpoint, "native", "threads") + mapped,
+        "fragmentation": vitals.malloc_free_bytes + vitals.pymalloc_free_bytes,
+    }
+    resident = vitals.resident_bytes - vitals.probe_bytes
+    children = (
+        sum(child.memory_bytes for child in checkpoint.census.children) if checkpoint.census else 0
+    )
+    return {
+        "resident": resident,
+        **parts,
+        "unexplained": resident - sum(parts.values()),
+        "children": children,
+    }
+
+
+class Accounts:
+    """Resident memory is the Python heap, native, fragmentation and unexplained. Children are apart."""
+
+    def __init__(self, timeline: Timeline, pace: Pace, burdens: list[Burden]) -> None:
+        self._timeline = timeline
+        self._pace = pace
+        mappings = [each.sizes for each in burdens if each.is_mapped]
+        splits = [
+            _split(checkpoint, sum(mapped))
+            for checkpoint, *mapped in zip(timeline.checkpoints, *mappings, strict=True)
+        ]
+        self._series = {name: [split[name] for split in splits] for name in splits[0]}
+        # Each counter includes the one before it, so the first that rises is the one to blame.
+        counters = {
+            "torch_allocated": self._measured(lambda each: each.vitals.torch_allocated_bytes),
+            "torch_reserved": self._measured(lambda each: each.vitals.torch_reserved_bytes),
+            "driver": self._measured(lambda each: each.census.gpu_bytes if each.census else None),
+        }
+        self._gpu_series = {name: series for name, series in counters.items() if series}
+
+    def _slope(self, series: Sequence[int]) -> float:
+        start = self._timeline.start
+        return slope(self._timeline.xs[start:], series[start:])
+
+    def rate(self, name: str) -> float:
+        return self._slope(self._series[name])
+
+    def growth(self) -> dict[str, Rate]:
+        return {name: self._pace.rate(self.rate(name)) for name in self._series}
+
+    def _measured(self, read: Callable[[Checkpoint], int | None]) -> list[int] | None:
+        """A counter is unknown until the program first uses the GPU, which is part of warm-up."""
+        values = [read(checkpoint) for checkpoint in self._timeline.checkpoints]
+        if any(value is None or value < 0 for value in values[self._timeline.start :]):
+            return None
+        return [max(value or 0, 0) for value in values]
+
+    def gpu(self) -> dict[str, Gpu] | None:
+        return {
+            name: Gpu(series[-1], self._pace.rate(self._slope(series)))
+            for name, series in self._gpu_series.items()
+        } or None
+
+    def remainders(self, found: list[Finding]) -> list[Finding]:
+        """Growth that the findings so far leave out, so that it is never called steady."""
+        cost = sum(each.cost.value for each in found)
+        findings = []
+        if self.rate("unexplained") > 4 * cost or not cost:
+            findings += self._finding(self._series["unexplained"], _UNEXPLAINED)
+        if not found:
+            garbage = self._timeline.group("garbage").total_bytes
+            live = [a - b for a, b in zip(self._series["python_heap"], garbage, strict=True)]
+            findings += self._finding(live, _SCATTERED)
+        if not any(each.gpu.value for each in found):
+            findings += self._gpu_remainder()
+        return findings
+
+    def _gpu_remainder(self) -> list[Finding]:
+        for name, series in self._gpu_series.items():
+            if findings := self._finding(series, _GPU_SUSPECTS[name]):
+                return findings
+        return []
+
+    def _finding(self, series: list[int], suspect: _Suspect) -> list[Finding]:
+        least = _LEAST_GPU_BYTES if suspect.is_on_gpu else _LEAST_UNEXPLAINED_BYTES
+        trend = self._timeline.judge(series, least)
+        if trend.course is not Course.RISING:
+            return []
+        in_process = self._pace.rate(0 if suspect.is_on_gpu else trend.rate)
+        finding = Finding(
+            verdict=Verdict.LEAK,
+            kind=suspect.kind,
+            holder=suspect.holder,
+            holds=suspect.holds,
+            bytes_per_unit=in_process.bytes_per_unit,
+            bytes_per_second=in_process.bytes_per_second,
+            held_bytes=None,
+            gpu=self._pace.rate(trend.rate if suspect.is_on_gpu else 0),
+            fingerprint=fingerprint(suspect.holder),
+            advice=suspect.advice,
+            history_bytes=series,
+        )
+        return [finding]

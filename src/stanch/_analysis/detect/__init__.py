@@ -1,0 +1,1 @@
+"""Stage 2: find the series that keep growing."""

@@ -1,0 +1,209 @@
+"""Find the paths whose own number stays put while what they hold keeps growing."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+
+from ..._model.checkpoint import Edge, Family
+from ..series.timeline import Path, Timeline
+from ..series.trend import Course, Trend, slope
+
+LEAST_GAIN_BYTES = 4096
+"""Checkpoints leave out paths of under 2 KiB, so less than this cannot be told from nothing."""
+
+_LEAST_GAIN_ENTRIES = 8
+_LEAST_SAMPLES = 10
+
+# Roots whose members have nothing to do with each other, so that each is judged alone.
+_POPULATIONS = {"frames", "loops", "contextvars", "threads", "c", "unreached"}
+_SAMPLED = {"unreached", "buffers"}
+
+
+@dataclass(eq=False)
+class Growth:
+    """Bytes that pile up at one place."""
+
+    path: Path
+    members: list[Path]
+    """The paths whose objects multiply: below `path`, or `path` itself for a population."""
+    series: list[int]
+    trend: Trend
+    via: list[Path] = field(default_factory=list)
+    """For a chain, one turn of it."""
+
+    @property
+    def gain(self) -> int:
+        return self.series[-1] - self.series[self.trend.start]
+
+    @property
+    def is_population(self) -> bool:
+        """The objects at `path` multiply, and the path does not say who holds them."""
+        return self.path in self.members
+
+    @property
+    def is_nameless(self) -> bool:
+        """Objects or buffers that multiply with nothing but C to hold them."""
+        return self.path.root == "buffers" or (self.is_population and self.path.is_held_from_c)
+
+    @property
+    def is_traceback(self) -> bool:
+        """One exception's, which lengthens each time that it is raised."""
+        return bool(self.via) and self.path.shape.family is Family.TRACEBACK
+
+    @cached_property
+    def is_weak(self) -> bool:
+        """It grows because something else keeps the objects that it refers to weakly."""
+        if any(
+            step.shape.family is Family.WEAK_CONTAINER or step.step.name == "__subclasses__()"
+            for step in self.path.lineage
+        ):
+            return True
+        values = [member for member in self.members if member.step.edge is not Edge.KEY]
+        return any(
+            paths and all(each.shape.family is Family.WEAKREF for each in paths)
+            for paths in (values, [each for each in self.members if each not in values])
+        )
+
+    def rows(self, index: int) -> set[int]:
+        own = self.path.rows[index]
+        rows = {row for member in self.members for row in member.subtree(index)}
+        return rows if own is None else rows | {own}
+
+
+def find_growth(timeline: Timeline) -> list[Growth]:
+    found: list[Growth] = []
+    for root in timeline.top.children.values():
+        if root.step.name in _POPULATIONS:
+            for member in root.children.values():
+                found += _search_population(member)
+        elif root.step.name != "garbage":
+            found += _search(root)
+    return [_as_chain(growth) for growth in found if _has_enough_evidence(growth)]
+
+
+def _varies(path: Path) -> bool:
+    totals = path.total_bytes[path.timeline.start :]
+    return totals[-1] - min(totals) >= LEAST_GAIN_BYTES
+
+
+def _multiplies(path: Path) -> bool:
+    # A path that is too small is absent, which says nothing about its number.
+    counts = [count for count in path.objects[path.timeline.start :] if count]
+    if not counts or not path.objects[-1] or counts[-1] <= counts[0]:
+        return False
+    falls = sum(max(before - after, 0) for before, after in pairwise(counts))
+    return falls <= 2 * (counts[-1] - counts[0])
+
+
+def _number_explains_growth(path: Path, series: list[int]) -> bool:
+    start, counts = path.timeline.start, path.objects
+    by_number = (counts[-1] - counts[start]) * series[-1] / max(counts[-1], 1)
+    return by_number >= 0.5 * (series[-1] - series[start])
+
+
+def _is_newcomer(path: Path) -> bool:
+    """It appeared during the run and then stayed as it was, like one more class or module."""
+    totals = path.total_bytes[path.timeline.start :]
+    present = [total for total in totals if total]
+    return not totals[0] and bool(totals[-1]) and present[-1] - present[0] < LEAST_GAIN_BYTES
+
+
+def _search_population(path: Path) -> list[Growth]:
+    if not _varies(path):
+        return []
+    if not _multiplies(path):
+        return _search(path)
+    inner = _search_within_each(path)
+    rest = _subtract(path.total_bytes, *(growth.series for growth in inner))
+    return inner + _judged(path, [path], rest, path.objects)
+
+
+def _search_within_each(path: Path) -> list[Growth]:
+    """Objects that multiply slowly may each be growing too, as sessions do with their messages."""
+    if _number_explains_growth(path, path.total_bytes) or path.nodes[-1].folded:
+        return []
+    return [each for each in _search(path) if not _number_explains_growth(each.path, each.series)]
+
+
+def _search(path: Path) -> list[Growth]:
+    if not _varies(path):
+        return []
+    takes_entries = path.entries[-1] > path.entries[path.timeline.start]
+    found: list[Growth] = []
+    members: list[Path] = []
+    elsewhere: list[list[int]] = []
+    for child in path.children.values():
+        if _multiplies(child):
+            inner = _search_within_each(child)
+            members.append(child)
+            elsewhere += [growth.series for growth in inner]
+            found += inner
+        elif takes_entries and _is_newcomer(child):
+            members.append(child)
+        else:
+            elsewhere.append(child.total_bytes)
+            found += _search(child)
+    return found + _judged(path, members, _subtract(path.total_bytes, *elsewhere), path.entries)
+
+
+def _subtract(series: list[int], *others: list[int]) -> list[int]:
+    return [value - sum(rest) for value, *rest in zip(series, *others, strict=True)]
+
+
+def _judged(path: Path, members: list[Path], series: list[int], counts: list[int]) -> list[Growth]:
+    timeline = path.timeline
+    trend = timeline.judge(series, LEAST_GAIN_BYTES)
+    if series[-1] - series[timeline.start] >= LEAST_GAIN_BYTES:
+        # A hash table grows in jumps, which its count of entries sees through.
+        by_count = timeline.judge(counts, _LEAST_GAIN_ENTRIES)
+        if by_count.course is Course.RISING and trend.course is not Course.RISING:
+            start = by_count.start
+            rate = slope(timeline.xs[start:], series[start:])
+            trend = Trend(Course.RISING, start, rate, is_every_interval=by_count.is_every_interval)
+        elif by_count.course is Course.FLAT and _has_filled(counts, series, timeline.start):
+            return []
+    if trend.course is Course.FLAT or trend.rate <= 0:
+        return []
+    return [Growth(path, members, series, trend)]
+
+
+def _has_filled(counts: list[int], series: list[int], start: int) -> bool:
+    """Its entries grew and then stopped, and at most a resize or two has followed."""
+    full = max(counts.index(counts[-1]), start)
+    later_rises = sum(after > before for before, after in pairwise(series[full:]))
+    has_grown = counts[-1] - counts[start] >= _LEAST_GAIN_ENTRIES
+    return has_grown and len(counts) - full > 3 and later_rises <= 2
+
+
+def _has_enough_evidence(growth: Growth) -> bool:
+    path, start = growth.path, growth.trend.start
+    if path.root in _SAMPLED:
+        return path.entries[-1] - path.entries[start] >= _LEAST_SAMPLES
+    names = [each.step.name or each.shape.module for each in path.lineage]
+    if names in (["modules"], ["modules", "sys", "path_importer_cache"]):
+        # Lazy imports come now and then; only modules made per unit come all the time.
+        return path.timeline.judge(path.entries, _LEAST_GAIN_ENTRIES).is_every_interval
+    return True
+
+
+def _as_chain(growth: Growth) -> Growth:
+    """A chain multiplies a few links down from the variable that holds it. Move up to that."""
+    start = growth.trend.start
+    turning = [m for m in growth.members if m.nodes[-1].folded > m.nodes[start].folded]
+    if (
+        growth.is_population
+        or not turning
+        or growth.path.entries[-1] > 2 * growth.path.entries[start] > 0
+    ):
+        return growth
+    link = max(turning, key=lambda member: member.total_bytes[-1])
+    lineage = link.lineage
+    same = [i for i, each in enumerate(lineage) if each.step == link.step]
+    if len(same) < 2:
+        return growth
+    holder = lineage[same[0] - 1]
+    while holder.parent and holder.shape == holder.parent.shape == link.shape:
+        holder = holder.parent
+    turn = lineage[same[-2] + 1 :]
+    first = next((i for i, each in enumerate(turn) if each.step.name), 0)
+    return Growth(holder, growth.members, growth.series, growth.trend, turn[first:] + turn[:first])

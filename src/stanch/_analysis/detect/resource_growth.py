@@ -1,0 +1,301 @@
+"""Find growth outside the Python heap: native memory, GPU memory, descriptors, threads, processes.
+
+Each is totalled per site, which no error in finding owners can disturb. charging.py then gives it
+to a holder where there is one.
+"""
+
+import os
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import Enum, StrEnum
+from functools import cache
+from typing import NamedTuple
+
+from ..._model.checkpoint import Checkpoint, Place, Stack
+from ..series.sites import Locator, innermost_own
+from ..series.timeline import Timeline
+from ..series.trend import Course, Trend, slope
+
+_LEAST_NATIVE_BYTES = 32 << 10
+_FLOORS_WHEN_SCATTERED = 8
+_LEAST_GPU_BYTES = 1 << 20
+_LEAST_FRAGMENTED_BYTES = 8 << 20
+_LEAST_HANDLES = 6
+_PAGE_CACHE_BYTES = 2200 << 10  # SQLite's default, with the headers of its pages
+_NEGLIGIBLE_SHARE = 0.1
+_CLOCK_TICK_NS = 10**7
+
+
+class Source(Enum):
+    """The values of the countable ones are the keys of `resources_per_unit`."""
+
+    NATIVE = "native"
+    FRAGMENTS = "fragments"
+    GPU = "gpu"
+    DESCRIPTORS = "fds"
+    THREADS = "threads"
+    PROCESSES = "processes"
+
+
+class Heap(StrEnum):
+    MALLOC = "malloc"
+    PYMALLOC = "pymalloc"
+
+
+HANDLES = (Source.DESCRIPTORS, Source.THREADS, Source.PROCESSES)
+IN_PROCESS = (Source.NATIVE, Source.FRAGMENTS, Source.THREADS)
+
+
+@dataclass(eq=False)
+class Burden:
+    """One thing that piles up outside the Python heap."""
+
+    source: Source
+    trend: Trend
+    """Of its count for descriptors, threads and processes, and of its bytes otherwise."""
+    sizes: list[int]
+    bytes_rate: float
+    what: str = ""
+    """Words for a descriptor or a process."""
+    stack: Stack = ()
+    library: str | None = None
+    """The path of the shared library that asked for it."""
+    owners: Counter[int] = field(default_factory=Counter)
+    """Rows of the last checkpoint that own it, by amount. Row 0 stands for no owner."""
+    is_mapped: bool = False
+    """Native memory that came from mmap() rather than malloc()."""
+    is_page_cache: bool = False
+    """Native memory that is no more than SQLite caches of a file."""
+    is_orphaned: bool = False
+    """Processes whose parent has ended."""
+    heap: Heap | None = None
+    """The one that is fragmented."""
+    site_count: int = 1
+    """Where it is more, `stack` and `library` are those of the heaviest."""
+
+    @property
+    def site(self) -> Place | None:
+        return innermost_own(self.stack) if self.stack else None
+
+
+class _Item(NamedTuple):
+    row: int
+    stack: int | None
+    size: int
+    what: str = ""
+    is_orphaned: bool = False
+
+
+@dataclass
+class _Group:
+    sizes: list[int]
+    counts: list[int]
+    latest: list[tuple[_Item, Stack, str | None]] = field(default_factory=list)
+
+
+def find_burdens(timeline: Timeline, locator: Locator) -> list[Burden]:
+    finder = _Finder(timeline, locator)
+    burdens = [
+        *finder.memory(is_mapped=False),
+        *finder.handles(Source.THREADS, lambda checkpoint: _rows(checkpoint, "threads")),
+        *_gpu(timeline),
+        *_fragmentation(timeline),
+    ]
+    # A few large mappings that slowly fill are another allocator's arenas, and say nothing of who
+    # allocates from them.
+    if timeline.checkpoints[-1].vitals.native_interval:
+        burdens += finder.memory(is_mapped=True)
+    if all(checkpoint.census for checkpoint in timeline.checkpoints):
+        burdens += finder.handles(Source.DESCRIPTORS, _descriptors)
+        burdens += finder.handles(Source.PROCESSES, _children)
+    return burdens
+
+
+def _rows(checkpoint: Checkpoint, section: str) -> Iterator[_Item]:
+    return (_Item(*row) for row in checkpoint.tallies(section))
+
+
+def _descriptors(checkpoint: Checkpoint) -> Iterator[_Item]:
+    opened = {number: (row, stack) for row, stack, number in checkpoint.tallies("files")}
+    for number, kind in checkpoint.census.descriptors if checkpoint.census else ():
+        row, stack = opened.get(number, (0, None))
+        yield _Item(row, stack, 0, kind)
+
+
+def _files_by_owner(checkpoint: Checkpoint, openings: Counter[int | None]) -> Counter[int]:
+    """`openings` counts descriptors by stack. Whoever owns a block from the same call has them.
+
+    The probe always records some. Which object owns them, a connection or one of its statements,
+    depends on the build of SQLite, but it is the one that owns the pages.
+    """
+    files: Counter[int] = Counter()
+    for row, stack in {(row, stack) for row, stack, _ in checkpoint.tallies("native") if row}:
+        files[row] += openings[stack]
+    return files
+
+
+def _children(checkpoint: Checkpoint) -> Iterator[_Item]:
+    spawns = sorted((time, stack) for _, stack, time in checkpoint.tallies("spawns"))
+    for child in checkpoint.census.children if checkpoint.census else ():
+        # The kernel rounds a start time down to its clock's tick.
+        before = bisect_left(spawns, (child.started_boot_ns + _CLOCK_TICK_NS,))
+        what = f"orphaned {child.name}" if child.is_orphan else child.name
+        stack = spawns[before - 1][1] if before else None
+        yield _Item(0, stack, child.memory_bytes, what, child.is_orphan)
+
+
+Items = Callable[[Checkpoint], Iterable[_Item]]
+
+
+class _Finder:
+    def __init__(self, timeline: Timeline, locator: Locator) -> None:
+        self._timeline = timeline
+        self._garbage = timeline.group("garbage")
+
+        @cache
+        def split(index: int, number: int | None) -> tuple[Stack, Place | None, str | None]:
+            stack = () if number is None else timeline.checkpoints[index].stack(number)
+            frames = locator.python_frames(stack)
+            library = stack[0].file if stack and not stack[0].line else None
+            return frames, innermost_own(frames) if frames else None, library
+
+        self._split = split
+
+    def _grouped(
+        self, items: Items, key: Callable[[_Item, Place | None, str | None], Hashable]
+    ) -> Iterable[_Group]:
+        length = len(self._timeline.checkpoints)
+        groups: dict[Hashable, _Group] = defaultdict(lambda: _Group([0] * length, [0] * length))
+        for index, checkpoint in enumerate(self._timeline.checkpoints):
+            garbage = self._garbage.subtree(index)
+            for item in items(checkpoint):
+                if item.row in garbage:  # it goes with the next collection; garbage.py judges that
+                    continue
+                frames, site, library = self._split(index, item.stack)
+                group = groups[key(item, site, library)]
+                group.sizes[index] += item.size
+                group.counts[index] += 1
+                if index == length - 1:
+                    group.latest.append((item, frames, library))
+        return groups.values()
+
+    def memory(self, *, is_mapped: bool) -> Iterator[Burden]:
+        timeline = self._timeline
+        least = max(_LEAST_NATIVE_BYTES, 4 * timeline.checkpoints[-1].vitals.native_interval)
+        small = []
+        for group in self._grouped(
+            lambda checkpoint: _rows(checkpoint, "mappings" if is_mapped else "native"),
+            lambda item, site, library: (site, library),
+        ):
+            trend = timeline.judge(group.sizes, least)
+            late = group.sizes[timeline.start :]
+            is_arena = is_mapped and group.counts[-1] - group.counts[trend.start] < _LEAST_HANDLES
+            if trend.course is not Course.FLAT and trend.rate > 0 and not is_arena:
+                burden = _burden(Source.NATIVE, trend, trend.rate, group, lambda item: item.size)
+                yield self._capped(replace(burden, is_mapped=is_mapped))
+            elif not is_mapped and max(late) - min(late) < least:
+                small.append(group)
+        if small and (scattered := self._scattered(small, _FLOORS_WHEN_SCATTERED * least)):
+            yield scattered
+
+    def _capped(self, burden: Burden) -> Burden:
+        """A SQLite connection to a file fills a page cache. One in memory has no such limit."""
+        if "sqlite3" not in os.path.basename(burden.library or ""):
+            return burden
+        last = self._timeline.checkpoints[-1]
+        index = len(self._timeline.checkpoints) - 1
+        stacks = (each.stack for each in _descriptors(last))
+        openings = Counter(each for each in stacks if self._split(index, each)[2] == burden.library)
+        files = _files_by_owner(last, openings)
+        limits = {
+            row: limit
+            for row, size in burden.owners.items()
+            if size < (limit := min(last.node(row).objects, files[row]) * _PAGE_CACHE_BYTES)
+        }
+        # One line may serve connections of both kinds.
+        rest = Counter({row: size for row, size in burden.owners.items() if row not in limits})
+        if rest.total() - rest[0] > _NEGLIGIBLE_SHARE * burden.owners.total():
+            return replace(burden, owners=rest)
+        room = sum(limits.values()) - burden.sizes[-1]
+        if room <= 0 or 2 * rest[0] > burden.owners.total():
+            return burden
+        trend = Trend(Course.SLOWING, burden.trend.start, burden.trend.rate, still_to_come=room)
+        return replace(burden, trend=trend, is_page_cache=True)
+
+    def _scattered(self, groups: list[_Group], least: int) -> Burden | None:
+        """Sites that are each too small to judge may leak a great deal together.
+
+        Those that shrank count too, or chance alone would make the sum rise.
+        """
+        sizes = [sum(each) for each in zip(*(group.sizes for group in groups), strict=True)]
+        trend = self._timeline.judge(sizes, least)
+        grown = [each for each in groups if each.sizes[-1] > 1.25 * each.sizes[trend.start]]
+        if trend.course is not Course.RISING or trend.rate <= 0 or not grown:
+            return None
+        pooled = _Group(sizes, [], [each for group in grown for each in group.latest])
+        burden = _burden(Source.NATIVE, trend, trend.rate, pooled, lambda item: item.size)
+        return replace(burden, site_count=len(grown))
+
+    def handles(self, source: Source, items: Items) -> Iterator[Burden]:
+        timeline = self._timeline
+
+        # A socket loses its peer when the other end hangs up, and a process's site is an inference.
+        def key(item: _Item, site: Place | None, library: str | None) -> Hashable:
+            return item.what if source is Source.PROCESSES else (site, item.what.partition(" ")[0])
+
+        for group in self._grouped(items, key):
+            trend = timeline.judge(group.counts, _LEAST_HANDLES)
+            if trend.course is not Course.FLAT and trend.rate > 0:
+                rate = slope(timeline.xs[trend.start :], group.sizes[trend.start :])
+                yield _burden(source, trend, max(rate, 0), group, lambda item: 1)
+
+
+def _burden(
+    source: Source, trend: Trend, rate: float, group: _Group, weigh: Callable[[_Item], int]
+) -> Burden:
+    owners: Counter[int] = Counter()
+    origins: Counter[tuple[Stack, str | None]] = Counter()
+    for item, frames, library in group.latest:
+        owners[item.row] += weigh(item)
+        origins[frames, library] += weigh(item)
+    [((stack, library), _)] = origins.most_common(1)
+    [(what, _)] = Counter(item.what for item, _, _ in group.latest).most_common(1)
+    is_orphaned = all(item.is_orphaned for item, _, _ in group.latest)
+    return Burden(
+        source, trend, group.sizes, rate, what, stack, library, owners, is_orphaned=is_orphaned
+    )
+
+
+def _gpu(timeline: Timeline) -> Iterator[Burden]:
+    length = len(timeline.checkpoints)
+    sizes: dict[Hashable, list[int]] = defaultdict(lambda: [0] * length)
+    owners: dict[Hashable, Counter[int]] = defaultdict(Counter)
+    for index, checkpoint in enumerate(timeline.checkpoints):
+        for row, _, size in checkpoint.tallies("device"):
+            holder = timeline.path_at(index, row).steady_ancestor()
+            sizes[holder][index] += size
+            owners[holder][row] += size * (index == length - 1)
+    for key, series in sizes.items():
+        trend = timeline.judge(series, _LEAST_GPU_BYTES)
+        if trend.course is not Course.FLAT:
+            yield Burden(Source.GPU, trend, series, trend.rate, owners=+owners[key])
+
+
+def _fragmentation(timeline: Timeline) -> Iterator[Burden]:
+    vitals = [checkpoint.vitals for checkpoint in timeline.checkpoints]
+    sizes = [each.malloc_free_bytes + each.pymalloc_free_bytes for each in vitals]
+    trend = timeline.judge(sizes, _LEAST_FRAGMENTED_BYTES)
+    if trend.course is Course.FLAT:
+        return
+    is_malloc = (
+        vitals[-1].malloc_free_bytes - vitals[trend.start].malloc_free_bytes
+        > (sizes[-1] - sizes[trend.start]) / 2
+    )
+    owners: Counter[int] = Counter()
+    if is_malloc:
+        owners.update({row: size for row, _, size in timeline.checkpoints[-1].tallies("pinned")})
+        owners[0] += max(vitals[-1].malloc_free_bytes - owners.total(), 0)
+    heap = Heap.MALLOC if is_malloc else Heap.PYMALLOC
+    yield Burden(Source.FRAGMENTS, trend, sizes, trend.rate, owners=owners, heap=heap)

@@ -1,0 +1,166 @@
+"""Judge cycles that the collector could free but has not.
+
+Some garbage always waits for the next collection, and that is no finding. It becomes one when the
+collector is off, or when the pile will be large before the collector's own rules make it run:
+those count objects, not bytes.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from ..._model.checkpoint import Edge, Family, Step
+from ..series.path_names import name_shape, name_step
+from ..series.timeline import Path, Timeline
+from ..series.trend import Course, Series, Trend, slope
+from .holders import LEAST_GAIN_BYTES
+
+NOTABLE_PILE_BYTES = 32 << 20
+HARMFUL_PILE_BYTES = 96 << 20
+
+
+@dataclass(frozen=True)
+class Pile:
+    path: Path
+    sizes: list[int]
+    trend: Trend
+    why: str
+    peak_bytes: int | None
+    """Where the collector will stop it, or None when it never will."""
+    cycle: list[str]
+    """Its edges, such as `Tool.agent`, beginning with the one best broken."""
+
+    @property
+    def is_harmful(self) -> bool:
+        """It would take more memory than all the rest of the process."""
+        timeline = self.path.timeline
+        rest = timeline.checkpoints[-1].vitals.resident_bytes - self.sizes[-1]
+        return self.peak_bytes is None or self.peak_bytes > max(HARMFUL_PILE_BYTES, rest)
+
+
+def _weight(garbage: Path) -> list[int]:
+    """Its bytes at each checkpoint, with the native memory that waits to be freed with it."""
+    return [
+        size + sum(amount for row, _, amount in checkpoint.tallies("native") if row in rows)
+        if size
+        else 0
+        for size, checkpoint, rows in zip(
+            garbage.total_bytes,
+            garbage.timeline.checkpoints,
+            map(garbage.subtree, range(len(garbage.rows))),
+            strict=True,
+        )
+    ]
+
+
+def find_pile(timeline: Timeline) -> Pile | None:
+    garbage = timeline.group("garbage")
+    last = timeline.checkpoints[-1].vitals
+    sizes = _weight(garbage)
+    trend = timeline.judge(sizes, LEAST_GAIN_BYTES)
+    is_off = not last.gc_enabled or not last.gc_young_threshold
+    # A program may switch the collector off and run it by hand; then the pile rises and falls.
+    if is_off and trend.course is Course.RISING:
+        why = "the garbage collector is off"
+        return Pile(garbage, sizes, trend, why, None, _cycle(garbage, trend.start))
+    frozen = timeline.group("frozen", garbage)
+    frozen_sizes = _weight(frozen)
+    frozen_trend = timeline.judge(frozen_sizes, LEAST_GAIN_BYTES)
+    if frozen_trend.course is Course.RISING:
+        why = "gc.freeze() hides them from the garbage collector"
+        return Pile(
+            frozen, frozen_sizes, frozen_trend, why, None, _cycle(frozen, frozen_trend.start)
+        )
+
+    peak = max(sizes[timeline.start :])
+    rate = trend.rate if trend.course is Course.RISING else 0.0
+    for name, period in _collection_periods(timeline).items():
+        generation = timeline.judge(_weight(timeline.group(name, garbage)), LEAST_GAIN_BYTES)
+        if generation.course is Course.RISING and not is_off:
+            peak = max(peak, round(generation.rate * period))
+            rate = max(rate, generation.rate)
+    if peak < NOTABLE_PILE_BYTES:
+        return None
+    trend = Trend(Course.RISING, timeline.start, rate or _upstroke(timeline.xs, sizes))
+    why = "the garbage collector runs too seldom for objects this large"
+    return Pile(garbage, sizes, trend, why, peak, _cycle(garbage, None))
+
+
+def _upstroke(xs: Series, ys: Series) -> float:
+    rates = sorted((ys[i + 1] - ys[i]) / (xs[i + 1] - xs[i]) for i in range(len(xs) - 1))
+    rising = [rate for rate in rates if rate > 0] or [0.0]
+    return rising[len(rising) // 2]
+
+
+def _collection_periods(timeline: Timeline) -> dict[str, float]:
+    """The units, or seconds, between collections of each generation, by CPython's rules."""
+    xs = timeline.xs[timeline.start :]
+    vitals = [checkpoint.vitals for checkpoint in timeline.checkpoints[timeline.start :]]
+    last = vitals[-1]
+    runs = [each.gc_young_runs + each.gc_middle_runs + each.gc_old_runs for each in vitals]
+    made = [
+        run * last.gc_young_threshold + each.gc_young_count
+        for run, each in zip(runs, vitals, strict=True)
+    ]
+    pace = max(slope(xs, made), 1e-9)
+    young = last.gc_young_threshold / pace
+    if last.gc_is_incremental:
+        # It goes round once while about as many objects are made as there are.
+        return dict.fromkeys(["young", "old"], max(young, last.gc_long_lived / pace))
+    middle = young * (last.gc_middle_threshold + 2)
+    old = middle * (last.gc_old_threshold + 1)
+    # A full collection also waits until a quarter as many objects have grown old as were old before.
+    ageing = slope(xs, [each.gc_long_lived_pending for each in vitals])
+    if ageing > 0:
+        old = max(old, last.gc_long_lived / 4 / ageing)
+    periods = {"young": young, "middle": middle, "old": old}
+    counters = {"young": runs, "middle": [v.gc_middle_runs + v.gc_old_runs for v in vitals]}
+    counters["old"] = [each.gc_old_runs for each in vitals]
+    # Where a collection was seen, the peak before it was seen too.
+    return {name: periods[name] for name, seen in counters.items() if seen[-1] == seen[0]}
+
+
+def fullest(garbage: Path) -> int:
+    totals = garbage.total_bytes
+    return totals.index(max(totals))
+
+
+def _cycle(garbage: Path, start: int | None) -> list[str]:
+    """The cycle that holds the most. A link back to an ancestor closes one."""
+    timeline = garbage.timeline
+    index = fullest(garbage) if start is None else -1
+    rows = garbage.subtree(index)
+    checkpoint = timeline.checkpoints[index]
+    weights: Counter[tuple[str, ...]] = Counter()
+    for link in checkpoint.links:
+        if link.target in rows and link.source in checkpoint.subtree(link.target):
+            source, target = (timeline.path_at(index, row) for row in (link.source, link.target))
+            way = source.lineage[len(target.lineage) :]
+            steps = [*(each.step for each in way), Step(link.edge, link.name, target.shape)]
+            share = min(link.references / max(target.objects[index], 1), 1)
+            weights[_name_edges(steps)] += round(
+                target.total_bytes[index] * share / len(steps) ** 0.1
+            )
+    return list(weights.most_common(1)[0][0]) if weights else []
+
+
+def _name_edges(steps: list[Step]) -> tuple[str, ...]:
+    """Join each attribute with the containers under it, and put the back reference first."""
+    edges: list[str] = []
+    breakable: list[bool] = []
+    for before, step in zip([steps[-1], *steps], steps, strict=False):
+        if edges and before.shape.family is Family.CONTAINER:
+            edges[-1] += name_step(step)
+            breakable[-1] = False
+        else:
+            owner = (
+                before.shape.name
+                if before.shape.family is Family.FRAME
+                else name_shape(before.shape)
+            )
+            edges.append(owner + name_step(step))
+            is_variable = step.edge in (Edge.ATTRIBUTE, Edge.LOCAL, Edge.CLOSURE)
+            breakable.append(
+                is_variable and before.shape.is_user and not step.name.startswith("__")
+            )
+    first = max(range(len(edges)), key=lambda i: (breakable[i], i))
+    return tuple(edges[first:] + edges[:first])

@@ -1,0 +1,1 @@
+"""Stage 5: put each finding into words, with advice."""

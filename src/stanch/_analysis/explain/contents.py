@@ -1,0 +1,147 @@
+"""Say what piles up in a holder, and what kind of finding that makes."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from ..._model.checkpoint import Edge, Family, Shape
+from ..._model.report import Kind
+from ..attribute.causes import Cause
+from ..detect.holders import Growth
+from ..detect.resource_growth import Source
+from ..series.path_names import name_shape, name_step, with_article
+from ..series.sites import Locator, Rows, gain_by_stack, innermost_own
+from ..series.timeline import Timeline
+from .resource_wording import describe_memory, heaviest, rate_of
+
+_SHAPES_SHOWN = 4
+_FEWEST_WORKERS = 3
+_PLUMBING = ("Thread.", "_worker", "_WorkItem.")
+_TENSORS = (Family.TENSOR, Family.TENSOR_WITH_GRAPH)
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Tasks or threads that pile up."""
+
+    kind: Kind
+    runs: str
+    parked: str
+    rate: float
+
+
+def find_workers(timeline: Timeline, locator: Locator, cause: Cause) -> Workers | None:
+    start, kinds = cause.main.trend.start, timeline.group("threads").children.values()
+
+    def threads(index: int) -> set[int]:
+        return {row for each in kinds if (row := each.rows[index])}
+
+    options: list[tuple[Kind, Rows]] = [
+        (Kind.TASK, lambda index: cause.rows(index) - threads(index)),
+        (Kind.THREAD, lambda index: cause.rows(index) & threads(index)),
+    ]
+    found = []
+    for kind, rows in options:
+        gains = locator.without_probe(gain_by_stack(timeline, rows, start, "parked"))
+        if gains.total() >= _FEWEST_WORKERS:
+            stack = max(
+                gains,
+                key=lambda each: (innermost_own(each).is_user and gains[each] > 1, gains[each]),
+            )
+            found.append((innermost_own(stack).is_user, gains.total(), kind, stack))
+    if not found:
+        return None
+    _, count, kind, stack = max(found)
+    working = (
+        tuple(place for place in stack if place.is_user or not place.function.startswith(_PLUMBING))
+        or stack[:1]
+    )
+    entry = next((place for place in reversed(working) if place.is_user), working[-1])
+    rate = count / (timeline.xs[-1] - timeline.xs[start])
+    return Workers(kind, entry.function, locator.brief(innermost_own(working)), rate)
+
+
+def describe_contents(
+    cause: Cause, counts: Counter[Shape], sizes: Counter[Shape], workers: Workers | None
+) -> str:
+    piling_up = _most_telling(cause.main, counts, sizes)
+    if workers:
+        own = dict.fromkeys(
+            name_shape(each) for each in piling_up if each.is_user and _is_owner(each)
+        )
+        objects = f"{workers.kind}s running {workers.runs}, parked at {workers.parked}"
+        objects += f", which keep {', '.join(own)}" if own else ""
+    else:
+        objects = _describe_objects(
+            cause.main, ", ".join(dict.fromkeys(map(name_shape, piling_up)))
+        )
+    notable = [each for each in cause.burdens if each.bytes_rate >= cause.rate / 10]
+    return "; ".join([objects, *describe_memory(notable)])
+
+
+def _describe_objects(main: Growth, names: str) -> str:
+    path = main.path
+    if main.via:
+        return f"{names} (a chain through {''.join(name_step(each.step) for each in main.via)})"
+    if path.shape.family is Family.TENSOR_WITH_GRAPH and not main.is_population:
+        names = "a tensor whose autograd graph gets ever longer"
+    if main.is_population:
+        return f"{names} (held from C)" if path.is_held_from_c else names
+    if not names and path.shape.family is Family.CONTAINER:
+        names = "more references to the same objects" if main.gain else "small objects"
+    names = names or f"one growing {name_shape(path.shape) or 'buffer'}"
+    if path.shape.family is Family.LRU_CACHE:
+        return f"{names} (in an lru_cache)"
+    above = path.lineage if main.members else path.lineage[:-1]
+    owner = next((each for each in reversed(above) if _is_owner(each.shape)), None)
+    return f"{names} (in {with_article(name_shape(owner.shape))})" if owner else names
+
+
+def _is_builtin(shape: Shape) -> bool:
+    return shape.module in ("", "builtins", "collections") and shape.family in (
+        Family.OTHER, Family.CONTAINER, Family.TEXT
+    )  # fmt: skip
+
+
+def _is_owner(shape: Shape) -> bool:
+    is_instance = shape.family in (Family.OTHER, Family.CONTAINER, Family.WEAK_CONTAINER)
+    return is_instance and bool(shape.name) and not _is_builtin(shape)
+
+
+def _most_telling(main: Growth, counts: Counter[Shape], sizes: Counter[Shape]) -> list[Shape]:
+    """What the holder takes directly, then the user's own types, then whatever weighs most."""
+    start = main.trend.start
+    direct = sorted(main.members, key=lambda each: each.total_bytes[start] - each.total_bytes[-1])
+    values = [each for each in direct if each.step.edge is not Edge.KEY or each is direct[0]]
+    usual = max((each.objects[-1] - each.objects[start] for each in direct), default=0)
+    common = [shape for shape, _ in sizes.most_common() if counts[shape] >= usual / 4]
+    own = [shape for shape in common if shape.is_user]
+    named = [shape for shape in common if _is_owner(shape) or shape.family is Family.CLASS]
+    heavy = [shape for shape, size in sizes.most_common(2) if size >= sizes.total() / 5]
+    shapes = [*(each.shape for each in values[:2]), *own[:2], *heavy[:1], *named[:2], *heavy[1:]]
+    return [shape for shape in dict.fromkeys(shapes) if shape.name or shape.module][:_SHAPES_SHOWN]
+
+
+def kind_of(
+    cause: Cause, counts: Counter[Shape], workers: Workers | None, *, has_cap: bool
+) -> Kind:
+    main, path, burdens = cause.main, cause.main.path, cause.burdens
+    by_family: Counter[Family] = Counter()
+    for shape, count in counts.items():
+        by_family[shape.family] += count
+    has_tensors = path.shape.family in _TENSORS or any(by_family[family] for family in _TENSORS)
+    is_mostly_native = rate_of(burdens, Source.NATIVE, Source.GPU) >= cause.rate / 2
+    entries = path.entries[-1] - path.entries[main.trend.start]
+    names = "".join(each.step.name + each.shape.name for each in path.lineage[-2:]).lower()
+    rules = [
+        (heaviest(burdens, Source.FRAGMENTS), Kind.FRAGMENTATION),
+        (heaviest(burdens, Source.PROCESSES), Kind.PROCESS),
+        (workers, workers.kind if workers else Kind.TASK),
+        (heaviest(burdens, Source.DESCRIPTORS), Kind.CONNECTION),
+        (has_tensors and is_mostly_native, Kind.TENSOR),
+        (main.via, Kind.CHAIN),
+        (main.is_nameless and by_family[Family.TRACEBACK], Kind.CYCLE),
+        (main.is_nameless or (is_mostly_native and not main.members), Kind.NATIVE),
+        (by_family[Family.CLASS] >= max(entries / 4, 3), Kind.CLASS),
+        (has_cap or "cache" in names, Kind.CACHE),
+    ]
+    return next((kind for applies, kind in rules if applies), Kind.CONTAINER)

@@ -1,0 +1,190 @@
+"""Put a cause into words: its holder, what it holds, its site and its rate."""
+
+import os
+from collections import Counter
+
+from ..._model.checkpoint import Place, Shape, Stack
+from ..._model.recording import Run
+from ..._model.report import Finding, Kind, Resource, Site, Verdict
+from ..attribute.causes import Cause, is_dependent, owner_of
+from ..attribute.declared_caps import project_cap
+from ..attribute.holder_path import trail
+from ..detect.resource_growth import Source
+from ..detect.uncollected_cycles import Pile, fullest
+from ..series.axis import Pace
+from ..series.path_names import Namer, fingerprint, name_shape, package_of_file, package_of_module
+from ..series.sites import Locator, gain_by_site, innermost_own, leading_stack, python_stacks
+from ..series.timeline import Path, Timeline
+from ..series.trend import Course
+from .advice import Subject, advise
+from .contents import Workers, describe_contents, find_workers, kind_of
+from .resource_wording import heaviest, library_of, resource, with_costs
+
+_OTHER_HOLDERS_SHOWN = 6
+_LONGEST_HOLDS = 240
+_MAKER_WEIGHT = 3
+
+
+class Describer:
+    def __init__(self, timeline: Timeline, run: Run, pace: Pace, locator: Locator) -> None:
+        self._timeline = timeline
+        self._run = run
+        self._pace = pace
+        self._locator = locator
+        self._namer = Namer(run.program)
+
+    def cause(self, cause: Cause) -> Finding:
+        main, start = cause.main, cause.main.trend.start
+        counts = self._timeline.gain_by_shape(cause.members, start, lambda node: node.objects)
+        sizes = self._timeline.gain_by_shape(cause.members, start, lambda node: node.own_bytes)
+        workers = find_workers(self._timeline, self._locator, cause)
+        history, cap = cause.history, project_cap(cause)
+        rest = max(self._timeline.checkpoints[-1].vitals.resident_bytes - history[-1], 0)
+        limit = self._run.memory_limit_bytes
+        cap_fits = cap is not None and (limit is None or cap.size_bytes + rest <= limit)
+        is_sure = any(each.trend.course is Course.RISING for each in cause.parts) or any(
+            each.trend.course is Course.RISING for each in cause.burdens
+        )
+        verdict = Verdict.LEAK if is_sure or cap else Verdict.INCONCLUSIVE
+        kind = kind_of(cause, counts, workers, has_cap=bool(cap and cap.entries))
+
+        holder, *others = self._holders(cause, workers)
+        makers = gain_by_site(python_stacks(self._timeline, self._locator, cause.entry_rows, start))
+        stack = _leading_stack(cause, makers)
+        site, frames = self._sites(stack)
+        is_whole = workers or owner_of(main) is main.path
+        identity = holder if is_whole else self._namer.path(owner_of(main))
+        if site and (main.path.is_held_from_c or main.path.root == "buffers"):
+            identity += f" {os.path.basename(site.file)} {site.function}"
+        native = heaviest(cause.burdens, Source.NATIVE)
+        added = main.path.entries[-1] - main.path.entries[start]
+        units = self._pace.xs[-1] - self._pace.xs[start]
+        units_per_entry = units / added if added > 0 and self._pace.counts_units else None
+        made_at = self._raised_at(cause) if main.is_traceback else self._elsewhere(makers, stack)
+        subject = Subject(
+            cause, kind, [holder, *others], list(counts), cap, cap_fits, units_per_entry, made_at
+        )
+        finding = Finding(
+            verdict=Verdict.BOUNDED if cap_fits else verdict,
+            kind=kind,
+            holder=holder,
+            holds=_shorten(describe_contents(cause, counts, sizes, workers)),
+            also_held_by=others[:_OTHER_HOLDERS_SHOWN],
+            site=site,
+            stack=frames,
+            library=_library(main.path, stack) or (library_of(native) if native else None),
+            bytes_per_unit=self._pace.per_unit(cause.rate),
+            bytes_per_second=self._pace.per_second(cause.rate),
+            held_bytes=history[-1],
+            cap_bytes=cap.size_bytes if cap else None,
+            resources=self._tasks(workers, site),
+            fingerprint=fingerprint(identity),
+            advice=advise(subject),
+            history_bytes=history,
+            path=trail(cause, self._namer),
+        )
+        return with_costs(finding, cause.burdens, self._pace, self._locator)
+
+    def _tasks(self, workers: Workers | None, site: Site | None) -> list[Resource]:
+        if workers is None or workers.kind is not Kind.TASK:
+            return []
+        return [resource("tasks", f"parked at {workers.parked}", workers.rate, site, self._pace)]
+
+    def pile(self, pile: Pile) -> Finding:
+        garbage = pile.path
+        index = fullest(garbage)
+        checkpoint = self._timeline.checkpoints[index]
+        rows = set(garbage.subtree(index))
+        sizes: Counter[Shape] = Counter()
+        for node in map(checkpoint.node, rows):
+            sizes[checkpoint.shapes[node.shape]] += node.own_bytes
+        gains: Counter[Stack] = Counter()
+        for row, number, amount in checkpoint.tallies("sites"):
+            if row in rows:
+                gains[checkpoint.stack(number)] += amount
+        site, frames = self._sites(leading_stack(self._locator.without_probe(gains)))
+        names = [name_shape(shape) for shape, _ in sizes.most_common(3) if shape.name]
+        holder = f"reference cycle {' -> '.join(pile.cycle[:4])}".strip()
+        edge = f"the cycle at {pile.cycle[0]}" if pile.cycle else "the cycle"
+        return Finding(
+            verdict=Verdict.LEAK if pile.is_harmful else Verdict.BOUNDED,
+            kind=Kind.CYCLE,
+            holder=_shorten(holder),
+            holds=_shorten(f"{', '.join(names)} (collectable, but {pile.why})"),
+            site=site,
+            stack=frames,
+            bytes_per_unit=self._pace.per_unit(pile.trend.rate),
+            bytes_per_second=self._pace.per_second(pile.trend.rate),
+            held_bytes=pile.sizes[-1],
+            cap_bytes=pile.peak_bytes,
+            fingerprint=fingerprint(f"cycle {sorted(pile.cycle)}"),
+            advice=f"Break {edge}: make it a weakref, or set it to None when the work is done. "
+            "Until then, run gc.collect() now and then.",
+            history_bytes=pile.sizes,
+        )
+
+    def _elsewhere(self, makers: Counter[Place], stack: Stack | None) -> str | None:
+        """The user's line that makes most of the entries, if the site is none of those that do."""
+        if not makers or (stack and innermost_own(stack) in makers):
+            return None
+        [(maker, size)] = makers.most_common(1)
+        return self._locator.brief(maker) if maker.is_user and 2 * size > makers.total() else None
+
+    def _raised_at(self, cause: Cause) -> str | None:
+        """The line at which most of the tracebacks that it keeps end."""
+        last, rows = self._timeline.checkpoints[-1], cause.main.path.subtree(-1)
+        lines: Counter[Place] = Counter()
+        for row, number, count in last.tallies("raised"):
+            if row in rows:
+                lines.update(dict.fromkeys(last.stack(number), count))
+        return self._locator.brief(lines.most_common(1)[0][0]) if lines else None
+
+    def _sites(self, stack: Stack | None) -> tuple[Site | None, list[Site]]:
+        if stack is None:
+            return None, []
+        return self._locator.site(innermost_own(stack)), [self._locator.site(at) for at in stack]
+
+    def _holders(self, cause: Cause, workers: Workers | None) -> list[str]:
+        main = cause.main
+        named = [growth.path for growth in cause.parts if not is_dependent(growth)]
+        names = [self._namer.path(path) for path in named + cause.other_holders]
+        if workers and (is_dependent(main) or not main.path.is_users):
+            names.insert(0, f"{workers.kind}s running {workers.runs}")
+        elif main.is_population and (not is_dependent(main) or not cause.other_holders):
+            names[: not is_dependent(main)] = [self._population(main.path)]
+        elif not main.is_population and is_dependent(main):
+            names.insert(0, self._namer.path(main.path))
+        return list(dict.fromkeys(names))
+
+    def _population(self, path: Path) -> str:
+        if path.is_held_from_c:
+            return f"{name_shape(path.shape)} objects that no variable reaches"
+        if path.root == "frames":
+            return f"unfinished calls of {self._namer.qualified(path.shape)}"
+        return self._namer.path(path)
+
+
+def _leading_stack(cause: Cause, makers: Counter[Place]) -> Stack | None:
+    """Of lines that weigh about the same, the one that makes the entries is nearest to the fault."""
+    start, gains = cause.main.trend.start, cause.stacks.copy()
+    for stack in gains:
+        gains[stack] *= _MAKER_WEIGHT if innermost_own(stack) in makers else 1
+    for burden in cause.burdens:
+        if burden.stack:
+            gains[burden.stack] += max(burden.sizes[-1] - burden.sizes[start], 1)
+    return leading_stack(gains)
+
+
+def _shorten(text: str) -> str:
+    return text if len(text) <= _LONGEST_HOLDS else text[: _LONGEST_HOLDS - 1] + "…"
+
+
+def _library(path: Path, stack: Stack | None) -> str | None:
+    """The package that owns the holder, or else the one that allocated its contents."""
+    shapes = [each.shape for each in reversed(path.lineage) if not each.shape.is_user]
+    inner_frames = stack[: stack.index(innermost_own(stack)) + 1] if stack else ()
+    packages = [package_of_module(shape.module) for shape in shapes]
+    packages += [
+        package_of_file(place.file) for place in reversed(inner_frames) if not place.is_user
+    ]
+    return next(filter(None, packages), None)

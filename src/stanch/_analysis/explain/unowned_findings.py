@@ -1,0 +1,74 @@
+"""Make findings of the growth outside the Python heap that has no holder."""
+
+import os
+from collections import defaultdict
+
+from ..._model.report import Finding, Kind, Verdict
+from ..detect.resource_growth import IN_PROCESS, Burden, Source
+from ..series.axis import Pace
+from ..series.path_names import fingerprint
+from ..series.sites import Locator
+from ..series.trend import Course
+from .advice import advise_without_holder
+from .resource_wording import describe_memory, heaviest, library_file, library_of, with_costs
+
+
+def stray_findings(strays: list[Burden], pace: Pace, locator: Locator) -> list[Finding]:
+    by_site: dict[object, list[Burden]] = defaultdict(list)
+    for burden in strays:
+        by_site[burden.site or burden].append(burden)
+    return [_stray(group, pace, locator) for group in by_site.values()]
+
+
+def _stray(burdens: list[Burden], pace: Pace, locator: Locator) -> Finding:
+    main = heaviest(burdens, Source.PROCESSES) or max(
+        burdens, key=lambda each: (each.bytes_rate, each.trend.rate)
+    )
+    site = locator.site(main.site) if main.site else None
+    kind, holder = _name(main)
+    # Of many small sites, chance decides which is the heaviest.
+    is_placed = site is not None and main.site_count == 1
+    where = f" in {site.function}" if site and is_placed else ""
+    file = os.path.basename(site.file) if site and is_placed else ""
+    # With nothing held in this process, the children's memory is the whole cost.
+    counted = [each for each in burdens if each.source in IN_PROCESS] or [
+        each for each in burdens if each.source is Source.PROCESSES
+    ]
+    rate = sum(each.bytes_rate for each in counted)
+    history = [sum(sizes) for sizes in zip(*(each.sizes for each in counted), strict=True)]
+    verdicts = {Course.RISING: Verdict.LEAK, Course.SLOWING: Verdict.BOUNDED}
+    verdict = verdicts.get(max(each.trend.course for each in burdens), Verdict.INCONCLUSIVE)
+    to_come = main.trend.still_to_come * main.bytes_rate / main.trend.rate
+    finding = Finding(
+        verdict=verdict,
+        kind=kind,
+        holder=holder + where,
+        holds="; ".join([*describe_memory(burdens), "no Python variable refers to it"]),
+        site=site,
+        stack=[locator.site(place) for place in main.stack],
+        library=library_of(main) if main.source is not Source.DESCRIPTORS else None,
+        bytes_per_unit=pace.per_unit(rate),
+        bytes_per_second=pace.per_second(rate),
+        held_bytes=history[-1] if history else None,
+        cap_bytes=round(sum(history[-1:]) + to_come) if verdict is Verdict.BOUNDED else None,
+        fingerprint=fingerprint(f"{kind} {file}{where} {library_file(main)}"),
+        advice=advise_without_holder(main, verdict),
+        history_bytes=history,
+    )
+    return with_costs(finding, burdens, pace, locator)
+
+
+def _name(burden: Burden) -> tuple[Kind, str]:
+    match burden.source:
+        case Source.PROCESSES:
+            return Kind.PROCESS, f"{burden.what} processes started"
+        case Source.THREADS:
+            return Kind.THREAD, "native threads started"
+        case Source.DESCRIPTORS:
+            return Kind.CONNECTION, f"{burden.what.partition(' ')[0]} descriptors opened"
+        case Source.FRAGMENTS:
+            return Kind.FRAGMENTATION, f"fragmentation of {burden.heap}'s heap"
+        case Source.GPU:
+            return Kind.TENSOR, "GPU tensors held from C"
+        case Source.NATIVE:
+            return Kind.NATIVE, f"memory allocated by {library_file(burden) or 'native code'}"

@@ -1,0 +1,1 @@
+"""Stage 1: line checkpoints up as series over units of work, and measure their trends."""

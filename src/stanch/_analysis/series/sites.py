@@ -1,0 +1,92 @@
+"""Find the line that allocated a holder's growth, and where its tasks or threads wait."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable
+
+from ..._model.checkpoint import Place, Stack
+from ..._model.recording import Run
+from ..._model.report import Site
+from .timeline import Timeline
+
+ReadLine = Callable[[str, int], str | None]
+Rows = Callable[[int], set[int]]
+
+_NOTABLE_SHARE = 0.02
+_COMPREHENSION = re.compile(r"\.<locals>\.<(listcomp|dictcomp|setcomp|genexpr)>")
+
+
+def gain_by_stack(timeline: Timeline, rows: Rows, start: int, section: str) -> Counter[Stack]:
+    gains: Counter[Stack] = Counter()
+    for index, sign in ((-1, 1), (start, -1)):
+        checkpoint, wanted = timeline.checkpoints[index], rows(index)
+        by_number: Counter[int] = Counter()
+        for row, number, amount in checkpoint.tallies(section):
+            if row in wanted:
+                by_number[number] += amount
+        for number, amount in by_number.items():
+            gains[checkpoint.stack(number)] += sign * amount
+    return gains
+
+
+def innermost_own(stack: Stack) -> Place:
+    """The innermost frame in the user's code, or where there is none, in any real file."""
+    in_a_file = next((place for place in stack if not place.file.startswith("<")), stack[0])
+    return next((place for place in stack if place.is_user), in_a_file)
+
+
+def leading_stack(gains: Counter[Stack]) -> Stack | None:
+    """The heaviest stack of the heaviest site. One line is reached by many stacks."""
+    by_site = gain_by_site(gains)
+    if not by_site:
+        return None
+    # A pool's thread has no frame of the user's. A lighter site that they can open says more.
+    notable = [site for site in by_site if by_site[site] >= _NOTABLE_SHARE * by_site.total()]
+    site = max(notable or by_site, key=lambda each: (each.is_user and bool(notable), by_site[each]))
+    return max((stack for stack in gains if innermost_own(stack) == site), key=gains.__getitem__)
+
+
+def gain_by_site(gains: Counter[Stack]) -> Counter[Place]:
+    sites: Counter[Place] = Counter()
+    for stack, amount in gains.items():
+        sites[innermost_own(stack)] += amount
+    return +sites
+
+
+def python_stacks(timeline: Timeline, locator: "Locator", rows: Rows, start: int) -> Counter[Stack]:
+    """What allocated the Python objects that `rows` gained, by bytes."""
+    return locator.without_probe(gain_by_stack(timeline, rows, start, "sites"))
+
+
+class Locator:
+    """Turns recorded places into sites that a user can open."""
+
+    def __init__(self, run: Run, read_line: ReadLine) -> None:
+        self._folder = os.path.join(run.folder, "")
+        self._probe = os.path.join(run.probe_folder, "")
+        self._read_line = read_line
+
+    def python_frames(self, stack: Stack) -> Stack:
+        return tuple(
+            place for place in stack if place.line and not place.file.startswith(self._probe)
+        )
+
+    def without_probe(self, gains: Counter[Stack]) -> Counter[Stack]:
+        cleaned: Counter[Stack] = Counter()
+        for stack, amount in gains.items():
+            if theirs := self.python_frames(stack):
+                cleaned[theirs] += amount
+        return cleaned
+
+    def site(self, place: Place) -> Site:
+        path = place.file if place.file.startswith("<") else os.path.join(self._folder, place.file)
+        path = os.path.normpath(path)
+        function = _COMPREHENSION.sub("", place.function).rpartition("<locals>.")[2]
+        code = self._read_line(path, place.line)
+        return Site(path.removeprefix(self._folder), place.line, function, code)
+
+    def brief(self, place: Place) -> str:
+        *_, folder, name = ["", *place.file.split(os.sep)]
+        is_plain = place.is_user or not folder or folder.startswith("python3")
+        return f"{name if is_plain else f'{folder}/{name}'}:{place.line}"

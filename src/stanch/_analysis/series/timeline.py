@@ -1,0 +1,135 @@
+"""Line checkpoints up, so that a path can be followed through them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+
+from ..._model.checkpoint import Checkpoint, Edge, Family, Node, Shape, Step
+from .trend import Trend, judge, window_start
+
+_ABSENT = Node._make([0] * len(Node._fields))
+_TOP = Step(Edge.ROOT, "", Shape("", "", Family.OTHER, False))
+
+
+class Path:
+    """One normalised path, with its row in each checkpoint that has it."""
+
+    def __init__(self, timeline: "Timeline", parent: "Path | None", step: Step) -> None:
+        self.timeline = timeline
+        self.parent = parent
+        self.step = step
+        self.rows: list[int | None] = [None] * len(timeline.checkpoints)
+        self.nodes = [_ABSENT] * len(timeline.checkpoints)
+
+    @cached_property
+    def children(self) -> dict[Step, "Path"]:
+        children: dict[Step, Path] = {}
+        for index, (checkpoint, row) in enumerate(
+            zip(self.timeline.checkpoints, self.rows, strict=True)
+        ):
+            for child_row, node in checkpoint.children(row) if row is not None else ():
+                step = checkpoint.step(node)
+                child = children.get(step) or children.setdefault(
+                    step, Path(self.timeline, self, step)
+                )
+                if node.total_bytes >= child.nodes[index].total_bytes:
+                    child.rows[index], child.nodes[index] = child_row, node
+        return children
+
+    @property
+    def shape(self) -> Shape:
+        return self.step.shape
+
+    @property
+    def total_bytes(self) -> list[int]:
+        return [node.total_bytes for node in self.nodes]
+
+    @property
+    def objects(self) -> list[int]:
+        return [node.objects for node in self.nodes]
+
+    @property
+    def entries(self) -> list[int]:
+        return [node.entries for node in self.nodes]
+
+    @cached_property
+    def lineage(self) -> list["Path"]:
+        """From its root group down to itself."""
+        return [*self.parent.lineage, self] if self.parent else []
+
+    @property
+    def root(self) -> str:
+        return self.lineage[0].step.name
+
+    @property
+    def is_users(self) -> bool:
+        """It starts in one of the user's modules or frames."""
+        return len(self.lineage) > 1 and self.lineage[1].shape.is_user
+
+    @property
+    def is_held_from_c(self) -> bool:
+        """No variable leads to it."""
+        return self.root in ("c", "unreached")
+
+    def steady_ancestor(self) -> "Path":
+        """The last path on the way down to this one whose objects do not multiply."""
+        holder = self.lineage[0]
+        for each in self.lineage[1:]:
+            counts = [count for count in each.objects[self.timeline.start :] if count]
+            if counts and counts[-1] > counts[0]:
+                break
+            holder = each
+        return holder
+
+    def subtree(self, index: int) -> range:
+        row = self.rows[index]
+        return range(0) if row is None else range(row, row + self.nodes[index].span)
+
+
+class Timeline:
+    def __init__(self, checkpoints: Sequence[Checkpoint], xs: Sequence[float]) -> None:
+        self.checkpoints = checkpoints
+        self.xs = xs
+        self.start = window_start(xs)
+        self.top = Path(self, None, _TOP)
+        self.top.rows = [0] * len(checkpoints)
+        self.top.nodes = [checkpoint.node(0) for checkpoint in checkpoints]
+
+    def group(self, name: str, under: Path | None = None) -> Path:
+        step = _TOP._replace(name=name)
+        parent = under or self.top
+        return parent.children.get(step) or Path(self, parent, step)
+
+    def judge(self, series: Sequence[float], least_gain: float) -> Trend:
+        return judge(self.xs, series, least_gain)
+
+    def path_at(self, index: int, row: int) -> Path:
+        checkpoint = self.checkpoints[index]
+        steps = []
+        while row:
+            node = checkpoint.node(row)
+            steps.append(checkpoint.step(node))
+            row = node.parent
+        path = self.top
+        for step in reversed(steps):
+            if step not in path.children:  # of two siblings with one name, only the larger is kept
+                break
+            path = path.children[step]
+        return path
+
+    def gain_by_shape(
+        self, paths: Iterable[Path], start: int, measure: Callable[[Node], int]
+    ) -> Counter[Shape]:
+        """How much of `measure` each shape gained since `start`, anywhere under `paths`."""
+        gains: Counter[Shape] = Counter()
+        for path in paths:
+            for index, sign in ((-1, 1), (start, -1)):
+                for shape, node in self._shaped_nodes(index, path):
+                    gains[shape] += sign * measure(node)
+        return +gains
+
+    def _shaped_nodes(self, index: int, path: Path) -> Iterator[tuple[Shape, Node]]:
+        checkpoint = self.checkpoints[index]
+        for row in path.subtree(index):
+            node = checkpoint.node(row)
+            yield checkpoint.shapes[node.shape], node

@@ -1,0 +1,64 @@
+"""Messages for stderr from a loop that must not wait for whoever reads it."""
+
+import os
+import queue
+import select
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from .._metrics.threads import in_background
+from .terminal import as_message
+
+_MOST_WAITING = 64
+_PATIENCE_SECONDS = 5
+_STDERR = 2
+
+
+class Outbox:
+    """A thread does the writing. It starts with the first message, so a launcher may fork until then.
+
+    Once a stalled reader has left too many messages waiting, further ones are counted and dropped.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: queue.Queue[str] = queue.Queue(_MOST_WAITING)
+        self._lock = threading.Lock()
+        self._writer: threading.Thread | None = None
+        self._dropped = 0
+
+    def say(self, message: str, detail: str = "") -> None:
+        with self._lock:
+            try:
+                self._waiting.put_nowait(as_message(message, detail))
+            except queue.Full:
+                self._dropped += 1
+            with suppress(RuntimeError):  # no thread to be had; the next message tries again
+                self._writer = self._writer or in_background(self._keep_writing)
+
+    def close(self) -> None:
+        """Wait a little for what is still to be written."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while self._waiting.unfinished_tasks and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+    def _keep_writing(self) -> None:
+        while True:
+            _write(self._waiting.get())
+            if self._dropped and self._waiting.empty():
+                with self._lock:
+                    dropped, self._dropped = self._dropped, 0
+                _write(as_message(f"Stderr was full, so {dropped:,} messages are lost."))
+            self._waiting.task_done()
+
+
+def _write(text: str) -> None:
+    """Not through sys.stderr, whose lock a stalled thread would still hold as Python exits."""
+    rest = text.encode((sys.stderr and sys.stderr.encoding) or "ascii", "backslashreplace")
+    with suppress(OSError):
+        while rest:
+            try:
+                rest = rest[os.write(_STDERR, rest) :]
+            except BlockingIOError:  # the program shares it, and Node makes it non-blocking
+                select.select([], [_STDERR], [])

@@ -1,0 +1,104 @@
+"""Find installed packages whose versions do not fit together. None of them is imported."""
+
+import json
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import metadata
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from .._model.health import Result, Status
+
+_SHOWN = 10
+_PRINT_PATH = "import json, sys; print(); print(json.dumps(sys.path))"
+
+
+@dataclass(frozen=True)
+class _Package:
+    name: str
+    version: str
+    requires: list[str]
+
+
+def check_packages(python: str) -> Result:
+    installed: dict[str, _Package] = {}
+    conflicts = []
+    for folder in _import_path(python):
+        here: dict[str, _Package] = {}
+        for package in _packages_in(folder):
+            key = canonicalize_name(package.name)
+            other = here.setdefault(key, package)
+            if other.version != package.version and key not in installed:
+                versions = f"{other.version} and {package.version}"
+                conflicts.append(f"{package.name} is installed twice in one folder, as {versions}.")
+        installed = here | installed  # an earlier folder hides a later one
+    missing = []
+    for package in installed.values():
+        for wanted in _requirements(package):
+            needs = f"{package.name} {package.version} needs {wanted.name}{wanted.specifier}"
+            found = installed.get(canonicalize_name(wanted.name))
+            if found is None:
+                missing.append(f"{needs}, which is not installed.")
+            elif not _satisfies(found.version, wanted):
+                conflicts.append(f"{needs}, but {found.version} is installed.")
+
+    conflicts, missing = sorted(set(conflicts)), sorted(set(missing))
+    details = {"installed": len(installed), "conflicts": conflicts, "missing": missing}
+    problems = conflicts + missing
+    if not problems:
+        return Result(Status.OK, f"The {len(installed)} packages fit together.", details=details)
+    more = [f"And {len(problems) - _SHOWN} more, which --json lists."] * (len(problems) > _SHOWN)
+    return Result(
+        Status.FAILED if conflicts else Status.WARNING,
+        "\n".join(problems[:_SHOWN] + more),
+        "Install everything in one command, into a fresh environment, so that the installer "
+        "sees all the requirements.",
+        details,
+    )
+
+
+def _import_path(python: str) -> list[str]:
+    answer = subprocess.run(
+        [python, "-P", "-c", _PRINT_PATH],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=60,
+        check=True,
+    )
+    # A .pth file may print too.
+    line = next((each for each in answer.stdout.splitlines() if each.startswith(b'["')), b"[]")
+    return list(dict.fromkeys(json.loads(line)))
+
+
+def _packages_in(folder: str) -> list[_Package]:
+    packages = []
+    for distribution in metadata.distributions(path=[folder]):
+        try:
+            fields = distribution.metadata
+            if fields and "Name" in fields and "Version" in fields:
+                requires = distribution.requires or []
+                packages.append(_Package(fields["Name"], fields["Version"], requires))
+        except (OSError, ValueError, TypeError):  # what an interrupted installer left
+            continue
+    return sorted(packages, key=lambda each: each.version)
+
+
+def _requirements(package: _Package) -> Iterator[Requirement]:
+    """Those that apply here. Installers do not record which extras were asked for."""
+    for text in package.requires:
+        try:
+            requirement = Requirement(text)
+            if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
+                yield requirement
+        except (ValueError, KeyError):
+            continue
+
+
+def _satisfies(version: str, requirement: Requirement) -> bool:
+    try:
+        return requirement.specifier.contains(Version(version), prereleases=True)
+    except InvalidVersion:  # a private build, of which nothing can be said
+        return True

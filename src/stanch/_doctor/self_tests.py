@@ -1,0 +1,139 @@
+"""Find out whether capture and attach work here by trying them, on small programs of our own.
+
+Seccomp, gVisor, Yama and read-only folders each forbid something, and none of them says so.
+"""
+
+import select
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from .._model.errors import StanchError
+from .._model.health import Result, Status
+from .._runner.check.checker import CheckOptions, check
+from .._runner.check.target import parse_target
+from .._runner.launch.python_requirements import require_core
+
+_UNITS = 24
+_PATIENCE_SECONDS = 30
+
+_LEAK = "kept = []\ndef step():\n    kept.append(bytes(20_000))\n"
+_IDLER = """
+import select
+print(flush=True)
+while not select.select([0], [], [], 0.02)[0]:
+    pass
+"""
+# PTRACE_SEIZE does not stop its target, and lets go when the tracer ends.
+_SEIZE = """
+import ctypes, os, sys
+if ctypes.CDLL(None, use_errno=True).ptrace(0x4206, int(sys.argv[1]), None, None):
+    sys.exit(os.strerror(ctypes.get_errno()))
+"""
+_REMOTE_EXEC = "import sys; sys.remote_exec(int(sys.argv[1]), sys.argv[2])"
+
+
+def try_capture(python: str) -> Result:
+    require_core()
+    with tempfile.TemporaryDirectory(prefix="stanch-doctor-") as folder:
+        path = Path(folder, "stanch_trial.py")
+        path.write_text(_LEAK)
+        options = CheckOptions(python, _UNITS, timeout_seconds=_PATIENCE_SECONDS)
+        outcome = check(parse_target(f"{path}:step"), options, lambda done, total: None)
+    if outcome.failure:
+        raise outcome.failure
+    report = outcome.report
+    details: dict[str, object] = {"checkpoints": report.checkpoints}
+    if not any(each.holder == "stanch_trial.kept" for each in report.findings):
+        summary = " ".join(["A trial did not find the leak that was planted in it.", *report.notes])
+        return Result(Status.FAILED, summary, details=details)
+    summary = f"A trial took {report.checkpoints} checkpoints and found the leak planted in it."
+    status = Status.WARNING if report.notes else Status.OK
+    return Result(status, " ".join([summary, *report.notes]), details=details)
+
+
+def try_attach(python: str) -> Result:
+    """Never a failure: a program under `stanch run` needs none of this."""
+    try:
+        require_core()
+    except StanchError:
+        return Result(Status.SKIPPED, "Attaching needs the C core.")
+    refusal = _ptrace_refusal(python)
+    routes = {
+        "control_socket": True,
+        "remote_exec": not refusal and hasattr(sys, "remote_exec") and _remote_exec_works(python),
+        "gdb": not refusal and shutil.which("gdb") is not None,
+    }
+    details: dict[str, object] = {"ptrace": not refusal, "routes": routes}
+    probed = "programs under stanch run or stanch.start()"
+    if routes["remote_exec"] or routes["gdb"]:
+        how = "through sys.remote_exec" if routes["remote_exec"] else "with --inject, through gdb"
+        return Result(Status.OK, f"Works for {probed}, and for others {how}.", details=details)
+    if refusal:
+        why, advice = f"ptrace is refused ({refusal})", _ptrace_advice()
+    elif hasattr(sys, "remote_exec"):
+        why = "sys.remote_exec does not work and gdb is not installed"
+        advice = "For others, unset PYTHON_DISABLE_REMOTE_DEBUG if it is set, or install gdb."
+    else:
+        why, advice = "gdb is not installed", "For others, install gdb or use Python 3.14 or later."
+    return Result(Status.WARNING, f"Works only for {probed}, since {why}.", advice, details)
+
+
+@contextmanager
+def _idler(python: str) -> Iterator["subprocess.Popen[bytes]"]:
+    with subprocess.Popen(
+        [python, "-P", "-S", "-c", _IDLER],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+    ) as process:
+        try:
+            if not _prints_a_line(process):
+                raise StanchError(f"{python} did not start.")
+            yield process
+        finally:
+            process.kill()
+
+
+def _prints_a_line(process: "subprocess.Popen[bytes]") -> bool:
+    pipe = process.stdout
+    return bool(pipe and select.select([pipe], [], [], _PATIENCE_SECONDS)[0] and pipe.readline())
+
+
+def _refusal(python: str, source: str, *arguments: object) -> str | None:
+    """Run `source` as the idler's sibling, since Yama lets a parent do more than a stranger may."""
+    answer = subprocess.run(
+        [python, "-P", "-S", "-c", source, *map(str, arguments)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=_PATIENCE_SECONDS,
+        check=False,
+    )
+    lines = answer.stderr.decode(errors="replace").splitlines() or ["the attempt was killed"]
+    return lines[-1] if answer.returncode else None
+
+
+def _ptrace_refusal(python: str) -> str | None:
+    with _idler(python) as idler:
+        return _refusal(python, _SEIZE, idler.pid)
+
+
+def _remote_exec_works(python: str) -> bool:
+    with _idler(python) as idler, tempfile.NamedTemporaryFile("w", suffix=".py") as script:
+        script.write("print(flush=True)")
+        script.flush()
+        return not _refusal(python, _REMOTE_EXEC, idler.pid, script.name) and _prints_a_line(idler)
+
+
+def _ptrace_advice() -> str:
+    scope = "0"
+    with suppress(OSError):
+        scope = Path("/proc/sys/kernel/yama/ptrace_scope").read_text().strip()
+    if scope == "3":
+        return "kernel.yama.ptrace_scope is 3, which forbids it until the machine restarts."
+    return "For others, attach as root, and in a container add the capability SYS_PTRACE."

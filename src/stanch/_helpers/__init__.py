@@ -1,0 +1,1 @@
+"""The entry points of stanch's own child processes."""

@@ -1,0 +1,49 @@
+"""The child process of analysis.py: `python -m ... FOLDER (pprof | report [LIMIT USED])`."""
+
+import json
+import os
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from .._model.errors import StanchError, UsageError
+
+_NICENESS = 5
+
+
+def _answer(folder: str, question: str, *ceiling: str) -> bytes:
+    # Only now, at the lower priority.
+    from .._analysis.verdict.forecast import Ceiling
+    from .._recording.analyse_recording import judge
+    from .._report.formats import render
+    from .._report.gate import load_gate
+
+    judged = judge(Path(folder), Ceiling(*map(int, ceiling)) if ceiling else None)
+    if question == "pprof":
+        return render(judged, "pprof")
+    try:
+        report = load_gate().apply(judged.report)
+    except UsageError as error:  # it was sound when the launcher started
+        report = replace(judged.report, notes=[*judged.report.notes, str(error)])
+    judged = replace(judged, report=report)
+    return json.dumps([render(judged, form).decode() for form in ("json", "text")]).encode()
+
+
+def _main() -> None:
+    # The program comes first, for the CPU and for memory.
+    os.nice(_NICENESS)
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    if os.getsid(0) == os.getpid():
+        with suppress(OSError):  # where sessions are scheduled as groups, only this one counts
+            Path("/proc/self/autogroup").write_text(str(_NICENESS))
+    try:
+        answer = _answer(*sys.argv[1:])
+    except StanchError as error:
+        sys.exit(str(error))
+    sys.stdout.buffer.write(b"%d\n%b" % (len(answer), answer))
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,78 @@
+"""The process that `stanch.start()` leaves beside a program, to do a launcher's work."""
+
+import json
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+
+from .._cli.output import show
+from .._cli.terminal import say, write
+from .._model.errors import StanchError
+from .._recording.analyse_recording import judge
+from .._recording.folders import is_being_made
+from .._runner.watch.control_socket import Call
+from .._runner.watch.watcher import Limits, Watcher
+
+_EARLIER_KEPT = 3
+_FIRST_CALL_SECONDS = 30
+_PREDECESSOR_SECONDS = 60
+
+
+def main(argument: str) -> None:
+    # A service manager signals every process in the cgroup, and we must outlast the program.
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    settings = json.loads(argument)
+    try:
+        _wait_for_predecessor(settings["out"])
+        with Watcher(
+            "start",
+            settings["name"],
+            settings["out"] and Path(settings["out"]),
+            None,
+            say,
+            limits=Limits(settings["cpu_share"], settings["disk_bytes"], _EARLIER_KEPT),
+            guest=settings["pid"],
+            listener=socket.socket(fileno=settings["listener"]),
+        ) as watcher:
+            last_to_leave = _watch(watcher)
+            watcher.switchboard.close()  # a program that starts now must get a companion of its own
+            watcher.ended()
+            report = judge(watcher.folder, journal=watcher.chronicle.latest).report
+        write("\n", sys.stderr)
+        show(report, sys.stderr)
+        for line in last_to_leave:
+            line.close()
+    except Exception as error:
+        cause = str(error) if isinstance(error, StanchError) else f"Failed with {error!r}."
+        say(f"{cause} The probe is off, and the program goes on without it.")
+
+
+def _watch(watcher: Watcher) -> list[socket.socket]:
+    """Until the last process ends or says that it is ending. It then waits on the line returned."""
+    leaving: set[int] = set()
+    lines: list[socket.socket] = []
+
+    def hear(call: Call) -> None:
+        if call.words == ["leave"]:
+            leaving.intersection_update(each.pid for each in watcher.processes)
+            leaving.add(call.pid)
+            if all(each.pid in leaving for each in watcher.processes):
+                lines.append(call.line.dup())
+
+    watcher.on_other_call = hear
+    while True:
+        watcher.tend()
+        has_begun = watcher.announced or watcher.age > _FIRST_CALL_SECONDS
+        if lines or (has_begun and not watcher.processes):
+            return lines
+        time.sleep(watcher.rest_seconds)
+
+
+def _wait_for_predecessor(out: str | None) -> None:
+    """After a quick restart, the last companion may still be writing its report."""
+    deadline = time.monotonic() + _PREDECESSOR_SECONDS
+    while out and is_being_made(Path(out)) and time.monotonic() < deadline:
+        time.sleep(0.05)

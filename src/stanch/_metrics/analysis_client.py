@@ -1,0 +1,140 @@
+"""Judge a recording in a process of its own.
+
+The launcher lives as long as the program and shares its memory limit. An analysis takes tens of
+megabytes and a second of CPU, so it runs in a child that gives both back, one at a time.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._analysis.verdict.forecast import Ceiling
+from .._model.errors import StanchError
+from .._model.quantities import format_duration, format_size
+from .._model.report import Verdict
+from .._system.memory import allowance
+
+HELPER_ENVIRONMENT = {"STANCH_HELPER": "1"}
+"""Marks a child of the launcher that is no part of the program."""
+
+_TIMEOUT_SECONDS = 120
+_BASE_BYTES = 24 << 20
+_BYTES_PER_RECORDED_BYTE = 2
+_AMPLE_UNITS = 1000
+_AMPLE_SECONDS = 3600
+
+_turn = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Leak:
+    fingerprint: str
+    holder: str
+    kind: str
+    held_bytes: int | None
+    bytes_per_second: int | None
+
+
+@dataclass(frozen=True)
+class Analysis:
+    verdict: Verdict
+    leaked_bytes: int
+    leaks: list[Leak]
+    json: str
+    text: str
+    units: int = 0
+    seconds: float = 0
+
+    @property
+    def is_conclusive(self) -> bool:
+        return self.verdict not in (Verdict.INCONCLUSIVE, Verdict.ERROR)
+
+    def supersedes(self, earlier: "Analysis") -> bool:
+        """A new copy is steady while it is young or idle, which says nothing against a leak."""
+        if not self.is_conclusive:
+            return not earlier.is_conclusive
+        if earlier.verdict is not Verdict.LEAK or self.verdict is Verdict.LEAK:
+            return True
+        if earlier.units:
+            return self.units >= min(earlier.units / 2, _AMPLE_UNITS)
+        return self.seconds >= min(earlier.seconds / 2, _AMPLE_SECONDS)
+
+    @staticmethod
+    def of(report_json: str, text: str = "") -> "Analysis":
+        report = json.loads(report_json)
+        leaks = [
+            Leak(**{name: finding[name] for name in Leak.__annotations__})
+            for finding in report["findings"]
+            if finding["verdict"] == Verdict.LEAK
+        ]
+        leaked, units, seconds = (
+            report[name] or 0 for name in ("leaked_bytes", "units", "seconds")
+        )
+        return Analysis(
+            Verdict(report["verdict"]), leaked, leaks, report_json, text, units, seconds
+        )
+
+
+def analyse(folder: Path, ceiling: Ceiling | None, *, patience_seconds: float = 0) -> Analysis:
+    """Blocks. Waits up to `patience_seconds` for memory to come free."""
+    question = ["report", *map(str, ceiling or ())]
+    return Analysis.of(*json.loads(_ask(folder, question, patience_seconds)))
+
+
+def profile(folder: Path) -> bytes:
+    """The recording in pprof's format. Blocks."""
+    return _ask(folder, ["pprof"], 0)
+
+
+def _ask(folder: Path, question: list[str], patience_seconds: float) -> bytes:
+    with _turn:
+        try:
+            _wait_for_room(folder, patience_seconds)
+            child = subprocess.run(
+                [sys.executable, "-P", "-m", "stanch._helpers.analysis_process", folder, *question],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env={**os.environ, **HELPER_ENVIRONMENT},
+                start_new_session=True,
+                timeout=_TIMEOUT_SECONDS,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            raise StanchError(
+                f"The analysis took over {format_duration(_TIMEOUT_SECONDS)} and was ended."
+            ) from None
+        except OSError as error:
+            raise StanchError(f"The analysis could not start: {error.strerror}.") from None
+    # The launcher reaps every child and may have taken the status, so the answer states its size.
+    size, _, answer = child.stdout.partition(b"\n")
+    if size != b"%d" % len(answer):
+        *_, cause = "it was killed.", *child.stderr.decode(errors="replace").splitlines()
+        raise StanchError(f"The analysis failed: {cause}")
+    return answer
+
+
+def _wait_for_room(folder: Path, seconds: float) -> None:
+    needed = _BASE_BYTES + _BYTES_PER_RECORDED_BYTE * _recorded_bytes(folder)
+    deadline = time.monotonic() + seconds
+    while (memory := allowance()) and memory.free_bytes < needed:
+        if time.monotonic() >= deadline:
+            raise StanchError(
+                f"The analysis needs about {format_size(needed)}, but only "
+                f"{format_size(memory.free_bytes)} of memory is left."
+            )
+        time.sleep(0.1)
+
+
+def _recorded_bytes(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*.checkpoint"):
+        try:
+            total += path.stat().st_size
+        except FileNotFoundError:  # thinned out meanwhile
+            continue
+    return total

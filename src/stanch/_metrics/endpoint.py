@@ -1,0 +1,205 @@
+"""The HTTP endpoint: metrics and health for anyone, reports and dumps for those who may."""
+
+import hmac
+import ipaddress
+import math
+import socket
+import socketserver
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from prometheus_client import generate_latest
+
+from .._model.errors import StanchError
+from .prometheus import registry_of
+from .threads import in_background
+
+if TYPE_CHECKING:
+    from .exporter import Exporter
+
+DUMP_SECONDS = 60
+
+_MOST_CONNECTIONS = 64
+_MOST_ANALYSES = 4
+_CLIENT_SECONDS = 5
+_GUARDED = ("/report", "/heapdump")
+
+
+@dataclass(frozen=True)
+class _Reply:
+    status: HTTPStatus
+    body: bytes
+    content_type: str = "text/plain; charset=utf-8"
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+def _plain(status: HTTPStatus, text: str, headers: dict[str, str] | None = None) -> _Reply:
+    return _Reply(status, f"{text}\n".encode(errors="replace"), headers=headers or {})
+
+
+class Endpoint(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+
+    def __init__(self, listener: socket.socket, token: str | None, source: "Exporter") -> None:
+        socketserver.BaseServer.__init__(self, listener.getsockname(), _Handler)
+        self.socket = listener
+        self._token = token
+        self._source = source
+        self._registry = registry_of(lambda: source.status)
+        self._connections: list[socket.socket] = []
+        self._listing = threading.Lock()
+        self._analyses = threading.Semaphore(_MOST_ANALYSES)
+        self._dumping = threading.Lock()
+        self._next_dump = 0.0
+        self._routes: dict[str, Callable[[], _Reply]] = {
+            "/metrics": self._metrics,
+            "/healthz": lambda: _health(source.why_unhealthy()),
+            "/readyz": lambda: _health(source.why_unhealthy() or source.status.why_unready),
+            "/report": self._report,
+            "/heapdump": self._heapdump,
+        }
+
+    def start(self) -> None:
+        in_background(lambda: self.serve_forever(poll_interval=60))
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        """The oldest connection makes way, so that slow clients cannot keep a health check out."""
+        with self._listing:
+            self._connections.append(request)
+            if len(self._connections) > _MOST_CONNECTIONS:
+                with suppress(OSError):
+                    self._connections.pop(0).shutdown(socket.SHUT_RDWR)  # which ends its thread
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        with self._listing, suppress(ValueError):
+            self._connections.remove(request)
+        super().shutdown_request(request)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that hangs up is not worth a traceback in the program's log."""
+
+    def answer(self, target: str, authorization: str, host: str) -> _Reply:
+        path = target.partition("?")[0].rstrip("/")
+        if path not in self._routes:
+            return _plain(HTTPStatus.NOT_FOUND, f"Try {', '.join(self._routes)}.")
+        if path not in _GUARDED:
+            return self._routes[path]()
+        if refusal := self._refusal(authorization, host):
+            return refusal
+        # A thread that waits for an analysis does not notice that its connection has gone.
+        if not self._analyses.acquire(blocking=False):
+            return _plain(HTTPStatus.SERVICE_UNAVAILABLE, "Too many are waiting. Try again soon.")
+        try:
+            return self._routes[path]()
+        except StanchError as error:
+            return _plain(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+        finally:
+            self._analyses.release()
+
+    def _refusal(self, authorization: str, host: str) -> _Reply | None:
+        if self._token:
+            scheme, _, given = authorization.strip().partition(" ")
+            # The server decoded the header as Latin-1, so this gives the bytes that were sent.
+            is_right = hmac.compare_digest(given.strip().encode("latin-1"), self._token.encode())
+            if scheme.lower() == "bearer" and is_right:
+                return None
+            return _plain(
+                HTTPStatus.UNAUTHORIZED,
+                "Send the token, as in: Authorization: Bearer TOKEN",
+                {"WWW-Authenticate": "Bearer"},
+            )
+        # A web page can reach loopback under a name of its own, so the name must be local too.
+        if _is_loopback(self.socket.getsockname()[0]) and _names_loopback(host):
+            return None
+        return _plain(
+            HTTPStatus.FORBIDDEN,
+            "Beyond loopback this needs a token. Start stanch with STANCH_METRICS_TOKEN set.",
+        )
+
+    def _metrics(self) -> _Reply:
+        content_type = "text/plain; version=0.0.4; charset=utf-8"
+        return _Reply(HTTPStatus.OK, generate_latest(self._registry), content_type)
+
+    def _report(self) -> _Reply:
+        return _Reply(HTTPStatus.OK, self._source.report().encode(), "application/json")
+
+    def _heapdump(self) -> _Reply:
+        with self._dumping:
+            wait = math.ceil(self._next_dump - time.monotonic())
+            if wait > 0:
+                return _plain(
+                    HTTPStatus.TOO_MANY_REQUESTS,
+                    f"One dump is allowed every {DUMP_SECONDS} s. Try again in {wait} s.",
+                    {"Retry-After": str(wait)},
+                )
+            self._source.require_probe()  # a refusal costs nothing, and uses up no turn
+            self._next_dump = time.monotonic() + DUMP_SECONDS
+        return _Reply(
+            HTTPStatus.OK,
+            self._source.heap_profile(),
+            "application/octet-stream",
+            {"Content-Disposition": 'attachment; filename="heap.pb.gz"'},
+        )
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Endpoint
+    timeout = _CLIENT_SECONDS
+
+    def do_GET(self) -> None:
+        asked = self.headers.get("Authorization", ""), self.headers.get("Host", "localhost")
+        self._send(self.server.answer(self.path, *asked))
+
+    def do_HEAD(self) -> None:
+        if self.path.startswith("/heapdump"):  # it would use up the turn, and deliver nothing
+            self._refuse_method()
+        else:
+            self.do_GET()
+
+    def _refuse_method(self) -> None:
+        self._send(_plain(HTTPStatus.METHOD_NOT_ALLOWED, "Use GET.", {"Allow": "GET"}))
+
+    do_POST = do_PUT = do_PATCH = do_DELETE = _refuse_method
+
+    def _send(self, reply: _Reply) -> None:
+        self.send_response(reply.status)
+        for name, value in {
+            "Content-Type": reply.content_type,
+            "Content-Length": str(len(reply.body)),
+            "Cache-Control": "no-store",
+            "X-Content-Type-Options": "nosniff",
+            **reply.headers,
+        }.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(reply.body)
+
+    def version_string(self) -> str:
+        return "stanch"
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        """Standard error is the program's log."""
+
+
+def _health(complaint: str | None) -> _Reply:
+    return _plain(HTTPStatus.SERVICE_UNAVAILABLE if complaint else HTTPStatus.OK, complaint or "ok")
+
+
+def _names_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        name = urlsplit(f"//{host}").hostname or ""
+        return name == "localhost" or _is_loopback(name)
+    return False
+
+
+def _is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(address).is_loopback

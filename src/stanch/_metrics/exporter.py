@@ -1,0 +1,188 @@
+"""Publish what is known of a running program: the one object that a launcher talks to."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from .._model.errors import StanchError
+from .._model.quantities import format_size
+from .._model.report import Report
+from .._report.json import render_json
+from .._runner.launch.programs import Program
+from .._system.addresses import address_of, listen
+from .._system.gpu import gpu_bytes
+from .._system.memory import Allowance, allowance
+from .analysis_client import Analysis, profile
+from .growth_rate import LONGEST_WINDOW_SECONDS
+from .instance_stats import Subject
+from .settings import Telemetry
+from .status import Status
+
+if TYPE_CHECKING:
+    from .pushgateway import Pusher
+
+PRESSURE_SHARE = 0.9
+
+_PUBLISH_SECONDS = 1
+_STUCK_SECONDS = 30
+_CAPTURE_SECONDS = 30
+
+
+class Exporter:
+    """Binds its port at once, so that a busy one is refused before the program starts.
+
+    Without an address or a gateway it does nothing, and imports nothing.
+    """
+
+    def __init__(self, telemetry: Telemetry, program: Program, warn: Callable[[str], None]) -> None:
+        self.status = Status()
+        self._telemetry = telemetry
+        self._job = PurePath(program.name).name
+        self._warn = warn
+        self._listener = listen(telemetry.address, "--metrics") if telemetry.address else None
+        self._pusher: Pusher | None = None
+        self._subject: Subject | None = None
+        self._analysis: Analysis | None = None
+        self._seen: Analysis | None = None
+        self._tended_at = time.monotonic()
+        self._publish_at = 0.0
+        self._why_unready: str | None = None
+        self._has_failed = False
+        self._capture_wanted = False
+        self._capturing: Subject | None = None
+        self._captured = threading.Event()
+
+    def start(self) -> None:
+        """Starts threads, so call it after any fork."""
+        if self._listener:
+            from .endpoint import Endpoint
+
+            Endpoint(self._listener, self._telemetry.token, self).start()
+            self._warn(f"Metrics are at http://{address_of(self._listener)}/metrics")
+        if self._telemetry.gateway:
+            from .pushgateway import Pusher
+
+            self._pusher = Pusher(
+                self._telemetry.gateway, self._job, lambda: self.status, self._warn
+            )
+
+    def tend(self, subject: Subject | None, *, why_unready: str | None = None) -> None:
+        """Call at least every 250 ms, with the start of the program that is at work, if any.
+
+        Never raises, since the end of the launcher would be the program's too.
+        """
+        if not self._telemetry:
+            return
+        self._subject, self._tended_at = subject, time.monotonic()
+        try:
+            self._update(subject, why_unready)
+        except Exception as error:
+            if not self._has_failed:
+                self._warn(f"Metrics may be out of date: stanch failed with {error!r}.")
+            self._has_failed = True
+
+    def _update(self, subject: Subject | None, why_unready: str | None) -> None:
+        if subject:
+            subject.measure()
+            subject.judge_if_due()
+            if subject.analysis and subject.analysis is not self._seen:
+                self._seen = subject.analysis
+                self.note(subject.analysis)
+        self._tend_capture(subject)
+        if why_unready != self._why_unready:
+            self._why_unready, self._publish_at = why_unready, 0
+        if self._tended_at >= self._publish_at:
+            self._publish_at = self._tended_at + _PUBLISH_SECONDS
+            self._publish(subject, why_unready)
+
+    def note(self, analysis: Analysis) -> None:
+        """A verdict outlasts a recycle, so that alerts do not flap while the next copy is young."""
+        if self._analysis is None or analysis.supersedes(self._analysis):
+            self._analysis = analysis
+
+    def count(self, recycles: Mapping[str, int], failures: Mapping[str, int]) -> None:
+        self.status = replace(self.status, recycles=dict(recycles), failures=dict(failures))
+
+    def close(self, report: Report | None = None) -> None:
+        """Make the last push, with `report` if the caller has judged the recording itself."""
+        if report and self._pusher:
+            self.note(Analysis.of(render_json(report)))
+        self.status = replace(
+            self.status,
+            analysis=self._analysis,
+            seconds_to_limit=None,
+            why_unready="The program has ended.",
+        )
+        if self._pusher:
+            self._pusher.close()
+
+    def _publish(self, subject: Subject | None, why_unready: str | None) -> None:
+        status = replace(self.status, analysis=self._analysis, why_unready=why_unready)
+        if subject and subject.tree.pids:
+            memory, limit = allowance(), subject.limit_bytes
+            room, pressure = _room(subject.resident_bytes, limit, memory)
+            rate = subject.history.bytes_per_second(min(subject.age / 2, LONGEST_WINDOW_SECONDS))
+            status = replace(
+                status,
+                resident_bytes=subject.resident_bytes,
+                limit_bytes=limit or (memory.limit_bytes if memory else None),
+                seconds_to_limit=round(room / rate, 1) if rate and room is not None else None,
+                descriptors=subject.tree.descriptors(),
+                threads=subject.tree.threads,
+                gpu_bytes=gpu_bytes(subject.tree.pids),
+                has_probe=subject.has_probe,
+                why_unready=why_unready or pressure,
+            )
+        self.status = status
+
+    def _tend_capture(self, subject: Subject | None) -> None:
+        if self._capture_wanted and subject:
+            self._capture_wanted, self._capturing = False, subject
+            subject.watcher.request_checkpoints()
+        elif self._capturing and not (self._capturing is subject and subject.watcher.is_capturing):
+            self._capturing = None
+            self._captured.set()
+
+    # The endpoint's threads call the rest.
+
+    def why_unhealthy(self) -> str | None:
+        silence = time.monotonic() - self._tended_at
+        return f"Stanch has been stuck for {silence:.0f} s." if silence > _STUCK_SECONDS else None
+
+    def require_probe(self) -> Subject:
+        subject = self._subject
+        if subject is None or not subject.has_probe:
+            raise StanchError("No Python process is being watched, so there is no diagnosis.")
+        return subject
+
+    def report(self) -> str:
+        if self._analysis is None:
+            self.note(first := self.require_probe().analyse())
+            return first.json
+        return self._analysis.json
+
+    def heap_profile(self) -> bytes:
+        """From a fresh checkpoint, or from the latest if there is no room for one."""
+        subject = self.require_probe()
+        self._captured.clear()
+        self._capture_wanted = True
+        self._captured.wait(_CAPTURE_SECONDS)
+        return profile(subject.watcher.folder)
+
+
+def _room(
+    resident: int, limit: int | None, memory: Allowance | None
+) -> tuple[int | None, str | None]:
+    """The bytes left before the nearest limit, and a complaint if they are too few."""
+    rooms = [max(limit - resident, 0)] if limit else []
+    rooms += [memory.free_bytes] if memory else []
+    pressure = None
+    if limit and resident >= limit:
+        pressure = f"Memory is at {format_size(resident)}, over the {format_size(limit)} limit."
+    elif memory and memory.free_bytes < memory.limit_bytes * (1 - PRESSURE_SHARE):
+        left, whole = format_size(memory.free_bytes), format_size(memory.limit_bytes)
+        pressure = f"Only {left} of {whole} of memory is left."
+    return min(rooms, default=None), pressure

@@ -1,0 +1,106 @@
+/* Containers for the capture process, which must not call malloc: another thread may have held
+ * its lock at the fork. They take pages from the kernel and end the capture when there are none.
+ */
+#pragma once
+
+#include "heap/scratch.h"
+
+static inline uint64_t mix(uint64_t hash, uint64_t value)
+{
+    hash = (hash ^ value) * 0x9E3779B97F4A7C15u;
+    return hash ^ (hash >> 29);
+}
+
+uint64_t hash_bytes(const void *data, size_t size);
+
+/* Sort records of at most 32 bytes by their leading uint64_t. qsort() may call malloc. */
+void sort_by_first_word(void *records, size_t count, size_t size);
+
+/* A growing array. Pushing may move it, so keep indexes rather than pointers. */
+typedef struct {
+    char *data;
+    size_t used, capacity;
+} Buffer;
+
+void buffer_grow(Buffer *buffer, size_t extra);
+void buffer_clear(Buffer *buffer);
+
+static inline void *buffer_push(Buffer *buffer, size_t size)
+{
+    if (UNLIKELY(buffer->used + size > buffer->capacity))
+        buffer_grow(buffer, size);
+    buffer->used += size;
+    return buffer->data + buffer->used - size;
+}
+
+#define PUSH(buffer, Type) ((Type *)buffer_push(&(buffer), sizeof(Type)))
+#define ITEMS(buffer, Type) ((Type *)(buffer).data)
+#define COUNT(buffer, Type) ((buffer).used / sizeof(Type))
+
+/* From 44-bit or hashed keys to numbers below MAP_VALUE_LIMIT, in 8 bytes an entry.
+ * Zero means absent. */
+#define MAP_VALUE_BITS 20
+#define MAP_VALUE_LIMIT (1u << MAP_VALUE_BITS)
+
+typedef struct {
+    uint64_t *slots;
+    size_t used, capacity;
+} Map;
+
+uint32_t map_get(const Map *map, uint64_t key);
+void map_set(Map *map, uint64_t key, uint32_t value);
+void map_clear(Map *map);
+
+/* Objects take at least 16 bytes, so this is unique to an object and fits a Map's key. */
+static inline uint64_t address_key(const void *address)
+{
+    return (uintptr_t)address >> 4;
+}
+
+/* A set of addresses, at one bit per 16 bytes of the regions in use. */
+#define POINTER_WIDTH 48
+#define ZONE_BITS 38
+#define REGION_BITS 26
+#define REGIONS_PER_ZONE (1u << (ZONE_BITS - REGION_BITS))
+
+/* One table of all regions would take 32 MiB of address space, which `ulimit -v` counts. */
+typedef struct {
+    uint64_t **zones[1u << (POINTER_WIDTH - ZONE_BITS)];
+} Bitmap;
+
+uint64_t *bitmap_new_region(Bitmap *bitmap, uintptr_t address);
+
+/* The highest member at or below `address` and within about `reach` bytes of it, or 0. */
+uintptr_t bitmap_previous(const Bitmap *bitmap, uintptr_t address, size_t reach);
+
+static inline uint64_t *bitmap_region(const Bitmap *bitmap, uintptr_t address)
+{
+    uint64_t **zone = bitmap->zones[address >> ZONE_BITS];
+    return zone ? zone[(address >> REGION_BITS) % REGIONS_PER_ZONE] : NULL;
+}
+
+static inline size_t bitmap_word(uintptr_t address)
+{
+    return (address & (((uintptr_t)1 << REGION_BITS) - 1)) >> 10;
+}
+
+static inline bool bitmap_has(const Bitmap *bitmap, const void *pointer)
+{
+    uintptr_t address = (uintptr_t)pointer;
+    const uint64_t *region = address >> POINTER_WIDTH ? NULL : bitmap_region(bitmap, address);
+    return region && (region[bitmap_word(address)] >> (address >> 4 & 63) & 1);
+}
+
+/* Returns false when the address was there already. */
+static inline bool bitmap_add(Bitmap *bitmap, const void *pointer)
+{
+    uintptr_t address = (uintptr_t)pointer & (((uintptr_t)1 << POINTER_WIDTH) - 1);
+    uint64_t *region = bitmap_region(bitmap, address);
+    if (UNLIKELY(!region))
+        region = bitmap_new_region(bitmap, address);
+    uint64_t *word = &region[bitmap_word(address)], bit = (uint64_t)1 << (address >> 4 & 63);
+    if (*word & bit)
+        return false;
+    *word |= bit;
+    return true;
+}

@@ -1,8 +1,0 @@
-/* The edges of functions, classes and code. Capture process only. */
-#pragma once
-
-#include "paths.h"
-
-void read_function(NodeId node, PyFunctionObject *function);
-void read_class(NodeId node, PyTypeObject *class);
-void read_code(NodeId node, PyCodeObject *code);

@@ -1,0 +1,92 @@
+/* What an object is, as a report would say it, and how to read it. Capture process only. */
+#pragma once
+
+#include "heap/cpython/layouts.h"
+
+/* Stored in checkpoints: _model/checkpoint.py has the same numbers. */
+typedef enum {
+    FAMILY_OTHER,
+    FAMILY_CONTAINER,
+    FAMILY_TEXT, /* str, bytes and the buffers */
+    FAMILY_LRU_CACHE,
+    FAMILY_CLASS,
+    FAMILY_FUNCTION,
+    FAMILY_METHOD,
+    FAMILY_FRAME,
+    FAMILY_TASK,
+    FAMILY_THREAD,
+    FAMILY_WEAKREF,
+    FAMILY_WEAK_CONTAINER,
+    FAMILY_EXCEPTION,
+    FAMILY_LOOP,
+    FAMILY_MODULE,
+    FAMILY_TRACEBACK,
+    FAMILY_TENSOR,
+    FAMILY_TENSOR_WITH_GRAPH,
+} Family;
+
+typedef enum {
+    READ_PLAIN, /* refers to nothing: numbers, None */
+    READ_STR,
+    READ_BYTES,
+    READ_OPAQUE, /* a C type that we know only through tp_traverse and its members */
+    READ_NOTHING, /* `object` itself, under a class written in Python */
+    READ_DICT,
+    READ_ORDERED_DICT,
+    READ_LIST,
+    READ_TUPLE,
+    READ_SET,
+    READ_DEQUE,
+    READ_LRU_CACHE,
+    READ_BYTEARRAY,
+    READ_ARRAY,
+    READ_BYTES_IO,
+    READ_STRING_IO,
+    READ_CLASS,
+    READ_FUNCTION,
+    READ_CODE,
+    READ_FRAME,
+    READ_GENERATOR,
+    READ_TRACEBACK,
+    READ_EXCEPTION,
+    READ_CONTEXT,
+    READ_THREAD_LOCAL,
+    READ_WEAKREF,
+    READ_MODULE,
+    READ_DESCRIPTOR,
+    READ_NUMPY_ARRAY,
+    READ_TORCH_TENSOR,
+} Reader;
+
+typedef uint32_t ShapeId;
+#define SHAPE_NONE 0
+
+/* Equal names make one shape, so a class that is generated again and again stays one. */
+typedef struct {
+    const char *module, *name;
+    uint8_t family;
+    bool is_user;
+} Shape;
+
+typedef struct {
+    PyTypeObject *base; /* the nearest ancestor written in C */
+    ShapeId shape;
+    uint8_t reader, family, preheader;
+    bool is_leaf;   /* has no attributes or items to follow */
+    bool has_slots;
+} TypeInfo;
+
+void shapes_init(void);
+
+/* Record that `dict` is the namespace of a module, which gives its functions and classes a home. */
+ShapeId shapes_add_module(PyObject *name, PyObject *dict, bool is_user);
+
+TypeInfo type_info(PyTypeObject *type);
+bool is_known_type(const void *address);
+
+ShapeId shape_of(PyObject *object, TypeInfo info);
+ShapeId shape_of_frame(Frame *frame);
+
+/* What stands for `shape` and the rest of its family where there are too many to list. */
+ShapeId shape_blurred(ShapeId shape);
+const Shape *shape_get(ShapeId id);

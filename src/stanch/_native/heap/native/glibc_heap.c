@@ -1,0 +1,215 @@
+#include "heap/native/glibc_heap.h"
+
+#include "common/regions.h"
+#include "common/tables.h"
+#include "heap/clone.h"
+#include "sampling/malloc_sampler.h"
+#include "sampling/resources.h"
+
+#include <sys/mman.h>
+
+/* glibc: a thread's heaps are aligned to their largest size, and begin with a header. */
+#define THREAD_HEAP_SIZE ((uintptr_t)64 << 20)
+#define THREAD_HEAP_HEADER_LIMIT 4096
+#define CHUNK_HEADER 16
+#define SMALLEST_CHUNK 32
+#define PREVIOUS_IN_USE 1
+#define CHUNK_FLAGS 7
+
+#define THREAD_DATA_LIMIT (64u << 10)
+#define POOL_BYTES 16384
+#define LARGEST_SEARCHED_REGION ((uintptr_t)256 << 30)
+
+typedef struct {
+    uintptr_t start, end;
+} Span;
+
+typedef struct {
+    uintptr_t arena, previous, size, protected_size;
+} ThreadHeap;
+
+typedef struct {
+    uint32_t blocks_in_use, padding;
+    void *free_block, *next, *previous;
+    uint32_t arena, size_class, next_offset, last_offset;
+} Pool;
+
+SCRATCH uint64_t malloc_free_bytes, pymalloc_free_bytes;
+
+static SCRATCH Bitmap starts;
+static SCRATCH Buffer data_regions, heaps, large_blocks;
+static SCRATCH Span main_heap;
+static SCRATCH size_t next;
+
+static size_t chunk_size(uintptr_t chunk)
+{
+    return ((const size_t *)chunk)[1] & ~(size_t)CHUNK_FLAGS;
+}
+
+/* The last chunk of a heap is its free top, or a marker. */
+static bool is_free(uintptr_t chunk, uintptr_t end)
+{
+    uintptr_t following = chunk + chunk_size(chunk);
+    return following + CHUNK_HEADER > end || !(((const size_t *)following)[1] & PREVIOUS_IN_USE);
+}
+
+static bool is_chunk(uintptr_t chunk, uintptr_t end)
+{
+    if (chunk + SMALLEST_CHUNK > end)
+        return false;
+    size_t size = chunk_size(chunk);
+    return size >= SMALLEST_CHUNK && size % 16 == 0 && size <= end - chunk;
+}
+
+static bool leads_to_end(uintptr_t chunk, uintptr_t end)
+{
+    for (int checked = 0; checked < 16; checked++, chunk += chunk_size(chunk))
+        if (!is_chunk(chunk, end))
+            return checked && chunk + 2 * SMALLEST_CHUNK > end;
+    return true;
+}
+
+/* Where the first chunk lies differs between glibc versions, so it is searched for. A thread that
+ * was inside malloc at the fork can leave a bad header, where the walk stops. */
+static void walk_heap(Span heap)
+{
+    uintptr_t chunk = heap.start, limit = heap.start + THREAD_HEAP_HEADER_LIMIT;
+    while (chunk < limit && !leads_to_end(chunk, heap.end))
+        chunk += 16;
+    if (chunk >= limit)
+        return;
+    *PUSH(heaps, Span) = heap;
+    for (; is_chunk(chunk, heap.end); chunk += chunk_size(chunk)) {
+        size_t size = chunk_size(chunk);
+        if (!is_free(chunk, heap.end))
+            bitmap_add(&starts, (void *)(chunk + CHUNK_HEADER));
+        else
+            malloc_free_bytes += size < 4 * (size_t)getpagesize() ? size : resident_in(chunk, chunk + size);
+    }
+}
+
+static void find_thread_heaps(Span region)
+{
+    uintptr_t base = (region.start + THREAD_HEAP_SIZE - 1) & ~(THREAD_HEAP_SIZE - 1);
+    for (; base < region.end; base += THREAD_HEAP_SIZE) {
+        const ThreadHeap *heap = (const ThreadHeap *)base;
+        if (heap->arena && heap->arena % THREAD_HEAP_SIZE <= 64 && heap->size && heap->size % 4096 == 0 &&
+            heap->size <= heap->protected_size && heap->protected_size <= region.end - base)
+            walk_heap((Span){base, base + heap->size});
+    }
+}
+
+/* pymalloc's pools are aligned, and each begins with a header that is easy to tell from data. */
+static SEARCHES_MEMORY void find_pools(Span region)
+{
+    static unsigned char present[16384];
+    size_t page = (size_t)getpagesize(), step = Py_MAX(page, POOL_BYTES);
+    for (uintptr_t base = (region.start + step - 1) & ~(step - 1); base < region.end; base += sizeof present * page) {
+        size_t size = Py_MIN(region.end - base, sizeof present * page);
+        if (mincore((void *)base, size, present) < 0)
+            return;
+        for (size_t offset = 0; offset + POOL_BYTES <= size; offset += POOL_BYTES) {
+            const Pool *pool = (const Pool *)(base + offset);
+            if (!(present[offset / page] & 1) || pool->size_class >= 32)
+                continue;
+            size_t block_size = (pool->size_class + 1) * 16, resident = 0;
+            if (pool->last_offset != POOL_BYTES - block_size)
+                continue;
+            for (size_t part = 0; part < POOL_BYTES; part += 4096)
+                resident += present[(offset + part) / page] & 1 ? 4096 : 0;
+            pymalloc_free_bytes += resident - Py_MIN(pool->blocks_in_use * block_size, resident);
+        }
+    }
+}
+
+static void note_region(const Region *region)
+{
+    if (!region->is_private_data || region->end - region->start > LARGEST_SEARCHED_REGION)
+        return;
+    if (strcmp(region->path, "[heap]") == 0)
+        main_heap = (Span){main_heap.start ? main_heap.start : region->start, region->end};
+    else
+        *PUSH(data_regions, Span) = (Span){region->start, region->end};
+}
+
+static void search_regions(void)
+{
+    if (main_heap.start) {
+        Span heap = main_heap;
+        main_heap.start = 0;
+        if (foreign_interval())
+            walk_heap(heap);
+    }
+    while (next < COUNT(data_regions, Span)) {
+        Span region = ITEMS(data_regions, Span)[next++];
+        if (foreign_interval())
+            find_thread_heaps(region);
+        find_pools(region);
+    }
+}
+
+static void list_large_blocks(void)
+{
+    size_t capacity;
+    const Sample *samples = samples_slots(&capacity);
+    for (const Sample *sample = samples; sample != samples + capacity; sample++)
+        if (sample->block && sample->is_native && sample->size >= LARGE_BLOCK)
+            *PUSH(large_blocks, Span) = (Span){(uintptr_t)sample->block, (uintptr_t)sample->block + sample->size};
+    for (size_t i = 0; resources && i < resources->mapping_count; i++)
+        *PUSH(large_blocks, Span) = (Span){resources->mappings[i].start, resources->mappings[i].end};
+    sort_by_first_word(large_blocks.data, COUNT(large_blocks, Span), sizeof(Span));
+}
+
+void blocks_survey(void)
+{
+    regions_each(note_region);
+    while (!clone_guarded(search_regions))
+        continue;
+    sort_by_first_word(heaps.data, COUNT(heaps, Span), sizeof(Span));
+    list_large_blocks();
+}
+
+static const Span *span_of(const Buffer *sorted, uintptr_t address)
+{
+    const Span *spans = ITEMS(*sorted, Span);
+    size_t low = 0, high = COUNT(*sorted, Span);
+    if (!high || address < spans[0].start)
+        return NULL;
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+        *(spans[middle].start <= address ? &low : &high) = middle;
+    }
+    return address < spans[low].end ? &spans[low] : NULL;
+}
+
+Block blocks_find(const void *pointer)
+{
+    uintptr_t address = (uintptr_t)pointer;
+    if (address < 0x10000 || address >> POINTER_WIDTH)
+        return (Block){0};
+    const Span *large = span_of(&large_blocks, address);
+    if (large)
+        return (Block){(const char *)large->start, large->end - large->start};
+    uintptr_t start = span_of(&heaps, address) ? bitmap_previous(&starts, address, LARGE_BLOCK) : 0;
+    /* A block's last word doubles as the next chunk's header, which stale free-list links point at. */
+    size_t size = start ? chunk_size(start - CHUNK_HEADER) - CHUNK_HEADER : 0;
+    return address - start < size ? (Block){(const char *)start, size + sizeof(size_t)} : (Block){0};
+}
+
+size_t blocks_free_after(Block block)
+{
+    const Span *heap = span_of(&heaps, (uintptr_t)block.start);
+    if (!heap || !bitmap_has(&starts, block.start))
+        return 0;
+    uintptr_t chunk = (uintptr_t)block.start - CHUNK_HEADER;
+    chunk += chunk_size(chunk);
+    bool is_hole = is_chunk(chunk, heap->end) && chunk + chunk_size(chunk) < heap->end && is_free(chunk, heap->end);
+    return is_hole ? chunk_size(chunk) : 0;
+}
+
+size_t blocks_stack_size(const void *address)
+{
+    /* The stack grows down from here; the thread's own data lies just above. */
+    const Span *region = span_of(&data_regions, (uintptr_t)address);
+    return region ? resident_in(region->start, Py_MIN(region->end, (uintptr_t)address + THREAD_DATA_LIMIT)) : 0;
+}

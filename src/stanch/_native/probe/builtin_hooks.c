@@ -1,0 +1,130 @@
+/* The function object stays the same. It is pointed at a copy of its PyMethodDef, in which only the
+ * C function differs, so its type, name, signature and errors are the original's. */
+#include "probe/builtin_hooks.h"
+
+typedef PyObject *(*FastFunction)(PyObject *, PyObject *const *, Py_ssize_t);
+typedef PyObject *(*KeywordFunction)(PyObject *, PyObject *const *, Py_ssize_t, PyObject *);
+typedef void (*AnyFunction)(void);
+
+typedef struct {
+    PyMethodDef copy, *original;
+    PyObject *rewrite;
+} Slot;
+
+enum { SLOT_COUNT = 4 };
+static Slot slots[SLOT_COUNT];
+
+static PyObject *tuple_of(PyObject *const *items, Py_ssize_t count)
+{
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t i = 0; tuple && i < count; i++)
+        PyTuple_SET_ITEM(tuple, i, Py_NewRef(items[i]));
+    return tuple;
+}
+
+/* Return a new tuple with `count` arguments to use instead, or NULL to use the given ones.
+ *
+ * An exception that is still set then is the program's own, such as KeyboardInterrupt.
+ */
+static PyObject *rewritten(const Slot *slot, PyObject *const *arguments, Py_ssize_t count)
+{
+    PyObject *rewrite = Py_XNewRef(slot->rewrite);
+    PyObject *given = rewrite ? tuple_of(arguments, count) : NULL;
+    PyObject *answer = given ? PyObject_CallOneArg(rewrite, given) : NULL;
+    Py_XDECREF(given);
+    Py_XDECREF(rewrite);
+    if (answer && !(PyTuple_CheckExact(answer) && PyTuple_GET_SIZE(answer) == count))
+        Py_CLEAR(answer);
+    if (PyErr_ExceptionMatches(PyExc_RecursionError) || PyErr_ExceptionMatches(PyExc_MemoryError))
+        PyErr_Clear();
+    return answer;
+}
+
+static PyObject *call_with_tuple(const Slot *slot, PyObject *self, PyObject *arguments)
+{
+    PyObject *others = rewritten(slot, PySequence_Fast_ITEMS(arguments), PyTuple_GET_SIZE(arguments));
+    PyObject *result = PyErr_Occurred() ? NULL : slot->original->ml_meth(self, others ? others : arguments);
+    Py_XDECREF(others);
+    return result;
+}
+
+/* The values of the keywords in `names` follow the `count` positional arguments. */
+static PyObject *call_fast(
+    const Slot *slot, PyObject *self, PyObject *const *arguments, Py_ssize_t count, PyObject *names)
+{
+    PyObject *others = rewritten(slot, arguments, count);
+    if (PyErr_Occurred())
+        return NULL;
+    Py_ssize_t total = count + (names ? PyTuple_GET_SIZE(names) : 0);
+    PyObject **merged = others ? PyMem_New(PyObject *, (size_t)total) : NULL;
+    for (Py_ssize_t i = 0; merged && i < total; i++)
+        merged[i] = i < count ? PyTuple_GET_ITEM(others, i) : arguments[i];
+    if (merged)
+        arguments = merged;
+    AnyFunction function = (AnyFunction)slot->original->ml_meth;
+    PyObject *result = slot->original->ml_flags & METH_KEYWORDS
+                           ? ((KeywordFunction)function)(self, arguments, count, names)
+                           : ((FastFunction)function)(self, arguments, count);
+    PyMem_Free(merged);
+    Py_XDECREF(others);
+    return result;
+}
+
+/* A C function is told only its module, so each slot needs entry points of its own. */
+#define DEFINE_ENTRIES(n)                                                                                   \
+    static PyObject *with_tuple_##n(PyObject *self, PyObject *arguments)                                    \
+    {                                                                                                       \
+        return call_with_tuple(&slots[n], self, arguments);                                                 \
+    }                                                                                                       \
+    static PyObject *fast_##n(PyObject *self, PyObject *const *arguments, Py_ssize_t count)                 \
+    {                                                                                                       \
+        return call_fast(&slots[n], self, arguments, count, NULL);                                          \
+    }                                                                                                       \
+    static PyObject *named_##n(PyObject *self, PyObject *const *arguments, Py_ssize_t count, PyObject *names) \
+    {                                                                                                       \
+        return call_fast(&slots[n], self, arguments, count, names);                                         \
+    }
+#define ENTRIES(n) {(AnyFunction)with_tuple_##n, (AnyFunction)fast_##n, (AnyFunction)named_##n}
+
+DEFINE_ENTRIES(0)
+DEFINE_ENTRIES(1)
+DEFINE_ENTRIES(2)
+DEFINE_ENTRIES(3)
+
+static AnyFunction entry_point(int slot, int flags)
+{
+    static const AnyFunction entries[SLOT_COUNT][3] = {ENTRIES(0), ENTRIES(1), ENTRIES(2), ENTRIES(3)};
+    switch (flags) {
+    case METH_VARARGS:
+        return entries[slot][0];
+    case METH_FASTCALL:
+        return entries[slot][1];
+    case METH_FASTCALL | METH_KEYWORDS:
+        return entries[slot][2];
+    default:
+        return NULL;
+    }
+}
+
+PyObject *builtins_intercept(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyCFunctionObject *function;
+    PyObject *rewrite;
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyCFunction_Type, &function, &rewrite))
+        return NULL;
+    PyMethodDef *now = function->m_ml;
+    int n = 0;
+    while (n < SLOT_COUNT && slots[n].original && slots[n].original != now && &slots[n].copy != now)
+        n++;
+    AnyFunction entry = n < SLOT_COUNT ? entry_point(n, now->ml_flags) : NULL;
+    if (!entry)
+        return PyErr_Format(PyExc_ValueError, "no entry point is left that fits %s", now->ml_name);
+    Slot *slot = &slots[n];
+    if (!slot->original) {
+        *slot = (Slot){.copy = *now, .original = now};
+        slot->copy.ml_meth = (PyCFunction)entry;
+    }
+    function->m_ml = rewrite == Py_None ? slot->original : &slot->copy;
+    Py_XSETREF(slot->rewrite, rewrite == Py_None ? NULL : Py_NewRef(rewrite));
+    Py_RETURN_NONE;
+}

@@ -1,0 +1,200 @@
+#include "probe/capture.h"
+
+#include "common/text.h"
+#include "heap/clone.h"
+#include "heap/cpython/frames.h"
+#include "heap/scratch.h"
+#include "probe/control.h"
+#include "probe/seccomp.h"
+#include "sampling/malloc_sampler.h"
+#include "sampling/python_sampler.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <sys/wait.h>
+
+/* A capture in place runs on the waiting thread's stack, this far below the frame that starts it. */
+#define STACK_GAP 4096
+
+static char partial_path[PATH_MAX], final_path[PATH_MAX];
+static _Atomic pid_t child;
+static uint64_t attached_ns, began_ns;
+
+/* What a capture in place leaves for its host. */
+static volatile struct {
+    bool has_ended, is_tidy;
+    int outcome;
+} left;
+
+void capture_reset(void)
+{
+    frames_init();
+    child = 0;
+    attached_ns = now_ns();
+}
+
+bool capture_is_due(void)
+{
+    if (!control || control->requested <= control->started || control->goal < 0)
+        return false;
+    int64_t now = (int64_t)now_ns();
+    control->waiting_ns = now;
+    return now < control->permit_until_ns;
+}
+
+static bool has_close_range(void)
+{
+#ifdef SYS_close_range
+    return syscall(SYS_close_range, ~0u, ~0u, 0) == 0;
+#else
+    return false;
+#endif
+}
+
+static void report(int outcome)
+{
+    control->outcome = outcome;
+    control->capture_ns = (int64_t)(now_ns() - began_ns);
+    control->finished = control->started;
+}
+
+static void report_death(int status)
+{
+    unlink(partial_path);
+    report(WIFSIGNALED(status) ? -WTERMSIG(status) : ECHILD);
+}
+
+static void note_pause(void)
+{
+    control->pause_ns = (int64_t)(now_ns() - began_ns);
+}
+
+static pid_t wait_for(pid_t pid, int *status, int options)
+{
+    pid_t ended;
+    do
+        ended = waitpid(pid, status, (int)__WCLONE | options);
+    while (ended < 0 && errno == EINTR);
+    return ended;
+}
+
+static void end_copy(int outcome, bool Py_UNUSED(is_tidy))
+{
+    report(outcome);
+}
+
+/* Unlike fork(), a bare clone runs no library's fork handlers. With no exit signal it sends no SIGCHLD,
+ * and the host's wait() does not see it. */
+static void start_copy(Assignment *task, int flags)
+{
+    task->ending = end_copy;
+    long pid = syscall(SYS_clone, flags, 0, 0, 0, 0);
+    if (pid == 0)
+        clone_main(task);
+    note_pause();
+    if (pid < 0)
+        report(OUTCOME_CLONE_REFUSED + errno);
+    else
+        child = (pid_t)pid;
+}
+
+static void end_in_place(int outcome, bool is_tidy)
+{
+    left.outcome = outcome;
+    left.is_tidy = is_tidy;
+    left.has_ended = true;
+}
+
+/* Nothing is copied, so no write of the program's costs memory, not even one by a thread that runs
+ * without the GIL. It is still a process, so that it has its own signal handlers and descriptors. */
+static __attribute__((noinline)) void run_in_place(Assignment *task, int flags)
+{
+    task->ending = end_in_place;
+    left.has_ended = left.is_tidy = false;
+    samples_lend();
+    void *stack = (void *)(((uintptr_t)__builtin_frame_address(0) - STACK_GAP) & ~(uintptr_t)63);
+    pid_t pid = clone(clone_main, stack, flags | CLONE_VM | CLONE_VFORK, task);
+    int status = 0;
+    if (pid < 0)
+        end_in_place(OUTCOME_CLONE_REFUSED + errno, true);
+    else
+        wait_for(pid, &status, 0);
+    scratch_wipe();
+    samples_take_back(left.is_tidy);
+    note_pause();
+    if (left.has_ended)
+        report(left.outcome);
+    else
+        report_death(status);
+}
+
+/* A forked process must not touch CUDA, so these are read in the host. This is the one place where
+ * our thread runs Python code, and only in a program that has started CUDA itself. */
+static void read_torch_counters(Moment *moment)
+{
+    PyObject *cuda = host.read_torch_counters ? dict_lookup(host.modules, "torch.cuda") : NULL;
+    if (!cuda || !PyModule_Check(cuda) || dict_lookup(PyModule_GetDict(cuda), "_initialized") != Py_True)
+        return;
+    foreign_avoid_malloc(false);
+    host.collector->collecting = 1; /* or the user's finalizers could run on our thread */
+    PyObject *counters = PyObject_CallOneArg(host.read_torch_counters, cuda);
+    host.collector->collecting = 0;
+    if (!counters || !PyArg_ParseTuple(counters, "LL", &moment->torch_allocated_bytes, &moment->torch_reserved_bytes)) {
+        /* A signal's handler may have run inside the call; its exception is the program's. */
+        if (PyErr_ExceptionMatches(PyExc_Exception))
+            PyErr_Clear();
+        Py_CLEAR(host.read_torch_counters);
+    }
+    Py_XDECREF(counters);
+}
+
+static void start_clone(Assignment *task)
+{
+    task->shares_descriptors = has_close_range();
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    if (samples_lock()) {
+        (task->is_in_place ? run_in_place : start_copy)(task, task->shares_descriptors ? CLONE_FILES : 0);
+        samples_unlock();
+    } else {
+        report(EDEADLK);
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+void capture_begin(void)
+{
+    if (!capture_is_due() || host.collector->collecting || PyInterpreterState_Get() != host.interpreter)
+        return;
+    capture_reap(false);
+    if (child)
+        return;
+    began_ns = now_ns();
+    Moment moment = {control->requested, control->units, began_ns - attached_ns - (uint64_t)control->idle_ns, 0, -1, -1};
+    Assignment task = {moment, partial_path, final_path, control->in_place, false, NULL};
+    control->was_in_place = task.is_in_place;
+    control->pause_ns = control->capture_cpu_ns = control->capture_bytes = 0;
+    control->started = moment.number;
+    snprintf(final_path, sizeof final_path, "%.3071s/%08lld.checkpoint", control->folder, (long long)moment.number);
+    snprintf(partial_path, sizeof partial_path, "%.3071s/%08lld.partial", control->folder, (long long)moment.number);
+    sampler_repair();
+    read_torch_counters(&task.moment);
+    if (seccomp_filters() > control->known_filters)
+        report(OUTCOME_UNKNOWN_FILTER);
+    else
+        start_clone(&task);
+}
+
+void capture_reap(bool wait)
+{
+    /* -1 marks the child as taken, so that two threads never wait for the same number. */
+    pid_t pid = child;
+    if (pid <= 0 || !control || !atomic_compare_exchange_strong(&child, &pid, -1))
+        return;
+    int status = 0;
+    pid_t ended = wait_for(pid, &status, wait ? 0 : WNOHANG);
+    if (ended && control->finished != control->started)
+        report_death(status);
+    child = ended ? 0 : pid;
+}

@@ -1,0 +1,91 @@
+#define _GNU_SOURCE
+
+#include "probe/control.h"
+
+#include <fcntl.h>
+#include <linux/memfd.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+Control *control;
+
+/* A new page takes the place of the last, so a pointer that some thread has read stays good. */
+static Control *page;
+
+bool control_map(int descriptor)
+{
+    void *mapped = mmap(page, sizeof *page, PROT_READ | PROT_WRITE, MAP_SHARED | (page ? MAP_FIXED : 0), descriptor, 0);
+    if (mapped == MAP_FAILED)
+        return false;
+    control = page = mapped;
+    control->attached = 1;
+    return true;
+}
+
+static void close_quietly(int descriptor)
+{
+    int saved_errno = errno;
+    if (descriptor >= 0)
+        close(descriptor);
+    errno = saved_errno;
+}
+
+/* Anyone may take an abstract name once its owner has gone, so the listener must be root or us. */
+static bool connect_to_launcher(int line, const char *address)
+{
+    struct sockaddr_un name = {.sun_family = AF_UNIX};
+    snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "%s", address);
+    socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name.sun_path + 1));
+    struct ucred peer;
+    if (connect(line, (struct sockaddr *)&name, size) < 0 ||
+        getsockopt(line, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0)
+        return false;
+    errno = EPERM;
+    return peer.uid == 0 || peer.uid == geteuid();
+}
+
+/* Its name shows in /proc/PID/maps, which is how `stanch attach` finds the launcher. Its size is
+ * sealed, so that neither side can give the other a SIGBUS. */
+int control_new_page(const char *address)
+{
+    int descriptor = (int)syscall(SYS_memfd_create, address, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (descriptor >= 0 &&
+        (ftruncate(descriptor, sizeof *page) < 0 || fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) < 0)) {
+        close_quietly(descriptor);
+        return -1;
+    }
+    return descriptor;
+}
+
+static bool send_descriptor(int line, int descriptor)
+{
+    _Alignas(struct cmsghdr) char space[CMSG_SPACE(sizeof descriptor)] = {0};
+    char text[32];
+    size_t size = (size_t)snprintf(text, sizeof text, "probe %d", (int)getpid());
+    struct msghdr message = {.msg_iov = &(struct iovec){text, size}, .msg_iovlen = 1,
+                             .msg_control = space, .msg_controllen = sizeof space};
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(sizeof descriptor);
+    memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
+    return sendmsg(line, &message, MSG_NOSIGNAL) >= 0;
+}
+
+bool control_announce(const char *address, const char *message)
+{
+    int line = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int descriptor = line >= 0 && connect_to_launcher(line, address) ? control_new_page(address) : -1;
+    if (descriptor >= 0 && control_map(descriptor)) {
+        snprintf(control->message, sizeof control->message, "%s", message);
+        if (!send_descriptor(line, descriptor))
+            control = NULL;
+    }
+    close_quietly(descriptor);
+    close_quietly(line);
+    return control;
+}

@@ -1,0 +1,41 @@
+#include "probe/interpreter.h"
+
+#include "heap/cpython/frames.h"
+
+Host host;
+
+/* A new object is linked at the end of the youngest generation, which leads to the collector's
+ * state wherever this patch release keeps it. */
+static Collector *find_collector(void)
+{
+    PyObject *newest = PyList_New(0);
+    if (!newest)
+        return NULL;
+    PyGC_Head *young = next_tracked((PyGC_Head *)newest - 1);
+    Py_DECREF(newest);
+    Collector *found = (void *)((char *)young - offsetof(Collector, generations));
+    host.collects_incrementally = found->generation0 != young;
+    if (!host.collects_incrementally || may_collect_incrementally())
+        return found;
+    PyErr_SetString(PyExc_RuntimeError, "this Python's garbage collector is not laid out as expected");
+    return NULL;
+}
+
+bool host_init(void)
+{
+    PyObject *spec = PySys_GetObject("__spec__");
+    if (!spec || !(Py_TYPE(spec)->tp_flags & Py_TPFLAGS_HEAPTYPE)) {
+        PyErr_SetString(PyExc_RuntimeError, "sys.__spec__ is not a module spec");
+        return false;
+    }
+    host.class_traverse = Py_TYPE(spec)->tp_traverse;
+    host.interpreter = PyInterpreterState_Get();
+    host.modules = PyImport_GetModuleDict();
+    host.layout_matches = interpreter_modules(host.interpreter) == host.modules &&
+                          PyInterpreterState_GetDict(host.interpreter) == host.interpreter->dict;
+    if (!frames_init()) {
+        PyErr_NoMemory();
+        return false;
+    }
+    return (host.collector = find_collector());
+}

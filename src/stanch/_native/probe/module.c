@@ -1,0 +1,299 @@
+/* The Python face of the core. _core.pyi documents each function. */
+#include "common/compat.h"
+
+#include "common/text.h"
+#include "probe/builtin_hooks.h"
+#include "probe/capture.h"
+#include "probe/control.h"
+#include "probe/seccomp.h"
+#include "probe/ticker.h"
+#include "sampling/malloc_sampler.h"
+#include "sampling/python_sampler.h"
+#include "sampling/resources.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <sys/prctl.h>
+
+/* A forked child keeps the hooks, switched off, until it announces itself. */
+static void leave_forked_child_alone(void)
+{
+    control = NULL;
+    samples_forked();
+    ticker_forget();
+    sampler_stop();
+    foreign_forked();
+}
+
+static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    static bool is_prepared;
+    PyObject *read_torch_counters;
+    const char *own, *libraries;
+    Py_ssize_t own_size, libraries_size;
+    if (!PyArg_ParseTuple(arguments, "y#y#O", &own, &own_size, &libraries, &libraries_size, &read_torch_counters))
+        return NULL;
+    if (is_prepared)
+        Py_RETURN_NONE;
+    if (!text_set_prefixes(own, (size_t)own_size, libraries, (size_t)libraries_size))
+        return PyErr_Format(PyExc_ValueError, "the library paths are too long");
+    if (!host_init())
+        return NULL;
+    if (!stacks_init() || pthread_atfork(resources_spawning, ticker_forked, leave_forked_child_alone))
+        return PyErr_NoMemory();
+    foreign_init();
+    host.read_torch_counters = Py_NewRef(read_torch_counters);
+    is_prepared = true;
+    Py_RETURN_NONE;
+}
+
+/* Leave the last launcher, if there was one. */
+static void let_go(void)
+{
+    Py_BEGIN_ALLOW_THREADS
+    ticker_stop();
+    capture_reap(true);
+    Py_END_ALLOW_THREADS
+    control = NULL;
+    capture_reset();
+}
+
+static PyObject *obey(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    int descriptor;
+    if (!PyArg_ParseTuple(arguments, "i", &descriptor))
+        return NULL;
+    let_go();
+    seccomp_remember();
+    return control_map(descriptor) ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
+}
+
+static PyObject *announce(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *address, *message;
+    if (!PyArg_ParseTuple(arguments, "sy", &address, &message))
+        return NULL;
+    let_go();
+    seccomp_remember();
+    return control_announce(address, message) ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
+}
+
+static PyObject *new_page(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    int descriptor = control_new_page("stanch");
+    return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
+}
+
+static PyObject *stand_down(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    if (control)
+        control->goal = -1;
+    Py_RETURN_NONE;
+}
+
+static PyObject *is_watched(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    return PyBool_FromLong(control && control->goal >= 0);
+}
+
+static PyObject *has_new_filter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    return PyBool_FromLong(seccomp_has_new_filter());
+}
+
+static PyObject *die_with_parent(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    Py_RETURN_NONE;
+}
+
+static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    double per_second = PyFloat_AsDouble(argument);
+    if (PyErr_Occurred())
+        return NULL;
+    if (per_second > 0 && control && control->goal >= 0) {
+        sampler_start(per_second);
+        foreign_start(per_second);
+    } else {
+        sampler_stop();
+        foreign_stop();
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *start_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    if (!control || !ticker_start())
+        return PyErr_Format(PyExc_RuntimeError, "could not start the probe's thread");
+    Py_RETURN_NONE;
+}
+
+static PyObject *start_ticker_soon(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    if (control)
+        ticker_start_soon();
+    Py_RETURN_NONE;
+}
+
+static PyObject *stop_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    Py_BEGIN_ALLOW_THREADS
+    ticker_stop();
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static PyObject *suspend_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    if (control) {
+        Py_BEGIN_ALLOW_THREADS
+        ticker_suspend();
+        Py_END_ALLOW_THREADS
+        sampler_hurry();
+        /* A program that forks all the time never leaves the thread room to start again. */
+        capture_begin();
+    }
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *end_unit(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
+{
+    size_t kind = count ? PyLong_AsSize_t(arguments[0]) : UNIT_MARKED;
+    if (control && kind < UNIT_KINDS && (kind == UNIT_MARKED || !control->units_by_kind[UNIT_MARKED])) {
+        control->units_by_kind[kind]++;
+        control->units++;
+        ticker_resume();
+        capture_begin();
+    }
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *note_import(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    static Py_ssize_t modules;
+    if (control && modules != PyDict_GET_SIZE(host.modules))
+        control->imports++;
+    modules = PyDict_GET_SIZE(host.modules);
+    Py_RETURN_NONE;
+}
+
+static PyObject *mark_ready(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    if (control)
+        control->ready = 1;
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_busy(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    long long requests = PyLong_AsLongLong(argument);
+    if (PyErr_Occurred())
+        return NULL;
+    if (control)
+        control->busy = requests;
+    Py_RETURN_NONE;
+}
+
+static PyObject *is_draining(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    return PyBool_FromLong(control && control->draining);
+}
+
+static PyObject *environment(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    PyObject *entries = PyList_New(0);
+    for (char **entry = environ; entries && entry && *entry; entry++) {
+        PyObject *text = PyBytes_FromString(*entry);
+        if (!text || PyList_Append(entries, text) < 0)
+            Py_CLEAR(entries);
+        Py_XDECREF(text);
+    }
+    return entries;
+}
+
+/* The array and `entries` are never freed, since this process is about to exec. */
+static PyObject *set_environment(PyObject *Py_UNUSED(module), PyObject *entries)
+{
+    Py_ssize_t count = PyList_Size(entries);
+    char **array = count < 0 ? NULL : PyMem_Calloc((size_t)count + 1, sizeof *array);
+    if (!array)
+        return count < 0 ? NULL : PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!(array[i] = PyBytes_AsString(PyList_GET_ITEM(entries, i)))) {
+            PyMem_Free(array);
+            return NULL;
+        }
+    Py_INCREF(entries);
+    environ = array;
+    Py_RETURN_NONE;
+}
+
+static PyObject *next_call(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    long long done = PyLong_AsLongLong(argument);
+    if (PyErr_Occurred())
+        return NULL;
+    if (!control)
+        _exit(0); /* a process that the target forked has returned into our loop */
+    control->units = done;
+    if (done < control->goal)
+        Py_RETURN_TRUE;
+    while (control->goal >= 0 && control->goal <= done) {
+        capture_begin();
+        if (PyErr_Occurred())
+            return NULL;
+        uint64_t since = now_ns();
+        Py_BEGIN_ALLOW_THREADS
+        capture_reap(true);
+        sleep_briefly(500000);
+        Py_END_ALLOW_THREADS
+        control->idle_ns += (int64_t)(now_ns() - since);
+    }
+    return PyBool_FromLong(control->goal > done);
+}
+
+static PyObject *tell(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    const char *message = PyBytes_AsString(argument);
+    if (!message)
+        return NULL;
+    if (control)
+        snprintf(control->message, sizeof control->message, "%s", message);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"prepare", prepare, METH_VARARGS, NULL},
+    {"obey", obey, METH_VARARGS, NULL},
+    {"announce", announce, METH_VARARGS, NULL},
+    {"new_page", new_page, METH_NOARGS, NULL},
+    {"stand_down", stand_down, METH_NOARGS, NULL},
+    {"is_watched", is_watched, METH_NOARGS, NULL},
+    {"has_new_filter", has_new_filter, METH_NOARGS, NULL},
+    {"die_with_parent", die_with_parent, METH_NOARGS, NULL},
+    {"sample", sample, METH_O, NULL},
+    {"start_ticker", start_ticker, METH_NOARGS, NULL},
+    {"start_ticker_soon", start_ticker_soon, METH_NOARGS, NULL},
+    {"stop_ticker", stop_ticker, METH_NOARGS, NULL},
+    {"suspend_ticker", suspend_ticker, METH_NOARGS, NULL},
+    {"end_unit", (PyCFunction)(void (*)(void))end_unit, METH_FASTCALL, NULL},
+    {"note_import", note_import, METH_NOARGS, NULL},
+    {"mark_ready", mark_ready, METH_NOARGS, NULL},
+    {"set_busy", set_busy, METH_O, NULL},
+    {"is_draining", is_draining, METH_NOARGS, NULL},
+    {"environment", environment, METH_NOARGS, NULL},
+    {"set_environment", set_environment, METH_O, NULL},
+    {"intercept", builtins_intercept, METH_VARARGS, NULL},
+    {"next_call", next_call, METH_O, NULL},
+    {"tell", tell, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "_core", .m_size = -1, .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__core(void)
+{
+    return PyModule_Create(&definition);
+}

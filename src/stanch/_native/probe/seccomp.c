@@ -1,0 +1,52 @@
+#include "probe/seccomp.h"
+
+#include "probe/control.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static int64_t remembered;
+
+static int64_t number_after(const char *text, const char *name)
+{
+    const char *field = strstr(text, name);
+    return field ? strtoll(field + strlen(name), NULL, 10) : 0;
+}
+
+int64_t seccomp_filters(void)
+{
+    static char text[16384]; /* The GIL guards this. */
+    /* Not through libc: the shim wraps open(), and read() is a point of thread cancellation. */
+    long descriptor = syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/status", O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0)
+        return 0;
+    long size = syscall(SYS_read, descriptor, text, sizeof text - 1);
+    syscall(SYS_close, descriptor);
+    text[size > 0 ? size : 0] = '\0';
+    int64_t filters = number_after(text, "\nSeccomp_filters:");
+    return filters ? filters : number_after(text, "\nSeccomp:") != 0;
+}
+
+void seccomp_remember(void)
+{
+    remembered = seccomp_filters();
+}
+
+bool seccomp_was_seen(void)
+{
+    return control && control->seen_filters > control->known_filters && control->seen_filters > remembered;
+}
+
+bool seccomp_has_new_filter(void)
+{
+    if (seccomp_was_seen())
+        return true;
+    int saved_errno = errno;
+    int64_t filters = seccomp_filters();
+    errno = saved_errno;
+    return filters > remembered && (!control || filters > control->known_filters);
+}

@@ -1,0 +1,178 @@
+#include "common/compat.h"
+
+#include "probe/ticker.h"
+
+#include "probe/capture.h"
+#include "probe/control.h"
+#include "probe/seccomp.h"
+#include "sampling/malloc_sampler.h"
+#include "sampling/python_sampler.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+
+#define STACK_BYTES (1u << 20)
+#define TICK_NS 20000000
+#define IDLE_TICK_NS 100000000
+#define EAGER_NS 30000000000u
+#define FORK_SETTLES_NS 20000000u
+#define FORK_PATIENCE_NS 5000000000u
+#define UNIT_GRACE_NS 2000000000u
+#define NEWBORN_NS 300000000u
+
+/* Counted in ticks, since a frozen container stops the launcher too but not the clock. */
+#define SILENT_TICKS_ALLOWED 3000
+
+enum { OFF, RUNNING, CHANGING, SUSPENDED };
+
+static _Atomic int state = OFF;
+static _Atomic uint64_t resume_at_ns;
+static pthread_t thread;
+static sem_t stop;
+static uint64_t first_start_ns;
+
+/* Returns true when asked to stop. */
+static bool sleep_one_tick(void)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += now_ns() - first_start_ns < EAGER_NS ? TICK_NS : IDLE_TICK_NS;
+    until.tv_sec += until.tv_nsec / 1000000000;
+    until.tv_nsec %= 1000000000;
+    return sem_timedwait(&stop, &until) == 0;
+}
+
+static void *tick(void *Py_UNUSED(argument))
+{
+    foreign_avoid_malloc(true);
+    /* One state for the thread's whole life: making one calls the raw allocator without the GIL,
+     * which crashes if the program stops tracemalloc just then. */
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyThreadState *own = PyEval_SaveThread();
+    int64_t units = control->units;
+    uint64_t last_unit_ns = units ? now_ns() : 0;
+    int64_t beats = control->beats, silent_ticks = 0;
+    while (!sleep_one_tick()) {
+        silent_ticks = beats == control->beats ? silent_ticks + 1 : 0;
+        beats = control->beats;
+        if (silent_ticks > SILENT_TICKS_ALLOWED)
+            control->goal = -1;
+        if (control->goal < 0) {
+            sampler_stop();
+            foreign_stop();
+            capture_reap(true);
+            break;
+        }
+        sampler_adapt();
+        capture_reap(false);
+        if (units != control->units) {
+            units = control->units;
+            last_unit_ns = now_ns();
+        }
+        /* While units keep ending, the next one to end takes the checkpoint: its count is exact
+         * there, and its temporaries are gone. */
+        bool units_flow = last_unit_ns && now_ns() - last_unit_ns < UNIT_GRACE_NS;
+        if (capture_is_due() && !units_flow && Py_IsInitialized()) {
+            PyEval_RestoreThread(own);
+            capture_begin();
+            PyErr_Clear();
+            PyEval_SaveThread();
+        }
+    }
+    PyEval_RestoreThread(own);
+    PyGILState_Release(gil);
+    return NULL;
+}
+
+/* With a `stack_bytes` of 0, the stack has the default size. */
+static int create_thread(size_t stack_bytes)
+{
+    pthread_attr_t options;
+    pthread_attr_init(&options);
+    if (stack_bytes)
+        pthread_attr_setstacksize(&options, stack_bytes);
+    int error = pthread_create(&thread, &options, tick, NULL);
+    pthread_attr_destroy(&options);
+    return error;
+}
+
+static bool start_from(int expected)
+{
+    if (!atomic_compare_exchange_strong(&state, &expected, CHANGING))
+        return false;
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    sem_init(&stop, 0, 0);
+    int error = create_thread(STACK_BYTES);
+    /* The libraries' thread-local data comes out of the stack, and may not fit. */
+    if (error == EINVAL)
+        error = create_thread(0);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (!error)
+        pthread_setname_np(thread, "stanch");
+    control->thread_error = error;
+    state = error ? OFF : RUNNING;
+    return !error;
+}
+
+static void end_as(int next)
+{
+    int expected = RUNNING;
+    if (!atomic_compare_exchange_strong(&state, &expected, CHANGING))
+        return;
+    sem_post(&stop);
+    pthread_join(thread, NULL);
+    state = next;
+}
+
+bool ticker_start(void)
+{
+    first_start_ns = now_ns();
+    return start_from(OFF);
+}
+
+void ticker_start_soon(void)
+{
+    first_start_ns = now_ns();
+    resume_at_ns = first_start_ns + NEWBORN_NS;
+    state = SUSPENDED;
+}
+
+void ticker_stop(void)
+{
+    end_as(OFF);
+    state = OFF;
+}
+
+void ticker_suspend(void)
+{
+    resume_at_ns = UINT64_MAX;
+    end_as(SUSPENDED);
+    /* pthread_join() returns just before the kernel stops counting the thread. */
+    sleep_briefly(100000);
+    resume_at_ns = now_ns() + FORK_PATIENCE_NS;
+}
+
+void ticker_forked(void)
+{
+    resume_at_ns = now_ns() + FORK_SETTLES_NS;
+}
+
+void ticker_resume(void)
+{
+    if (!UNLIKELY(state == SUSPENDED) || now_ns() <= resume_at_ns)
+        return;
+    if (seccomp_has_new_filter()) {
+        control->thread_error = OUTCOME_UNKNOWN_FILTER;
+        state = OFF;
+    } else {
+        start_from(SUSPENDED);
+    }
+}
+
+void ticker_forget(void)
+{
+    state = OFF;
+}

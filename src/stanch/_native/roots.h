@@ -1,7 +1,0 @@
-/* Walk the whole heap, from the roots that give the best names to those that give the worst. */
-#pragma once
-
-#include "compat.h"
-
-/* Capture process only. Fills the tables of paths.h. */
-void roots_walk(int64_t checkpoint);

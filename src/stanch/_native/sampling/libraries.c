@@ -1,0 +1,98 @@
+#include "sampling/libraries.h"
+
+#include "common/regions.h"
+#include "common/tables.h"
+#include "probe/control.h"
+#include "probe/seccomp.h"
+
+#define RANGE_LIMIT 8192
+#define STACK_WORDS_SEARCHED 64
+
+typedef struct {
+    uintptr_t start, end;
+    uint32_t location;
+    bool is_runtime, is_sqlite;
+} Range;
+
+static Range *ranges;
+static size_t range_count;
+static uint64_t refreshed_ns, refresh_cost_ns;
+
+static const char *const RUNTIMES[] = {"libc.so", "libc-2.", "libstdc++", "libc++", "ld-linux", "ld-musl"};
+
+bool libraries_init(void)
+{
+    return (ranges = pages_new(RANGE_LIMIT * sizeof *ranges));
+}
+
+static void add_range(const Region *region)
+{
+    if (!region->is_executable || range_count == RANGE_LIMIT)
+        return;
+    Range range = {region->start, region->end, region->path[0] == '/' ? stacks_library(region->path) : 0, false, false};
+    const char *slash = strrchr(region->path, '/');
+    for (size_t i = 0; slash && i < Py_ARRAY_LENGTH(RUNTIMES); i++)
+        range.is_runtime |= strncmp(slash + 1, RUNTIMES[i], strlen(RUNTIMES[i])) == 0;
+    range.is_runtime |= strstr(region->path, "/stanch/_native/") != NULL;
+    range.is_sqlite = slash && strstr(slash, "sqlite3");
+    ranges[range_count++] = range;
+}
+
+static const Range *range_of(const void *pointer)
+{
+    uintptr_t address = (uintptr_t)pointer;
+    size_t low = 0, high = range_count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (ranges[middle].end <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < range_count && ranges[low].start <= address ? &ranges[low] : NULL;
+}
+
+/* Reading the list takes a while in a large process, so it gets one part in `parts` of the time. */
+static void refresh(uint64_t parts)
+{
+    uint64_t began = now_ns();
+    if (began < refreshed_ns + parts * refresh_cost_ns || seccomp_was_seen())
+        return;
+    range_count = 0;
+    regions_each(add_range);
+    refreshed_ns = now_ns();
+    refresh_cost_ns = refreshed_ns - began;
+}
+
+SEARCHES_MEMORY uint32_t libraries_find(Caller caller)
+{
+    const Range *range = range_of(caller.address);
+    /* A library that only ever calls operator new is never the direct caller. */
+    if (!range || range->is_runtime) {
+        refresh(range ? 200 : 20);
+        range = range_of(caller.address);
+    }
+    if (!range || !range->is_runtime)
+        return range ? range->location : 0;
+    /* Return addresses lie on the stack. Only the page that we are on is sure to be mapped. */
+    const void *const *word = caller.stack;
+    for (int left = STACK_WORDS_SEARCHED; left-- && (uintptr_t)word % 4096; word++) {
+        const Range *outer = range_of(*word);
+        if (outer && !outer->is_runtime && outer->location)
+            return outer->location;
+    }
+    return range->location;
+}
+
+bool libraries_is_sqlite(Caller caller)
+{
+    /* A connection often follows the import at once. Reading the list finds the library for good;
+     * if it ever does not, the usual pace is back. */
+    static bool has_missed;
+    const Range *range = range_of(caller.address);
+    if (!range && !has_missed) {
+        refresh(0);
+        has_missed = !(range = range_of(caller.address));
+    }
+    return range && range->is_sqlite;
+}

@@ -1,0 +1,181 @@
+#include "sampling/resources.h"
+
+#include "common/tables.h"
+#include "sampling/libraries.h"
+#include "sampling/malloc_sampler.h"
+
+#include <pthread.h>
+
+/* The first is in a list that all connections share. The pager's own blocks follow and outweigh it. */
+#define BLOCKS_AFTER_OPENING 4
+
+Resources *resources;
+
+static pthread_key_t thread_key;
+static uint32_t free_threads; /* an index plus one */
+
+static void release_thread(Thread *thread)
+{
+    stacks_release(thread->stack);
+    *thread = (Thread){.next_free = free_threads};
+    free_threads = (uint32_t)(thread - resources->threads) + 1;
+}
+
+static void end_thread(void *entry)
+{
+    foreign_shim->thread()->origin = 0;
+    if (!samples_lock())
+        return;
+    release_thread(entry);
+    samples_unlock();
+}
+
+void resources_forget_other_threads(void)
+{
+    if (!resources || !samples_lock())
+        return;
+    for (Thread *each = resources->threads; each < resources->threads + resources->thread_count; each++)
+        if (each->start.function && each != pthread_getspecific(thread_key))
+            release_thread(each);
+    samples_unlock();
+}
+
+bool resources_init(void)
+{
+    return pthread_key_create(&thread_key, end_thread) == 0 && (resources = pages_new(sizeof *resources));
+}
+
+/* The index of the first mapping that starts below `address`. */
+static size_t first_below(uintptr_t address)
+{
+    size_t low = 0, high = resources->mapping_count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (resources->mappings[middle].start >= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void insert_mapping(Mapping mapping)
+{
+    if (resources->mapping_count == MAPPING_LIMIT) {
+        stacks_release(mapping.stack);
+        return;
+    }
+    size_t index = first_below(mapping.start);
+    Mapping *slot = &resources->mappings[index];
+    memmove(slot + 1, slot, (resources->mapping_count++ - index) * sizeof *slot);
+    *slot = mapping;
+}
+
+static uintptr_t page_end(const void *start, size_t size)
+{
+    uintptr_t page = (uintptr_t)getpagesize();
+    return ((uintptr_t)start + size + page - 1) & ~(page - 1);
+}
+
+/* Unmapping may take any part of any number of mappings. */
+static int cut_out(uintptr_t start, uintptr_t end)
+{
+    int flags = 0;
+    for (size_t index; start < end && (index = first_below(end)) < resources->mapping_count;) {
+        Mapping *slot = &resources->mappings[index], old = *slot;
+        if (old.end <= start)
+            break;
+        flags = old.flags;
+        memmove(slot, slot + 1, (--resources->mapping_count - index) * sizeof *slot);
+        if (old.end > end)
+            insert_mapping((Mapping){end, old.end, stacks_retain(old.stack), flags});
+        if (old.start < start)
+            insert_mapping((Mapping){old.start, start, stacks_retain(old.stack), flags});
+        stacks_release(old.stack);
+    }
+    return flags;
+}
+
+void resources_mapped(const void *start, size_t size, int flags, Caller caller)
+{
+    if (!samples_lock())
+        return;
+    int saved_errno = errno;
+    cut_out((uintptr_t)start, page_end(start, size));
+    insert_mapping((Mapping){(uintptr_t)start, page_end(start, size), foreign_stack_unless_in_handler(caller), flags});
+    errno = saved_errno;
+    samples_unlock();
+}
+
+int resources_unmapping(const void *start, size_t size)
+{
+    if (!samples_lock())
+        return 0;
+    int flags = cut_out((uintptr_t)start, page_end(start, size));
+    samples_unlock();
+    return flags;
+}
+
+static void replace_stack(StackId *slot, Caller caller)
+{
+    StackId old = *slot;
+    *slot = foreign_stack_unless_in_handler(caller);
+    stacks_release(old);
+}
+
+void resources_opened(int descriptor, Caller caller)
+{
+    if (descriptor >= DESCRIPTOR_LIMIT || !samples_lock())
+        return;
+    /* Whoever owns what SQLite allocates next is connected to a file, so its pages are only a cache. */
+    if (libraries_is_sqlite(caller))
+        foreign_record_next(BLOCKS_AFTER_OPENING);
+    replace_stack(&resources->descriptors[descriptor], caller);
+    resources->descriptor_count = Py_MAX(resources->descriptor_count, (size_t)descriptor + 1);
+    samples_unlock();
+}
+
+void resources_spawning(void)
+{
+    if (!resources || !samples_lock())
+        return;
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    Spawn *spawn = &resources->spawns[resources->spawn_count++ % SPAWN_LIMIT];
+    spawn->boot_ns = (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
+    replace_stack(&spawn->stack, (Caller){0});
+    samples_unlock();
+}
+
+static void *run_thread(void *entry)
+{
+    Thread *thread = entry;
+    thread->stack_top = __builtin_frame_address(0);
+    foreign_shim->thread()->origin = thread->stack;
+    pthread_setspecific(thread_key, thread);
+    return thread->start.function(thread->start.argument);
+}
+
+ThreadStart resources_starting_thread(ThreadStart start, Caller caller)
+{
+    if (!samples_lock())
+        return start;
+    Thread *thread = NULL;
+    if (free_threads) {
+        thread = &resources->threads[free_threads - 1];
+        free_threads = thread->next_free;
+    } else if (resources->thread_count < THREAD_LIMIT) {
+        thread = &resources->threads[resources->thread_count++];
+    }
+    if (thread)
+        *thread = (Thread){start, NULL, foreign_stack(caller), 0};
+    samples_unlock();
+    return thread ? (ThreadStart){run_thread, thread} : start;
+}
+
+void resources_thread_failed(ThreadStart wrapped)
+{
+    StackId own = foreign_shim->thread()->origin;
+    end_thread(wrapped.argument);
+    foreign_shim->thread()->origin = own;
+}

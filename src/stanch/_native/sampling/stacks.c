@@ -1,0 +1,256 @@
+#include "sampling/stacks.h"
+
+#include "common/tables.h"
+#include "common/text.h"
+
+#define TEXT_BYTES (8u << 20)
+#define BUCKETS (1u << 14)
+#define RECENT_SLOTS (1u << 12)
+#define FRAMES_READ 512
+#define FRAMES_KEPT_WHOEVER_OWNS_THEM 48
+
+/* A code object's address can be reused, so its names and first line must match as well. */
+typedef struct {
+    PyCodeObject *code;
+    PyObject *file;
+    Py_hash_t name_hash;
+    int first_line, instruction;
+    uint32_t location;
+} Recent;
+
+typedef struct {
+    Location location;
+    uint32_t next;
+} LocationEntry;
+
+typedef struct {
+    uint32_t next;
+    char text[];
+} TextEntry;
+
+static struct {
+    Recent recent[RECENT_SLOTS];
+    uint32_t text_buckets[BUCKETS], location_buckets[BUCKETS], stack_buckets[BUCKETS];
+} *tables;
+
+/* These start small and move as they grow, since `ulimit -v` counts even untouched pages. */
+static Pages location_pages, stack_pages, text_pages;
+
+#define LOCATIONS ((LocationEntry *)location_pages.start)
+#define STACKS ((Stack *)stack_pages.start)
+
+/* Entry 0 of each table stands for "unknown". */
+static uint32_t text_used = 8, location_count = 1, stack_count = 1, free_stacks;
+static uint64_t lost;
+static bool is_lent;
+
+bool stacks_init(void)
+{
+    return pages_fit(&location_pages, sizeof(LocationEntry)) && pages_fit(&stack_pages, sizeof(Stack)) &&
+           pages_fit(&text_pages, text_used) && (tables || (tables = pages_new(sizeof *tables)));
+}
+
+static TextEntry *text_entry(uint32_t id)
+{
+    return (TextEntry *)((char *)text_pages.start + id);
+}
+
+static uint32_t intern_text(const char *text, size_t size)
+{
+    uint32_t *bucket = &tables->text_buckets[hash_bytes(text, size) % BUCKETS];
+    for (uint32_t id = *bucket; id; id = text_entry(id)->next)
+        if (strcmp(text_entry(id)->text, text) == 0)
+            return id;
+    uint32_t id = text_used, needed = (uint32_t)(sizeof(TextEntry) + size + 4) & ~3u;
+    if (id + needed > TEXT_BYTES || !pages_fit(&text_pages, id + needed))
+        return 0;
+    text_used += needed;
+    text_entry(id)->next = *bucket;
+    memcpy(text_entry(id)->text, text, size + 1);
+    return *bucket = id;
+}
+
+static uint32_t intern_string(PyObject *string)
+{
+    static char text[TEXT_LIMIT]; /* the caller's thread may have little stack */
+    return intern_text(text, text_encode(string, text));
+}
+
+static uint32_t intern_location(uint32_t file, uint32_t function, int line)
+{
+    uint32_t *bucket = &tables->location_buckets[mix(mix(file, function), (uint32_t)line) % BUCKETS];
+    for (uint32_t id = *bucket; id; id = LOCATIONS[id].next) {
+        const Location *known = &LOCATIONS[id].location;
+        if (known->file == file && known->function == function && known->line == line)
+            return id;
+    }
+    if (!file || !function || location_count == LOCATION_LIMIT ||
+        !pages_fit(&location_pages, (location_count + 1) * sizeof(LocationEntry))) {
+        lost++;
+        return 0;
+    }
+    LOCATIONS[location_count] =
+        (LocationEntry){{file, function, line, line && is_user_file(stacks_text(file))}, *bucket};
+    return *bucket = location_count++;
+}
+
+static uint32_t location_of(PyCodeObject *code, int instruction)
+{
+    Recent now = {code, code->co_filename, ((PyASCIIObject *)code->co_name)->hash,
+                  code->co_firstlineno, instruction, 0};
+    Recent *seen = &tables->recent[mix(address_key(code), (uint64_t)now.instruction << 32) % RECENT_SLOTS];
+    if (seen->code != code || seen->instruction != now.instruction || seen->file != now.file ||
+        seen->name_hash != now.name_hash || seen->first_line != now.first_line) {
+        int line = PyCode_Addr2Line(code, now.instruction * (int)sizeof(_Py_CODEUNIT));
+        now.location = intern_location(intern_string(code->co_filename), intern_string(code->co_qualname),
+                                       line > 0 ? line : Py_MAX(code->co_firstlineno, 1));
+        *seen = now;
+    }
+    return seen->location;
+}
+
+static void add_frame(Stack *stack, Frame *frame)
+{
+    uint32_t location = location_of(frame_code(frame), _PyInterpreterFrame_LASTI(frame));
+    if (location && (stack->depth < FRAMES_KEPT_WHOEVER_OWNS_THEM || stacks_location(location)->is_user))
+        stack->locations[stack->depth++] = location;
+}
+
+static StackId intern_stack(Stack *stack)
+{
+    if (!stack->depth)
+        return 0;
+    size_t size = stack->depth * sizeof stack->locations[0];
+    stack->hash = hash_bytes(stack->locations, size);
+    uint32_t *bucket = &tables->stack_buckets[stack->hash % BUCKETS];
+    for (StackId id = *bucket; id; id = STACKS[id].next)
+        if (STACKS[id].hash == stack->hash) {
+            STACKS[id].references += !is_lent;
+            return id;
+        }
+    StackId id = free_stacks;
+    if (id)
+        free_stacks = STACKS[id].next;
+    else if (stack_count < STACK_LIMIT && pages_fit(&stack_pages, (stack_count + 1) * sizeof(Stack)))
+        id = stack_count++;
+    else {
+        lost++;
+        return 0;
+    }
+    stack->references = !is_lent;
+    stack->next = *bucket;
+    memcpy(&STACKS[id], stack, offsetof(Stack, locations) + size);
+    return *bucket = id;
+}
+
+uint32_t stacks_library(const char *path)
+{
+    return intern_location(intern_text(path, strlen(path)), intern_text("", 0), 0);
+}
+
+StackId stacks_from_origin(StackId origin, uint32_t library)
+{
+    Stack stack = {.depth = library != 0, .locations = {library}};
+    const Stack *frames = stacks_get(origin);
+    for (uint32_t i = 0; i < frames->depth && stack.depth < STACK_DEPTH; i++)
+        if (stacks_location(frames->locations[i])->line)
+            stack.locations[stack.depth++] = frames->locations[i];
+    return intern_stack(&stack);
+}
+
+StackId stacks_from_thread(Frame *frame, uint32_t library)
+{
+    Stack stack;
+    stack.locations[0] = library;
+    stack.depth = library != 0;
+    for (int read = 0; read < FRAMES_READ && stack.depth < STACK_DEPTH; read++) {
+        if (!(frame = complete_frame(frame)))
+            break;
+        add_frame(&stack, frame);
+        frame = frame->previous;
+    }
+    return intern_stack(&stack);
+}
+
+StackId stacks_from_frames(Frame *const *frames, size_t count)
+{
+    Stack stack;
+    stack.depth = 0;
+    for (size_t i = 0; i < count && stack.depth < STACK_DEPTH; i++)
+        add_frame(&stack, frames[i]);
+    return intern_stack(&stack);
+}
+
+StackId stacks_from_traceback(const PyTracebackObject *link)
+{
+    uint32_t location = location_of(frame_code(link->tb_frame->f_frame), link->tb_lasti / (int)sizeof(_Py_CODEUNIT));
+    return intern_stack(&(Stack){.depth = location != 0, .locations = {location}});
+}
+
+StackId stacks_retain(StackId id)
+{
+    STACKS[id].references++;
+    return id;
+}
+
+/* Take the stack that `link` leads to out of its bucket. */
+static void free_stack(uint32_t *link)
+{
+    StackId id = *link;
+    *link = STACKS[id].next;
+    STACKS[id].next = free_stacks;
+    free_stacks = id;
+}
+
+void stacks_release(StackId id)
+{
+    Stack *stack = &STACKS[id];
+    if (!id || --stack->references)
+        return;
+    uint32_t *link = &tables->stack_buckets[stack->hash % BUCKETS];
+    while (*link != id)
+        link = &STACKS[*link].next;
+    free_stack(link);
+}
+
+void stacks_lend(void)
+{
+    is_lent = true;
+}
+
+void stacks_take_back(void)
+{
+    is_lent = false;
+    for (size_t bucket = 0; bucket < BUCKETS; bucket++)
+        for (uint32_t *link = &tables->stack_buckets[bucket]; *link;)
+            if (STACKS[*link].references)
+                link = &STACKS[*link].next;
+            else
+                free_stack(link);
+}
+
+const Stack *stacks_get(StackId id)
+{
+    return &STACKS[id];
+}
+
+const Location *stacks_location(uint32_t id)
+{
+    return &LOCATIONS[id].location;
+}
+
+const char *stacks_text(uint32_t id)
+{
+    return text_entry(id)->text;
+}
+
+uint64_t stacks_lost(void)
+{
+    return lost;
+}
+
+size_t stacks_resident_bytes(void)
+{
+    return sizeof tables->recent + 3 * sizeof tables->text_buckets + text_used +
+           location_count * sizeof(LocationEntry) + stack_count * sizeof(Stack);
+}

@@ -1,0 +1,1 @@
+"""The probe under `stanch check` and `assert_no_leak`."""

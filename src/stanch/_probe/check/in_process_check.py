@@ -1,0 +1,96 @@
+"""Call a function in this very process while a referee process takes checkpoints and judges them."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from ..._native import _core
+from ..core_setup import DENSE_SAMPLING, PACKAGE, prepare
+from . import check_loop
+from .targets import Unusable
+
+_REFEREE = """
+import sys
+sys.path.append(sys.argv[1])
+from stanch._helpers.leak_test_helper import main
+main(sys.argv[2])
+"""
+
+_under_way = threading.Lock()
+
+
+class Trial:
+    def __init__(self, name: str, units: int | None, tolerance: int | None) -> None:
+        main = sys.argv[0] if sys.argv else "python"
+        self._settings = {"main": main, "name": name, "units": units, "tolerance": tolerance}
+        self._output = (b"", b"")
+
+    def run(self, step: object, done: int) -> None:
+        with self._refereed():
+            check_loop.call(step, done)
+
+    async def run_on_this_loop(self, step: object, begun: list[object]) -> None:
+        with self._refereed():
+            await check_loop.call_on_loop(step, begun)
+
+    @contextmanager
+    def _refereed(self) -> Iterator[None]:
+        if not _under_way.acquire(blocking=False):
+            raise RuntimeError(
+                "assert_no_leak is under way already; it cannot nest or run in parallel"
+            )
+        with ExitStack() as cleanup:
+            cleanup.callback(_under_way.release)
+            self._begin()
+            cleanup.callback(self._listener.join)
+            cleanup.callback(_core.sample, 0)
+            try:
+                yield
+            except BaseException as error:
+                _core.tell(b"failed")
+                if isinstance(error, Unusable):
+                    raise TypeError(f"step must take no arguments, but {error.args[1]}.") from None
+                raise
+
+    def _begin(self) -> None:
+        prepare()
+        descriptor = _core.new_page()
+        try:
+            _core.obey(descriptor)
+            settings = json.dumps({**self._settings, "descriptor": descriptor})
+            self._referee = subprocess.Popen(
+                [sys.executable, "-P", "-c", _REFEREE, os.path.dirname(PACKAGE), settings],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env={**os.environ, "STANCH_HELPER": "1"},
+                pass_fds=[descriptor],
+            )
+        finally:
+            os.close(descriptor)
+        self._listener = threading.Thread(target=self._listen, name="stanch", daemon=True)
+        self._listener.start()
+        _core.sample(DENSE_SAMPLING)
+
+    def _listen(self) -> None:
+        """However the referee ends, the calls must end too."""
+        try:
+            self._output = self._referee.communicate()
+        finally:
+            _core.stand_down()
+
+    @property
+    def outcome(self) -> dict[str, Any]:
+        output, complaint = self._output
+        try:
+            return dict(json.loads(output))
+        except ValueError:
+            last_words = complaint.decode(errors="replace").strip().rpartition("\n")[2]
+            return {
+                "error": f"Its referee ended with status {self._referee.returncode}. {last_words}"
+            }

@@ -1,0 +1,1 @@
+"""The probe in a running program: its units, children and servers, and `attach --inject`."""

@@ -1,0 +1,153 @@
+"""Decide whether a command that is about to start will load the probe and take its variables out.
+
+This calls `posix` rather than `os`, where tests put mocks and some servers forbid blocking calls.
+"""
+
+import os
+import posix
+import sys
+
+from ..._native import _core
+from ..environment import BOOT_FOLDER, Invitation
+from ..hooks import pass_on_interruption
+from ..python_flags import read_command_line
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# The user's way to opt out, and the marks of stanch's own processes.
+_KEEP_OUT = {"STANCH_IGNORE", "STANCH_WATCH", "STANCH_CONTROL", "STANCH_HELPER"}
+# Linux's limit for one variable, which is also the least that it allows for all of them.
+_LONGEST_ENTRY_BYTES = 128 * 1024
+_POINTER_BYTES = 8
+_SPARE_BYTES = 8192  # for the paths and the #! line that the kernel adds
+
+
+def text_of(value: "Any") -> str | None:
+    """None for what exec would refuse, and for an object whose conversion runs the program's code."""
+    if type(value) not in (str, bytes) and type(value).__module__.partition(".")[0] != "pathlib":
+        return None
+    try:
+        encoded = os.fsencode(value)
+    except (TypeError, ValueError) as error:
+        pass_on_interruption(error)
+        return None
+    return None if 0 in encoded else os.fsdecode(encoded)
+
+
+class Child:
+    """A command. The first of `paths` that is executable runs, in `folder`."""
+
+    def __init__(self, paths: list[str], arguments: list[str], folder: str) -> None:
+        self.paths, self.arguments, self.folder = paths, arguments, folder
+
+    @classmethod
+    def read(cls, paths: "Any", arguments: "Any", folder: "Any") -> "Child | None":
+        if type(paths) not in (list, tuple) or type(arguments) not in (list, tuple):
+            return None
+        given = ["" if folder is None else folder, *paths, *arguments]
+        texts = [text for text in map(text_of, given) if text is not None]
+        if len(texts) != len(given) or not arguments:
+            return None
+        return cls(texts[1 : 1 + len(paths)], texts[1 + len(paths) :], texts[0])
+
+    def invite(
+        self, invitation: Invitation, entries: list[bytes], *, changes_user: bool = False
+    ) -> list[bytes] | None:
+        """The environment to use in place of `entries`, or None to leave this child alone."""
+        try:
+            words = self._python_arguments(entries)
+            if words is None or _core.has_new_filter() or not _can_load(invitation, changes_user):
+                return None
+        except OSError as error:
+            pass_on_interruption(error)
+            return None
+        # With these flags the probe would not load, and nothing would take the variables out again.
+        if not set("IES").isdisjoint(read_command_line(words)[0]):
+            return None
+        code = words[words.index("-c") + 1] if "-c" in words[:-1] else ""
+        if "multiprocessing.resource_tracker" in code:
+            return None
+        # multiprocessing's children import the parent's main module again.
+        program = invitation.program if "from multiprocessing." in code else ""
+        invited = _with_variables(entries, invitation, program)
+        return invited if invited and self._fits(invited) else None
+
+    def _python_arguments(self, entries: list[bytes]) -> list[str] | None:
+        """What this same Python will be given, if that is what runs."""
+        path = self._first_executable(self.paths)
+        if path is None:
+            return None
+        if _is_this_python(path):
+            return self.arguments[1:]
+        line = _first_line(path)
+        words = os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
+        candidates = words[:1]
+        if len(words) == 2 and os.path.basename(words[0]) == "env":
+            search = next((os.fsdecode(e[5:]) for e in entries if e[:5] == b"PATH="), os.defpath)
+            candidates = [os.path.join(folder, words[1]) for folder in search.split(os.pathsep)]
+            del words[1]
+        interpreter = self._first_executable(candidates)
+        if interpreter is None or not _is_this_python(interpreter):
+            return None
+        return [*words[1:], path, *self.arguments[1:]]
+
+    def _first_executable(self, paths: list[str]) -> str | None:
+        found = (os.path.join(self.folder, each) for each in paths)
+        return next((each for each in found if posix.access(each, posix.X_OK)), None)
+
+    def _fits(self, entries: list[bytes]) -> bool:
+        sizes = [len(each) + 1 for each in (*entries, *map(os.fsencode, self.arguments))]
+        total = sum(sizes) + _POINTER_BYTES * len(sizes) + _SPARE_BYTES
+        return max(sizes) <= _LONGEST_ENTRY_BYTES and total <= posix.sysconf("SC_ARG_MAX")
+
+
+def _with_variables(
+    entries: list[bytes], invitation: Invitation, program: str
+) -> list[bytes] | None:
+    """Every other entry keeps its place, even one that has no value or repeats a name."""
+    pairs = [os.fsdecode(each).partition("=") for each in entries]
+    names = [name for name, _, _ in pairs]
+    environment = {name: value for name, equals, value in pairs if equals}
+    if not _KEEP_OUT.isdisjoint(environment):
+        return None
+    invited = list(entries)
+    for name, value in invitation.added_to(environment, "spawned", program).items():
+        if value == environment.get(name):
+            continue
+        if names.count(name) != (name in environment):
+            return None
+        position = names.index(name) if name in environment else len(invited)
+        invited[position : position + 1] = [os.fsencode(f"{name}={value}")]
+    return invited
+
+
+def _is_this_python(path: str) -> bool:
+    theirs, ours = posix.stat(path), posix.stat(sys.executable or "")
+    return (theirs.st_dev, theirs.st_ino) == (ours.st_dev, ours.st_ino)
+
+
+def _first_line(path: str) -> bytes:
+    if posix.stat(path).st_mode & 0o170000 != 0o100000:  # opening a pipe or a device has effects
+        return b""
+    descriptor = posix.open(path, posix.O_RDONLY)
+    try:
+        return posix.read(descriptor, 256).partition(b"\n")[0]
+    finally:
+        posix.close(descriptor)
+
+
+def _can_load(invitation: Invitation, changes_user: bool) -> bool:
+    """The dynamic linker complains on the child's stderr of a library that it cannot read."""
+    files = filter(None, [os.path.join(BOOT_FOLDER, "sitecustomize.py"), invitation.shim])
+    return all(
+        _is_public(each) if changes_user else posix.access(each, posix.R_OK) for each in files
+    )
+
+
+def _is_public(path: str, permission: int = 0o004) -> bool:
+    parent = os.path.dirname(path)
+    return bool(posix.stat(path).st_mode & permission) and (
+        parent == path or _is_public(parent, 0o001)
+    )

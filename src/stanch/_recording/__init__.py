@@ -1,0 +1,1 @@
+"""A recording's folder: make it, keep its journal, bound its size, and read it back."""

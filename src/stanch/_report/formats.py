@@ -1,0 +1,40 @@
+"""From a judged recording to the bytes of a file, in any format.
+
+Formats are imported when they are asked for, since a launcher shares the program's memory limit.
+"""
+
+from .._recording.analyse_recording import Judged
+from .json import render_json
+from .text import Look, render_text
+
+FORMATS = ("text", "json", "html", "markdown", "junit", "pprof")
+
+
+def render(judged: Judged, form: str) -> bytes:
+    report, recordings = judged.report, judged.recordings
+    match form:
+        case "text":
+            text = render_text(report, Look())
+        case "json":
+            text = render_json(report)
+        case "html":
+            from .html import render_html
+            from .profiles import build_profile
+
+            text = render_html(report, recordings, build_profile(report, recordings), judged.usage)
+        case "markdown":
+            from .markdown import render_markdown
+
+            text = render_markdown(report)
+        case "junit":
+            from .junit import render_junit
+
+            text = render_junit(report)
+        case "pprof":
+            from .pprof import render_pprof
+            from .profiles import build_profile
+
+            return render_pprof(build_profile(report, recordings), report.program)
+        case _:
+            raise ValueError(f"There is no format {form!r}. The formats are {', '.join(FORMATS)}.")
+    return text.encode("utf-8", "backslashreplace")

@@ -1,0 +1,191 @@
+"""`stanch attach`: diagnose a program that is running already."""
+
+import math
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from itertools import filterfalse
+from pathlib import Path
+
+import psutil
+
+from ..._model.errors import UsageError
+from ..._model.quantities import format_duration
+from ..._model.recording import read_run
+from ..._model.report import Rate, Report
+from ..._recording.analyse_recording import judge
+from ..._recording.folders import Folder, copy_recording
+from ..._system.status import Life
+from ..watch.control_socket import address_in, ask
+from ..watch.watcher import Watcher
+from .injector import HAS_REMOTE_EXEC, OUR_VERSION, Injector, python_version, sees_our_files
+from .outside_view import OutsideView
+
+DEFAULT_SECONDS = 30
+
+_MOST_INJECTED = 8
+_LOOKS = 40
+_LARGEST_PID = 1 << 22
+
+
+@dataclass(frozen=True)
+class AttachOptions:
+    seconds: float | None = None
+    inject: bool = False
+    out: Path | None = None
+    tolerance_bytes: int | None = None
+
+
+def attach(pid: int, options: AttachOptions, say: Callable[[str], None]) -> Report:
+    """Ctrl-C ends the watching early, and still gives a report."""
+    process, life = _find(pid)
+    family = [pid]
+    with suppress(psutil.Error):
+        family += [each.pid for each in process.children(recursive=True) if each.pid != os.getpid()]
+    for address in dict.fromkeys(filter(None, map(address_in, family))):
+        if folder := ask(address, "hurry 0"):
+            return _through_launcher(address, Path(os.fsdecode(folder)), options, say)
+    return _with_own_watcher(process, life, family, options, say)
+
+
+def _find(pid: int) -> tuple[psutil.Process, Life]:
+    try:
+        if pid > _LARGEST_PID or pid == os.getpid():
+            raise psutil.NoSuchProcess(0)
+        process, life = psutil.Process(pid), Life(pid)
+        if not life.goes_on:
+            raise psutil.NoSuchProcess(pid)
+        group = (
+            Path(f"/proc/{pid}/status")
+            .read_text(errors="replace")
+            .partition("\nTgid:")[2]
+            .split()[0]
+        )
+        if int(group) != pid:
+            raise UsageError(f"{pid} is a thread. Give its process, {group}.")
+        Path(f"/proc/{pid}/maps").open("rb").close()
+    except (psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+        raise UsageError(
+            f"There is no process {pid}. If it has ended, stanch report reads what --out recorded of it."
+        ) from None
+    except (psutil.AccessDenied, PermissionError):
+        raise UsageError(
+            f"Process {pid} is another user's, or is closed to inspection. Run stanch as that user or as root."
+        ) from None
+    return process, life
+
+
+def _through_launcher(
+    address: str, theirs: Path, options: AttachOptions, say: Callable[[str], None]
+) -> Report:
+    """The launcher has the program's whole history, so there may be nothing to wait for."""
+    run = read_run(theirs)
+    if options.tolerance_bytes is not None:
+        run = replace(run, tolerance_bytes=options.tolerance_bytes)
+    with closing(Folder(run, options.out)) as ours:
+        copy_recording(theirs, ours.path)
+        if options.seconds is None and (report := judge(ours.path).report).growth is not None:
+            return report
+        seconds = options.seconds or DEFAULT_SECONDS
+        say(f"It has the probe. Watching for {format_duration(seconds)}; Ctrl-C stops sooner.")
+        ask(address, f"hurry {math.ceil(seconds)}")
+        deadline = time.monotonic() + seconds
+        with suppress(KeyboardInterrupt):
+            # Copy as it goes: a temporary recording is deleted when its program ends.
+            while (left := deadline - time.monotonic()) > 0 and theirs.exists():
+                time.sleep(min(left, 1))
+                copy_recording(theirs, ours.path)
+        return judge(ours.path).report
+
+
+def _with_own_watcher(
+    process: psutil.Process,
+    life: Life,
+    family: list[int],
+    options: AttachOptions,
+    say: Callable[[str], None],
+) -> Report:
+    pythons, obstacle = _choose(family, options.inject)
+    seconds = options.seconds or DEFAULT_SECONDS
+    name = f"process {process.pid}"
+    view = OutsideView(process)
+    with Watcher(
+        "attach", name, options.out, options.tolerance_bytes, say, guest=process.pid
+    ) as watcher:
+        injector = Injector(watcher.switchboard.address, may_use_gdb=options.inject)
+        try:
+            for pid in pythons:
+                injector.inject(pid)
+                watcher.tend()
+            say(f"Watching {name} for {format_duration(seconds)}; Ctrl-C stops sooner.")
+            watcher.hurry(seconds)
+            end, next_look = watcher.age + seconds, 0.0
+            while watcher.age < end and life.goes_on:
+                watcher.tend()
+                if not watcher.announced and watcher.age >= next_look:
+                    view.look(watcher.age)
+                    next_look = watcher.age + min(seconds / _LOOKS, 5)
+                time.sleep(watcher.rest_seconds)
+        except KeyboardInterrupt:
+            pass
+        finally:
+            obstacles = injector.obstacles()
+            injector.close()
+        if pythons and not watcher.announced:
+            obstacle = obstacles.pop(pythons[0], None)
+            if obstacle and pythons[0] != process.pid:
+                obstacle = f"Process {pythons[0]} could not be probed. {obstacle}"
+        for pid, cause in obstacles.items():
+            watcher.chronicle.note(f"probe {pid}", f"Process {pid} could not be probed. {cause}")
+        if not watcher.announced:
+            watcher.chronicle.note("outside", view.summary())
+        watcher.ended()
+        report = judge(watcher.folder, journal=watcher.chronicle.latest).report
+        if watcher.announced:
+            return report
+    growth = {"resident": "resident", "children": "childrens_resident"}
+    return replace(
+        report,
+        reason=obstacle or watcher.unfit or "Watching ended before the probe had reported.",
+        seconds=round(watcher.age, 3),
+        resident_bytes=view.resident_bytes,
+        growth={key: Rate(None, view.per_second(name)) for key, name in growth.items()},
+    )
+
+
+def _choose(family: list[int], inject: bool) -> tuple[list[int], str | None]:
+    """The processes to load the probe into, or else why there are none and how to get more."""
+    versions = {pid: version for pid in family if (version := python_version(pid))}
+    pythons = [pid for pid, version in versions.items() if version == OUR_VERSION]
+    restart = "restart it under stanch run"
+    if not versions:
+        return [], "It is not a Python program, so only the outside view can be had."
+    if not pythons:
+        return [], (
+            f"It runs Python {next(iter(versions.values()))}, and this stanch was built for {OUR_VERSION}. "
+            "To name the holder, install stanch under that Python and attach from there."
+        )
+    if not sees_our_files(pythons[0]):
+        return [], (
+            "It cannot see stanch's files or our /tmp, as in another container or under PrivateTmp. To "
+            f"name the holder, run stanch attach in there, as with nsenter --mount --target {pythons[0]}."
+        )
+    if not HAS_REMOTE_EXEC and not inject:
+        return [], (
+            "It has no probe. To name the holder, add --inject, which stops it for a moment with gdb, "
+            f"or {restart}."
+        )
+    if not HAS_REMOTE_EXEC and not shutil.which("gdb"):
+        raise UsageError(f"--inject needs gdb on Python {OUR_VERSION}. Install it, or {restart}.")
+    first, *others = pythons
+    return [first, *filterfalse(_is_resource_tracker, others)][:_MOST_INJECTED], None
+
+
+def _is_resource_tracker(pid: int) -> bool:
+    """This helper of multiprocessing runs none of the program, and sleeps until that ends."""
+    with suppress(psutil.Error):
+        return any("multiprocessing.resource_tracker" in e for e in psutil.Process(pid).cmdline())
+    return False

@@ -1,0 +1,1 @@
+"""Ask a probe for checkpoints, when there is memory to take them."""

@@ -1,0 +1,1 @@
+"""`stanch check` and `assert_no_leak`: call a function many times, with checkpoints between."""

@@ -1,0 +1,118 @@
+"""Decide how many calls of a function make a verdict, and take checkpoints between them."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from ..._analysis.series.axis import FEWEST_UNITS
+from ..._model.report import Report, Verdict
+from ..._system.memory import allowance, resident_bytes
+from .recorder import Recorder
+
+CHECKPOINTS = 24
+
+# Without --units, a first round is sized from how fast the calls are and how much they keep. Fast
+# functions get enough calls to fill a cache of a thousand entries, or to meet a rare error path.
+_TRIAL_CALLS = (2, 6)
+_ROUND_SECONDS = 4
+_USUAL_CALLS = (240, 2400)
+_SLOW_ROUND_SECONDS = 60
+_FEWEST_CALLS = 2 * FEWEST_UNITS
+_ROUND_BYTES = 512 << 20
+_CHEAP_BYTES = 16 << 20
+_MORE_ROUNDS = 3
+_PATIENCE_SECONDS = 180
+
+Progress = Callable[[int, int | None], None]
+"""Receives the calls made, and the calls planned once that is known."""
+
+
+class Caller(Protocol):
+    """The process that calls the function."""
+
+    pid: int
+
+    def call_until(self, goal: int, progress: Callable[[int], None]) -> None: ...
+
+    def wait_for_capture(self, is_over: Callable[[], bool]) -> None: ...
+
+
+def goals(done: int, last: int, count: int) -> Iterator[int]:
+    """Call counts for `count` checkpoints. They are uneven, so that no period of the program's can
+    line up with them and make a sawtooth look like a slope."""
+    first = done
+    for step in range(1, count + 1):
+        jitter = 0.6 * (step * step * 0.6180339887 % 1 - 0.5) if step < count else 0
+        goal = first + round((step + jitter) * (last - first) / count)
+        if goal > done:
+            yield (done := goal)
+
+
+class Rounds:
+    def __init__(self, worker: Caller, recorder: Recorder, progress: Progress) -> None:
+        self._worker = worker
+        self._recorder = recorder
+        self._progress = progress
+        self._deadline = float("inf")
+
+    @property
+    def _done(self) -> int:
+        return self._recorder.control.units
+
+    def measure(self, units: int | None) -> Report:
+        if units is not None:
+            self._round(units, CHECKPOINTS)
+            return self._recorder.report()
+        self._deadline = time.monotonic() + _PATIENCE_SECONDS
+        is_whole = self._round(self._size_first_round(), CHECKPOINTS)
+        report = self._recorder.report()
+        for _ in range(_MORE_ROUNDS):
+            if not is_whole or self._is_sure(report):
+                break
+            is_whole = self._round(2 * self._done, CHECKPOINTS // 2)
+            report = self._recorder.report()
+        return report
+
+    def _is_sure(self, report: Report) -> bool:
+        """While calls are cheap, go on after a leak too: a cache may have a limit that it does not declare."""
+        if report.verdict is not Verdict.LEAK:
+            return report.verdict is not Verdict.INCONCLUSIVE
+        kept = sum(each.cost.value for each in report.findings) * self._done
+        takes_resources = any(each.resources for each in report.findings)
+        return takes_resources or kept > _CHEAP_BYTES or (report.seconds or 0) > _ROUND_SECONDS
+
+    def _size_first_round(self) -> int:
+        warm, timed = _TRIAL_CALLS
+        self._worker.call_until(warm, lambda done: self._progress(done, None))
+        began, resident = time.monotonic(), resident_bytes(self._worker.pid) or 0
+        self._worker.call_until(timed, lambda done: self._progress(done, None))
+        seconds = (time.monotonic() - began) / (timed - warm)
+        kept = ((resident_bytes(self._worker.pid) or 0) - resident) / (timed - warm)
+        memory = allowance()
+        room = min(_ROUND_BYTES, memory.free_bytes // 2) if memory else _ROUND_BYTES
+        fewest, most = _USUAL_CALLS
+        calls = min(max(_ROUND_SECONDS / seconds, fewest), most, _SLOW_ROUND_SECONDS / seconds)
+        return max(round(min(calls, room / max(kept, 1))), _FEWEST_CALLS)
+
+    def _round(self, last: int, checkpoints: int) -> bool:
+        """Returns False when it had to stop early."""
+        taken_by_last_calls, at_first = 0, resident_bytes(self._worker.pid) or 0
+        for goal in goals(self._done, last, checkpoints):
+            before, memory = resident_bytes(self._worker.pid) or 0, allowance()
+            # What has grown so far may hold a table that is about to double.
+            wanted = 2 * taken_by_last_calls + (before - at_first) // 4
+            has_room = memory is None or memory.free_bytes > wanted
+            if has_room:
+                self._worker.call_until(goal, lambda done: self._progress(done, last))
+                taken_by_last_calls = (resident_bytes(self._worker.pid) or 0) - before
+            if not has_room or not self._recorder.capture(
+                self._worker.pid, self._worker.wait_for_capture
+            ):
+                self._recorder.note_stop()
+                return False
+            is_judgeable = (
+                goal >= _FEWEST_CALLS and self._recorder.control.finished >= CHECKPOINTS // 2
+            )
+            if is_judgeable and time.monotonic() > self._deadline:
+                return False
+        return True

@@ -1,0 +1,64 @@
+"""`stanch check`: call a function again and again, with checkpoints in between."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..._model.errors import StanchError, UsageError
+from ..._model.recording import DESCRIPTION_FILE, LONGEST_FIELD
+from ..._model.report import Report
+from ..._recording.analyse_recording import with_failure
+from ..._recording.folders import describe
+from ..._recording.private_files import write_private
+from .check_plan import Progress, Rounds
+from .recorder import Recorder
+from .target import Target
+from .target_process import Worker
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    python: str
+    units: int | None = None
+    tolerance_bytes: int | None = None
+    timeout_seconds: float = 60
+    out: Path | None = None
+    show_output: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A report on whatever was recorded, and what cut the run short if something did."""
+
+    report: Report
+    failure: StanchError | KeyboardInterrupt | None = None
+
+
+def check(target: Target, options: CheckOptions, progress: Progress) -> Outcome:
+    run = describe("check", str(target), options.tolerance_bytes)
+    with Recorder(run, options.out) as recorder:
+        worker = Worker(
+            target, options.python, recorder, options.timeout_seconds, options.show_output
+        )
+        failure: StanchError | KeyboardInterrupt
+        try:
+            worker.wait_until_imported()
+            report = Rounds(worker, recorder, progress).measure(options.units)
+        except (StanchError, KeyboardInterrupt) as error:
+            failure = error
+        except BaseException:
+            worker.close(gently=False)
+            raise
+        else:
+            worker.close(gently=True)
+            return Outcome(report)
+        worker.close(gently=recorder.control.message != b"ready" and bool(recorder.control.message))
+        if isinstance(failure, UsageError):
+            raise failure
+        message = str(failure) or f"Interrupted after {recorder.control.units:,} calls."
+        was_interrupted = isinstance(failure, KeyboardInterrupt)
+        run = replace(run, failure=message[:LONGEST_FIELD], was_interrupted=was_interrupted)
+        if options.out:
+            with suppress(StanchError):  # the failure itself may be a full disk
+                write_private(options.out / DESCRIPTION_FILE, run.to_json())
+        return Outcome(with_failure(recorder.report(), run), failure)

@@ -1,0 +1,81 @@
+"""Own the recording of a function that is called again and again: its folder and its control page."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from ..._analysis.diagnose import diagnose
+from ..._model.errors import StanchError
+from ..._model.recording import Run, read_recording
+from ..._model.report import Report
+from ..._probe.environment import with_shim
+from ..._recording.folders import Folder
+from ..._recording.source_lines import read_line
+from ..._system.processes import adopt_orphans, take_census
+from ..capture.captures import Captures
+from ..capture.control_page import map_control, open_control
+from ..capture.failures import FOR_WANT_OF_MEMORY, UNDER_UNKNOWN_FILTER
+from ..capture.permits import Permits
+from ..launch.shim import shim_path
+
+
+class Recorder:
+    """`descriptor` is a control page that the program has made already."""
+
+    def __init__(self, run: Run, out: Path | None, descriptor: int | None = None) -> None:
+        self._folder = Folder(run, out)
+        self._is_parent = descriptor is None
+        self.control, self.descriptor = (
+            open_control() if descriptor is None else (map_control(descriptor), descriptor)
+        )
+        self._captures: Captures | None = None
+        self._permits = Permits()
+        self._notes: list[str] = []
+        self._stop: str | None = None
+        adopt_orphans()
+
+    def __enter__(self) -> "Recorder":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._permits.close()
+        os.close(self.descriptor)
+        self._folder.close()
+
+    def environment(self) -> dict[str, str]:
+        """For the program, which must also inherit `descriptor`. The probe undoes all of this."""
+        return with_shim({**os.environ, "STANCH_CONTROL": str(self.descriptor)}, shim_path())
+
+    def capture(self, pid: int, wait: Callable[[Callable[[], bool]], None]) -> bool:
+        """Take a checkpoint, unless there is no memory for it. `wait` polls until its argument holds."""
+        if self._captures is None:
+            self._captures = Captures(self.control, self._folder.path, pid, is_live=False)
+        captures = self._captures
+
+        def is_over() -> bool:
+            self._permits.renew([captures])
+            return not captures.is_capturing or captures.shortage is not None
+
+        if captures.look_for_filters():
+            raise StanchError(UNDER_UNKNOWN_FILTER)
+        if captures.has_room():
+            captures.request(take_census(pid, [os.getpid()], with_orphans=self._is_parent))
+            wait(is_over)
+        problem = captures.shortage or captures.failure()
+        if problem and not captures.shortage and self.control.outcome not in FOR_WANT_OF_MEMORY:
+            raise StanchError(problem)
+        self._notes += filter(None, [problem])
+        return problem is None
+
+    def note_stop(self) -> None:
+        self._stop = f"Stopped after {self.control.units:,} calls, before memory ran out."
+
+    def report(self) -> Report:
+        report = diagnose(read_recording(self._folder.path, self._folder.run), read_line)
+        notes = [*report.notes, *self._notes]
+        if self._stop and report.growth is None:
+            report = replace(report, reason=f"{self._stop} That was too soon for a verdict.")
+        elif self._stop:
+            notes.append(self._stop)
+        return replace(report, units=self.control.units or None, notes=notes)

@@ -1,0 +1,81 @@
+"""Work out what `stanch run` was asked to start."""
+
+import os
+import re
+import shutil
+import sys
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from ..._model.errors import UsageError
+from ..._probe.python_flags import read_command_line
+from ..check.target import suggest_file
+
+_SERVERS = ("daphne", "granian", "gunicorn", "hypercorn", "uvicorn")
+_APP = re.compile(r"(\w+(?:\.\w+)*):\w+")
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    """The script, module or command. The arguments are left out, since they may be secrets."""
+    executable: str
+    arguments: tuple[str, ...]
+    """The whole command line."""
+
+    @property
+    def title(self) -> str:
+        """For reports. A server is named for its app, since the leak is seldom the server's."""
+        apps = filter(None, map(_APP.fullmatch, self.arguments if self.name in _SERVERS else ()))
+        # Only a module that is here: user:password has the same form.
+        here = (each[0] for each in apps if os.path.isfile(each[1].replace(".", "/") + ".py"))
+        return next(here, self.name)
+
+
+def module(python: str, name: str, arguments: tuple[str, ...]) -> Program:
+    return Program(name, python, (python, "-m", name, *arguments))
+
+
+def script_or_command(
+    python: str, name: str, arguments: tuple[str, ...], *, prefer_command: bool
+) -> Program:
+    executable = None if name.lower().endswith(".py") else shutil.which(name)
+    if executable and (prefer_command or not _is_script(name)):
+        return Program(_name_of(name, arguments), executable, (name, *arguments))
+    if os.path.isfile(name) and not name.lower().endswith(".py") and not _is_script(name):
+        raise UsageError(
+            f"{name} is no Python script, and cannot be run as given. Make it executable and give its path."
+        )
+    if os.path.exists(name):
+        return Program(name, python, (python, *["--"] * name.startswith("-"), name, *arguments))
+    if prefer_command and not name.lower().endswith(".py"):
+        beside = shutil.which(name, path=os.path.dirname(sys.executable))
+        hint = f"Did you mean {beside}?" if beside else "Check its spelling, or give its path."
+        if len(name.split()) > 1:
+            hint = "Give its words without quotes, or run it with sh -c."
+        raise UsageError(f"There is no command {name} on PATH. {hint}")
+    hint = suggest_file(name) or " Give a Python script, -m and a module, or -- and a command."
+    if os.path.exists(name.rpartition(":")[0]):
+        hint = f" To call a function, use stanch check {name}."
+    elif name.isidentifier() and find_spec(name):
+        hint = f" Did you mean -m {name}?"
+    raise UsageError(f"There is no script {name}.{hint}")
+
+
+def _name_of(command: str, arguments: tuple[str, ...]) -> str:
+    """The script or module rather than `python`, but no other argument: it may be a secret."""
+    is_python = os.path.basename(command).startswith("python")
+    program = read_command_line(list(arguments))[1] if is_python else ""
+    return os.path.basename(program) or os.path.basename(command)
+
+
+def _is_script(path: str) -> bool:
+    if os.path.isdir(path):
+        return os.path.exists(os.path.join(path, "__main__.py"))
+    try:
+        with open(path, "rb") as file:
+            first_line = file.readline(256)
+    except OSError:
+        return False
+    is_other = first_line.startswith(b"#!") and b"python" not in first_line
+    return not is_other and not first_line.startswith(b"\x7fELF")

@@ -1,0 +1,1 @@
+"""Record a running program. Start at watcher.py."""

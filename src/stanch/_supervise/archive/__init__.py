@@ -1,0 +1,1 @@
+"""The folders that `supervise --out` keeps, one for each instance."""

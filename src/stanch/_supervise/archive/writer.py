@@ -1,0 +1,145 @@
+"""A folder for each copy, with its recording, how it ended and its report."""
+
+import os
+import queue
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ..._metrics.analysis_client import Analysis, analyse
+from ..._metrics.threads import in_background
+from ..._model.errors import StanchError, UsageError
+from ..._recording.private_files import write_private
+from ..instance import Copy
+from .ending import ENDING_FILE, Ending
+from .index import UNFINISHED_FILE, abandoned_by, last_killed, numbered_folders, reached_a_limit
+
+_MOST_WAITING = 8
+_ROOM_SECONDS = 10
+
+
+class Archive:
+    """Without `out`, the folders are temporary. Reports are made one at a time, in a thread."""
+
+    def __init__(
+        self,
+        out: Path | None,
+        keep: int,
+        say: Callable[[str], None],
+        publish: Callable[[str, Analysis], None],
+    ) -> None:
+        self._is_temporary = out is None
+        self._keep = keep if out else 0
+        self._say = say
+        self._publish = publish
+        try:
+            self._root = (out or Path(tempfile.mkdtemp(prefix="stanch-"))).absolute()
+            self._root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._last = max(numbered_folders(self._root), default=0)
+        except OSError as error:
+            raise UsageError(
+                f"Could not use {out or 'a temporary folder'} for recordings: {error.strerror}. "
+                "Choose another folder with --out."
+            ) from None
+        self._waiting: queue.Queue[tuple[str, Path, Ending]] = queue.Queue(_MOST_WAITING)
+        self._in_use: set[Path] = set()
+        # Not the process ID, which in a container is the same each time.
+        self._token = os.urandom(8).hex()
+        # A supervisor that is killed each time never gets as far as finishing a folder.
+        self._remove_oldest()
+        in_background(self._keep_reporting)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._waiting.unfinished_tasks > 0
+
+    def new_folder(self) -> Path:
+        """Numbers go on from those of earlier runs, and skip any that a neighbour takes."""
+        while True:
+            self._last += 1
+            folder = self._root / f"{self._last:04}"
+            try:
+                folder.mkdir(mode=0o700, parents=True)
+            except FileExistsError:
+                continue
+            except OSError as error:
+                raise StanchError(
+                    f"Could not make {folder}: {error.strerror}. Free some space, or choose "
+                    "another folder with --out."
+                ) from None
+            with suppress(StanchError):  # The recording will fail too, and say why.
+                write_private(folder / UNFINISHED_FILE, self._token)
+            return folder
+
+    def file(self, copy: Copy, *, with_report: bool) -> None:
+        folder = copy.subject.watcher.folder
+        ending = Ending(
+            status=copy.child.status,
+            oom_killed=copy.was_oom_killed,
+            trigger=copy.trigger.reason if copy.trigger else None,
+            seconds=round(copy.subject.age, 3),
+            units=copy.subject.watcher.units or None,
+            peak_resident_bytes=copy.peak_bytes or None,
+            max_memory_bytes=copy.subject.limit_bytes,
+        )
+        self._in_use.add(folder)
+        try:
+            write_private(folder / ENDING_FILE, ending.to_json())
+        except StanchError as error:
+            self._say(str(error))
+        else:
+            with suppress(OSError):
+                (folder / UNFINISHED_FILE).unlink()
+        if with_report and copy.subject.has_probe:
+            try:
+                self._waiting.put_nowait((copy.name, folder, ending))
+                return
+            except queue.Full:
+                self._excuse(copy.name, folder, "Copies are ending faster than they can be judged.")
+        self._release(folder)
+
+    def close(self) -> None:
+        if self._is_temporary:
+            shutil.rmtree(self._root, ignore_errors=True)
+
+    def _keep_reporting(self) -> None:
+        while True:
+            name, folder, ending = self._waiting.get()
+            try:
+                analysis = analyse(folder, ending.ceiling, patience_seconds=_ROOM_SECONDS)
+                self._publish(name, analysis)
+                write_private(folder / "report.txt", analysis.text)
+                write_private(folder / "report.json", analysis.json)
+            except Exception as error:  # the next copy needs this thread too
+                self._excuse(name, folder, str(error))
+            self._release(folder)
+            self._waiting.task_done()
+
+    def _excuse(self, name: str, folder: Path, cause: str) -> None:
+        advice = (
+            "Keep recordings with --out." if self._is_temporary else f"Try stanch report {folder}"
+        )
+        self._say(f"{name} has no saved report. {cause} {advice}")
+
+    def _release(self, folder: Path) -> None:
+        self._in_use.discard(folder)
+        self._remove_oldest()
+
+    def _remove_oldest(self) -> None:
+        """Only of the folders that a supervisor has finished with or was killed over."""
+        with suppress(OSError):
+            folders = [
+                each
+                for _, each in sorted(numbered_folders(self._root).items())
+                if ((each / ENDING_FILE).exists() or abandoned_by(each))
+                and each not in self._in_use
+            ]
+            newest = [each for each in folders[-1:] if (each / ENDING_FILE).exists()]
+            # A crash loop must not push out the evidence of what began it.
+            earlier = (each for each in reversed(folders) if each not in newest)
+            evidence = (next(filter(reached_a_limit, earlier), None), last_killed(folders))
+            folders.sort(key=lambda each: (each in newest, each in evidence))
+            for each in folders[: max(len(folders) - self._keep, 0)]:
+                shutil.rmtree(each, ignore_errors=True)

@@ -1,0 +1,152 @@
+"""When to replace a copy, and whether its replacement fits beside it. Pure functions."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from .._model.quantities import format_duration, format_size
+from .._system.memory import Allowance
+
+DEFAULT_CGROUP_SHARE = 0.8
+
+_START_MARGIN = 1.25
+_HANDOVER_SECONDS = 0.5
+_LOADING_SECONDS = 30
+_STILL_BYTES_PER_SECOND = 100_000
+_RESERVE_SHARE = 0.1
+_LARGEST_RESERVE = 512 << 20
+_FIRST_DELAY_SECONDS = 0.5
+_LONGEST_DELAY_SECONDS = 30
+
+
+class Reason(StrEnum):
+    MEMORY = "memory"
+    FORECAST = "forecast"
+    CGROUP = "cgroup"
+    LEAKED = "leaked"
+    UNITS = "units"
+    AGE = "age"
+    SIGNAL = "signal"
+
+
+@dataclass(frozen=True)
+class Trigger:
+    reason: Reason
+    explanation: str
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_bytes: int | None = None
+    leaked_bytes: int | None = None
+    units: int | None = None
+    age_seconds: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vitals:
+    """One copy, now. Its age counts from when it was ready."""
+
+    resident_bytes: int
+    bytes_per_second: float = 0
+    burst_bytes_per_second: float = 0
+    leaked_bytes: int = 0
+    units: int = 0
+    age_seconds: float = 0
+    start_bytes: int = 0
+    start_seconds: float = 0
+
+
+def lead_seconds(start_seconds: float) -> float:
+    """How long a copy goes on working, and growing, once its replacement is started."""
+    return start_seconds * _START_MARGIN + _HANDOVER_SECONDS
+
+
+def limit_reached(limits: Limits, vitals: Vitals) -> Trigger | None:
+    if limits.memory_bytes and vitals.resident_bytes >= limits.memory_bytes:
+        size, limit = format_size(vitals.resident_bytes), format_size(limits.memory_bytes)
+        return Trigger(Reason.MEMORY, f"it takes {size}, and its limit is {limit}")
+    if limits.leaked_bytes and vitals.leaked_bytes >= limits.leaked_bytes:
+        return Trigger(Reason.LEAKED, f"it has leaked {format_size(vitals.leaked_bytes)}")
+    if limits.units and vitals.units >= limits.units:
+        return Trigger(Reason.UNITS, f"it has done {vitals.units:,} units")
+    if limits.age_seconds and vitals.age_seconds >= limits.age_seconds:
+        return Trigger(Reason.AGE, f"it has run for {format_duration(vitals.age_seconds)}")
+    return None
+
+
+def share_used(limits: Limits, vitals: Vitals) -> float:
+    """How far it has come towards its nearest limit, from 0 when it was ready to 1."""
+    room = limits.memory_bytes and limits.memory_bytes - vitals.start_bytes
+    pairs = [
+        (vitals.resident_bytes - vitals.start_bytes, room),
+        (vitals.units, limits.units),
+        (vitals.age_seconds, limits.age_seconds),
+    ]
+    return min(max((used / whole for used, whole in pairs if whole), default=0), 1)
+
+
+def recycle_trigger(limits: Limits, vitals: Vitals, memory: Allowance | None) -> Trigger | None:
+    if trigger := limit_reached(limits, vitals):
+        return trigger
+    if memory and memory.is_cgroup and _is_squeezed(vitals, memory):
+        left, whole = format_size(memory.free_bytes), format_size(memory.limit_bytes)
+        return Trigger(Reason.CGROUP, f"only {left} of the cgroup's {whole} is left")
+    # Going early buys time for the replacement to start, which is of no use if it must wait.
+    lead = lead_seconds(vitals.start_seconds)
+    is_worthwhile = fits_beside(vitals, memory) and vitals.age_seconds >= lead / 4
+    if limits.memory_bytes and vitals.bytes_per_second and is_worthwhile:
+        seconds = (limits.memory_bytes - vitals.resident_bytes) / vitals.bytes_per_second
+        if seconds <= lead:
+            return Trigger(
+                Reason.FORECAST,
+                f"it takes {format_size(vitals.resident_bytes)}, and will reach its "
+                f"{format_size(limits.memory_bytes)} limit in {format_duration(seconds)}",
+            )
+    return None
+
+
+def looks_like_loading(vitals: Vitals, lifelong_bytes_per_second: float) -> bool:
+    """A young copy that has done no work and has stopped growing has shown its start-up size.
+
+    A leak that comes in steps is still between them, but keeps up a pace over the copy's life.
+    """
+    is_young = vitals.age_seconds < _LOADING_SECONDS
+    pace = max(vitals.burst_bytes_per_second, lifelong_bytes_per_second)
+    return is_young and not vitals.units and pace < _STILL_BYTES_PER_SECOND
+
+
+def _is_squeezed(vitals: Vitals, memory: Allowance) -> bool:
+    """A new copy would not help if it is the neighbours, or the start-up size, that fill it."""
+    has_grown = vitals.resident_bytes - vitals.start_bytes >= _reserve(memory) / 2
+    return has_grown and memory.free_bytes < _reserve(memory) + _growth_in_handover(vitals)
+
+
+def fits_beside(vitals: Vitals, memory: Allowance | None) -> bool:
+    """Whether a second copy can start while this one goes on growing."""
+    growth = vitals.bytes_per_second * lead_seconds(vitals.start_seconds)
+    growth = max(growth, _growth_in_handover(vitals))
+    return memory is None or memory.free_bytes >= vitals.start_bytes + growth + _reserve(memory)
+
+
+def must_make_room(vitals: Vitals, memory: Allowance | None) -> bool:
+    """Whether a copy that is due for replacement has to go now, with no successor ready."""
+    growth = _growth_in_handover(vitals)
+    return memory is not None and memory.free_bytes < _reserve(memory) / 2 + growth
+
+
+def is_exhausted(memory: Allowance | None) -> bool:
+    """Whether to kill a draining copy, before the kernel picks a victim of its own."""
+    return memory is not None and memory.free_bytes < _reserve(memory) / 5
+
+
+def _growth_in_handover(vitals: Vitals) -> float:
+    return max(vitals.bytes_per_second, vitals.burst_bytes_per_second) * _HANDOVER_SECONDS
+
+
+def _reserve(memory: Allowance) -> float:
+    return min(memory.limit_bytes * _RESERVE_SHARE, _LARGEST_RESERVE)
+
+
+def delay_after(failures: int) -> float:
+    """Seconds to wait after that many failures in a row."""
+    return min(_FIRST_DELAY_SECONDS * 2.0 ** min(failures - 1, 32), _LONGEST_DELAY_SECONDS)

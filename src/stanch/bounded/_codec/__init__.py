@@ -1,0 +1,1 @@
+"""Turn values into bytes or JSON text, and back."""

@@ -1,0 +1,1 @@
+"""Pool and SessionMap, and the cache that they share."""

@@ -1,0 +1,49 @@
+"""Estimate the memory that an object keeps alive.
+
+What it shares with other objects is counted in full. Memory that a C library holds for it is seen
+only if its type reports that to `sys.getsizeof`.
+"""
+
+import asyncio
+import gc
+import logging
+import sys
+import threading
+import types
+
+from .._db.database import Database
+from .leased_cache import Shelf
+
+# Through any of these, an object reaches most of the process.
+_SHARED = (
+    type,
+    types.ModuleType,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.FrameType,
+    logging.Logger,
+    threading.Thread,
+    asyncio.AbstractEventLoop,
+    Database,
+    Shelf,
+)
+
+
+def footprint(root: object) -> int:
+    seen = {id(root): root}  # the objects are kept so that their ids are not used again
+    pending, size_bytes = [root], 0
+    while pending:
+        each = pending.pop()
+        try:
+            size_bytes += sys.getsizeof(each)
+        except Exception:
+            size_bytes += object.__sizeof__(each)
+        parts = gc.get_referents(each)
+        if type(each) is dict:  # the collector skips keys when all are strings
+            parts += list(each)
+        for part in parts:
+            # Not isinstance, which would wake a lazy proxy.
+            if id(part) not in seen and not issubclass(type(part), _SHARED):
+                seen[id(part)] = part
+                pending.append(part)
+    return size_bytes

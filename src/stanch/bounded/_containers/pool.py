@@ -1,0 +1,83 @@
+"""Share clients and models by key, and close the ones that are no longer used."""
+
+import functools
+import gc
+import sys
+from collections.abc import Callable, Coroutine, Hashable
+from typing import Any, Generic, TypeVar
+
+from ..._model.quantities import Duration, as_count, as_seconds
+from ...guard._relief import shrink_under_pressure
+from .._arguments import check_callable
+from .._closing import Closing
+from .cache_index import Limits, Slot
+from .callbacks import call_back, taking_key
+from .lease import Lease
+from .leased_cache import Shelf
+
+Client = TypeVar("Client")
+
+
+class Pool(Closing, Generic[Client]):
+    """At most `max_items` clients, each built once by `factory(key)`, which may be async.
+
+    A client is closed when it is the least recently used of too many, after `idle` without a lease,
+    under memory pressure, and at exit. It is never closed while leased: when all are leased, the
+    pool goes over `max_items` rather than wait. `close(client)` replaces the default, which calls
+    the client's own `close()` or `aclose()`.
+    """
+
+    def __init__(
+        self,
+        factory: Callable[..., Coroutine[Any, Any, Client]] | Callable[..., Client],
+        *,
+        max_items: int | None = 32,
+        idle: Duration | None = None,
+        close: Callable[[Client], object] | None = None,
+    ) -> None:
+        check_callable(close, "close")
+        self._factory = taking_key(factory)
+        count, idle_seconds = as_count(max_items, "max_items"), as_seconds(idle, "idle")
+        dispose = functools.partial(_dispose, close or _close_by_its_method)
+        # Two models may not fit where one does, so the old one goes first.
+        self._shelf = Shelf(self, Limits(count, None, idle_seconds, room_first=True), dispose)
+        shrink_under_pressure(self._shelf)
+
+    def lease(self, key: Hashable = None) -> Lease[Client]:
+        """The client for `key`, for a `with` or `async with` block. Leases of one key share it."""
+        return Lease(self, self._shelf, key, self._factory)
+
+    def evict(self, key: Hashable = None) -> bool:
+        """Have the next lease build a new client, and close this one once its leases end."""
+        return self._shelf.discard(key)
+
+    def close(self) -> None:
+        """Close every client, a leased one when its leases end, and refuse new leases."""
+        self._shelf.close()
+
+    def __len__(self) -> int:
+        return len(self._shelf.ledger)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._shelf.ledger
+
+
+def _close_by_its_method(client: object) -> object:
+    for name in ("close", "aclose"):
+        if callable(method := getattr(client, name, None)):
+            return method()
+    return None
+
+
+def _dispose(close: Callable[[Any], object], slot: Slot) -> None:
+    call_back("Closing a client of a Pool", slot.loop, close, slot.value)
+    slot.value = None
+    if "torch" in sys.modules:
+        call_back("Emptying torch's CUDA cache", None, _empty_cuda_cache)
+
+
+def _empty_cuda_cache() -> None:
+    cuda = sys.modules["torch"].cuda
+    if cuda.is_initialized():
+        gc.collect()  # a model is often a cycle, and keeps its tensors until this
+        cuda.empty_cache()

@@ -1,0 +1,221 @@
+"""A dict of sessions that stays within limits, and can move the others to the store."""
+
+import contextlib
+import dataclasses
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from ..._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
+from ...guard._relief import shrink_under_pressure
+from .._arguments import check_callable, database_of
+from .._closing import Closing
+from .._codec.values import decode, encode
+from .._stored_sessions import StoredSessions
+from .cache_index import Limits, Slot
+from .callbacks import call_back, taking_key
+from .footprint import footprint
+from .lease import Lease
+from .leased_cache import Shelf
+
+if TYPE_CHECKING:
+    from .._store import Store
+
+Session = TypeVar("Session")
+_NO_DEFAULT: Any = object()
+_GRACE_SECONDS = 300  # a session that was taken without a lease may be in use for this long
+
+
+class _Absent(KeyError):
+    """Unlike a KeyError from the user's own code."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Keeper:
+    """Makes, restores and evicts sessions. It must not refer to the map, which could not be dropped."""
+
+    factory: Callable[[Any], Any] | None
+    on_evict: Callable[[Any, Any], object] | None
+    stored: StoredSessions | None
+    dump: Callable[[Any], Any] | None
+    load: Callable[[Any], Any] | None
+
+    def restore(self, key: Hashable) -> Any:
+        for data in self.stored.find(key) if self.stored else ():
+            return self.load(data) if self.load else data
+        raise _Absent(key)
+
+    def restore_or_make(self, key: Hashable) -> Any:
+        with contextlib.suppress(_Absent):
+            return self.restore(key)
+        if self.factory is None:
+            raise KeyError(key)
+        session = self.factory(key)
+        return (
+            self._acheck(key, session) if inspect.iscoroutine(session) else self.check(key, session)
+        )
+
+    async def _acheck(self, key: Hashable, session: Awaitable[Any]) -> Any:
+        return self.check(key, await session)
+
+    def check(self, key: Hashable, session: Any) -> Any:
+        """Refuse a session that could not come back from the store, while there is a caller to tell."""
+        if self.stored is None:
+            return session
+        self.stored.check(key, self._dumped(session))
+        kind = type(session)
+        if self.load is None and (back := type(decode(encode(session)))) is not kind:
+            raise TypeError(
+                f"A {kind.__name__} would come back from the store as a {back.__name__}. Give the "
+                "SessionMap dump= and load=, or call stanch.register_type on a dataclass or model."
+            )
+        return session
+
+    def save(self, slot: Slot) -> None:
+        if self.stored is not None:
+            self.stored.save(slot.key, self._dumped(slot.value))
+
+    def evict(self, slot: Slot) -> None:
+        self.save(slot)
+        if self.on_evict is not None:
+            call_back("A SessionMap's on_evict", slot.loop, self.on_evict, slot.key, slot.value)
+
+    def _dumped(self, session: Any) -> Any:
+        return self.dump(session) if self.dump else session
+
+
+class SessionMap(Closing, Generic[Session]):
+    """`sessions[key]` gives the session for a key, made by `factory(key)` if there is none.
+
+    The least recently used are evicted beyond `max_items` or `max_bytes`, and any after `idle`.
+    `on_evict(key, session)` is then called. `size(session)` replaces the estimate of its bytes.
+
+    With a `store`, an evicted session is saved under the map's `name`, for `ttl`, and restored on
+    its next use. `dump(session)` and `load(data)` convert one that is not plain data.
+    Length and iteration cover only the sessions in memory.
+    """
+
+    def __init__(
+        self,
+        factory: Callable[..., Coroutine[Any, Any, Session]] | Callable[..., Session] | None = None,
+        *,
+        max_items: int | None = 10_000,
+        max_bytes: Size | None = None,
+        idle: Duration | None = None,
+        on_evict: Callable[[Any, Session], object] | None = None,
+        size: Callable[[Session], int] | None = None,
+        store: "Store | None" = None,
+        name: str = "sessions",
+        ttl: Duration | None = None,
+        dump: Callable[[Session], Any] | None = None,
+        load: Callable[[Any], Session] | None = None,
+    ) -> None:
+        for what, function in {
+            "on_evict": on_evict,
+            "size": size,
+            "dump": dump,
+            "load": load,
+        }.items():
+            check_callable(function, what)
+        if store is None and (ttl is not None or dump or load):
+            raise ValueError("ttl, dump and load need store=. To evict by time alone, use idle=.")
+        if dump and not load:
+            raise ValueError("dump needs load, which turns its result into a session again.")
+        limits = Limits(
+            as_count(max_items, "max_items"),
+            as_bytes(max_bytes, "max_bytes"),
+            as_seconds(idle, "idle"),
+        )
+        stored = None
+        if store is not None:
+            stored = StoredSessions(database_of(store), name, as_seconds(ttl, "ttl"))
+        make = None if factory is None else taking_key(factory)
+        self._keeper = _Keeper(make, on_evict, stored, dump, load)
+        self._shelf = Shelf(
+            self,
+            limits,
+            self._keeper.evict,
+            measure=None if max_bytes is None else size or footprint,
+            close_unasked=store is not None,
+            grace_seconds=_GRACE_SECONDS,
+            save=self._keeper.save,
+        )
+        if store is not None:  # without one, shrinking would lose sessions
+            shrink_under_pressure(self._shelf)
+            store._before_close(self._shelf.close)
+
+    def lease(self, key: Hashable) -> Lease[Session]:
+        """The session for a `with` or `async with` block, during which it is not evicted."""
+        return Lease(self, self._shelf, key, self._keeper.restore_or_make)
+
+    def __getitem__(self, key: Hashable) -> Session:
+        with self.lease(key) as session:
+            return session
+
+    def get(self, key: Hashable, default: Any = None) -> Any:
+        """The session, restored if need be, or else `default`. It never makes one."""
+        with contextlib.suppress(_Absent), self._existing(key) as session:
+            return session
+        return default
+
+    def setdefault(self, key: Hashable, default: Session) -> Session:
+        """The session, restored if need be, or else `default`, which becomes the session."""
+
+        def restore_or_default(key: Hashable) -> Any:
+            with contextlib.suppress(_Absent):
+                return self._keeper.restore(key)
+            return self._keeper.check(key, default)
+
+        with Lease[Session](self, self._shelf, key, restore_or_default) as session:
+            return session
+
+    def __setitem__(self, key: Hashable, session: Session) -> None:
+        self._keeper.check(key, session)
+        slot = self._shelf.acquire(key, lambda key: session)
+        slot.value = session
+        self._shelf.release(slot)
+
+    def pop(self, key: Hashable, default: Any = _NO_DEFAULT) -> Any:
+        """Remove the session, from the store too, and return it. `on_evict` is not called."""
+        with contextlib.suppress(_Absent), self._existing(key) as session:
+            if self._keeper.stored is not None:
+                self._keeper.stored.delete(key)
+            self._shelf.ledger.remove(key)
+            return session
+        if default is _NO_DEFAULT:
+            raise KeyError(key)
+        return default
+
+    def __delitem__(self, key: Hashable) -> None:
+        self.pop(key)
+
+    def _existing(self, key: Hashable) -> Lease[Session]:
+        return Lease(self, self._shelf, key, self._keeper.restore)
+
+    def __contains__(self, key: Hashable) -> bool:
+        stored = self._keeper.stored
+        if stored is None:
+            return key in self._shelf.ledger
+        return self._shelf.ledger.holds_or_is_evicting(key) or key in stored
+
+    def __len__(self) -> int:
+        return len(self._shelf.ledger)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.keys())
+
+    def keys(self) -> list[Any]:
+        """The keys of `items`."""
+        return [key for key, _ in self.items()]
+
+    def values(self) -> list[Session]:
+        """The sessions of `items`."""
+        return [session for _, session in self.items()]
+
+    def items(self) -> list[tuple[Any, Session]]:
+        """Those in memory, least recently used first. Listing them does not count as using them."""
+        return self._shelf.ledger.items()
+
+    def close(self) -> None:
+        """Evict every session, a leased one when its leases end, and refuse further use."""
+        self._shelf.close()

@@ -1,0 +1,122 @@
+"""A few connections, lent to one thread at a time and never carried across a fork."""
+
+import os
+import threading
+import weakref
+from contextlib import suppress
+
+from .._errors import StoreError
+from .engine import Connection, Engine
+
+_MOST_CONNECTIONS = 8
+_FORK_PATIENCE_SECONDS = 60
+
+
+class Connections:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._idle: list[Connection] = []
+        self._lent: dict[object, Connection] = {}
+        self._writer: object = None
+        self._refusal: str | None = None
+        with _gate.lock:
+            _gate.pools.add(self)
+        weakref.finalize(self, _close_all, self._idle).atexit = False
+
+    def borrow(self, loan: object, timeout: float, *, to_write: bool) -> Connection:
+        """The caller names the loan, so that it can end one that Ctrl-C kept from reaching it."""
+        # Threads wait their turn here, which is fairer and cheaper than polling the file's lock.
+        alone = to_write and not self._engine.is_remote
+        with _gate.lock:
+            if not self._may_lend(alone) and not _gate.changed.wait_for(
+                lambda: self._may_lend(alone), timeout
+            ):
+                raise TimeoutError
+            if self._refusal:
+                raise StoreError(f"The store {self._engine.name} {self._refusal}")
+            connection = self._idle.pop() if self._idle else self._engine.connection()
+            self._lent[loan] = connection
+            if alone:
+                self._writer = loan
+            return connection
+
+    def _may_lend(self, alone: bool) -> bool:
+        return self._refusal is not None or not (
+            len(self._lent) >= _MOST_CONNECTIONS
+            or (alone and self._writer)
+            or (_gate.forks and not self._engine.is_remote)
+        )
+
+    def give_back(self, loan: object) -> None:
+        """It can be called again, or when nothing was lent."""
+        with _gate.lock:
+            if self._writer is loan:
+                self._writer = None
+            if connection := self._lent.pop(loan, None):
+                self._idle.append(connection)
+            if self._refusal:
+                _close_all(self._idle)
+            _gate.changed.notify_all()
+
+    def close(self) -> None:
+        with _gate.lock:
+            self._refusal = "is closed. Open it again with open_store."
+            _close_all(self._idle)
+            _gate.changed.notify_all()
+
+    def _before_fork(self) -> None:
+        # SQLite remembers per process which locks it has, and a child inherits the memory without
+        # the locks. It would then write to a log that the parent feels free to delete.
+        if not self._engine.is_remote:
+            _gate.changed.wait_for(lambda: not self._lent, _FORK_PATIENCE_SECONDS)
+            _close_all(self._idle)
+
+    def _in_child(self) -> None:
+        if self._lent and not self._engine.is_remote:
+            self._refusal = "was busy when this process forked. Start workers with spawn instead."
+        for connection in (*self._idle, *self._lent.values()):
+            connection.abandon()
+        self._idle.clear()
+        self._lent.clear()
+        self._writer = None
+
+
+def _close_all(connections: list[Connection]) -> None:
+    while connections:
+        with suppress(Exception):
+            connections.pop().close()
+
+
+class _Gate:
+    """One lock for all pools, so that a fork can stop them all at once."""
+
+    def __init__(self) -> None:
+        self.pools: weakref.WeakSet[Connections] = weakref.WeakSet()
+        self._reset()
+
+    def _reset(self) -> None:
+        self.lock = threading.RLock()
+        self.changed = threading.Condition(self.lock)
+        self.forks = 0
+
+    def before_fork(self) -> None:
+        self.lock.acquire()
+        self.forks += 1
+        for pool in list(self.pools):
+            pool._before_fork()
+
+    def in_parent(self) -> None:
+        self.forks -= 1
+        self.changed.notify_all()
+        self.lock.release()
+
+    def in_child(self) -> None:
+        self._reset()
+        for pool in list(self.pools):
+            pool._in_child()
+
+
+_gate = _Gate()
+os.register_at_fork(
+    before=_gate.before_fork, after_in_parent=_gate.in_parent, after_in_child=_gate.in_child
+)

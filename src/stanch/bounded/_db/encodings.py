@@ -1,0 +1,56 @@
+"""Store any text in a PostgreSQL database whose encoding is not UTF-8.
+
+Such a database refuses a character that its encoding lacks, and one name or error message with that
+character would block the log's queue for good. So text that the server refuses is stored as ASCII,
+and turned back when it is read. Text that it accepts is stored as it is.
+"""
+
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
+
+import psycopg
+
+from .engine import Row
+
+# `to_text` never starts a string with this. Base64 keeps the longest key short enough for an index.
+_WRAPPED = "\x01\x01"
+_MOST_REMEMBERED = 256
+
+
+def takes_any_text(raw: psycopg.Connection[Row]) -> bool:
+    return raw.info.parameter_status("server_encoding") in ("UTF8", "SQL_ASCII")
+
+
+class NarrowText:
+    """It asks the server what fits, since Python's codecs differ from the server's in places."""
+
+    def __init__(self, raw: psycopg.Connection[Row]) -> None:
+        self._raw = raw
+        self._stored: dict[str, str] = {}
+
+    def wrap(self, parameters: Sequence[object]) -> list[object]:
+        return [
+            self._stored_form(each) if isinstance(each, str) and not each.isascii() else each
+            for each in parameters
+        ]
+
+    def unwrap(self, row: Row) -> Row:
+        return tuple(
+            b64decode(each.removeprefix(_WRAPPED)).decode()
+            if isinstance(each, str) and each.startswith(_WRAPPED)
+            else each
+            for each in row
+        )
+
+    def _stored_form(self, text: str) -> str:
+        if text not in self._stored:
+            if len(self._stored) >= _MOST_REMEMBERED:
+                self._stored.clear()
+            try:
+                # Inside a transaction this is a savepoint, so a refusal spoils nothing.
+                with self._raw.transaction():
+                    self._raw.execute("SELECT length($1::text)", (text,), prepare=False)
+                self._stored[text] = text
+            except psycopg.errors.UntranslatableCharacter:
+                self._stored[text] = _WRAPPED + b64encode(text.encode()).decode()
+        return self._stored[text]

@@ -1,0 +1,244 @@
+"""A store in one SQLite file, with a write-ahead log. The file must be on a local disk.
+
+Every commit survives the death of the process. A `durable` one also survives a power cut.
+"""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from .._errors import StoreError
+from .engine import Connection, Engine, Fault, Row
+
+# Short, because a fork waits for it. Longer waits are made of retries.
+_BUSY_SECONDS = 0.25
+_PAGE_BYTES = 8192
+_LOG_BYTES = 2 * 2**20
+_PAGES_PER_RECLAIM = 2048
+# The kernel caches the file anyway, and a larger cache fills so slowly that it looks like a leak.
+_CACHE_KIB = 128
+# A transaction may exceed it for a moment. Pages that spill early are written, and read, twice.
+_UNCOMMITTED_KIB = 1000
+
+_DAMAGED = Fault(
+    "the file is damaged",
+    "Restore it from a copy, or salvage it with the .recover command of sqlite3.",
+)
+_GONE = Fault(
+    "the file was deleted, moved or replaced while it was open",
+    "Put it back, or open the store again. Close a store before removing its file.",
+)
+_LOCKED = Fault(
+    "another program keeps it locked",
+    "End that program's transaction, or raise the timeout of open_store.",
+    may_pass=True,
+)
+_FAULTS = {
+    sqlite3.SQLITE_BUSY: _LOCKED,
+    sqlite3.SQLITE_LOCKED: _LOCKED,
+    sqlite3.SQLITE_PROTOCOL: _LOCKED,
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: Fault(
+        "the file is not a SQLite database, or is damaged", "Check the path."
+    ),
+    sqlite3.SQLITE_FULL: Fault("the disk is full", "Free some space, then try again."),
+    sqlite3.SQLITE_IOERR: Fault(
+        "the disk refused a read or a write", "Check its free space, its quota and its health."
+    ),
+    sqlite3.SQLITE_READONLY: Fault(
+        "it is read-only", "Allow writing to the file and to its folder."
+    ),
+    sqlite3.SQLITE_CANTOPEN: Fault(
+        "the file cannot be opened",
+        "Check that it is still there, and that it and its folder can be written.",
+    ),
+}
+
+# Closing any descriptor of a file drops all the locks that the process has on it, so no thread
+# may connect to a new file while another still has it open to create it.
+_creating = threading.Lock()
+os.register_at_fork(
+    before=_creating.acquire, after_in_parent=_creating.release, after_in_child=_creating.release
+)
+
+
+class _FileIsGone(Exception):
+    pass
+
+
+class SQLite(Engine):
+    """A `scratch` file is read only through this engine, so it can do without its name."""
+
+    column_types = {  # noqa: RUF012
+        "blob": "BLOB",
+        "key": "TEXT",
+        "serial": "INTEGER PRIMARY KEY AUTOINCREMENT",
+        "without_rowid": "WITHOUT ROWID",
+    }
+    is_remote = False
+
+    def __init__(self, path: Path, *, create: bool, scratch: bool = False) -> None:
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise StoreError(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and a store needs 3.35 or later. "
+                "Use a newer build of Python, or a postgresql:// address."
+            )
+        self.name = str(path)
+        self._path = Path(os.path.realpath(path))  # a link may later point elsewhere
+        self._create = create
+        self._is_scratch = scratch
+        self._inode: int | None = None
+        try:
+            if self._path.is_dir():
+                raise StoreError(f"{path} is a folder. Name a file, such as {path / 'agent.db'}.")
+            if create:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                with _creating, suppress(FileExistsError):
+                    os.close(os.open(self._path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+            elif not self._path.exists():
+                raise StoreError(f"There is no store at {path}. Check the path.")
+        except OSError as error:
+            raise StoreError(
+                f"Could not open the store {path}: {error.strerror}. Choose another path."
+            ) from error
+
+    def connection(self) -> Connection:
+        return _Connection(self._path, self._check_file, set_up=self._create)
+
+    def _check_file(self) -> None:
+        """SQLite would go on writing to a file that no one can open again, and report success."""
+        if self._is_scratch:
+            return
+        try:
+            inode = os.stat(self._path).st_ino
+        except FileNotFoundError:
+            raise _FileIsGone from None
+        except OSError:  # such as after giving up privileges, when the open file still works
+            return
+        # Learnt once it is open for writing, which on an overlay file system makes a new file.
+        self._inode = self._inode or inode
+        if inode != self._inode:
+            raise _FileIsGone
+
+    def explain(self, error: Exception) -> Fault | None:
+        if isinstance(error, _FileIsGone):
+            return _GONE
+        if not isinstance(error, sqlite3.Error):
+            return None
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        return _FAULTS.get(code) or Fault(str(error), "Check that nothing else changes its tables.")
+
+
+class _Connection(Connection):
+    engine = "sqlite"
+
+    def __init__(self, path: Path, check_file: Callable[[], None], *, set_up: bool) -> None:
+        self._check_file = check_file
+        self._path = path
+        self._set_up = set_up
+        self._open: sqlite3.Connection | None = None
+        self._is_durable = False
+
+    def _connect(self) -> sqlite3.Connection:
+        raw = sqlite3.connect(
+            f"{self._path.as_uri()}?mode=rw",
+            uri=True,
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        try:
+            self._check_file()
+            if self._set_up and raw.execute("PRAGMA journal_mode").fetchall() != [("wal",)]:
+                raw.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
+                raw.execute("PRAGMA auto_vacuum = INCREMENTAL")
+                raw.execute("PRAGMA journal_mode = WAL").fetchall()
+            raw.executescript(f"""
+                PRAGMA synchronous = NORMAL;
+                PRAGMA secure_delete = FAST;
+                PRAGMA cache_size = -{_CACHE_KIB};
+                PRAGMA cache_spill = -{_UNCOMMITTED_KIB};
+                PRAGMA wal_autocheckpoint = {_LOG_BYTES // _PAGE_BYTES};
+                PRAGMA journal_size_limit = {3 * _LOG_BYTES // 2};
+            """)
+        except BaseException:
+            raw.close()
+            raise
+        self._open, self._is_durable = raw, False
+        return raw
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
+        return (self._open or self._connect()).execute(sql, parameters).rowcount
+
+    def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        (self._open or self._connect()).executemany(sql, rows)
+
+    def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        return (self._open or self._connect()).execute(sql, parameters).fetchall()
+
+    def rows_with_now(self, sql: str, parameters: Sequence[object]) -> list[Row]:
+        before, _, after = sql.partition("{now}")
+        at = before.count("?")
+        return self.rows(f"{before}?{after}", (*parameters[:at], time.time(), *parameters[at:]))
+
+    def now(self) -> float:
+        return time.time()
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
+
+    def lock(self, name: str, *, shared: bool = False) -> None:
+        pass
+
+    def begin_read(self) -> None:
+        self.execute("BEGIN")
+
+    def begin_write(self, *, durable: bool) -> None:
+        raw = self._open or self._connect()
+        self._check_file()
+        if durable != self._is_durable:
+            raw.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._is_durable = durable
+        raw.execute("BEGIN IMMEDIATE")
+
+    def commit(self) -> None:
+        self.execute("COMMIT")
+
+    def did_commit(self) -> bool:
+        return False
+
+    def rollback(self) -> None:
+        try:
+            if self._open:
+                self._open.rollback()
+        except sqlite3.Error:
+            self.close()
+
+    def close(self) -> None:
+        raw, self._open = self._open, None
+        if raw:
+            raw.close()
+
+    def abandon(self) -> None:
+        pass
+
+    def reclaim_some(self, *, thorough: bool) -> bool:
+        raw = self._open or self._connect()
+        before = self.value("PRAGMA freelist_count")
+        # The pragma frees one page per step, and only a script is stepped to its end.
+        raw.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_RECLAIM})")
+        if 0 < self.value("PRAGMA freelist_count") < before:
+            return True
+        self.rows(f"PRAGMA wal_checkpoint({'TRUNCATE' if thorough else 'PASSIVE'})")
+        return False
+
+    def size_bytes(self) -> int:
+        size = 0
+        for suffix in ("", "-wal"):
+            with suppress(FileNotFoundError):
+                size += os.stat(f"{self._path}{suffix}").st_size
+        return size

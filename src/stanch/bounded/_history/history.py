@@ -1,0 +1,222 @@
+"""A conversation that is kept whole in the store, and read a window at a time."""
+
+import contextlib
+import inspect
+import itertools
+import operator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar, overload
+
+from ..._model.quantities import Size, as_count
+from .._arguments import required
+from .._db.database import off_loop
+from .._db.engine import to_key
+from .messages import Entry, Role, json_size
+from .transcripts import Head, Packed, Transcript, TranscriptChanged, pack
+from .windows import WindowLimits, choose, steps, window_limits
+
+T = TypeVar("T")
+Summarizer = Callable[[str | None, list[Any]], str | Awaitable[str]]
+
+_FOLD_BYTES = 200_000  # about 50,000 tokens for one call of the summariser
+_SUMMARY_OPENING = "Summary of the conversation so far:\n"
+
+
+@dataclass(frozen=True)
+class _Fold:
+    """Messages that have left the window, and that the summary does not cover yet."""
+
+    head: Head
+    messages: list[Any]
+    end: int
+
+
+class History:
+    """Made by `store.history(id)`. It keeps no message in memory, so make one whenever needed.
+
+    `len`, indexes, slices and iteration cover the whole conversation, as with a list.
+    """
+
+    def __init__(
+        self,
+        _id: str,
+        _transcript: Transcript,
+        _summarize: Summarizer | None,
+        _count_tokens: Callable[[Any], int] | None,
+        /,
+    ) -> None:
+        self.id = _id
+        self._transcript = _transcript
+        self._summarize, self._count_tokens = _summarize, _count_tokens
+
+    def append(self, message: Any) -> None:
+        """Store the message as it is now. It is in the store when this returns."""
+        self._transcript.append([pack(message)])
+
+    async def aappend(self, message: Any) -> None:
+        """`append`, without blocking the event loop."""
+        await off_loop(self._transcript.append, [pack(message)])
+
+    def extend(self, messages: Iterable[Any]) -> None:
+        """Append all of them, side by side even when others are appending, or none."""
+        self._transcript.append(_pack_all(messages))
+
+    async def aextend(self, messages: Iterable[Any]) -> None:
+        """`extend`, without blocking the event loop."""
+        await off_loop(self._transcript.append, _pack_all(messages))
+
+    def _extend_once(self, tagged: Iterable[tuple[str, Any]]) -> None:
+        """For integrations that see messages again and again: append those whose tag is new."""
+        self._transcript.append(
+            [pack(message, tag=to_key(tag, "A message's id")) for tag, message in tagged]
+        )
+
+    def pop(self) -> Any:
+        """Remove the newest message and return it. Raises IndexError when there is none."""
+        return self._transcript.pop()
+
+    async def apop(self) -> Any:
+        """`pop`, without blocking the event loop."""
+        return await off_loop(self.pop)
+
+    def clear(self) -> None:
+        """Delete the whole conversation, and its summary."""
+        self._transcript.clear()
+
+    async def aclear(self) -> None:
+        """`clear`, without blocking the event loop."""
+        await off_loop(self.clear)
+
+    def window(
+        self, *, turns: int | None = None, tokens: int | None = None, bytes: Size | None = None
+    ) -> list[Any]:
+        """The system messages, any summary, and the newest turns that are within every limit.
+
+        With no limit given, it is 50 turns. A tool call is never parted from its results, so the
+        last user message and the model's last step are included even if they are too large.
+        """
+        limits = window_limits(turns, tokens, bytes, self._count_tokens)
+        while isinstance(found := _persist(self._look, limits), _Fold):
+            assert self._summarize is not None
+            summary = self._summarize(found.head.summary, found.messages)
+            if inspect.iscoroutine(summary):
+                summary.close()
+                raise TypeError("This history's summarize is async. Use `await history.awindow()`.")
+            self._save(found, summary)
+        return found
+
+    async def awindow(
+        self, *, turns: int | None = None, tokens: int | None = None, bytes: Size | None = None
+    ) -> list[Any]:
+        """`window`, without blocking the event loop. `summarize` may then be async."""
+        limits = window_limits(turns, tokens, bytes, self._count_tokens)
+        while isinstance(found := await off_loop(_persist, self._look, limits), _Fold):
+            assert self._summarize is not None
+            summary = await off_loop(self._summarize, found.head.summary, found.messages)
+            summary = await summary if inspect.isawaitable(summary) else summary
+            await off_loop(self._save, found, summary)
+        return found
+
+    def tail(self, count: int) -> list[Any]:
+        """Exactly the newest `count` messages, oldest first, with no regard for pairs."""
+        count = as_count(required(count, "count"), "count", least=0)
+        return self[-count:] if count else []
+
+    async def atail(self, count: int) -> list[Any]:
+        """`tail`, without blocking the event loop."""
+        return await off_loop(self.tail, count)
+
+    def __len__(self) -> int:
+        return self._transcript.head().length
+
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Any]: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return _persist(self._slice, index)
+        position = operator.index(index)
+        for message in _persist(self._slice, slice(position, position + 1 or None)):
+            return message
+        raise IndexError("history index out of range")
+
+    def __reversed__(self) -> Iterator[Any]:
+        return self._messages(slice(None, None, -1))
+
+    def __iter__(self) -> Iterator[Any]:
+        """Every message that there was when iteration began, read lazily."""
+        return self._messages(slice(None))
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        messages = iter(self)
+        while page := await off_loop(lambda: list(itertools.islice(messages, 16))):
+            for message in page:
+                yield message
+
+    def __repr__(self) -> str:
+        return f"<History {self.id!r}>"
+
+    def _slice(self, part: slice) -> list[Any]:
+        return list(self._messages(part))
+
+    def _messages(self, part: slice) -> Iterator[Any]:
+        head = self._transcript.head()
+        wanted = range(head.length)[part]
+        unbroken = range(wanted.start, wanted.stop, 1 if wanted.step > 0 else -1)
+        entries = self._transcript.read(head, unbroken)
+        for entry in itertools.islice(entries, 0, None, abs(wanted.step)):
+            yield entry.message
+
+    def _look(self, limits: WindowLimits) -> list[Any] | _Fold:
+        head = self._transcript.head()
+        always = self._transcript.always_kept(head)
+        newest_first, again = itertools.tee(self._transcript.read(head, range(head.length)[::-1]))
+        window = choose(newest_first, always, limits)
+        if head.summary and len(window.entries) < head.length:
+            # A user's message is the one kind that every provider takes here.
+            summary = {"role": "user", "content": _SUMMARY_OPENING + head.summary}
+            window = choose(again, [Entry(-1, summary, Role.USER), *always], limits)
+            first, *rest = window.entries
+            system = list(itertools.takewhile(lambda each: each.role is Role.SYSTEM, rest))
+            entries = [*system, first, *rest[len(system) :]]
+        else:
+            entries = window.entries
+        if self._summarize and (fold := self._fold(head, window.unbroken_from or 0)):
+            return fold
+        return [each.message for each in entries]
+
+    def _fold(self, head: Head, end: int) -> _Fold | None:
+        entries: list[Entry] = []
+        size_bytes = 0
+        for entry in self._transcript.read(head, range(head.summarized, end)):
+            if entry.role is Role.SYSTEM:
+                continue
+            entries.append(entry)
+            size_bytes += json_size(entry.message)
+            if size_bytes > _FOLD_BYTES:
+                step = next(steps(reversed(entries)))
+                if len(step) < len(entries):
+                    entries, end = entries[: -len(step)], step[0].position
+                    break
+        return _Fold(head, [each.message for each in entries], end) if entries else None
+
+    def _save(self, fold: _Fold, summary: object) -> None:
+        if not isinstance(summary, str):
+            raise TypeError(f"summarize must return a string, not {type(summary).__name__}.")
+        self._transcript.save_summary(fold.head, summary, fold.end)
+
+
+def _pack_all(messages: Iterable[Any]) -> list[Packed]:
+    if isinstance(messages, Mapping | str):
+        raise TypeError("extend takes a list of messages. Use append for one message.")
+    return [pack(message, f"messages[{at}]") for at, message in enumerate(messages)]
+
+
+def _persist(read: Callable[[Any], T], argument: object) -> T:
+    """Begin again if someone else pops or clears during the read."""
+    for _ in range(20):
+        with contextlib.suppress(TranscriptChanged):
+            return read(argument)
+    return read(argument)

@@ -1,0 +1,249 @@
+"""The tables behind History: a row for each conversation, and a row for each message.
+
+Positions run from 0 with no gaps, so any stretch is one range of the primary key. A conversation
+that is cleared or has expired loses its name at once, and its rows afterwards.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._codec.compression import compress, decompress
+from .._codec.values import decode, encode
+from .._db.database import Component, Database
+from .._db.engine import Transaction
+from .._db.expiry import expire_some
+from .._errors import StoreError
+from .messages import Entry, Role, describe
+from .windows import MOST_OPENING_SYSTEM_MESSAGES, standing
+
+_LIVE = "WHERE name = ? AND (expires_at IS NULL OR expires_at > {now})"
+_BATCH = 2000
+_PAGE_BYTES = 1 << 20
+
+
+def _expire(transaction: Transaction, now: float) -> int:
+    transaction.lock("history-expiry")
+    expired = transaction.rows(
+        """UPDATE stanch_histories SET name = NULL WHERE expires_at <= ? AND id IN
+        (SELECT id FROM stanch_histories WHERE expires_at <= ? LIMIT 100) RETURNING id, length""",
+        (now, now),
+    )
+    deleted = 0
+    for history, length in expired:
+        left = max(length - _BATCH, 0)
+        deleted += _truncate(transaction, history, left)
+        if not left:
+            deleted += transaction.execute("DELETE FROM stanch_histories WHERE id = ?", (history,))
+        if deleted >= _BATCH:
+            break
+    return deleted
+
+
+def _truncate(transaction: Transaction, history: int, length: int) -> int:
+    transaction.execute("UPDATE stanch_histories SET length = ? WHERE id = ?", (length, history))
+    return transaction.execute(
+        "DELETE FROM stanch_history_messages WHERE history = ? AND position >= ?", (history, length)
+    )
+
+
+HISTORIES = Component(
+    "history",
+    migrations=[
+        [
+            """CREATE TABLE stanch_histories (
+                id {serial}, name {key} UNIQUE, length BIGINT NOT NULL, expires_at DOUBLE PRECISION,
+                summary {blob}, summarized BIGINT NOT NULL DEFAULT 0)""",
+            """CREATE INDEX stanch_histories_expiry ON stanch_histories (expires_at)
+                WHERE expires_at IS NOT NULL""",
+            """CREATE TABLE stanch_history_messages (
+                history BIGINT NOT NULL, position BIGINT NOT NULL, role BIGINT NOT NULL, tag {key},
+                body {blob} NOT NULL, PRIMARY KEY (history, position))""",
+            """CREATE INDEX stanch_history_system ON stanch_history_messages (history, position)
+                WHERE role = 0""",
+            """CREATE INDEX stanch_history_user ON stanch_history_messages (history, position)
+                WHERE role = 1""",
+            """CREATE UNIQUE INDEX stanch_history_tags ON stanch_history_messages (history, tag)
+                WHERE tag IS NOT NULL""",
+        ]
+    ],
+    expire=_expire,
+)
+
+
+class TranscriptChanged(StoreError):
+    def __init__(self) -> None:
+        super().__init__("Messages were removed from a history while it was read. Read it again.")
+
+
+@dataclass(frozen=True)
+class Head:
+    """A conversation at one moment. Its summary stands for the first `summarized` messages."""
+
+    id: int
+    length: int
+    summary: str | None
+    summarized: int
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A message as it was when it was passed in. One with a `tag` is stored only once."""
+
+    role: int
+    tag: str | None
+    body: bytes
+
+
+def pack(message: Any, path: str = "message", tag: str | None = None) -> Packed:
+    body = _to_blob(message, path)
+    return Packed(int(describe(0, message).role), tag, body)
+
+
+def _to_blob(value: Any, path: str) -> bytes:
+    return compress(encode(value, path))
+
+
+def _from_blob(blob: bytes) -> Any:
+    return decode(decompress(blob))
+
+
+class Transcript:
+    def __init__(self, database: Database, name: str, ttl_seconds: float | None) -> None:
+        database.require(HISTORIES)
+        self._database, self._name, self._ttl_seconds = database, name, ttl_seconds
+
+    def append(self, messages: Sequence[Packed]) -> None:
+        def work(transaction: Transaction) -> None:
+            now = transaction.now()
+            transaction.lock("history:" + self._name)
+            transaction.execute(
+                "UPDATE stanch_histories SET name = NULL WHERE name = ? AND expires_at <= ?",
+                (self._name, now),
+            )
+            [(history, length)] = transaction.rows(
+                """INSERT INTO stanch_histories (name, length, expires_at) VALUES (?, 0, ?)
+                ON CONFLICT (name) DO UPDATE SET expires_at = excluded.expires_at RETURNING id, length""",
+                (self._name, None if self._ttl_seconds is None else now + self._ttl_seconds),
+            )
+            new = _not_yet_stored(transaction, history, messages)
+            transaction.many(
+                "INSERT INTO stanch_history_messages VALUES (?, ?, ?, ?, ?)",
+                [
+                    (history, at, each.role, each.tag, each.body)
+                    for at, each in enumerate(new, length)
+                ],
+            )
+            transaction.execute(
+                "UPDATE stanch_histories SET length = ? WHERE id = ?", (length + len(new), history)
+            )
+
+        if messages:
+            expire_some(self._database, HISTORIES)
+            self._database.write(work)
+
+    def pop(self) -> Any:
+        """Raises IndexError when there is nothing."""
+
+        def work(transaction: Transaction) -> Any:
+            transaction.lock("history:" + self._name)
+            row = transaction.row(
+                f"""UPDATE stanch_histories SET length = length - 1 {_LIVE.format(now="?")}
+                AND length > 0 RETURNING id, length""",
+                (self._name, transaction.now()),
+            )
+            if row is None:
+                return None
+            transaction.execute(
+                """UPDATE stanch_histories SET summary = NULL, summarized = 0
+                WHERE id = ? AND summarized > ?""",
+                row,
+            )
+            return transaction.value(
+                "DELETE FROM stanch_history_messages WHERE history = ? AND position = ? RETURNING body",
+                row,
+            )
+
+        if (body := self._database.write(work)) is None:
+            raise IndexError("pop from an empty history")
+        return _from_blob(body)
+
+    def clear(self) -> None:
+        def work(transaction: Transaction) -> None:
+            transaction.lock("history:" + self._name)
+            sql = "DELETE FROM stanch_histories WHERE name = ? RETURNING id"
+            if (history := transaction.value(sql, (self._name,))) is not None:
+                _truncate(transaction, history, 0)
+
+        self._database.write(work)
+
+    def head(self) -> Head:
+        rows = self._database.rows_with_now(
+            f"SELECT id, length, summary, summarized FROM stanch_histories {_LIVE}", (self._name,)
+        )
+        [(history, length, summary, summarized)] = rows or [(-1, 0, None, 0)]
+        return Head(history, length, summary and _from_blob(summary), summarized)
+
+    def read(self, head: Head, positions: range) -> Iterator[Entry]:
+        """Lazily, in the direction of `positions`, a page of about a megabyte at a time."""
+        count = 16
+        while positions:
+            page, positions = positions[:count], positions[count:]
+            rows = self._database.rows(
+                """SELECT body FROM stanch_history_messages
+                WHERE history = ? AND position BETWEEN ? AND ? ORDER BY position""",
+                (head.id, min(page), max(page)),
+            )
+            if len(rows) != len(page):
+                raise TranscriptChanged
+            for position, (body,) in zip(page, rows[:: page.step], strict=True):
+                yield describe(position, _from_blob(body))
+            mean_bytes = sum(len(body) for (body,) in rows) // len(rows)
+            count = max(1, min(2 * count, 256, _PAGE_BYTES // mean_bytes))
+
+    def always_kept(self, head: Head) -> list[Entry]:
+        """The standing system messages and the last user message."""
+        wanted = [
+            (Role.SYSTEM, "ASC", MOST_OPENING_SYSTEM_MESSAGES),
+            (Role.SYSTEM, "DESC", 1),
+            (Role.USER, "DESC", 1),
+        ]
+        sql = " UNION ".join(
+            f"""SELECT * FROM (SELECT position, body FROM stanch_history_messages
+            WHERE history = ? AND role = {role:d} AND position < ? ORDER BY position {order} LIMIT {limit}
+            ) AS found"""
+            for role, order, limit in wanted
+        )
+        rows = sorted(self._database.rows(sql, (head.id, head.length) * len(wanted)))
+        entries = [describe(position, _from_blob(body)) for position, body in rows]
+        system = [each for each in entries if each.role is Role.SYSTEM]
+        return standing(system) + [each for each in entries if each.role is Role.USER]
+
+    def save_summary(self, head: Head, summary: str, summarized: int) -> None:
+        """Unless someone else has replaced the summary that it builds on."""
+        values = (_to_blob(summary, "summary"), summarized, head.id, head.summarized, summarized)
+        self._database.write(
+            lambda transaction: transaction.execute(
+                """UPDATE stanch_histories SET summary = ?, summarized = ?
+                WHERE id = ? AND summarized = ? AND length >= ?""",
+                values,
+            )
+        )
+
+
+def _not_yet_stored(
+    transaction: Transaction, history: int, messages: Sequence[Packed]
+) -> list[Packed]:
+    tags = [each.tag for each in messages if each.tag is not None]
+    stored: set[str | None] = set()
+    for start in range(0, len(tags), 500):
+        some = tags[start : start + 500]
+        marks = ", ".join("?" * len(some))
+        sql = f"SELECT tag FROM stanch_history_messages WHERE history = ? AND tag IN ({marks})"
+        stored.update(tag for (tag,) in transaction.rows(sql, (history, *some)))
+    new = []
+    for message in messages:
+        if message.tag is None or message.tag not in stored:
+            new.append(message)
+            stored.add(message.tag)
+    return new

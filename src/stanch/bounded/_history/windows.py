@@ -1,0 +1,148 @@
+"""Choose the newest messages of a conversation that fit, such that a model will accept them.
+
+A window is the system messages and then whole turns. When even the newest turn does not fit, it is
+that turn's user message and its newest steps. A step is never split: it is one response of the
+model, with its reasoning, its tool calls and all their results. So the smallest window, the system
+messages, the last user message and the last step, is given even when it is over the limits.
+
+Messages are never changed, and a transcript that was invalid already is not repaired.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..._model.quantities import Size, as_bytes, as_count
+from .messages import Entry, Role, estimate_tokens, json_size
+
+DEFAULT_TURNS = 50
+MOST_OPENING_SYSTEM_MESSAGES = 16
+REACH = 1000  # a result whose call is not among this many messages before it has none
+
+
+@dataclass(frozen=True)
+class WindowLimits:
+    turns: int | None = None
+    tokens: int | None = None
+    size_bytes: int | None = None
+    count_tokens: Callable[[Any], int] = estimate_tokens
+
+
+def window_limits(
+    turns: int | None,
+    tokens: int | None,
+    size: Size | None,
+    count_tokens: Callable[[Any], int] | None = None,
+) -> WindowLimits:
+    """From a user's arguments."""
+    if turns is None and tokens is None and size is None:
+        turns = DEFAULT_TURNS
+    return WindowLimits(
+        as_count(turns, "turns"),
+        as_count(tokens, "tokens"),
+        as_bytes(size, "bytes"),
+        count_tokens or estimate_tokens,
+    )
+
+
+@dataclass(frozen=True)
+class Window:
+    entries: list[Entry]
+    unbroken_from: int | None  # nothing is left out from this position on; None if there is nothing
+
+
+def window_of(entries: Sequence[Entry], limits: WindowLimits) -> Window:
+    """The window of a transcript that is all in memory, oldest first."""
+    system = [each for each in entries if each.role is Role.SYSTEM]
+    last_user = [each for each in entries if each.role is Role.USER][-1:]
+    return choose(reversed(entries), [*standing(system), *last_user], limits)
+
+
+def standing(system: Sequence[Entry]) -> list[Entry]:
+    """Of system messages in order, those always kept: the first unbroken run, and the newest."""
+    opening = system[:MOST_OPENING_SYSTEM_MESSAGES]
+    run = [each for at, each in enumerate(opening) if each.position == system[0].position + at]
+    if system and all(system[-1].message != each.message for each in run):
+        run.append(system[-1])
+    return run
+
+
+def choose(newest_first: Iterable[Entry], always: Iterable[Entry], limits: WindowLimits) -> Window:
+    """`always` holds the standing system messages and the last user message.
+
+    Reads `newest_first` little further than the window goes.
+    """
+    chosen = {each.position: each for each in always}
+    budget = _Budget(limits)
+    budget.spend(chosen.values())
+    turn: list[Entry] = []
+    turns, start = 0, None
+    for step in steps(newest_first):
+        budget.spend(each for each in step if each.position not in chosen)
+        if budget.is_overspent and (turn or turns):
+            if turns:
+                turn = []
+            break
+        turn += reversed(step)
+        if step[0].role is Role.USER:
+            chosen.update((each.position, each) for each in turn)
+            turn, turns, start = [], turns + 1, step[0].position
+            if turns == limits.turns:
+                break
+    if turn:
+        chosen.update((each.position, each) for each in turn)
+        start = turn[-1].position
+    return Window([chosen[position] for position in sorted(chosen)], start)
+
+
+def steps(newest_first: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """The runs of messages that cannot be split: the newest run first, each in its own order."""
+    source = iter(newest_first)
+    ahead: deque[Entry] = deque(itertools.islice(source, 1))
+
+    def is_called(name: str) -> bool:
+        if any(name in each.calls for each in itertools.islice(ahead, REACH)):
+            return True
+        while len(ahead) < REACH and (older := next(source, None)) is not None:
+            ahead.append(older)
+            if name in older.calls:
+                return True
+        return False
+
+    step: list[Entry] = []
+    awaited: set[str] = set()
+    while ahead:
+        entry = ahead.popleft()
+        if not ahead:
+            ahead.extend(itertools.islice(source, 1))
+        step.append(entry)
+        awaited -= entry.calls
+        awaited.update(name for name in entry.results - entry.calls if is_called(name))
+        if not ahead or not (awaited or _continues(ahead[0], entry)):
+            yield step[::-1]
+            step = []
+
+
+def _continues(before: Entry, entry: Entry) -> bool:
+    if entry.role is Role.RESULT:
+        return True
+    return entry.role is before.role is Role.MODEL and (entry.is_fragment or before.is_fragment)
+
+
+class _Budget:
+    def __init__(self, limits: WindowLimits) -> None:
+        self._limits = limits
+        self._tokens = self._size_bytes = 0
+        self.is_overspent = False
+
+    def spend(self, entries: Iterable[Entry]) -> None:
+        limits = self._limits
+        for entry in entries:
+            if limits.tokens is not None:
+                self._tokens += limits.count_tokens(entry.message)
+                self.is_overspent |= self._tokens > limits.tokens
+            if limits.size_bytes is not None:
+                self._size_bytes += json_size(entry.message) + len(", ")
+                self.is_overspent |= self._size_bytes > limits.size_bytes

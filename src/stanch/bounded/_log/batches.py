@@ -1,0 +1,303 @@
+"""Turn queued entries into rows. Compression comes first, so that the transaction is short."""
+
+import hashlib
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, groupby
+from operator import itemgetter
+
+from .._codec.compression import compress
+from .._codec.json_text import preview_of
+from .._codec.values import decode
+from .._db.database import Database
+from .._db.engine import Row, Transaction
+from .tables import (
+    FOR_GOOD,
+    LARGE_BYTES,
+    PLACES_PER_BATCH,
+    PREVIEWED_BYTES,
+    CallEvent,
+    Event,
+    SpanEvent,
+    pack,
+)
+
+# What a row costs on disk besides its data, roughly, so that a limit in bytes covers it.
+_ROW_BYTES = 150
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """What the writer knows of an execution."""
+
+    id: str
+    name: str
+    started: float
+    owner: str
+    preview_chars: int
+    max_age: float | None = None
+    max_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str
+    ended: float
+    error: str | None = None
+
+
+# A string is the name of a list, and the value is its new item. None is a sign of life.
+Entry = tuple[Run, Event | Outcome | str | None, tuple[bytes, ...]]
+
+
+class Batch:
+    """One transaction's worth of entries. After an error, `write` can be called again."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.size = 0
+        self.since = 0.0  # when its first entry was queued
+        self.is_durable = False
+        self._was_tried = False
+        self.parts: list[Part] = []
+
+    def write(self, database: Database) -> None:
+        if self.entries:
+            self.parts = _parts_of(self.entries)
+            self.entries = []
+        for part in self.parts:
+            part.compress_large_values(database)
+        is_repeat, self._was_tried = self._was_tried, True
+
+        def work(transaction: Transaction) -> None:
+            skew_seconds = transaction.now() - time.time()
+            if any(part.large for part in self.parts):
+                transaction.lock("blobs", shared=True)  # against pruning
+            for part in self.parts:
+                part.insert(transaction, skew_seconds, is_repeat=is_repeat)
+
+        database.write(work, durable=self.is_durable)
+
+
+def _parts_of(entries: list[Entry]) -> list["Part"]:
+    by_run: dict[Run, list[Entry]] = {}
+    for run, stretch in groupby(entries, itemgetter(0)):
+        by_run.setdefault(run, []).extend(stretch)
+    # New executions are numbered in this order, and every process locks them in it.
+    return [Part(run, by_run[run]) for run in sorted(by_run, key=lambda run: (run.started, run.id))]
+
+
+class Part:
+    """One execution's share of a batch."""
+
+    def __init__(self, run: Run, entries: list[Entry]) -> None:
+        self.run = run
+        self.large: dict[bytes, bytes] = {}
+        self._frames: dict[bytes, bytes] = {}
+        self._outcome: Outcome | None = None
+        self._spans: dict[int, SpanEvent] = {}  # by position among the events
+        self._callers: set[int] = set()
+        events: list[Event] = []
+        values: list[bytes] = []
+        lists: dict[str, list[bytes]] = {}
+        for _, what, its_values in entries:
+            if type(what) is CallEvent:
+                self._callers.add(what.span)
+            elif type(what) is SpanEvent:
+                self._spans[len(events)] = what
+            else:
+                if isinstance(what, str):
+                    lists.setdefault(what, []).extend(its_values)
+                elif isinstance(what, Outcome):
+                    self._outcome = what
+                continue
+            events.append(what)
+            values += its_values
+
+        self._new_calls = len(events) - len(self._spans)
+        self._new_spans = sum(not span.ended for span in self._spans.values())
+        self._previews: dict[bytes, bytes] = {}
+        self._listed: set[bytes] = set()
+        self._packed_events = self._data = b""
+        self._log_bytes = 0
+        if events or lists:  # and not just a sign of life or an outcome
+            self._pack_log(events, values)
+        self._lists = [(name, len(items), self._pack_items(items)) for name, items in lists.items()]
+        self._token = int.from_bytes(os.urandom(7))
+
+    def _pack_log(self, events: list[Event], values: list[bytes]) -> None:
+        sizes = list(map(len, values))
+        places: Sequence[int | bytes] = sizes
+        if max(sizes, default=0) >= LARGE_BYTES:
+            places = [
+                len(each) if len(each) < LARGE_BYTES else self._log_large(each) for each in values
+            ]
+            values = [each for each in values if len(each) < LARGE_BYTES]
+        # Before anything else that lets go of the GIL. A caller that was waiting for room then runs
+        # during this long step; during a short one, the two threads would fight over the GIL.
+        self._data = compress(b"".join(values))
+        self._packed_events = pack((events, places))
+        self._log_bytes = len(self._packed_events) + len(self._data)
+        self._log_bytes += _ROW_BYTES * (1 + self._new_spans)
+
+    def _log_large(self, value: bytes) -> bytes:
+        digest = self._set_aside(value)
+        if len(value) >= PREVIEWED_BYTES and digest not in self._previews:
+            text = preview_of(decode(value, plain=True), self.run.preview_chars)
+            self._previews[digest] = compress(text.encode(errors="surrogatepass"))
+        return digest
+
+    @property
+    def stored_bytes(self) -> int:
+        return self._log_bytes + sum(map(len, self._frames.values()))
+
+    def _pack_items(self, items: list[bytes]) -> bytes:
+        return pack([item if len(item) < LARGE_BYTES else self._list_large(item) for item in items])
+
+    def _list_large(self, value: bytes) -> list[bytes]:
+        self._listed.add(digest := self._set_aside(value))
+        return [digest]
+
+    def _set_aside(self, value: bytes) -> bytes:
+        digest = hashlib.sha256(value).digest()
+        self.large[digest] = value
+        return digest
+
+    def compress_large_values(self, database: Database) -> None:
+        if self.large:
+            for digest in self.large.keys() - database.read(self._stored_sizes):
+                self._frame(digest)
+
+    def _frame(self, digest: bytes) -> bytes:
+        if digest not in self._frames:
+            self._frames[digest] = compress(self.large[digest])
+        return self._frames[digest]
+
+    def _stored_sizes(self, transaction: Transaction) -> dict[bytes, int]:
+        marks = ", ".join("?" * len(self.large))
+        query = f"SELECT digest, length(data) FROM stanch_blobs WHERE digest IN ({marks})"
+        return dict(transaction.rows(query, list(self.large)))
+
+    def insert(self, transaction: Transaction, skew_seconds: float, *, is_repeat: bool) -> None:
+        """`skew_seconds` is how far the store's clock is ahead of ours.
+
+        An execution's own times are stored by that clock, since pruning compares them with it.
+        """
+        started = self.run.started + skew_seconds
+        # The last try may have committed, with the server gone before it could say so.
+        is_new = self._log_bytes > 0 and not (is_repeat and self._is_stored(transaction, started))
+        execution, batch = self._touch(transaction, started, counted=is_new)
+        if outcome := self._outcome:
+            transaction.execute(
+                """UPDATE stanch_executions SET status = ?, ended = started + ?, error = ?
+                WHERE number = ?""",
+                (outcome.status, outcome.ended - self.run.started, outcome.error, execution),
+            )
+        if not is_new:
+            return
+        stamp = (self._token, transaction.now(), self._log_bytes)
+        transaction.execute(
+            "INSERT INTO stanch_batches VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (execution, batch, *stamp, self._packed_events, self._data),
+        )
+        self._insert_indexes(transaction, execution, batch)
+        if self.large:
+            self._insert_large_values(transaction, execution, batch)
+        self._insert_items(transaction, execution)
+
+    def _is_stored(self, transaction: Transaction, started: float) -> bool:
+        # Locking the row waits for a commit that is under way.
+        execution, _ = self._touch(transaction, started, counted=False)
+        query = "SELECT 1 FROM stanch_batches WHERE execution = ? AND token = ?"
+        return transaction.row(query, (execution, self._token)) is not None
+
+    def _touch(self, transaction: Transaction, started: float, *, counted: bool) -> Row:
+        """Lock the execution's row, and give its number and that of its last batch.
+
+        The row is made by its first batch, and again if it was pruned while we seemed dead.
+        """
+        run, now = self.run, transaction.now()
+        size = self._log_bytes + sum(_ROW_BYTES + len(data) for _, _, data in self._lists)
+        gains = (1, self._new_spans, self._new_calls, size) if counted else (0, 0, 0, 0)
+        while not (
+            found := transaction.row(
+                """UPDATE stanch_executions SET seen = ?, batches = batches + ?, spans = spans + ?,
+                tool_calls = tool_calls + ?, bytes = bytes + ? WHERE id = ?
+                RETURNING number, batches""",
+                (now, *gains, run.id),
+            )
+        ):
+            transaction.execute(
+                """INSERT INTO stanch_executions (id, name, status, started, owner, seen, preview_chars)
+                VALUES (?, ?, 'running', ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING""",
+                (run.id, run.name, started, run.owner, now, run.preview_chars),
+            )
+        return found
+
+    def _insert_indexes(self, transaction: Transaction, execution: int, batch: int) -> None:
+        spans: dict[int, Row] = {}
+        for position, event in self._spans.items():
+            place = batch * PLACES_PER_BATCH + position
+            start = spans[event.span][2] if event.span in spans else place
+            spans[event.span] = (
+                *(execution, event.span, start, place if event.ended else None, event.parent),
+                *(event.depth, event.name, event.kind, event.started, event.ended, event.error),
+            )
+        _insert_rows(
+            transaction,
+            """INSERT INTO stanch_spans VALUES {} ON CONFLICT (execution, id) DO UPDATE
+            SET end_place = excluded.end_place, ended = excluded.ended, error = excluded.error""",
+            list(spans.values()),
+        )
+        calls = [(execution, span, batch) for span in self._callers]
+        _insert_rows(transaction, "INSERT INTO stanch_calls VALUES {}", calls)
+
+    def _insert_large_values(self, transaction: Transaction, execution: int, batch: int) -> None:
+        sizes = self._stored_sizes(transaction)
+        new = [(digest, self._frame(digest)) for digest in sorted(self.large.keys() - sizes)]
+        _insert_rows(transaction, "INSERT INTO stanch_blobs VALUES {} ON CONFLICT DO NOTHING", new)
+        sizes |= {digest: len(frame) for digest, frame in new}
+        uses = []
+        for digest, size in sizes.items():
+            last_use = FOR_GOOD if digest in self._listed else batch
+            uses.append((execution, digest, last_use, size, self._previews.get(digest)))
+        _insert_rows(
+            transaction,
+            """INSERT INTO stanch_blob_uses VALUES {} ON CONFLICT (execution, digest)
+            DO UPDATE SET batch = excluded.batch WHERE stanch_blob_uses.batch < excluded.batch""",
+            uses,
+        )
+
+    def _insert_items(self, transaction: Transaction, execution: int) -> None:
+        for name, count, data in self._lists:
+            start = stored_length(transaction, execution, name)
+            transaction.execute(
+                "INSERT INTO stanch_items VALUES (?, ?, ?, ?, ?)",
+                (execution, name, start, start + count, data),
+            )
+
+
+def stored_length(transaction: Transaction, execution: int, name: str) -> int:
+    last = transaction.value(
+        "SELECT stop FROM stanch_items WHERE execution = ? AND list = ? ORDER BY start DESC LIMIT 1",
+        (execution, name),
+    )
+    return int(last or 0)
+
+
+def _insert_rows(transaction: Transaction, sql: str, rows: Sequence[Row]) -> None:
+    """Many rows to a statement: beside a busy thread, each statement waits 5 ms for the GIL."""
+    done = 0
+    for count in (64, 8, 2, 1):  # few shapes, since each is kept prepared
+        while len(rows) - done >= count:
+            statement = _for_rows(sql, len(rows[0]), count)
+            transaction.execute(statement, list(chain(*rows[done : done + count])))
+            done += count
+
+
+@cache
+def _for_rows(sql: str, columns: int, count: int) -> str:
+    return sql.format(", ".join([f"({', '.join('?' * columns)})"] * count))

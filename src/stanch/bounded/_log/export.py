@@ -1,0 +1,53 @@
+"""An execution as JSON Lines: itself, then its spans, its tool calls and its lists' items."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from .._codec.json_text import json_pieces
+from .reader import Gone
+from .records import PastExecution
+
+SCHEMA_VERSION = 1
+_EXECUTION = (
+    "id name status error started_at seconds span_count tool_call_count stored_bytes is_pruned"
+)
+_SPAN = "id parent_id name kind status error started_at seconds input output"
+_CALL = "span_id name error started_at seconds arguments result"
+
+
+def summary_line(run: PastExecution) -> Iterator[str]:
+    return _line({"type": "execution", "schema_version": SCHEMA_VERSION} | _fields(run, _EXECUTION))
+
+
+def export_lines(run: PastExecution) -> Iterator[str]:
+    """In pieces, since one line may be very long."""
+    yield from summary_line(run)
+    for span in run.spans():
+        yield from _line({"type": "span", "execution_id": run.id} | _fields(span, _SPAN))
+    for call in run.tool_calls():
+        yield from _line({"type": "tool_call", "execution_id": run.id} | _fields(call, _CALL))
+    for name in run.list_names():
+        for index, item in enumerate(run.list(name)):
+            yield from _line(
+                {
+                    "type": "item",
+                    "execution_id": run.id,
+                    "list": name,
+                    "index": index,
+                    "value": item,
+                }
+            )
+
+
+def _fields(record: object, names: str) -> dict[str, object]:
+    """A value that has been pruned is left out."""
+    fields = {}
+    for name in names.split():
+        with suppress(Gone):
+            fields[name] = getattr(record, name)
+    return fields
+
+
+def _line(fields: dict[str, object]) -> Iterator[str]:
+    yield from json_pieces(fields, ascii_only=True)
+    yield "\n"

@@ -1,0 +1,52 @@
+"""Tell a run that is still going from one whose process has died.
+
+On the same machine, and in the same container, /proc gives the answer at once. From anywhere else,
+a run counts as dead when its heartbeat has been silent for a minute, by the store's clock.
+"""
+
+import os
+
+from ..._system.status import read_briefly, read_status
+
+HEARTBEAT_SECONDS = 10
+_SILENCE_SECONDS = 60
+
+
+def this_process() -> str:
+    place, pid = _place(), os.getpid()
+    birth = _birth(pid)
+    return f"{place} {pid} {birth}" if place and birth else ""
+
+
+def is_alive(owner: str, silent_seconds: float) -> bool:
+    if owner and owner.split()[0] == _place():
+        _, pid, birth = owner.split()
+        if found := _birth(int(pid)):
+            return found == birth
+        try:
+            os.kill(int(pid), 0)  # /proc may be hiding another user's process
+        except ProcessLookupError:
+            return False
+        except OSError:
+            pass
+    return silent_seconds < _SILENCE_SECONDS
+
+
+def _place() -> str:
+    """Where process ids mean the same as here, or nothing when /proc cannot be trusted."""
+    try:
+        if os.readlink("/proc/self") != str(os.getpid()):
+            return ""
+        boot = read_briefly("/proc/sys/kernel/random/boot_id").decode().strip()
+        return boot and f"{boot}/{os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return ""
+
+
+def _birth(pid: int) -> str | None:
+    """In ticks of the kernel's clock, as stores have it."""
+    status = read_status(pid)
+    if status is None:
+        return None
+    ticks = round(status.started_boot_ns * os.sysconf("SC_CLK_TCK") / 10**9)
+    return "dead" if status.has_ended else str(ticks)

@@ -1,0 +1,169 @@
+"""Fetch an execution's events, values and list items, a little at a time.
+
+No transaction stays open between two fetches, so a slow reader holds nobody up, and it sees what
+is written while it reads.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+from .._codec.compression import decompress
+from .._codec.json_text import preview_of
+from .._codec.values import decode
+from .._db.database import Database
+from .._db.engine import Transaction
+from .._errors import StoreError
+from .batches import stored_length
+from .tables import PLACES_PER_BATCH, CallEvent, Event, Item, unpack_events, unpack_items
+
+_BATCHES_PER_FETCH = 16
+_ITEM_BYTES_PER_FETCH = 2**18
+_CACHED_BATCHES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    """An event, and where its values are."""
+
+    place: int
+    event: Event
+    values: list[slice | bytes]
+
+
+class LogReader:
+    def __init__(self, database: Database, execution: int, preview_chars: int) -> None:
+        self.database = database
+        self.execution = execution
+        self._preview_chars = preview_chars
+        # Not bound to self, which would make a cycle that keeps megabytes until a collection.
+        self._events_of = lru_cache(_CACHED_BATCHES)(partial(_events_of, database, execution))
+        self.calls_of = lru_cache(_CACHED_BATCHES)(partial(_calls_of, self._events_of))
+        self._data_of = lru_cache(_CACHED_BATCHES)(partial(_data_of, database, execution))
+
+    def events(self, after_batch: int = 0) -> Iterator[Found]:
+        while rows := self.database.rows(
+            f"""SELECT number, events FROM stanch_batches WHERE execution = ? AND number > ?
+            ORDER BY number LIMIT {_BATCHES_PER_FETCH}""",
+            (self.execution, after_batch),
+        ):
+            for after_batch, frame in rows:
+                yield from _found_in(after_batch, frame)
+        self.check_exists()
+
+    def check_exists(self) -> None:
+        """So that an execution pruned in mid-read does not pass for a short one."""
+        query = "SELECT 1 FROM stanch_executions WHERE number = ? AND id IS NOT NULL"
+        if not self.database.rows(query, (self.execution,)):
+            raise Gone
+
+    def event_at(self, place: int) -> Found:
+        batch, position = divmod(place, PLACES_PER_BATCH)
+        return self._events_of(batch)[position]
+
+    def value(self, found: Found, index: int, *, plain: bool = False) -> Any:
+        where = found.values[index]
+        if isinstance(where, bytes):
+            return decode(large_value(self.database, where), plain=plain)
+        return decode(self._data_of(found.place // PLACES_PER_BATCH)[where], plain=plain)
+
+    def preview(self, found: Found, index: int) -> str:
+        if isinstance(digest := found.values[index], bytes):
+            for (frame,) in self.database.rows(
+                """SELECT preview FROM stanch_blob_uses
+                WHERE execution = ? AND digest = ? AND preview IS NOT NULL""",
+                (self.execution, digest),
+            ):
+                return decompress(frame).decode(errors="surrogatepass")
+        return preview_of(self.value(found, index, plain=True), self._preview_chars)
+
+    def list_names(self) -> Iterator[str]:
+        query = "SELECT min(list) FROM stanch_items WHERE execution = ? AND list {} ?"
+        name, comparison = "", ">="
+        while (
+            name := self.database.rows(query.format(comparison), (self.execution, name))[0][0]
+        ) is not None:
+            yield name
+            comparison = ">"
+
+    def length(self, name: str) -> int:
+        length = self.database.read(lambda each: stored_length(each, self.execution, name))
+        self.check_exists()
+        return length
+
+    def items_around(self, name: str, index: int, *, read_ahead: bool) -> tuple[int, list[Item]]:
+        """A stretch of the list that holds `index`, and the index of its first item."""
+
+        def fetch(transaction: Transaction) -> list[tuple[int, bytes]]:
+            key, rows = "execution = ? AND list = ?", "FROM stanch_items WHERE"
+            sizes = transaction.rows(
+                f"""SELECT start, length(data) {rows} {key} AND start >= (
+                    SELECT max(start) {rows} {key} AND start <= ? AND stop > ?)
+                ORDER BY start LIMIT {64 if read_ahead else 1}""",
+                (self.execution, name, self.execution, name, index, index),
+            )
+            if not sizes:
+                raise Gone
+            (first, total), last = sizes[0], sizes[0][0]
+            for start, size in sizes[1:]:
+                if (total := total + size) > _ITEM_BYTES_PER_FETCH:
+                    break
+                last = start
+            return transaction.rows(
+                f"SELECT start, data {rows} {key} AND start BETWEEN ? AND ? ORDER BY start",
+                (self.execution, name, first, last),
+            )
+
+        chunks = self.database.read(fetch)
+        items: list[Item] = []
+        size = 0
+        for _, frame in chunks:
+            more = unpack_items(frame)
+            items += more
+            # Repetitive items are far larger than they are on disk.
+            if (size := size + sum(50 + len(item) for item in more)) > _ITEM_BYTES_PER_FETCH:
+                break
+        return chunks[0][0], items
+
+    def item_bytes(self, item: Item) -> bytes:
+        return item if isinstance(item, bytes) else large_value(self.database, item[0])
+
+
+class Gone(StoreError):
+    def __str__(self) -> str:
+        return "That part of the log has been pruned. Raise the limits to keep more of it."
+
+
+def large_value(database: Database, digest: bytes) -> bytes:
+    for (frame,) in database.rows("SELECT data FROM stanch_blobs WHERE digest = ?", (digest,)):
+        return decompress(frame)
+    raise Gone
+
+
+def _found_in(batch: int, frame: bytes) -> Iterator[Found]:
+    for place, (event, values) in enumerate(unpack_events(frame), batch * PLACES_PER_BATCH):
+        yield Found(place, event, values)
+
+
+def _column(database: Database, execution: int, batch: int, column: str) -> bytes:
+    query = f"SELECT {column} FROM stanch_batches WHERE execution = ? AND number = ?"
+    for (frame,) in database.rows(query, (execution, batch)):
+        return bytes(frame)
+    raise Gone
+
+
+def _events_of(database: Database, execution: int, batch: int) -> list[Found]:
+    return list(_found_in(batch, _column(database, execution, batch, "events")))
+
+
+def _calls_of(events_of: Callable[[int], list[Found]], batch: int) -> dict[int, list[Found]]:
+    by_span: dict[int, list[Found]] = {}
+    for found in events_of(batch):
+        if isinstance(found.event, CallEvent):
+            by_span.setdefault(found.event.span, []).append(found)
+    return by_span
+
+
+def _data_of(database: Database, execution: int, batch: int) -> memoryview:
+    return memoryview(decompress(_column(database, execution, batch, "data")))

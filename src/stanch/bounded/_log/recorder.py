@@ -1,0 +1,63 @@
+"""One execution's end of the queue, which its spans and lists share."""
+
+import os
+import time
+from functools import cached_property
+
+from .._db.database import off_loop
+from .batches import Run
+from .liveness import this_process
+from .reader import Gone, LogReader
+from .tables import Event
+from .writer import LogWriter
+
+
+def new_run(
+    name: str, preview_chars: int = 0, max_age: float | None = None, max_bytes: int | None = None
+) -> Run:
+    id = os.urandom(8).hex()
+    return Run(id, name, time.time(), this_process(), preview_chars, max_age, max_bytes)
+
+
+class Recorder:
+    def __init__(self, writer: LogWriter, run: Run) -> None:
+        self.writer = writer
+        self.run = run
+        self._pid = writer.pid
+        self._forks = writer.forks
+
+    @property
+    def is_inherited(self) -> bool:
+        """This process is a forked child of the one that began the execution."""
+        return self._pid != self.writer.pid
+
+    @property
+    def is_shared(self) -> bool:
+        """Another process may be writing to the execution too."""
+        return self._forks != self.writer.forks
+
+    def put(self, what: Event | str, values: tuple[bytes, ...], size: int) -> None:
+        self.writer.put((self.run, what, values), size)
+        # A child may leave by os._exit at any moment, as those of multiprocessing do.
+        if self._pid != self.writer.pid:
+            self.writer.flush()
+
+    async def aput(self, what: Event | str, values: tuple[bytes, ...], size: int) -> None:
+        await self.amake_room()
+        if self.is_inherited:
+            await off_loop(self.put, what, values, size)
+        else:
+            self.put(what, values, size)
+
+    async def amake_room(self) -> None:
+        while self.writer.is_full:
+            await off_loop(self.writer.make_room)
+
+    @cached_property
+    def reader(self) -> LogReader:
+        """Only after a flush."""
+        database = self.writer.database
+        query = "SELECT number FROM stanch_executions WHERE id = ?"
+        for (number,) in database.rows(query, (self.run.id,)):
+            return LogReader(database, number, self.run.preview_chars)
+        raise Gone

@@ -1,0 +1,132 @@
+"""How execution logs are stored. docs/store.md describes the same for other readers.
+
+A log is a sequence of batches. Each has two compressed parts: its events, which are small, and the
+values that they refer to. The other tables are indexes into the batches, the items of lists, and
+large values, which all executions share.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import msgspec
+
+from .._codec.compression import compress, decompress
+from .._db.database import Component
+from .._errors import StoreError
+
+T = TypeVar("T")
+
+# From this size on, a value is stored once however often it is logged.
+LARGE_BYTES = 16 * 2**10
+# From this size on, its preview is stored too. Below it, reading the whole is as quick.
+PREVIEWED_BYTES = 256 * 2**10
+NO_SPAN = 0
+FOR_GOOD = 2**62  # as the batch of a large value that a list uses
+# An event's place is its batch's number times this, plus its position in the batch.
+PLACES_PER_BATCH = 2**20
+
+
+class SpanEvent(msgspec.Struct, array_like=True, tag=0, gc=False):
+    """A start has one value, the input. An end has the output."""
+
+    span: int
+    parent: int
+    depth: int
+    name: str
+    kind: str | None
+    started: float
+    ended: float | None = None
+    error: str | None = None
+
+
+class CallEvent(msgspec.Struct, array_like=True, tag=1, gc=False):
+    """It has two values: the arguments and the result."""
+
+    span: int
+    depth: int
+    name: str
+    ended: float
+    seconds: float | None
+    error: str | None
+
+
+Event = SpanEvent | CallEvent
+# Each value is the length of its bytes among the batch's values, or the digest of a large one.
+_Events = tuple[list[Event], list[int | bytes]]
+# Each item is its bytes, or a digest in a tuple.
+Item = bytes | tuple[bytes]
+
+_events = msgspec.msgpack.Decoder(_Events)
+_items = msgspec.msgpack.Decoder(list[Item])
+
+
+def pack(rows: Sequence[object]) -> bytes:
+    return compress(msgspec.msgpack.encode(rows))
+
+
+def unpack_items(frame: bytes) -> list[Item]:
+    return _unpack(_items, frame)
+
+
+def unpack_events(frame: bytes) -> Iterator[tuple[Event, list[slice | bytes]]]:
+    """Each event, with where its values are."""
+    events, values = _unpack(_events, frame)
+    offset = 0
+    places: list[slice | bytes] = []
+    for value in values:
+        if isinstance(value, int):
+            places.append(slice(offset, offset := offset + value))
+        else:
+            places.append(value)
+    first = 0
+    for event in events:
+        yield event, places[first : (first := first + (2 if type(event) is CallEvent else 1))]
+
+
+def _unpack(decoder: msgspec.msgpack.Decoder[T], frame: bytes) -> T:
+    try:
+        return decoder.decode(decompress(frame))
+    except msgspec.DecodeError as error:
+        raise StoreError(f"Part of a log is damaged ({error}). Restore it from a copy.") from error
+
+
+LOG = Component(
+    "log",
+    [
+        [
+            # An execution without an id is being deleted.
+            """CREATE TABLE stanch_executions (
+                number {serial}, id {key} UNIQUE, name {key} NOT NULL, status TEXT NOT NULL,
+                started DOUBLE PRECISION NOT NULL, ended DOUBLE PRECISION, error TEXT,
+                owner TEXT NOT NULL, seen DOUBLE PRECISION NOT NULL, preview_chars BIGINT NOT NULL,
+                batches BIGINT NOT NULL DEFAULT 0, pruned_batches BIGINT NOT NULL DEFAULT 0,
+                spans BIGINT NOT NULL DEFAULT 0, tool_calls BIGINT NOT NULL DEFAULT 0,
+                bytes BIGINT NOT NULL DEFAULT 0)""",
+            """CREATE TABLE stanch_batches (
+                execution BIGINT, number BIGINT, token BIGINT NOT NULL,
+                written DOUBLE PRECISION NOT NULL, bytes BIGINT NOT NULL,
+                events {blob} NOT NULL, data {blob} NOT NULL, PRIMARY KEY (execution, number))""",
+            """CREATE TABLE stanch_spans (
+                execution BIGINT, id BIGINT, place BIGINT NOT NULL, end_place BIGINT,
+                parent BIGINT NOT NULL, depth BIGINT NOT NULL, name TEXT NOT NULL, kind TEXT,
+                started DOUBLE PRECISION NOT NULL, ended DOUBLE PRECISION, error TEXT,
+                PRIMARY KEY (execution, id)) {without_rowid}""",
+            "CREATE INDEX stanch_spans_in_order ON stanch_spans (execution, place)",
+            "CREATE INDEX stanch_spans_by_parent ON stanch_spans (execution, parent, place)",
+            # Which batches hold a span's tool calls.
+            """CREATE TABLE stanch_calls (
+                execution BIGINT, span BIGINT, batch BIGINT,
+                PRIMARY KEY (execution, span, batch)) {without_rowid}""",
+            """CREATE TABLE stanch_items (
+                execution BIGINT, list {key}, start BIGINT, stop BIGINT NOT NULL,
+                data {blob} NOT NULL, PRIMARY KEY (execution, list, start))""",
+            "CREATE TABLE stanch_blobs (digest {blob} PRIMARY KEY, data {blob} NOT NULL)",
+            # `batch` is the last one that uses the value.
+            """CREATE TABLE stanch_blob_uses (
+                execution BIGINT, digest {blob}, batch BIGINT NOT NULL, bytes BIGINT NOT NULL,
+                preview {blob}, PRIMARY KEY (execution, digest))""",
+            "CREATE INDEX stanch_blob_uses_in_order ON stanch_blob_uses (execution, batch)",
+            "CREATE INDEX stanch_blob_users ON stanch_blob_uses (digest)",
+        ]
+    ],
+)

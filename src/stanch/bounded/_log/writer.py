@@ -1,0 +1,313 @@
+"""The queue between a store's executions and its database, and the thread that empties it.
+
+The queue is bounded in bytes, and a caller that finds it full waits. A batch leaves the queue only
+once it is committed. When the store fails, whoever is waiting gets the error, and the batch stays
+to be tried again.
+
+A signal handler may log or flush, and Ctrl-C may raise, between any two calls, even under the lock.
+So the queue's fields are changed together with no call among them, and the call that adds comes last.
+"""
+
+import logging
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+
+from .._db.database import Database
+from .._errors import StoreError
+from .._multiprocessing_exit import when_a_worker_returns
+from .batches import Batch, Entry, Outcome, Run
+from .liveness import HEARTBEAT_SECONDS
+from .retention import Trimmer
+from .tables import LOG
+
+QUEUE_BYTES = 2 * 2**20
+_BATCH_BYTES = 2**19  # twice as much saves a little CPU, but takes 4 MiB more to read back
+_ENTRY_BYTES = 400  # the objects around an entry's values
+_DELAY_SECONDS = 0.2
+_LAG_SECONDS = 0.4
+_RETRY_SECONDS = 1.0
+
+_logger = logging.getLogger("stanch")
+_writers: weakref.WeakSet["LogWriter"] = weakref.WeakSet()
+
+
+class LogWriter:
+    def __init__(self, database: Database, *, is_kept: bool = True) -> None:
+        self.database = database
+        self.is_kept = is_kept  # beyond the life of the process
+        self.forks = 0  # counted on both sides
+        self._is_closed = False
+        self._is_exiting = False
+        self._start_afresh()
+        _writers.add(self)
+
+    def _start_afresh(self) -> None:
+        self.pid = os.getpid()
+        # Reentrant, since a signal handler or a finaliser may log in the middle of `put`.
+        self.lock = threading.RLock()
+        self._has_work = threading.Condition(self.lock)
+        self._has_news = threading.Condition(self.lock)
+        self._entries: list[Entry] = []
+        self._entries_bytes = 0
+        self._entries_since = 0.0
+        self._batches: deque[Batch] = deque()
+        self._late_at = 0.0  # when the oldest batch will have waited too long
+        self._queued_bytes = 0
+        self._sealed = self._written = 0
+        self._is_closing = False
+        self._is_awaited = self._is_disk_awaited = False  # of the entries not yet in a batch
+        self._failure: Exception | None = None
+        self._open_runs: dict[Run, weakref.ref[object]] = {}
+        self._trimmer = Trimmer(self.database)
+        self._thread: threading.Thread | None = None
+
+    def begin(self, run: Run, execution: object) -> None:
+        """The run has a heartbeat until it ends, or until `execution` is dropped unended."""
+        when_a_worker_returns(_flush_all)
+        with self.lock:
+            if self._is_closing:
+                raise self._closed()
+            # It does not wait for room, so nothing else would bound the queue during an outage.
+            if self._failure and self.is_full:
+                raise _still_queued(self._failure) from self._failure
+            self.put((run, None, ()), 0)
+            self._open_runs[run] = weakref.ref(execution)
+
+    def end(self, run: Run, outcome: Outcome) -> None:
+        with self.lock:
+            if self._open_runs.pop(run, None):
+                self.put((run, outcome, ()), len(outcome.error or ""))
+
+    @property
+    def is_full(self) -> bool:
+        return self._queued_bytes >= QUEUE_BYTES
+
+    @property
+    def is_calling_itself(self) -> bool:
+        """The collector may end a user's generator, and so its `with` blocks, on our own thread."""
+        return threading.current_thread() is self._thread
+
+    def make_room(self) -> None:
+        if self._queued_bytes >= QUEUE_BYTES:
+            if not self.is_calling_itself:
+                self._wait(lambda: not self.is_full)
+        elif self._batches and time.monotonic() > self._late_at:
+            time.sleep(0.001)  # a caller that never lets go of the GIL starves the thread
+
+    def put(self, entry: Entry, size: int) -> None:
+        """It does not wait for room, so call `make_room` first."""
+        size += _ENTRY_BYTES
+        with self.lock:
+            # Outcomes and signs of life have no values, and are part of closing.
+            if self._is_closed or (self._is_closing and entry[2]):
+                raise self._closed()
+            if is_first := not self._entries:
+                self._entries_since = time.monotonic()
+            self._entries_bytes += size
+            self._queued_bytes += size
+            self._entries.append(entry)
+            if self._entries_bytes >= _BATCH_BYTES:
+                self._seal()
+            elif is_first and not self._batches:
+                self._wake()
+            if self._is_exiting and not self.is_calling_itself:
+                self.flush()
+
+    def _closed(self) -> StoreError:
+        return StoreError(
+            f"The store {self.database.name} is closed. Open it again with open_store."
+        )
+
+    def flush(self, run: Run | None = None) -> None:
+        """Wait until all that was put is committed. With a run, also until the disk has it."""
+        with self.lock:
+            if self._is_closed:
+                return
+            if run:
+                self.make_room()
+                self._is_disk_awaited = True
+                self.put((run, None, ()), 0)
+            # The thread seals them when it is free, so that many who wait share one commit.
+            self._is_awaited = self._entries_bytes > 0
+            target = self._sealed + self._is_awaited
+            if not self.is_calling_itself:
+                self._wait(lambda: self._written >= target)
+
+    def _interrupt_open_runs(self) -> None:
+        """A later `end` can overrule it."""
+        for run in list(self._open_runs):
+            self.put((run, Outcome("interrupted", time.time()), ()), 0)
+
+    def finish_at_exit(self) -> None:
+        """What a later exit handler logs is then written at once, as nothing else will."""
+        with self.lock:
+            self._interrupt_open_runs()
+            self._is_exiting = self._is_disk_awaited = True
+            self.flush()  # once, since a daemon thread may never let the queue run empty
+
+    def close(self) -> None:
+        """After an error nothing is lost, and it can be called again."""
+        with self.lock:
+            try:
+                self._is_closing = True  # or a busy thread would never let the queue run empty
+                self._interrupt_open_runs()
+                while self._queued_bytes and not self._is_closed:
+                    self._is_disk_awaited = True
+                    self.flush()
+                self.discard()
+            finally:
+                self._is_closing = False
+        if thread := self._thread:
+            thread.join()
+
+    def discard(self) -> None:
+        with self.lock:
+            self._is_closed = True
+            self._open_runs.clear()
+            self._has_work.notify()
+            self._has_news.notify_all()
+
+    def _seal(self) -> None:
+        batch = Batch()
+        if self._entries:
+            batch.entries, self._entries = self._entries, batch.entries
+            batch.size, self._entries_bytes = self._entries_bytes, 0
+            batch.since, batch.is_durable = self._entries_since, self._is_disk_awaited
+            self._is_awaited = self._is_disk_awaited = False
+            self._sealed += 1
+            if not self._batches:
+                self._late_at = batch.since + _LAG_SECONDS
+            self._batches.append(batch)
+            self._wake()
+
+    def _wait(self, is_done: Callable[[], bool]) -> None:
+        with self.lock:
+            earlier = self._failure
+            while not (is_done() or self._is_closed):
+                failure = self._failure
+                if failure and failure is not earlier:
+                    raise _still_queued(failure) from failure
+                if self._wake():
+                    self._has_news.wait(_RETRY_SECONDS)  # a signal handler may take our news
+                else:
+                    self._seal()
+                    self._write_oldest()
+
+    def _wake(self) -> bool:
+        """False when no thread can be had, as at exit. Callers then write as they wait."""
+        if self._thread:
+            self._has_work.notify()
+            return True
+        try:
+            threading.Thread(target=self._take_the_job, name="stanch-log", daemon=True).start()
+        except RuntimeError:
+            return False
+        return True
+
+    def _take_the_job(self) -> None:
+        """The thread appoints itself, so that an interrupted start cannot leave the job undone."""
+        with self.lock:
+            if self._thread:
+                return
+            me = self._thread = threading.current_thread()
+        try:
+            self._serve()
+        finally:
+            with self.lock:
+                if self._thread is me:
+                    self._thread = None
+                self._has_news.notify_all()
+
+    def _serve(self) -> None:
+        next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+        while True:
+            with self.lock:
+                now = time.monotonic()
+                if self._is_closed or not (self._queued_bytes or self._open_runs):
+                    self._thread = None
+                    return
+                if now >= next_heartbeat and not self._failure:
+                    next_heartbeat = now + HEARTBEAT_SECONDS
+                    self._beat()
+                if not self._batches:
+                    due = self._entries_since + _DELAY_SECONDS if self._entries else next_heartbeat
+                    if now < due and not self._is_awaited:
+                        self._has_work.wait(due - now)
+                        continue
+                    self._seal()
+            self._write_oldest()
+            with self.lock:
+                if self._failure and not self._is_closed:
+                    self._has_work.wait(_RETRY_SECONDS)
+
+    def _beat(self) -> None:
+        for run, execution in list(self._open_runs.items()):
+            if execution() is None:
+                self.end(run, Outcome("interrupted", time.time()))
+            else:
+                self.put((run, None, ()), 0)
+
+    def _write_oldest(self) -> None:
+        if not self._batches:
+            return
+        batch = self._batches[0]
+        try:
+            self.database.require(LOG)
+            batch.write(self.database)
+        except Exception as error:
+            if not (self._failure or self._is_closed):
+                _logger.warning("%s", _still_queued(error))
+            with self.lock:
+                self._failure = error
+                self._has_news.notify_all()
+            return
+        try:
+            self._trimmer.note(batch)
+        except Exception as error:
+            _logger.warning("Could not prune a running execution. %s", _describe(error))
+        with self.lock:
+            self._batches.popleft()
+            if self._batches:
+                self._late_at = self._batches[0].since + _LAG_SECONDS
+            self._queued_bytes -= batch.size
+            self._written += 1
+            self._failure = None
+            self._has_news.notify_all()
+
+
+def all_writers() -> list[LogWriter]:
+    return list(_writers)
+
+
+def _still_queued(failure: Exception) -> StoreError:
+    return StoreError(f"{_describe(failure)} The log's queue is kept, and will be tried again.")
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, StoreError):
+        return str(error)
+    return f"Could not write the log: {type(error).__name__}."
+
+
+def _flush_all() -> None:
+    for writer in all_writers():
+        if writer.is_kept:
+            writer.flush()
+
+
+def _in_parent() -> None:
+    for writer in all_writers():
+        writer.forks += 1
+
+
+def _in_child() -> None:
+    _in_parent()
+    for writer in all_writers():
+        writer._start_afresh()  # what is queued is the parent's to write
+
+
+os.register_at_fork(after_in_parent=_in_parent, after_in_child=_in_child)

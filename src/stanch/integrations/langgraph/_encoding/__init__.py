@@ -1,0 +1,1 @@
+"""Turn channel values into pieces that checkpoints can share."""

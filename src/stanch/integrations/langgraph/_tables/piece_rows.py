@@ -1,0 +1,92 @@
+"""Save, read and sweep a thread's pieces.
+
+A group is only ever stored together with all its members. So saving starts from the top and stops
+wherever the thread has a piece already, and nothing needs to remember what was saved before.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+from ....bounded._codec.compression import compress, decompress
+from ....bounded._db.engine import Row
+from ....bounded._errors import StoreError
+from .._encoding.digest_sequences import Digest, split
+from .._encoding.values import GROUP, Content, Packer, Stored, references
+from .thread_rows import Thread
+
+_QUERY_SIZES = (1, 2, 4, 16, 64, 256)  # few, because a connection keeps each statement it prepares
+_COMPRESSED_FROM_BYTES = 512
+
+
+def save(thread: Thread, packer: Packer, values: Iterable[Stored]) -> None:
+    level = set(references(values))
+    while level:
+        level.difference_update(digest for (digest,) in _select(thread, "digest", list(level)))
+        if not level:
+            return
+        new = {digest: packer.content(digest) for digest in level}
+        thread.transaction.many(
+            "INSERT INTO stanch_graph_pieces VALUES (?, ?, ?, ?, ?)",
+            [(thread.number, digest, *_compact(content)) for digest, content in new.items()],
+        )
+        level = set(split(b"".join(each.data for each in new.values() if each.type == GROUP)))
+
+
+def read(thread: Thread, digests: Sequence[Digest]) -> dict[Digest, Content]:
+    wanted = list(set(digests))
+    found = {
+        digest: Content(kind, decompress(data) if compressed else data)
+        for digest, kind, compressed, data in _select(
+            thread, "digest, type, compressed, data", wanted
+        )
+    }
+    if len(found) < len(wanted):
+        raise StoreError(
+            "Part of a checkpoint is missing from the store. Restore the store from a copy, "
+            "or remove the thread with delete_thread."
+        )
+    return found
+
+
+def sweep(thread: Thread, in_use: Iterable[Stored]) -> None:
+    """Delete the pieces that these values do not reach."""
+    unreached: dict[Digest, bytes | None] = dict(
+        thread.transaction.rows(
+            """SELECT digest, CASE WHEN type = ? THEN data END
+            FROM stanch_graph_pieces WHERE thread = ?""",
+            (GROUP, thread.number),
+        )
+    )
+    for value in in_use:
+        pending = list(references([value]))
+        while pending:
+            pending += split(unreached.pop(pending.pop(), None) or b"")
+    thread.transaction.many(
+        "DELETE FROM stanch_graph_pieces WHERE thread = ? AND digest = ?",
+        [(thread.number, digest) for digest in unreached],
+    )
+
+
+def _compact(content: Content) -> tuple[str, int, bytes]:
+    if content.type != GROUP and len(content.data) >= _COMPRESSED_FROM_BYTES:
+        frame = compress(content.data)
+        if len(frame) < len(content.data):
+            return content.type, 1, frame
+    return content.type, 0, content.data
+
+
+def _select(thread: Thread, columns: str, digests: list[Digest]) -> list[Row]:
+    rows = []
+    for start in range(0, len(digests), _QUERY_SIZES[-1]):
+        batch = digests[start : start + _QUERY_SIZES[-1]]
+        size = _QUERY_SIZES[bisect_left(_QUERY_SIZES, len(batch))]
+        batch += batch[:1] * (size - len(batch))
+        rows += thread.transaction.rows(_query(columns, size), (thread.number, *batch))
+    return rows
+
+
+@cache
+def _query(columns: str, size: int) -> str:
+    marks = ", ".join("?" * size)
+    return f"SELECT {columns} FROM stanch_graph_pieces WHERE thread = ? AND digest IN ({marks})"

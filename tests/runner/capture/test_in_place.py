@@ -1,0 +1,174 @@
+"""A capture in the program's own memory finds what a copy does, and leaves nothing behind."""
+
+import errno
+import os
+import random
+import re
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+import stanch
+from stanch._model.checkpoint import read_vitals
+from stanch._recording.folders import describe
+from stanch._runner.capture.captures import Captures
+from stanch._runner.capture.failures import OVER_ALLOWANCE
+from stanch._runner.capture.memory_needs import Permit
+from stanch._runner.check.recorder import Recorder
+from stanch._runner.check.target import parse_target
+from stanch._runner.check.target_process import Worker
+from support.limits import ALWAYS_IN_PLACE
+from support.serving import wait_until
+
+AMPLE = 1 << 30
+
+
+class Host:
+    """A program that waits between calls, and takes captures on the terms that the test gives."""
+
+    def __init__(self, worker, control, folder):
+        self.worker, self.control = worker, control
+        self.captures = Captures(control, folder, worker.pid, is_live=False)
+
+    def request(self, in_place, table_bytes=AMPLE):
+        self.captures.request(None)
+        self.captures.allow(Permit(in_place, table_bytes, 0, 0), 60)
+
+    def capture(self, in_place, table_bytes=AMPLE):
+        self.request(in_place, table_bytes)
+        self.worker.wait_for_capture(lambda: not self.captures.is_capturing)
+        assert self.control.was_in_place == in_place
+        return self.control.outcome
+
+    def call(self):
+        self.worker.call_until(self.control.units + 1, lambda done: None)
+
+    @property
+    def checkpoint(self):
+        return self.captures.files(self.control.finished)[0].read_bytes()
+
+
+@contextmanager
+def hosting(shop, source):
+    program = shop.write("agent.py", source)
+    with Recorder(describe("check", "agent", None), None) as recorder:
+        worker = Worker(parse_target(f"{program}:step"), sys.executable, recorder, 60, False)
+        try:
+            worker.wait_until_imported()
+            yield Host(worker, recorder.control, shop.folder)
+        finally:
+            worker.close(gently=False)
+
+
+BUSY_HEAP = """
+    import asyncio, collections, functools, json, threading
+    cached = functools.cache(lambda number: str(number) * 99)
+    table = {number: [cached(number), collections.deque("abc")] for number in range(3000)}
+    loop = asyncio.new_event_loop()
+    tasks = [loop.create_task(asyncio.Event().wait()) for _ in range(20)]
+    loop.run_until_complete(asyncio.sleep(0))
+    try:
+        json.loads("{")
+    except ValueError as error:
+        errors = [error]
+    def step():
+        pass
+"""
+
+
+def test_captures_of_either_kind_find_the_same_however_they_follow_each_other(shop):
+    with hosting(shop, BUSY_HEAP) as host:
+        host.call()
+        found = set()
+        for in_place in (False, True, True, False, True):
+            assert host.capture(in_place) == 0
+            found.add(host.checkpoint[host.checkpoint.index(b"strings ") : -4])
+
+    assert len(found) == 1
+
+
+def test_the_host_does_not_grow(shop):
+    with hosting(shop, BUSY_HEAP) as host:
+        sizes = []
+        for _ in range(3):
+            for table_bytes in (AMPLE, 2 << 20) * 5:
+                host.capture(True, table_bytes)
+            host.capture(True)
+            memory = psutil.Process(host.worker.pid).memory_info()
+            sizes.append((memory.vms, read_vitals(host.checkpoint).probe_bytes))
+
+    assert sizes[1] == sizes[2]
+
+
+def test_a_capture_that_gives_up_lets_an_extensions_traversal_end(shop, built, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", built["PYTHONPATH"])
+    source = """
+        import gc, leaky
+        gc.disable()
+        wide = leaky.make_marking([[] for _ in range(1_500_000)])
+        def step():
+            assert leaky.unfinished_traversals() == 0
+    """
+    rng = random.Random(1)
+    with hosting(shop, source) as host:
+        for _ in range(8):
+            assert host.capture(True, rng.randrange(5 << 20, 12 << 20)) == OVER_ALLOWANCE
+            host.call()
+        assert host.capture(True) == 0
+
+
+def test_a_capture_of_either_kind_ends_when_it_is_called_off(shop):
+    with hosting(shop, BUSY_HEAP) as host:
+        for in_place in (False, True):
+            # It waits to open this pipe, so it cannot be over before it is called off.
+            os.mkfifo(host.captures.files(host.control.requested + 1)[0].with_suffix(".partial"))
+            host.request(in_place)
+            wait_until(lambda: host.captures.has_begun, "the capture")
+            host.captures.call_off()
+            wait_until(lambda: not host.captures.is_capturing, "its end")
+            assert host.control.outcome == errno.ECANCELED
+            host.call()
+
+
+def test_threads_that_allocate_without_the_gil_meanwhile(shop, built):
+    shop.command = ALWAYS_IN_PLACE
+    source = """
+        import glob, leaky, os, pydantic, time
+        class Ticket(pydantic.BaseModel):
+            text: str
+        leaky.busy_streams(0, False)
+        tickets = []
+        while len(glob.glob("recording/*.checkpoint")) < 12:
+            tickets.append(Ticket(text="x" * 5000 + str(len(tickets))))
+            time.sleep(0.005)
+        os._exit(0)
+    """
+
+    result = shop.run(source, flags=["--out=recording"], env=built)
+
+    assert (result.status, result.first["holder"]) == (0, "agent.tickets")
+
+
+def test_every_variable_of_the_walk_is_wiped():
+    """One that is missed would point into freed pages, or into the program's, at the next capture."""
+    folder = Path(stanch.__file__).parent / "_native"
+    if not (folder / "heap/walk.c").exists():
+        folder = Path(__file__).parents[3] / "src/stanch/_native"
+    walk = re.compile(r'#include "(heap/(?!scratch)|summary/)')
+    variable = re.compile(
+        r"^(?: *static |(?=[A-Za-z]))(?!SCRATCH|const|typedef|extern|enum)([^(\n]*)(;| \{)$", re.M
+    )
+    unmarked = {
+        (path.name, found[1])
+        for path in folder.rglob("*.c")
+        if walk.search(text := path.read_text()) and path.name not in ("capture.c", "interpreter.c")
+        for found in variable.finditer(text)
+        if "SCRATCH" not in found[1] and "const " not in found[1]
+    }
+
+    assert unmarked == {
+        ("frames.c", "Presence *presence"),  # Captures share this one on purpose.
+        ("glibc_heap.c", "unsigned char present[16384]"),  # This is filled anew before each use.
+    }

@@ -1,0 +1,72 @@
+"""Only the captures that nobody waits for give way to the program."""
+
+import os
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from stanch._recording.folders import describe
+from stanch._runner.capture.captures import Captures
+from stanch._runner.capture.control_page import Control
+from stanch._runner.check.recorder import Recorder
+from stanch._runner.check.target import parse_target
+from stanch._runner.check.target_process import Worker
+from stanch._runner.watch.capture_queue import next_in_line
+from stanch._runner.watch.schedule import Budget, Schedule
+from stanch._system.memory import resident_bytes
+from support.serving import wait_until
+
+
+@pytest.mark.parametrize(("can_wait", "lowered_by"), [(False, 0), (True, 7)])
+def test_a_capture_lowers_its_own_priority_and_never_the_programs(tmp_path, can_wait, lowered_by):
+    program = tmp_path / "program.py"
+    program.write_text("def step(): pass\n")
+
+    with Recorder(describe("check", "program", None), None) as recorder:
+        worker = Worker(parse_target(f"{program}:step"), sys.executable, recorder, 60, False)
+        try:
+            worker.wait_until_imported()
+            host = psutil.Process(worker.pid)
+            control = recorder.control
+            captures = Captures(
+                control, Path(os.fsdecode(control.folder)), worker.pid, is_live=True
+            )
+            # It waits to open this pipe, so it cannot be over before it is seen.
+            pipe = captures.files(control.requested + 1)[0].with_suffix(".partial")
+            os.mkfifo(pipe)
+            captures.request(None, can_wait=can_wait)
+            captures.allow(captures.choose(captures.memory()), 60)
+            [capture] = wait_until(
+                lambda: [it for it in host.children() if it.status() == "sleeping"], "the capture"
+            )
+            priorities = host.nice(), capture.nice()
+            pipe.read_bytes()
+        finally:
+            worker.close(gently=False)
+
+    assert priorities == (os.nice(0), min(os.nice(0) + lowered_by, 19))
+
+
+@pytest.mark.parametrize(
+    ("checkpoints", "rises", "is_wanted", "can_wait"),
+    [(20, 0, False, True), (3, 0, False, False), (20, 2, False, False), (20, 0, True, False)],
+)
+def test_only_a_calm_process_with_a_verdict_can_wait(checkpoints, rises, is_wanted, can_wait):
+    most = 2 * resident_bytes(os.getpid())
+    process = SimpleNamespace(
+        pid=os.getpid(),
+        member=SimpleNamespace(role="main", began=0, folder=""),
+        control=Control(units=100),
+        schedule=Schedule(count_with_units=checkpoints, rises=rises, most_resident=most),
+        captures=SimpleNamespace(is_capturing=False),
+        checkpoints=checkpoints,
+        is_wanted=is_wanted,
+        requested_at=0,
+    )
+
+    turn = next_in_line([process], 100, Budget(), SimpleNamespace(memory_limit_bytes=None), None)
+
+    assert turn.can_wait is can_wait
