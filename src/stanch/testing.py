@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 if TYPE_CHECKING:
     from ._model.quantities import Size
-    from ._probe.check.in_process_check import Trial
+    from ._probe.check.in_process_check import InProcessCheck
 
 __all__ = ["assert_no_leak"]
 
@@ -61,12 +61,12 @@ def assert_no_leak(
     calls = as_count(units, "units", least=_FEWEST_UNITS)
     tolerance = as_bytes(max_growth_per_unit, "max_growth_per_unit")
     try:
-        from ._probe.check.in_process_check import Trial
+        from ._probe.check.in_process_check import InProcessCheck
     except ImportError:
         raise RuntimeError(
             "assert_no_leak needs stanch's C core, which this Python lacks; stanch doctor says why."
         ) from None
-    trial = Trial(name, calls, tolerance)
+    trial = InProcessCheck(name, calls, tolerance)
     # Only a call shows whether a lambda is async.
     first = [step()] if asyncio._get_running_loop() else []
     if first and (inspect.isawaitable(first[0]) or inspect.isasyncgen(first[0])):
@@ -85,14 +85,16 @@ def assert_no_leak(
     return None
 
 
-async def _on_this_loop(trial: Trial, step: Callable[[], object], first: list[object]) -> None:
+async def _on_this_loop(
+    trial: InProcessCheck, step: Callable[[], object], first: list[object]
+) -> None:
     __tracebackhide__ = True
     with _without_pytests_records(), _with_fixtures_by_name():
         await trial.run_on_this_loop(step, first)
     _conclude(trial)
 
 
-def _conclude(trial: Trial) -> None:
+def _conclude(trial: InProcessCheck) -> None:
     __tracebackhide__ = True
     outcome = trial.outcome
     if "error" in outcome:

@@ -18,7 +18,7 @@ import pytest
 from stanch._model.census import read_census
 from stanch._model.checkpoint import Checkpoint
 from stanch._model.errors import RecordingError
-from stanch._recording.analyse_recording import judge
+from stanch._recording.analyse_recording import analyse_recording
 from stanch._report.formats import FORMATS, render
 
 SEED = int(os.environ.get("STANCH_FUZZ_SEED", "1"))
@@ -123,7 +123,7 @@ def mutate_json(data, rng):
 
 
 def report_of(folder, form="text"):
-    judged = judge(folder)
+    judged = analyse_recording(folder)
     assert render(judged, form)
     json.loads(render(judged, "json"), parse_constant=pytest.fail)
     return judged.report

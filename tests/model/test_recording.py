@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from stanch._recording.analyse_recording import judge
+from stanch._recording.analyse_recording import analyse_recording
 from support.formats import unpack
 
 
@@ -29,7 +29,7 @@ def test_version_1_gives_the_version_1_report(shop, recording):
 
 def test_version_1_of_a_journal_with_two_workers(shop, tmp_path):
     """Each worker kept 10,000 bytes a unit in `agent.history`, and then the parent was killed."""
-    report = judge(unpack("journal-v1", tmp_path / "recording")).report
+    report = analyse_recording(unpack("journal-v1", tmp_path / "recording")).report
 
     [finding] = report.findings
     assert (finding.holder, finding.processes) == ("agent.history", 2)
@@ -39,7 +39,7 @@ def test_version_1_of_a_journal_with_two_workers(shop, tmp_path):
 
     for damage in ("{", '{"format_version": 2}', "[]"):
         (tmp_path / "recording/journal.json").write_text(damage)
-        damaged = judge(tmp_path / "recording").report
+        damaged = analyse_recording(tmp_path / "recording").report
         assert (damaged.findings[0].holder, damaged.findings[0].processes) == ("agent.history", 2)
         assert damaged.notes[0].startswith("Skipped journal.json")
 
@@ -53,7 +53,7 @@ def test_damaged_checkpoint_costs_only_itself(recording):
         flipped = whole[:at] + bytes([whole[at] ^ 1 << rng.randrange(8)]) + whole[at + 1 :]
         path.write_bytes(rng.choice([whole[:at], flipped]))
 
-        report = judge(recording).report
+        report = analyse_recording(recording).report
 
         assert report.findings[0].holder == "agent.history"
         assert [note.partition(":")[0] for note in report.notes] == [f"Skipped {path.name}"]

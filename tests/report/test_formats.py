@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from stanch._analysis.verdict.compare import compare
 from stanch._model.accepted import AcceptedLeak
 from stanch._model.report import Forecast, Platform, Process, Site, Verdict
-from stanch._recording.analyse_recording import Judged
+from stanch._recording.analyse_recording import AnalysedRecording
 from stanch._report.formats import FORMATS, render
 from stanch._report.gate import Gate
 from stanch._report.wording import printable
@@ -24,7 +24,7 @@ names = st.lists(st.sampled_from(PIECES), min_size=1, max_size=10).map("".join).
 
 
 def written(report, form):
-    return render(Judged(report, []), form).decode()
+    return render(AnalysedRecording(report, []), form).decode()
 
 
 def outcomes(report):

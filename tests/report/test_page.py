@@ -10,7 +10,7 @@ from stanch._analysis.verdict.compare import compare
 from stanch._model.accepted import read_accepted
 from stanch._model.journal import Usage
 from stanch._model.report import Forecast, Platform, Process, Verdict
-from stanch._recording.analyse_recording import Judged, judge
+from stanch._recording.analyse_recording import AnalysedRecording, analyse_recording
 from stanch._report.formats import render
 from stanch._report.gate import Gate
 from support.needs import require
@@ -37,7 +37,7 @@ def browser():
 
 @pytest.fixture
 def recorded(tmp_path_factory):
-    return lambda name: judge(record(tmp_path_factory, name))
+    return lambda name: analyse_recording(record(tmp_path_factory, name))
 
 
 @pytest.fixture
@@ -188,7 +188,8 @@ def test_a_phone_shows_every_part_without_scrolling_sideways(visit, recorded):
     report.findings.append(leak("agent." + "x" * 150))
 
     page = visit(
-        Judged(report, judged.recordings + other.recordings), viewport={"width": 360, "height": 700}
+        AnalysedRecording(report, judged.recordings + other.recordings),
+        viewport={"width": 360, "height": 700},
     )
 
     assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -207,7 +208,7 @@ def test_near_limit_is_drawn_above_memory_and_the_forecast_meets_it(visit, recor
         limit_is_cgroup=True,
         memory_forecast=Forecast(limit, 360, 1),
     )
-    page = visit(Judged(report, judged.recordings))
+    page = visit(AnalysedRecording(report, judged.recordings))
 
     def position(selector, attribute):
         element = page.locator(f".chart:visible {selector}").last
@@ -232,7 +233,7 @@ def test_measured_cgroup_is_what_stands_against_the_limit(visit, recorded):
     usage = [Usage(n, n << 16, 0, 0, 0, 0, 0, n << 17) for n in range(3601)]
     usage.append(Usage(3601, *[0] * 7))  # as it shuts down
 
-    chart = visit(Judged(report, judged.recordings, usage)).locator(".chart:visible")
+    chart = visit(AnalysedRecording(report, judged.recordings, usage)).locator(".chart:visible")
 
     expect(chart.locator("output")).to_have_text("The whole cgroup: 450 MiB at 1 h")
     expect(chart).to_contain_text("Limit, 1.0 GiB")
@@ -243,7 +244,7 @@ def test_measured_cgroup_is_what_stands_against_the_limit(visit, recorded):
 
 def test_offered_entry_accepts_the_leak(visit, tmp_path):
     report = report_of(leak('agent.files["<b>"]', fds=2, advice="Call f(<b>), or <i>."))
-    page = visit(Judged(report, []))
+    page = visit(AnalysedRecording(report, []))
 
     expect(page.locator("dd.fix")).to_have_text("Call f(<b>), or <i>.")
     page.get_by_text("Accept this leak").click()
@@ -254,7 +255,7 @@ def test_offered_entry_accepts_the_leak(visit, tmp_path):
 
 
 def test_outside_view_has_its_reason_and_no_empty_section(visit):
-    page = visit(Judged(unjudged(), []))
+    page = visit(AnalysedRecording(unjudged(), []))
 
     expect(page.locator(".answer")).to_contain_text("Resident memory grew by 3 MiB.")
     expect(page.locator("h2")).to_have_count(0)

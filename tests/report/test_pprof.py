@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from stanch._recording.analyse_recording import Judged, judge
+from stanch._recording.analyse_recording import AnalysedRecording, analyse_recording
 from stanch._report.formats import render
 from stanch._report.profiles import build_profile
 from support.needs import require
@@ -84,7 +84,7 @@ def test_standard_output_gets_the_same_bytes(shop, tmp_path_factory, profile_of)
 
 
 def test_processes_add_up(tmp_path_factory):
-    judged = judge(record(tmp_path_factory, "before"))
+    judged = analyse_recording(record(tmp_path_factory, "before"))
 
     one, two = (build_profile(judged.report, judged.recordings * n) for n in (1, 2))
 
@@ -94,7 +94,7 @@ def test_processes_add_up(tmp_path_factory):
 
 
 def test_profile_of_no_checkpoints_is_valid(tmp_path):
-    (tmp_path / "empty").write_bytes(render(Judged(unjudged(), []), "pprof"))
+    (tmp_path / "empty").write_bytes(render(AnalysedRecording(unjudged(), []), "pprof"))
 
     assert top(tmp_path / "empty") == {}
 
@@ -106,7 +106,7 @@ def test_against_points_to_the_tool_that_compares_profiles(shop):
 
 
 def test_script_that_let_go_before_its_exit_is_profiled_at_its_fullest(tmp_path_factory):
-    judged = judge(record(tmp_path_factory, "before"))
+    judged = analyse_recording(record(tmp_path_factory, "before"))
     [recording] = judged.recordings
     emptied = replace(recording, checkpoints=[*recording.checkpoints, recording.checkpoints[0]])
 

@@ -9,12 +9,12 @@ from .attribute.assign_owners import charge
 from .attribute.group_growth import join
 from .attribute.rss_breakdown import Accounts
 from .detect.holders import LEAST_GAIN_BYTES, find_growth
-from .detect.resource_growth import Burden, find_burdens
+from .detect.resource_growth import ResourceGrowth, find_burdens
 from .detect.uncollected_cycles import find_pile
 from .explain.findings import Describer
 from .explain.steady_notes import describe_settled
 from .explain.unowned_findings import stray_findings
-from .series.axis import FEWEST_SECONDS, FEWEST_UNITS, Pace, choose_pace, other_views
+from .series.axis import FEWEST_SECONDS, FEWEST_UNITS, Axis, choose_axis, other_views
 from .series.path_names import Namer
 from .series.sites import Locator, ReadLine
 from .series.timeline import Timeline
@@ -29,7 +29,7 @@ _LONG_SECONDS = 2 * FEWEST_SECONDS
 
 def diagnose(recording: Recording, read_line: ReadLine) -> Report:
     run = recording.run
-    pace = choose_pace(run, recording.checkpoints)
+    pace = choose_axis(run, recording.checkpoints)
     report = _judge(run, pace, read_line)
     if run.command != "check" and report.verdict is not Verdict.LEAK:
         for view, note in other_views(pace, recording.checkpoints):
@@ -40,7 +40,7 @@ def diagnose(recording: Recording, read_line: ReadLine) -> Report:
     return replace(report, notes=[*report.notes, *recording.problems, *_probe_notes(run, pace)])
 
 
-def _judge(run: Run, pace: Pace, read_line: ReadLine) -> Report:
+def _judge(run: Run, pace: Axis, read_line: ReadLine) -> Report:
     last = pace.checkpoints[-1].vitals if pace.checkpoints else None
     unit_name = (
         "call" if run.command == "check" else run.unit_name if pace.counts_units else "second"
@@ -96,7 +96,7 @@ def _judge(run: Run, pace: Pace, read_line: ReadLine) -> Report:
 
 
 def _find(
-    timeline: Timeline, run: Run, pace: Pace, locator: Locator, burdens: list[Burden]
+    timeline: Timeline, run: Run, pace: Axis, locator: Locator, burdens: list[ResourceGrowth]
 ) -> list[Finding]:
     causes = join(timeline, find_growth(timeline), locator)
     strays = charge(timeline, locator, causes, burdens)
@@ -126,7 +126,7 @@ def _apply_tolerance(
     return kept, [each for each in leaks if each not in kept and total <= tolerance]
 
 
-def _with_forecasts(report: Report, pace: Pace, resident_rate: float) -> Report:
+def _with_forecasts(report: Report, pace: Axis, resident_rate: float) -> Report:
     if report.verdict is not Verdict.LEAK:
         return report
     leaks = [each for each in report.findings if each.verdict is Verdict.LEAK]
@@ -161,7 +161,7 @@ def _pace_notes(findings: list[Finding], window: list[float], unit_name: str) ->
     ]
 
 
-def _gap_notes(burdens: list[Burden], findings: list[Finding], unit_name: str) -> list[str]:
+def _gap_notes(burdens: list[ResourceGrowth], findings: list[Finding], unit_name: str) -> list[str]:
     if any(each.verdict is Verdict.LEAK or each.kind is Kind.FRAGMENTATION for each in findings):
         return []
     return [
@@ -173,7 +173,7 @@ def _gap_notes(burdens: list[Burden], findings: list[Finding], unit_name: str) -
     ]
 
 
-def _too_short(run: Run, pace: Pace) -> str:
+def _too_short(run: Run, pace: Axis) -> str:
     if run.command == "check":
         return f"A verdict needs at least {FEWEST_UNITS} calls. Raise --units, or leave it out."
     last = pace.checkpoints[-1].vitals if pace.checkpoints else None
@@ -194,7 +194,7 @@ def _undecided(run: Run) -> str:
     return f"Something grew, but too seldom or too late to tell a leak from warm-up. {longer}"
 
 
-def _probe_notes(run: Run, pace: Pace) -> list[str]:
+def _probe_notes(run: Run, pace: Axis) -> list[str]:
     notes = {
         "Some objects could not be read and were left out.": "faults",
         "The heap has over a million paths; the deepest count towards their parents.": "truncated",

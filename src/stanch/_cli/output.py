@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TextIO
 
 from .._model.report import Report
-from .._recording.analyse_recording import Judged
+from .._recording.analyse_recording import AnalysedRecording
 from .._recording.private_files import check_writable, write_private
 from .._report.formats import render
 from .._report.text import Look, render_text
@@ -34,7 +34,7 @@ def check_destination(path: Path | None, option: str) -> None:
         check_writable(path, option)
 
 
-def save(judged: Judged, form: str, path: Path) -> None:
+def save(judged: AnalysedRecording, form: str, path: Path) -> None:
     if path != STANDARD_OUTPUT:
         write_private(path, render(judged, form))
     elif form == "text":
@@ -45,4 +45,4 @@ def save(judged: Judged, form: str, path: Path) -> None:
 
 def save_json(report: Report, path: Path | None) -> None:
     if path is not None:
-        save(Judged(report, []), "json", path)
+        save(AnalysedRecording(report, []), "json", path)

@@ -16,7 +16,7 @@ _PATIENCE_SECONDS = 5
 _STDERR = 2
 
 
-class Outbox:
+class StderrQueue:
     """A thread does the writing. It starts with the first message, so a launcher may fork until then.
 
     Once a stalled reader has left too many messages waiting, further ones are counted and dropped.

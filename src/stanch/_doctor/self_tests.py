@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from .._model.errors import StanchError
@@ -17,6 +17,7 @@ from .._model.health import Result, Status
 from .._runner.check.checker import CheckOptions, check
 from .._runner.check.target import parse_target
 from .._runner.launch.python_requirements import require_core
+from .._system.this_process import ptrace_scope
 
 _UNITS = 24
 _PATIENCE_SECONDS = 30
@@ -131,9 +132,6 @@ def _remote_exec_works(python: str) -> bool:
 
 
 def _ptrace_advice() -> str:
-    scope = "0"
-    with suppress(OSError):
-        scope = Path("/proc/sys/kernel/yama/ptrace_scope").read_text().strip()
-    if scope == "3":
+    if ptrace_scope() == 3:
         return "kernel.yama.ptrace_scope is 3, which forbids it until the machine restarts."
     return "For others, attach as root, and in a container add the capability SYS_PTRACE."

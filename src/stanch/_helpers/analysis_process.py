@@ -1,13 +1,12 @@
 """The child process of analysis.py: `python -m ... FOLDER (pprof | report [LIMIT USED])`."""
 
 import json
-import os
 import sys
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from .._model.errors import StanchError, UsageError
+from .._system.this_process import lower_priority
 
 _NICENESS = 5
 
@@ -15,11 +14,11 @@ _NICENESS = 5
 def _answer(folder: str, question: str, *ceiling: str) -> bytes:
     # Only now, at the lower priority.
     from .._analysis.verdict.forecast import Ceiling
-    from .._recording.analyse_recording import judge
+    from .._recording.analyse_recording import analyse_recording
     from .._report.formats import render
     from .._report.gate import load_gate
 
-    judged = judge(Path(folder), Ceiling(*map(int, ceiling)) if ceiling else None)
+    judged = analyse_recording(Path(folder), Ceiling(*map(int, ceiling)) if ceiling else None)
     if question == "pprof":
         return render(judged, "pprof")
     try:
@@ -31,13 +30,7 @@ def _answer(folder: str, question: str, *ceiling: str) -> bytes:
 
 
 def _main() -> None:
-    # The program comes first, for the CPU and for memory.
-    os.nice(_NICENESS)
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
-    if os.getsid(0) == os.getpid():
-        with suppress(OSError):  # where sessions are scheduled as groups, only this one counts
-            Path("/proc/self/autogroup").write_text(str(_NICENESS))
+    lower_priority(_NICENESS)
     try:
         answer = _answer(*sys.argv[1:])
     except StanchError as error:

@@ -10,7 +10,7 @@ from pathlib import Path
 from .._cli.output import show
 from .._cli.terminal import say, write
 from .._model.errors import StanchError
-from .._recording.analyse_recording import judge
+from .._recording.analyse_recording import analyse_recording
 from .._recording.folders import is_being_made
 from .._runner.watch.control_socket import Call
 from .._runner.watch.watcher import Limits, Watcher
@@ -40,7 +40,7 @@ def main(argument: str) -> None:
             last_to_leave = _watch(watcher)
             watcher.switchboard.close()  # a program that starts now must get a companion of its own
             watcher.ended()
-            report = judge(watcher.folder, journal=watcher.chronicle.latest).report
+            report = analyse_recording(watcher.folder, journal=watcher.chronicle.latest).report
         write("\n", sys.stderr)
         show(report, sys.stderr)
         for line in last_to_leave:

@@ -17,7 +17,7 @@ from .._system.gpu import gpu_bytes
 from .._system.memory import Allowance, allowance
 from .analysis_client import Analysis, profile
 from .growth_rate import LONGEST_WINDOW_SECONDS
-from .instance_stats import Subject
+from .instance_stats import InstanceStats
 from .settings import Telemetry
 from .status import Status
 
@@ -44,7 +44,7 @@ class Exporter:
         self._warn = warn
         self._listener = listen(telemetry.address, "--metrics") if telemetry.address else None
         self._pusher: Pusher | None = None
-        self._subject: Subject | None = None
+        self._subject: InstanceStats | None = None
         self._analysis: Analysis | None = None
         self._seen: Analysis | None = None
         self._tended_at = time.monotonic()
@@ -52,7 +52,7 @@ class Exporter:
         self._why_unready: str | None = None
         self._has_failed = False
         self._capture_wanted = False
-        self._capturing: Subject | None = None
+        self._capturing: InstanceStats | None = None
         self._captured = threading.Event()
 
     def start(self) -> None:
@@ -69,7 +69,7 @@ class Exporter:
                 self._telemetry.gateway, self._job, lambda: self.status, self._warn
             )
 
-    def tend(self, subject: Subject | None, *, why_unready: str | None = None) -> None:
+    def tend(self, subject: InstanceStats | None, *, why_unready: str | None = None) -> None:
         """Call at least every 250 ms, with the start of the program that is at work, if any.
 
         Never raises, since the end of the launcher would be the program's too.
@@ -84,7 +84,7 @@ class Exporter:
                 self._warn(f"Metrics may be out of date: stanch failed with {error!r}.")
             self._has_failed = True
 
-    def _update(self, subject: Subject | None, why_unready: str | None) -> None:
+    def _update(self, subject: InstanceStats | None, why_unready: str | None) -> None:
         if subject:
             subject.measure()
             subject.judge_if_due()
@@ -119,7 +119,7 @@ class Exporter:
         if self._pusher:
             self._pusher.close()
 
-    def _publish(self, subject: Subject | None, why_unready: str | None) -> None:
+    def _publish(self, subject: InstanceStats | None, why_unready: str | None) -> None:
         status = replace(self.status, analysis=self._analysis, why_unready=why_unready)
         if subject and subject.tree.pids:
             memory, limit = allowance(), subject.limit_bytes
@@ -138,7 +138,7 @@ class Exporter:
             )
         self.status = status
 
-    def _tend_capture(self, subject: Subject | None) -> None:
+    def _tend_capture(self, subject: InstanceStats | None) -> None:
         if self._capture_wanted and subject:
             self._capture_wanted, self._capturing = False, subject
             subject.watcher.request_checkpoints()
@@ -152,7 +152,7 @@ class Exporter:
         silence = time.monotonic() - self._tended_at
         return f"Stanch has been stuck for {silence:.0f} s." if silence > _STUCK_SECONDS else None
 
-    def require_probe(self) -> Subject:
+    def require_probe(self) -> InstanceStats:
         subject = self._subject
         if subject is None or not subject.has_probe:
             raise StanchError("No Python process is being watched, so there is no diagnosis.")

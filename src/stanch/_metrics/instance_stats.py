@@ -20,7 +20,7 @@ _EARLY_CPU_SHARE = 0.4
 _EARLY_SECONDS = 60
 
 
-class Subject:
+class InstanceStats:
     """`limit_bytes` is the supervisor's limit for it."""
 
     def __init__(

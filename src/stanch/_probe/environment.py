@@ -5,7 +5,7 @@ import os
 BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
 
 
-class Invitation:
+class LauncherAddress:
     """How a process finds its launcher."""
 
     def __init__(self, address: str, shim: str = "", origin: str = "", program: str = "") -> None:

@@ -63,7 +63,7 @@ def _start(folder: str | None, settings: dict[str, object]) -> bool:
     key = f"{os.geteuid()} {folder}".encode(errors="replace") if folder else os.urandom(16)
     address = f"stanch-{hashlib.sha256(key).hexdigest()[:24]}"
     _start_companion(address, settings)
-    invitation = boot["load"]("_stanch._probe.environment").Invitation(address)
+    invitation = boot["load"]("_stanch._probe.environment").LauncherAddress(address)
     boot["load"]("_stanch._probe.watch").start(invitation)
     atexit.register(_wait_for_report, address)
     return True

@@ -6,17 +6,17 @@ import sys
 
 from .._native import _core
 from .core_setup import GENTLE_SAMPLING, pack, prepare
-from .environment import Invitation
+from .environment import LauncherAddress
 from .live import frameworks, server_drain, spawning
 from .python_flags import read_command_line
 
 end_unit = _core.end_unit
 
-_invitation: Invitation | None = None
+_invitation: LauncherAddress | None = None
 _was_watched = False
 
 
-def start(invitation: Invitation) -> None:
+def start(invitation: LauncherAddress) -> None:
     """Report to the launcher that `invitation` names. May be called again for a new one."""
     global _invitation
     is_first = _invitation is None
@@ -39,7 +39,7 @@ def start(invitation: Invitation) -> None:
         server_drain.install()
 
 
-def _introduce(invitation: Invitation, *, is_worker: bool) -> bytes:
+def _introduce(invitation: LauncherAddress, *, is_worker: bool) -> bytes:
     invitation.program = invitation.program or read_command_line(sys.orig_argv[1:])[1] or "python"
     try:
         folder = os.getcwd()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._analysis.diagnose import diagnose
-from .._analysis.series.axis import choose_pace
+from .._analysis.series.axis import choose_axis
 from .._analysis.verdict.forecast import Ceiling, forecast_ceiling
 from .._analysis.verdict.merge_processes import Outcome, Share, merge, severity
 from .._model.errors import RecordingError
@@ -20,14 +20,16 @@ _RECORDINGS_KEPT = 4
 
 
 @dataclass(frozen=True)
-class Judged:
+class AnalysedRecording:
     report: Report
     recordings: list[Recording]
     """One for each of the few worst processes, the worst first."""
     usage: Sequence[Usage] = ()
 
 
-def judge(folder: Path, ceiling: Ceiling | None = None, journal: Journal | None = None) -> Judged:
+def analyse_recording(
+    folder: Path, ceiling: Ceiling | None = None, journal: Journal | None = None
+) -> AnalysedRecording:
     """A `journal` stands in for the one in the folder."""
     judged = _judge(folder, journal)
     return replace(judged, report=forecast_ceiling(judged.report, ceiling)) if ceiling else judged
@@ -43,13 +45,13 @@ def with_failure(report: Report, run: Run) -> Report:
     return replace(report, error=run.failure)
 
 
-def _judge(folder: Path, journal: Journal | None) -> Judged:
+def _judge(folder: Path, journal: Journal | None) -> AnalysedRecording:
     run = read_run(folder)
     journal = journal or _journal(folder, run)
     if journal is None:
         recording = read_recording(folder, run)
         _require_checkpoints(folder, [recording])
-        return Judged(with_failure(diagnose(recording, read_line), run), [recording])
+        return AnalysedRecording(with_failure(diagnose(recording, read_line), run), [recording])
 
     verdicts: list[Outcome] = []
     worst: list[tuple[Report, Recording]] = []
@@ -63,14 +65,16 @@ def _judge(folder: Path, journal: Journal | None) -> Judged:
         )
         recording = read_recording(folder / member.folder, own)
         report = diagnose(recording, read_line)
-        pace = choose_pace(own, recording.checkpoints)
+        pace = choose_axis(own, recording.checkpoints)
         verdicts.append(Share(member, report, pace.units_per_second if pace.is_enough else None))
         worst = sorted([*worst, (report, recording)], key=lambda each: severity(each[0]))
         del worst[_RECORDINGS_KEPT:]
     recordings = [recording for _, recording in worst]
     _require_checkpoints(folder, recordings)
     is_cut_off = not journal.is_closed and not is_being_made(folder)
-    return Judged(merge(run, journal, verdicts, is_cut_off=is_cut_off), recordings, journal.usage)
+    return AnalysedRecording(
+        merge(run, journal, verdicts, is_cut_off=is_cut_off), recordings, journal.usage
+    )
 
 
 def _journal(folder: Path, run: Run) -> Journal | None:

@@ -15,7 +15,7 @@ _SAMPLES_KEPT = 128
 _OOM_MEMORY_SECONDS = 5
 
 
-class Surroundings:
+class CgroupSampler:
     """`pid` is a process in the cgroup, where that may not be ours."""
 
     def __init__(self, recording: Path, pid: int | None = None) -> None:

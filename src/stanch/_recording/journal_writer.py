@@ -11,8 +11,8 @@ from .._model.errors import StanchError
 from .._model.journal import JOURNAL_FILE, Journal, Member
 from .._model.quantities import format_duration
 from .._runner.capture.failures import signal_name, why_in_place
-from .._runner.watch.probed_process import Watched
-from .cgroup_sampler import Surroundings
+from .._runner.watch.probed_process import ProbedProcess
+from .cgroup_sampler import CgroupSampler
 from .private_files import write_private
 
 _NOTES_KEPT = 20
@@ -22,13 +22,13 @@ _AFTERMATH_SECONDS = 5
 _SAMPLE_SECONDS = (0.25, 60)
 
 
-class Chronicle:
+class JournalWriter:
     """Times are seconds since the run began."""
 
     def __init__(
         self, folder: Path, warn: Callable[[str], None], cpu_share: float, guest: int | None
     ) -> None:
-        self.surroundings = Surroundings(folder, guest)
+        self.surroundings = CgroupSampler(folder, guest)
         self.next_sample = 0.0
         self.units_of_ended = 0
         self.latest: Journal | None = None
@@ -94,7 +94,7 @@ class Chronicle:
         shortest, longest = _SAMPLE_SECONDS
         self.next_sample = now + max(shortest, min(now / 25, longest), affordable)
 
-    def write(self, now: float, processes: Sequence[Watched], units: int) -> None:
+    def write(self, now: float, processes: Sequence[ProbedProcess], units: int) -> None:
         self.latest = entry = replace(
             self._journal,
             members=sorted((each.member for each in processes), key=lambda each: each.began),

@@ -3,14 +3,14 @@
 Formats are imported when they are asked for, since a launcher shares the program's memory limit.
 """
 
-from .._recording.analyse_recording import Judged
+from .._recording.analyse_recording import AnalysedRecording
 from .json import render_json
 from .text import Look, render_text
 
 FORMATS = ("text", "json", "html", "markdown", "junit", "pprof")
 
 
-def render(judged: Judged, form: str) -> bytes:
+def render(judged: AnalysedRecording, form: str) -> bytes:
     report, recordings = judged.report, judged.recordings
     match form:
         case "text":

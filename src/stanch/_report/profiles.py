@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import accumulate, count
 
 from .._analysis.attribute.holder_path import name_hop
-from .._analysis.series.axis import choose_pace
+from .._analysis.series.axis import choose_axis
 from .._analysis.series.path_names import Namer, name_shape, package_of_module
 from .._analysis.series.sites import Locator
 from .._analysis.series.timeline import Path, Timeline
@@ -49,7 +49,7 @@ def build_profile(report: Report, recordings: Sequence[Recording]) -> Profile:
 
 def _window(recording: Recording, *, is_leaking: bool) -> tuple[Checkpoint, Checkpoint]:
     checkpoints = recording.checkpoints
-    pace = choose_pace(recording.run, checkpoints)
+    pace = choose_axis(recording.run, checkpoints)
     start = pace.checkpoints[window_start(pace.xs)] if pace.xs else checkpoints[0]
     later = checkpoints[checkpoints.index(start) :]
     totals = [each.node(0).total_bytes for each in later]

@@ -8,11 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from .._metrics.exporter import Exporter
-from .._metrics.instance_stats import Subject
+from .._metrics.instance_stats import InstanceStats
 from .._model.errors import StanchError, UsageError
 from .._model.report import Report, Verdict
-from .._recording.analyse_recording import judge
+from .._recording.analyse_recording import analyse_recording
 from .._system.processes import adopt_orphans, die_with_parent, reap_orphans
+from .._system.this_process import open_descriptors
 from .launch.programs import Program
 from .launch.signal_forwarding import Forwarder
 from .watch.watcher import Watcher
@@ -31,8 +32,7 @@ class Launcher:
     def __init__(self, keep: Collection[int] = ()) -> None:
         """`keep` lists inherited descriptors that the caller still needs."""
         reserve_standard_descriptors()
-        inherited = map(int, os.listdir("/proc/self/fd"))
-        self._theirs = [each for each in inherited if each != 2 and each not in keep]
+        self._theirs = [each for each in open_descriptors() if each != 2 and each not in keep]
 
     def run(self, program: Program, watcher: Watcher, exporter: Exporter) -> RunOutcome:
         adopt_orphans()
@@ -51,7 +51,7 @@ class Launcher:
 
 
 def _until_exit(pid: int, watcher: Watcher, forwarder: Forwarder, exporter: Exporter) -> int:
-    subject = Subject(watcher, pid)
+    subject = InstanceStats(watcher, pid)
     while True:
         forwarder.wait(watcher.rest_seconds, pid)
         ended, status = os.waitpid(pid, os.WNOHANG)
@@ -65,7 +65,7 @@ def _until_exit(pid: int, watcher: Watcher, forwarder: Forwarder, exporter: Expo
 def _report(name: str, watcher: Watcher, status: int) -> Report:
     journal = watcher.chronicle.latest
     try:
-        report = judge(watcher.folder, journal=journal).report
+        report = analyse_recording(watcher.folder, journal=journal).report
     except Exception as fault:  # the program's status must still get through
         cause = str(fault) if isinstance(fault, StanchError) else f"It failed with {fault!r}."
         nothing = Report(

@@ -14,6 +14,7 @@ from .._model.errors import StanchError
 from .._runner.capture.failures import signal_name
 from .._system.processes import adopt_orphans, kill_descendants
 from .._system.signals import await_signal
+from .._system.this_process import proc_shows_our_pids
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 NOT_RUNNABLE = (126, 127)
@@ -45,7 +46,7 @@ class Children:
     """Each child has a session of its own, so a signal reaches it only as we pass it on."""
 
     def __init__(self) -> None:
-        if os.path.realpath("/proc/self") != f"/proc/{os.getpid()}":
+        if not proc_shows_our_pids():
             raise StanchError(
                 "/proc does not show this PID namespace, so processes cannot be followed. Mount "
                 "it anew, as unshare --mount-proc does."

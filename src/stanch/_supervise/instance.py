@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from .._metrics.instance_stats import Subject
+from .._metrics.instance_stats import InstanceStats
 from .._model.errors import StanchError
 from .._model.quantities import format_duration
 from .._runner.watch.watcher import Watcher
@@ -24,7 +24,7 @@ _OOM_SECONDS = 3
 _ABANDON_SECONDS = 10
 
 
-class Copy:
+class Instance:
     def __init__(
         self,
         name: str,
@@ -71,7 +71,7 @@ class Copy:
                 f"Could not start {command[0]}: {error.strerror}. Check that it runs by itself."
             ) from None
         self._watcher.started(self.child.pid)
-        self.subject = Subject(
+        self.subject = InstanceStats(
             self._watcher, self.child.pid, f"STANCH_COPY={mark}", settings.limits.memory_bytes
         )
 

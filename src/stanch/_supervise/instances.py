@@ -9,7 +9,7 @@ from enum import StrEnum
 from .._model.errors import StanchError
 from .archive.writer import Archive
 from .children import Children
-from .instance import Copy
+from .instance import Instance
 from .policy import Reason
 from .settings import Settings
 
@@ -21,7 +21,7 @@ class Failure(StrEnum):
     LIMIT = "limit"
 
 
-class Crew:
+class Instances:
     def __init__(
         self,
         settings: Settings,
@@ -34,18 +34,18 @@ class Crew:
         self.listener = listener
         self.children = children
         self.say = say
-        self.copies: list[Copy] = []
+        self.copies: list[Instance] = []
         # Each is there from the start, since Prometheus sees no increase in a series that is new.
         self.recycles = Counter[str](dict.fromkeys(map(str, Reason), 0))
         self.failures = Counter[str](dict.fromkeys(map(str, Failure), 0))
         self._archive = archive
         self._started = 0
 
-    def start(self, noun: str) -> Copy:
+    def start(self, noun: str) -> Instance:
         self._started += 1
         name, folder = f"{noun} {self._started}", self._archive.new_folder()
         try:
-            copy = Copy(name, folder, self.settings, self.listener, self.children, self.say)
+            copy = Instance(name, folder, self.settings, self.listener, self.children, self.say)
         except StanchError:
             shutil.rmtree(folder, ignore_errors=True)
             raise

@@ -4,8 +4,8 @@ import signal
 import time
 
 from .._model.quantities import format_duration, format_size
-from .instance import Copy
-from .instances import Crew, Failure
+from .instance import Instance
+from .instances import Failure, Instances
 from .policy import delay_after, limit_reached
 
 EXIT_STOPPED = 124
@@ -13,10 +13,10 @@ EXIT_STOPPED = 124
 
 
 class Job:
-    def __init__(self, crew: Crew, retries: int) -> None:
+    def __init__(self, crew: Instances, retries: int) -> None:
         self.status: int | None = None
         """How to exit, once it is over."""
-        self.working: Copy | None = None
+        self.working: Instance | None = None
         self._crew = crew
         self._tries = retries + 1
         self._failures = 0
@@ -54,7 +54,7 @@ class Job:
                 copy.take_evidence()
                 copy.drain()
 
-    def _settle(self, copy: Copy) -> None:
+    def _settle(self, copy: Instance) -> None:
         status = self._last_status = copy.child.status or (EXIT_STOPPED if copy.trigger else 0)
         news = (
             f"{copy.name} of {self._tries} {copy.ending} after {format_duration(copy.subject.age)}"

@@ -10,7 +10,7 @@ import socket
 
 from .._system.sockets import is_awaited, tcp_sockets
 from .children import Children
-from .instance import Copy
+from .instance import Instance
 from .ready_command import ReadyCommand
 from .settings import Settings
 
@@ -19,7 +19,7 @@ _IMPORT_SECONDS = 30
 _SERVER_SECONDS = 5
 
 
-def is_accepting(copy: Copy, listener: socket.socket | None) -> bool:
+def is_accepting(copy: Instance, listener: socket.socket | None) -> bool:
     if listener is None:
         return any(each.is_listening for each in tcp_sockets(copy.pids))
     return copy.says_it_is_ready or is_awaited(os.fstat(listener.fileno()).st_ino, copy.pids)
@@ -28,7 +28,7 @@ def is_accepting(copy: Copy, listener: socket.socket | None) -> bool:
 class Readiness:
     def __init__(
         self,
-        copy: Copy,
+        copy: Instance,
         settings: Settings,
         listener: socket.socket | None,
         children: Children,

@@ -11,8 +11,8 @@ from .._model.quantities import format_duration, format_size
 from .._system.addresses import BACKLOG, address_of
 from .._system.memory import Allowance, allowance
 from .children import NOT_RUNNABLE
-from .instance import Copy
-from .instances import Crew, Failure
+from .instance import Instance
+from .instances import Failure, Instances
 from .policy import (
     Reason,
     Trigger,
@@ -37,16 +37,16 @@ _QUIET_BYTES = 1 << 20
 
 
 class Service:
-    def __init__(self, crew: Crew) -> None:
+    def __init__(self, crew: Instances) -> None:
         self.status: int | None = None
         """How to exit, once the crew is gone."""
-        self.working: Copy | None = None
+        self.working: Instance | None = None
         self._crew = crew
         self._settings = crew.settings
         self._say = crew.say
         self._starting: Readiness | None = None
-        self._in_the_way: Copy | None = None
-        self._outdated: Copy | None = None
+        self._in_the_way: Instance | None = None
+        self._outdated: Instance | None = None
         self._trigger: Trigger | None = None
         self._has_worked = False
         self._has_failed_replacement = False
@@ -113,7 +113,7 @@ class Service:
             self._memory, self._memory_read = allowance(), (now, size)
         return self._memory
 
-    def _watch_working(self, copy: Copy, memory: Allowance | None) -> None:
+    def _watch_working(self, copy: Instance, memory: Allowance | None) -> None:
         vitals = copy.vitals()
         if copy.has_exited:
             self.working = self._trigger = None
@@ -135,17 +135,17 @@ class Service:
             self._say(f"{copy.name} cannot wait for its replacement: memory is running out.")
             self._clear_away(copy, is_urgent=True)
 
-    def _recycle(self, copy: Copy, trigger: Trigger) -> None:
+    def _recycle(self, copy: Instance, trigger: Trigger) -> None:
         self._say(f"{copy.name} is being replaced: {trigger.explanation}.")
         self._trigger, self._has_failed_replacement = trigger, False
         self._shows_accepting = is_accepting(copy, self._crew.listener) or self._shows_accepting
         copy.take_evidence()
 
-    def _may_go_early(self, copy: Copy) -> bool:
+    def _may_go_early(self, copy: Instance) -> bool:
         """Where readiness was a guess, the growth may be that of a program still loading."""
         return not self._was_guessed and not self._is_exclusive(copy)
 
-    def _is_exclusive(self, copy: Copy) -> str | None:
+    def _is_exclusive(self, copy: Instance) -> str | None:
         """Why two copies cannot run at once, whatever their size."""
         if self._settings.stop_first:
             return "as --stop-first asks"
@@ -219,7 +219,7 @@ class Service:
                 starting.close()
                 self._starting = None
 
-    def _died_starting(self, copy: Copy) -> None:
+    def _died_starting(self, copy: Instance) -> None:
         status = copy.child.status
         news = f"{copy.name} {copy.ending} before it was ready."
         if copy.was_oom_killed:
@@ -255,12 +255,12 @@ class Service:
             self._retire(old)
         self.working, self._has_worked = copy, True
 
-    def _clear_away(self, copy: Copy, *, is_urgent: bool = False) -> None:
+    def _clear_away(self, copy: Instance, *, is_urgent: bool = False) -> None:
         """No other is started until it is gone."""
         self._in_the_way = copy
         self._retire(copy, is_urgent=is_urgent)
 
-    def _retire(self, copy: Copy, *, is_urgent: bool = False) -> None:
+    def _retire(self, copy: Instance, *, is_urgent: bool = False) -> None:
         copy.trigger, self._trigger, self.working = self._trigger, None, None
         if copy.trigger:
             self._crew.recycles[copy.trigger.reason] += 1
@@ -268,7 +268,7 @@ class Service:
         self._notice_oversize(copy)
         copy.drain(is_urgent=is_urgent)
 
-    def _notice_oversize(self, copy: Copy) -> None:
+    def _notice_oversize(self, copy: Instance) -> None:
         """A guess at readiness can come before the program has loaded its data."""
         is_over = copy.trigger is not None and copy.trigger.reason is Reason.MEMORY
         pace = copy.subject.history.bytes_per_second(copy.subject.age)

@@ -15,7 +15,7 @@ from .._system.addresses import listen
 from .._system.memory import allowance
 from .archive.writer import Archive
 from .children import STOP_SIGNALS, Children
-from .instances import Crew
+from .instances import Instances
 from .job import Job
 from .policy import DEFAULT_CGROUP_SHARE
 from .service import Service
@@ -51,7 +51,7 @@ def supervise(settings: Settings, telemetry: Telemetry, say: Callable[..., None]
         children = stack.enter_context(closing(Children()))
         exporter.start()
         stack.callback(exporter.close)
-        return _Loop(Crew(settings, listener, children, archive, say), archive, exporter).run()
+        return _Loop(Instances(settings, listener, children, archive, say), archive, exporter).run()
 
 
 def _with_default_limit(settings: Settings) -> Settings:
@@ -64,7 +64,7 @@ def _with_default_limit(settings: Settings) -> Settings:
 
 
 class _Loop:
-    def __init__(self, crew: Crew, archive: Archive, exporter: Exporter) -> None:
+    def __init__(self, crew: Instances, archive: Archive, exporter: Exporter) -> None:
         retries = crew.settings.retries
         self._work = Service(crew) if retries is None else Job(crew, retries)
         self._crew = crew

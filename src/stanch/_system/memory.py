@@ -25,7 +25,7 @@ def resident_bytes(pid: int) -> int | None:
     return sizes and sizes[0]
 
 
-def resident_parts(pid: int) -> tuple[int, int] | None:
+def resident_parts(pid: int | str) -> tuple[int, int] | None:
     """The resident bytes that no file backs, and those that one does."""
     fields = read_briefly(f"/proc/{pid}/statm").split()
     if len(fields) < 3:

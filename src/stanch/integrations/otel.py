@@ -6,8 +6,6 @@ so spans that overlap share it.
 
 import functools
 import inspect
-import mmap
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import TracebackType
@@ -16,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 import psutil
 
 from .. import __version__ as _version
+from .._system.memory import resident_parts
 from ._extras import require
 
 require("otel")
@@ -50,15 +49,11 @@ if psutil.POSIX:
 
 def _resident_kb() -> int | None:
     """None when it cannot be read, as in a process that is out of descriptors."""
+    if psutil.LINUX:  # This costs a fraction of psutil's call, which every span would pay twice.
+        parts = resident_parts("self")
+        return sum(parts) >> 10 if parts else None
     try:
-        if not psutil.LINUX:
-            return psutil.Process().memory_info().rss >> 10
-        # A fraction of psutil's cost, which every span would pay twice.
-        descriptor = os.open("/proc/self/statm", os.O_RDONLY)
-        try:
-            return int(os.read(descriptor, 128).split()[1]) * mmap.PAGESIZE >> 10
-        finally:
-            os.close(descriptor)
+        return psutil.Process().memory_info().rss >> 10
     except (OSError, psutil.Error):
         return None
 

@@ -8,7 +8,7 @@ from collections import Counter
 
 from ..._model.checkpoint import Edge
 from ..detect.holders import Growth
-from ..detect.resource_growth import HANDLES, Burden, Heap, Source
+from ..detect.resource_growth import HANDLES, Heap, ResourceGrowth, Source
 from ..series.path_names import package_of_module
 from ..series.sites import Locator
 from ..series.timeline import Path, Timeline
@@ -22,8 +22,8 @@ _NAMELESS_ROOTS = {"c", "unreached", "buffers", "garbage", "threads"}
 
 
 def charge(
-    timeline: Timeline, locator: Locator, causes: list[Cause], burdens: list[Burden]
-) -> list[Burden]:
+    timeline: Timeline, locator: Locator, causes: list[Cause], burdens: list[ResourceGrowth]
+) -> list[ResourceGrowth]:
     """Add to `causes`, and to their burdens. Return the burdens that have no holder."""
     by_row = _causes_by_row(timeline, causes)
     by_path: dict[Path, Cause] = {growth.path: cause for cause in causes for growth in cause.parts}
@@ -74,7 +74,7 @@ def _package(cause: Cause) -> str | None:
     return package_of_module(path.lineage[1].shape.module) if is_global else None
 
 
-def _is_notable(timeline: Timeline, burden: Burden) -> bool:
+def _is_notable(timeline: Timeline, burden: ResourceGrowth) -> bool:
     """Enough for a finding of its own. Libraries have many small tables that take long to fill."""
     if burden.source is Source.FRAGMENTS:
         # Each thread has an arena of malloc's, whose gaps grow until it has seen its peak.
@@ -87,7 +87,9 @@ def _is_notable(timeline: Timeline, burden: Burden) -> bool:
     return burden.source in HANDLES or gain >= _LEAST_UNHELD_BYTES
 
 
-def _owner(timeline: Timeline, burden: Burden, by_row: dict[int, Cause]) -> Cause | Path | None:
+def _owner(
+    timeline: Timeline, burden: ResourceGrowth, by_row: dict[int, Cause]
+) -> Cause | Path | None:
     votes: Counter[Cause | Path] = Counter()
     for row, amount in burden.owners.items():
         if row in by_row:
@@ -112,7 +114,7 @@ def _named(path: Path) -> Path:
     return path
 
 
-def _companion(burden: Burden, causes: list[Cause]) -> Cause | None:
+def _companion(burden: ResourceGrowth, causes: list[Cause]) -> Cause | None:
     causes = sorted(causes, key=lambda cause: cause.rate, reverse=True)
     if burden.source is Source.FRAGMENTS:
         # Python's arenas are pinned by whichever small objects stay, and those are the ones that grow.

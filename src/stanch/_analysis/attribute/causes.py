@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 from ..._model.checkpoint import Edge, Family, Place, Stack
 from ..detect.holders import Growth
-from ..detect.resource_growth import IN_PROCESS, Burden
+from ..detect.resource_growth import IN_PROCESS, ResourceGrowth
 from ..series.sites import Locator, gain_by_site, python_stacks
 from ..series.timeline import Path
 
@@ -23,7 +23,7 @@ class Cause:
     other_holders: list[Path] = field(default_factory=list)
     """Paths that hold the same objects and little besides."""
     symptoms: list[Growth] = field(default_factory=list)
-    burdens: list[Burden] = field(default_factory=list)
+    burdens: list[ResourceGrowth] = field(default_factory=list)
 
     @property
     def main(self) -> Growth:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ..._model.checkpoint import Checkpoint
 from ..._model.report import Finding, Gpu, Kind, Rate, Verdict
-from ..detect.resource_growth import Burden
-from ..series.axis import Pace
+from ..detect.resource_growth import ResourceGrowth
+from ..series.axis import Axis
 from ..series.path_names import fingerprint
 from ..series.timeline import Timeline
 from ..series.trend import Course, slope
@@ -91,7 +91,7 @@ def _split(checkpoint: Checkpoint, mapped: int) -> dict[str, int]:
 class Accounts:
     """Resident memory is the Python heap, native, fragmentation and unexplained. Children are apart."""
 
-    def __init__(self, timeline: Timeline, pace: Pace, burdens: list[Burden]) -> None:
+    def __init__(self, timeline: Timeline, pace: Axis, burdens: list[ResourceGrowth]) -> None:
         self._timeline = timeline
         self._pace = pace
         mappings = [each.sizes for each in burdens if each.is_mapped]

@@ -49,7 +49,7 @@ IN_PROCESS = (Source.NATIVE, Source.FRAGMENTS, Source.THREADS)
 
 
 @dataclass(eq=False)
-class Burden:
+class ResourceGrowth:
     """One thing that piles up outside the Python heap."""
 
     source: Source
@@ -95,7 +95,7 @@ class _Group:
     latest: list[tuple[_Item, Stack, str | None]] = field(default_factory=list)
 
 
-def find_burdens(timeline: Timeline, locator: Locator) -> list[Burden]:
+def find_burdens(timeline: Timeline, locator: Locator) -> list[ResourceGrowth]:
     finder = _Finder(timeline, locator)
     burdens = [
         *finder.memory(is_mapped=False),
@@ -181,7 +181,7 @@ class _Finder:
                     group.latest.append((item, frames, library))
         return groups.values()
 
-    def memory(self, *, is_mapped: bool) -> Iterator[Burden]:
+    def memory(self, *, is_mapped: bool) -> Iterator[ResourceGrowth]:
         timeline = self._timeline
         least = max(_LEAST_NATIVE_BYTES, 4 * timeline.checkpoints[-1].vitals.native_interval)
         small = []
@@ -200,7 +200,7 @@ class _Finder:
         if small and (scattered := self._scattered(small, _FLOORS_WHEN_SCATTERED * least)):
             yield scattered
 
-    def _capped(self, burden: Burden) -> Burden:
+    def _capped(self, burden: ResourceGrowth) -> ResourceGrowth:
         """A SQLite connection to a file fills a page cache. One in memory has no such limit."""
         if "sqlite3" not in os.path.basename(burden.library or ""):
             return burden
@@ -224,7 +224,7 @@ class _Finder:
         trend = Trend(Course.SLOWING, burden.trend.start, burden.trend.rate, still_to_come=room)
         return replace(burden, trend=trend, is_page_cache=True)
 
-    def _scattered(self, groups: list[_Group], least: int) -> Burden | None:
+    def _scattered(self, groups: list[_Group], least: int) -> ResourceGrowth | None:
         """Sites that are each too small to judge may leak a great deal together.
 
         Those that shrank count too, or chance alone would make the sum rise.
@@ -238,7 +238,7 @@ class _Finder:
         burden = _burden(Source.NATIVE, trend, trend.rate, pooled, lambda item: item.size)
         return replace(burden, site_count=len(grown))
 
-    def handles(self, source: Source, items: Items) -> Iterator[Burden]:
+    def handles(self, source: Source, items: Items) -> Iterator[ResourceGrowth]:
         timeline = self._timeline
 
         # A socket loses its peer when the other end hangs up, and a process's site is an inference.
@@ -254,7 +254,7 @@ class _Finder:
 
 def _burden(
     source: Source, trend: Trend, rate: float, group: _Group, weigh: Callable[[_Item], int]
-) -> Burden:
+) -> ResourceGrowth:
     owners: Counter[int] = Counter()
     origins: Counter[tuple[Stack, str | None]] = Counter()
     for item, frames, library in group.latest:
@@ -263,12 +263,12 @@ def _burden(
     [((stack, library), _)] = origins.most_common(1)
     [(what, _)] = Counter(item.what for item, _, _ in group.latest).most_common(1)
     is_orphaned = all(item.is_orphaned for item, _, _ in group.latest)
-    return Burden(
+    return ResourceGrowth(
         source, trend, group.sizes, rate, what, stack, library, owners, is_orphaned=is_orphaned
     )
 
 
-def _gpu(timeline: Timeline) -> Iterator[Burden]:
+def _gpu(timeline: Timeline) -> Iterator[ResourceGrowth]:
     length = len(timeline.checkpoints)
     sizes: dict[Hashable, list[int]] = defaultdict(lambda: [0] * length)
     owners: dict[Hashable, Counter[int]] = defaultdict(Counter)
@@ -280,10 +280,10 @@ def _gpu(timeline: Timeline) -> Iterator[Burden]:
     for key, series in sizes.items():
         trend = timeline.judge(series, _LEAST_GPU_BYTES)
         if trend.course is not Course.FLAT:
-            yield Burden(Source.GPU, trend, series, trend.rate, owners=+owners[key])
+            yield ResourceGrowth(Source.GPU, trend, series, trend.rate, owners=+owners[key])
 
 
-def _fragmentation(timeline: Timeline) -> Iterator[Burden]:
+def _fragmentation(timeline: Timeline) -> Iterator[ResourceGrowth]:
     vitals = [checkpoint.vitals for checkpoint in timeline.checkpoints]
     sizes = [each.malloc_free_bytes + each.pymalloc_free_bytes for each in vitals]
     trend = timeline.judge(sizes, _LEAST_FRAGMENTED_BYTES)
@@ -298,4 +298,4 @@ def _fragmentation(timeline: Timeline) -> Iterator[Burden]:
         owners.update({row: size for row, _, size in timeline.checkpoints[-1].tallies("pinned")})
         owners[0] += max(vitals[-1].malloc_free_bytes - owners.total(), 0)
     heap = Heap.MALLOC if is_malloc else Heap.PYMALLOC
-    yield Burden(Source.FRAGMENTS, trend, sizes, trend.rate, owners=owners, heap=heap)
+    yield ResourceGrowth(Source.FRAGMENTS, trend, sizes, trend.rate, owners=owners, heap=heap)

@@ -14,7 +14,7 @@ from ..attribute.causes import Cause, owner_of
 from ..attribute.declared_caps import Cap
 from ..attribute.entry_patterns import find_back_reference, find_object_key, keeps_array_views
 from ..detect.holders import Growth
-from ..detect.resource_growth import Burden, Heap, Source
+from ..detect.resource_growth import Heap, ResourceGrowth, Source
 from ..series.path_names import name_shape, name_step, with_article
 
 _PINNED_BLOCKS = (
@@ -130,7 +130,7 @@ def _choose(subject: Subject) -> str:
     return known_advice(holders, owners, subject.piling_up) or _by_kind(subject)
 
 
-def advise_without_holder(burden: Burden, verdict: Verdict) -> str:
+def advise_without_holder(burden: ResourceGrowth, verdict: Verdict) -> str:
     if verdict is Verdict.BOUNDED and burden.is_page_cache:
         return _PAGE_CACHE
     if verdict is Verdict.BOUNDED:

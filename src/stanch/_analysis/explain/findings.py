@@ -11,7 +11,7 @@ from ..attribute.declared_caps import project_cap
 from ..attribute.holder_path import trail
 from ..detect.resource_growth import Source
 from ..detect.uncollected_cycles import Pile, fullest
-from ..series.axis import Pace
+from ..series.axis import Axis
 from ..series.path_names import Namer, fingerprint, name_shape, package_of_file, package_of_module
 from ..series.sites import Locator, gain_by_site, innermost_own, leading_stack, python_stacks
 from ..series.timeline import Path, Timeline
@@ -26,7 +26,7 @@ _MAKER_WEIGHT = 3
 
 
 class Describer:
-    def __init__(self, timeline: Timeline, run: Run, pace: Pace, locator: Locator) -> None:
+    def __init__(self, timeline: Timeline, run: Run, pace: Axis, locator: Locator) -> None:
         self._timeline = timeline
         self._run = run
         self._pace = pace

@@ -6,33 +6,33 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ..._model.report import Finding, Resource, Site
-from ..detect.resource_growth import HANDLES, IN_PROCESS, Burden, Source
-from ..series.axis import Pace
+from ..detect.resource_growth import HANDLES, IN_PROCESS, ResourceGrowth, Source
+from ..series.axis import Axis
 from ..series.path_names import package_of_file
 from ..series.sites import Locator
 
 
-def rate_of(burdens: Iterable[Burden], *sources: Source) -> float:
+def rate_of(burdens: Iterable[ResourceGrowth], *sources: Source) -> float:
     return sum(each.bytes_rate for each in burdens if each.source in sources)
 
 
-def library_file(burden: Burden) -> str | None:
+def library_file(burden: ResourceGrowth) -> str | None:
     """Such as `libcrypto` or `_swigfaiss`, without the version and platform in its file's name."""
     if burden.library is None:
         return None
     return re.sub(r"(-[0-9a-f]{8})?\..*", "", os.path.basename(burden.library))
 
 
-def library_of(burden: Burden) -> str | None:
+def library_of(burden: ResourceGrowth) -> str | None:
     return (package_of_file(burden.library) or library_file(burden)) if burden.library else None
 
 
-def heaviest(burdens: Iterable[Burden], *sources: Source) -> Burden | None:
+def heaviest(burdens: Iterable[ResourceGrowth], *sources: Source) -> ResourceGrowth | None:
     matching = [each for each in burdens if each.source in sources]
     return max(matching, key=lambda each: (each.bytes_rate, each.trend.rate), default=None)
 
 
-def describe_memory(burdens: Sequence[Burden]) -> list[str]:
+def describe_memory(burdens: Sequence[ResourceGrowth]) -> list[str]:
     phrases = []
     if gaps := heaviest(burdens, Source.FRAGMENTS):
         phrases.append(f"a fragmented heap: free memory that {gaps.heap} cannot reuse or return")
@@ -44,12 +44,12 @@ def describe_memory(burdens: Sequence[Burden]) -> list[str]:
     return phrases
 
 
-def resource(kind: str, what: str, rate: float, site: Site | None, pace: Pace) -> Resource:
+def resource(kind: str, what: str, rate: float, site: Site | None, pace: Axis) -> Resource:
     return Resource(kind, what, pace.count_per_unit(rate), pace.count_per_second(rate), site)
 
 
 def with_costs(
-    finding: Finding, burdens: Sequence[Burden], pace: Pace, locator: Locator
+    finding: Finding, burdens: Sequence[ResourceGrowth], pace: Axis, locator: Locator
 ) -> Finding:
     """Fill in the parts of a finding that lie outside the Python heap."""
     resources = finding.resources + [

@@ -4,8 +4,8 @@ import os
 from collections import defaultdict
 
 from ..._model.report import Finding, Kind, Verdict
-from ..detect.resource_growth import IN_PROCESS, Burden, Source
-from ..series.axis import Pace
+from ..detect.resource_growth import IN_PROCESS, ResourceGrowth, Source
+from ..series.axis import Axis
 from ..series.path_names import fingerprint
 from ..series.sites import Locator
 from ..series.trend import Course
@@ -13,14 +13,14 @@ from .advice import advise_without_holder
 from .resource_wording import describe_memory, heaviest, library_file, library_of, with_costs
 
 
-def stray_findings(strays: list[Burden], pace: Pace, locator: Locator) -> list[Finding]:
-    by_site: dict[object, list[Burden]] = defaultdict(list)
+def stray_findings(strays: list[ResourceGrowth], pace: Axis, locator: Locator) -> list[Finding]:
+    by_site: dict[object, list[ResourceGrowth]] = defaultdict(list)
     for burden in strays:
         by_site[burden.site or burden].append(burden)
     return [_stray(group, pace, locator) for group in by_site.values()]
 
 
-def _stray(burdens: list[Burden], pace: Pace, locator: Locator) -> Finding:
+def _stray(burdens: list[ResourceGrowth], pace: Axis, locator: Locator) -> Finding:
     main = heaviest(burdens, Source.PROCESSES) or max(
         burdens, key=lambda each: (each.bytes_rate, each.trend.rate)
     )
@@ -58,7 +58,7 @@ def _stray(burdens: list[Burden], pace: Pace, locator: Locator) -> Finding:
     return with_costs(finding, burdens, pace, locator)
 
 
-def _name(burden: Burden) -> tuple[Kind, str]:
+def _name(burden: ResourceGrowth) -> tuple[Kind, str]:
     match burden.source:
         case Source.PROCESSES:
             return Kind.PROCESS, f"{burden.what} processes started"

@@ -19,7 +19,7 @@ _IDLE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Pace:
+class Axis:
     checkpoints: list[Checkpoint]
     xs: list[float]
     counts_units: bool
@@ -64,15 +64,15 @@ class Pace:
             round(steps / scale, 1) if scale else None,
         )
 
-    def until(self, end: int) -> "Pace":
+    def until(self, end: int) -> "Axis":
         return replace(self, checkpoints=self.checkpoints[:end], xs=self.xs[:end])
 
 
-def choose_pace(run: Run, checkpoints: Sequence[Checkpoint]) -> Pace:
+def choose_axis(run: Run, checkpoints: Sequence[Checkpoint]) -> Axis:
     # Of checkpoints with one count, the first was taken as that unit ended.
     by_units = {each.vitals.units: each for each in reversed(checkpoints) if each.vitals.units > 0}
     counts = sorted(by_units)
-    units = Pace([by_units[count] for count in counts], [float(count) for count in counts], True)
+    units = Axis([by_units[count] for count in counts], [float(count) for count in counts], True)
     if run.command == "check" or units.is_enough:
         return units
     seconds = _by_time(checkpoints, run.imports)
@@ -81,11 +81,11 @@ def choose_pace(run: Run, checkpoints: Sequence[Checkpoint]) -> Pace:
     return replace(seconds, is_racing=bool(limit and max(sizes) - sizes[0] > limit / 4))
 
 
-def _by_time(checkpoints: Sequence[Checkpoint], imports: int = 0) -> Pace:
+def _by_time(checkpoints: Sequence[Checkpoint], imports: int = 0) -> Axis:
     by_time = {each.vitals.seconds: each for each in checkpoints}
     working = _after_imports([by_time[time] for time in sorted(by_time)], imports)
     began = working[0].vitals.seconds if len(working) < len(by_time) else 0
-    return Pace(working, [each.vitals.seconds - began for each in working], False)
+    return Axis(working, [each.vitals.seconds - began for each in working], False)
 
 
 def _after_imports(checkpoints: list[Checkpoint], imports: int) -> list[Checkpoint]:
@@ -107,7 +107,7 @@ def _after_imports(checkpoints: list[Checkpoint], imports: int) -> list[Checkpoi
     )
 
 
-def other_views(pace: Pace, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[Pace, str]]:
+def other_views(pace: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[Axis, str]]:
     """A program's work may end before it does. Yield the parts to judge then, each with a note."""
     if (
         pace.counts_units

@@ -13,7 +13,7 @@ from ..._model.errors import RecordingError, StanchError, UsageError
 from ..._model.quantities import parse_duration, parse_size
 from ..._model.recording import read_recording, read_run
 from ..._model.report import Verdict
-from ..._recording.analyse_recording import Judged
+from ..._recording.analyse_recording import AnalysedRecording
 from ..._report.ci_outputs import publish
 from ..._report.gate import load_gate
 from ..._runner.check import checker as checking
@@ -124,7 +124,7 @@ def command(
             show(report, sys.stderr if STANDARD_OUTPUT in files.values() else sys.stdout)
     finally:
         publish(report, say)
-        _save_all(Judged(report, recordings), files)
+        _save_all(AnalysedRecording(report, recordings), files)
     if isinstance(failure, KeyboardInterrupt):
         return EXIT_INTERRUPTED
     assert report.gate is not None
@@ -141,7 +141,7 @@ def _check_files(files: dict[str, Path]) -> None:
             raise UsageError(f"--{other} and --{form} both go to {path}. Give each its own file.")
 
 
-def _save_all(judged: Judged, files: dict[str, Path]) -> None:
+def _save_all(judged: AnalysedRecording, files: dict[str, Path]) -> None:
     """One file that cannot be written does not cost the others."""
     errors = []
     for form, path in files.items():

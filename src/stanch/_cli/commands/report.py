@@ -10,7 +10,7 @@ from ..._analysis.verdict.compare import compare
 from ..._model.errors import UsageError
 from ..._model.journal import JOURNAL_FILE
 from ..._model.recording import DESCRIPTION_FILE
-from ..._recording.analyse_recording import Judged, judge
+from ..._recording.analyse_recording import AnalysedRecording, analyse_recording
 from ..._report.formats import FORMATS
 from ..._report.gate import load_gate
 from ..._supervise.archive.ending import ENDING_FILE, read_ending
@@ -102,12 +102,12 @@ def command(
     return EXIT_FAILED if report.error else int(judged.report.fails)
 
 
-def _judge(folder: Path) -> Judged:
+def _judge(folder: Path) -> AnalysedRecording:
     if chosen := telling_copy(folder):
         say(f"{folder} has a recording for each copy. This is {chosen}.")
         folder = chosen
     ending = read_ending(folder)
-    judged = judge(folder, ending.ceiling if ending else None)
+    judged = analyse_recording(folder, ending.ceiling if ending else None)
     if judged.report.error:
         say(f"{folder} is of a run that was cut short. {judged.report.error}")
     return judged

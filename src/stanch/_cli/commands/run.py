@@ -19,7 +19,7 @@ from ..exits import die_by
 from ..metrics_options import telemetry_options
 from ..options import limit_options, recording_options, whole_number
 from ..output import STANDARD_OUTPUT, check_destination, save_json, show
-from ..stderr_queue import Outbox
+from ..stderr_queue import StderrQueue
 from ..terminal import say, write
 
 _ARGUMENTS = "stanch.arguments"
@@ -97,7 +97,7 @@ def command(
         )
     launcher = Launcher(keep=descriptors_behind(json_path))
     limits = Limits(cpu_share, disk_bytes, earlier)
-    outbox = Outbox()
+    outbox = StderrQueue()
     exporter = Exporter(telemetry, what, outbox.say)
     with (
         closing(outbox),

@@ -20,7 +20,7 @@ from ..._system.addresses import Address, parse_address
 from ..exits import die_by
 from ..metrics_options import telemetry_options
 from ..options import limit_options, parsed_by, whole_number
-from ..stderr_queue import Outbox
+from ..stderr_queue import StderrQueue
 
 
 @click.command("supervise", context_settings={"allow_interspersed_args": False})
@@ -150,7 +150,7 @@ def command(
         keep=keep,
     )
     load_gate()  # each report reads it anew, but a mistake is best heard of now
-    with closing(Outbox()) as outbox:
+    with closing(StderrQueue()) as outbox:
         status = supervise(settings, telemetry, outbox.say)
     if status < 0:
         die_by(-status)

@@ -63,7 +63,7 @@ def excuse(address):
 def connect(address, *details):
     """Report to the launcher at `address`, if this Python can."""
     if has_core():
-        invitation = load("_stanch._probe.environment").Invitation(address, *details)
+        invitation = load("_stanch._probe.environment").LauncherAddress(address, *details)
         load("_stanch._probe.watch").start(invitation)
     else:
         excuse(address)

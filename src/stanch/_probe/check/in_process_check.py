@@ -24,7 +24,7 @@ main(sys.argv[2])
 _under_way = threading.Lock()
 
 
-class Trial:
+class InProcessCheck:
     def __init__(self, name: str, units: int | None, tolerance: int | None) -> None:
         main = sys.argv[0] if sys.argv else "python"
         self._settings = {"main": main, "name": name, "units": units, "tolerance": tolerance}

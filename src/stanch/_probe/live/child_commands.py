@@ -8,7 +8,7 @@ import posix
 import sys
 
 from ..._native import _core
-from ..environment import BOOT_FOLDER, Invitation
+from ..environment import BOOT_FOLDER, LauncherAddress
 from ..hooks import pass_on_interruption
 from ..python_flags import read_command_line
 
@@ -53,7 +53,7 @@ class Child:
         return cls(texts[1 : 1 + len(paths)], texts[1 + len(paths) :], texts[0])
 
     def invite(
-        self, invitation: Invitation, entries: list[bytes], *, changes_user: bool = False
+        self, invitation: LauncherAddress, entries: list[bytes], *, changes_user: bool = False
     ) -> list[bytes] | None:
         """The environment to use in place of `entries`, or None to leave this child alone."""
         try:
@@ -104,7 +104,7 @@ class Child:
 
 
 def _with_variables(
-    entries: list[bytes], invitation: Invitation, program: str
+    entries: list[bytes], invitation: LauncherAddress, program: str
 ) -> list[bytes] | None:
     """Every other entry keeps its place, even one that has no value or repeats a name."""
     pairs = [os.fsdecode(each).partition("=") for each in entries]
@@ -138,7 +138,7 @@ def _first_line(path: str) -> bytes:
         posix.close(descriptor)
 
 
-def _can_load(invitation: Invitation, changes_user: bool) -> bool:
+def _can_load(invitation: LauncherAddress, changes_user: bool) -> bool:
     """The dynamic linker complains on the child's stderr of a library that it cannot read."""
     files = filter(None, [os.path.join(BOOT_FOLDER, "sitecustomize.py"), invitation.shim])
     return all(

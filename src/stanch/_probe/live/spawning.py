@@ -9,7 +9,7 @@ import os
 import sys
 
 from ..._native import _core
-from ..environment import Invitation
+from ..environment import LauncherAddress
 from ..hooks import HOOKS, pass_on_interruption, wrap_builtin
 from .child_commands import Child, text_of
 
@@ -24,10 +24,10 @@ if TYPE_CHECKING:
 _ARGUMENTS, _EXECUTABLES, _FOLDER, _ENVIRONMENT, _USER, _PREEXEC = 0, 1, 4, 5, 19, 21
 
 _execve, _Environ = os.execve, type(os.environ)
-_invitation: Invitation
+_invitation: LauncherAddress
 
 
-def follow(invitation: Invitation) -> None:
+def follow(invitation: LauncherAddress) -> None:
     global _invitation
     _invitation = invitation
     if "_posixsubprocess" not in HOOKS:

@@ -16,7 +16,7 @@ from ..._model.errors import UsageError
 from ..._model.quantities import format_duration
 from ..._model.recording import read_run
 from ..._model.report import Rate, Report
-from ..._recording.analyse_recording import judge
+from ..._recording.analyse_recording import analyse_recording
 from ..._recording.folders import Folder, copy_recording
 from ..._system.status import Life
 from ..watch.control_socket import address_in, ask
@@ -87,7 +87,10 @@ def _through_launcher(
         run = replace(run, tolerance_bytes=options.tolerance_bytes)
     with closing(Folder(run, options.out)) as ours:
         copy_recording(theirs, ours.path)
-        if options.seconds is None and (report := judge(ours.path).report).growth is not None:
+        if (
+            options.seconds is None
+            and (report := analyse_recording(ours.path).report).growth is not None
+        ):
             return report
         seconds = options.seconds or DEFAULT_SECONDS
         say(f"It has the probe. Watching for {format_duration(seconds)}; Ctrl-C stops sooner.")
@@ -98,7 +101,7 @@ def _through_launcher(
             while (left := deadline - time.monotonic()) > 0 and theirs.exists():
                 time.sleep(min(left, 1))
                 copy_recording(theirs, ours.path)
-        return judge(ours.path).report
+        return analyse_recording(ours.path).report
 
 
 def _with_own_watcher(
@@ -143,7 +146,7 @@ def _with_own_watcher(
         if not watcher.announced:
             watcher.chronicle.note("outside", view.summary())
         watcher.ended()
-        report = judge(watcher.folder, journal=watcher.chronicle.latest).report
+        report = analyse_recording(watcher.folder, journal=watcher.chronicle.latest).report
         if watcher.announced:
             return report
     growth = {"resident": "resident", "children": "childrens_resident"}

@@ -48,7 +48,7 @@ def goals(done: int, last: int, count: int) -> Iterator[int]:
             yield (done := goal)
 
 
-class Rounds:
+class CheckPlan:
     def __init__(self, worker: Caller, recorder: Recorder, progress: Progress) -> None:
         self._worker = worker
         self._recorder = recorder

@@ -10,7 +10,7 @@ from ..._model.report import Report
 from ..._recording.analyse_recording import with_failure
 from ..._recording.folders import describe
 from ..._recording.private_files import write_private
-from .check_plan import Progress, Rounds
+from .check_plan import CheckPlan, Progress
 from .recorder import Recorder
 from .target import Target
 from .target_process import Worker
@@ -43,7 +43,7 @@ def check(target: Target, options: CheckOptions, progress: Progress) -> Outcome:
         failure: StanchError | KeyboardInterrupt
         try:
             worker.wait_until_imported()
-            report = Rounds(worker, recorder, progress).measure(options.units)
+            report = CheckPlan(worker, recorder, progress).measure(options.units)
         except (StanchError, KeyboardInterrupt) as error:
             failure = error
         except BaseException:

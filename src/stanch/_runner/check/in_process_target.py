@@ -9,7 +9,7 @@ from ..._model.errors import StanchError
 from ..._model.report import Report
 from ..._recording.folders import describe
 from ..capture.control_page import Control
-from .check_plan import Rounds
+from .check_plan import CheckPlan
 from .recorder import Recorder
 
 _POLL_SECONDS = 0.002
@@ -41,5 +41,5 @@ def judge_parent(
 ) -> Report:
     """`descriptor` is the parent's control page, and `main` stands in for its `__main__`."""
     with Recorder(describe("check", main, tolerance, os.getppid()), None, descriptor) as recorder:
-        rounds = Rounds(_Guest(recorder.control), recorder, lambda done, total: None)
+        rounds = CheckPlan(_Guest(recorder.control), recorder, lambda done, total: None)
         return replace(rounds.measure(units), program=name)

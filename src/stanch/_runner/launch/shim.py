@@ -5,6 +5,8 @@ import re
 from functools import cache
 from importlib.util import find_spec
 
+from ..._system.this_process import descriptor_path
+
 
 @cache
 def shim_path() -> str:
@@ -12,5 +14,5 @@ def shim_path() -> str:
     spec = find_spec("stanch._native._shim")
     path = (spec and spec.origin) or ""
     if re.search(r"[\s:$]", path):  # LD_PRELOAD has no way to quote these
-        return f"/proc/{os.getpid()}/fd/{os.open(path, os.O_RDONLY)}"
+        return descriptor_path(os.open(path, os.O_RDONLY))
     return path

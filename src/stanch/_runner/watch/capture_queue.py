@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..._model.recording import Run
 from ..._system.memory import resident_bytes
-from .probed_process import Watched
+from .probed_process import ProbedProcess
 from .schedule import Budget, Need
 
 _LEADERS_PER_ROLE = 2
@@ -18,14 +18,18 @@ _PASSING_SECONDS = 1
 
 
 class Turn(NamedTuple):
-    process: Watched
+    process: ProbedProcess
     need: Need
     resident: int
     can_wait: bool
 
 
 def next_in_line(
-    processes: Sequence[Watched], now: float, budget: Budget, run: Run, hurry_gap: float | None
+    processes: Sequence[ProbedProcess],
+    now: float,
+    budget: Budget,
+    run: Run,
+    hurry_gap: float | None,
 ) -> Turn | None:
     """With `hurry_gap`, someone is waiting for a verdict and wants checkpoints that far apart."""
     at_work: Counter[str] = Counter()
@@ -47,12 +51,17 @@ def next_in_line(
     return max(claims, key=lambda turn: (turn.need, -turn.process.requested_at), default=None)
 
 
-def _has_jumped(process: Watched, resident: int) -> bool:
+def _has_jumped(process: ProbedProcess, resident: int) -> bool:
     return process.checkpoints > 0 and process.schedule.has_grown(resident)
 
 
 def _need(
-    process: Watched, now: float, resident: int, run: Run, hurry_gap: float | None, has_peers: bool
+    process: ProbedProcess,
+    now: float,
+    resident: int,
+    run: Run,
+    hurry_gap: float | None,
+    has_peers: bool,
 ) -> Need:
     schedule, control, age = process.schedule, process.control, now - process.member.began
     is_importing = schedule.is_importing(age, control.imports)

@@ -50,7 +50,7 @@ def _listen() -> socket.socket:
     return listener
 
 
-class Switchboard:
+class ControlSocket:
     def __init__(self, listener: socket.socket | None, guest: int | None) -> None:
         """`guest` and its descendants may announce themselves too, whoever their user."""
         self._listener = listener or _listen()

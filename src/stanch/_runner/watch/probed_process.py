@@ -19,7 +19,7 @@ from ..capture.failures import FOR_WANT_OF_MEMORY
 from .schedule import KEPT_CHECKPOINTS, Schedule
 
 
-class Watched:
+class ProbedProcess:
     """Times are seconds since the run began. Raises ProcessLookupError if the process is gone already."""
 
     def __init__(self, member: Member, control: Control, recording: Path) -> None:

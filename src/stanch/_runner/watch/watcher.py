@@ -14,10 +14,10 @@ from pathlib import Path
 from ..._analysis.series.trend import FEWEST_POINTS
 from ..._model.journal import Member, member_folder
 from ..._model.quantities import format_size
-from ..._probe.environment import Invitation
+from ..._probe.environment import LauncherAddress
 from ..._recording.disk_quota import DEFAULT_DISK_BYTES, make_room
 from ..._recording.folders import Folder, describe
-from ..._recording.journal_writer import Chronicle
+from ..._recording.journal_writer import JournalWriter
 from ..._system.processes import take_census
 from ..capture.control_page import Control
 from ..capture.failures import (
@@ -30,8 +30,8 @@ from ..capture.failures import (
 from ..capture.permits import Permits
 from ..launch.shim import shim_path
 from .capture_queue import next_in_line
-from .control_socket import Call, Switchboard
-from .probed_process import Watched
+from .control_socket import Call, ControlSocket
+from .probed_process import ProbedProcess
 from .schedule import DEFAULT_CPU_SHARE, Budget
 
 MOST_PROCESSES = 64
@@ -75,18 +75,18 @@ class Watcher:
             describe(command, program, tolerance, guest), out, self._limits.earlier
         )
         self.folder = self._folder.path
-        self.processes: list[Watched] = []
+        self.processes: list[ProbedProcess] = []
         """Those alive, oldest first."""
         self.announced = 0
         self.unfit: str | None = None
         """Why a Python of the program's could not take the probe."""
         self.helpers: list[int] | None = None
         """Given these, every other descendant of ours counts as the program's orphan."""
-        self.switchboard = Switchboard(listener, guest)
+        self.switchboard = ControlSocket(listener, guest)
         self.on_other_call: Callable[[Call], None] = lambda call: None
-        self.chronicle = Chronicle(self.folder, warn, self._limits.cpu_share, guest)
+        self.chronicle = JournalWriter(self.folder, warn, self._limits.cpu_share, guest)
         self._roots = [guest] if guest else []
-        self._ended: list[Watched] = []
+        self._ended: list[ProbedProcess] = []
         self._budget = Budget(self._limits.cpu_share)
         self._permits = Permits()
         self._began = time.monotonic()
@@ -105,7 +105,7 @@ class Watcher:
 
     def environment(self) -> dict[str, str]:
         """For a program that we start. Its probe undoes all of this."""
-        invitation = Invitation(self.switchboard.address, shim_path())
+        invitation = LauncherAddress(self.switchboard.address, shim_path())
         return invitation.added_to(dict(os.environ))
 
     def started(self, pid: int) -> None:
@@ -132,7 +132,7 @@ class Watcher:
         return any(each.is_wanted or each.captures.is_capturing for each in self._probed)
 
     @property
-    def _probed(self) -> list[Watched]:
+    def _probed(self) -> list[ProbedProcess]:
         return [each for each in self.processes if each.control.goal >= 0]
 
     def request_checkpoints(self) -> None:
@@ -213,11 +213,11 @@ class Watcher:
         folder = member_folder(self.announced)
         member = Member(folder, pid, role, program, working_folder, round(self.age, 3))
         try:
-            self.processes.append(Watched(member, control, self.folder))
+            self.processes.append(ProbedProcess(member, control, self.folder))
         except ProcessLookupError:
             self.chronicle.units_of_ended += control.units
 
-    def _look_after(self, process: Watched) -> None:
+    def _look_after(self, process: ProbedProcess) -> None:
         """Workers come before their parent, which may have ended because one was OOM-killed."""
         process.control.beats += 1
         is_alive = process.is_alive
@@ -239,7 +239,7 @@ class Watcher:
                 self._stand_down(process, "The program replaced itself with exec().")
             self._retire(process)
 
-    def _take_note_of_capture(self, process: Watched) -> None:
+    def _take_note_of_capture(self, process: ProbedProcess) -> None:
         control, cause = process.control, process.member.obstacle or ""
         if control.was_in_place and control.capture_cpu_ns:
             process.schedule.note_pause(self.age - process.member.began, control.pause_ns / 1e9)
@@ -261,14 +261,14 @@ class Watcher:
                 process.member.obstacle = process.captures.shortage
                 self.chronicle.note("shortage", process.captures.shortage)
 
-    def _is_overdue(self, process: Watched) -> bool:
+    def _is_overdue(self, process: ProbedProcess) -> bool:
         """Reading a process's map is dear, so this holds only on every tenth look."""
         is_late = (
             process.captures.is_capturing and self.age > process.requested_at + _ANSWER_SECONDS
         )
         return is_late and process.control.beats % 10 == 0
 
-    def _retire(self, process: Watched) -> None:
+    def _retire(self, process: ProbedProcess) -> None:
         process.collect()
         process.read_counters()
         process.close()
@@ -291,7 +291,7 @@ class Watcher:
                 "fewest checkpoints that a verdict needs.",
             )
 
-    def _stand_down(self, process: Watched, cause: str) -> None:
+    def _stand_down(self, process: ProbedProcess, cause: str) -> None:
         if process.control.goal < 0:
             return
         process.control.goal = -1

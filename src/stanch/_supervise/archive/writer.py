@@ -12,7 +12,7 @@ from ..._metrics.analysis_client import Analysis, analyse
 from ..._metrics.threads import in_background
 from ..._model.errors import StanchError, UsageError
 from ..._recording.private_files import write_private
-from ..instance import Copy
+from ..instance import Instance
 from .ending import ENDING_FILE, Ending
 from .index import UNFINISHED_FILE, abandoned_by, last_killed, numbered_folders, reached_a_limit
 
@@ -73,7 +73,7 @@ class Archive:
                 write_private(folder / UNFINISHED_FILE, self._token)
             return folder
 
-    def file(self, copy: Copy, *, with_report: bool) -> None:
+    def file(self, copy: Instance, *, with_report: bool) -> None:
         folder = copy.subject.watcher.folder
         ending = Ending(
             status=copy.child.status,

@@ -47,7 +47,7 @@ class Busy:
         self.over.set_running_or_notify_cancel()  # so that a cancelled waiter cannot cancel it
 
 
-class Ledger:
+class CacheIndex:
     def __init__(self, name: str, limits: Limits) -> None:
         self.name = name
         self.limits = limits

@@ -12,7 +12,7 @@ import threading
 import types
 
 from .._db.database import Database
-from .leased_cache import Shelf
+from .leased_cache import LeasedCache
 
 # Through any of these, an object reaches most of the process.
 _SHARED = (
@@ -25,7 +25,7 @@ _SHARED = (
     threading.Thread,
     asyncio.AbstractEventLoop,
     Database,
-    Shelf,
+    LeasedCache,
 )
 
 

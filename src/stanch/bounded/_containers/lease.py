@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 from .cache_index import Slot
-from .leased_cache import Build, Shelf
+from .leased_cache import Build, LeasedCache
 
 Value = TypeVar("Value")
 
@@ -12,7 +12,9 @@ Value = TypeVar("Value")
 class Lease(Generic[Value]):
     """Holds a value for one `with` or `async with` block."""
 
-    def __init__(self, _owner: object, _shelf: Shelf, _key: Hashable, _build: Build, /) -> None:
+    def __init__(
+        self, _owner: object, _shelf: LeasedCache, _key: Hashable, _build: Build, /
+    ) -> None:
         self._owner = _owner  # the shelf closes when this is dropped
         self._shelf, self._key, self._build = _shelf, _key, _build
         self._held: list[Slot] = []

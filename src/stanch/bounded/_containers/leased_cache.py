@@ -18,7 +18,7 @@ from typing import Any
 
 from ...guard._loops import holding_up_the_loop, running_loop
 from .._multiprocessing_exit import when_a_worker_returns
-from .cache_index import Busy, Ledger, Limits, Slot
+from .cache_index import Busy, CacheIndex, Limits, Slot
 
 _log = logging.getLogger("stanch")
 _RETRY_SECONDS = 10
@@ -26,7 +26,7 @@ _RETRY_SECONDS = 10
 Build = Callable[[Any], Any]
 
 
-class Shelf:
+class LeasedCache:
     """`dispose` ends a value. If it raises, the value stays and is tried again later.
 
     `owner` is the object that users hold: when that is dropped, or the process exits, the shelf is
@@ -45,7 +45,7 @@ class Shelf:
         grace_seconds: float = 0,
         save: Callable[[Slot], None] = lambda slot: None,
     ) -> None:
-        self.ledger = Ledger(type(owner).__name__, limits)
+        self.ledger = CacheIndex(type(owner).__name__, limits)
         self._dispose = dispose
         self._save = save
         self._measure = measure
@@ -247,7 +247,7 @@ class Shelf:
         )  # they are the parent's to close or store
 
 
-_shelves: weakref.WeakSet[Shelf] = weakref.WeakSet()
+_shelves: weakref.WeakSet[LeasedCache] = weakref.WeakSet()
 
 
 @atexit.register

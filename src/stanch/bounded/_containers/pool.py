@@ -13,7 +13,7 @@ from .._closing import Closing
 from .cache_index import Limits, Slot
 from .callbacks import call_back, taking_key
 from .lease import Lease
-from .leased_cache import Shelf
+from .leased_cache import LeasedCache
 
 Client = TypeVar("Client")
 
@@ -40,7 +40,7 @@ class Pool(Closing, Generic[Client]):
         count, idle_seconds = as_count(max_items, "max_items"), as_seconds(idle, "idle")
         dispose = functools.partial(_dispose, close or _close_by_its_method)
         # Two models may not fit where one does, so the old one goes first.
-        self._shelf = Shelf(self, Limits(count, None, idle_seconds, room_first=True), dispose)
+        self._shelf = LeasedCache(self, Limits(count, None, idle_seconds, room_first=True), dispose)
         shrink_under_pressure(self._shelf)
 
     def lease(self, key: Hashable = None) -> Lease[Client]:

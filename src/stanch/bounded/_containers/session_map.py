@@ -16,7 +16,7 @@ from .cache_index import Limits, Slot
 from .callbacks import call_back, taking_key
 from .footprint import footprint
 from .lease import Lease
-from .leased_cache import Shelf
+from .leased_cache import LeasedCache
 
 if TYPE_CHECKING:
     from .._store import Store
@@ -131,7 +131,7 @@ class SessionMap(Closing, Generic[Session]):
             stored = StoredSessions(database_of(store), name, as_seconds(ttl, "ttl"))
         make = None if factory is None else taking_key(factory)
         self._keeper = _Keeper(make, on_evict, stored, dump, load)
-        self._shelf = Shelf(
+        self._shelf = LeasedCache(
             self,
             limits,
             self._keeper.evict,

@@ -6,20 +6,21 @@ a run counts as dead when its heartbeat has been silent for a minute, by the sto
 
 import os
 
-from ..._system.status import read_briefly, read_status
+from ..._system.status import read_status
+from ..._system.this_process import pid_namespace_id
 
 HEARTBEAT_SECONDS = 10
 _SILENCE_SECONDS = 60
 
 
 def this_process() -> str:
-    place, pid = _place(), os.getpid()
+    place, pid = pid_namespace_id(), os.getpid()
     birth = _birth(pid)
     return f"{place} {pid} {birth}" if place and birth else ""
 
 
 def is_alive(owner: str, silent_seconds: float) -> bool:
-    if owner and owner.split()[0] == _place():
+    if owner and owner.split()[0] == pid_namespace_id():
         _, pid, birth = owner.split()
         if found := _birth(int(pid)):
             return found == birth
@@ -30,17 +31,6 @@ def is_alive(owner: str, silent_seconds: float) -> bool:
         except OSError:
             pass
     return silent_seconds < _SILENCE_SECONDS
-
-
-def _place() -> str:
-    """Where process ids mean the same as here, or nothing when /proc cannot be trusted."""
-    try:
-        if os.readlink("/proc/self") != str(os.getpid()):
-            return ""
-        boot = read_briefly("/proc/sys/kernel/random/boot_id").decode().strip()
-        return boot and f"{boot}/{os.readlink('/proc/self/ns/pid')}"
-    except OSError:
-        return ""
 
 
 def _birth(pid: int) -> str | None:
