@@ -20,7 +20,7 @@ OLDEST = {
 
 def require(extra: str) -> None:
     """Raise ImportError unless the packages of `extra` are installed and new enough."""
-    # The packages themselves are named, which works however stanch was installed.
+    # The advice names the packages and not the extra, so it works however stanch was installed.
     wanted = " ".join(f"'{package}>={oldest}'" for package, oldest in OLDEST[extra].items())
     for package, oldest in OLDEST[extra].items():
         needs = f"This integration of stanch needs {package} {oldest} or newer"
@@ -37,5 +37,5 @@ def require(extra: str) -> None:
 def _is_older(installed: str, oldest: str) -> bool:
     try:
         return Version(installed).release < Version(oldest).release
-    except InvalidVersion:  # a private build: let it try
+    except InvalidVersion:  # Assume that a private build is new enough.
         return False

@@ -31,7 +31,7 @@ class _Scope:
 
 
 class _Delegate:
-    """For `yield from`, which then passes on what is sent, thrown and returned."""
+    """Runs each step of a generator in its scope. `yield from` drives it like the generator."""
 
     def __init__(self, generator: Generator[Any, Any, Any], scope: _Scope) -> None:
         self._generator = generator
@@ -88,7 +88,7 @@ def within_async_generator(function: Callable[..., Any], open_span: OpenSpan) ->
 
 
 def _first_step(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
-    """Hide it from the event loop, which would close it at the same time as its wrapper does."""
+    """Start the generator unseen by the event loop, which would race its wrapper to close it."""
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda generator: None)
     try:

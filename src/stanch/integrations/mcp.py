@@ -114,12 +114,12 @@ class StanchClient:
             else:
                 result = await self._client.call_tool(name, arguments, *more, **options)
         except BaseException as error:
-            with contextlib.suppress(StanchError):  # not awaited, since the task may be cancelled
+            with contextlib.suppress(StanchError):  # Do not await: the task may be cancelled.
                 self._run().tool_call(
                     short_name(name), arguments, error=error, seconds=time.monotonic() - started
                 )
             raise
-        if not isinstance(result, types.CallToolResult):  # the server asks for input first
+        if not isinstance(result, types.CallToolResult):  # The server asks for input first.
             return result
         seconds = time.monotonic() - started
         text, others = _split(result)
@@ -136,7 +136,7 @@ class StanchClient:
             )
             if len(text) <= self._max_chars:
                 return result
-            handle = await off_loop(_keep, run, text)
+            handle = await off_loop(_store_result, run, text)
         except StanchError:
             # The tool has run, perhaps with effects, so its result must reach the caller.
             _log.exception("Could not store a result of the tool %s. It is passed on whole.", name)
@@ -152,7 +152,7 @@ class StanchClient:
         return self._own_run
 
     def _read(self, arguments: dict[str, Any]) -> types.CallToolResult:
-        """The arguments are a model's, so each fault is a result that it can act on."""
+        """Serve `read_tool_result`. A bad argument gives an error result that the model can fix."""
         handle = str(arguments.get("handle")).strip().lower()
         start, length = (
             _number(arguments.get("start"), 0),
@@ -179,7 +179,7 @@ class StanchClient:
 
 
 def _split(result: types.CallToolResult) -> tuple[str, list[types.ContentBlock]]:
-    """All that can be read as text, without what the server sent twice; and the other blocks."""
+    """Return the result's text, without what the server sent twice, and its other blocks."""
     texts: list[str] = []
     others: list[types.ContentBlock] = []
     for block in result.content:
@@ -198,7 +198,7 @@ def _split(result: types.CallToolResult) -> tuple[str, list[types.ContentBlock]]
 
 
 def _repeats(structured: object, texts: list[str]) -> bool:
-    """Servers send a value as text too: whole or item by item, and with or without its wrapper."""
+    """Whether the texts repeat the structured value, whole or item by item, wrapped or not."""
     forms = [structured]
     if isinstance(structured, dict) and len(structured) == 1:
         forms += structured.values()
@@ -208,8 +208,8 @@ def _repeats(structured: object, texts: list[str]) -> bool:
     return any(reading in (form, [form]) for form in forms for reading in readings)
 
 
-def _keep(run: Execution, text: str) -> str:
-    """Its handle, which cannot be guessed from another. The log and the list share a large value."""
+def _store_result(run: Execution, text: str) -> str:
+    """Store a long result, and return its handle, which cannot be guessed from another handle."""
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
     kept = run.list(f"mcp/{digest}")
     if not len(kept):

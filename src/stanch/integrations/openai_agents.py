@@ -37,7 +37,7 @@ __all__ = ["StanchSession", "StanchTracingProcessor"]
 _T = TypeVar("_T")
 
 _MOST_OPEN_TRACES = 10_000
-_MOST_OPEN_SPANS = 10_000  # in one trace
+_MOST_OPEN_SPANS = 10_000  # This is for each trace.
 
 
 class StanchSession(SessionABC):
@@ -71,7 +71,7 @@ class StanchSession(SessionABC):
         )
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
-        """The window; or exactly the newest `limit` items, by which the SDK checks its own writes."""
+        """Return the window, or exactly the newest `limit` items, as the SDK expects."""
         limit = resolve_session_limit(limit, self.session_settings)
         if limit is not None:
             return await self.history.atail(max(limit, 0))
@@ -97,7 +97,7 @@ class StanchSession(SessionABC):
 @dataclass
 class _OpenTrace:
     run: Execution
-    ends_with: str | None  # the id of a span, when the trace's own end will not be reported
+    ends_with: str | None  # The span whose end also ends a resumed trace, which reports no end.
     spans: OrderedDict[str, Span] = field(default_factory=OrderedDict)
     error: str | None = None
 
@@ -159,7 +159,7 @@ class StanchTracingProcessor(tracing.TracingProcessor):
         finally:
             logged.end(error)
             if isinstance(span.span_data, tracing.AgentSpanData):
-                trace.error = error  # the agent that ends last decides how the run ended
+                trace.error = error  # The agent that ends last decides how the run ended.
             elif not span.parent_id:
                 trace.error = trace.error or error
             if trace.ends_with == span.span_id:
@@ -200,7 +200,7 @@ def _log_contents(logged: Span, span: tracing.Span[Any], error: str | None) -> N
         )
         return
     contents = data.export()
-    if isinstance(data, tracing.ResponseSpanData):  # its export leaves both to OpenAI's servers
+    if isinstance(data, tracing.ResponseSpanData):  # Its export omits the input and the output.
         contents |= {"input": data.input, "output": data.response and data.response.output}
     logged.output = {name: _storable(value) for name, value in contents.items()}
 
@@ -209,5 +209,5 @@ def _storable(value: object) -> object:
     try:
         encode(value)
     except UnsupportedValue:
-        return str(value)  # which is also what the model is given
+        return str(value)  # The SDK gives the model this text too.
     return value

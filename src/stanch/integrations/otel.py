@@ -48,7 +48,7 @@ if psutil.POSIX:
 
 
 def _resident_kb() -> int | None:
-    """None when it cannot be read, as in a process that is out of descriptors."""
+    """Return the RSS, or None if it cannot be read, as when descriptors have run out."""
     if psutil.LINUX:  # This costs a fraction of psutil's call, which every span would pay twice.
         parts = resident_parts("self")
         return sum(parts) >> 10 if parts else None
@@ -59,7 +59,7 @@ def _resident_kb() -> int | None:
 
 
 def _set_memory(span: trace.Span, start_kb: int | None) -> None:
-    """All three at once, so that they agree when a span is measured twice."""
+    """Set the three attributes together, so that they agree when a span is measured twice."""
     if start_kb is not None and span.is_recording() and (end_kb := _resident_kb()) is not None:
         span.set_attributes(
             {
@@ -71,7 +71,7 @@ def _set_memory(span: trace.Span, start_kb: int | None) -> None:
 
 
 def _qualified_name(kind: type) -> str:
-    """As the SDK writes `exception.type`: with the module, unless the class is built in."""
+    """Name a class as the SDK does in `exception.type`: with its module, unless it is built in."""
     is_bare = kind.__module__ in (None, "builtins")
     return kind.__qualname__ if is_bare else f"{kind.__module__}.{kind.__qualname__}"
 
@@ -87,7 +87,7 @@ class _MemorySpan:
 
     @contextmanager
     def _measured(self, name: str) -> Iterator[trace.Span]:
-        """A new span, which is not made the current one."""
+        """Start a span that gets the memory attributes. It is not made the current span."""
         span = self._tracer.start_span(name, attributes=self._attributes)
         start_kb = _resident_kb() if span.is_recording() else None
         try:
@@ -119,7 +119,7 @@ class _MemorySpan:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        # Several tasks or threads may be inside one of these at once.
+        # Several tasks or threads may have entered this object, so find the caller's own span.
         current, entries = trace.get_current_span(), list(self._open.items())
         stack = next((each for each, span in reversed(entries) if span is current), entries[-1][0])
         del self._open[stack]
@@ -194,7 +194,7 @@ class MemorySpanProcessor(SpanProcessor):
         start_kb, end = _resident_kb(), span.end
 
         def measure_and_end(end_time: int | None = None) -> None:
-            vars(span).pop("end", None)  # or the span would wait for the cycle collector
+            vars(span).pop("end", None)  # This breaks the cycle between the span and this closure.
             _set_memory(span, start_kb)
             end(end_time)
 
@@ -221,5 +221,6 @@ def _observe(
     read: Callable[[psutil.Process], int], options: metrics.CallbackOptions
 ) -> list[metrics.Observation]:
     with suppress(OSError, psutil.Error):
-        return [metrics.Observation(read(psutil.Process()))]  # anew, since it may have forked
+        # The Process is made anew each time, since the program may have forked.
+        return [metrics.Observation(read(psutil.Process()))]
     return []

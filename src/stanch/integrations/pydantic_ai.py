@@ -67,14 +67,14 @@ class StanchHistory(AbstractCapability[Any]):
     async def process_history(
         self, ctx: RunContext[Any], messages: list[ModelMessage]
     ) -> list[ModelMessage]:
-        parted = _part_runs(messages)
-        window = window_of(list(_describe(parted)), self._limits)
-        if len(window.entries) == len(parted):
+        split = _split_merged_runs(messages)
+        window = window_of(list(_describe(split)), self._limits)
+        if len(window.entries) == len(split):
             return messages
-        await off_loop(self._archive, ctx, parted[: window.unbroken_from])
+        await off_loop(self._archive, ctx, split[: window.unbroken_from])
         kept: list[ModelMessage] = [each.message for each in window.entries]
-        prompts = [part for part in parted[0].parts if isinstance(part, SystemPromptPart)]
-        if prompts and (first := kept[0]) is not parted[0]:
+        prompts = [part for part in split[0].parts if isinstance(part, SystemPromptPart)]
+        if prompts and (first := kept[0]) is not split[0]:
             if isinstance(first, ModelRequest):
                 kept[0] = dataclasses.replace(first, parts=[*prompts, *first.parts])
             else:
@@ -84,12 +84,12 @@ class StanchHistory(AbstractCapability[Any]):
     async def after_run(
         self, ctx: RunContext[Any], *, result: AgentRunResult[Any]
     ) -> AgentRunResult[Any]:
-        await off_loop(self._archive, ctx, _part_runs(result.all_messages()))
+        await off_loop(self._archive, ctx, _split_merged_runs(result.all_messages()))
         return result
 
     @classmethod
     def get_serialization_name(cls) -> None:
-        return None  # a store cannot be written in an agent's spec
+        return None  # A store cannot be written in an agent's spec.
 
     def _history(self, conversation_id: str) -> History:
         return self._store.history(f"pydantic-ai/{conversation_id}", ttl=self._ttl_seconds)
@@ -101,10 +101,10 @@ class StanchHistory(AbstractCapability[Any]):
 
 
 def _dump(message: ModelMessage) -> object:
-    """Its own JSON is the one form that Pydantic AI promises to read back, files included."""
+    """Serialize as Pydantic AI's own JSON, the one form that it promises to read back whole."""
     try:
         return ModelMessagesTypeAdapter.dump_json([message], fallback=repr).decode()
-    except ValueError:  # a lone surrogate, as in the name of a file that is not UTF-8
+    except ValueError:  # The message has a lone surrogate, as a file name can.
         return ModelMessagesTypeAdapter.dump_python([message], mode="json", fallback=repr)
 
 
@@ -115,16 +115,18 @@ def _load(stored: object) -> list[ModelMessage]:
 
 
 def _tag(message: ModelMessage) -> str | None:
-    """What stays the same when a message is copied, stored, merged, or given our system prompt."""
+    """Identify a message by what survives copying, storing, merging and a new system prompt."""
     if not isinstance(message, ModelRequest):
-        return _digest(message.timestamp.timestamp(), message.run_id, _mark(message.parts[:1]))
+        return _digest(
+            message.timestamp.timestamp(), message.run_id, _identifying_texts(message.parts[:1])
+        )
     for part in message.parts:
         if not isinstance(part, SystemPromptPart) and (made := getattr(part, "timestamp", None)):
-            return _digest(made.timestamp(), _mark([part]))
+            return _digest(made.timestamp(), _identifying_texts([part]))
     return None
 
 
-def _mark(parts: Sequence[object]) -> list[str]:
+def _identifying_texts(parts: Sequence[object]) -> list[str]:
     fields = (getattr(part, name, None) for part in parts for name in ("tool_call_id", "content"))
     return [each for each in fields if isinstance(each, str)]
 
@@ -133,25 +135,26 @@ def _digest(*marks: object) -> str:
     return hashlib.blake2b(repr(marks).encode(), digest_size=16).hexdigest()
 
 
-def _part_runs(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
+def _split_merged_runs(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
     """Undo the merging of one run's last tool results with the next run's prompt.
 
-    Every run with structured output ends in a tool result, so no turn could be told otherwise.
+    Every run with structured output ends in a tool result. Unless the two are split, no message of
+    such a conversation would count as the start of a turn.
     """
-    parted: list[ModelMessage] = []
+    split: list[ModelMessage] = []
     for message in messages:
         prompts = [at for at, part in enumerate(message.parts) if isinstance(part, UserPromptPart)]
         if (
             isinstance(message, ModelRequest)
             and prompts
             and any(isinstance(part, BaseToolReturnPart) for part in message.parts[: prompts[-1]])
-            and (message.run_id is None or not parted or message.run_id != parted[-1].run_id)
+            and (message.run_id is None or not split or message.run_id != split[-1].run_id)
         ):
-            parted.append(dataclasses.replace(message, parts=message.parts[: prompts[-1]]))
-            parted.append(dataclasses.replace(message, parts=message.parts[prompts[-1] :]))
+            split.append(dataclasses.replace(message, parts=message.parts[: prompts[-1]]))
+            split.append(dataclasses.replace(message, parts=message.parts[prompts[-1] :]))
         else:
-            parted.append(message)
-    return parted
+            split.append(message)
+    return split
 
 
 def _describe(messages: Sequence[ModelMessage]) -> Iterator[Entry]:

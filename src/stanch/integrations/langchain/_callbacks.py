@@ -1,7 +1,7 @@
 """Stream the runs of chains, graphs, models, retrievers and tools into the execution log.
 
-Only runs that are going on are held. LangChain does not report the end of every run, such as a
-cancelled tool, so a run takes its unfinished children with it, and their number has a limit.
+Only open runs are kept in memory. LangChain does not report the end of every run (a cancelled tool,
+for example), so the end of a run also ends its children, and the number of open runs has a limit.
 """
 
 import threading
@@ -25,7 +25,7 @@ from .._names import ABANDONED, short_name
 from ._plain import plain
 
 _MOST_OPEN_RUNS = 10_000
-_HIDDEN = "langsmith:hidden"  # the tag of LangGraph's own plumbing
+_HIDDEN = "langsmith:hidden"  # LangGraph tags its internal runs with this.
 
 
 @dataclass(slots=True)
@@ -40,7 +40,7 @@ class _Run:
     execution: Execution
     parent: "_Run | None"
     span: Span | None
-    """Where its children go: its own span, or for a tool or a hidden run the one it is in."""
+    """The span for the run's children: its own, or its parent's if it is a tool or is hidden."""
     owns_span: bool = False
     owns_execution: bool = False
     call: _Call | None = None
@@ -62,11 +62,11 @@ class StanchCallbackHandler(BaseCallbackHandler):
             )
         self._log = log
         self._last_messages = as_count(last_messages, "last_messages", least=0)
-        self._lock = threading.RLock()  # the garbage collector can end a stream at any point
+        self._lock = threading.RLock()  # The garbage collector can end a run while it is held.
         self._runs: OrderedDict[UUID, _Run] = OrderedDict()
 
     def __deepcopy__(self, memo: object) -> Self:
-        """Like LangChain's own tracers, since a run may start in one config and end in its copy."""
+        """Return this handler, since a run may start in one config and end in a copy of it."""
         return self
 
     def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
@@ -138,7 +138,7 @@ class StanchCallbackHandler(BaseCallbackHandler):
             run = _Run(self._log, None, self._log._innermost())
         else:
             run = _Run(self._log.execution(name), None, None, owns_execution=True)
-        self._hold(run_id, run)  # first, so that it is ended even if its input cannot be logged
+        self._hold(run_id, run)  # Hold the run first, so that it ends even if logging fails.
         if kind == "tool":
             run.call = _Call(name, plain(input))
         elif not (parent and _HIDDEN in (tags or ())):
@@ -147,7 +147,7 @@ class StanchCallbackHandler(BaseCallbackHandler):
             run.owns_span = True
 
     def _hold(self, run_id: UUID, run: _Run) -> None:
-        if run_id in self._runs:  # the caller chose the id, and has used it before
+        if run_id in self._runs:  # The caller chose the id, and has used it before.
             self._end(run_id, None, ABANDONED)
         with self._lock:
             self._runs[run_id] = run
@@ -158,7 +158,7 @@ class StanchCallbackHandler(BaseCallbackHandler):
             self._end(oldest, None, ABANDONED)
 
     def _fail(self, run_id: UUID, error: BaseException) -> None:
-        if isinstance(error, GraphBubbleUp):  # an interrupt or a jump, which is no failure
+        if isinstance(error, GraphBubbleUp):  # An interrupt or a jump is not a failure.
             self._end(run_id, {type(error).__name__: error.args})
         else:
             self._end(run_id, None, error)
@@ -188,7 +188,8 @@ class StanchCallbackHandler(BaseCallbackHandler):
             if run.span and run.owns_span:
                 run.span.end(error)
             if run.owns_execution and isinstance(error, GeneratorExit):
-                run.execution._record_end(error)  # the collector may be inside any of our locks
+                # The collector may have closed the stream inside one of our locks, so do not flush.
+                run.execution._record_end(error)
             elif run.owns_execution:
                 run.execution.end(error)
 

@@ -53,7 +53,7 @@ class StanchMiddleware(AgentMiddleware[_State, Any, Any]):
         self._ttl = as_seconds(ttl, "ttl")
 
     def archived(self, id: object) -> Iterator[BaseMessage]:
-        """Lazily, the conversation up to the last message that was removed from it.
+        """Yield the conversation, lazily, up to the last message that was removed from the state.
 
         `id` is the thread_id. A run that has none gets an `archive_id` in its result instead.
         """
@@ -73,8 +73,8 @@ class StanchMiddleware(AgentMiddleware[_State, Any, Any]):
         id = runtime.execution_info.thread_id if runtime.execution_info else None
         if id is None:
             id = update["archive_id"] = state.get("archive_id") or uuid.uuid4().hex
-        # Those that stay for now go too, so that the archive is in order. By its digest, a message
-        # is archived once though a step is retried or replayed, and again if it has been edited.
+        # Older messages that stay in the state are archived too, to keep the archive in order. The
+        # digest stops a retried step from archiving a message twice, unless it has been edited.
         older = [plain(message) for message in messages[: removed[-1] + 1]]
         self._archive(id)._extend_once((_digest(fields), fields) for fields in older)
         return update

@@ -1,7 +1,7 @@
 """Turn whatever passes through a chain into data that the store takes.
 
-Anything can pass through one, and the user did not choose to store it, so nothing here is refused.
-An object with no plain form becomes the name of its type. Its `repr` could give away a key.
+Any object can pass through a chain, and the user did not choose to store it, so none is refused.
+An object with no plain form becomes the name of its type. Its `repr` could reveal an API key.
 """
 
 import dataclasses
@@ -21,8 +21,8 @@ _DEEPEST = 100
 
 
 def plain(value: Any, last_messages: int | None = None) -> Any:
-    """With `last_messages`, a longer list of messages is a count of the others and then those."""
-    done: dict[int, tuple[Any, Any]] = {}  # each source is kept, so that its id is not used again
+    """Convert a value. A list of messages keeps its `last_messages`, after a count of the rest."""
+    done: dict[int, tuple[Any, Any]] = {}  # Keeping each source stops its id being reused.
 
     def convert(value: Any, depth: int) -> Any:
         if isinstance(value, Enum):
@@ -46,11 +46,11 @@ def plain(value: Any, last_messages: int | None = None) -> Any:
     try:
         return convert(value, 0)
     finally:
-        done.clear()  # `convert` refers to itself, so this would wait for the garbage collector
+        done.clear()  # `convert` is in a cycle, which would keep `done` until a collection.
 
 
 def _parts(value: Any) -> Any:
-    """One level of it, or None."""
+    """Return the value's outermost level as plain data, or None if it has no plain form."""
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, list | tuple | set | frozenset | deque):

@@ -22,7 +22,7 @@ from ._tables.thread_rows import Thread, name_of
 
 
 class Address(NamedTuple):
-    """What a config points at, in stored form."""
+    """The thread, namespace and checkpoint that a config names, in their stored form."""
 
     thread: str
     ns: str
@@ -62,7 +62,7 @@ class Draft:
         self._id = to_key(checkpoint["id"], "A checkpoint's id")
         self._run = optional_key(metadata.get("run_id"), "A run_id")
         self._anchor = None
-        if ":" in parent.ns:  # a task's id follows, so the namespace serves one call of a subgraph
+        if ":" in parent.ns:  # A namespace with a task id belongs to one call of a subgraph.
             self._anchor = optional_key((metadata.get("parents") or {}).get(""), "A parent's id")
         self._versions, self._new_versions = checkpoint["channel_versions"], new_versions
         self._values = checkpoint["channel_values"]
@@ -95,7 +95,7 @@ class Draft:
         )
 
     def _refuse_if_incomplete(self, record: CheckpointRecord) -> None:
-        """For a checkpoint whose parent is gone. Most are complete in themselves."""
+        """Raise if the checkpoint, whose parent is gone, has a channel that needs the parent."""
         continued = (name for name, change in self._transcripts.items() if change.base)
         if channels := record.replayed().union(
             name for name in continued if name in self._new_versions
@@ -118,7 +118,7 @@ class Draft:
             and self._versions[name] == parent.versions.get(name)
         }
         packed = dict(self._packed)
-        # Unchanged, yet not in the parent: a copied checkpoint, or one whose parent is gone.
+        # An unchanged value is missing from the parent if the checkpoint is a copy or an orphan.
         for name in self._values.keys() - carried - packed.keys() - self._transcripts.keys():
             packed[name] = self.packer.pack(self._values[name])
         piece_rows.save(thread, self.packer, packed.values())

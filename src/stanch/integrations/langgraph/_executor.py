@@ -15,7 +15,7 @@ from typing import ParamSpec, TypeVar
 T = TypeVar("T")
 P = ParamSpec("P")
 
-# They start only as they are needed. A store lends 8 connections, and a process may have several.
+# Threads start only as needed. A store has 8 connections, and a process may have several stores.
 _MOST_THREADS = 32
 
 

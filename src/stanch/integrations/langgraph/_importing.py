@@ -17,7 +17,7 @@ from ._tables.thread_rows import Thread
 from ._tables.transcript_rows import Change
 
 Checkpoints = Iterator[tuple[CheckpointTuple, bool]]
-"""The oldest of each namespace first, and whether each is hidden."""
+"""Checkpoints, oldest first within each namespace, each with whether it is hidden."""
 
 
 def thread_ids_of(source: BaseCheckpointSaver[Any]) -> list[Any]:
@@ -26,7 +26,7 @@ def thread_ids_of(source: BaseCheckpointSaver[Any]) -> list[Any]:
 
 
 def from_saver(source: BaseCheckpointSaver[Any], thread_id: Any) -> Checkpoints:
-    # Listed to the end first, because a saver may hold its lock for as long as it lists.
+    # Finish listing before loading, because a saver may hold its lock for as long as it lists.
     configs = [each.config for each in source.list({"configurable": {"thread_id": thread_id}})]
     configs.sort(key=lambda config: config["configurable"]["checkpoint_id"])
     for config in configs:
@@ -35,7 +35,7 @@ def from_saver(source: BaseCheckpointSaver[Any], thread_id: Any) -> Checkpoints:
 
 
 def from_storage(source: Storage, thread_id: Any) -> Checkpoints:
-    """With the hidden checkpoints, which its DeltaChannels are replayed through."""
+    """Read another StanchSaver's thread, with the hidden checkpoints that DeltaChannels need."""
     listed = _listing.checkpoints(
         source.database, {"configurable": {"thread_id": thread_id}}, or_hidden=True
     )
@@ -47,7 +47,7 @@ def from_storage(source: Storage, thread_id: Any) -> Checkpoints:
 def import_thread(
     storage: Storage, source: BaseCheckpointSaver[Any], thread_id: Any, checkpoints: Checkpoints
 ) -> bool:
-    """Whether the source had the thread."""
+    """Store the checkpoints, and return whether there were any."""
     name = thread_rows.name_of(thread_id)
     storage.database.write(lambda each: thread_rows.delete_if_expired(each, name))
     namespaces = set()
@@ -99,7 +99,7 @@ def _importer(
 
 
 def _writes(saved: CheckpointTuple, packer: Packer) -> list[Write]:
-    """Savers do not tell a task's path, so each task gets one that keeps its place in the order."""
+    """Pack the pending writes. Savers do not give tasks' paths, so invent ones that keep order."""
     writes = []
     paths: dict[str, str] = {}
     counts: Counter[str] = Counter()

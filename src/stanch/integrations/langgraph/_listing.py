@@ -1,4 +1,4 @@
-"""Page through checkpoints, holding no transaction while the caller has the turn."""
+"""List checkpoints a page at a time, so that no transaction stays open while the caller runs."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -26,7 +26,7 @@ def checkpoints(
     *,
     or_hidden: bool = False,
 ) -> Iterator[Listed]:
-    """Thread by thread and namespace by namespace, the newest of each first."""
+    """Yield the matching checkpoints by thread, then by namespace, newest first."""
     options = (config or {}).get("configurable") or {}
     conditions = ["thread = ?"] if or_hidden else ["thread = ?", "hidden = 0"]
     parameters = []

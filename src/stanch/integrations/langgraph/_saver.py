@@ -62,11 +62,11 @@ class StanchSaver(BaseCheckpointSaver[Any]):
 
     @property
     def _storage(self) -> Storage:
-        # Made for each call, because `with_allowlist` copies a saver and replaces its serde.
+        # This is made for each call, because `with_allowlist` copies a saver and replaces its serde.
         return Storage(self._database, self.serde, self._cache, self._retention)
 
     def __enter__(self) -> Self:
-        """As LangGraph's own savers allow. Leaving the block closes nothing, not even the store."""
+        """Allow `with`, as LangGraph's own savers do. Leaving the block does not close the store."""
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -79,7 +79,7 @@ class StanchSaver(BaseCheckpointSaver[Any]):
         pass
 
     def __deepcopy__(self, memo: object) -> Self:
-        """The threads are in the store, so a copy of a graph shares them."""
+        """Return this saver. Its threads are in the store, so a copy of a graph shares them."""
         return self
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
@@ -93,7 +93,7 @@ class StanchSaver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        """Lazily: by thread, then by namespace, and the newest first."""
+        """Yield checkpoints lazily, by thread, then by namespace, newest first."""
         storage = self._storage
         options = (config or {}).get("configurable") or {}
 
@@ -118,7 +118,7 @@ class StanchSaver(BaseCheckpointSaver[Any]):
         return self._storage.transcript(Address.of(config), ref)
 
     def get_next_version(self, current: Any, channel: None) -> Any:
-        """In the form of LangGraph's own savers, so that threads can move in both directions."""
+        """Number versions as LangGraph's own savers do, so that threads can move between savers."""
         if isinstance(current, int | float):
             return current + 1
         return f"{int((current or '0').partition('.')[0]) + 1:032}.{os.urandom(4).hex()}"
@@ -184,7 +184,7 @@ class StanchSaver(BaseCheckpointSaver[Any]):
                 storage.change(name_of(thread_id), work)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        """Copy a thread with all its history, at once. The target must have no checkpoints."""
+        """Copy a thread and its history in one transaction. The target must have no checkpoints."""
         source, target = name_of(source_thread_id), name_of(target_thread_id)
 
         def copy(transaction: Transaction) -> None:
@@ -200,7 +200,7 @@ class StanchSaver(BaseCheckpointSaver[Any]):
     def import_threads(
         self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
     ) -> int:
-        """Copy threads, by default all, from another saver. Returns how many it had of them.
+        """Copy threads, by default all, from another saver, and return how many were found.
 
         The source is only read. If the import is cut short, run it again.
         """
@@ -279,7 +279,7 @@ class StanchSaver(BaseCheckpointSaver[Any]):
     async def aimport_threads(
         self, source: BaseCheckpointSaver[Any], thread_ids: Iterable[str] | None = None
     ) -> int:
-        """LangGraph's async savers are sources too: their sync methods serve other threads."""
+        """Like `import_threads`, but on another thread, so `source` may be an async saver too."""
         return await on_saver_thread(self.import_threads, source, thread_ids)
 
 

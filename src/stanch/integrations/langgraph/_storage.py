@@ -1,4 +1,4 @@
-"""The work of the checkpointer: each operation as transactions, between uses of the serializer."""
+"""The checkpointer's operations as transactions. The user's serializer runs outside them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -48,12 +48,12 @@ class Storage:
         return Packer(self.serde, self.cache)
 
     def write(self, name: str, work: Callable[[Thread], T]) -> T:
-        """Work on a thread that is created if need be, and lives on from now."""
+        """Run `work` on the thread in a transaction. Creates it if need be, and restarts its TTL."""
         ttl = self.retention.ttl
         return self.database.write(lambda each: work(thread_rows.open_to_write(each, name, ttl)))
 
     def change(self, name: str, work: Callable[[Thread], object]) -> None:
-        """Work on a thread if there is one, leaving its expiry as it is."""
+        """Run `work` on the thread in a transaction, if it exists. Its expiry stays as it is."""
 
         def if_found(transaction: Transaction) -> None:
             if thread := thread_rows.find(transaction, name, lock=True):
@@ -67,7 +67,7 @@ class Storage:
         unpacker = Unpacker(self.serde, self.cache)
 
         def fetch(transaction: Transaction) -> tuple[Saved, list[Write]] | bool:
-            """Failing that, whether the thread has expired."""
+            """Return the checkpoint and its writes, or else whether the thread has expired."""
             thread = thread_rows.find(transaction, address.thread)
             if thread is None or thread.has_expired:
                 return thread is not None
@@ -82,7 +82,7 @@ class Storage:
 
         found = self.database.read(fetch)
         if found is True:
-            # Deleted now, or else the run that starts afresh would revive it by writing.
+            # Delete the expired thread now, or the new run's first write would revive it.
             self.database.write(lambda each: thread_rows.delete_if_expired(each, address.thread))
             return self.load(address, thread_id, or_hidden=or_hidden)
         if found is False:
@@ -112,7 +112,7 @@ class Storage:
 
         def fetch(transaction: Transaction) -> dict[str, tuple[Saved | None, list[Write]]] | None:
             thread = thread_rows.find(transaction, address.thread)
-            # It may have been hidden since the caller loaded it.
+            # The checkpoint may have been hidden since the caller loaded it.
             saved = thread and checkpoint_rows.find(
                 thread, address.ns, address.id, or_hidden=bool(address.id)
             )

@@ -1,4 +1,4 @@
-"""Describe a long sequence of digests in a few hundred bytes, sharing the rest with its relatives.
+"""Store a long sequence of digests as a tree, so that similar sequences share most of their nodes.
 
 Runs of digests are folded into groups, and runs of groups into larger groups. Where a group ends
 depends on the digests themselves, not on their positions. So after an append, an edit or a removal
@@ -13,10 +13,10 @@ from typing import NewType
 
 Digest = NewType("Digest", bytes)
 Spine = list[bytes]
-"""The unfolded digests of each level, joined. The items' own level comes first."""
+"""For each level of the tree, from the items up, the joined digests that are in no group."""
 
 _DIGEST_BYTES = 16
-_ENDS_GROUP_BELOW = 32  # a first byte under this is one digest in eight
+_ENDS_GROUP_BELOW = 32  # One digest in eight has a first byte under this, and ends a group.
 _SHORTEST_GROUP, _LONGEST_GROUP = 4, 64
 
 
@@ -31,7 +31,7 @@ def split(joined: bytes) -> list[Digest]:
 
 
 def fold(digests: Sequence[Digest], name_group: Callable[[bytes], Digest]) -> Spine:
-    """`name_group` is handed the joined members of each group, and returns the group's digest."""
+    """Build the tree. `name_group` gets the joined members of each group and returns its digest."""
     spine = []
     while digests:
         groups, start = [], 0
@@ -46,7 +46,7 @@ def fold(digests: Sequence[Digest], name_group: Callable[[bytes], Digest]) -> Sp
 
 
 def unfold(spine: Spine, read_groups: Callable[[list[Digest]], Iterable[bytes]]) -> list[Digest]:
-    """`read_groups` gives the joined members of the groups it is asked for, in the same order."""
+    """Undo `fold`. `read_groups` returns the joined members of each given group, in order."""
     digests: list[Digest] = []
     for unfolded in reversed(spine):
         digests = split(b"".join([*read_groups(digests), unfolded]))

@@ -23,8 +23,8 @@ from .digest_sequences import Digest
 _CLASSES: tuple[type[BaseMessage], ...] = (HumanMessage, AIMessage, ToolMessage, SystemMessage)
 _NUMBERS = {cls: number for number, cls in enumerate(_CLASSES)}
 _SCALARS = frozenset([str, int, float, bool, bytes, type(None)])
-_MARSHAL_VERSION = 2  # later ones depend on reference counts, so equal values could differ
-_ENTRY_BYTES = 300  # what the two tables spend on an entry
+_MARSHAL_VERSION = 2  # Later versions write equal values differently, by reference count.
+_ENTRY_BYTES = 300  # The cache's two dicts spend about this much on each entry.
 _TYPICAL_BYTES = 1024
 
 
@@ -55,7 +55,7 @@ def thaw(frozen: bytes) -> BaseMessage:
 
 
 def is_freezable(message: BaseMessage) -> bool:
-    """Whether a frozen message thaws unchanged: `marshal` turns arrays into bytes, for one."""
+    """Whether the message survives `freeze` and `thaw`. An array, say, would come back as bytes."""
     pending: list[Any] = [message.__dict__, message.__pydantic_extra__]
     for value in pending:
         if type(value) is dict:
@@ -68,10 +68,10 @@ def is_freezable(message: BaseMessage) -> bool:
 
 
 class MessageCache:
-    """Drops its oldest entries beyond `max_bytes`. Look-ups need no lock."""
+    """Maps frozen messages to digests and back, within `max_bytes`. Look-ups need no lock."""
 
     def __init__(self, max_bytes: int) -> None:
-        self.maxsize = max_bytes // _TYPICAL_BYTES  # in entries, by the name `stanch check` reads
+        self.maxsize = max_bytes // _TYPICAL_BYTES  # Stanch reads a cache's cap by this name.
         self._max_bytes = max_bytes
         self.reset()
         _caches.add(self)
@@ -89,8 +89,8 @@ class MessageCache:
         return self._loaded.get(digest)
 
     def add(self, frozen: bytes, digest: Digest, *, was_loaded: bool) -> None:
-        """Only what came out of the serializer is served to readers, since it may alter values."""
-        # Never waits: the holder of the lock may be in a finalizer that waits for this thread.
+        """Readers get a message only if it `was_loaded`, since the serializer may alter values."""
+        # Never wait for the lock: its holder may be in a finalizer that waits for this thread.
         if len(frozen) > self._max_bytes // 8 or not (lock := self._lock).acquire(blocking=False):
             return
         try:
@@ -115,7 +115,7 @@ _caches: weakref.WeakSet[MessageCache] = weakref.WeakSet()
 
 
 def _reset_after_fork() -> None:
-    """Another thread may have held a lock, halfway through a change."""
+    """Empty every cache, since another thread may have been changing one at the fork."""
     for cache in _caches:
         cache.reset()
 

@@ -22,11 +22,11 @@ GROUP = ""
 """The type of a piece that holds other pieces' digests. Serializers name the other types."""
 
 _INLINE_BYTES = 128
-_SLICE_ITEMS = 64  # small items are stored this many to a piece
-_MOST_FIELDS = 64  # a larger dict is a collection, and is stored like a list
+_SLICE_ITEMS = 64  # Small items of a list are stored this many to a piece.
+_MOST_FIELDS = 64  # A dict with more keys is stored like a list of its entries.
 _DEEPEST = 6
 _WITH_PARTS = frozenset([list, dict, Send, Overwrite, _DeltaSnapshot])
-_CACHED_FROM_ITEMS = 64  # shorter lists are quick anyway, and would only churn the cache
+_CACHED_FROM_ITEMS = 64  # Shorter lists are quick to serialize, and would churn the cache.
 
 
 class Content(NamedTuple):
@@ -57,7 +57,7 @@ Stored = Inline | Piece | Items | Compound
 
 
 def references(values: Iterable[Stored]) -> Iterator[Digest]:
-    """The pieces that the values name directly. The groups among them name more."""
+    """Yield the digests that the values refer to directly, but not the members of groups."""
     for value in values:
         if isinstance(value, Piece):
             yield value.digest
@@ -122,7 +122,7 @@ class Packer:
     def _list(self, items: list[Any]) -> Items | None:
         if any(self._is_large(items[at]) for at in {0, len(items) // 2, len(items) - 1}):
             return self.fold(self.pieces(items))
-        if len(items) <= _SLICE_ITEMS or isinstance(items[0], float):  # vectors change as a whole
+        if len(items) <= _SLICE_ITEMS or isinstance(items[0], float):  # A vector shares nothing.
             return None
         slices = [items[at : at + _SLICE_ITEMS] for at in range(0, len(items), _SLICE_ITEMS)]
         return self.fold(self.pieces(slices), sliced=True)
@@ -139,7 +139,7 @@ class Packer:
             return digest
         if not is_freezable(item):
             return self._piece(item)
-        # From the frozen form: a node may be changing the message while this runs.
+        # Serialize the frozen copy, since a graph node may be changing the message meanwhile.
         digest = self._piece(thaw(frozen))
         self._cache.add(frozen, digest, was_loaded=False)
         return digest
@@ -148,7 +148,7 @@ class Packer:
         return self._keep(value, self._dump(value))
 
     def _keep(self, value: Any, content: Content) -> Digest:
-        # A cipher never gives the same bytes twice, so name the piece by what it was given.
+        # A cipher never gives the same bytes twice, so take the digest of the unencrypted form.
         named = self._unencrypted.dumps_typed(value) if self._unencrypted else content
         digest = digest_of(*named)
         self._contents[digest] = content
@@ -171,7 +171,7 @@ def _may_be_large(value: Any) -> bool:
 
 
 class Unpacker:
-    """Fetches inside a transaction, so that the user's serializer can run after it."""
+    """`fetch` reads pieces inside a transaction; `unpack` runs the user's serializer after it."""
 
     def __init__(self, serde: SerializerProtocol, cache: MessageCache) -> None:
         self._serde, self._cache = serde, cache

@@ -34,7 +34,7 @@ class Write(NamedTuple):
 
 
 def find(thread: Thread, ns: str, id: str | None, *, or_hidden: bool = False) -> Saved | None:
-    """Without an id, the newest."""
+    """Return the checkpoint with that id, or the newest of the namespace if `id` is None."""
     query = "SELECT id, parent, record FROM stanch_graph_checkpoints WHERE thread = ? AND ns = ?"
     if not or_hidden:
         query += " AND hidden = 0"
@@ -55,7 +55,7 @@ def save(thread: Thread, saved: Saved, run: str | None, anchor: str | None) -> N
 
 
 def ancestors(thread: Thread, saved: Saved) -> Iterator[Saved]:
-    """Its parent first. They end where one has been deleted."""
+    """Yield the checkpoint's parent, then that one's parent, until one is missing."""
     page: dict[str, tuple[str | None, bytes]] = {}
     seen, id = {saved.id}, saved.parent
     while id and id not in seen:
@@ -99,7 +99,7 @@ def replay_of(
 
 
 def writes_between(thread: Thread, ns: str, first: str, last: str) -> dict[str, list[Write]]:
-    """By checkpoint, each in the order in which LangGraph applies them."""
+    """Return the writes of each checkpoint in a range, in the order that LangGraph applies them."""
     found: dict[str, list[Write]] = {}
     for checkpoint, task, idx, path, channel, value in thread.transaction.rows(
         """SELECT checkpoint, task, idx, path, channel, value FROM stanch_graph_writes
@@ -116,7 +116,7 @@ def writes_between(thread: Thread, ns: str, first: str, last: str) -> dict[str, 
 
 
 def save_writes(thread: Thread, ns: str, id: str, packer: Packer, writes: Sequence[Write]) -> None:
-    """A task's first writes stand. Only errors, interrupts and the like (idx < 0) are replaced."""
+    """Store new writes. A stored one is replaced only if its idx is negative, as an error's is."""
     piece_rows.save(thread, packer, (each.value for each in writes))
     thread.transaction.many(
         """INSERT INTO stanch_graph_writes VALUES (?, ?, ?, ?, ?, ?, ?, ?)

@@ -15,7 +15,8 @@ from .._encoding.digest_sequences import Digest, split
 from .._encoding.values import GROUP, Content, Packer, Stored, references
 from .thread_rows import Thread
 
-_QUERY_SIZES = (1, 2, 4, 16, 64, 256)  # few, because a connection keeps each statement it prepares
+# Queries are padded to one of a few sizes, because a connection keeps each statement it prepares.
+_QUERY_SIZES = (1, 2, 4, 16, 64, 256)
 _COMPRESSED_FROM_BYTES = 512
 
 

@@ -12,9 +12,10 @@ from . import piece_rows, transcript_rows
 from .records import CHECKPOINT, TRANSCRIPT, VALUE, CheckpointRecord, Pointer
 from .thread_rows import Thread
 
-_HIDDEN_PER_COLLECTION = 32  # at least; collecting reads all the thread's rows
+# Collecting reads all the thread's rows, so it waits until at least this many are newly hidden.
+_HIDDEN_PER_COLLECTION = 32
 
-_Key = tuple[str, str]  # a namespace and an id
+_Key = tuple[str, str]  # A namespace and an id.
 
 
 def keep_last(thread: Thread, ns: str, count: int, packer: Packer) -> None:
@@ -27,7 +28,8 @@ def keep_last(thread: Thread, ns: str, count: int, packer: Packer) -> None:
         return
     hidden = hide(thread, "ns = ? AND id < ?", (ns, oldest_kept))
     if not ns:
-        # Each call of a subgraph has a namespace of its own, so those would pile up.
+        # Each call of a subgraph has a namespace of its own. Hide its checkpoints together with
+        # the top-level checkpoint that made the call (the anchor), or they would pile up.
         hidden += hide(thread, "anchor < ?", (oldest_kept,))
     if not hidden:
         return
@@ -61,7 +63,7 @@ def collect(thread: Thread, packer: Packer) -> None:
         "SELECT ns, id, parent, hidden, record FROM stanch_graph_checkpoints WHERE thread = ?",
         (thread.number,),
     )
-    if not rows:  # a run has just begun, and its first writes have overtaken its first checkpoint
+    if not rows:  # A new run's first writes can arrive before its first checkpoint.
         return
     visible = [(ns, id) for ns, id, _, hidden, _ in rows if not hidden]
     if not visible:
@@ -85,7 +87,7 @@ def _with_replayed_ancestors(
     visible: list[_Key], stored: dict[_Key, tuple[str | None, bytes]]
 ) -> dict[_Key, CheckpointRecord]:
     kept = {key: CHECKPOINT.decode(stored[key][1]) for key in visible}
-    passed: dict[_Key, set[str]] = {}  # the channels already followed through a checkpoint
+    passed: dict[_Key, set[str]] = {}  # The channels already followed through each checkpoint.
     for key in visible:
         channels = kept[key].replayed()
         while channels and (key := (key[0], stored[key][0] or "")) in stored:
@@ -99,7 +101,10 @@ def _with_replayed_ancestors(
 def _collect_writes(
     thread: Thread, kept: set[_Key], deleted: set[_Key], visible: list[_Key]
 ) -> list[Stored]:
-    """Writes can arrive before their checkpoint does, so only old orphans are deleted."""
+    """Delete unused writes, and return the values of the others.
+
+    A write can arrive before its checkpoint, so one with no checkpoint is deleted only if it is old.
+    """
     oldest = dict(sorted(visible, reverse=True))
     in_use, unused = [], set()
     for ns, id, value in thread.transaction.rows(

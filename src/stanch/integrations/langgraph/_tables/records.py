@@ -12,13 +12,13 @@ from .._encoding.values import Inline, Items, Stored
 T = TypeVar("T")
 
 _COMPRESSED_FROM_BYTES = 1024
-_ZSTANDARD_FRAME = b"\x28\xb5\x2f\xfd"  # a record is an array, which never starts like this
+_ZSTANDARD_FRAME = b"\x28\xb5\x2f\xfd"  # No uncompressed record starts with these bytes.
 
 _encode = msgspec.msgpack.Encoder().encode
 
 
 class Pointer(msgspec.Struct, array_like=True, tag=4):
-    """The value of a TranscriptChannel."""
+    """The value of a TranscriptChannel: a transcript, and how many of its entries count."""
 
     transcript_id: str
     head: int
@@ -42,11 +42,11 @@ class CheckpointRecord(msgspec.Struct, array_like=True):
 
 class TranscriptRecord(msgspec.Struct, array_like=True):
     entries: Items
-    """All of them, also those shared with the transcript that this one was forked from."""
+    """Every entry, including those shared with the transcript that this one was forked from."""
     length: int
     fork: tuple[str, int] | None
     other_ids: dict[int, str]
-    """By seq, each message_id that is not simply the `id` of its message."""
+    """Maps an entry's seq to its message_id, where that differs from the `id` of its message."""
 
 
 class Codec(Generic[T]):

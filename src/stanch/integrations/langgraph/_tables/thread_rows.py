@@ -1,7 +1,7 @@
 """Find, lock and copy threads.
 
 Every write starts by locking its thread's row, so that the writers of one thread take turns.
-Everything else of a thread is filed under its number, which is never used again.
+The thread's other rows refer to it by its number, which is never reused.
 """
 
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from ....bounded._db.engine import Transaction, to_key
 from ....bounded._db.langgraph_tables import COLUMNS, delete_threads
 
-_EXPIRY_SLACK = 0.01  # of the TTL; it spares most writes an update of the thread's row
+# A thread may outlive its TTL by this share, so that most writes need not update its row.
+_EXPIRY_SLACK = 0.01
 
 
 @dataclass(slots=True)
@@ -30,7 +31,7 @@ class Thread:
 
 
 def name_of(thread_id: object) -> str:
-    """As with LangGraph's database savers, 7 and "7" are the same thread."""
+    """Return the stored name. As with LangGraph's database savers, 7 and "7" are one thread."""
     return to_key(str(thread_id), "A thread_id")
 
 
@@ -45,8 +46,8 @@ def find(transaction: Transaction, name: str, *, lock: bool = False) -> Thread |
 def open_to_write(transaction: Transaction, name: str, ttl: float | None) -> Thread:
     """Lock the thread, creating it if need be, and start its time to live afresh.
 
-    That goes for an expired thread too. A run's first read deletes such a thread, so a run that
-    gets here began while the thread was alive, and builds on it.
+    An expired thread is revived too. A run's first read deletes an expired thread, so a run that
+    writes to one began while the thread was alive, and needs its checkpoints.
     """
     earliest = latest = None
     if ttl is not None:
@@ -74,7 +75,7 @@ def delete_if_expired(transaction: Transaction, name: str) -> None:
 
 
 def copy(transaction: Transaction, source_name: str, target_name: str, ttl: float | None) -> bool:
-    """False, with nothing copied, if the target has checkpoints."""
+    """Copy a thread's rows. Returns False, and copies nothing, if the target has checkpoints."""
     source = find(transaction, source_name, lock=True)
     if source is None or source.has_expired:
         return True

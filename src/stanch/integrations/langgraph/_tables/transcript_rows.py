@@ -53,7 +53,7 @@ def truncate(
 
 
 class Change:
-    """One channel's write. Its entries are serialized here, ahead of the transaction."""
+    """One write to a transcript. Its entries are serialized here, before the transaction begins."""
 
     def __init__(self, value: _TranscriptWrite | _TranscriptRef, packer: Packer) -> None:
         if isinstance(value, _TranscriptRef):
@@ -119,7 +119,7 @@ class Change:
             self.save(thread, ns, start, fork)
 
     def check_replay(self, thread: Thread, ns: str, before: object, unpacker: Unpacker) -> None:
-        """The checkpoint is stored already, with `before` on this channel."""
+        """Raise unless this write matches the stored checkpoint, whose channel holds `before`."""
         self._expect(before == self.pointer, "a replayed checkpoint changes the pointer")
         stored = find(thread, ns, self.pointer.transcript_id) or _EMPTY
         digests = _digests(thread, stored)
@@ -190,5 +190,5 @@ def _carries_id(value: Any, message_id: str) -> bool:
 
 
 def _message_id(record: TranscriptRecord, seq: int, value: Any) -> str:
-    """A serializer gives a dict for a message whose class it may not or cannot load."""
+    """Return an entry's id. `value` is a dict when the serializer could not load its class."""
     return record.other_ids.get(seq) or str(value["id"] if isinstance(value, dict) else value.id)
