@@ -3,6 +3,7 @@
 import copy
 import gc
 import itertools
+import shutil
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -158,3 +159,13 @@ def test_a_copy_goes_its_own_way(duplicate):
     second.append(3)
 
     assert (list(first), list(second)) == ([1, 2], [1, 3])
+
+
+def test_list_outlives_the_cleaning_of_its_temporary_folder(tmp_path):
+    items = stanch.SpillList(range(10_000), folder=tmp_path)
+    assert items[0] == 0
+    shutil.rmtree(next(tmp_path.iterdir()))
+
+    items.extend(range(10_000, 20_000))
+
+    assert items[10_000] == 10_000

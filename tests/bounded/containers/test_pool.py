@@ -1,3 +1,5 @@
+"""A Pool builds each client once, shares it, and closes it only when no lease holds it."""
+
 import asyncio
 import gc
 import random
@@ -247,15 +249,15 @@ def test_client_whose_only_caller_was_cancelled_is_still_closed(ending):
 def test_eviction_just_as_one_lease_ends_spares_the_client_for_the_other(monkeypatch):
     closed = []
     pool = Pool(lambda key: key, max_items=1, close=closed.append)
-    let_go = pool._shelf._let_go
+    end_lease = pool._cache._end_lease
 
-    def let_go_and_be_overtaken(slot):
-        rest = let_go(slot)
+    def end_lease_and_be_overtaken(slot):
+        rest = end_lease(slot)
         pool.evict("a")
         return rest
 
     with pool.lease("b"), pool.lease("a"):  # over the limit, so each release has more to do
         with pool.lease("a"):
-            monkeypatch.setattr(pool._shelf, "_let_go", let_go_and_be_overtaken)
+            monkeypatch.setattr(pool._cache, "_end_lease", end_lease_and_be_overtaken)
         assert closed == []
     assert closed == ["a"]

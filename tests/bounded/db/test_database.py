@@ -10,11 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import stanch
-from stanch.bounded._db.database import Component, off_loop
+from stanch.bounded._db.database import TableGroup
 from stanch.bounded._db.engine import from_text, to_key
+from stanch.guard._loops import off_loop
 
 CREATE = ["CREATE TABLE stanch_notes (id {serial}, name {key}, data {blob})"]
-NOTES = Component("notes", [CREATE])
+NOTES = TableGroup("notes", [CREATE])
 
 
 @pytest.fixture
@@ -77,7 +78,7 @@ def test_async_work_leaves_the_loop_free(database):
 
 def test_migrations_continue_from_the_stored_version(database, store_url):
     add(database, "old")
-    second = Component("notes", [CREATE, ["UPDATE stanch_notes SET name = name || '!'"]])
+    second = TableGroup("notes", [CREATE, ["UPDATE stanch_notes SET name = name || '!'"]])
 
     for _ in range(2):
         with stanch.open_store(store_url) as newer:
@@ -90,7 +91,7 @@ def test_migrations_continue_from_the_stored_version(database, store_url):
 
 def test_a_migration_that_fails_changes_nothing(database, store_url):
     add(database, "old")
-    broken = Component("notes", [CREATE, ["DELETE FROM stanch_notes", "NONSENSE"]])
+    broken = TableGroup("notes", [CREATE, ["DELETE FROM stanch_notes", "NONSENSE"]])
 
     with stanch.open_store(store_url) as newer, pytest.raises(stanch.StoreError):
         newer._database.require(broken)

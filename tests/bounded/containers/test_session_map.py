@@ -1,3 +1,5 @@
+"""A SessionMap stays within its limits, and restores what it evicted to a store."""
+
 import asyncio
 import dataclasses
 import logging
@@ -137,7 +139,7 @@ def test_session_that_cannot_be_saved_is_kept_and_the_others_still_go(store, cap
     assert sessions["spoilt"] == [lock]
     with pytest.raises(UnsupportedValue):
         sessions.close()
-    assert SessionMap(store=store)._keeper.restore(9) == [9]
+    assert SessionMap(store=store)._lifecycle.restore(9) == [9]
     sessions.values()[0].clear()
 
 

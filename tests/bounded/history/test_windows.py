@@ -1,3 +1,5 @@
+"""A window fits its limits and never separates a tool call from its results."""
+
 import itertools
 import json
 import types
@@ -7,7 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stanch.bounded._history.messages import Role, describe, json_size
-from stanch.bounded._history.windows import REACH, choose, window_limits, window_of
+from stanch.bounded._history.windows import (
+    MAX_CALL_DISTANCE,
+    choose_window,
+    window_limits,
+    window_of,
+)
 from support.conversations import SHAPES, Chat
 
 
@@ -74,8 +81,8 @@ def test_result_with_no_call_costs_a_bounded_search():
     newest = [describe(0, talk.tool_step(1)[1]), describe(-1, talk.user())]
     endless = itertools.chain(newest, (describe(at, talk.user()) for at in positions))
 
-    assert choose(endless, [], window_limits(1, None, None)).entries == newest[::-1]
-    assert -next(positions) < REACH + 5
+    assert choose_window(endless, [], window_limits(1, None, None)).entries == newest[::-1]
+    assert -next(positions) < MAX_CALL_DISTANCE + 5
 
 
 def test_tokens_are_counted_by_the_users_function():

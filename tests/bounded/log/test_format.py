@@ -1,13 +1,9 @@
-"""A store that version 1 of the log's tables wrote stays readable, and the manual's examples run."""
+"""A store that version 1 of the log's tables wrote stays readable."""
 
 import contextlib
 import lzma
 import math
-import re
-import shlex
 import sqlite3
-import subprocess
-import sys
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -19,9 +15,8 @@ import stanch
 from stanch.bounded._db.database import Database
 from stanch.bounded._db.locations import engine_for
 from stanch.bounded._log.tables import LOG
-from support.recipes import read_recipes
+from support.manual import ROOT
 
-ROOT = Path(__file__).parents[2]
 LARGE = "0123456789" * 30_000
 VALUES = [
     {"plain": [None, True, 1, math.inf, "é\0", b"\xff"]},
@@ -76,17 +71,3 @@ def test_version_1_is_read_and_written_to(store_url, tmp_path):
         assert [call.result for call in calls] == VALUES == past.list("outputs")
         assert (calls[-1].preview, calls[-1].seconds) == (LARGE[:10_000], 0.5)
         assert next(today.tool_calls()).result == LARGE
-
-
-def test_the_examples_in_the_manual_run(shop):
-    manual = (ROOT / "docs" / "store.md").read_text()
-    shop.write("example.py", "\n".join(read_recipes("store.md")))
-
-    printed = subprocess.check_output([sys.executable, "example.py"], cwd=shop.folder, text=True)
-
-    assert printed.splitlines() == re.findall(r"print\(.*\)  +# (.*)", manual)
-    commands = re.findall(r"^stanch (log .*)", manual, re.MULTILINE)
-    assert commands
-    for command in commands:
-        result = shop.stanch(*shlex.split(command, comments=True))
-        assert (result.status, bool(result.stdout)) == (0, True), result.stderr

@@ -1,3 +1,5 @@
+"""A History keeps the whole conversation, and gives windows and summaries of it."""
+
 import asyncio
 import copy
 import itertools
@@ -136,7 +138,7 @@ def test_clearing_during_a_read_is_an_error_and_not_a_short_transcript(store):
 
 def test_ttl_runs_from_the_last_append_and_rows_go_by_themselves(store, monkeypatch, pass_time):
     brief, lasting = store.history("brief", ttl="1h"), store.history("lasting")
-    monkeypatch.setattr(transcripts, "_BATCH", 4)
+    monkeypatch.setattr(transcripts, "_EXPIRY_BATCH_ROWS", 4)
     brief.extend(range(9))
     lasting.append("kept")
     pass_time(50 * 60)
@@ -160,7 +162,7 @@ def test_ttl_runs_from_the_last_append_and_rows_go_by_themselves(store, monkeypa
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_summary_takes_each_older_message_once_in_whole_steps(store, shape, monkeypatch):
-    monkeypatch.setattr(history_module, "_FOLD_BYTES", 700)
+    monkeypatch.setattr(history_module, "_SUMMARY_INPUT_BYTES", 700)
     talk, folded = shape(), []
 
     def summarize(summary, messages):

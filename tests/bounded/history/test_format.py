@@ -1,8 +1,10 @@
+"""Histories and sessions that version 1 of their tables holds stay readable."""
+
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import stanch
+from support.manual import ROOT
 
 MESSAGES = [
     {"role": "system", "content": "Be brief."},
@@ -24,7 +26,7 @@ def fill(store):
 
 def test_version_1_of_histories_and_sessions_is_still_read(tmp_path):
     with closing(sqlite3.connect(tmp_path / "v1.db")) as database:
-        database.executescript((Path(__file__).parents[1] / "fixtures/parts-v1.sql").read_text())
+        database.executescript((ROOT / "tests/fixtures/parts-v1.sql").read_text())
 
     with stanch.open_store(tmp_path / "v1.db") as store:
         history = store.history("user-42")

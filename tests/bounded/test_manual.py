@@ -1,0 +1,31 @@
+"""The examples in docs/store.md and docs/bounded-parts.md run as printed."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+from support.manual import ROOT
+from support.recipes import read_recipes, run_recipes
+
+
+def test_the_examples_of_bounded_parts_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_recipes("bounded-parts.md")
+
+    assert names["sessions"]["user-42"] == {"cart": ["tea", "milk"]}
+    names["store"].close()
+
+
+def test_the_examples_of_the_store_run(shop):
+    manual = (ROOT / "docs" / "store.md").read_text()
+    shop.write("example.py", "\n".join(read_recipes("store.md")))
+
+    printed = subprocess.check_output([sys.executable, "example.py"], cwd=shop.folder, text=True)
+
+    assert printed.splitlines() == re.findall(r"print\(.*\)  +# (.*)", manual)
+    commands = re.findall(r"^stanch (log .*)", manual, re.MULTILINE)
+    assert commands
+    for command in commands:
+        result = shop.stanch(*shlex.split(command, comments=True))
+        assert (result.status, bool(result.stdout)) == (0, True), result.stderr
