@@ -2,10 +2,10 @@
 
 from typing import Self
 
-from ._db.database import off_loop
+from ..guard._loops import off_loop
 
 
-class Closing:
+class Closeable:
     def close(self) -> None:
         raise NotImplementedError
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 
 
-def when_a_worker_returns(function: Callable[[], object]) -> None:
+def at_worker_exit(function: Callable[[], object]) -> None:
     """Have it called once, if this process is such a worker."""
     if (
         "multiprocessing.util" in sys.modules

@@ -10,17 +10,18 @@ from typing import Any, Self
 
 from .._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
 from ..guard._limits import MemoryGuard
+from ..guard._loops import off_loop
 from ._arguments import check_callable, required
-from ._closing import Closing
-from ._db.database import Database, off_loop
+from ._closing import Closeable
+from ._db.database import Database
 from ._db.engine import to_key
 from ._db.langgraph_tables import GRAPHS
 from ._db.locations import engine_for
 from ._errors import NotFound, StoreError
 from ._history.history import History, Summarizer
 from ._history.transcripts import HISTORIES, Transcript
+from ._log.appender import RunAppender, new_run
 from ._log.execution import Execution
-from ._log.recorder import Recorder, new_run
 from ._log.records import PastExecution, find_executions
 from ._log.retention import Pruned, prune_executions
 from ._log.tables import LOG
@@ -60,13 +61,13 @@ def _open(database: Database, *, create: bool) -> "Store":
     return Store(database)
 
 
-class Store(Closing):
+class Store(Closeable):
     """Made by `open_store`. Threads, tasks and forked children can all share one."""
 
     def __init__(self, _database: Database, /) -> None:
         self._database = _database
         self._writer = LogWriter(_database)
-        self._last_calls: list[weakref.WeakMethod[Callable[[], object]]] = []
+        self._close_callbacks: list[weakref.WeakMethod[Callable[[], object]]] = []
         _stores.add(self)
 
     def execution(
@@ -90,7 +91,7 @@ class Store(Closing):
             as_bytes(max_bytes, "max_bytes"),
         )
         guard = MemoryGuard(memory_limit, flush=self._writer.flush)
-        return Execution(name, Recorder(self._writer, run), guard)
+        return Execution(name, RunAppender(self._writer, run), guard)
 
     def load_execution(self, id: str) -> PastExecution:
         """Read a run back. It may still be running, here or elsewhere.
@@ -158,9 +159,9 @@ class Store(Closing):
             self._database, max_age=age, max_executions=count, max_bytes=size, running=running
         )
         versions = self._database.versions()
-        for component in _EXPIRING:
-            if component.name in versions:
-                self._database.require(component)
+        for group in _EXPIRING:
+            if group.name in versions:
+                self._database.require(group)
         expired = self._database.expire()
         self._database.reclaim(thorough=True)
         return Pruned(deleted, expired, max(0, before - self._database.size_bytes()))
@@ -182,12 +183,12 @@ class Store(Closing):
             running=running,
         )
 
-    def _before_close(self, method: Callable[[], object]) -> None:
+    def _call_before_close(self, method: Callable[[], object]) -> None:
         """Call this bound method while the store can still be written. It is held weakly."""
-        self._last_calls.append(weakref.WeakMethod(method, self._last_calls.remove))
+        self._close_callbacks.append(weakref.WeakMethod(method, self._close_callbacks.remove))
 
-    def _make_last_calls(self) -> None:
-        for reference in list(self._last_calls):
+    def _run_close_callbacks(self) -> None:
+        for reference in list(self._close_callbacks):
             if method := reference():
                 method()
 
@@ -195,11 +196,11 @@ class Store(Closing):
         """Write what is queued. If that raises StoreError, the store stays open for another try."""
         if self not in _stores:
             return
-        if self._writer.is_calling_itself:
+        if self._writer.is_on_writer_thread:
             threading.Thread(target=self.close, name="stanch-close", daemon=False).start()
             return
         try:
-            self._make_last_calls()
+            self._run_close_callbacks()
         except BaseException:
             self._writer.flush()
             raise
@@ -218,8 +219,8 @@ class Store(Closing):
 @atexit.register
 def _save_at_exit() -> None:
     """Stores stay open, for the handlers that run after this one."""
-    steps = [store._make_last_calls for store in _stores]
-    steps += [writer.finish_at_exit for writer in all_writers() if writer.is_kept]
+    steps = [store._run_close_callbacks for store in _stores]
+    steps += [writer.finish_at_exit for writer in all_writers() if writer.is_persistent]
     for step in steps:
         try:
             step()

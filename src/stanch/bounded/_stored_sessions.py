@@ -5,7 +5,7 @@ from typing import Any
 
 from ._codec.compression import compress, decompress
 from ._codec.values import decode, encode
-from ._db.database import Component, Database
+from ._db.database import Database, TableGroup
 from ._db.engine import Transaction, to_key
 from ._db.expiry import expire_some
 
@@ -18,7 +18,7 @@ def _expire(transaction: Transaction, now: float) -> int:
     )
 
 
-SESSIONS = Component(
+SESSIONS = TableGroup(
     "sessions",
     migrations=[
         [
@@ -31,7 +31,7 @@ SESSIONS = Component(
     ],
     expire=_expire,
 )
-_LIVE = """FROM stanch_sessions WHERE map = ? AND session = ?
+_FROM_UNEXPIRED = """FROM stanch_sessions WHERE map = ? AND session = ?
     AND (expires_at IS NULL OR expires_at > {now})"""
 
 
@@ -43,40 +43,44 @@ class StoredSessions:
 
     def check(self, key: object, data: object) -> None:
         """Raise now what `save` would raise later."""
-        self._address(key)
+        self._primary_key(key)
         encode(data, "session")
 
     def save(self, key: object, data: object) -> None:
-        address, body = self._address(key), compress(encode(data, "session"))
+        primary_key, body = self._primary_key(key), compress(encode(data, "session"))
         ttl = self._ttl_seconds
         expire_some(self._database, SESSIONS)
         self._database.write(
             lambda transaction: transaction.execute(
                 """INSERT INTO stanch_sessions VALUES (?, ?, ?, ?) ON CONFLICT (map, session)
                 DO UPDATE SET expires_at = excluded.expires_at, body = excluded.body""",
-                (*address, None if ttl is None else transaction.now() + ttl, body),
+                (*primary_key, None if ttl is None else transaction.now() + ttl, body),
             )
         )
 
     def find(self, key: object) -> list[Any]:
         """A list of the one saved value, or an empty one."""
-        rows = self._database.rows_with_now(f"SELECT body {_LIVE}", self._address(key))
+        rows = self._database.rows_with_now(
+            f"SELECT body {_FROM_UNEXPIRED}", self._primary_key(key)
+        )
         return [decode(decompress(body)) for (body,) in rows]
 
     def __contains__(self, key: object) -> bool:
-        return bool(self._database.rows_with_now(f"SELECT 1 {_LIVE}", self._address(key)))
+        return bool(
+            self._database.rows_with_now(f"SELECT 1 {_FROM_UNEXPIRED}", self._primary_key(key))
+        )
 
     def delete(self, key: object) -> None:
-        address = self._address(key)
+        primary_key = self._primary_key(key)
         sql = "DELETE FROM stanch_sessions WHERE map = ? AND session = ?"
-        self._database.write(lambda transaction: transaction.execute(sql, address))
+        self._database.write(lambda transaction: transaction.execute(sql, primary_key))
 
-    def _address(self, key: object) -> tuple[str, str]:
-        text = json.dumps(key, ensure_ascii=False, default=_spell)
+    def _primary_key(self, key: object) -> tuple[str, str]:
+        text = json.dumps(key, ensure_ascii=False, default=_uuid_as_json)
         return self._name, to_key(text, "A session's key")
 
 
-def _spell(key: object) -> object:
+def _uuid_as_json(key: object) -> object:
     if type(key).__module__ == "uuid":
         return {"uuid": str(key)}
     raise TypeError(

@@ -15,12 +15,14 @@ from dataclasses import dataclass
 from .._model.errors import StanchError
 from .._model.quantities import Size, as_bytes, format_size
 from .._system.memory import resident_bytes, tightest_cgroup
-from ._loops import holding_up_the_loop, running_loop
+from ._loops import blocking_the_loop, running_loop
 from ._relief import collect_and_trim, shrink_caches
 
-_PRESSED = 0.85  # of a limit: relief starts here
-_CGROUP_FULL = 0.95  # of a cgroup's limit: at all of it, the kernel has acted already
-_REGROWTH = 0.05  # of a limit: after this much growth, relief is worth trying again at once
+_PRESSURE_FRACTION = 0.85  # of a limit: relief starts here
+_CGROUP_FULL_FRACTION = 0.95  # of a cgroup's limit: at all of it, the kernel has acted already
+_REGROWTH_FRACTION = (
+    0.05  # of a limit: after this much growth, relief is worth trying again at once
+)
 _HOLD_SECONDS = 5.0
 _POLL_SECONDS = 0.1
 
@@ -51,33 +53,36 @@ class _Reading:
     is_cgroup: bool
 
     @property
-    def is_pressed(self) -> bool:
-        return self.used_bytes > _PRESSED * self.limit_bytes
+    def is_under_pressure(self) -> bool:
+        return self.used_bytes > _PRESSURE_FRACTION * self.limit_bytes
 
     @property
     def is_over(self) -> bool:
-        return self.used_bytes > self.limit_bytes * (_CGROUP_FULL if self.is_cgroup else 1)
+        return self.used_bytes > self.limit_bytes * (_CGROUP_FULL_FRACTION if self.is_cgroup else 1)
 
 
-class _Process:
+class _ProcessState:
     """What all guards share, since they share the memory."""
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        self.relieving = threading.RLock()
-        self.reliever: int | None = None
+        self.relief_lock = threading.RLock()
+        self.relieving_thread: int | None = None
         self._next_relief = 0.0
         self._resident_after_relief = 0
         self._cgroup: _Reading | None = None
-        self._resident_then = 0
+        self._resident_at_reading = 0
         self._stale_at = 0.0
 
     def is_relief_due(self, reading: _Reading) -> bool:
         """A process may live near its limit for good, and must not spend its life collecting."""
         growth = _resident() - self._resident_after_relief
-        return time.monotonic() >= self._next_relief or growth > _REGROWTH * reading.limit_bytes
+        return (
+            time.monotonic() >= self._next_relief
+            or growth > _REGROWTH_FRACTION * reading.limit_bytes
+        )
 
     def note_relief(self, seconds: float) -> None:
         self._next_relief = time.monotonic() + max(1, 20 * seconds)
@@ -88,17 +93,17 @@ class _Process:
         now = time.monotonic()
         if fresh or now >= self._stale_at:
             found = tightest_cgroup()
-            self._resident_then = _resident()
+            self._resident_at_reading = _resident()
             self._cgroup = _Reading(*found, is_cgroup=True) if found else None
             self._stale_at = now + (0.25 if found else 5)
             return self._cgroup
         if (last := self._cgroup) is None:
             return None
-        growth = _resident() - self._resident_then
+        growth = _resident() - self._resident_at_reading
         return _Reading(last.used_bytes + growth, last.limit_bytes, is_cgroup=True)
 
 
-_process = _Process()
+_process = _ProcessState()
 os.register_at_fork(after_in_child=_process.reset)
 
 
@@ -139,36 +144,41 @@ class MemoryGuard:
                 return
         await asyncio.to_thread(self._refuse_if_over)
 
-    def _worst(self, *, fresh: bool = True) -> _Reading | None:
+    def _worst_reading(self, *, fresh: bool = True) -> _Reading | None:
         """The limit that is pressed hardest, if any is."""
         readings = [_process.cgroup(fresh=fresh)]
         if self.limit_bytes is not None:
             readings.append(_Reading(_resident(), self.limit_bytes, is_cgroup=False))
-        pressed = [each for each in readings if each and each.is_pressed]
+        pressed = [each for each in readings if each and each.is_under_pressure]
         return max(pressed, key=lambda each: each.is_over, default=None)
 
     def _needs_relief(self) -> bool:
-        reading = self._worst(fresh=False)
-        if reading is None or _process.reliever == threading.get_ident():  # a callback's own work
+        reading = self._worst_reading(fresh=False)
+        if (
+            reading is None or _process.relieving_thread == threading.get_ident()
+        ):  # a callback's own work
             return False
         return reading.is_over or _process.is_relief_due(reading)
 
-    def _relieve(self, *, insist: bool = False) -> bool:
+    def _relieve(self, *, force: bool = False) -> bool:
         """Take the steps in order until the pressure is gone. True if still over the limit."""
         # Another thread's relief may be closing a client that belongs to this thread's loop.
-        with holding_up_the_loop(), _process.relieving:
+        with blocking_the_loop(), _process.relief_lock:
             started = time.monotonic()
-            if (reading := self._worst()) and (insist or _process.is_relief_due(reading)):
-                _process.reliever = threading.get_ident()
+            if (reading := self._worst_reading()) and (force or _process.is_relief_due(reading)):
+                _process.relieving_thread = threading.get_ident()
                 try:
                     for step in (self._try_to_flush, shrink_caches, collect_and_trim):
-                        if self._worst() is None:
+                        if self._worst_reading() is None:
                             break
                         step()
                 finally:
-                    _process.reliever = None
+                    _process.relieving_thread = None
                     _process.note_relief(time.monotonic() - started)
-        reading = self._worst()
+        return self._is_over()
+
+    def _is_over(self) -> bool:
+        reading = self._worst_reading()
         return reading is not None and reading.is_over
 
     def _try_to_flush(self) -> None:
@@ -177,12 +187,11 @@ class MemoryGuard:
             self._flush()
 
     def _is_still_over(self) -> bool:
-        reading = self._worst()
-        return reading is not None and reading.is_over and self._relieve()
+        return self._is_over() and self._relieve()
 
     def _refuse_if_over(self) -> None:
-        self._relieve(insist=True)
-        reading = self._worst()
+        self._relieve(force=True)
+        reading = self._worst_reading()
         if reading is not None and reading.is_over:
             self._flush()
             raise MemoryLimitExceeded(reading.used_bytes, reading.limit_bytes, reading.is_cgroup)

@@ -2,13 +2,30 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Callable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 if TYPE_CHECKING:  # it costs megabytes, which a program without a loop need not pay
     from asyncio import AbstractEventLoop
 
-_held_up: list["AbstractEventLoop | None"] = []
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_blocked: list["AbstractEventLoop | None"] = []
+
+
+async def off_loop(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Call it in a thread. Cancelling the wait does not stop the call."""
+    import asyncio  # costs megabytes, which a program without a loop need not pay
+
+    return await asyncio.to_thread(function, *args, **kwargs)
+
+
+async def each_off_loop(items: Iterator[T]) -> AsyncIterator[T]:
+    """One at a time, since each may be large."""
+    while found := await off_loop(lambda: list(islice(items, 1))):
+        yield found.pop()
 
 
 def running_loop() -> "AbstractEventLoop | None":
@@ -20,15 +37,15 @@ def running_loop() -> "AbstractEventLoop | None":
 
 
 @contextlib.contextmanager
-def holding_up_the_loop() -> Iterator[None]:
+def blocking_the_loop() -> Iterator[None]:
     """Around a wait for another thread, so that it does not wait for this thread's loop in turn."""
-    _held_up.append(loop := running_loop())
+    _blocked.append(loop := running_loop())
     try:
         yield
     finally:
-        _held_up.remove(loop)
+        _blocked.remove(loop)
 
 
-def is_turning(loop: "AbstractEventLoop") -> bool:
+def is_responsive(loop: "AbstractEventLoop") -> bool:
     """Whether work that was handed to it is worth waiting for."""
-    return loop.is_running() and loop not in _held_up
+    return loop.is_running() and loop not in _blocked

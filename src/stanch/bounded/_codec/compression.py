@@ -5,7 +5,7 @@ import zstandard
 from .._errors import StoreError
 
 # A context is costly to make, holds about a megabyte, and serves one thread at a time.
-_MOST_SPARE = 2
+_MAX_SPARE = 2
 _compressors: list[zstandard.ZstdCompressor] = []
 _decompressors: list[zstandard.ZstdDecompressor] = []
 
@@ -16,7 +16,7 @@ def compress(data: bytes | bytearray | memoryview) -> bytes:
     except IndexError:
         compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
     frame = compressor.compress(data)
-    if len(_compressors) < _MOST_SPARE:
+    if len(_compressors) < _MAX_SPARE:
         _compressors.append(compressor)
     return frame
 
@@ -32,6 +32,6 @@ def decompress(frame: bytes) -> bytes:
         raise StoreError(
             f"Part of the store is damaged ({error}). Restore it from a copy."
         ) from error
-    if len(_decompressors) < _MOST_SPARE:
+    if len(_decompressors) < _MAX_SPARE:
         _decompressors.append(decompressor)
     return data

@@ -31,7 +31,7 @@ def json_pieces(value: object, *, ascii_only: bool, longest: int | None = None) 
 
     def scalar(part: object) -> str:
         cut = part[:longest] if isinstance(part, str | bytes) else part
-        return json.dumps(_spelled(cut), ensure_ascii=ascii_only)
+        return json.dumps(_as_json_scalar(cut), ensure_ascii=ascii_only)
 
     def parts_of(container: Any) -> Iterator[tuple[str, object]]:
         is_dict = isinstance(container, dict)
@@ -63,7 +63,7 @@ def json_pieces(value: object, *, ascii_only: bool, longest: int | None = None) 
             yield stack.pop()[1]
 
 
-def _spelled(value: object) -> object:
+def _as_json_scalar(value: object) -> object:
     if isinstance(value, float):
         return value if math.isfinite(value) else {"$float": repr(value)}
     if isinstance(value, int):

@@ -118,7 +118,7 @@ class _Node:
     reference: list[int] = dataclasses.field(default_factory=list)  # its position, once it has one
 
 
-class _Refused(Exception):
+class _Unstorable(Exception):
     pass
 
 
@@ -139,8 +139,8 @@ def _flatten(value: object, path: str) -> list[object]:
                     if known.kind == _TUPLE and not known.reference:
                         known.kind = _LIST  # a tuple cannot be made before its own parts
                     node.parts.append(known.reference)
-                elif (child := _open(part, node.in_model)) is None:
-                    node.parts.append(pack_scalar(_as_pydantic_would(part)))
+                elif (child := _node_for(part, node.in_model)) is None:
+                    node.parts.append(pack_scalar(_pydantic_text(part)))
                 else:
                     seen[id(part)] = child
                     node.parts.append(child.reference)
@@ -150,12 +150,12 @@ def _flatten(value: object, path: str) -> list[object]:
                 node.reference.append(len(nodes))
                 nodes.append((node.kind, node.name, node.parts))
                 stack.pop()
-    except _Refused as refusal:
+    except _Unstorable as refusal:
         raise UnsupportedValue(_path(path, stack), str(refusal)) from refusal.__cause__
     return nodes
 
 
-def _open(value: Any, in_model: bool) -> _Node | None:
+def _node_for(value: Any, in_model: bool) -> _Node | None:
     """None for a leaf that only pydantic knows."""
     kind = _kind_of_class(type(value))
     if kind is not None:
@@ -181,7 +181,7 @@ def _fields(value: Any, kind: int) -> Iterable[tuple[str, object]]:
     try:
         dumped = value.model_dump(**_dump_options())
     except Exception as error:
-        raise _Refused(f"its model_dump() failed with {type(error).__name__}.") from error
+        raise _Unstorable(f"its model_dump() failed with {type(error).__name__}.") from error
     is_root = value.__pydantic_root_model__ or not isinstance(dumped, dict)
     return [("__root__", dumped)] if is_root else list(dumped.items())
 
@@ -196,10 +196,10 @@ def _dump_options() -> dict[str, bool]:
     return {"round_trip": True, "by_alias": False, "warnings": False, whole: True}
 
 
-def _as_pydantic_would(value: object) -> str:
+def _pydantic_text(value: object) -> str:
     """URLs, paths, addresses and the like, which a model turns back into objects by itself."""
     if hasattr(value, "get_secret_value"):
-        raise _Refused("it is a secret. Leave it out with Field(exclude=True).")
+        raise _Unstorable("it is a secret. Leave it out with Field(exclude=True).")
     try:
         text = sys.modules["pydantic_core"].to_jsonable_python(value)
     except (ValueError, TypeError):
@@ -209,8 +209,8 @@ def _as_pydantic_would(value: object) -> str:
     return text
 
 
-def _unsupported(value: object) -> _Refused:
-    return _Refused(
+def _unsupported(value: object) -> _Unstorable:
+    return _Unstorable(
         f"its type is {type(value).__qualname__}. Convert it to JSON types, bytes, a datetime, "
         "a dataclass or a pydantic model."
     )
@@ -219,7 +219,7 @@ def _unsupported(value: object) -> _Refused:
 def _pack_key(key: object) -> object:
     packed = pack_scalar(key.value if isinstance(key, Enum) else key)
     if packed is NOT_SCALAR:
-        raise _Refused(f"the key's type is {type(key).__qualname__}. Use a string or a number.")
+        raise _Unstorable(f"the key's type is {type(key).__qualname__}. Use a string or a number.")
     return packed
 
 
@@ -265,7 +265,7 @@ def _rebuild(nodes: list[Any], classes: Mapping[str, Any]) -> Any:
         elif kind == _TUPLE:
             built[position] = tuple(parts)
         elif kind in (_ROOT, _ENUM):
-            built[position] = _revive(cls, parts[0]) if cls else parts[0]
+            built[position] = _instantiate(cls, parts[0]) if cls else parts[0]
         elif kind == _DATACLASS and cls:
             for field, part in zip(parts[::2], parts[1::2], strict=True):
                 if field in cls.__dataclass_fields__:
@@ -276,7 +276,7 @@ def _rebuild(nodes: list[Any], classes: Mapping[str, Any]) -> Any:
             fields.update(zip(parts[::2], parts[1::2], strict=True))
             if kind == _MODEL:
                 data = fields.get("__root__", fields)
-                built[position] = _revive(cls, data) if cls else data
+                built[position] = _instantiate(cls, data) if cls else data
     return built[-1]
 
 
@@ -290,7 +290,7 @@ def _fill_new_fields(instance: Any, stored: list[str]) -> None:
                 object.__setattr__(instance, field.name, field.default)
 
 
-def _revive(cls: Any, data: object) -> object:
+def _instantiate(cls: Any, data: object) -> object:
     try:
         if issubclass(cls, Enum):
             return cls(data)

@@ -34,17 +34,17 @@ class Limits:
     items: int | None
     size_bytes: int | None
     idle_seconds: float | None
-    room_first: bool = False
+    evict_before_build: bool = False
 
 
 @dataclass
-class Busy:
+class BusyKey:
     is_building: bool
     thread: int = field(default_factory=threading.get_ident)
-    over: Future[None] = field(default_factory=Future)
+    done: Future[None] = field(default_factory=Future)
 
     def __post_init__(self) -> None:
-        self.over.set_running_or_notify_cancel()  # so that a cancelled waiter cannot cancel it
+        self.done.set_running_or_notify_cancel()  # so that a cancelled waiter cannot cancel it
 
 
 class CacheIndex:
@@ -57,7 +57,7 @@ class CacheIndex:
         # Reentrant, since the collector may close an abandoned generator, and so end its lease.
         self.lock = threading.RLock()
         self._slots: OrderedDict[Hashable, Slot] = OrderedDict()  # least recently used first
-        self._busy: dict[Hashable, Busy] = {}
+        self._busy: dict[Hashable, BusyKey] = {}
         self._inherited: list[Slot] = []
         self._size_bytes = 0
 
@@ -79,7 +79,7 @@ class CacheIndex:
         with self.lock:
             return list(itertools.islice(reversed(self._slots.values()), count))
 
-    def claim(self, key: Hashable) -> Slot | Busy | None:
+    def claim(self, key: Hashable) -> Slot | BusyKey | None:
         """The leased slot; or what to wait for; or None, and then the caller must `settle`."""
         with self.lock:
             if self.is_closed:
@@ -89,10 +89,10 @@ class CacheIndex:
                 return slot
             if key in self._busy:
                 return self._busy[key]
-            self._busy[key] = Busy(is_building=True)
+            self._busy[key] = BusyKey(is_building=True)
             return None
 
-    def settle(self, key: Hashable, slot: Slot | None) -> None:
+    def finish_busy(self, key: Hashable, slot: Slot | None) -> None:
         """End a build or an eviction, with the slot that is to be held, if any."""
         with self.lock:
             busy = self._busy.pop(key, None)  # a fork forgets it
@@ -101,9 +101,9 @@ class CacheIndex:
                 self._slots[key] = slot
                 self._size_bytes += slot.size_bytes
         if busy is not None:
-            busy.over.set_result(None)
+            busy.done.set_result(None)
 
-    def let_go(self, slot: Slot) -> bool:
+    def end_lease(self, slot: Slot) -> bool:
         """End a lease. False if the slot was removed meanwhile."""
         with self.lock:
             slot.leases -= 1
@@ -124,10 +124,10 @@ class CacheIndex:
                 self._size_bytes -= slot.size_bytes
             return slot
 
-    def holds_too_much(self) -> bool:
+    def is_over_limits(self) -> bool:
         with self.lock:
             count, limits = len(self._slots), self.limits
-            if limits.room_first:
+            if limits.evict_before_build:
                 count += sum(busy.is_building for busy in self._busy.values())
             return (
                 self.is_closed
@@ -135,34 +135,34 @@ class CacheIndex:
                 or (limits.size_bytes is not None and self._size_bytes > limits.size_bytes)
             )
 
-    def next_to_go(self, spare: Slot | None, unused_since: float) -> Slot | None:
+    def begin_next_eviction(self, spare: Slot | None, unused_since: float) -> Slot | None:
         """Its key is then busy, until the caller settles it."""
         with self.lock:
             now = time.monotonic()
             for slot in self._slots.values():
                 if slot.leases or slot.retry_at > now or (slot is spare and not self.is_closed):
                     continue
-                if slot.used_at > unused_since and not self.holds_too_much():
+                if slot.used_at > unused_since and not self.is_over_limits():
                     break
                 self._begin_eviction(slot)
                 return slot
             return None
 
-    def close(self) -> tuple[list[Busy], list[Slot], list[Slot]]:
+    def close(self) -> tuple[list[BusyKey], list[Slot], list[Slot]]:
         """The evictions under way; the slots for the caller to evict; and those it now leases too."""
         with self.lock:
             self.is_closed = True
-            leaving = [busy for busy in self._busy.values() if not busy.is_building]
+            evictions = [busy for busy in self._busy.values() if not busy.is_building]
             free = [slot for slot in self._slots.values() if not slot.leases]
             for slot in free:
                 self._begin_eviction(slot)
             for slot in self._slots.values():
                 slot.leases += 1
-            return leaving, free, list(self._slots.values())
+            return evictions, free, list(self._slots.values())
 
     def _begin_eviction(self, slot: Slot) -> None:
         self.remove(slot.key)
-        self._busy[slot.key] = Busy(is_building=False)
+        self._busy[slot.key] = BusyKey(is_building=False)
 
     def after_fork(self, *, disown: bool) -> None:
         self.lock, self._busy = threading.RLock(), {}

@@ -8,15 +8,15 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ...guard._loops import is_turning, running_loop
+from ...guard._loops import is_responsive, running_loop
 
 _log = logging.getLogger("stanch")
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _POLL_SECONDS = 0.02
 _tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
 
 
-def taking_key(factory: Callable[..., Any]) -> Callable[[Any], Any]:
+def as_function_of_key(factory: Callable[..., Any]) -> Callable[[Any], Any]:
     """`factory` as a function of the key, which it gets unless it has no use for one."""
     if not callable(factory):
         raise TypeError(f"factory must be a function of the key, not {factory!r:.80}.")
@@ -32,7 +32,7 @@ def taking_key(factory: Callable[..., Any]) -> Callable[[Any], Any]:
     return factory
 
 
-def call_back(
+def run_callback(
     what: str,
     loop: asyncio.AbstractEventLoop | None,
     function: Callable[..., object],
@@ -59,15 +59,15 @@ def call_back(
             task.add_done_callback(_tasks.discard)
         else:
             with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-                runner.run(asyncio.wait_for(finish(result), _PATIENCE_SECONDS))
+                runner.run(asyncio.wait_for(finish(result), _TIMEOUT_SECONDS))
     except Exception:
         _log.exception("%s failed.", what)
 
 
 def _wait_for(future: concurrent.futures.Future[None], loop: asyncio.AbstractEventLoop) -> None:
     """Unless the loop is held up or stops. It then gets to the callback in its own time."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while is_turning(loop):
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+    while is_responsive(loop):
         try:
             future.result(_POLL_SECONDS)
             return

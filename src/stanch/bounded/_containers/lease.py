@@ -13,23 +13,23 @@ class Lease(Generic[Value]):
     """Holds a value for one `with` or `async with` block."""
 
     def __init__(
-        self, _owner: object, _shelf: LeasedCache, _key: Hashable, _build: Build, /
+        self, _container: object, _cache: LeasedCache, _key: Hashable, _build: Build, /
     ) -> None:
-        self._owner = _owner  # the shelf closes when this is dropped
-        self._shelf, self._key, self._build = _shelf, _key, _build
+        self._container = _container  # the shelf closes when this is dropped
+        self._cache, self._key, self._build = _cache, _key, _build
         self._held: list[Slot] = []
 
     def __enter__(self) -> Value:
-        return self._hold(self._shelf.acquire(self._key, self._build))
+        return self._hold(self._cache.acquire(self._key, self._build))
 
     def __exit__(self, *_: object) -> None:
-        self._shelf.release(self._held.pop())
+        self._cache.release(self._held.pop())
 
     async def __aenter__(self) -> Value:
-        return self._hold(await self._shelf.aacquire(self._key, self._build))
+        return self._hold(await self._cache.aacquire(self._key, self._build))
 
     async def __aexit__(self, *_: object) -> None:
-        await self._shelf.arelease(self._held.pop())
+        await self._cache.arelease(self._held.pop())
 
     def _hold(self, slot: Slot) -> Value:
         self._held.append(slot)

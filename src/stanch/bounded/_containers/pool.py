@@ -9,16 +9,16 @@ from typing import Any, Generic, TypeVar
 from ..._model.quantities import Duration, as_count, as_seconds
 from ...guard._relief import shrink_under_pressure
 from .._arguments import check_callable
-from .._closing import Closing
+from .._closing import Closeable
 from .cache_index import Limits, Slot
-from .callbacks import call_back, taking_key
+from .callbacks import as_function_of_key, run_callback
 from .lease import Lease
 from .leased_cache import LeasedCache
 
 Client = TypeVar("Client")
 
 
-class Pool(Closing, Generic[Client]):
+class Pool(Closeable, Generic[Client]):
     """At most `max_items` clients, each built once by `factory(key)`, which may be async.
 
     A client is closed when it is the least recently used of too many, after `idle` without a lease,
@@ -36,33 +36,35 @@ class Pool(Closing, Generic[Client]):
         close: Callable[[Client], object] | None = None,
     ) -> None:
         check_callable(close, "close")
-        self._factory = taking_key(factory)
+        self._factory = as_function_of_key(factory)
         count, idle_seconds = as_count(max_items, "max_items"), as_seconds(idle, "idle")
-        dispose = functools.partial(_dispose, close or _close_by_its_method)
+        dispose = functools.partial(_dispose, close or _call_close_method)
         # Two models may not fit where one does, so the old one goes first.
-        self._shelf = LeasedCache(self, Limits(count, None, idle_seconds, room_first=True), dispose)
-        shrink_under_pressure(self._shelf)
+        self._cache = LeasedCache(
+            self, Limits(count, None, idle_seconds, evict_before_build=True), dispose
+        )
+        shrink_under_pressure(self._cache)
 
     def lease(self, key: Hashable = None) -> Lease[Client]:
         """The client for `key`, for a `with` or `async with` block. Leases of one key share it."""
-        return Lease(self, self._shelf, key, self._factory)
+        return Lease(self, self._cache, key, self._factory)
 
     def evict(self, key: Hashable = None) -> bool:
         """Have the next lease build a new client, and close this one once its leases end."""
-        return self._shelf.discard(key)
+        return self._cache.discard(key)
 
     def close(self) -> None:
         """Close every client, a leased one when its leases end, and refuse new leases."""
-        self._shelf.close()
+        self._cache.close()
 
     def __len__(self) -> int:
-        return len(self._shelf.ledger)
+        return len(self._cache.index)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._shelf.ledger
+        return key in self._cache.index
 
 
-def _close_by_its_method(client: object) -> object:
+def _call_close_method(client: object) -> object:
     for name in ("close", "aclose"):
         if callable(method := getattr(client, name, None)):
             return method()
@@ -70,10 +72,10 @@ def _close_by_its_method(client: object) -> object:
 
 
 def _dispose(close: Callable[[Any], object], slot: Slot) -> None:
-    call_back("Closing a client of a Pool", slot.loop, close, slot.value)
+    run_callback("Closing a client of a Pool", slot.loop, close, slot.value)
     slot.value = None
     if "torch" in sys.modules:
-        call_back("Emptying torch's CUDA cache", None, _empty_cuda_cache)
+        run_callback("Emptying torch's CUDA cache", None, _empty_cuda_cache)
 
 
 def _empty_cuda_cache() -> None:

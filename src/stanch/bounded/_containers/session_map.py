@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from ..._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
 from ...guard._relief import shrink_under_pressure
 from .._arguments import check_callable, database_of
-from .._closing import Closing
+from .._closing import Closeable
 from .._codec.values import decode, encode
 from .._stored_sessions import StoredSessions
 from .cache_index import Limits, Slot
-from .callbacks import call_back, taking_key
+from .callbacks import as_function_of_key, run_callback
 from .footprint import footprint
 from .lease import Lease
 from .leased_cache import LeasedCache
@@ -26,12 +26,12 @@ _NO_DEFAULT: Any = object()
 _GRACE_SECONDS = 300  # a session that was taken without a lease may be in use for this long
 
 
-class _Absent(KeyError):
+class _NoSuchSession(KeyError):
     """Unlike a KeyError from the user's own code."""
 
 
 @dataclasses.dataclass(frozen=True)
-class _Keeper:
+class _SessionLifecycle:
     """Makes, restores and evicts sessions. It must not refer to the map, which could not be dropped."""
 
     factory: Callable[[Any], Any] | None
@@ -43,10 +43,10 @@ class _Keeper:
     def restore(self, key: Hashable) -> Any:
         for data in self.stored.find(key) if self.stored else ():
             return self.load(data) if self.load else data
-        raise _Absent(key)
+        raise _NoSuchSession(key)
 
     def restore_or_make(self, key: Hashable) -> Any:
-        with contextlib.suppress(_Absent):
+        with contextlib.suppress(_NoSuchSession):
             return self.restore(key)
         if self.factory is None:
             raise KeyError(key)
@@ -78,13 +78,13 @@ class _Keeper:
     def evict(self, slot: Slot) -> None:
         self.save(slot)
         if self.on_evict is not None:
-            call_back("A SessionMap's on_evict", slot.loop, self.on_evict, slot.key, slot.value)
+            run_callback("A SessionMap's on_evict", slot.loop, self.on_evict, slot.key, slot.value)
 
     def _dumped(self, session: Any) -> Any:
         return self.dump(session) if self.dump else session
 
 
-class SessionMap(Closing, Generic[Session]):
+class SessionMap(Closeable, Generic[Session]):
     """`sessions[key]` gives the session for a key, made by `factory(key)` if there is none.
 
     The least recently used are evicted beyond `max_items` or `max_bytes`, and any after `idle`.
@@ -110,13 +110,10 @@ class SessionMap(Closing, Generic[Session]):
         dump: Callable[[Session], Any] | None = None,
         load: Callable[[Any], Session] | None = None,
     ) -> None:
-        for what, function in {
-            "on_evict": on_evict,
-            "size": size,
-            "dump": dump,
-            "load": load,
-        }.items():
-            check_callable(function, what)
+        check_callable(on_evict, "on_evict")
+        check_callable(size, "size")
+        check_callable(dump, "dump")
+        check_callable(load, "load")
         if store is None and (ttl is not None or dump or load):
             raise ValueError("ttl, dump and load need store=. To evict by time alone, use idle=.")
         if dump and not load:
@@ -129,24 +126,24 @@ class SessionMap(Closing, Generic[Session]):
         stored = None
         if store is not None:
             stored = StoredSessions(database_of(store), name, as_seconds(ttl, "ttl"))
-        make = None if factory is None else taking_key(factory)
-        self._keeper = _Keeper(make, on_evict, stored, dump, load)
-        self._shelf = LeasedCache(
+        make = None if factory is None else as_function_of_key(factory)
+        self._lifecycle = _SessionLifecycle(make, on_evict, stored, dump, load)
+        self._cache = LeasedCache(
             self,
             limits,
-            self._keeper.evict,
+            self._lifecycle.evict,
             measure=None if max_bytes is None else size or footprint,
-            close_unasked=store is not None,
+            auto_close=store is not None,
             grace_seconds=_GRACE_SECONDS,
-            save=self._keeper.save,
+            save=self._lifecycle.save,
         )
         if store is not None:  # without one, shrinking would lose sessions
-            shrink_under_pressure(self._shelf)
-            store._before_close(self._shelf.close)
+            shrink_under_pressure(self._cache)
+            store._call_before_close(self._cache.close)
 
     def lease(self, key: Hashable) -> Lease[Session]:
         """The session for a `with` or `async with` block, during which it is not evicted."""
-        return Lease(self, self._shelf, key, self._keeper.restore_or_make)
+        return Lease(self, self._cache, key, self._lifecycle.restore_or_make)
 
     def __getitem__(self, key: Hashable) -> Session:
         with self.lease(key) as session:
@@ -154,7 +151,7 @@ class SessionMap(Closing, Generic[Session]):
 
     def get(self, key: Hashable, default: Any = None) -> Any:
         """The session, restored if need be, or else `default`. It never makes one."""
-        with contextlib.suppress(_Absent), self._existing(key) as session:
+        with contextlib.suppress(_NoSuchSession), self._existing(key) as session:
             return session
         return default
 
@@ -162,25 +159,25 @@ class SessionMap(Closing, Generic[Session]):
         """The session, restored if need be, or else `default`, which becomes the session."""
 
         def restore_or_default(key: Hashable) -> Any:
-            with contextlib.suppress(_Absent):
-                return self._keeper.restore(key)
-            return self._keeper.check(key, default)
+            with contextlib.suppress(_NoSuchSession):
+                return self._lifecycle.restore(key)
+            return self._lifecycle.check(key, default)
 
-        with Lease[Session](self, self._shelf, key, restore_or_default) as session:
+        with Lease[Session](self, self._cache, key, restore_or_default) as session:
             return session
 
     def __setitem__(self, key: Hashable, session: Session) -> None:
-        self._keeper.check(key, session)
-        slot = self._shelf.acquire(key, lambda key: session)
+        self._lifecycle.check(key, session)
+        slot = self._cache.acquire(key, lambda key: session)
         slot.value = session
-        self._shelf.release(slot)
+        self._cache.release(slot)
 
     def pop(self, key: Hashable, default: Any = _NO_DEFAULT) -> Any:
         """Remove the session, from the store too, and return it. `on_evict` is not called."""
-        with contextlib.suppress(_Absent), self._existing(key) as session:
-            if self._keeper.stored is not None:
-                self._keeper.stored.delete(key)
-            self._shelf.ledger.remove(key)
+        with contextlib.suppress(_NoSuchSession), self._existing(key) as session:
+            if self._lifecycle.stored is not None:
+                self._lifecycle.stored.delete(key)
+            self._cache.index.remove(key)
             return session
         if default is _NO_DEFAULT:
             raise KeyError(key)
@@ -190,16 +187,16 @@ class SessionMap(Closing, Generic[Session]):
         self.pop(key)
 
     def _existing(self, key: Hashable) -> Lease[Session]:
-        return Lease(self, self._shelf, key, self._keeper.restore)
+        return Lease(self, self._cache, key, self._lifecycle.restore)
 
     def __contains__(self, key: Hashable) -> bool:
-        stored = self._keeper.stored
+        stored = self._lifecycle.stored
         if stored is None:
-            return key in self._shelf.ledger
-        return self._shelf.ledger.holds_or_is_evicting(key) or key in stored
+            return key in self._cache.index
+        return self._cache.index.holds_or_is_evicting(key) or key in stored
 
     def __len__(self) -> int:
-        return len(self._shelf.ledger)
+        return len(self._cache.index)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.keys())
@@ -214,8 +211,8 @@ class SessionMap(Closing, Generic[Session]):
 
     def items(self) -> list[tuple[Any, Session]]:
         """Those in memory, least recently used first. Listing them does not count as using them."""
-        return self._shelf.ledger.items()
+        return self._cache.index.items()
 
     def close(self) -> None:
         """Evict every session, a leased one when its leases end, and refuse further use."""
-        self._shelf.close()
+        self._cache.close()

@@ -8,67 +8,67 @@ from contextlib import suppress
 from .._errors import StoreError
 from .engine import Connection, Engine
 
-_MOST_CONNECTIONS = 8
-_FORK_PATIENCE_SECONDS = 60
+_MAX_CONNECTIONS = 8
+_FORK_WAIT_SECONDS = 60
 
 
-class Connections:
+class ConnectionPool:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._idle: list[Connection] = []
         self._lent: dict[object, Connection] = {}
         self._writer: object = None
         self._refusal: str | None = None
-        with _gate.lock:
-            _gate.pools.add(self)
+        with _shared.lock:
+            _shared.pools.add(self)
         weakref.finalize(self, _close_all, self._idle).atexit = False
 
     def borrow(self, loan: object, timeout: float, *, to_write: bool) -> Connection:
         """The caller names the loan, so that it can end one that Ctrl-C kept from reaching it."""
         # Threads wait their turn here, which is fairer and cheaper than polling the file's lock.
-        alone = to_write and not self._engine.is_remote
-        with _gate.lock:
-            if not self._may_lend(alone) and not _gate.changed.wait_for(
-                lambda: self._may_lend(alone), timeout
+        is_exclusive = to_write and not self._engine.is_remote
+        with _shared.lock:
+            if not self._may_lend(is_exclusive) and not _shared.changed.wait_for(
+                lambda: self._may_lend(is_exclusive), timeout
             ):
                 raise TimeoutError
             if self._refusal:
                 raise StoreError(f"The store {self._engine.name} {self._refusal}")
             connection = self._idle.pop() if self._idle else self._engine.connection()
             self._lent[loan] = connection
-            if alone:
+            if is_exclusive:
                 self._writer = loan
             return connection
 
-    def _may_lend(self, alone: bool) -> bool:
+    def _may_lend(self, is_exclusive: bool) -> bool:
         return self._refusal is not None or not (
-            len(self._lent) >= _MOST_CONNECTIONS
-            or (alone and self._writer)
-            or (_gate.forks and not self._engine.is_remote)
+            len(self._lent) >= _MAX_CONNECTIONS
+            or (is_exclusive and self._writer)
+            or (_shared.forks and not self._engine.is_remote)
         )
 
     def give_back(self, loan: object) -> None:
         """It can be called again, or when nothing was lent."""
-        with _gate.lock:
+        with _shared.lock:
             if self._writer is loan:
                 self._writer = None
             if connection := self._lent.pop(loan, None):
                 self._idle.append(connection)
             if self._refusal:
                 _close_all(self._idle)
-            _gate.changed.notify_all()
+            _shared.changed.notify_all()
 
     def close(self) -> None:
-        with _gate.lock:
+        with _shared.lock:
             self._refusal = "is closed. Open it again with open_store."
             _close_all(self._idle)
-            _gate.changed.notify_all()
+            _shared.changed.notify_all()
 
     def _before_fork(self) -> None:
         # SQLite remembers per process which locks it has, and a child inherits the memory without
         # the locks. It would then write to a log that the parent feels free to delete.
         if not self._engine.is_remote:
-            _gate.changed.wait_for(lambda: not self._lent, _FORK_PATIENCE_SECONDS)
+            _shared.changed.wait_for(lambda: not self._lent, _FORK_WAIT_SECONDS)
             _close_all(self._idle)
 
     def _in_child(self) -> None:
@@ -87,11 +87,11 @@ def _close_all(connections: list[Connection]) -> None:
             connections.pop().close()
 
 
-class _Gate:
+class _SharedLock:
     """One lock for all pools, so that a fork can stop them all at once."""
 
     def __init__(self) -> None:
-        self.pools: weakref.WeakSet[Connections] = weakref.WeakSet()
+        self.pools: weakref.WeakSet[ConnectionPool] = weakref.WeakSet()
         self._reset()
 
     def _reset(self) -> None:
@@ -116,7 +116,7 @@ class _Gate:
             pool._in_child()
 
 
-_gate = _Gate()
+_shared = _SharedLock()
 os.register_at_fork(
-    before=_gate.before_fork, after_in_parent=_gate.in_parent, after_in_child=_gate.in_child
+    before=_shared.before_fork, after_in_parent=_shared.in_parent, after_in_child=_shared.in_child
 )

@@ -14,14 +14,14 @@ from .engine import Row
 
 # `to_text` never starts a string with this. Base64 keeps the longest key short enough for an index.
 _WRAPPED = "\x01\x01"
-_MOST_REMEMBERED = 256
+_MAX_REMEMBERED = 256
 
 
 def takes_any_text(raw: psycopg.Connection[Row]) -> bool:
     return raw.info.parameter_status("server_encoding") in ("UTF8", "SQL_ASCII")
 
 
-class NarrowText:
+class EncodingFallback:
     """It asks the server what fits, since Python's codecs differ from the server's in places."""
 
     def __init__(self, raw: psycopg.Connection[Row]) -> None:
@@ -44,7 +44,7 @@ class NarrowText:
 
     def _stored_form(self, text: str) -> str:
         if text not in self._stored:
-            if len(self._stored) >= _MOST_REMEMBERED:
+            if len(self._stored) >= _MAX_REMEMBERED:
                 self._stored.clear()
             try:
                 # Inside a transaction this is a savepoint, so a refusal spoils nothing.

@@ -98,10 +98,10 @@ class Connection(Transaction):
 
 
 @dataclass(frozen=True)
-class Fault:
+class DatabaseFailure:
     cause: str
     advice: str
-    may_pass: bool = False
+    is_transient: bool = False
 
 
 class Engine(ABC):
@@ -115,18 +115,18 @@ class Engine(ABC):
     def connection(self) -> Connection: ...
 
     @abstractmethod
-    def explain(self, error: Exception) -> Fault | None:
+    def explain(self, error: Exception) -> DatabaseFailure | None:
         """None for an error that is not the database's."""
 
 
 _ESCAPED = "\x01"
-_AWKWARD = re.compile(r"[\x00\x01\ud800-\udfff]")
+_NEEDS_ESCAPING = re.compile(r"[\x00\x01\ud800-\udfff]")
 _LONGEST_KEY_BYTES = 1000  # two of them fit in an entry of a PostgreSQL index
 
 
 def to_text(text: str) -> str:
     """Any string as one that both engines take. Ordinary text is left as it is."""
-    if not _AWKWARD.search(text):
+    if not _NEEDS_ESCAPING.search(text):
         return text
     return _ESCAPED + text.encode("unicode_escape").decode("ascii")
 

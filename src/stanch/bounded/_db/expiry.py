@@ -4,17 +4,17 @@ import math
 import time
 import weakref
 
-from .database import Component, Database
+from .database import Database, TableGroup
 
 _PERIOD_SECONDS = 60
 _due: weakref.WeakKeyDictionary[Database, dict[str, float]] = weakref.WeakKeyDictionary()
 
 
-def expire_some(database: Database, component: Component, at_least_every: float = math.inf) -> None:
+def expire_some(database: Database, group: TableGroup, at_least_every: float = math.inf) -> None:
     """Call with each write. Deletes a batch once a minute, or every time while more remain."""
     due = _due.setdefault(database, {})
-    if (expire := component.expire) is None or time.monotonic() < due.get(component.name, 0):
+    if (expire := group.expire) is None or time.monotonic() < due.get(group.name, 0):
         return
-    due[component.name] = time.monotonic() + min(at_least_every, _PERIOD_SECONDS)
+    due[group.name] = time.monotonic() + min(at_least_every, _PERIOD_SECONDS)
     if database.write(lambda transaction: expire(transaction, transaction.now())):
-        due[component.name] = 0
+        due[group.name] = 0

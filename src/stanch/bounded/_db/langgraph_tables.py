@@ -6,7 +6,7 @@ by a process that does not have LangGraph.
 
 from collections.abc import Sequence
 
-from .database import Component
+from .database import TableGroup
 from .engine import Transaction
 
 COLUMNS = {
@@ -64,4 +64,4 @@ def _expire(transaction: Transaction, now: float) -> int:
     return len(expired)
 
 
-GRAPHS = Component("langgraph", [_VERSION_1], _expire)
+GRAPHS = TableGroup("langgraph", [_VERSION_1], _expire)

@@ -21,8 +21,8 @@ from psycopg.pq import TransactionStatus
 from psycopg.sql import SQL, Identifier
 
 from .._errors import StoreError
-from .encodings import NarrowText, takes_any_text
-from .engine import Connection, Engine, Fault, Row
+from .encodings import EncodingFallback, takes_any_text
+from .engine import Connection, DatabaseFailure, Engine, Row
 from .schemas import Schema, choose_schema
 
 # So that a server that has silently gone is noticed in seconds. The address can override them.
@@ -36,7 +36,7 @@ _DEFAULTS = {
     "tcp_user_timeout": "30000",
 }
 # A wait for a lock ends in a retry, and a client that vanishes holds its locks for a minute.
-_LIMITS = "SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '60s'"
+_TIMEOUTS = "SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 _NOW = "date_part('epoch', statement_timestamp())"
 _HAS_TABLE = "SELECT 1 FROM pg_tables WHERE schemaname = $1 AND tablename = $2"
 _RECEIPTS = """
@@ -119,18 +119,18 @@ class Postgres(Engine):
             raw.execute(schema.qualify(_OLD_RECEIPTS))
         self._has_receipts = True
 
-    def explain(self, error: Exception) -> Fault | None:
+    def explain(self, error: Exception) -> DatabaseFailure | None:
         if not isinstance(error, psycopg.Error):
             return None
         cause = (error.diag.message_primary or str(error) or "no answer").splitlines()[0]
         cause = " ".join(cause.split()).rstrip(".")
         if isinstance(error, errors.DiskFull):
-            return Fault("the server's disk is full", "Free some space, then try again.")
+            return DatabaseFailure("the server's disk is full", "Free some space, then try again.")
         if isinstance(error, errors.LockNotAvailable):
-            return Fault(
+            return DatabaseFailure(
                 "another program keeps it locked",
                 "End that program's transaction, or raise the timeout of open_store.",
-                may_pass=True,
+                is_transient=True,
             )
         if isinstance(error, errors.ProgramLimitExceeded) or not isinstance(
             error,
@@ -138,10 +138,12 @@ class Postgres(Engine):
             | errors.IdleInTransactionSessionTimeout
             | errors.ReadOnlySqlTransaction,  # a failover leaves us talking to a standby
         ):
-            return Fault(cause, "Check the role's rights, and the server's log.")
+            return DatabaseFailure(cause, "Check the role's rights, and the server's log.")
         # An address that has never worked is more likely wrong than restarting.
-        may_pass = self._has_answered or "starting up" in cause
-        return Fault(cause, "Check the address, and that the server is running.", may_pass)
+        is_transient = self._has_answered or "starting up" in cause
+        return DatabaseFailure(
+            cause, "Check the address, and that the server is running.", is_transient
+        )
 
 
 class _Connection(Connection):
@@ -150,7 +152,7 @@ class _Connection(Connection):
     def __init__(self, server: Postgres) -> None:
         self._server = server
         self._open: psycopg.Connection[Row] | None = None
-        self._narrow: NarrowText | None = None
+        self._fallback: EncodingFallback | None = None
         self._writer = uuid.uuid4()
         self._number = 0
         self._began = 0.0
@@ -159,7 +161,7 @@ class _Connection(Connection):
     def _raw(self) -> psycopg.Connection[Row]:
         if self._open is None:
             raw = self._server.connect()
-            self._narrow = None if takes_any_text(raw) else NarrowText(raw)
+            self._fallback = None if takes_any_text(raw) else EncodingFallback(raw)
             self._open = raw
         return self._open
 
@@ -169,7 +171,7 @@ class _Connection(Connection):
 
     def _wrap(self, parameters: Sequence[object]) -> Sequence[object]:
         """Call it once the connection is open, since that tells the database's encoding."""
-        return self._narrow.wrap(parameters) if self._narrow else parameters
+        return self._fallback.wrap(parameters) if self._fallback else parameters
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
         return self._raw.execute(_translated(sql, self._schema), self._wrap(parameters)).rowcount
@@ -186,7 +188,7 @@ class _Connection(Connection):
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         statement = _translated(sql, self._schema)
         rows = self._raw.execute(statement, self._wrap(parameters), binary=True).fetchall()
-        return [*map(self._narrow.unwrap, rows)] if self._narrow else rows
+        return [*map(self._fallback.unwrap, rows)] if self._fallback else rows
 
     def rows_with_now(self, sql: str, parameters: Sequence[object]) -> list[Row]:
         return self.rows(sql.replace("{now}", _NOW), parameters)
@@ -205,12 +207,12 @@ class _Connection(Connection):
         return self._raw.execute(sql, prepare=False)
 
     def begin_read(self) -> None:
-        self._begin("REPEATABLE READ READ ONLY", _LIMITS)
+        self._begin("REPEATABLE READ READ ONLY", _TIMEOUTS)
 
     def begin_write(self, *, durable: bool) -> None:
         self._server.prepare_receipts(self._raw)
         self._number += 1
-        self._begin("READ COMMITTED", f"{_LIMITS}; {self._receipt()}")
+        self._begin("READ COMMITTED", f"{_TIMEOUTS}; {self._receipt()}")
 
     def _begin(self, isolation: str, statements: str) -> None:
         """The server's time comes back with the same round trip."""
@@ -231,7 +233,7 @@ class _Connection(Connection):
 
     def did_commit(self) -> bool:
         # Writing the receipt again waits for the doubtful transaction, if it is still going.
-        self._script(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_LIMITS}")
+        self._script(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_TIMEOUTS}")
         was_there = self._script(self._receipt()).rowcount == 0
         self._script("ROLLBACK")
         return was_there

@@ -38,25 +38,25 @@ class Schema:
 def choose_schema(raw: psycopg.Connection[Row], store: str) -> Schema:
     """The first of the search path. Warns of a store further along it, which was once in use."""
     [(path, role, usable, with_tables)] = raw.execute(_SEARCH_PATH, prepare=False).fetchall()
-    name = _first_of(path, role, usable)
+    name = _first_schema(path, role, usable)
     others = [each for each in usable if each in with_tables and each != name]
     if name not in usable:
         cause = f'the schema "{name}", which is missing' if name else "no schema that is there"
         raise StoreError(
             f"The search path of the store {store} starts with {cause} or is closed to the role "
             f'"{role}". Create the schema and grant the role USAGE and CREATE on it, or correct '
-            "the search path." + (f" {_elsewhere(others)}" if others else "")
+            "the search path." + (f" {_describe_other_stores(others)}" if others else "")
         )
     if others:
         logging.getLogger("stanch").warning(
             'The store %s is in the schema "%s", and reads no other. %s If the stores are meant '
             'to be separate, end this warning by leaving only "%s" in the search path.',
-            *(store, name, _elsewhere(others), name),
+            *(store, name, _describe_other_stores(others), name),
         )
     return Schema(name)
 
 
-def _first_of(path: str, role: str, usable: list[str]) -> str:
+def _first_schema(path: str, role: str, usable: list[str]) -> str:
     """The default path starts with `$user`, which counts only where the role has such a schema."""
     for quoted, bare in _PATH_ENTRY.findall(path):
         # PostgreSQL folds only ASCII letters, and cuts long names short.
@@ -70,7 +70,7 @@ def _first_of(path: str, role: str, usable: list[str]) -> str:
     return ""
 
 
-def _elsewhere(schemas: list[str]) -> str:
+def _describe_other_stores(schemas: list[str]) -> str:
     names = " and ".join(f'"{each}"' for each in schemas)
     return (
         f"There are stanch tables later in the search path, in {names}, where an earlier version "

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .._errors import StoreError
-from .engine import Connection, Engine, Fault, Row
+from .engine import Connection, DatabaseFailure, Engine, Row
 
 # Short, because a fork waits for it. Longer waits are made of retries.
 _BUSY_SECONDS = 0.25
@@ -24,35 +24,35 @@ _CACHE_KIB = 128
 # A transaction may exceed it for a moment. Pages that spill early are written, and read, twice.
 _UNCOMMITTED_KIB = 1000
 
-_DAMAGED = Fault(
+_DAMAGED = DatabaseFailure(
     "the file is damaged",
     "Restore it from a copy, or salvage it with the .recover command of sqlite3.",
 )
-_GONE = Fault(
+_FILE_GONE = DatabaseFailure(
     "the file was deleted, moved or replaced while it was open",
     "Put it back, or open the store again. Close a store before removing its file.",
 )
-_LOCKED = Fault(
+_LOCKED = DatabaseFailure(
     "another program keeps it locked",
     "End that program's transaction, or raise the timeout of open_store.",
-    may_pass=True,
+    is_transient=True,
 )
-_FAULTS = {
+_FAILURES = {
     sqlite3.SQLITE_BUSY: _LOCKED,
     sqlite3.SQLITE_LOCKED: _LOCKED,
     sqlite3.SQLITE_PROTOCOL: _LOCKED,
     sqlite3.SQLITE_CORRUPT: _DAMAGED,
-    sqlite3.SQLITE_NOTADB: Fault(
+    sqlite3.SQLITE_NOTADB: DatabaseFailure(
         "the file is not a SQLite database, or is damaged", "Check the path."
     ),
-    sqlite3.SQLITE_FULL: Fault("the disk is full", "Free some space, then try again."),
-    sqlite3.SQLITE_IOERR: Fault(
+    sqlite3.SQLITE_FULL: DatabaseFailure("the disk is full", "Free some space, then try again."),
+    sqlite3.SQLITE_IOERR: DatabaseFailure(
         "the disk refused a read or a write", "Check its free space, its quota and its health."
     ),
-    sqlite3.SQLITE_READONLY: Fault(
+    sqlite3.SQLITE_READONLY: DatabaseFailure(
         "it is read-only", "Allow writing to the file and to its folder."
     ),
-    sqlite3.SQLITE_CANTOPEN: Fault(
+    sqlite3.SQLITE_CANTOPEN: DatabaseFailure(
         "the file cannot be opened",
         "Check that it is still there, and that it and its folder can be written.",
     ),
@@ -124,13 +124,15 @@ class SQLite(Engine):
         if inode != self._inode:
             raise _FileIsGone
 
-    def explain(self, error: Exception) -> Fault | None:
+    def explain(self, error: Exception) -> DatabaseFailure | None:
         if isinstance(error, _FileIsGone):
-            return _GONE
+            return _FILE_GONE
         if not isinstance(error, sqlite3.Error):
             return None
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        return _FAULTS.get(code) or Fault(str(error), "Check that nothing else changes its tables.")
+        return _FAILURES.get(code) or DatabaseFailure(
+            str(error), "Check that nothing else changes its tables."
+        )
 
 
 class _Connection(Connection):

@@ -9,25 +9,31 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
 from ..._model.quantities import Size, as_count
+from ...guard._loops import off_loop
 from .._arguments import required
-from .._db.database import off_loop
 from .._db.engine import to_key
 from .messages import Entry, Role, json_size
-from .transcripts import Head, Packed, Transcript, TranscriptChanged, pack
-from .windows import WindowLimits, choose, steps, window_limits
+from .transcripts import (
+    EncodedMessage,
+    Transcript,
+    TranscriptChanged,
+    TranscriptState,
+    encode_message,
+)
+from .windows import WindowLimits, choose_window, split_into_steps, window_limits
 
 T = TypeVar("T")
 Summarizer = Callable[[str | None, list[Any]], str | Awaitable[str]]
 
-_FOLD_BYTES = 200_000  # about 50,000 tokens for one call of the summariser
+_SUMMARY_INPUT_BYTES = 200_000  # about 50,000 tokens for one call of the summariser
 _SUMMARY_OPENING = "Summary of the conversation so far:\n"
 
 
 @dataclass(frozen=True)
-class _Fold:
+class _Unsummarized:
     """Messages that have left the window, and that the summary does not cover yet."""
 
-    head: Head
+    state: TranscriptState
     messages: list[Any]
     end: int
 
@@ -52,24 +58,24 @@ class History:
 
     def append(self, message: Any) -> None:
         """Store the message as it is now. It is in the store when this returns."""
-        self._transcript.append([pack(message)])
+        self._transcript.append([encode_message(message)])
 
     async def aappend(self, message: Any) -> None:
         """`append`, without blocking the event loop."""
-        await off_loop(self._transcript.append, [pack(message)])
+        await off_loop(self._transcript.append, [encode_message(message)])
 
     def extend(self, messages: Iterable[Any]) -> None:
         """Append all of them, side by side even when others are appending, or none."""
-        self._transcript.append(_pack_all(messages))
+        self._transcript.append(_encode_all(messages))
 
     async def aextend(self, messages: Iterable[Any]) -> None:
         """`extend`, without blocking the event loop."""
-        await off_loop(self._transcript.append, _pack_all(messages))
+        await off_loop(self._transcript.append, _encode_all(messages))
 
     def _extend_once(self, tagged: Iterable[tuple[str, Any]]) -> None:
         """For integrations that see messages again and again: append those whose tag is new."""
         self._transcript.append(
-            [pack(message, tag=to_key(tag, "A message's id")) for tag, message in tagged]
+            [encode_message(message, tag=to_key(tag, "A message's id")) for tag, message in tagged]
         )
 
     def pop(self) -> Any:
@@ -97,13 +103,13 @@ class History:
         last user message and the model's last step are included even if they are too large.
         """
         limits = window_limits(turns, tokens, bytes, self._count_tokens)
-        while isinstance(found := _persist(self._look, limits), _Fold):
+        while isinstance(found := _retry_if_changed(self._try_window, limits), _Unsummarized):
             assert self._summarize is not None
-            summary = self._summarize(found.head.summary, found.messages)
+            summary = self._summarize(found.state.summary, found.messages)
             if inspect.iscoroutine(summary):
                 summary.close()
                 raise TypeError("This history's summarize is async. Use `await history.awindow()`.")
-            self._save(found, summary)
+            self._save_summary(found, summary)
         return found
 
     async def awindow(
@@ -111,11 +117,13 @@ class History:
     ) -> list[Any]:
         """`window`, without blocking the event loop. `summarize` may then be async."""
         limits = window_limits(turns, tokens, bytes, self._count_tokens)
-        while isinstance(found := await off_loop(_persist, self._look, limits), _Fold):
+        while isinstance(
+            found := await off_loop(_retry_if_changed, self._try_window, limits), _Unsummarized
+        ):
             assert self._summarize is not None
-            summary = await off_loop(self._summarize, found.head.summary, found.messages)
+            summary = await off_loop(self._summarize, found.state.summary, found.messages)
             summary = await summary if inspect.isawaitable(summary) else summary
-            await off_loop(self._save, found, summary)
+            await off_loop(self._save_summary, found, summary)
         return found
 
     def tail(self, count: int) -> list[Any]:
@@ -128,7 +136,7 @@ class History:
         return await off_loop(self.tail, count)
 
     def __len__(self) -> int:
-        return self._transcript.head().length
+        return self._transcript.state().length
 
     @overload
     def __getitem__(self, index: int) -> Any: ...
@@ -136,9 +144,9 @@ class History:
     def __getitem__(self, index: slice) -> list[Any]: ...
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return _persist(self._slice, index)
+            return _retry_if_changed(self._slice, index)
         position = operator.index(index)
-        for message in _persist(self._slice, slice(position, position + 1 or None)):
+        for message in _retry_if_changed(self._slice, slice(position, position + 1 or None)):
             return message
         raise IndexError("history index out of range")
 
@@ -162,59 +170,61 @@ class History:
         return list(self._messages(part))
 
     def _messages(self, part: slice) -> Iterator[Any]:
-        head = self._transcript.head()
-        wanted = range(head.length)[part]
+        state = self._transcript.state()
+        wanted = range(state.length)[part]
         unbroken = range(wanted.start, wanted.stop, 1 if wanted.step > 0 else -1)
-        entries = self._transcript.read(head, unbroken)
+        entries = self._transcript.read(state, unbroken)
         for entry in itertools.islice(entries, 0, None, abs(wanted.step)):
             yield entry.message
 
-    def _look(self, limits: WindowLimits) -> list[Any] | _Fold:
-        head = self._transcript.head()
-        always = self._transcript.always_kept(head)
-        newest_first, again = itertools.tee(self._transcript.read(head, range(head.length)[::-1]))
-        window = choose(newest_first, always, limits)
-        if head.summary and len(window.entries) < head.length:
+    def _try_window(self, limits: WindowLimits) -> list[Any] | _Unsummarized:
+        state = self._transcript.state()
+        pinned = self._transcript.pinned_entries(state)
+        newest_first, again = itertools.tee(self._transcript.read(state, range(state.length)[::-1]))
+        window = choose_window(newest_first, pinned, limits)
+        if state.summary and len(window.entries) < state.length:
             # A user's message is the one kind that every provider takes here.
-            summary = {"role": "user", "content": _SUMMARY_OPENING + head.summary}
-            window = choose(again, [Entry(-1, summary, Role.USER), *always], limits)
+            summary = {"role": "user", "content": _SUMMARY_OPENING + state.summary}
+            window = choose_window(again, [Entry(-1, summary, Role.USER), *pinned], limits)
             first, *rest = window.entries
             system = list(itertools.takewhile(lambda each: each.role is Role.SYSTEM, rest))
             entries = [*system, first, *rest[len(system) :]]
         else:
             entries = window.entries
-        if self._summarize and (fold := self._fold(head, window.unbroken_from or 0)):
-            return fold
+        if self._summarize and (
+            unsummarized := self._next_to_summarize(state, window.unbroken_from or 0)
+        ):
+            return unsummarized
         return [each.message for each in entries]
 
-    def _fold(self, head: Head, end: int) -> _Fold | None:
+    def _next_to_summarize(self, state: TranscriptState, end: int) -> _Unsummarized | None:
         entries: list[Entry] = []
         size_bytes = 0
-        for entry in self._transcript.read(head, range(head.summarized, end)):
+        for entry in self._transcript.read(state, range(state.summarized, end)):
             if entry.role is Role.SYSTEM:
                 continue
             entries.append(entry)
             size_bytes += json_size(entry.message)
-            if size_bytes > _FOLD_BYTES:
-                step = next(steps(reversed(entries)))
+            if size_bytes > _SUMMARY_INPUT_BYTES:
+                step = next(split_into_steps(reversed(entries)))
                 if len(step) < len(entries):
                     entries, end = entries[: -len(step)], step[0].position
                     break
-        return _Fold(head, [each.message for each in entries], end) if entries else None
+        return _Unsummarized(state, [each.message for each in entries], end) if entries else None
 
-    def _save(self, fold: _Fold, summary: object) -> None:
+    def _save_summary(self, unsummarized: _Unsummarized, summary: object) -> None:
         if not isinstance(summary, str):
             raise TypeError(f"summarize must return a string, not {type(summary).__name__}.")
-        self._transcript.save_summary(fold.head, summary, fold.end)
+        self._transcript.save_summary(unsummarized.state, summary, unsummarized.end)
 
 
-def _pack_all(messages: Iterable[Any]) -> list[Packed]:
+def _encode_all(messages: Iterable[Any]) -> list[EncodedMessage]:
     if isinstance(messages, Mapping | str):
         raise TypeError("extend takes a list of messages. Use append for one message.")
-    return [pack(message, f"messages[{at}]") for at, message in enumerate(messages)]
+    return [encode_message(message, f"messages[{at}]") for at, message in enumerate(messages)]
 
 
-def _persist(read: Callable[[Any], T], argument: object) -> T:
+def _retry_if_changed(read: Callable[[Any], T], argument: object) -> T:
     """Begin again if someone else pops or clears during the read."""
     for _ in range(20):
         with contextlib.suppress(TranscriptChanged):

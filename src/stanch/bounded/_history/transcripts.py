@@ -10,15 +10,15 @@ from typing import Any
 
 from .._codec.compression import compress, decompress
 from .._codec.values import decode, encode
-from .._db.database import Component, Database
+from .._db.database import Database, TableGroup
 from .._db.engine import Transaction
 from .._db.expiry import expire_some
 from .._errors import StoreError
 from .messages import Entry, Role, describe
-from .windows import MOST_OPENING_SYSTEM_MESSAGES, standing
+from .windows import MAX_OPENING_SYSTEM_MESSAGES, pinned_system_messages
 
-_LIVE = "WHERE name = ? AND (expires_at IS NULL OR expires_at > {now})"
-_BATCH = 2000
+_WHERE_UNEXPIRED = "WHERE name = ? AND (expires_at IS NULL OR expires_at > {now})"
+_EXPIRY_BATCH_ROWS = 2000
 _PAGE_BYTES = 1 << 20
 
 
@@ -31,11 +31,11 @@ def _expire(transaction: Transaction, now: float) -> int:
     )
     deleted = 0
     for history, length in expired:
-        left = max(length - _BATCH, 0)
+        left = max(length - _EXPIRY_BATCH_ROWS, 0)
         deleted += _truncate(transaction, history, left)
         if not left:
             deleted += transaction.execute("DELETE FROM stanch_histories WHERE id = ?", (history,))
-        if deleted >= _BATCH:
+        if deleted >= _EXPIRY_BATCH_ROWS:
             break
     return deleted
 
@@ -47,7 +47,7 @@ def _truncate(transaction: Transaction, history: int, length: int) -> int:
     )
 
 
-HISTORIES = Component(
+HISTORIES = TableGroup(
     "history",
     migrations=[
         [
@@ -77,7 +77,7 @@ class TranscriptChanged(StoreError):
 
 
 @dataclass(frozen=True)
-class Head:
+class TranscriptState:
     """A conversation at one moment. Its summary stands for the first `summarized` messages."""
 
     id: int
@@ -87,7 +87,7 @@ class Head:
 
 
 @dataclass(frozen=True)
-class Packed:
+class EncodedMessage:
     """A message as it was when it was passed in. One with a `tag` is stored only once."""
 
     role: int
@@ -95,13 +95,9 @@ class Packed:
     body: bytes
 
 
-def pack(message: Any, path: str = "message", tag: str | None = None) -> Packed:
-    body = _to_blob(message, path)
-    return Packed(int(describe(0, message).role), tag, body)
-
-
-def _to_blob(value: Any, path: str) -> bytes:
-    return compress(encode(value, path))
+def encode_message(message: Any, path: str = "message", tag: str | None = None) -> EncodedMessage:
+    body = compress(encode(message, path))
+    return EncodedMessage(int(describe(0, message).role), tag, body)
 
 
 def _from_blob(blob: bytes) -> Any:
@@ -113,7 +109,7 @@ class Transcript:
         database.require(HISTORIES)
         self._database, self._name, self._ttl_seconds = database, name, ttl_seconds
 
-    def append(self, messages: Sequence[Packed]) -> None:
+    def append(self, messages: Sequence[EncodedMessage]) -> None:
         def work(transaction: Transaction) -> None:
             now = transaction.now()
             transaction.lock("history:" + self._name)
@@ -148,7 +144,7 @@ class Transcript:
         def work(transaction: Transaction) -> Any:
             transaction.lock("history:" + self._name)
             row = transaction.row(
-                f"""UPDATE stanch_histories SET length = length - 1 {_LIVE.format(now="?")}
+                f"""UPDATE stanch_histories SET length = length - 1 {_WHERE_UNEXPIRED.format(now="?")}
                 AND length > 0 RETURNING id, length""",
                 (self._name, transaction.now()),
             )
@@ -177,14 +173,15 @@ class Transcript:
 
         self._database.write(work)
 
-    def head(self) -> Head:
+    def state(self) -> TranscriptState:
         rows = self._database.rows_with_now(
-            f"SELECT id, length, summary, summarized FROM stanch_histories {_LIVE}", (self._name,)
+            f"SELECT id, length, summary, summarized FROM stanch_histories {_WHERE_UNEXPIRED}",
+            (self._name,),
         )
         [(history, length, summary, summarized)] = rows or [(-1, 0, None, 0)]
-        return Head(history, length, summary and _from_blob(summary), summarized)
+        return TranscriptState(history, length, summary and _from_blob(summary), summarized)
 
-    def read(self, head: Head, positions: range) -> Iterator[Entry]:
+    def read(self, state: TranscriptState, positions: range) -> Iterator[Entry]:
         """Lazily, in the direction of `positions`, a page of about a megabyte at a time."""
         count = 16
         while positions:
@@ -192,7 +189,7 @@ class Transcript:
             rows = self._database.rows(
                 """SELECT body FROM stanch_history_messages
                 WHERE history = ? AND position BETWEEN ? AND ? ORDER BY position""",
-                (head.id, min(page), max(page)),
+                (state.id, min(page), max(page)),
             )
             if len(rows) != len(page):
                 raise TranscriptChanged
@@ -201,10 +198,10 @@ class Transcript:
             mean_bytes = sum(len(body) for (body,) in rows) // len(rows)
             count = max(1, min(2 * count, 256, _PAGE_BYTES // mean_bytes))
 
-    def always_kept(self, head: Head) -> list[Entry]:
+    def pinned_entries(self, state: TranscriptState) -> list[Entry]:
         """The standing system messages and the last user message."""
         wanted = [
-            (Role.SYSTEM, "ASC", MOST_OPENING_SYSTEM_MESSAGES),
+            (Role.SYSTEM, "ASC", MAX_OPENING_SYSTEM_MESSAGES),
             (Role.SYSTEM, "DESC", 1),
             (Role.USER, "DESC", 1),
         ]
@@ -214,14 +211,15 @@ class Transcript:
             ) AS found"""
             for role, order, limit in wanted
         )
-        rows = sorted(self._database.rows(sql, (head.id, head.length) * len(wanted)))
+        rows = sorted(self._database.rows(sql, (state.id, state.length) * len(wanted)))
         entries = [describe(position, _from_blob(body)) for position, body in rows]
         system = [each for each in entries if each.role is Role.SYSTEM]
-        return standing(system) + [each for each in entries if each.role is Role.USER]
+        return pinned_system_messages(system) + [each for each in entries if each.role is Role.USER]
 
-    def save_summary(self, head: Head, summary: str, summarized: int) -> None:
+    def save_summary(self, state: TranscriptState, summary: str, summarized: int) -> None:
         """Unless someone else has replaced the summary that it builds on."""
-        values = (_to_blob(summary, "summary"), summarized, head.id, head.summarized, summarized)
+        body = compress(encode(summary, "summary"))
+        values = (body, summarized, state.id, state.summarized, summarized)
         self._database.write(
             lambda transaction: transaction.execute(
                 """UPDATE stanch_histories SET summary = ?, summarized = ?
@@ -232,8 +230,8 @@ class Transcript:
 
 
 def _not_yet_stored(
-    transaction: Transaction, history: int, messages: Sequence[Packed]
-) -> list[Packed]:
+    transaction: Transaction, history: int, messages: Sequence[EncodedMessage]
+) -> list[EncodedMessage]:
     tags = [each.tag for each in messages if each.tag is not None]
     stored: set[str | None] = set()
     for start in range(0, len(tags), 500):

@@ -18,8 +18,8 @@ from ..._model.quantities import Size, as_bytes, as_count
 from .messages import Entry, Role, estimate_tokens, json_size
 
 DEFAULT_TURNS = 50
-MOST_OPENING_SYSTEM_MESSAGES = 16
-REACH = 1000  # a result whose call is not among this many messages before it has none
+MAX_OPENING_SYSTEM_MESSAGES = 16
+MAX_CALL_DISTANCE = 1000  # a result whose call is not among this many messages before it has none
 
 
 @dataclass(frozen=True)
@@ -57,29 +57,31 @@ def window_of(entries: Sequence[Entry], limits: WindowLimits) -> Window:
     """The window of a transcript that is all in memory, oldest first."""
     system = [each for each in entries if each.role is Role.SYSTEM]
     last_user = [each for each in entries if each.role is Role.USER][-1:]
-    return choose(reversed(entries), [*standing(system), *last_user], limits)
+    return choose_window(reversed(entries), [*pinned_system_messages(system), *last_user], limits)
 
 
-def standing(system: Sequence[Entry]) -> list[Entry]:
+def pinned_system_messages(system: Sequence[Entry]) -> list[Entry]:
     """Of system messages in order, those always kept: the first unbroken run, and the newest."""
-    opening = system[:MOST_OPENING_SYSTEM_MESSAGES]
+    opening = system[:MAX_OPENING_SYSTEM_MESSAGES]
     run = [each for at, each in enumerate(opening) if each.position == system[0].position + at]
     if system and all(system[-1].message != each.message for each in run):
         run.append(system[-1])
     return run
 
 
-def choose(newest_first: Iterable[Entry], always: Iterable[Entry], limits: WindowLimits) -> Window:
+def choose_window(
+    newest_first: Iterable[Entry], pinned: Iterable[Entry], limits: WindowLimits
+) -> Window:
     """`always` holds the standing system messages and the last user message.
 
     Reads `newest_first` little further than the window goes.
     """
-    chosen = {each.position: each for each in always}
+    chosen = {each.position: each for each in pinned}
     budget = _Budget(limits)
     budget.spend(chosen.values())
     turn: list[Entry] = []
     turns, start = 0, None
-    for step in steps(newest_first):
+    for step in split_into_steps(newest_first):
         budget.spend(each for each in step if each.position not in chosen)
         if budget.is_overspent and (turn or turns):
             if turns:
@@ -97,35 +99,35 @@ def choose(newest_first: Iterable[Entry], always: Iterable[Entry], limits: Windo
     return Window([chosen[position] for position in sorted(chosen)], start)
 
 
-def steps(newest_first: Iterable[Entry]) -> Iterator[list[Entry]]:
+def split_into_steps(newest_first: Iterable[Entry]) -> Iterator[list[Entry]]:
     """The runs of messages that cannot be split: the newest run first, each in its own order."""
     source = iter(newest_first)
-    ahead: deque[Entry] = deque(itertools.islice(source, 1))
+    older_entries: deque[Entry] = deque(itertools.islice(source, 1))
 
     def is_called(name: str) -> bool:
-        if any(name in each.calls for each in itertools.islice(ahead, REACH)):
+        if any(name in each.calls for each in itertools.islice(older_entries, MAX_CALL_DISTANCE)):
             return True
-        while len(ahead) < REACH and (older := next(source, None)) is not None:
-            ahead.append(older)
+        while len(older_entries) < MAX_CALL_DISTANCE and (older := next(source, None)) is not None:
+            older_entries.append(older)
             if name in older.calls:
                 return True
         return False
 
     step: list[Entry] = []
-    awaited: set[str] = set()
-    while ahead:
-        entry = ahead.popleft()
-        if not ahead:
-            ahead.extend(itertools.islice(source, 1))
+    unmatched_results: set[str] = set()
+    while older_entries:
+        entry = older_entries.popleft()
+        if not older_entries:
+            older_entries.extend(itertools.islice(source, 1))
         step.append(entry)
-        awaited -= entry.calls
-        awaited.update(name for name in entry.results - entry.calls if is_called(name))
-        if not ahead or not (awaited or _continues(ahead[0], entry)):
+        unmatched_results -= entry.calls
+        unmatched_results.update(name for name in entry.results - entry.calls if is_called(name))
+        if not older_entries or not (unmatched_results or _is_same_step(older_entries[0], entry)):
             yield step[::-1]
             step = []
 
 
-def _continues(before: Entry, entry: Entry) -> bool:
+def _is_same_step(before: Entry, entry: Entry) -> bool:
     if entry.role is Role.RESULT:
         return True
     return entry.role is before.role is Role.MODEL and (entry.is_fragment or before.is_fragment)

@@ -15,8 +15,8 @@ from .._codec.values import decode
 from .._db.database import Database
 from .._db.engine import Row, Transaction
 from .tables import (
-    FOR_GOOD,
     LARGE_BYTES,
+    NEVER_TRIMMED,
     PLACES_PER_BATCH,
     PREVIEWED_BYTES,
     CallEvent,
@@ -30,13 +30,13 @@ _ROW_BYTES = 150
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class RunInfo:
     """What the writer knows of an execution."""
 
     id: str
     name: str
     started: float
-    owner: str
+    process: str
     preview_chars: int
     max_age: float | None = None
     max_bytes: int | None = None
@@ -50,19 +50,19 @@ class Outcome:
 
 
 # A string is the name of a list, and the value is its new item. None is a sign of life.
-Entry = tuple[Run, Event | Outcome | str | None, tuple[bytes, ...]]
+QueueEntry = tuple[RunInfo, Event | Outcome | str | None, tuple[bytes, ...]]
 
 
 class Batch:
     """One transaction's worth of entries. After an error, `write` can be called again."""
 
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
+        self.entries: list[QueueEntry] = []
         self.size = 0
         self.since = 0.0  # when its first entry was queued
         self.is_durable = False
         self._was_tried = False
-        self.parts: list[Part] = []
+        self.parts: list[BatchPart] = []
 
     def write(self, database: Database) -> None:
         if self.entries:
@@ -82,39 +82,41 @@ class Batch:
         database.write(work, durable=self.is_durable)
 
 
-def _parts_of(entries: list[Entry]) -> list["Part"]:
-    by_run: dict[Run, list[Entry]] = {}
+def _parts_of(entries: list[QueueEntry]) -> list["BatchPart"]:
+    by_run: dict[RunInfo, list[QueueEntry]] = {}
     for run, stretch in groupby(entries, itemgetter(0)):
         by_run.setdefault(run, []).extend(stretch)
     # New executions are numbered in this order, and every process locks them in it.
-    return [Part(run, by_run[run]) for run in sorted(by_run, key=lambda run: (run.started, run.id))]
+    return [
+        BatchPart(run, by_run[run]) for run in sorted(by_run, key=lambda run: (run.started, run.id))
+    ]
 
 
-class Part:
+class BatchPart:
     """One execution's share of a batch."""
 
-    def __init__(self, run: Run, entries: list[Entry]) -> None:
+    def __init__(self, run: RunInfo, entries: list[QueueEntry]) -> None:
         self.run = run
         self.large: dict[bytes, bytes] = {}
         self._frames: dict[bytes, bytes] = {}
         self._outcome: Outcome | None = None
         self._spans: dict[int, SpanEvent] = {}  # by position among the events
-        self._callers: set[int] = set()
+        self._spans_with_calls: set[int] = set()
         events: list[Event] = []
         values: list[bytes] = []
         lists: dict[str, list[bytes]] = {}
-        for _, what, its_values in entries:
-            if type(what) is CallEvent:
-                self._callers.add(what.span)
-            elif type(what) is SpanEvent:
-                self._spans[len(events)] = what
+        for _, payload, its_values in entries:
+            if type(payload) is CallEvent:
+                self._spans_with_calls.add(payload.span)
+            elif type(payload) is SpanEvent:
+                self._spans[len(events)] = payload
             else:
-                if isinstance(what, str):
-                    lists.setdefault(what, []).extend(its_values)
-                elif isinstance(what, Outcome):
-                    self._outcome = what
+                if isinstance(payload, str):
+                    lists.setdefault(payload, []).extend(its_values)
+                elif isinstance(payload, Outcome):
+                    self._outcome = payload
                 continue
-            events.append(what)
+            events.append(payload)
             values += its_values
 
         self._new_calls = len(events) - len(self._spans)
@@ -144,7 +146,7 @@ class Part:
         self._log_bytes += _ROW_BYTES * (1 + self._new_spans)
 
     def _log_large(self, value: bytes) -> bytes:
-        digest = self._set_aside(value)
+        digest = self._add_large(value)
         if len(value) >= PREVIEWED_BYTES and digest not in self._previews:
             text = preview_of(decode(value, plain=True), self.run.preview_chars)
             self._previews[digest] = compress(text.encode(errors="surrogatepass"))
@@ -158,10 +160,10 @@ class Part:
         return pack([item if len(item) < LARGE_BYTES else self._list_large(item) for item in items])
 
     def _list_large(self, value: bytes) -> list[bytes]:
-        self._listed.add(digest := self._set_aside(value))
+        self._listed.add(digest := self._add_large(value))
         return [digest]
 
-    def _set_aside(self, value: bytes) -> bytes:
+    def _add_large(self, value: bytes) -> bytes:
         digest = hashlib.sha256(value).digest()
         self.large[digest] = value
         return digest
@@ -189,7 +191,7 @@ class Part:
         started = self.run.started + skew_seconds
         # The last try may have committed, with the server gone before it could say so.
         is_new = self._log_bytes > 0 and not (is_repeat and self._is_stored(transaction, started))
-        execution, batch = self._touch(transaction, started, counted=is_new)
+        execution, batch = self._update_execution(transaction, started, counted=is_new)
         if outcome := self._outcome:
             transaction.execute(
                 """UPDATE stanch_executions SET status = ?, ended = started + ?, error = ?
@@ -210,11 +212,11 @@ class Part:
 
     def _is_stored(self, transaction: Transaction, started: float) -> bool:
         # Locking the row waits for a commit that is under way.
-        execution, _ = self._touch(transaction, started, counted=False)
+        execution, _ = self._update_execution(transaction, started, counted=False)
         query = "SELECT 1 FROM stanch_batches WHERE execution = ? AND token = ?"
         return transaction.row(query, (execution, self._token)) is not None
 
-    def _touch(self, transaction: Transaction, started: float, *, counted: bool) -> Row:
+    def _update_execution(self, transaction: Transaction, started: float, *, counted: bool) -> Row:
         """Lock the execution's row, and give its number and that of its last batch.
 
         The row is made by its first batch, and again if it was pruned while we seemed dead.
@@ -233,7 +235,7 @@ class Part:
             transaction.execute(
                 """INSERT INTO stanch_executions (id, name, status, started, owner, seen, preview_chars)
                 VALUES (?, ?, 'running', ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING""",
-                (run.id, run.name, started, run.owner, now, run.preview_chars),
+                (run.id, run.name, started, run.process, now, run.preview_chars),
             )
         return found
 
@@ -252,7 +254,7 @@ class Part:
             SET end_place = excluded.end_place, ended = excluded.ended, error = excluded.error""",
             list(spans.values()),
         )
-        calls = [(execution, span, batch) for span in self._callers]
+        calls = [(execution, span, batch) for span in self._spans_with_calls]
         _insert_rows(transaction, "INSERT INTO stanch_calls VALUES {}", calls)
 
     def _insert_large_values(self, transaction: Transaction, execution: int, batch: int) -> None:
@@ -262,7 +264,7 @@ class Part:
         sizes |= {digest: len(frame) for digest, frame in new}
         uses = []
         for digest, size in sizes.items():
-            last_use = FOR_GOOD if digest in self._listed else batch
+            last_use = NEVER_TRIMMED if digest in self._listed else batch
             uses.append((execution, digest, last_use, size, self._previews.get(digest)))
         _insert_rows(
             transaction,

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from ..._model.quantities import as_seconds
 from ...guard._limits import MemoryGuard
+from ...guard._loops import off_loop
 from .._codec.values import decode, encode
-from .._db.database import off_loop
 from .._db.engine import to_key, to_text
+from .appender import RunAppender
 from .batches import Outcome
-from .recorder import Recorder
 from .spill_list import SpillList
 from .tables import NO_SPAN, CallEvent, SpanEvent
 
@@ -27,15 +27,15 @@ _LONGEST_ERROR_CHARS = 100_000
 _current: ContextVar["Span | None"] = ContextVar("stanch_span", default=None)
 
 
-def _number_spans_afresh() -> None:
+def _reset_span_numbers() -> None:
     """From a random start, since a parent and its forked children may share an execution."""
     global _span_numbers
     _span_numbers = itertools.count(1 + (int.from_bytes(os.urandom(8)) >> 2))
 
 
 _span_numbers: "itertools.count[int]"
-_number_spans_afresh()
-os.register_at_fork(after_in_child=_number_spans_afresh)
+_reset_span_numbers()
+os.register_at_fork(after_in_child=_reset_span_numbers)
 
 
 def current_span() -> "Span | None":
@@ -43,10 +43,10 @@ def current_span() -> "Span | None":
     return _current.get()
 
 
-class _Calls:
+class _ToolCallLogger:
     """What tool calls can be logged under."""
 
-    _recorder: Recorder
+    _recorder: RunAppender
 
     def _position(self) -> tuple[int, int]:
         """The span that a call belongs to, and the call's depth."""
@@ -94,10 +94,10 @@ class _Calls:
         return event, (given, returned), size
 
 
-class Execution(_Calls):
+class Execution(_ToolCallLogger):
     """Made by `store.execution`. Use it in `with` or `async with`, or else call `end`."""
 
-    def __init__(self, _name: str, _recorder: Recorder, _guard: MemoryGuard, /) -> None:
+    def __init__(self, _name: str, _recorder: RunAppender, _guard: MemoryGuard, /) -> None:
         self.id = _recorder.run.id
         self.name = _name
         self._recorder, self._guard = _recorder, _guard
@@ -204,7 +204,7 @@ class Execution(_Calls):
         return f"<Execution {self.id} {self.name!r}>"
 
 
-class Span(_Calls):
+class Span(_ToolCallLogger):
     """A stretch of work. An exception that leaves its `with` is logged as its error."""
 
     def __init__(

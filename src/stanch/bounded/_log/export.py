@@ -27,16 +27,9 @@ def export_lines(run: PastExecution) -> Iterator[str]:
     for call in run.tool_calls():
         yield from _line({"type": "tool_call", "execution_id": run.id} | _fields(call, _CALL))
     for name in run.list_names():
+        common = {"type": "item", "execution_id": run.id, "list": name}
         for index, item in enumerate(run.list(name)):
-            yield from _line(
-                {
-                    "type": "item",
-                    "execution_id": run.id,
-                    "list": name,
-                    "index": index,
-                    "value": item,
-                }
-            )
+            yield from _line({**common, "index": index, "value": item})
 
 
 def _fields(record: object, names: str) -> dict[str, object]:

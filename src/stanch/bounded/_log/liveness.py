@@ -13,17 +13,17 @@ HEARTBEAT_SECONDS = 10
 _SILENCE_SECONDS = 60
 
 
-def this_process() -> str:
-    place, pid = pid_namespace_id(), os.getpid()
-    birth = _birth(pid)
-    return f"{place} {pid} {birth}" if place and birth else ""
+def process_identity() -> str:
+    namespace, pid = pid_namespace_id(), os.getpid()
+    start_ticks = _start_ticks(pid)
+    return f"{namespace} {pid} {start_ticks}" if namespace and start_ticks else ""
 
 
-def is_alive(owner: str, silent_seconds: float) -> bool:
-    if owner and owner.split()[0] == pid_namespace_id():
-        _, pid, birth = owner.split()
-        if found := _birth(int(pid)):
-            return found == birth
+def is_alive(process: str, silent_seconds: float) -> bool:
+    if process and process.split()[0] == pid_namespace_id():
+        _, pid, start_ticks = process.split()
+        if found := _start_ticks(int(pid)):
+            return found == start_ticks
         try:
             os.kill(int(pid), 0)  # /proc may be hiding another user's process
         except ProcessLookupError:
@@ -33,7 +33,7 @@ def is_alive(owner: str, silent_seconds: float) -> bool:
     return silent_seconds < _SILENCE_SECONDS
 
 
-def _birth(pid: int) -> str | None:
+def _start_ticks(pid: int) -> str | None:
     """In ticks of the kernel's clock, as stores have it."""
     status = read_status(pid)
     if status is None:

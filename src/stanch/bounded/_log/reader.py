@@ -24,7 +24,7 @@ _CACHED_BATCHES = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
+class LocatedEvent:
     """An event, and where its values are."""
 
     place: int
@@ -42,14 +42,14 @@ class LogReader:
         self.calls_of = lru_cache(_CACHED_BATCHES)(partial(_calls_of, self._events_of))
         self._data_of = lru_cache(_CACHED_BATCHES)(partial(_data_of, database, execution))
 
-    def events(self, after_batch: int = 0) -> Iterator[Found]:
+    def events(self, after_batch: int = 0) -> Iterator[LocatedEvent]:
         while rows := self.database.rows(
             f"""SELECT number, events FROM stanch_batches WHERE execution = ? AND number > ?
             ORDER BY number LIMIT {_BATCHES_PER_FETCH}""",
             (self.execution, after_batch),
         ):
             for after_batch, frame in rows:
-                yield from _found_in(after_batch, frame)
+                yield from _locate_events(after_batch, frame)
         self.check_exists()
 
     def check_exists(self) -> None:
@@ -58,25 +58,25 @@ class LogReader:
         if not self.database.rows(query, (self.execution,)):
             raise Gone
 
-    def event_at(self, place: int) -> Found:
+    def event_at(self, place: int) -> LocatedEvent:
         batch, position = divmod(place, PLACES_PER_BATCH)
         return self._events_of(batch)[position]
 
-    def value(self, found: Found, index: int, *, plain: bool = False) -> Any:
-        where = found.values[index]
+    def value(self, located: LocatedEvent, index: int, *, plain: bool = False) -> Any:
+        where = located.values[index]
         if isinstance(where, bytes):
             return decode(large_value(self.database, where), plain=plain)
-        return decode(self._data_of(found.place // PLACES_PER_BATCH)[where], plain=plain)
+        return decode(self._data_of(located.place // PLACES_PER_BATCH)[where], plain=plain)
 
-    def preview(self, found: Found, index: int) -> str:
-        if isinstance(digest := found.values[index], bytes):
+    def preview(self, located: LocatedEvent, index: int) -> str:
+        if isinstance(digest := located.values[index], bytes):
             for (frame,) in self.database.rows(
                 """SELECT preview FROM stanch_blob_uses
                 WHERE execution = ? AND digest = ? AND preview IS NOT NULL""",
                 (self.execution, digest),
             ):
                 return decompress(frame).decode(errors="surrogatepass")
-        return preview_of(self.value(found, index, plain=True), self._preview_chars)
+        return preview_of(self.value(located, index, plain=True), self._preview_chars)
 
     def list_names(self) -> Iterator[str]:
         query = "SELECT min(list) FROM stanch_items WHERE execution = ? AND list {} ?"
@@ -126,9 +126,6 @@ class LogReader:
                 break
         return chunks[0][0], items
 
-    def item_bytes(self, item: Item) -> bytes:
-        return item if isinstance(item, bytes) else large_value(self.database, item[0])
-
 
 class Gone(StoreError):
     def __str__(self) -> str:
@@ -141,9 +138,9 @@ def large_value(database: Database, digest: bytes) -> bytes:
     raise Gone
 
 
-def _found_in(batch: int, frame: bytes) -> Iterator[Found]:
+def _locate_events(batch: int, frame: bytes) -> Iterator[LocatedEvent]:
     for place, (event, values) in enumerate(unpack_events(frame), batch * PLACES_PER_BATCH):
-        yield Found(place, event, values)
+        yield LocatedEvent(place, event, values)
 
 
 def _column(database: Database, execution: int, batch: int, column: str) -> bytes:
@@ -153,15 +150,17 @@ def _column(database: Database, execution: int, batch: int, column: str) -> byte
     raise Gone
 
 
-def _events_of(database: Database, execution: int, batch: int) -> list[Found]:
-    return list(_found_in(batch, _column(database, execution, batch, "events")))
+def _events_of(database: Database, execution: int, batch: int) -> list[LocatedEvent]:
+    return list(_locate_events(batch, _column(database, execution, batch, "events")))
 
 
-def _calls_of(events_of: Callable[[int], list[Found]], batch: int) -> dict[int, list[Found]]:
-    by_span: dict[int, list[Found]] = {}
-    for found in events_of(batch):
-        if isinstance(found.event, CallEvent):
-            by_span.setdefault(found.event.span, []).append(found)
+def _calls_of(
+    events_of: Callable[[int], list[LocatedEvent]], batch: int
+) -> dict[int, list[LocatedEvent]]:
+    by_span: dict[int, list[LocatedEvent]] = {}
+    for located in events_of(batch):
+        if isinstance(located.event, CallEvent):
+            by_span.setdefault(located.event.span, []).append(located)
     return by_span
 
 

@@ -6,11 +6,12 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Generic, Self, TypeVar, cast
 
-from .._db.database import Database, each_off_loop
+from ...guard._loops import each_off_loop
+from .._db.database import Database
 from .._db.engine import Row, from_text, to_key
 from .file_outputs import files_in
 from .liveness import is_alive
-from .reader import Found, Gone, LogReader
+from .reader import Gone, LocatedEvent, LogReader
 from .spill_list import SpillList
 from .tables import NO_SPAN, PLACES_PER_BATCH, CallEvent, SpanEvent
 
@@ -57,25 +58,25 @@ class PastExecution:
     """
 
     def __init__(self, _database: Database, _row: Row, /) -> None:
-        number, id, name, status, started, ended, error, owner, seen, now, *rest = _row
-        chars, pruned, *counts = rest
-        if status == "running" and not is_alive(owner, now - seen):
+        number, id, name, status, started, ended, error, process, seen, now, *rest = _row
+        preview_chars, pruned_batches, span_count, call_count, stored_bytes = rest
+        if status == "running" and not is_alive(process, now - seen):
             # It may have finished, and exited, since its row was read.
             query = "SELECT status, ended, error FROM stanch_executions WHERE number = ?"
             status, ended, error = (_database.rows(query, (number,)) or [(status, None, None)])[0]
             if status == "running":
                 status, ended = "interrupted", seen
-        self._reader = LogReader(_database, number, chars)
+        self._reader = LogReader(_database, number, preview_chars)
         self.id: str = id
         self.name = from_text(name)
         self.status: str = status
         self.error = _text(error)
         self.started_at = datetime.fromtimestamp(started, UTC)
         self.seconds: float | None = ended and ended - started
-        self.is_pruned: bool = pruned > 0
-        self.span_count: int = counts[0]
-        self.tool_call_count: int = counts[1]
-        self.stored_bytes = int(counts[2])
+        self.is_pruned: bool = pruned_batches > 0
+        self.span_count: int = span_count
+        self.tool_call_count: int = call_count
+        self.stored_bytes = int(stored_bytes)
 
     def spans(self) -> Iterator["PastSpan"]:
         """All of them, at every depth, in the order in which they started."""
@@ -84,9 +85,9 @@ class PastExecution:
 
     def tool_calls(self) -> Iterator["ToolCall"]:
         """All of them, in the order in which they were logged."""
-        for found in self._reader.events():
-            if isinstance(found.event, CallEvent):
-                yield ToolCall(self._reader, found, found.event)
+        for located in self._reader.events():
+            if isinstance(located.event, CallEvent):
+                yield ToolCall(self._reader, located, located.event)
 
     def files(self) -> Iterator[dict[str, Any]]:
         """The file objects in spans' outputs, tools' results and lists' items, each id once."""
@@ -113,10 +114,10 @@ class PastExecution:
         return map(from_text, self._reader.list_names())
 
     def _outputs(self) -> Iterator[object]:
-        for found in self._reader.events():
-            if found.event.ended:
+        for located in self._reader.events():
+            if located.event.ended:
                 with suppress(Gone):  # by a limit on a run that is still going
-                    yield self._reader.value(found, -1, plain=True)
+                    yield self._reader.value(located, -1, plain=True)
         for name in self.list_names():
             yield from self.list(name)._values(plain=True)
 
@@ -141,9 +142,9 @@ class PastExecution:
             (self._reader.execution, span, batch),
         ):
             for (batch,) in rows:
-                for found in self._reader.calls_of(batch).get(span, ()):
-                    assert isinstance(found.event, CallEvent)
-                    yield ToolCall(self._reader, found, found.event)
+                for located in self._reader.calls_of(batch).get(span, ()):
+                    assert isinstance(located.event, CallEvent)
+                    yield ToolCall(self._reader, located, located.event)
             if len(rows) < _ROWS_PER_FETCH:
                 return
 
@@ -170,12 +171,12 @@ class PastExecution:
 
     def _events(self, after_batch: int) -> Iterator[tuple[int, "PastSpan | ToolCall"]]:
         """In the order of logging, each with its batch. A span comes at its start and its end."""
-        for found in self._reader.events(after_batch):
-            batch, event = found.place // PLACES_PER_BATCH, found.event
+        for located in self._reader.events(after_batch):
+            batch, event = located.place // PLACES_PER_BATCH, located.event
             if isinstance(event, CallEvent):
-                yield batch, ToolCall(self._reader, found, event)
+                yield batch, ToolCall(self._reader, located, event)
             else:
-                yield batch, PastSpan(self, event, 0, found.place if event.ended else None)
+                yield batch, PastSpan(self, event, 0, located.place if event.ended else None)
 
     def __repr__(self) -> str:
         return f"<PastExecution {self.id} {self.name!r}, {self.status}>"
@@ -243,7 +244,7 @@ class PastSpan:
 class ToolCall:
     """A tool call as it is read back. Its values are fetched each time they are asked for."""
 
-    def __init__(self, _reader: LogReader, _found: Found, _event: CallEvent, /) -> None:
+    def __init__(self, _reader: LogReader, _found: LocatedEvent, _event: CallEvent, /) -> None:
         self._reader, self._found, self._place = _reader, _found, _found.place
         self._started = _event.ended - (_event.seconds or 0)
         self._depth = _event.depth

@@ -12,9 +12,9 @@ from functools import partial
 
 from .._db.database import Database
 from .._db.engine import Transaction
-from .batches import Batch, Run
+from .batches import Batch, RunInfo
 from .liveness import is_alive
-from .tables import FOR_GOOD, PLACES_PER_BATCH
+from .tables import NEVER_TRIMMED, PLACES_PER_BATCH
 
 _BATCHES_PER_STEP = 32
 _ROWS_PER_STEP = 200
@@ -83,8 +83,8 @@ def _oldest_first(database: Database) -> Iterator[_Candidate]:
         WHERE number > ? AND id IS NOT NULL ORDER BY number LIMIT {_ROWS_PER_STEP}""",
         (number,),
     ):
-        for number, status, owner, seen, ended, now in rows:
-            is_running = status == "running" and is_alive(owner, now - seen)
+        for number, status, process, seen, ended, now in rows:
+            is_running = status == "running" and is_alive(process, now - seen)
             yield _Candidate(number, ended or seen, is_running)
 
 
@@ -98,7 +98,7 @@ def _delete(database: Database, execution: int) -> int:
         )
         if not rows:
             return 0, True
-        freed, is_done = _release_blobs(transaction, execution, FOR_GOOD)
+        freed, is_done = _release_blobs(transaction, execution, NEVER_TRIMMED)
         for table, key, limit in [
             ("stanch_batches", "number", _BATCHES_PER_STEP),
             ("stanch_items", "list, start", _BATCHES_PER_STEP * 4),
@@ -195,7 +195,9 @@ class Trimmer:
     def __init__(self, database: Database) -> None:
         self._database = database
         # When each was last trimmed, and the bytes that it has gained since.
-        self._since: weakref.WeakKeyDictionary[Run, tuple[float, int]] = weakref.WeakKeyDictionary()
+        self._since: weakref.WeakKeyDictionary[RunInfo, tuple[float, int]] = (
+            weakref.WeakKeyDictionary()
+        )
 
     def note(self, batch: Batch) -> None:
         for part in batch.parts:
@@ -211,12 +213,12 @@ class Trimmer:
             if is_due:
                 self._trim(run)
 
-    def _trim(self, run: Run) -> None:
+    def _trim(self, run: RunInfo) -> None:
         for number, now, size in self._database.rows_with_now(
             f"""SELECT number, {{now}},
                 (SELECT coalesce(sum(bytes), 0) FROM stanch_batches WHERE execution = run.number)
                 + (SELECT coalesce(sum(bytes), 0) FROM stanch_blob_uses
-                    WHERE execution = run.number AND batch < {FOR_GOOD})
+                    WHERE execution = run.number AND batch < {NEVER_TRIMMED})
             FROM stanch_executions AS run WHERE id = ?""",
             (run.id,),
         ):

@@ -13,13 +13,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
+from ...guard._loops import each_off_loop, off_loop
 from ...guard._relief import shrink_under_pressure
 from .._codec.values import decode, encode
-from .._db.database import Database, each_off_loop, off_loop
+from .._db.database import Database
 from .._db.sqlite import SQLite
 from .._errors import StoreError
-from .reader import LogReader
-from .recorder import Recorder, new_run
+from .appender import RunAppender, new_run
+from .reader import LogReader, large_value
 from .tables import Item
 from .writer import LogWriter
 
@@ -67,44 +68,44 @@ class SpillList(Sequence[T]):
                 f"{error.strerror}. Give another folder."
             ) from error
         database = Database(SQLite(Path(scratch, "list.db"), create=True, scratch=True), timeout=30)
-        writer = LogWriter(database, is_kept=False)
+        writer = LogWriter(database, is_persistent=False)
         weakref.finalize(self, _remove, writer, scratch, os.getpid())
-        self._set_up("items", Recorder(writer, new_run("list")), None)
+        self._set_up("items", RunAppender(writer, new_run("list")), None)
         self._length: int | None = 0
         self.extend(items)
 
     @classmethod
-    def _of_run(cls, recorder: Recorder, name: str) -> Self:
-        return cls.__new__(cls)._set_up(name, recorder, None)
+    def _of_run(cls, appender: RunAppender, name: str) -> Self:
+        return cls.__new__(cls)._set_up(name, appender, None)
 
     @classmethod
     def _of_past(cls, reader: LogReader, name: str) -> Self:
         return cls.__new__(cls)._set_up(name, None, reader)
 
-    def _set_up(self, name: str, recorder: Recorder | None, reader: LogReader | None) -> Self:
+    def _set_up(self, name: str, appender: RunAppender | None, reader: LogReader | None) -> Self:
         self._name = name
-        self._recorder = recorder
+        self._recorder = appender
         self._past_reader = reader
         self._lock = threading.RLock()
         self._length = None  # until the store has been asked
-        self._least_length = 0
+        self._known_length = 0
         self._cache = _Cache()
         return self
 
     def append(self, item: T) -> None:
         """Store the item as it is now. Waits while the store is behind."""
-        recorder, data = self._writable(), encode(item, "item")
-        recorder.writer.make_room()
-        self._add(recorder, data)
+        appender, data = self._writable(), encode(item, "item")
+        appender.writer.make_room()
+        self._add(appender, data)
 
     async def aappend(self, item: T) -> None:
         """`append`, without blocking the event loop."""
-        recorder, data = self._writable(), encode(item, "item")
-        await recorder.amake_room()
-        if recorder.is_inherited:
-            await off_loop(self._add, recorder, data)
+        appender, data = self._writable(), encode(item, "item")
+        await appender.amake_room()
+        if appender.is_inherited:
+            await off_loop(self._add, appender, data)
         else:
-            self._add(recorder, data)
+            self._add(appender, data)
 
     def extend(self, items: Iterable[T]) -> None:
         """Append each of them."""
@@ -122,17 +123,17 @@ class SpillList(Sequence[T]):
     def __deepcopy__(self, memo: object) -> "SpillList[T]":
         return SpillList(self)
 
-    def _writable(self) -> Recorder:
+    def _writable(self) -> RunAppender:
         if self._recorder is None:
             raise TypeError("This list was read back from the store, and cannot be appended to.")
         return self._recorder
 
-    def _add(self, recorder: Recorder, data: bytes) -> None:
-        if recorder.is_shared:  # and the lock may have been held by a thread that is no more
-            recorder.put(self._name, (data,), len(data))
+    def _add(self, appender: RunAppender, data: bytes) -> None:
+        if appender.is_shared:  # and the lock may have been held by a thread that is no more
+            appender.put(self._name, (data,), len(data))
             return
         with self._lock:
-            recorder.put(self._name, (data,), len(data))
+            appender.put(self._name, (data,), len(data))
             if self._length is not None:
                 self._length += 1
             self._cache.tail.push(data)
@@ -145,14 +146,14 @@ class SpillList(Sequence[T]):
         """One that sees all that this process has appended."""
         if self._past_reader:
             return self._past_reader
-        recorder = self._writable()
-        recorder.writer.flush()
-        return recorder.reader
+        appender = self._writable()
+        appender.writer.flush()
+        return appender.reader
 
     def __len__(self) -> int:
         if not self._is_only_writer:
-            self._least_length = self._reader().length(self._name)
-            return self._least_length
+            self._known_length = self._reader().length(self._name)
+            return self._known_length
         with self._lock:
             if self._length is None:
                 self._length = self._reader().length(self._name)
@@ -171,7 +172,8 @@ class SpillList(Sequence[T]):
             start, items = reader.items_around(self._name, index, read_ahead=read_ahead)
             self._cache.fetched = start, items
         item = items[index - start]
-        return decode(item if type(item) is bytes else self._reader().item_bytes(item), plain=plain)
+        data = item if isinstance(item, bytes) else large_value(self._reader().database, item[0])
+        return decode(data, plain=plain)
 
     @overload
     def __getitem__(self, index: int) -> T: ...
@@ -179,8 +181,8 @@ class SpillList(Sequence[T]):
     def __getitem__(self, index: slice) -> list[T]: ...
     def __getitem__(self, index: int | slice) -> T | list[T]:
         """A slice is an ordinary list, wholly in memory."""
-        is_known = type(index) is int and 0 <= index < self._least_length
-        indexes = range(self._least_length if is_known else len(self))
+        is_known = type(index) is int and 0 <= index < self._known_length
+        indexes = range(self._known_length if is_known else len(self))
         if isinstance(index, slice):
             return [self._get(each, read_ahead=index.step in (None, 1)) for each in indexes[index]]
         if not -len(indexes) <= operator.index(index) < len(indexes):

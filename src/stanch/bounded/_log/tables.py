@@ -11,7 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from .._codec.compression import compress, decompress
-from .._db.database import Component
+from .._db.database import TableGroup
 from .._errors import StoreError
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ LARGE_BYTES = 16 * 2**10
 # From this size on, its preview is stored too. Below it, reading the whole is as quick.
 PREVIEWED_BYTES = 256 * 2**10
 NO_SPAN = 0
-FOR_GOOD = 2**62  # as the batch of a large value that a list uses
+NEVER_TRIMMED = 2**62  # as the batch of a large value that a list uses
 # An event's place is its batch's number times this, plus its position in the batch.
 PLACES_PER_BATCH = 2**20
 
@@ -90,7 +90,7 @@ def _unpack(decoder: msgspec.msgpack.Decoder[T], frame: bytes) -> T:
         raise StoreError(f"Part of a log is damaged ({error}). Restore it from a copy.") from error
 
 
-LOG = Component(
+LOG = TableGroup(
     "log",
     [
         [

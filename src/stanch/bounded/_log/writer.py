@@ -18,8 +18,8 @@ from collections.abc import Callable
 
 from .._db.database import Database
 from .._errors import StoreError
-from .._multiprocessing_exit import when_a_worker_returns
-from .batches import Batch, Entry, Outcome, Run
+from .._multiprocessing_exit import at_worker_exit
+from .batches import Batch, Outcome, QueueEntry, RunInfo
 from .liveness import HEARTBEAT_SECONDS
 from .retention import Trimmer
 from .tables import LOG
@@ -36,22 +36,22 @@ _writers: weakref.WeakSet["LogWriter"] = weakref.WeakSet()
 
 
 class LogWriter:
-    def __init__(self, database: Database, *, is_kept: bool = True) -> None:
+    def __init__(self, database: Database, *, is_persistent: bool = True) -> None:
         self.database = database
-        self.is_kept = is_kept  # beyond the life of the process
+        self.is_persistent = is_persistent  # beyond the life of the process
         self.forks = 0  # counted on both sides
         self._is_closed = False
         self._is_exiting = False
-        self._start_afresh()
+        self._reset()
         _writers.add(self)
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self.pid = os.getpid()
         # Reentrant, since a signal handler or a finaliser may log in the middle of `put`.
         self.lock = threading.RLock()
         self._has_work = threading.Condition(self.lock)
-        self._has_news = threading.Condition(self.lock)
-        self._entries: list[Entry] = []
+        self._has_progress = threading.Condition(self.lock)
+        self._entries: list[QueueEntry] = []
         self._entries_bytes = 0
         self._entries_since = 0.0
         self._batches: deque[Batch] = deque()
@@ -61,13 +61,13 @@ class LogWriter:
         self._is_closing = False
         self._is_awaited = self._is_disk_awaited = False  # of the entries not yet in a batch
         self._failure: Exception | None = None
-        self._open_runs: dict[Run, weakref.ref[object]] = {}
+        self._open_runs: dict[RunInfo, weakref.ref[object]] = {}
         self._trimmer = Trimmer(self.database)
         self._thread: threading.Thread | None = None
 
-    def begin(self, run: Run, execution: object) -> None:
+    def begin(self, run: RunInfo, execution: object) -> None:
         """The run has a heartbeat until it ends, or until `execution` is dropped unended."""
-        when_a_worker_returns(_flush_all)
+        at_worker_exit(_flush_all)
         with self.lock:
             if self._is_closing:
                 raise self._closed()
@@ -77,7 +77,7 @@ class LogWriter:
             self.put((run, None, ()), 0)
             self._open_runs[run] = weakref.ref(execution)
 
-    def end(self, run: Run, outcome: Outcome) -> None:
+    def end(self, run: RunInfo, outcome: Outcome) -> None:
         with self.lock:
             if self._open_runs.pop(run, None):
                 self.put((run, outcome, ()), len(outcome.error or ""))
@@ -87,18 +87,18 @@ class LogWriter:
         return self._queued_bytes >= QUEUE_BYTES
 
     @property
-    def is_calling_itself(self) -> bool:
+    def is_on_writer_thread(self) -> bool:
         """The collector may end a user's generator, and so its `with` blocks, on our own thread."""
         return threading.current_thread() is self._thread
 
     def make_room(self) -> None:
         if self._queued_bytes >= QUEUE_BYTES:
-            if not self.is_calling_itself:
+            if not self.is_on_writer_thread:
                 self._wait(lambda: not self.is_full)
         elif self._batches and time.monotonic() > self._late_at:
             time.sleep(0.001)  # a caller that never lets go of the GIL starves the thread
 
-    def put(self, entry: Entry, size: int) -> None:
+    def put(self, entry: QueueEntry, size: int) -> None:
         """It does not wait for room, so call `make_room` first."""
         size += _ENTRY_BYTES
         with self.lock:
@@ -114,7 +114,7 @@ class LogWriter:
                 self._seal()
             elif is_first and not self._batches:
                 self._wake()
-            if self._is_exiting and not self.is_calling_itself:
+            if self._is_exiting and not self.is_on_writer_thread:
                 self.flush()
 
     def _closed(self) -> StoreError:
@@ -122,7 +122,7 @@ class LogWriter:
             f"The store {self.database.name} is closed. Open it again with open_store."
         )
 
-    def flush(self, run: Run | None = None) -> None:
+    def flush(self, run: RunInfo | None = None) -> None:
         """Wait until all that was put is committed. With a run, also until the disk has it."""
         with self.lock:
             if self._is_closed:
@@ -134,7 +134,7 @@ class LogWriter:
             # The thread seals them when it is free, so that many who wait share one commit.
             self._is_awaited = self._entries_bytes > 0
             target = self._sealed + self._is_awaited
-            if not self.is_calling_itself:
+            if not self.is_on_writer_thread:
                 self._wait(lambda: self._written >= target)
 
     def _interrupt_open_runs(self) -> None:
@@ -169,7 +169,7 @@ class LogWriter:
             self._is_closed = True
             self._open_runs.clear()
             self._has_work.notify()
-            self._has_news.notify_all()
+            self._has_progress.notify_all()
 
     def _seal(self) -> None:
         batch = Batch()
@@ -192,7 +192,7 @@ class LogWriter:
                 if failure and failure is not earlier:
                     raise _still_queued(failure) from failure
                 if self._wake():
-                    self._has_news.wait(_RETRY_SECONDS)  # a signal handler may take our news
+                    self._has_progress.wait(_RETRY_SECONDS)  # a signal handler may take our news
                 else:
                     self._seal()
                     self._write_oldest()
@@ -203,26 +203,26 @@ class LogWriter:
             self._has_work.notify()
             return True
         try:
-            threading.Thread(target=self._take_the_job, name="stanch-log", daemon=True).start()
+            threading.Thread(target=self._run_thread, name="stanch-log", daemon=True).start()
         except RuntimeError:
             return False
         return True
 
-    def _take_the_job(self) -> None:
+    def _run_thread(self) -> None:
         """The thread appoints itself, so that an interrupted start cannot leave the job undone."""
         with self.lock:
             if self._thread:
                 return
             me = self._thread = threading.current_thread()
         try:
-            self._serve()
+            self._write_until_idle()
         finally:
             with self.lock:
                 if self._thread is me:
                     self._thread = None
-                self._has_news.notify_all()
+                self._has_progress.notify_all()
 
-    def _serve(self) -> None:
+    def _write_until_idle(self) -> None:
         next_heartbeat = time.monotonic() + HEARTBEAT_SECONDS
         while True:
             with self.lock:
@@ -232,7 +232,7 @@ class LogWriter:
                     return
                 if now >= next_heartbeat and not self._failure:
                     next_heartbeat = now + HEARTBEAT_SECONDS
-                    self._beat()
+                    self._queue_heartbeats()
                 if not self._batches:
                     due = self._entries_since + _DELAY_SECONDS if self._entries else next_heartbeat
                     if now < due and not self._is_awaited:
@@ -244,7 +244,7 @@ class LogWriter:
                 if self._failure and not self._is_closed:
                     self._has_work.wait(_RETRY_SECONDS)
 
-    def _beat(self) -> None:
+    def _queue_heartbeats(self) -> None:
         for run, execution in list(self._open_runs.items()):
             if execution() is None:
                 self.end(run, Outcome("interrupted", time.time()))
@@ -263,7 +263,7 @@ class LogWriter:
                 _logger.warning("%s", _still_queued(error))
             with self.lock:
                 self._failure = error
-                self._has_news.notify_all()
+                self._has_progress.notify_all()
             return
         try:
             self._trimmer.note(batch)
@@ -276,7 +276,7 @@ class LogWriter:
             self._queued_bytes -= batch.size
             self._written += 1
             self._failure = None
-            self._has_news.notify_all()
+            self._has_progress.notify_all()
 
 
 def all_writers() -> list[LogWriter]:
@@ -295,19 +295,19 @@ def _describe(error: Exception) -> str:
 
 def _flush_all() -> None:
     for writer in all_writers():
-        if writer.is_kept:
+        if writer.is_persistent:
             writer.flush()
 
 
-def _in_parent() -> None:
+def _count_fork() -> None:
     for writer in all_writers():
         writer.forks += 1
 
 
 def _in_child() -> None:
-    _in_parent()
+    _count_fork()
     for writer in all_writers():
-        writer._start_afresh()  # what is queued is the parent's to write
+        writer._reset()  # what is queued is the parent's to write
 
 
-os.register_at_fork(after_in_parent=_in_parent, after_in_child=_in_child)
+os.register_at_fork(after_in_parent=_count_fork, after_in_child=_in_child)

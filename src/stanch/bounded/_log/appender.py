@@ -4,9 +4,9 @@ import os
 import time
 from functools import cached_property
 
-from .._db.database import off_loop
-from .batches import Run
-from .liveness import this_process
+from ...guard._loops import off_loop
+from .batches import RunInfo
+from .liveness import process_identity
 from .reader import Gone, LogReader
 from .tables import Event
 from .writer import LogWriter
@@ -14,13 +14,13 @@ from .writer import LogWriter
 
 def new_run(
     name: str, preview_chars: int = 0, max_age: float | None = None, max_bytes: int | None = None
-) -> Run:
+) -> RunInfo:
     id = os.urandom(8).hex()
-    return Run(id, name, time.time(), this_process(), preview_chars, max_age, max_bytes)
+    return RunInfo(id, name, time.time(), process_identity(), preview_chars, max_age, max_bytes)
 
 
-class Recorder:
-    def __init__(self, writer: LogWriter, run: Run) -> None:
+class RunAppender:
+    def __init__(self, writer: LogWriter, run: RunInfo) -> None:
         self.writer = writer
         self.run = run
         self._pid = writer.pid
@@ -36,18 +36,18 @@ class Recorder:
         """Another process may be writing to the execution too."""
         return self._forks != self.writer.forks
 
-    def put(self, what: Event | str, values: tuple[bytes, ...], size: int) -> None:
-        self.writer.put((self.run, what, values), size)
+    def put(self, payload: Event | str, values: tuple[bytes, ...], size: int) -> None:
+        self.writer.put((self.run, payload, values), size)
         # A child may leave by os._exit at any moment, as those of multiprocessing do.
         if self._pid != self.writer.pid:
             self.writer.flush()
 
-    async def aput(self, what: Event | str, values: tuple[bytes, ...], size: int) -> None:
+    async def aput(self, payload: Event | str, values: tuple[bytes, ...], size: int) -> None:
         await self.amake_room()
         if self.is_inherited:
-            await off_loop(self.put, what, values, size)
+            await off_loop(self.put, payload, values, size)
         else:
-            self.put(what, values, size)
+            self.put(payload, values, size)
 
     async def amake_room(self) -> None:
         while self.writer.is_full:
