@@ -1,1 +1,1 @@
-"""Parts that keep everything and stay small. Import them from `stanch`."""
+"""Logs, lists, histories and caches whose memory stays bounded. Import them from `stanch`."""

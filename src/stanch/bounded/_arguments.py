@@ -1,4 +1,4 @@
-"""Check the arguments that several parts take, while the caller's line is still on the stack."""
+"""Check users' arguments at the call, so that the error points at the caller's line."""
 
 from typing import TypeVar
 
@@ -13,16 +13,17 @@ def check_callable(function: object, name: str) -> None:
 
 
 def required(value: T, name: str) -> T:
-    """For the few limits that None cannot lift."""
+    """Return `value`, or raise if it is None. Most limits accept None; these few do not."""
     if value is None:
         raise TypeError(f"{name} cannot be None. Give it a value.")
     return value
 
 
 def database_of(store: object) -> Database:
+    """Return the database behind a user's `store` argument, or raise TypeError."""
     database = getattr(store, "_database", None)
     if not isinstance(database, Database):
-        # Not its repr: an address given by mistake may hold a password.
+        # Show only the type, because an address passed by mistake may hold a password.
         raise TypeError(
             f"store must come from stanch.open_store(), not be a {type(store).__name__}."
         )

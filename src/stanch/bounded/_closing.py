@@ -1,4 +1,4 @@
-"""`with`, `async with` and `aclose`, for whatever has a `close` that may wait."""
+"""A base class that adds `with`, `async with` and `aclose` to a class with a blocking `close`."""
 
 from typing import Self
 
@@ -10,7 +10,7 @@ class Closeable:
         raise NotImplementedError
 
     async def aclose(self) -> None:
-        """`close`, without blocking the event loop."""
+        """Like `close`, but does not block the event loop."""
         await off_loop(self.close)
 
     def __enter__(self) -> Self:

@@ -1,4 +1,4 @@
-"""What the store raises. Each message gives the cause, then the next step."""
+"""The exceptions that a store raises. Each message gives the cause, then the next step."""
 
 from .._model.errors import StanchError
 
@@ -8,7 +8,10 @@ class StoreError(StanchError):
 
 
 class UnsupportedValue(StanchError, TypeError):
-    """A value cannot be stored, and nothing of it was. `path` names the part that is at fault."""
+    """A value cannot be stored, and no part of it was.
+
+    `path` names the part that is at fault, such as `result['rows'][3]`.
+    """
 
     def __init__(self, path: str, problem: str) -> None:
         super().__init__(path, problem)
@@ -19,4 +22,4 @@ class UnsupportedValue(StanchError, TypeError):
 
 
 class NotFound(StoreError, LookupError):
-    """The store holds nothing of that name."""
+    """The store holds nothing with the requested id."""

@@ -1,4 +1,4 @@
-"""The forked workers of multiprocessing skip atexit, but they do run its own finalisers."""
+"""Run clean-up in multiprocessing's forked workers, which skip atexit but run its finalisers."""
 
 import functools
 import os
@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 
 def at_worker_exit(function: Callable[[], object]) -> None:
-    """Have it called once, if this process is such a worker."""
+    """If this process is a multiprocessing worker, call `function` once when the worker ends."""
     if (
         "multiprocessing.util" in sys.modules
         and sys.modules["multiprocessing.process"].parent_process()
@@ -17,4 +17,5 @@ def at_worker_exit(function: Callable[[], object]) -> None:
 
 @functools.cache
 def _register(function: Callable[[], object], pid: int) -> None:
+    """Register the finaliser. `pid` is only a cache key, so that each process registers once."""
     sys.modules["multiprocessing.util"].Finalize(None, function, exitpriority=0)

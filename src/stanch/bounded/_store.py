@@ -28,7 +28,7 @@ from ._log.tables import LOG
 from ._log.writer import LogWriter, all_writers
 from ._stored_sessions import SESSIONS
 
-# What `prune` looks after even in a process that has not used it, such as `stanch log prune`.
+# `prune` expires these tables even if this process never used them, as in `stanch log prune`.
 _EXPIRING = (HISTORIES, SESSIONS, GRAPHS)
 
 _stores: weakref.WeakSet["Store"] = weakref.WeakSet()
@@ -37,16 +37,17 @@ _stores: weakref.WeakSet["Store"] = weakref.WeakSet()
 def open_store(
     location: str | os.PathLike[str] = "stanch.db", *, timeout: Duration = 30
 ) -> "Store":
-    """Open a SQLite file or a `postgresql://` address, and create whatever is missing.
+    """Open the store at `location`, and create its file and tables if they are missing.
 
-    A locked file or a restarting server is tried again for `timeout`, and then raises StoreError.
+    `location` is the path of a SQLite file or a `postgresql://` address. While the file is locked
+    or the server is restarting, each operation is retried for `timeout` and then raises StoreError.
     """
     seconds = as_seconds(required(timeout, "timeout"), "timeout")
     return _open(Database(engine_for(location, create=True), seconds), create=True)
 
 
 def open_existing(location: str) -> "Store":
-    """A database that is not a store is refused, and left as it was."""
+    """Open a store without creating one. Any other database raises StoreError, unchanged."""
     return _open(Database(engine_for(location, create=False), timeout=30), create=False)
 
 
@@ -62,7 +63,10 @@ def _open(database: Database, *, create: bool) -> "Store":
 
 
 class Store(Closeable):
-    """Made by `open_store`. Threads, tasks and forked children can all share one."""
+    """A database for execution logs, histories and sessions, made by `open_store`.
+
+    Threads, tasks and forked children can share one store. End it with `close()` or a `with` block.
+    """
 
     def __init__(self, _database: Database, /) -> None:
         self._database = _database
@@ -79,10 +83,12 @@ class Store(Closeable):
         max_age: Duration | None = None,
         max_bytes: Size | None = None,
     ) -> Execution:
-        """Begin to log a run.
+        """Begin to log a run, and return the Execution that records its spans and tool calls.
 
-        Past `memory_limit`, entering a span raises MemoryLimitExceeded. With `max_age` or
-        `max_bytes`, the run's oldest spans and tool calls are deleted as it goes; lists are not.
+        When the process's memory stays over `memory_limit`, entering a span raises
+        MemoryLimitExceeded. `preview_chars` is the length of the previews of results and outputs.
+        With `max_age` or `max_bytes`, the run's oldest spans and tool calls are deleted as it goes;
+        its lists are kept whole.
         """
         run = new_run(
             to_key(name, "An execution's name"),
@@ -94,7 +100,7 @@ class Store(Closeable):
         return Execution(name, RunAppender(self._writer, run), guard)
 
     def load_execution(self, id: str) -> PastExecution:
-        """Read a run back. It may still be running, here or elsewhere.
+        """Read back the run with this id, even if it is still going, in any process.
 
         An unknown id raises a StoreError that is also a LookupError.
         """
@@ -111,11 +117,11 @@ class Store(Closeable):
         return found
 
     async def aload_execution(self, id: str) -> PastExecution:
-        """`load_execution`, without blocking the event loop."""
+        """Like `load_execution`, but does not block the event loop."""
         return await off_loop(self.load_execution, id)
 
     def executions(self, name: str | None = None) -> Iterator[PastExecution]:
-        """Every run, or those of this name: lazily, and the newest first."""
+        """Iterate lazily over all runs, or over the runs called `name`, newest first."""
         if name is None:
             return find_executions(self._database)
         return find_executions(self._database, "AND name = ?", to_key(name, "An execution's name"))
@@ -128,11 +134,12 @@ class Store(Closeable):
         summarize: Summarizer | None = None,
         count_tokens: Callable[[Any], int] | None = None,
     ) -> History:
-        """The conversation of this id, new or continued.
+        """Return the conversation with this id. The first append creates it.
 
-        All of it is deleted `ttl` after its last append. `summarize(summary, messages)` returns the
-        summary so far (None at first) with messages that have left the window folded in.
-        `count_tokens(message)` replaces the estimate of one token for four bytes of JSON.
+        With `ttl`, the whole conversation is deleted that long after its last append.
+        `summarize(summary, messages)` receives the summary so far (None at first) and the messages
+        that have left the window, and returns the new summary. `count_tokens(message)` replaces the
+        estimate of one token for four bytes of JSON.
         """
         check_callable(summarize, "summarize")
         check_callable(count_tokens, "count_tokens")
@@ -147,10 +154,11 @@ class Store(Closeable):
         max_bytes: Size | None = None,
         running: bool = False,
     ) -> Pruned:
-        """Delete the oldest executions beyond these limits, and all that has outlived its TTL.
+        """Delete the oldest executions that break any of these limits, and all expired data.
 
-        Executions that are still going are left alone. With `running`, they lose their oldest spans
-        and tool calls to `max_age` and `max_bytes`. The space goes back to the file system.
+        Executions that are still going are left alone, unless `running` is true. They then lose
+        their oldest spans and tool calls to `max_age` and `max_bytes`. Freed space goes back to the
+        file system where possible. Returns the amounts that were deleted.
         """
         age, size = as_seconds(max_age, "max_age"), as_bytes(max_bytes, "max_bytes")
         count = as_count(max_executions, "max_executions", least=0)
@@ -174,7 +182,7 @@ class Store(Closeable):
         max_bytes: Size | None = None,
         running: bool = False,
     ) -> Pruned:
-        """`prune`, without blocking the event loop."""
+        """Like `prune`, but does not block the event loop."""
         return await off_loop(
             self.prune,
             max_age=max_age,
@@ -184,7 +192,7 @@ class Store(Closeable):
         )
 
     def _call_before_close(self, method: Callable[[], object]) -> None:
-        """Call this bound method while the store can still be written. It is held weakly."""
+        """Have a bound method called just before the store closes. The method is held weakly."""
         self._close_callbacks.append(weakref.WeakMethod(method, self._close_callbacks.remove))
 
     def _run_close_callbacks(self) -> None:
@@ -193,7 +201,10 @@ class Store(Closeable):
                 method()
 
     def close(self) -> None:
-        """Write what is queued. If that raises StoreError, the store stays open for another try."""
+        """Write everything that is queued, and close the store.
+
+        If writing raises StoreError, the store stays open and `close` can be called again.
+        """
         if self not in _stores:
             return
         if self._writer.is_on_writer_thread:
@@ -209,7 +220,7 @@ class Store(Closeable):
         self._database.close()
 
     def __deepcopy__(self, memo: object) -> Self:
-        """A copy of an agent or a graph goes on using the same store."""
+        """Return self, so that a copy of an agent or a graph goes on using the same store."""
         return self
 
     def __repr__(self) -> str:
@@ -218,7 +229,7 @@ class Store(Closeable):
 
 @atexit.register
 def _save_at_exit() -> None:
-    """Stores stay open, for the handlers that run after this one."""
+    """Save sessions and queued entries. Stores stay open, since later exit handlers may log."""
     steps = [store._run_close_callbacks for store in _stores]
     steps += [writer.finish_at_exit for writer in all_writers() if writer.is_persistent]
     for step in steps:

@@ -1,4 +1,4 @@
-"""The table that a SessionMap evicts to."""
+"""The table in which a SessionMap saves the sessions that it evicts."""
 
 import json
 from typing import Any
@@ -42,7 +42,7 @@ class StoredSessions:
         self._database, self._ttl_seconds = database, ttl_seconds
 
     def check(self, key: object, data: object) -> None:
-        """Raise now what `save` would raise later."""
+        """Raise now if `save` would later refuse this key or data."""
         self._primary_key(key)
         encode(data, "session")
 
@@ -59,7 +59,7 @@ class StoredSessions:
         )
 
     def find(self, key: object) -> list[Any]:
-        """A list of the one saved value, or an empty one."""
+        """Return `[value]`, or `[]` if there is none. The saved value may itself be None."""
         rows = self._database.rows_with_now(
             f"SELECT body {_FROM_UNEXPIRED}", self._primary_key(key)
         )

@@ -1,1 +1,1 @@
-"""Act on memory pressure before the OOM killer does. Import the parts from `stanch`."""
+"""Act on memory pressure before the OOM killer does. Import the public names from `stanch`."""

@@ -1,8 +1,8 @@
-"""Keep work under a memory limit, and refuse it only when nothing milder has helped.
+"""Keep work under a memory limit, and refuse work only when nothing milder has helped.
 
-The limits are the caller's own, on the process's resident memory, and that of its cgroup. Memory
-is looked at only when `admit` is called, so one step that takes more than is left still ends at
-the OOM killer.
+Two limits apply: the caller's limit on the process's resident memory, and the cgroup's limit. Near
+either, the guard tries "relief": it flushes buffers, shrinks caches and collects garbage. Memory is
+read only in `admit`, so a single step that takes more than is left still ends at the OOM killer.
 """
 
 import os
@@ -18,17 +18,19 @@ from .._system.memory import resident_bytes, tightest_cgroup
 from ._loops import blocking_the_loop, running_loop
 from ._relief import collect_and_trim, shrink_caches
 
-_PRESSURE_FRACTION = 0.85  # of a limit: relief starts here
-_CGROUP_FULL_FRACTION = 0.95  # of a cgroup's limit: at all of it, the kernel has acted already
-_REGROWTH_FRACTION = (
-    0.05  # of a limit: after this much growth, relief is worth trying again at once
-)
+_PRESSURE_FRACTION = 0.85  # relief starts at this share of a limit
+_CGROUP_FULL_FRACTION = 0.95  # a cgroup counts as full here, since the kernel kills at 100%
+_REGROWTH_FRACTION = 0.05  # growth by this share of a limit allows relief again at once
 _HOLD_SECONDS = 5.0
 _POLL_SECONDS = 0.1
 
 
 class MemoryLimitExceeded(StanchError, MemoryError):
-    """Memory stayed at its limit after every relief step, so new work was refused."""
+    """Memory stayed at its limit after every attempt to free some, so new work was refused.
+
+    `used_bytes` and `limit_bytes` describe the container if `is_cgroup` is true, and otherwise the
+    process and its `memory_limit`.
+    """
 
     def __init__(self, used_bytes: int, limit_bytes: int, is_cgroup: bool = False) -> None:
         super().__init__(used_bytes, limit_bytes, is_cgroup)
@@ -62,7 +64,7 @@ class _Reading:
 
 
 class _ProcessState:
-    """What all guards share, since they share the memory."""
+    """The state that all guards in a process share, because they watch the same memory."""
 
     def __init__(self) -> None:
         self.reset()
@@ -77,7 +79,7 @@ class _ProcessState:
         self._stale_at = 0.0
 
     def is_relief_due(self, reading: _Reading) -> bool:
-        """A process may live near its limit for good, and must not spend its life collecting."""
+        """Rate-limit relief, or a process that stays near its limit would collect constantly."""
         growth = _resident() - self._resident_after_relief
         return (
             time.monotonic() >= self._next_relief
@@ -89,7 +91,11 @@ class _ProcessState:
         self._resident_after_relief = _resident()
 
     def cgroup(self, *, fresh: bool) -> _Reading | None:
-        """Its files are slow to read, so between readings our own growth is added to the last."""
+        """Return the cgroup's usage and limit, or None if no cgroup sets a limit.
+
+        The cgroup's files are slow to read. Unless `fresh` is true, a recent reading is reused,
+        with this process's growth since then added.
+        """
         now = time.monotonic()
         if fresh or now >= self._stale_at:
             found = tightest_cgroup()
@@ -121,10 +127,10 @@ class MemoryGuard:
         self._flush = flush
 
     def admit(self) -> None:
-        """Return when there is room, or raise MemoryLimitExceeded after a last flush."""
+        """Return when memory is under the limits. If it stays over, flush and raise."""
         if not self._needs_relief() or not self._relieve():
             return
-        # Sleeping on an event loop would stop the very tasks that might free memory.
+        # Do not wait on an event loop's thread: that would stop the tasks that might free memory.
         deadline = time.monotonic() + (0 if running_loop() else _HOLD_SECONDS)
         while time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
@@ -133,7 +139,7 @@ class MemoryGuard:
         self._refuse_if_over()
 
     async def aadmit(self) -> None:
-        import asyncio  # costs megabytes, which a program without a loop need not pay
+        import asyncio  # importing it costs megabytes, so only async programs do
 
         if not self._needs_relief() or not await asyncio.to_thread(self._relieve):
             return
@@ -145,7 +151,7 @@ class MemoryGuard:
         await asyncio.to_thread(self._refuse_if_over)
 
     def _worst_reading(self, *, fresh: bool = True) -> _Reading | None:
-        """The limit that is pressed hardest, if any is."""
+        """Return a reading that is over its limit, else one under pressure, else None."""
         readings = [_process.cgroup(fresh=fresh)]
         if self.limit_bytes is not None:
             readings.append(_Reading(_resident(), self.limit_bytes, is_cgroup=False))
@@ -156,13 +162,15 @@ class MemoryGuard:
         reading = self._worst_reading(fresh=False)
         if (
             reading is None or _process.relieving_thread == threading.get_ident()
-        ):  # a callback's own work
+            # A pressure callback may enter a span itself, which must not start relief again.
+        ):
             return False
         return reading.is_over or _process.is_relief_due(reading)
 
     def _relieve(self, *, force: bool = False) -> bool:
-        """Take the steps in order until the pressure is gone. True if still over the limit."""
-        # Another thread's relief may be closing a client that belongs to this thread's loop.
+        """Run the relief steps until the pressure is gone. Return True if still over a limit."""
+        # The thread that holds the lock may be closing a client on this thread's event loop, so
+        # tell it not to wait for that loop.
         with blocking_the_loop(), _process.relief_lock:
             started = time.monotonic()
             if (reading := self._worst_reading()) and (force or _process.is_relief_due(reading)):
@@ -182,7 +190,7 @@ class MemoryGuard:
         return reading is not None and reading.is_over
 
     def _try_to_flush(self) -> None:
-        """A store that is down keeps its queue, and says so itself. The other steps may help."""
+        """Flush, ignoring a store that is down: it keeps its queue and logs its own warning."""
         with suppress(StanchError):
             self._flush()
 

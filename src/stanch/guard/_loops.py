@@ -1,4 +1,7 @@
-"""Keep a thread that waits for an event loop, and that loop's thread, from waiting for each other."""
+"""Work beside asyncio event loops without blocking them or deadlocking with them.
+
+Importing asyncio costs megabytes, so this module does so only once a program uses async code.
+"""
 
 import contextlib
 import sys
@@ -6,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
-if TYPE_CHECKING:  # it costs megabytes, which a program without a loop need not pay
+if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 T = TypeVar("T")
@@ -16,19 +19,20 @@ _blocked: list["AbstractEventLoop | None"] = []
 
 
 async def off_loop(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Call it in a thread. Cancelling the wait does not stop the call."""
-    import asyncio  # costs megabytes, which a program without a loop need not pay
+    """Call `function` in a thread and await its result. Cancelling does not stop the call."""
+    import asyncio
 
     return await asyncio.to_thread(function, *args, **kwargs)
 
 
 async def each_off_loop(items: Iterator[T]) -> AsyncIterator[T]:
-    """One at a time, since each may be large."""
+    """Iterate in a thread, fetching one item at a time because each may be large."""
     while found := await off_loop(lambda: list(islice(items, 1))):
         yield found.pop()
 
 
 def running_loop() -> "AbstractEventLoop | None":
+    """Return the event loop that is running on this thread, if any."""
     try:
         loop: AbstractEventLoop = sys.modules["asyncio"].get_running_loop()
     except (KeyError, AttributeError, RuntimeError):
@@ -38,7 +42,10 @@ def running_loop() -> "AbstractEventLoop | None":
 
 @contextlib.contextmanager
 def blocking_the_loop() -> Iterator[None]:
-    """Around a wait for another thread, so that it does not wait for this thread's loop in turn."""
+    """Mark this thread's event loop as blocked while the thread waits for another thread.
+
+    The other thread checks `is_responsive` before it waits for this loop, which avoids a deadlock.
+    """
     _blocked.append(loop := running_loop())
     try:
         yield
@@ -47,5 +54,5 @@ def blocking_the_loop() -> Iterator[None]:
 
 
 def is_responsive(loop: "AbstractEventLoop") -> bool:
-    """Whether work that was handed to it is worth waiting for."""
+    """Return whether `loop` can run work now: it is running, and not marked as blocked."""
     return loop.is_running() and loop not in _blocked

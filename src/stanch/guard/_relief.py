@@ -1,4 +1,4 @@
-"""What can be done about memory pressure without failing any work."""
+"""The steps that free memory under pressure without failing any work."""
 
 import contextlib
 import ctypes
@@ -14,16 +14,16 @@ _log = logging.getLogger("stanch")
 
 class Shrinkable(Protocol):
     def shrink(self) -> None:
-        """Let go of whatever can be had again."""
+        """Drop whatever can be rebuilt or read back later."""
 
 
-# Copied before they are walked, and changed by single operations, so they need no lock.
+# These tables need no lock: each change is one atomic operation, and readers iterate over copies.
 _callbacks: dict[int, Callable[[], object]] = {}
 _parts: weakref.WeakValueDictionary[int, Shrinkable] = weakref.WeakValueDictionary()
 
 
 class Registration:
-    """A callback given to `on_pressure`. Calling this calls it."""
+    """A callback registered by `on_pressure`. Calling the registration calls the callback."""
 
     def __init__(self, callback: Callable[[], object]) -> None:
         self._callback = callback
@@ -32,7 +32,7 @@ class Registration:
         return self._callback()
 
     def cancel(self) -> None:
-        """Stop calling it under pressure, and stop keeping it alive."""
+        """Unregister the callback, so that stanch neither calls it nor keeps it alive."""
         _callbacks.pop(id(self), None)
 
     def __enter__(self) -> Self:
@@ -43,10 +43,11 @@ class Registration:
 
 
 def on_pressure(callback: Callable[[], object]) -> Registration:
-    """Call `callback()` when memory runs short, before any work is held back or refused.
+    """Have `callback()` called when memory runs short, before any work is delayed or refused.
 
-    It may run on any thread. If it raises, that is logged and the other steps go on. It is kept
-    until the result is cancelled, or its `with` block ends. Also a decorator.
+    The callback must not be async, and may run on any thread. If it raises, the error is logged and
+    the other steps go on. It stays registered until you call `cancel()` on the result, or the
+    result's `with` block ends. `on_pressure` also works as a decorator.
     """
     if not callable(callback) or inspect.iscoroutinefunction(callback):
         raise TypeError(
@@ -58,7 +59,7 @@ def on_pressure(callback: Callable[[], object]) -> Registration:
 
 
 def shrink_under_pressure(part: Shrinkable) -> None:
-    """Have one of our own parts shrunk under pressure, for as long as it lives."""
+    """Have `part.shrink()` called under memory pressure. `part` is held weakly."""
     _parts[id(part)] = part
 
 
@@ -77,5 +78,5 @@ def shrink_caches() -> None:
 def collect_and_trim() -> None:
     """Free cycles, then have malloc return its free pages to the system."""
     gc.collect()
-    with contextlib.suppress(AttributeError, OSError, TypeError):  # only glibc has it
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # only glibc has malloc_trim
         ctypes.CDLL(None).malloc_trim(0)

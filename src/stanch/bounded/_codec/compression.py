@@ -1,10 +1,11 @@
-"""Zstandard frames with checksums, so that damage is an error and never a wrong value."""
+"""Compress with Zstandard. Frames have checksums, so damage is an error and never a wrong value."""
 
 import zstandard
 
 from .._errors import StoreError
 
-# A context is costly to make, holds about a megabyte, and serves one thread at a time.
+# A few contexts are kept for reuse. Each is slow to make, holds about a megabyte, and serves one
+# thread at a time.
 _MAX_SPARE = 2
 _compressors: list[zstandard.ZstdCompressor] = []
 _decompressors: list[zstandard.ZstdDecompressor] = []

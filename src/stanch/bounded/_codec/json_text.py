@@ -1,7 +1,8 @@
-"""Any stored value as strict JSON, piece by piece, and its preview.
+"""Write any stored value as strict JSON, piece by piece, for exports and previews.
 
-What JSON lacks is spelled out: {"$bytes": base64}, {"$float": "nan"}, {"$int": "0x..."} for an
-integer too long for most parsers, and {"$cycle": n} for the container that is n levels up.
+Values that JSON lacks become objects: {"$bytes": base64}, {"$float": "nan"}, {"$int": "0x..."} for
+an integer too long for most parsers, and {"$cycle": n} for a reference to the container n levels
+up.
 """
 
 import base64
@@ -11,11 +12,12 @@ from collections.abc import Iterator
 from datetime import date, time, timedelta
 from typing import Any
 
-_LONGEST_INTEGER_BITS = 14_000  # Python refuses to print or parse much more
+# Python refuses to print or parse much longer integers
+_LONGEST_INTEGER_BITS = 14_000
 
 
 def preview_of(value: object, chars: int) -> str:
-    """The start of a string, or of the JSON of anything else."""
+    """Return the first `chars` characters of a string, or of the JSON of any other value."""
     if isinstance(value, str):
         return value[:chars]
     pieces, length = [], 0
@@ -27,7 +29,7 @@ def preview_of(value: object, chars: int) -> str:
 
 
 def json_pieces(value: object, *, ascii_only: bool, longest: int | None = None) -> Iterator[str]:
-    """`longest` cuts strings and bytes short."""
+    """Yield the JSON of `value` in pieces. Strings and bytes are cut to `longest`, if given."""
 
     def scalar(part: object) -> str:
         cut = part[:longest] if isinstance(part, str | bytes) else part
@@ -45,7 +47,7 @@ def json_pieces(value: object, *, ascii_only: bool, longest: int | None = None) 
                 yield comma, part
 
     stack: list[tuple[Iterator[tuple[str, object]], str]] = [(iter([("", value)]), "")]
-    levels: dict[int, int] = {0: 0}  # of the open containers, by id
+    levels: dict[int, int] = {0: 0}  # the depth of each open container, by id
     while stack:
         for before, part in stack[-1][0]:
             if not isinstance(part, dict | list | tuple):

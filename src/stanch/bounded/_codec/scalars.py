@@ -1,4 +1,4 @@
-"""Values without parts that MessagePack has no exact form for, as its extension types."""
+"""Encode scalar values, using extension types for those that MessagePack cannot hold exactly."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +15,7 @@ _TEXT, _INTEGER, _DATETIME, _DATE, _TIME, _TIMEDELTA, _DECIMAL, _UUID = range(1,
 
 
 def pack_scalar(value: object) -> object:
-    """Something that MessagePack holds exactly, or NOT_SCALAR. Subclasses become their base."""
+    """Return `value` in a form for MessagePack, or NOT_SCALAR. A subclass becomes its base type."""
     if value is None or value is True or value is False:
         return value
     if isinstance(value, str):
@@ -55,7 +55,7 @@ def _datetime(data: bytes) -> datetime:
     text, fold, zone = data.decode().split(" ", 2)
     moment = datetime.fromisoformat(text).replace(fold=int(fold))
     if zone:
-        # Where the zone is unknown or its rules have changed, the offset keeps the instant.
+        # If the zone is unknown here or its rules have changed, keep the fixed offset instead.
         with suppress(KeyError, ValueError, OSError):
             zoned = moment.replace(tzinfo=ZoneInfo(zone))
             if zoned.utcoffset() == moment.utcoffset():

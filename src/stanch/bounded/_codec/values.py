@@ -1,4 +1,4 @@
-"""Values to bytes and back, exactly, without pickle and without importing a stored name.
+"""Encode values as bytes and back, without pickle and without importing a stored name.
 
 A shallow tree of JSON types and bytes is plain MessagePack. Anything else is the byte 0xC1, which
 MessagePack never uses, and then a flat list of nodes that refer to each other by position. Nothing
@@ -34,10 +34,11 @@ _names: dict[type, str] = {}
 
 
 def register_type(cls: Class, name: str | None = None) -> Class:
-    """Have a dataclass, pydantic model or enum read back as itself. Also a class decorator.
+    """Make stored instances of a dataclass, pydantic model or enum read back as that class.
 
-    Values are stored under `name`, by default the class's module and qualified name. To move or
-    rename the class later, register it under the name it had.
+    Without this, they read back as plain data. Returns `cls`, so it also works as a decorator.
+    Values are stored under `name`, by default the class's module and qualified name. After moving
+    or renaming the class, register it under its old name.
     """
     if not isinstance(cls, type) or _kind_of_class(cls) is None:
         raise TypeError(f"Only a dataclass, a pydantic model or an enum can be registered: {cls!r}")
@@ -47,7 +48,7 @@ def register_type(cls: Class, name: str | None = None) -> Class:
 
 
 def encode(value: object, path: str = "value") -> bytes:
-    """A snapshot of `value`. Raises UnsupportedValue, in which `path` stands for the whole."""
+    """Return `value` as bytes, or raise UnsupportedValue. `path` names the value in that error."""
     data = None
     if type(value) in _PLAIN_LEAVES or _is_plain(value):
         try:  # noqa: SIM105 (suppress would double the cost of a small value)
@@ -64,7 +65,7 @@ def encode(value: object, path: str = "value") -> bytes:
 
 
 def decode(data: bytes | memoryview, *, plain: bool = False) -> Any:
-    """With `plain`, even registered types read back as plain data."""
+    """Rebuild a value from `encode`. With `plain`, even registered types become plain data."""
     try:
         if data[0] != _GRAPH[0]:
             return _unpack(data)
@@ -76,7 +77,8 @@ def decode(data: bytes | memoryview, *, plain: bool = False) -> Any:
 
 
 def _is_plain(value: Any) -> bool:
-    if type(value) is dict:  # most often a flat one, such as a tool's arguments
+    """Return whether `value` is a shallow tree of dicts and lists with no shared containers."""
+    if type(value) is dict:  # a fast path for flat dicts, such as most tools' arguments
         for key, part in value.items():
             if type(key) is not str or type(part) not in _PLAIN_LEAVES:
                 break
@@ -108,14 +110,16 @@ def _is_plain(value: Any) -> bool:
 
 @dataclasses.dataclass(slots=True)
 class _Node:
-    source: object  # kept, so that its id is not used again
+    """A container that `_flatten` is encoding or has encoded."""
+
+    source: object  # kept alive so that another object cannot reuse its id
     kind: int
     pending: Iterator[tuple[Any, Any]]
     in_model: bool = False
     name: str | None = None
     parts: list[object] = dataclasses.field(default_factory=list)
-    key: object = None  # of the part in hand
-    reference: list[int] = dataclasses.field(default_factory=list)  # its position, once it has one
+    key: object = None  # the key of the part that is being encoded
+    reference: list[int] = dataclasses.field(default_factory=list)  # [position], once finished
 
 
 class _Unstorable(Exception):
@@ -123,7 +127,10 @@ class _Unstorable(Exception):
 
 
 def _flatten(value: object, path: str) -> list[object]:
-    """Nodes come after their parts, except in a cycle. The last one holds the value."""
+    """Return `value` as a list of nodes. Each follows its parts, except in a cycle.
+
+    The last node holds the value itself. A part is a scalar, or `[n]` to refer to node n.
+    """
     stack = [_Node(None, _ROOT, iter([(None, value)]))]
     seen: dict[int, _Node] = {}
     nodes: list[object] = []
@@ -137,7 +144,8 @@ def _flatten(value: object, path: str) -> list[object]:
                     node.parts.append(packed)
                 elif known := seen.get(id(part)):
                     if known.kind == _TUPLE and not known.reference:
-                        known.kind = _LIST  # a tuple cannot be made before its own parts
+                        # A tuple that contains itself could not be rebuilt, so it becomes a list.
+                        known.kind = _LIST
                     node.parts.append(known.reference)
                 elif (child := _node_for(part, node.in_model)) is None:
                     node.parts.append(pack_scalar(_pydantic_text(part)))
@@ -156,7 +164,7 @@ def _flatten(value: object, path: str) -> list[object]:
 
 
 def _node_for(value: Any, in_model: bool) -> _Node | None:
-    """None for a leaf that only pydantic knows."""
+    """Return a node for a container, or None for a leaf in a model that pydantic may convert."""
     kind = _kind_of_class(type(value))
     if kind is not None:
         fields = iter(_fields(value, kind))
@@ -188,7 +196,7 @@ def _fields(value: Any, kind: int) -> Iterable[tuple[str, object]]:
 
 @functools.cache
 def _dump_options() -> dict[str, bool]:
-    """A field may hold a subclass of its declared model, whose own fields must not be dropped."""
+    """Return options for model_dump that keep the extra fields of a nested model's subclass."""
     known = inspect.signature(sys.modules["pydantic.main"].BaseModel.model_dump).parameters
     whole = (
         "polymorphic_serialization" if "polymorphic_serialization" in known else "serialize_as_any"
@@ -197,7 +205,7 @@ def _dump_options() -> dict[str, bool]:
 
 
 def _pydantic_text(value: object) -> str:
-    """URLs, paths, addresses and the like, which a model turns back into objects by itself."""
+    """Return pydantic's text for a URL, path or the like, which its model can parse back."""
     if hasattr(value, "get_secret_value"):
         raise _Unstorable("it is a secret. Leave it out with Field(exclude=True).")
     try:
@@ -241,7 +249,7 @@ def _kind_of_class(cls: type) -> int | None:
         return _ENUM
     if dataclasses.is_dataclass(cls):
         return _DATACLASS
-    pydantic = sys.modules.get("pydantic.main")  # no model exists before that is imported
+    pydantic = sys.modules.get("pydantic.main")  # no model can exist before this is imported
     return _MODEL if pydantic and issubclass(cls, pydantic.BaseModel) else None
 
 
@@ -250,7 +258,7 @@ def _name_of(cls: type) -> str:
 
 
 def _rebuild(nodes: list[Any], classes: Mapping[str, Any]) -> Any:
-    # What can be part of a cycle is made empty first, and filled in its turn.
+    # First create each container empty, so that the nodes of a cycle can refer to each other.
     built: list[Any] = []
     for kind, name, _ in nodes:
         if kind == _DATACLASS and name in classes:
@@ -281,7 +289,7 @@ def _rebuild(nodes: list[Any], classes: Mapping[str, Any]) -> Any:
 
 
 def _fill_new_fields(instance: Any, stored: list[str]) -> None:
-    """The class may have gained fields since the value was stored."""
+    """Give their defaults to the fields that the class has gained since the value was stored."""
     for field in dataclasses.fields(instance):
         if field.name not in stored:
             if field.default_factory is not dataclasses.MISSING:

@@ -1,7 +1,7 @@
-"""Which keys a shelf holds, who has leased them, and which is the next to go.
+"""The bookkeeping of a LeasedCache: its keys, their leases, and which key to evict next.
 
-A key is either absent, held, or busy: being built or being evicted. Whoever wants a busy key waits
-and looks again. This is all that runs under the lock, and none of it is users' code.
+A key is absent, held, or busy (being built or evicted). A caller that wants a busy key waits and
+then tries again. The lock guards only this bookkeeping, never a user's factory or callback.
 """
 
 import asyncio
@@ -17,19 +17,21 @@ from typing import Any
 
 @dataclass(eq=False)
 class Slot:
+    """One cached value, and the state of its leases."""
+
     key: Hashable
     value: Any = None
-    loop: asyncio.AbstractEventLoop | None = None  # where it was first leased, and is to be closed
+    loop: asyncio.AbstractEventLoop | None = None  # the loop that first leased it, and closes it
     leases: int = 1
     used_at: float = 0.0
-    retry_at: float = 0.0  # after an eviction that failed
+    retry_at: float = 0.0  # after a failed eviction, the earliest time to try again
     size_bytes: int = 0
     dispose_on_release: bool = False
 
 
 @dataclass(frozen=True)
 class Limits:
-    """With `room_first`, old values go before a new one is built, not after."""
+    """A cache's limits. With `evict_before_build`, a value that is being built counts as held."""
 
     items: int | None
     size_bytes: int | None
@@ -39,6 +41,8 @@ class Limits:
 
 @dataclass
 class BusyKey:
+    """Marks a key that `thread` is building or evicting. Other callers wait for `done`."""
+
     is_building: bool
     thread: int = field(default_factory=threading.get_ident)
     done: Future[None] = field(default_factory=Future)
@@ -51,10 +55,12 @@ class CacheIndex:
     def __init__(self, name: str, limits: Limits) -> None:
         self.name = name
         self.limits = limits
-        # By this name, a heap capture tells a filling cache from a leak.
+        # A heap capture looks for an attribute called `maxsize` to tell a filling cache from a
+        # leak.
         self.maxsize = limits.items
         self.is_closed = False
-        # Reentrant, since the collector may close an abandoned generator, and so end its lease.
+        # Reentrant, because the garbage collector may close an abandoned generator while the lock
+        # is held, and so end that generator's lease.
         self.lock = threading.RLock()
         self._slots: OrderedDict[Hashable, Slot] = OrderedDict()  # least recently used first
         self._busy: dict[Hashable, BusyKey] = {}
@@ -80,7 +86,11 @@ class CacheIndex:
             return list(itertools.islice(reversed(self._slots.values()), count))
 
     def claim(self, key: Hashable) -> Slot | BusyKey | None:
-        """The leased slot; or what to wait for; or None, and then the caller must `settle`."""
+        """Lease and return the key's slot, or return a BusyKey to wait for.
+
+        If the key is absent, mark it busy and return None. The caller must then build the value and
+        call `finish_busy`.
+        """
         with self.lock:
             if self.is_closed:
                 raise RuntimeError(f"This {self.name} is closed. Create a new one.")
@@ -93,9 +103,9 @@ class CacheIndex:
             return None
 
     def finish_busy(self, key: Hashable, slot: Slot | None) -> None:
-        """End a build or an eviction, with the slot that is to be held, if any."""
+        """End a key's build or eviction and wake its waiters. Hold `slot`, unless it is None."""
         with self.lock:
-            busy = self._busy.pop(key, None)  # a fork forgets it
+            busy = self._busy.pop(key, None)  # absent if the process forked meanwhile
             if slot is not None:
                 slot.used_at = time.monotonic()
                 self._slots[key] = slot
@@ -104,7 +114,7 @@ class CacheIndex:
             busy.done.set_result(None)
 
     def end_lease(self, slot: Slot) -> bool:
-        """End a lease. False if the slot was removed meanwhile."""
+        """End a lease. Return False if the slot was removed from the index meanwhile."""
         with self.lock:
             slot.leases -= 1
             slot.used_at = time.monotonic()
@@ -136,7 +146,11 @@ class CacheIndex:
             )
 
     def begin_next_eviction(self, spare: Slot | None, unused_since: float) -> Slot | None:
-        """Its key is then busy, until the caller settles it."""
+        """Remove and return the next slot to evict, if any. The caller must call `finish_busy`.
+
+        That is the least recently used slot without a lease, if the cache is over its limits or the
+        slot has been unused since `unused_since`. `spare` is skipped while the cache is open.
+        """
         with self.lock:
             now = time.monotonic()
             for slot in self._slots.values():
@@ -149,7 +163,11 @@ class CacheIndex:
             return None
 
     def close(self) -> tuple[list[BusyKey], list[Slot], list[Slot]]:
-        """The evictions under way; the slots for the caller to evict; and those it now leases too."""
+        """Refuse further claims, and return three lists for the caller to finish with.
+
+        They are the evictions already under way, the unleased slots to evict, and the leased slots.
+        The caller gains a lease on each leased slot, and must release it.
+        """
         with self.lock:
             self.is_closed = True
             evictions = [busy for busy in self._busy.values() if not busy.is_building]
@@ -165,7 +183,10 @@ class CacheIndex:
         self._busy[slot.key] = BusyKey(is_building=False)
 
     def after_fork(self, *, disown: bool) -> None:
+        """Reset in a forked child. With `disown`, leave the values for the parent to dispose of."""
         self.lock, self._busy = threading.RLock(), {}
         if disown:
-            self._inherited += self._slots.values()  # even dropping one might close its socket
+            # Keep the values alive, because freeing a client might close a socket that the parent
+            # uses.
+            self._inherited += self._slots.values()
             self._slots, self._size_bytes = OrderedDict(), 0

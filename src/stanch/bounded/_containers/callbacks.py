@@ -13,14 +13,14 @@ from ...guard._loops import is_responsive, running_loop
 _log = logging.getLogger("stanch")
 _TIMEOUT_SECONDS = 30
 _POLL_SECONDS = 0.02
-_tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
+_tasks: set[asyncio.Task[None]] = set()  # keeps tasks alive, since a loop holds them weakly
 
 
 def as_function_of_key(factory: Callable[..., Any]) -> Callable[[Any], Any]:
-    """`factory` as a function of the key, which it gets unless it has no use for one."""
+    """Return a function of the key that calls `factory`, with the key if `factory` takes one."""
     if not callable(factory):
         raise TypeError(f"factory must be a function of the key, not {factory!r:.80}.")
-    # list("user-42") would be a list of letters.
+    # Built-in containers get no key, because list("user-42") would be a list of letters.
     if isinstance(factory, type) and factory.__module__ in ("builtins", "collections"):
         return lambda key: factory()
     try:
@@ -38,7 +38,7 @@ def run_callback(
     function: Callable[..., object],
     *arguments: object,
 ) -> None:
-    """Call `function`, and log its failure. An awaitable result runs on `loop` if that still runs."""
+    """Call `function`, and log any error. An awaitable result runs on `loop` if that is running."""
 
     async def finish(result: Awaitable[object]) -> None:
         try:
@@ -53,7 +53,7 @@ def run_callback(
         here = running_loop()
         if loop is not None and loop is not here and loop.is_running():
             _wait_for(asyncio.run_coroutine_threadsafe(finish(result), loop), loop)
-        elif here is not None:  # waiting would stop the loop that has to run it
+        elif here is not None:  # do not wait, as that would block the loop that must run it
             task = here.create_task(finish(result))
             _tasks.add(task)
             task.add_done_callback(_tasks.discard)
@@ -65,7 +65,7 @@ def run_callback(
 
 
 def _wait_for(future: concurrent.futures.Future[None], loop: asyncio.AbstractEventLoop) -> None:
-    """Unless the loop is held up or stops. It then gets to the callback in its own time."""
+    """Wait for `future`, but stop if `loop` stops or is blocked. The callback stays scheduled."""
     deadline = time.monotonic() + _TIMEOUT_SECONDS
     while is_responsive(loop):
         try:

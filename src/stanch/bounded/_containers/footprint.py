@@ -1,7 +1,7 @@
 """Estimate the memory that an object keeps alive.
 
-What it shares with other objects is counted in full. Memory that a C library holds for it is seen
-only if its type reports that to `sys.getsizeof`.
+Objects that it shares with others are counted in full. Memory that a C library holds is counted
+only if the object's type reports it to `sys.getsizeof`.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ import types
 from .._db.database import Database
 from .leased_cache import LeasedCache
 
-# Through any of these, an object reaches most of the process.
+# The walk stops at these types, because each of them leads to most of the process.
 _SHARED = (
     type,
     types.ModuleType,
@@ -39,10 +39,10 @@ def footprint(root: object) -> int:
         except Exception:
             size_bytes += object.__sizeof__(each)
         parts = gc.get_referents(each)
-        if type(each) is dict:  # the collector skips keys when all are strings
+        if type(each) is dict:  # get_referents omits the keys when all are strings
             parts += list(each)
         for part in parts:
-            # Not isinstance, which would wake a lazy proxy.
+            # Avoid isinstance, which reads `__class__` and so would make a lazy proxy load.
             if id(part) not in seen and not issubclass(type(part), _SHARED):
                 seen[id(part)] = part
                 pending.append(part)

@@ -1,4 +1,4 @@
-"""What `Pool.lease` and `SessionMap.lease` return."""
+"""The context manager that `Pool.lease` and `SessionMap.lease` return."""
 
 from collections.abc import Hashable
 from typing import Generic, TypeVar
@@ -10,12 +10,12 @@ Value = TypeVar("Value")
 
 
 class Lease(Generic[Value]):
-    """Holds a value for one `with` or `async with` block."""
+    """Gives a value to a `with` or `async with` block, and keeps it from eviction meanwhile."""
 
     def __init__(
         self, _container: object, _cache: LeasedCache, _key: Hashable, _build: Build, /
     ) -> None:
-        self._container = _container  # the shelf closes when this is dropped
+        self._container = _container  # kept alive, because dropping it closes the cache
         self._cache, self._key, self._build = _cache, _key, _build
         self._held: list[Slot] = []
 

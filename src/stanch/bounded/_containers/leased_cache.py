@@ -1,6 +1,6 @@
-"""Build, lease and evict keyed values under limits: what Pool and SessionMap share.
+"""The cache behind Pool and SessionMap, which builds, leases and evicts values by key.
 
-Each value is built once, and never evicted while leased. Users' code never runs under the ledger's
+Each value is built once, and never evicted while leased. Users' code never runs under the index's
 lock, so it may be slow, and may use other keys.
 """
 
@@ -27,11 +27,12 @@ Build = Callable[[Any], Any]
 
 
 class LeasedCache:
-    """`dispose` ends a value. If it raises, the value stays and is tried again later.
+    """Evicts values by calling `dispose`. If that raises, the value stays for a later try.
 
-    `owner` is the object that users hold: when that is dropped, or the process exits, the shelf is
-    closed, given `close_unasked`. Memory pressure spares what was used in the last `grace_seconds`.
-    Closing gives each value that is still leased to `save`, since its lease may end too late.
+    `container` is the Pool or SessionMap that the user holds. With `auto_close`, the cache closes
+    when the container is dropped or the process exits. Memory pressure spares the values used in
+    the last `grace_seconds`. Closing passes each value that is still leased to `save`, because its
+    lease may end after the store has closed.
     """
 
     def __init__(
@@ -91,7 +92,8 @@ class LeasedCache:
             await asyncio.wrap_future(claim.done)
         if claim is not None:
             return claim
-        # The build outlives a caller who is cancelled, so that what it makes is still closed.
+        # Build in a separate task, so that the value is cached and later closed even if the caller
+        # is cancelled.
         slot = Slot(key, loop=asyncio.get_running_loop())
         task = asyncio.create_task(self._abuild(slot, build))
         self._builds.add(task)
@@ -138,7 +140,7 @@ class LeasedCache:
             await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, cleanup, slot))
 
     def _end_lease(self, slot: Slot) -> Callable[[Slot], None] | None:
-        """End a lease. Gives the slow work that remains, which must be chosen under the lock."""
+        """End a lease. Return any slow clean-up, for the caller to run outside the lock."""
         index = self.index
         with index.lock:
             if not index.end_lease(slot):
@@ -157,13 +159,14 @@ class LeasedCache:
 
     def _measure_and_trim(self, slot: Slot) -> None:
         if self._measure is not None:
-            # Whoever took the one before without a lease has changed it since.
+            # Measure the previous slot again too: `sessions[key]` ends its lease at once, so the
+            # caller changed that value after it was measured.
             for each in {slot, *self.index.newest(2)}:
                 self.index.resize(each, self._measure(each.value))
         self._trim(spare=slot)
 
     def discard(self, key: Hashable) -> bool:
-        """Take a key off the shelf now, and dispose of its value after its last lease."""
+        """Remove a key now, and dispose of its value after its last lease. Return False if absent."""
         with self.index.lock:
             if (slot := self.index.remove(key)) is None:
                 return False
@@ -173,7 +176,7 @@ class LeasedCache:
         return True
 
     def _trim(self, spare: Slot | None = None, idle_seconds: float | None = None) -> None:
-        """Evict what is over the limits, and what has not been used for `idle_seconds`."""
+        """Evict values beyond the limits, and values that have been unused for `idle_seconds`."""
         unused_since = -1.0 if idle_seconds is None else time.monotonic() - idle_seconds
         while (slot := self.index.begin_next_eviction(spare, unused_since)) is not None:
             try:
@@ -182,7 +185,7 @@ class LeasedCache:
                 slot.retry_at = time.monotonic() + _RETRY_SECONDS
                 name = self.index.name
                 _log.exception("A %s could not evict a value, and keeps it for now.", name)
-                return  # if the store is down, each of the others would wait for it too
+                return  # if the store is down, every further eviction would wait for it too
 
     def _evict(self, slot: Slot) -> None:
         kept: Slot | None = slot
@@ -205,7 +208,7 @@ class LeasedCache:
                     return
 
     def close(self) -> None:
-        """Evict every value: now, or when its last lease ends. Raises the first failure."""
+        """Evict every value, now or when its last lease ends. Raise the first error, if any."""
         self._stop.set()
         evictions, free, leased = self.index.close()
         failure = None
@@ -223,7 +226,7 @@ class LeasedCache:
             raise failure
 
     def _save_and_release(self, slot: Slot) -> None:
-        """Under a lease of our own, so that this save cannot come after the value's last one."""
+        """Save a leased value. `close` holds a lease too, so no eviction can overtake this save."""
         try:
             self._save(slot)
         finally:
@@ -237,7 +240,8 @@ class LeasedCache:
             _log.exception("A %s could not evict all its values as it ended.", self.index.name)
 
     def _close_in_background(self) -> None:
-        # The collector may call this anywhere, even inside the store's own locks.
+        # Close on a new thread, because the garbage collector may call this at any point, even
+        # while this thread holds the store's locks.
         self._stop.set()
         if self._auto_close and self.index:
             closer = threading.Thread(target=self._close_quietly, name="stanch-close", daemon=False)

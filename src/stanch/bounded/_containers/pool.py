@@ -19,12 +19,14 @@ Client = TypeVar("Client")
 
 
 class Pool(Closeable, Generic[Client]):
-    """At most `max_items` clients, each built once by `factory(key)`, which may be async.
+    """A bounded set of shared clients or models, one for each key. Use one through `lease(key)`.
 
-    A client is closed when it is the least recently used of too many, after `idle` without a lease,
-    under memory pressure, and at exit. It is never closed while leased: when all are leased, the
-    pool goes over `max_items` rather than wait. `close(client)` replaces the default, which calls
-    the client's own `close()` or `aclose()`.
+    `factory(key)`, which may be async, builds each client once. Beyond `max_items`, the least
+    recently used client is closed. A client is also closed after `idle` without a lease, under
+    memory pressure, and at exit. It is never closed while leased: when all are leased, the pool
+    goes over `max_items` rather than wait.
+
+    `close(client)` replaces the default, which calls the client's own `close()` or `aclose()`.
     """
 
     def __init__(
@@ -39,22 +41,28 @@ class Pool(Closeable, Generic[Client]):
         self._factory = as_function_of_key(factory)
         count, idle_seconds = as_count(max_items, "max_items"), as_seconds(idle, "idle")
         dispose = functools.partial(_dispose, close or _call_close_method)
-        # Two models may not fit where one does, so the old one goes first.
+        # Evict before building, because two models may not fit in memory at once.
         self._cache = LeasedCache(
             self, Limits(count, None, idle_seconds, evict_before_build=True), dispose
         )
         shrink_under_pressure(self._cache)
 
     def lease(self, key: Hashable = None) -> Lease[Client]:
-        """The client for `key`, for a `with` or `async with` block. Leases of one key share it."""
+        """Lend the client for `key` to a `with` or `async with` block, building it if necessary.
+
+        Leases of the same key share one client.
+        """
         return Lease(self, self._cache, key, self._factory)
 
     def evict(self, key: Hashable = None) -> bool:
-        """Have the next lease build a new client, and close this one once its leases end."""
+        """Remove the client for `key`, and return whether there was one.
+
+        The client is closed once its leases end. The next lease builds a new one.
+        """
         return self._cache.discard(key)
 
     def close(self) -> None:
-        """Close every client, a leased one when its leases end, and refuse new leases."""
+        """Close every client and refuse new leases. A leased client closes when its leases end."""
         self._cache.close()
 
     def __len__(self) -> int:
@@ -81,5 +89,5 @@ def _dispose(close: Callable[[Any], object], slot: Slot) -> None:
 def _empty_cuda_cache() -> None:
     cuda = sys.modules["torch"].cuda
     if cuda.is_initialized():
-        gc.collect()  # a model is often a cycle, and keeps its tensors until this
+        gc.collect()  # a model is often in a cycle, which keeps its tensors until a collection
         cuda.empty_cache()

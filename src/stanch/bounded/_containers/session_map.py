@@ -1,4 +1,4 @@
-"""A dict of sessions that stays within limits, and can move the others to the store."""
+"""A dict of sessions that stays within limits, and can save the sessions it evicts to a store."""
 
 import contextlib
 import dataclasses
@@ -23,16 +23,22 @@ if TYPE_CHECKING:
 
 Session = TypeVar("Session")
 _NO_DEFAULT: Any = object()
-_GRACE_SECONDS = 300  # a session that was taken without a lease may be in use for this long
+# Memory pressure spares sessions used this recently, as a caller without a lease may still hold
+# one.
+_GRACE_SECONDS = 300
 
 
 class _NoSuchSession(KeyError):
-    """Unlike a KeyError from the user's own code."""
+    """No session has this key. A class of its own, so a user's KeyError is not mistaken for it."""
 
 
 @dataclasses.dataclass(frozen=True)
 class _SessionLifecycle:
-    """Makes, restores and evicts sessions. It must not refer to the map, which could not be dropped."""
+    """Makes, restores and evicts sessions.
+
+    It must not refer to the SessionMap. The map's finaliser holds this object, so such a reference
+    would keep the map alive forever.
+    """
 
     factory: Callable[[Any], Any] | None
     on_evict: Callable[[Any, Any], object] | None
@@ -59,7 +65,7 @@ class _SessionLifecycle:
         return self.check(key, await session)
 
     def check(self, key: Hashable, session: Any) -> Any:
-        """Refuse a session that could not come back from the store, while there is a caller to tell."""
+        """Return `session`, or raise now if it could not be saved and restored later."""
         if self.stored is None:
             return session
         self.stored.check(key, self._dumped(session))
@@ -85,14 +91,16 @@ class _SessionLifecycle:
 
 
 class SessionMap(Closeable, Generic[Session]):
-    """`sessions[key]` gives the session for a key, made by `factory(key)` if there is none.
+    """A bounded dict of sessions. `sessions[key]` makes a missing one with `factory(key)`.
 
-    The least recently used are evicted beyond `max_items` or `max_bytes`, and any after `idle`.
-    `on_evict(key, session)` is then called. `size(session)` replaces the estimate of its bytes.
+    The least recently used sessions are evicted beyond `max_items` or `max_bytes`, and any session
+    is evicted after `idle` without use. `on_evict(key, session)` is then called. `size(session)`
+    replaces the estimate of a session's bytes. A change made after eviction is lost, so use
+    `lease(key)` around slow work.
 
-    With a `store`, an evicted session is saved under the map's `name`, for `ttl`, and restored on
-    its next use. `dump(session)` and `load(data)` convert one that is not plain data.
-    Length and iteration cover only the sessions in memory.
+    Without a `store`, eviction drops the session. With one, the session is saved under the map's
+    `name`, for `ttl`, and restored on its next use. `dump(session)` and `load(data)` convert a
+    session that is not plain data. Length and iteration cover only the sessions in memory.
     """
 
     def __init__(
@@ -137,12 +145,15 @@ class SessionMap(Closeable, Generic[Session]):
             grace_seconds=_GRACE_SECONDS,
             save=self._lifecycle.save,
         )
-        if store is not None:  # without one, shrinking would lose sessions
+        if store is not None:  # without a store, shrinking would lose sessions
             shrink_under_pressure(self._cache)
             store._call_before_close(self._cache.close)
 
     def lease(self, key: Hashable) -> Lease[Session]:
-        """The session for a `with` or `async with` block, during which it is not evicted."""
+        """Lend the session to a `with` or `async with` block, during which it is not evicted.
+
+        A missing session is restored or made. A lease is not a lock: leases of one key share it.
+        """
         return Lease(self, self._cache, key, self._lifecycle.restore_or_make)
 
     def __getitem__(self, key: Hashable) -> Session:
@@ -150,13 +161,13 @@ class SessionMap(Closeable, Generic[Session]):
             return session
 
     def get(self, key: Hashable, default: Any = None) -> Any:
-        """The session, restored if need be, or else `default`. It never makes one."""
+        """Return the session from memory or the store, or else `default`. Never calls `factory`."""
         with contextlib.suppress(_NoSuchSession), self._existing(key) as session:
             return session
         return default
 
     def setdefault(self, key: Hashable, default: Session) -> Session:
-        """The session, restored if need be, or else `default`, which becomes the session."""
+        """Return the session from memory or the store. If there is none, add and return `default`."""
 
         def restore_or_default(key: Hashable) -> Any:
             with contextlib.suppress(_NoSuchSession):
@@ -173,7 +184,10 @@ class SessionMap(Closeable, Generic[Session]):
         self._cache.release(slot)
 
     def pop(self, key: Hashable, default: Any = _NO_DEFAULT) -> Any:
-        """Remove the session, from the store too, and return it. `on_evict` is not called."""
+        """Remove the session from memory and the store, and return it. `on_evict` is not called.
+
+        If there is no such session, return `default`, or raise KeyError if that is not given.
+        """
         with contextlib.suppress(_NoSuchSession), self._existing(key) as session:
             if self._lifecycle.stored is not None:
                 self._lifecycle.stored.delete(key)
@@ -202,17 +216,20 @@ class SessionMap(Closeable, Generic[Session]):
         return iter(self.keys())
 
     def keys(self) -> list[Any]:
-        """The keys of `items`."""
+        """Return the keys of the sessions in memory, least recently used first."""
         return [key for key, _ in self.items()]
 
     def values(self) -> list[Session]:
-        """The sessions of `items`."""
+        """Return the sessions in memory, least recently used first."""
         return [session for _, session in self.items()]
 
     def items(self) -> list[tuple[Any, Session]]:
-        """Those in memory, least recently used first. Listing them does not count as using them."""
+        """Return the (key, session) pairs in memory, least recently used first.
+
+        Listing sessions does not count as using them.
+        """
         return self._cache.index.items()
 
     def close(self) -> None:
-        """Evict every session, a leased one when its leases end, and refuse further use."""
+        """Evict every session and refuse further use. A leased session goes when its leases end."""
         self._cache.close()

@@ -1,4 +1,4 @@
-"""A few connections, lent to one thread at a time and never carried across a fork."""
+"""A small pool of connections, each lent to one thread at a time and never used across a fork."""
 
 import os
 import threading
@@ -24,8 +24,12 @@ class ConnectionPool:
         weakref.finalize(self, _close_all, self._idle).atexit = False
 
     def borrow(self, loan: object, timeout: float, *, to_write: bool) -> Connection:
-        """The caller names the loan, so that it can end one that Ctrl-C kept from reaching it."""
-        # Threads wait their turn here, which is fairer and cheaper than polling the file's lock.
+        """Lend a connection until `give_back(loan)`. Raise TimeoutError if none comes free.
+
+        `loan` is any unique object. The caller makes it beforehand, so that it can give the
+        connection back even if Ctrl-C interrupts this call just before it returns.
+        """
+        # SQLite's writers queue here, which is fairer and cheaper than polling the file's lock.
         is_exclusive = to_write and not self._engine.is_remote
         with _shared.lock:
             if not self._may_lend(is_exclusive) and not _shared.changed.wait_for(
@@ -48,7 +52,7 @@ class ConnectionPool:
         )
 
     def give_back(self, loan: object) -> None:
-        """It can be called again, or when nothing was lent."""
+        """End a loan. Does nothing if the loan has already ended or never began."""
         with _shared.lock:
             if self._writer is loan:
                 self._writer = None
@@ -65,8 +69,8 @@ class ConnectionPool:
             _shared.changed.notify_all()
 
     def _before_fork(self) -> None:
-        # SQLite remembers per process which locks it has, and a child inherits the memory without
-        # the locks. It would then write to a log that the parent feels free to delete.
+        # Close SQLite's connections first. A child would inherit SQLite's record of its file locks
+        # but not the locks, and would write to a write-ahead log that the parent may delete.
         if not self._engine.is_remote:
             _shared.changed.wait_for(lambda: not self._lent, _FORK_WAIT_SECONDS)
             _close_all(self._idle)

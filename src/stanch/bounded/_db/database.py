@@ -1,8 +1,9 @@
-"""Transactions on either engine that take effect exactly once, and tables with versions.
+"""Run transactions that take effect exactly once on either engine, and migrate tables.
 
-Work is a function of a `Transaction`. It is run again after a passing fault, such as a lock or a
-restart, so it must change nothing outside the database: return what it found, and update caches
-afterwards. It must not start a second transaction, or call the user's code.
+A transaction is given as `work`, a function of a `Transaction`. After a transient failure, such as
+a lock or a restart, `work` is run again. So it must change nothing outside the database: return
+what it found, and update caches afterwards. It must not start a second transaction, or call the
+user's code.
 """
 
 import random
@@ -18,23 +19,23 @@ from .engine import Connection, DatabaseFailure, Engine, Row, Transaction
 
 T = TypeVar("T")
 
-_jitter = random.SystemRandom()  # the host's seeded generator is left alone
+_jitter = random.SystemRandom()  # leaves the program's own seeded generator untouched
 _VERSIONS = "CREATE TABLE stanch_versions (component TEXT PRIMARY KEY, version BIGINT NOT NULL)"
 
 
 @dataclass(frozen=True)
 class TableGroup:
-    """A group of tables, all named `stanch_...`, with a version of its own.
+    """Tables, all named `stanch_...`, that are created and versioned together.
 
-    `migrations[n]` holds the statements that lead from version n to n + 1, and the very first
-    creates a table. Once released, a migration never changes.
+    `migrations[n]` holds the statements that lead from version n to n + 1. The very first statement
+    must create a table. Once released, a migration never changes.
 
     Besides BIGINT, DOUBLE PRECISION and TEXT, columns can be `{blob}`, `{key}` (text that sorts by
     its bytes) or `{serial}` (a rising primary key, never used twice), and a table of small rows can
     end in `{without_rowid}`.
 
-    `expire(transaction, now)` deletes a limited batch of what has outlived its TTL and returns how
-    much. It is called until it returns 0.
+    `expire(transaction, now)` deletes a limited batch of expired data and returns how much it
+    deleted. It is called until it returns 0.
     """
 
     name: str
@@ -43,7 +44,7 @@ class TableGroup:
 
 
 class Database:
-    """Safe to share between threads and tasks, and to go on using on both sides of a fork."""
+    """A store's database. Threads, tasks and both sides of a fork can share it."""
 
     def __init__(self, engine: Engine, timeout: float) -> None:
         self.name = engine.name
@@ -56,24 +57,24 @@ class Database:
         return self
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        """One query, without the cost of a transaction around it."""
+        """Run one query and return its rows, without the cost of a transaction."""
         return self._with_connection(
             lambda connection: connection.rows(sql, parameters), to_write=False
         )
 
     def rows_with_now(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        """`rows`, with the store's time in place of one `{now}`."""
+        """Like `rows`, with the store's time in place of the one `{now}` in `sql`."""
         return self._with_connection(
             lambda each: each.rows_with_now(sql, parameters), to_write=False
         )
 
     def now(self) -> float:
-        """Seconds since 1970 by the store's clock. It costs a query."""
+        """Query the store's clock, in seconds since 1970."""
         [(now,)] = self.rows_with_now("SELECT {now}")
         return float(now)
 
     def read(self, work: Callable[[Transaction], T]) -> T:
-        """All its queries see the same moment."""
+        """Run `work` in a read-only transaction, whose queries all see the same snapshot."""
 
         def attempt(connection: Connection) -> T:
             connection.begin_read()
@@ -84,7 +85,7 @@ class Database:
         return self._with_connection(attempt, to_write=False)
 
     def write(self, work: Callable[[Transaction], T], *, durable: bool = False) -> T:
-        """All of it takes effect or none. With `durable`, SQLite also waits for the disk."""
+        """Run `work` atomically. With `durable`, SQLite also waits until the disk has the data."""
         unconfirmed: list[T] = []
 
         def attempt(connection: Connection) -> T:
@@ -107,7 +108,8 @@ class Database:
         loan = object()
         try:
             result = self._retry(attempt, loan, to_write)
-            self._connections.give_back(loan)  # not in a `finally`, which Ctrl-C could cut short
+            # Not in a `finally`: if Ctrl-C interrupts this call, the one below completes it.
+            self._connections.give_back(loan)
         except BaseException:
             self._connections.give_back(loan)
             raise
@@ -128,7 +130,8 @@ class Database:
                     raise
                 if not failure.is_transient or time.monotonic() >= deadline:
                     raise self._error(failure, to_write) from error
-            # A fork may be waiting for a local one. A remote one knows what is in doubt.
+            # Return a SQLite connection before sleeping, because a fork may be waiting for it. Keep
+            # a PostgreSQL connection, because only it can tell whether its last commit took effect.
             if not self._engine.is_remote:
                 self._connections.give_back(loan)
                 connection = None
@@ -154,11 +157,11 @@ class Database:
         )
 
     def versions(self) -> dict[str, int]:
-        """Of every component that the store has tables for."""
+        """Return the version of each table group that exists in the store, by name."""
         return self.read(_versions)
 
     def require(self, group: TableGroup) -> None:
-        """Create its tables or bring them up to date. After the first time, this costs nothing."""
+        """Create or migrate the group's tables. Later calls for the same group do nothing."""
         if group.name in self._groups:
             return
         latest = len(group.migrations)
@@ -186,7 +189,7 @@ class Database:
         )
 
     def expire(self) -> int:
-        """Delete what has outlived its TTL, in all the components that are in use."""
+        """Delete expired data from every group passed to `require`, and return how much."""
         now, total = self.now(), 0
         for group in list(self._groups.values()):
             while (expire := group.expire) and (
@@ -196,7 +199,7 @@ class Database:
         return total
 
     def reclaim(self, *, thorough: bool = False) -> None:
-        """Give the space of deleted rows back. `thorough` may hold other writers up briefly."""
+        """Give the space of deleted rows back to the disk. `thorough` may briefly block writers."""
         while self._with_connection(
             lambda each: each.reclaim_some(thorough=thorough), to_write=True
         ):
@@ -216,10 +219,10 @@ def _versions(transaction: Transaction) -> dict[str, int]:
 
 
 def _version_of(transaction: Transaction, group: TableGroup) -> tuple[int, int]:
-    """The version that is recorded, and the one that the tables have.
+    """Return the group's recorded version, and the version that its tables really have.
 
-    An earlier stanch could create the tables of version 1 in one schema and record them in another.
-    So whether a schema is at version 0 or 1 is told by its tables.
+    Earlier releases could create version 1's tables in one PostgreSQL schema and record the version
+    in another. So versions 0 and 1 are told apart by whether the first table exists.
     """
     recorded = _versions(transaction).get(group.name, 0)
     if recorded > 1 or transaction.engine == "sqlite":

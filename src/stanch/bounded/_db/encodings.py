@@ -1,8 +1,8 @@
 """Store any text in a PostgreSQL database whose encoding is not UTF-8.
 
 Such a database refuses a character that its encoding lacks, and one name or error message with that
-character would block the log's queue for good. So text that the server refuses is stored as ASCII,
-and turned back when it is read. Text that it accepts is stored as it is.
+character would block the log's queue forever. So text that the server refuses is stored as Base64,
+and decoded when it is read. Text that the server accepts is stored as it is.
 """
 
 from base64 import b64decode, b64encode
@@ -12,7 +12,8 @@ import psycopg
 
 from .engine import Row
 
-# `to_text` never starts a string with this. Base64 keeps the longest key short enough for an index.
+# Marks Base64 text; `to_text` never produces this prefix. Base64 is compact enough that the longest
+# key still fits in an index.
 _WRAPPED = "\x01\x01"
 _MAX_REMEMBERED = 256
 
@@ -22,7 +23,10 @@ def takes_any_text(raw: psycopg.Connection[Row]) -> bool:
 
 
 class EncodingFallback:
-    """It asks the server what fits, since Python's codecs differ from the server's in places."""
+    """Wraps the text that the server refuses.
+
+    The server is asked about each text, because Python's codecs differ from its own in places.
+    """
 
     def __init__(self, raw: psycopg.Connection[Row]) -> None:
         self._raw = raw
@@ -47,7 +51,7 @@ class EncodingFallback:
             if len(self._stored) >= _MAX_REMEMBERED:
                 self._stored.clear()
             try:
-                # Inside a transaction this is a savepoint, so a refusal spoils nothing.
+                # Inside a transaction this is a savepoint, so a refusal does not abort it.
                 with self._raw.transaction():
                     self._raw.execute("SELECT length($1::text)", (text,), prepare=False)
                 self._stored[text] = text

@@ -1,10 +1,10 @@
-"""What SQLite and PostgreSQL must each provide, so that the rest is written once.
+"""The interface that SQLite and PostgreSQL each implement, and the escaping of text for both.
 
-SQL takes `?` for each parameter, and holds no other question mark. Pass `str` only through
-`to_key` or `to_text`: PostgreSQL refuses NUL, and both refuse lone surrogates.
+SQL takes `?` for each parameter, and holds no other question mark. Pass every `str` through
+`to_key` or `to_text`: PostgreSQL refuses NUL, and both engines refuse lone surrogates.
 
 A time that decides what is deleted comes from the store's clock, never from `time.time`. For
-PostgreSQL that is the server's, so that a client whose clock is wrong harms nobody's data.
+PostgreSQL that is the server's clock, so a client with a wrong clock deletes nothing early.
 """
 
 import re
@@ -17,33 +17,33 @@ Row = tuple[Any, ...]
 
 
 class Transaction(ABC):
-    """What a unit of work is given. It must not be kept once the work has returned."""
+    """Runs the statements of one transaction. Do not keep it after the transaction ends."""
 
     engine: Literal["sqlite", "postgres"]
 
     @abstractmethod
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
-        """The number of rows changed."""
+        """Run a statement, and return the number of rows that it changed."""
 
     @abstractmethod
     def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
 
     @abstractmethod
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
-        """All of them, so give a LIMIT. PostgreSQL's SUM is a Decimal."""
+        """Return all of a query's rows at once, so give a LIMIT. PostgreSQL's SUM is a Decimal."""
 
     def row(self, sql: str, parameters: Sequence[object] = ()) -> Row | None:
         rows = self.rows(sql, parameters)
         return rows[0] if rows else None
 
     def value(self, sql: str, parameters: Sequence[object] = ()) -> Any:
-        """The first column of the first row, or None."""
+        """Return the first column of the first row, or None if there are no rows."""
         rows = self.rows(sql, parameters)
         return rows[0][0] if rows else None
 
     @abstractmethod
     def now(self) -> float:
-        """Seconds since 1970 by the store's clock, from within this transaction. It runs no query."""
+        """Return the store's time during this transaction, in seconds since 1970, with no query."""
 
     @abstractmethod
     def has_table(self, name: str) -> bool: ...
@@ -58,11 +58,11 @@ class Transaction(ABC):
 
 
 class Connection(Transaction):
-    """One thread uses it at a time. It connects on first use, and again after `close`."""
+    """A connection for one thread at a time. It connects on first use, and again after `close`."""
 
     @abstractmethod
     def rows_with_now(self, sql: str, parameters: Sequence[object]) -> list[Row]:
-        """`rows`, outside a transaction, with the store's time in place of one `{now}`."""
+        """Like `rows`, outside a transaction, with the store's time in place of one `{now}`."""
 
     @abstractmethod
     def begin_read(self) -> None: ...
@@ -75,40 +75,42 @@ class Connection(Transaction):
 
     @abstractmethod
     def did_commit(self) -> bool:
-        """Whether the last write took effect, though its `commit` raised."""
+        """After `commit` has raised, return whether the write took effect anyway."""
 
     @abstractmethod
     def rollback(self) -> None:
-        """Never raises: a connection that cannot roll back closes itself."""
+        """Roll back. This never raises: a connection that cannot roll back closes itself."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
     def abandon(self) -> None:
-        """In a forked child: let go without disturbing the parent."""
+        """Drop the connection in a forked child, without disturbing the parent's use of it."""
 
     @abstractmethod
     def reclaim_some(self, *, thorough: bool) -> bool:
-        """Give unused space back to the file system. True when there is more to do."""
+        """Give some unused space back to the file system. Return True if more remains."""
 
     @abstractmethod
     def size_bytes(self) -> int:
-        """What the store takes on disk."""
+        """Return the store's size on disk."""
 
 
 @dataclass(frozen=True)
 class DatabaseFailure:
+    """A driver's error in words for the user. A transient failure is worth retrying."""
+
     cause: str
     advice: str
     is_transient: bool = False
 
 
 class Engine(ABC):
-    name: str  # for messages, so without a password
+    name: str  # shown in messages, so it must not hold a password
     column_types: Mapping[str, str]
-    # A local engine has one writer at a time, and its connections must be closed for a fork.
-    # A remote one may fail to say whether it has committed.
+    # A local engine (SQLite) has one writer at a time, and must close its connections before a
+    # fork. A remote engine (PostgreSQL) can lose the answer to a COMMIT.
     is_remote: bool
 
     @abstractmethod
@@ -116,16 +118,16 @@ class Engine(ABC):
 
     @abstractmethod
     def explain(self, error: Exception) -> DatabaseFailure | None:
-        """None for an error that is not the database's."""
+        """Describe an error from the driver. Return None for any other error."""
 
 
 _ESCAPED = "\x01"
 _NEEDS_ESCAPING = re.compile(r"[\x00\x01\ud800-\udfff]")
-_LONGEST_KEY_BYTES = 1000  # two of them fit in an entry of a PostgreSQL index
+_LONGEST_KEY_BYTES = 1000  # two such keys fit in one entry of a PostgreSQL index
 
 
 def to_text(text: str) -> str:
-    """Any string as one that both engines take. Ordinary text is left as it is."""
+    """Escape a string so that both engines accept it. Ordinary text is left as it is."""
     if not _NEEDS_ESCAPING.search(text):
         return text
     return _ESCAPED + text.encode("unicode_escape").decode("ascii")
@@ -138,7 +140,7 @@ def from_text(stored: str) -> str:
 
 
 def to_key(key: object, what: str) -> str:
-    """`to_text` for an indexed name that the user chose. `what` is as in "A list's name"."""
+    """Check and escape a user's name for an indexed column. `what` names it in errors."""
     if type(key) is str and len(key) <= _LONGEST_KEY_BYTES // 4 and key.isprintable():
         return key
     if not isinstance(key, str):

@@ -1,4 +1,4 @@
-"""Delete what has outlived its TTL a little at a time, so that no one need run a pruning job."""
+"""Delete expired data a little at a time during writes, so that users need no pruning job."""
 
 import math
 import time
@@ -11,7 +11,11 @@ _due: weakref.WeakKeyDictionary[Database, dict[str, float]] = weakref.WeakKeyDic
 
 
 def expire_some(database: Database, group: TableGroup, at_least_every: float = math.inf) -> None:
-    """Call with each write. Deletes a batch once a minute, or every time while more remain."""
+    """Delete one batch of the group's expired data if that is due. Call this with each write.
+
+    A batch is due once a minute, or every `at_least_every` seconds if that is shorter. After a
+    batch that deleted something, the next is due at once.
+    """
     due = _due.setdefault(database, {})
     if (expire := group.expire) is None or time.monotonic() < due.get(group.name, 0):
         return

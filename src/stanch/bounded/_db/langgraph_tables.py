@@ -46,7 +46,7 @@ _VERSION_1 = [
 
 
 def delete_threads(transaction: Transaction, ids: Sequence[int]) -> None:
-    """The caller has locked their rows."""
+    """Delete these threads and all their content. The caller must have locked their rows."""
     rows = [(each,) for each in ids]
     for table in COLUMNS:
         transaction.many(f"DELETE FROM {table} WHERE thread = ?", rows)

@@ -1,4 +1,4 @@
-"""From what the user typed to the engine that serves it."""
+"""Turn a path or address from the user into an engine, and refuse mistyped addresses."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from .sqlite import SQLite
 
 _URL = re.compile(r"\s*([a-z][a-z0-9]*)(?:\+\w+)?://(.*?)\s*", re.IGNORECASE | re.DOTALL)
 _KEYWORDS = re.compile(r"\s*(host|dbname|user|password|service)=|.*\bpassword\s*=", re.IGNORECASE)
-# An address in quotes, behind a prefix such as jdbc:, or with its slashes merged by a Path.
+# Matches an address in quotes, behind a prefix such as jdbc:, or with its slashes merged by Path.
 _GARBLED_URL = re.compile(r"://|\bpostgres(ql)?(\+\w+)?:|:/[^/]*:[^/]*@", re.IGNORECASE)
 
 

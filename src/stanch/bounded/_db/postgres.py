@@ -1,7 +1,8 @@
 """A store in PostgreSQL, in the first schema of the connection's search path.
 
-When the line breaks during a COMMIT, the client cannot tell whether it took effect. So every write
-also advances its connection's row in `stanch_receipts`, and that row gives the answer afterwards.
+When the connection breaks during a COMMIT, the client cannot tell whether the commit took effect.
+So every write also raises a counter in its connection's row of `stanch_receipts`, and `did_commit`
+checks that counter afterwards.
 """
 
 import hashlib
@@ -25,7 +26,7 @@ from .encodings import EncodingFallback, takes_any_text
 from .engine import Connection, DatabaseFailure, Engine, Row
 from .schemas import Schema, choose_schema
 
-# So that a server that has silently gone is noticed in seconds. The address can override them.
+# These defaults detect a dead server within seconds. The user's address can override them.
 _DEFAULTS = {
     "application_name": "stanch",
     "client_encoding": "utf8",
@@ -35,7 +36,7 @@ _DEFAULTS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "30000",
 }
-# A wait for a lock ends in a retry, and a client that vanishes holds its locks for a minute.
+# A wait for a lock fails after 2 s and is retried. A client that vanishes loses its locks in 60 s.
 _TIMEOUTS = "SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 _NOW = "date_part('epoch', statement_timestamp())"
 _HAS_TABLE = "SELECT 1 FROM pg_tables WHERE schemaname = $1 AND tablename = $2"
@@ -55,7 +56,7 @@ _TABLES = r"""
     FROM pg_class WHERE relkind = 'r' AND relname LIKE 'stanch\_%'
         AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = ?)
 """
-# Rewriting a table keeps everyone else out of it, so it is done only where that is brief.
+# VACUUM FULL locks the table while it rewrites it, so it is used only when little data is live.
 _LARGEST_REWRITE_BYTES = 512 * 2**20
 _SMALLEST_GAIN_BYTES = 256 * 2**10
 _ROW_OVERHEAD_BYTES = 64
@@ -77,7 +78,8 @@ class Postgres(Engine):
             given = conninfo_to_dict(url)
         except (psycopg.Error, UnicodeError):
             given = None  # the driver's message would quote the password
-        # With a bare / or @ in it, part of a password would be taken for the host, and be shown.
+        # With an unescaped / or @, part of a password would be parsed as the host and appear in
+        # messages.
         if (
             given is None
             or _STRAY_AT_SIGN.match(url)
@@ -136,7 +138,7 @@ class Postgres(Engine):
             error,
             psycopg.OperationalError
             | errors.IdleInTransactionSessionTimeout
-            | errors.ReadOnlySqlTransaction,  # a failover leaves us talking to a standby
+            | errors.ReadOnlySqlTransaction,  # after a failover, the server may be a standby
         ):
             return DatabaseFailure(cause, "Check the role's rights, and the server's log.")
         # An address that has never worked is more likely wrong than restarting.
@@ -170,14 +172,14 @@ class _Connection(Connection):
         return self._server.schema(self._raw)
 
     def _wrap(self, parameters: Sequence[object]) -> Sequence[object]:
-        """Call it once the connection is open, since that tells the database's encoding."""
+        """Wrap text that the database's encoding lacks. The connection must already be open."""
         return self._fallback.wrap(parameters) if self._fallback else parameters
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
         return self._raw.execute(_translated(sql, self._schema), self._wrap(parameters)).rowcount
 
     def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
-        # The driver's executemany logs warnings when the line breaks, and gains nothing on a few.
+        # Avoid executemany for a row or two: it is no faster, and warns when the connection breaks.
         rows = list(rows)
         if len(rows) > 2:
             self._raw.cursor().executemany(_translated(sql, self._schema), [*map(self._wrap, rows)])
@@ -215,7 +217,7 @@ class _Connection(Connection):
         self._begin("READ COMMITTED", f"{_TIMEOUTS}; {self._receipt()}")
 
     def _begin(self, isolation: str, statements: str) -> None:
-        """The server's time comes back with the same round trip."""
+        """Begin a transaction, and fetch the server's time in the same round trip."""
         cursor = self._script(f"BEGIN ISOLATION LEVEL {isolation}; SELECT {_NOW}; {statements}")
         cursor.nextset()
         [(self._began,)] = cursor.fetchall()
@@ -232,7 +234,8 @@ class _Connection(Connection):
             raise StoreError("PostgreSQL rolled a transaction back after an error in it.")
 
     def did_commit(self) -> bool:
-        # Writing the receipt again waits for the doubtful transaction, if it is still going.
+        # Write the same receipt again. This waits for the earlier transaction if it is still going,
+        # and changes no row if that transaction committed.
         self._script(f"BEGIN ISOLATION LEVEL READ COMMITTED; {_TIMEOUTS}")
         was_there = self._script(self._receipt()).rowcount == 0
         self._script("ROLLBACK")
@@ -243,7 +246,9 @@ class _Connection(Connection):
             with suppress(psycopg.Error):
                 self._script("ROLLBACK")
                 return
-        self.close()  # the fault was the server's, and it may no longer be the right server
+        # The connection is broken or its transaction failed. Reconnect on next use, in case another
+        # server has taken over.
+        self.close()
 
     def close(self) -> None:
         raw, self._open = self._open, None
@@ -251,7 +256,7 @@ class _Connection(Connection):
             raw.close()
 
     def abandon(self) -> None:
-        # Closing says goodbye to the server, which must not hear it.
+        # Closing sends a goodbye that would end the parent's session, so send it to /dev/null.
         if self._open:
             with suppress(psycopg.Error, OSError), open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._open.fileno(), inheritable=False)
@@ -263,7 +268,7 @@ class _Connection(Connection):
             self._raw.execute(SQL("VACUUM (SKIP_LOCKED) {}").format(table))
             if not thorough or size < _SMALLEST_GAIN_BYTES:
                 continue
-            # A plain VACUUM only lets space be used again. Files shrink by being rewritten.
+            # A plain VACUUM only marks space for reuse. Rewriting the table shrinks its file.
             sizes = SQL(" + ").join(
                 SQL("coalesce(pg_column_size({}), 0)").format(Identifier(each)) for each in columns
             )

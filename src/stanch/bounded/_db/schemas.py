@@ -21,7 +21,7 @@ _SEARCH_PATH = r"""
 """
 _PATH_ENTRY = re.compile(r'"((?:[^"]|"")*)"|([^,\s]+)')
 _LONGEST_NAME_BYTES = 63
-# A new index is always in the schema of its table, and its name may not say so.
+# Matches our tables' names. It skips the name of a new index, which must not be qualified.
 _TABLE = re.compile(r"(?<!INDEX )(?<!['\w])stanch_\w+")
 
 
@@ -30,13 +30,13 @@ class Schema:
     name: str
 
     def qualify(self, sql: str) -> str:
-        """Put this schema in front of each of our tables."""
+        """Return `sql` with this schema in front of each of stanch's tables."""
         prefix = '"' + self.name.replace('"', '""') + '".'
         return _TABLE.sub(lambda table: prefix + table[0], sql)
 
 
 def choose_schema(raw: psycopg.Connection[Row], store: str) -> Schema:
-    """The first of the search path. Warns of a store further along it, which was once in use."""
+    """Return the first schema of the search path, and warn if a later one has stanch tables."""
     [(path, role, usable, with_tables)] = raw.execute(_SEARCH_PATH, prepare=False).fetchall()
     name = _first_schema(path, role, usable)
     others = [each for each in usable if each in with_tables and each != name]
@@ -57,7 +57,7 @@ def choose_schema(raw: psycopg.Connection[Row], store: str) -> Schema:
 
 
 def _first_schema(path: str, role: str, usable: list[str]) -> str:
-    """The default path starts with `$user`, which counts only where the role has such a schema."""
+    """Return the first schema named in `path`. `$user` counts only if the role has a schema."""
     for quoted, bare in _PATH_ENTRY.findall(path):
         # PostgreSQL folds only ASCII letters, and cuts long names short.
         spelled = quoted.replace('""', '"').encode() or bare.encode().lower()

@@ -14,14 +14,15 @@ from pathlib import Path
 from .._errors import StoreError
 from .engine import Connection, DatabaseFailure, Engine, Row
 
-# Short, because a fork waits for it. Longer waits are made of retries.
+# SQLite's own wait for a lock is short, because a fork waits for it. `Database` retries for longer.
 _BUSY_SECONDS = 0.25
 _PAGE_BYTES = 8192
 _LOG_BYTES = 2 * 2**20
 _PAGES_PER_RECLAIM = 2048
-# The kernel caches the file anyway, and a larger cache fills so slowly that it looks like a leak.
+# The page cache is small. The kernel caches the file anyway, and a larger cache fills so slowly
+# that it looks like a leak.
 _CACHE_KIB = 128
-# A transaction may exceed it for a moment. Pages that spill early are written, and read, twice.
+# A transaction may grow the cache to this size, because pages that spill early are written twice.
 _UNCOMMITTED_KIB = 1000
 
 _DAMAGED = DatabaseFailure(
@@ -71,7 +72,7 @@ class _FileIsGone(Exception):
 
 
 class SQLite(Engine):
-    """A `scratch` file is read only through this engine, so it can do without its name."""
+    """The engine for one file. A `scratch` file is private, so it may be deleted while open."""
 
     column_types = {  # noqa: RUF012
         "blob": "BLOB",
@@ -110,7 +111,7 @@ class SQLite(Engine):
         return _Connection(self._path, self._check_file, set_up=self._create)
 
     def _check_file(self) -> None:
-        """SQLite would go on writing to a file that no one can open again, and report success."""
+        """Raise if the file was deleted or replaced. SQLite would go on writing, and lose it all."""
         if self._is_scratch:
             return
         try:
@@ -119,7 +120,8 @@ class SQLite(Engine):
             raise _FileIsGone from None
         except OSError:  # such as after giving up privileges, when the open file still works
             return
-        # Learnt once it is open for writing, which on an overlay file system makes a new file.
+        # Record the inode only once the file is open for writing, because on an overlay file system
+        # that opening copies the file to a new inode.
         self._inode = self._inode or inode
         if inode != self._inode:
             raise _FileIsGone
@@ -231,7 +233,7 @@ class _Connection(Connection):
     def reclaim_some(self, *, thorough: bool) -> bool:
         raw = self._open or self._connect()
         before = self.value("PRAGMA freelist_count")
-        # The pragma frees one page per step, and only a script is stepped to its end.
+        # The pragma frees one page per step, and only executescript runs all of its steps.
         raw.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_RECLAIM})")
         if 0 < self.value("PRAGMA freelist_count") < before:
             return True

@@ -31,7 +31,7 @@ _SUMMARY_OPENING = "Summary of the conversation so far:\n"
 
 @dataclass(frozen=True)
 class _Unsummarized:
-    """Messages that have left the window, and that the summary does not cover yet."""
+    """Messages before position `end` that have left the window and are not yet in the summary."""
 
     state: TranscriptState
     messages: list[Any]
@@ -39,9 +39,11 @@ class _Unsummarized:
 
 
 class History:
-    """Made by `store.history(id)`. It keeps no message in memory, so make one whenever needed.
+    """A conversation in a store, made by `store.history(id)`.
 
-    `len`, indexes, slices and iteration cover the whole conversation, as with a list.
+    Add messages with `append`, and send `window()` to the model. `len`, indexes, slices and
+    iteration cover the whole conversation, as with a list. A History keeps no message in memory, so
+    it is cheap to make one for each request.
     """
 
     def __init__(
@@ -57,23 +59,23 @@ class History:
         self._summarize, self._count_tokens = _summarize, _count_tokens
 
     def append(self, message: Any) -> None:
-        """Store the message as it is now. It is in the store when this returns."""
+        """Store a snapshot of `message`. It is in the store when this returns."""
         self._transcript.append([encode_message(message)])
 
     async def aappend(self, message: Any) -> None:
-        """`append`, without blocking the event loop."""
+        """Like `append`, but does not block the event loop."""
         await off_loop(self._transcript.append, [encode_message(message)])
 
     def extend(self, messages: Iterable[Any]) -> None:
-        """Append all of them, side by side even when others are appending, or none."""
+        """Append all the messages or none. Other writers' messages never come between them."""
         self._transcript.append(_encode_all(messages))
 
     async def aextend(self, messages: Iterable[Any]) -> None:
-        """`extend`, without blocking the event loop."""
+        """Like `extend`, but does not block the event loop."""
         await off_loop(self._transcript.append, _encode_all(messages))
 
     def _extend_once(self, tagged: Iterable[tuple[str, Any]]) -> None:
-        """For integrations that see messages again and again: append those whose tag is new."""
+        """Append the (tag, message) pairs with new tags, for integrations that see repeats."""
         self._transcript.append(
             [encode_message(message, tag=to_key(tag, "A message's id")) for tag, message in tagged]
         )
@@ -83,7 +85,7 @@ class History:
         return self._transcript.pop()
 
     async def apop(self) -> Any:
-        """`pop`, without blocking the event loop."""
+        """Like `pop`, but does not block the event loop."""
         return await off_loop(self.pop)
 
     def clear(self) -> None:
@@ -91,16 +93,17 @@ class History:
         self._transcript.clear()
 
     async def aclear(self) -> None:
-        """`clear`, without blocking the event loop."""
+        """Like `clear`, but does not block the event loop."""
         await off_loop(self.clear)
 
     def window(
         self, *, turns: int | None = None, tokens: int | None = None, bytes: Size | None = None
     ) -> list[Any]:
-        """The system messages, any summary, and the newest turns that are within every limit.
+        """Return the system messages, any summary, and the newest turns that fit every limit.
 
-        With no limit given, it is 50 turns. A tool call is never parted from its results, so the
-        last user message and the model's last step are included even if they are too large.
+        With no limit given, the limit is 50 turns. A tool call is never separated from its results.
+        The last user message and the model's last step are included even if they are too large.
+        Messages that have newly left the window are first passed to `summarize`, if there is one.
         """
         limits = window_limits(turns, tokens, bytes, self._count_tokens)
         while isinstance(found := _retry_if_changed(self._try_window, limits), _Unsummarized):
@@ -115,7 +118,7 @@ class History:
     async def awindow(
         self, *, turns: int | None = None, tokens: int | None = None, bytes: Size | None = None
     ) -> list[Any]:
-        """`window`, without blocking the event loop. `summarize` may then be async."""
+        """Like `window`, but does not block the event loop, and `summarize` may be async."""
         limits = window_limits(turns, tokens, bytes, self._count_tokens)
         while isinstance(
             found := await off_loop(_retry_if_changed, self._try_window, limits), _Unsummarized
@@ -127,12 +130,12 @@ class History:
         return found
 
     def tail(self, count: int) -> list[Any]:
-        """Exactly the newest `count` messages, oldest first, with no regard for pairs."""
+        """Return the newest `count` messages, oldest first, even if that splits a tool call's pair."""
         count = as_count(required(count, "count"), "count", least=0)
         return self[-count:] if count else []
 
     async def atail(self, count: int) -> list[Any]:
-        """`tail`, without blocking the event loop."""
+        """Like `tail`, but does not block the event loop."""
         return await off_loop(self.tail, count)
 
     def __len__(self) -> int:
@@ -154,7 +157,7 @@ class History:
         return self._messages(slice(None, None, -1))
 
     def __iter__(self) -> Iterator[Any]:
-        """Every message that there was when iteration began, read lazily."""
+        """Lazily yield the messages that existed when iteration began, oldest first."""
         return self._messages(slice(None))
 
     async def __aiter__(self) -> AsyncIterator[Any]:
@@ -178,12 +181,13 @@ class History:
             yield entry.message
 
     def _try_window(self, limits: WindowLimits) -> list[Any] | _Unsummarized:
+        """Return the window, or the messages that must be summarised before it can be built."""
         state = self._transcript.state()
         pinned = self._transcript.pinned_entries(state)
         newest_first, again = itertools.tee(self._transcript.read(state, range(state.length)[::-1]))
         window = choose_window(newest_first, pinned, limits)
         if state.summary and len(window.entries) < state.length:
-            # A user's message is the one kind that every provider takes here.
+            # The summary takes the user's role, the only one that every provider accepts here.
             summary = {"role": "user", "content": _SUMMARY_OPENING + state.summary}
             window = choose_window(again, [Entry(-1, summary, Role.USER), *pinned], limits)
             first, *rest = window.entries
@@ -198,6 +202,7 @@ class History:
         return [each.message for each in entries]
 
     def _next_to_summarize(self, state: TranscriptState, end: int) -> _Unsummarized | None:
+        """Return the next unsummarised messages before `end`, cut between steps if too large."""
         entries: list[Entry] = []
         size_bytes = 0
         for entry in self._transcript.read(state, range(state.summarized, end)):
@@ -225,7 +230,7 @@ def _encode_all(messages: Iterable[Any]) -> list[EncodedMessage]:
 
 
 def _retry_if_changed(read: Callable[[Any], T], argument: object) -> T:
-    """Begin again if someone else pops or clears during the read."""
+    """Return `read(argument)`, starting again if messages are removed during the read."""
     for _ in range(20):
         with contextlib.suppress(TranscriptChanged):
             return read(argument)

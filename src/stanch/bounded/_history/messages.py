@@ -1,8 +1,8 @@
-"""Tell what part a message plays in a conversation.
+"""Work out a message's role in a conversation, its tool calls and results, and its size.
 
-Knows OpenAI's Chat and Responses shapes, Anthropic's, Gemini's and LangChain's, as dicts or as
-objects, and (role, content) pairs. Another role or type counts as the model's own output. What has
-neither, such as a string, is a turn of its own, so that a window of turns still has a bound.
+Knows the formats of OpenAI Chat, OpenAI Responses, Anthropic, Gemini and LangChain, as dicts or as
+objects, and (role, content) pairs. An unknown role or type counts as the model's output. A message
+with neither, such as a string, counts as a turn, so that a limit on turns still bounds the window.
 """
 
 import enum
@@ -13,7 +13,7 @@ from typing import Any
 
 
 class Role(enum.IntEnum):
-    """The numbers are stored."""
+    """Who a message is from. The numbers are stored, so they must not change."""
 
     SYSTEM = 0
     USER = 1  # a real user's message, which opens a turn
@@ -23,6 +23,8 @@ class Role(enum.IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """A message, with the ids of the tool calls that it makes and of those that it answers."""
+
     position: int
     message: Any
     role: Role
@@ -66,7 +68,7 @@ def describe(position: int, message: Any) -> Entry:
 
 
 def _tool_blocks(message: Any) -> Iterator[tuple[bool, str]]:
-    """Whether each is a result, and the id that pairs it."""
+    """Yield (is_result, call id) for each tool call or result inside a message's content."""
     for block in _items(message, "content"):
         kind = _text(block, "type")
         if kind.endswith("tool_use"):
@@ -80,7 +82,7 @@ def _tool_blocks(message: Any) -> Iterator[tuple[bool, str]]:
 
 
 def _field(message: Any, name: str) -> Any:
-    if isinstance(message, (dict, Mapping)):  # a dict is told far sooner
+    if isinstance(message, (dict, Mapping)):  # checking for dict first is much faster
         return message.get(name)
     return getattr(message, name, None)
 
@@ -96,7 +98,7 @@ def _items(message: Any, name: str) -> list[Any] | tuple[Any, ...]:
 
 
 def json_size(message: Any) -> int:
-    """About the bytes that it takes in a request."""
+    """Estimate the bytes that a message takes in a JSON request."""
     try:
         return len(json.dumps(message, default=_as_json, skipkeys=True))
     except (ValueError, RecursionError):  # a huge integer, a cycle, or a great depth

@@ -1,7 +1,8 @@
 """The tables behind History: a row for each conversation, and a row for each message.
 
-Positions run from 0 with no gaps, so any stretch is one range of the primary key. A conversation
-that is cleared or has expired loses its name at once, and its rows afterwards.
+Positions run from 0 with no gaps, so any stretch of messages is one range of the primary key. An
+expired conversation first loses its name, which frees the name for reuse. Its rows are deleted
+afterwards, in batches.
 """
 
 from collections.abc import Iterator, Sequence
@@ -78,7 +79,7 @@ class TranscriptChanged(StoreError):
 
 @dataclass(frozen=True)
 class TranscriptState:
-    """A conversation at one moment. Its summary stands for the first `summarized` messages."""
+    """A conversation's row at one moment. `summary` covers the first `summarized` messages."""
 
     id: int
     length: int
@@ -88,7 +89,7 @@ class TranscriptState:
 
 @dataclass(frozen=True)
 class EncodedMessage:
-    """A message as it was when it was passed in. One with a `tag` is stored only once."""
+    """A message that is ready to store. A message with a `tag` is stored only once."""
 
     role: int
     tag: str | None
@@ -139,7 +140,7 @@ class Transcript:
             self._database.write(work)
 
     def pop(self) -> Any:
-        """Raises IndexError when there is nothing."""
+        """Delete and return the newest message. Raise IndexError if there is none."""
 
         def work(transaction: Transaction) -> Any:
             transaction.lock("history:" + self._name)
@@ -182,7 +183,7 @@ class Transcript:
         return TranscriptState(history, length, summary and _from_blob(summary), summarized)
 
     def read(self, state: TranscriptState, positions: range) -> Iterator[Entry]:
-        """Lazily, in the direction of `positions`, a page of about a megabyte at a time."""
+        """Yield the messages at `positions` in that order, fetching about a megabyte at a time."""
         count = 16
         while positions:
             page, positions = positions[:count], positions[count:]
@@ -199,7 +200,7 @@ class Transcript:
             count = max(1, min(2 * count, 256, _PAGE_BYTES // mean_bytes))
 
     def pinned_entries(self, state: TranscriptState) -> list[Entry]:
-        """The standing system messages and the last user message."""
+        """Return the messages that every window keeps: some system messages and the user's last."""
         wanted = [
             (Role.SYSTEM, "ASC", MAX_OPENING_SYSTEM_MESSAGES),
             (Role.SYSTEM, "DESC", 1),
@@ -217,7 +218,7 @@ class Transcript:
         return pinned_system_messages(system) + [each for each in entries if each.role is Role.USER]
 
     def save_summary(self, state: TranscriptState, summary: str, summarized: int) -> None:
-        """Unless someone else has replaced the summary that it builds on."""
+        """Store a summary, unless another writer changed the summary or removed what it covers."""
         body = compress(encode(summary, "summary"))
         values = (body, summarized, state.id, state.summarized, summarized)
         self._database.write(

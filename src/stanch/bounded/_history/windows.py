@@ -1,9 +1,10 @@
-"""Choose the newest messages of a conversation that fit, such that a model will accept them.
+"""Choose the newest messages that fit some limits and still form a valid conversation.
 
-A window is the system messages and then whole turns. When even the newest turn does not fit, it is
-that turn's user message and its newest steps. A step is never split: it is one response of the
-model, with its reasoning, its tool calls and all their results. So the smallest window, the system
-messages, the last user message and the last step, is given even when it is over the limits.
+A window is the system messages and then whole turns. When even the newest turn does not fit, the
+window has that turn's user message and its newest steps. A step is one response of the model, with
+its reasoning, its tool calls and all their results, and is never split. The smallest window (the
+system messages, the last user message and the last step) is returned even when it is over the
+limits.
 
 Messages are never changed, and a transcript that was invalid already is not repaired.
 """
@@ -19,7 +20,7 @@ from .messages import Entry, Role, estimate_tokens, json_size
 
 DEFAULT_TURNS = 50
 MAX_OPENING_SYSTEM_MESSAGES = 16
-MAX_CALL_DISTANCE = 1000  # a result whose call is not among this many messages before it has none
+MAX_CALL_DISTANCE = 1000  # the search for a result's call goes back this many messages
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def window_limits(
     size: Size | None,
     count_tokens: Callable[[Any], int] | None = None,
 ) -> WindowLimits:
-    """From a user's arguments."""
+    """Check a user's arguments and return them as limits. The default is DEFAULT_TURNS turns."""
     if turns is None and tokens is None and size is None:
         turns = DEFAULT_TURNS
     return WindowLimits(
@@ -50,18 +51,19 @@ def window_limits(
 @dataclass(frozen=True)
 class Window:
     entries: list[Entry]
-    unbroken_from: int | None  # nothing is left out from this position on; None if there is nothing
+    # The window has every message from this position on. None for an empty conversation.
+    unbroken_from: int | None
 
 
 def window_of(entries: Sequence[Entry], limits: WindowLimits) -> Window:
-    """The window of a transcript that is all in memory, oldest first."""
+    """Return the window of a conversation that is all in memory. `entries` is oldest first."""
     system = [each for each in entries if each.role is Role.SYSTEM]
     last_user = [each for each in entries if each.role is Role.USER][-1:]
     return choose_window(reversed(entries), [*pinned_system_messages(system), *last_user], limits)
 
 
 def pinned_system_messages(system: Sequence[Entry]) -> list[Entry]:
-    """Of system messages in order, those always kept: the first unbroken run, and the newest."""
+    """Return the system messages that every window keeps: the first unbroken run, and the newest."""
     opening = system[:MAX_OPENING_SYSTEM_MESSAGES]
     run = [each for at, each in enumerate(opening) if each.position == system[0].position + at]
     if system and all(system[-1].message != each.message for each in run):
@@ -72,9 +74,10 @@ def pinned_system_messages(system: Sequence[Entry]) -> list[Entry]:
 def choose_window(
     newest_first: Iterable[Entry], pinned: Iterable[Entry], limits: WindowLimits
 ) -> Window:
-    """`always` holds the standing system messages and the last user message.
+    """Return the `pinned` entries and as many of the newest messages as fit the limits.
 
-    Reads `newest_first` little further than the window goes.
+    `pinned` holds the pinned system messages and the last user message. `newest_first` is consumed
+    only a little further back than the window goes.
     """
     chosen = {each.position: each for each in pinned}
     budget = _Budget(limits)
@@ -100,7 +103,7 @@ def choose_window(
 
 
 def split_into_steps(newest_first: Iterable[Entry]) -> Iterator[list[Entry]]:
-    """The runs of messages that cannot be split: the newest run first, each in its own order."""
+    """Yield the runs of messages that must stay together, newest run first, each oldest first."""
     source = iter(newest_first)
     older_entries: deque[Entry] = deque(itertools.islice(source, 1))
 

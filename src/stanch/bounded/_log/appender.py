@@ -1,4 +1,4 @@
-"""One execution's end of the queue, which its spans and lists share."""
+"""Put one execution's entries on the writer's queue. Its spans and lists share one appender."""
 
 import os
 import time
@@ -28,17 +28,17 @@ class RunAppender:
 
     @property
     def is_inherited(self) -> bool:
-        """This process is a forked child of the one that began the execution."""
+        """Whether this process is a forked child of the one that began the execution."""
         return self._pid != self.writer.pid
 
     @property
     def is_shared(self) -> bool:
-        """Another process may be writing to the execution too."""
+        """Whether a fork happened since the execution began, so another process may write to it."""
         return self._forks != self.writer.forks
 
     def put(self, payload: Event | str, values: tuple[bytes, ...], size: int) -> None:
         self.writer.put((self.run, payload, values), size)
-        # A child may leave by os._exit at any moment, as those of multiprocessing do.
+        # Write at once in a forked child, which may end with os._exit and lose its queue.
         if self._pid != self.writer.pid:
             self.writer.flush()
 
@@ -55,7 +55,7 @@ class RunAppender:
 
     @cached_property
     def reader(self) -> LogReader:
-        """Only after a flush."""
+        """A reader of this execution. Flush first, so that the execution's row exists."""
         database = self.writer.database
         query = "SELECT number FROM stanch_executions WHERE id = ?"
         for (number,) in database.rows(query, (self.run.id,)):

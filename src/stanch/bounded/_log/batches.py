@@ -25,13 +25,13 @@ from .tables import (
     pack,
 )
 
-# What a row costs on disk besides its data, roughly, so that a limit in bytes covers it.
+# The rough size of a row on disk besides its data. Limits in bytes count it too.
 _ROW_BYTES = 150
 
 
 @dataclass(frozen=True, eq=False)
 class RunInfo:
-    """What the writer knows of an execution."""
+    """The facts about an execution that the writer needs. `process` is a `process_identity`."""
 
     id: str
     name: str
@@ -49,7 +49,8 @@ class Outcome:
     error: str | None = None
 
 
-# A string is the name of a list, and the value is its new item. None is a sign of life.
+# An entry is (run, payload, encoded values). A string payload names a list, and the value is the
+# list's new item. A payload of None is a heartbeat.
 QueueEntry = tuple[RunInfo, Event | Outcome | str | None, tuple[bytes, ...]]
 
 
@@ -75,7 +76,7 @@ class Batch:
         def work(transaction: Transaction) -> None:
             skew_seconds = transaction.now() - time.time()
             if any(part.large for part in self.parts):
-                transaction.lock("blobs", shared=True)  # against pruning
+                transaction.lock("blobs", shared=True)  # keeps pruning from deleting them
             for part in self.parts:
                 part.insert(transaction, skew_seconds, is_repeat=is_repeat)
 
@@ -86,14 +87,15 @@ def _parts_of(entries: list[QueueEntry]) -> list["BatchPart"]:
     by_run: dict[RunInfo, list[QueueEntry]] = {}
     for run, stretch in groupby(entries, itemgetter(0)):
         by_run.setdefault(run, []).extend(stretch)
-    # New executions are numbered in this order, and every process locks them in it.
+    # Sort by start, so that new executions are numbered in order, and so that all processes lock
+    # executions in the same order and cannot deadlock.
     return [
         BatchPart(run, by_run[run]) for run in sorted(by_run, key=lambda run: (run.started, run.id))
     ]
 
 
 class BatchPart:
-    """One execution's share of a batch."""
+    """One execution's share of a batch. Values of LARGE_BYTES or more are stored apart, by digest."""
 
     def __init__(self, run: RunInfo, entries: list[QueueEntry]) -> None:
         self.run = run
@@ -125,7 +127,7 @@ class BatchPart:
         self._listed: set[bytes] = set()
         self._packed_events = self._data = b""
         self._log_bytes = 0
-        if events or lists:  # and not just a sign of life or an outcome
+        if events or lists:  # otherwise there is only a heartbeat or an outcome
             self._pack_log(events, values)
         self._lists = [(name, len(items), self._pack_items(items)) for name, items in lists.items()]
         self._token = int.from_bytes(os.urandom(7))
@@ -138,8 +140,9 @@ class BatchPart:
                 len(each) if len(each) < LARGE_BYTES else self._log_large(each) for each in values
             ]
             values = [each for each in values if len(each) < LARGE_BYTES]
-        # Before anything else that lets go of the GIL. A caller that was waiting for room then runs
-        # during this long step; during a short one, the two threads would fight over the GIL.
+        # Do this long compression before anything else that releases the GIL, so that a caller who
+        # was waiting for room runs during it. During a short step, the two threads would only
+        # compete for the GIL.
         self._data = compress(b"".join(values))
         self._packed_events = pack((events, places))
         self._log_bytes = len(self._packed_events) + len(self._data)
@@ -184,12 +187,13 @@ class BatchPart:
         return dict(transaction.rows(query, list(self.large)))
 
     def insert(self, transaction: Transaction, skew_seconds: float, *, is_repeat: bool) -> None:
-        """`skew_seconds` is how far the store's clock is ahead of ours.
+        """Write this part's rows. `is_repeat` says that an earlier try may have committed.
 
-        An execution's own times are stored by that clock, since pruning compares them with it.
+        `skew_seconds` is how far the store's clock is ahead of this machine's. An execution's own
+        times are stored by the store's clock, since pruning compares them with it.
         """
         started = self.run.started + skew_seconds
-        # The last try may have committed, with the server gone before it could say so.
+        # The last try may have committed just before the connection broke. Do not store it twice.
         is_new = self._log_bytes > 0 and not (is_repeat and self._is_stored(transaction, started))
         execution, batch = self._update_execution(transaction, started, counted=is_new)
         if outcome := self._outcome:
@@ -217,9 +221,10 @@ class BatchPart:
         return transaction.row(query, (execution, self._token)) is not None
 
     def _update_execution(self, transaction: Transaction, started: float, *, counted: bool) -> Row:
-        """Lock the execution's row, and give its number and that of its last batch.
+        """Lock and update the execution's row. Return its number and that of its last batch.
 
-        The row is made by its first batch, and again if it was pruned while we seemed dead.
+        With `counted`, this part is added to the row's totals. A missing row is created: either
+        this is the first batch, or the run seemed dead and was pruned.
         """
         run, now = self.run, transaction.now()
         size = self._log_bytes + sum(_ROW_BYTES + len(data) for _, _, data in self._lists)
@@ -291,9 +296,9 @@ def stored_length(transaction: Transaction, execution: int, name: str) -> int:
 
 
 def _insert_rows(transaction: Transaction, sql: str, rows: Sequence[Row]) -> None:
-    """Many rows to a statement: beside a busy thread, each statement waits 5 ms for the GIL."""
+    """Insert many rows per statement, since each may wait 5 ms for a busy thread's GIL."""
     done = 0
-    for count in (64, 8, 2, 1):  # few shapes, since each is kept prepared
+    for count in (64, 8, 2, 1):  # only a few sizes, since each statement stays prepared
         while len(rows) - done >= count:
             statement = _for_rows(sql, len(rows[0]), count)
             transaction.execute(statement, list(chain(*rows[done : done + count])))

@@ -1,4 +1,4 @@
-"""A run that is being logged, and its spans. Nothing here keeps what has been logged."""
+"""Execution and Span, through which users log a run. They queue entries and keep no history."""
 
 import itertools
 import os
@@ -28,7 +28,7 @@ _current: ContextVar["Span | None"] = ContextVar("stanch_span", default=None)
 
 
 def _reset_span_numbers() -> None:
-    """From a random start, since a parent and its forked children may share an execution."""
+    """Number spans from a random start, since forked processes may share an execution."""
     global _span_numbers
     _span_numbers = itertools.count(1 + (int.from_bytes(os.urandom(8)) >> 2))
 
@@ -39,17 +39,17 @@ os.register_at_fork(after_in_child=_reset_span_numbers)
 
 
 def current_span() -> "Span | None":
-    """The innermost span that this thread or task has entered with `with`."""
+    """Return the innermost span that this thread or task has entered with `with`, if any."""
     return _current.get()
 
 
 class _ToolCallLogger:
-    """What tool calls can be logged under."""
+    """The `tool_call` methods that Execution and Span share."""
 
     _recorder: RunAppender
 
     def _position(self) -> tuple[int, int]:
-        """The span that a call belongs to, and the call's depth."""
+        """Return the number of the span that a new call belongs to, and the call's depth."""
         raise NotImplementedError
 
     def tool_call(
@@ -61,7 +61,12 @@ class _ToolCallLogger:
         error: BaseException | str | None = None,
         seconds: float | None = None,
     ) -> None:
-        """Log a call that has just ended. Waits while the store is behind."""
+        """Log a tool call that has just ended, with snapshots of its arguments and result.
+
+        `error` is the call's failure, if any, and `seconds` is how long it took. On an Execution,
+        the call is logged under the current span. Blocks while the log's queue is full. Raises
+        UnsupportedValue for a value that cannot be stored.
+        """
         event, values, size = self._call(name, arguments, result, error, seconds)
         self._recorder.writer.make_room()
         self._recorder.put(event, values, size)
@@ -75,7 +80,7 @@ class _ToolCallLogger:
         error: BaseException | str | None = None,
         seconds: float | None = None,
     ) -> None:
-        """`tool_call`, without blocking the event loop."""
+        """Like `tool_call`, but does not block the event loop."""
         await self._recorder.aput(*self._call(name, arguments, result, error, seconds))
 
     def _call(
@@ -95,7 +100,11 @@ class _ToolCallLogger:
 
 
 class Execution(_ToolCallLogger):
-    """Made by `store.execution`. Use it in `with` or `async with`, or else call `end`."""
+    """A run that is being logged, made by `store.execution(name)`.
+
+    Use it in `with` or `async with`, or else call `end`. Read it back with
+    `store.load_execution(run.id)`.
+    """
 
     def __init__(self, _name: str, _recorder: RunAppender, _guard: MemoryGuard, /) -> None:
         self.id = _recorder.run.id
@@ -114,7 +123,11 @@ class Execution(_ToolCallLogger):
         kind: str | None = None,
         parent: "Span | None" = None,
     ) -> "Span":
-        """For `with` or `async with`. By default its parent is the span that it is entered in."""
+        """Return a span, which starts when its `with` or `async with` block is entered.
+
+        `input` is stored with the span, and `kind` is any label, such as "agent". The default
+        `parent` is the span of this execution that the thread or task is in at that point.
+        """
         return Span(self, name, input, kind, parent)
 
     def start_span(
@@ -125,7 +138,11 @@ class Execution(_ToolCallLogger):
         kind: str | None = None,
         parent: "Span | None" = None,
     ) -> "Span":
-        """For callbacks: it has no parent unless given one, and any thread may `end` it."""
+        """Start a span now and return it, for callbacks that cannot use `with`.
+
+        The arguments are those of `span`, but there is no default parent. Any thread may call the
+        span's `end`.
+        """
         span = Span(self, name, input, kind, parent)
         self._recorder.writer.make_room()
         self._recorder.put(*span._start(parent))
@@ -142,20 +159,20 @@ class Execution(_ToolCallLogger):
         return span._position() if span else (NO_SPAN, 0)
 
     def flush(self) -> None:
-        """Wait until all that has been logged is safely in the store."""
+        """Wait until everything logged so far is on disk. Raises StoreError if writing fails."""
         self._recorder.writer.flush(self._recorder.run)
 
     async def aflush(self) -> None:
-        """`flush`, without blocking the event loop."""
+        """Like `flush`, but does not block the event loop."""
         await off_loop(self.flush)
 
     def end(self, error: BaseException | str | None = None) -> None:
-        """Record how it ended, and flush. Only the first end counts."""
+        """End the run, with `error` if it failed, and flush. Only the first end is recorded."""
         self._record_end(error)
         self.flush()
 
     async def aend(self, error: BaseException | str | None = None) -> None:
-        """`end`, without blocking the event loop."""
+        """Like `end`, but does not block the event loop."""
         self._record_end(error)
         await self.aflush()
 
@@ -169,7 +186,8 @@ class Execution(_ToolCallLogger):
 
     def __enter__(self) -> Self:
         try:
-            self._recorder.writer.flush()  # so that it can be loaded, and a bad store shows now
+            # Flush now, so that the run can be loaded at once and a broken store fails early.
+            self._recorder.writer.flush()
         except BaseException as error:
             self._record_end(error)
             raise
@@ -192,7 +210,7 @@ class Execution(_ToolCallLogger):
         await self.aend(error)
 
     def list(self, name: str) -> SpillList[Any]:
-        """The list of this name, which is kept with the log."""
+        """Return this run's SpillList called `name`, whose items are stored with the log."""
         key = to_key(name, "A list's name")
         with self._recorder.writer.lock:
             found = self._lists.get(key)
@@ -205,7 +223,10 @@ class Execution(_ToolCallLogger):
 
 
 class Span(_ToolCallLogger):
-    """A stretch of work. An exception that leaves its `with` is logged as its error."""
+    """A timed stretch of work in an execution, made by `run.span` or `run.start_span`.
+
+    An exception that leaves the span's `with` block is logged as its error, and still raised.
+    """
 
     def __init__(
         self,
@@ -228,13 +249,13 @@ class Span(_ToolCallLogger):
         self._output = _NONE
         self._clock = 0.0
         self._pid = 0
-        self._is_open = [True]  # popped, so that only one thread can end it
+        self._is_open = [True]  # a list, because pop() is atomic: only one thread can end the span
         self.id = f"{self._event.span:016x}"
         self.name = _name
 
     @property
     def output(self) -> Any:
-        """Set it before the span ends. It is stored as it was when set."""
+        """The span's output. Set it before the span ends; a snapshot is taken when it is set."""
         return decode(self._output)
 
     @output.setter
@@ -244,7 +265,7 @@ class Span(_ToolCallLogger):
         self._output = encode(value, "output")
 
     def span(self, name: str, input: object = None, *, kind: str | None = None) -> "Span":
-        """A child of this span, even on another thread."""
+        """Return a child of this span for a `with` block, which may be on another thread."""
         return Span(self._execution, name, input, kind, self)
 
     def _position(self) -> tuple[int, int]:
@@ -266,7 +287,7 @@ class Span(_ToolCallLogger):
         return event, (data,), len(data)
 
     def end(self, error: BaseException | str | None = None) -> None:
-        """Only the first end counts. It does not wait for the store."""
+        """End the span, with `error` if it failed. Only the first end is recorded. Does not flush."""
         self._position()
         if self._pid != self._recorder.writer.pid:
             return  # a forked child is unwinding through its parent's `with`
@@ -296,7 +317,8 @@ class Span(_ToolCallLogger):
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
-        # A generator may be closed late, or by another task, whose current span must stay.
+        # Restore the outer span only if the caller is inside this span. A generator may be closed
+        # late or by another task, and that caller's current span must not change.
         span = _current.get()
         while span and span is not self:
             span = span._outer

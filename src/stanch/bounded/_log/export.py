@@ -1,4 +1,4 @@
-"""An execution as JSON Lines: itself, then its spans, its tool calls and its lists' items."""
+"""Export an execution as JSON Lines: a summary, then its spans, tool calls and lists' items."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,7 +20,7 @@ def summary_line(run: PastExecution) -> Iterator[str]:
 
 
 def export_lines(run: PastExecution) -> Iterator[str]:
-    """In pieces, since one line may be very long."""
+    """Yield the export's text in pieces, not whole lines, since one line may be very long."""
     yield from summary_line(run)
     for span in run.spans():
         yield from _line({"type": "span", "execution_id": run.id} | _fields(span, _SPAN))
@@ -33,7 +33,7 @@ def export_lines(run: PastExecution) -> Iterator[str]:
 
 
 def _fields(record: object, names: str) -> dict[str, object]:
-    """A value that has been pruned is left out."""
+    """Return the attributes of `record` listed in `names`, leaving out any that were pruned."""
     fields = {}
     for name in names.split():
         with suppress(Gone):

@@ -14,7 +14,7 @@ _LISTS_OF_FILES = ("files", "attachments")
 
 
 def files_in(outputs: Iterable[object]) -> Iterator[dict[str, Any]]:
-    """The first with each id. The ids seen are kept in a temporary file, as there may be many."""
+    """Yield the first file with each id. Seen ids go in a temporary file, as there may be many."""
     with closing(sqlite3.connect("", check_same_thread=False)) as seen:
         seen.execute("CREATE TABLE seen (id BLOB PRIMARY KEY) WITHOUT ROWID")
         for output in outputs:
@@ -25,7 +25,7 @@ def files_in(outputs: Iterable[object]) -> Iterator[dict[str, Any]]:
 
 
 def _search(output: object) -> Iterator[dict[str, Any]]:
-    """Each value comes with whether a list of files holds it, or is it."""
+    """Yield the files in `output`. `is_listed` marks a list of files, and the values in one."""
     stack: list[Iterator[tuple[object, bool]]] = [iter([(output, False)])]
     visited = set()
     while stack:

@@ -14,12 +14,14 @@ _SILENCE_SECONDS = 60
 
 
 def process_identity() -> str:
+    """Return "<pid namespace> <pid> <start time>" for the `owner` column, or "" if unknown."""
     namespace, pid = pid_namespace_id(), os.getpid()
     start_ticks = _start_ticks(pid)
     return f"{namespace} {pid} {start_ticks}" if namespace and start_ticks else ""
 
 
 def is_alive(process: str, silent_seconds: float) -> bool:
+    """Return whether the process with this `process_identity` is still running."""
     if process and process.split()[0] == pid_namespace_id():
         _, pid, start_ticks = process.split()
         if found := _start_ticks(int(pid)):
@@ -34,7 +36,7 @@ def is_alive(process: str, silent_seconds: float) -> bool:
 
 
 def _start_ticks(pid: int) -> str | None:
-    """In ticks of the kernel's clock, as stores have it."""
+    """Return a process's start time in clock ticks, "dead" if it has ended, or None if unseen."""
     status = read_status(pid)
     if status is None:
         return None

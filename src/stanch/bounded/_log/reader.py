@@ -1,7 +1,7 @@
 """Fetch an execution's events, values and list items, a little at a time.
 
-No transaction stays open between two fetches, so a slow reader holds nobody up, and it sees what
-is written while it reads.
+No transaction stays open between two fetches, so a slow reader blocks no writer, and sees entries
+that are written while it reads.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,7 +25,7 @@ _CACHED_BATCHES = 3
 
 @dataclass(frozen=True, slots=True)
 class LocatedEvent:
-    """An event, and where its values are."""
+    """An event with its place in the log. Each value is a slice of its batch's data, or a digest."""
 
     place: int
     event: Event
@@ -37,7 +37,8 @@ class LogReader:
         self.database = database
         self.execution = execution
         self._preview_chars = preview_chars
-        # Not bound to self, which would make a cycle that keeps megabytes until a collection.
+        # The caches do not refer to self, because that cycle would keep megabytes until a
+        # collection.
         self._events_of = lru_cache(_CACHED_BATCHES)(partial(_events_of, database, execution))
         self.calls_of = lru_cache(_CACHED_BATCHES)(partial(_calls_of, self._events_of))
         self._data_of = lru_cache(_CACHED_BATCHES)(partial(_data_of, database, execution))
@@ -53,7 +54,7 @@ class LogReader:
         self.check_exists()
 
     def check_exists(self) -> None:
-        """So that an execution pruned in mid-read does not pass for a short one."""
+        """Raise if the execution was deleted, so that a partial read does not pass for the whole."""
         query = "SELECT 1 FROM stanch_executions WHERE number = ? AND id IS NOT NULL"
         if not self.database.rows(query, (self.execution,)):
             raise Gone
@@ -93,7 +94,7 @@ class LogReader:
         return length
 
     def items_around(self, name: str, index: int, *, read_ahead: bool) -> tuple[int, list[Item]]:
-        """A stretch of the list that holds `index`, and the index of its first item."""
+        """Return (start, items): a stretch of the list that begins at `start` and covers `index`."""
 
         def fetch(transaction: Transaction) -> list[tuple[int, bytes]]:
             key, rows = "execution = ? AND list = ?", "FROM stanch_items WHERE"
@@ -121,13 +122,15 @@ class LogReader:
         for _, frame in chunks:
             more = unpack_items(frame)
             items += more
-            # Repetitive items are far larger than they are on disk.
+            # Limit the decompressed size too, which can be far larger than the size on disk.
             if (size := size + sum(50 + len(item) for item in more)) > _ITEM_BYTES_PER_FETCH:
                 break
         return chunks[0][0], items
 
 
 class Gone(StoreError):
+    """The requested part of the log has been deleted by pruning."""
+
     def __str__(self) -> str:
         return "That part of the log has been pruned. Raise the limits to keep more of it."
 

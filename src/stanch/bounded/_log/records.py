@@ -1,4 +1,4 @@
-"""An execution as it is read back. Every sequence is lazy, and a value is fetched when asked for."""
+"""An execution as it is read back. Sequences are lazy, and values are fetched on access."""
 
 import heapq
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -27,7 +27,7 @@ _EXECUTIONS = """
 
 
 class _lazy(Generic[T]):
-    """A property that is read from the store each time, unless the instance has been given it."""
+    """A property that is fetched on each access, unless `_fetched` has put it on the instance."""
 
     def __init__(self, fetch: Callable[[Any], T]) -> None:
         self._fetch = fetch
@@ -40,7 +40,7 @@ class _lazy(Generic[T]):
 def find_executions(
     database: Database, condition: str = "", *parameters: object
 ) -> Iterator["PastExecution"]:
-    """The newest first. `condition` is SQL that starts with AND."""
+    """Yield the matching executions, newest first. `condition` is SQL that starts with AND."""
     before = 2**62
     while rows := database.rows_with_now(
         f"""{_EXECUTIONS} WHERE id IS NOT NULL AND number < ? {condition}
@@ -52,16 +52,16 @@ def find_executions(
 
 
 class PastExecution:
-    """`status` is "running", "completed", "failed" or "interrupted".
+    """A run as it is read back. `status` is "running", "completed", "failed" or "interrupted".
 
-    The attributes are as of when it was loaded. The methods also see what has been written since.
+    The attributes describe the run when it was loaded. The methods also see later entries.
     """
 
     def __init__(self, _database: Database, _row: Row, /) -> None:
         number, id, name, status, started, ended, error, process, seen, now, *rest = _row
         preview_chars, pruned_batches, span_count, call_count, stored_bytes = rest
         if status == "running" and not is_alive(process, now - seen):
-            # It may have finished, and exited, since its row was read.
+            # Read the row again: the process may have ended the run and exited just now.
             query = "SELECT status, ended, error FROM stanch_executions WHERE number = ?"
             status, ended, error = (_database.rows(query, (number,)) or [(status, None, None)])[0]
             if status == "running":
@@ -79,44 +79,48 @@ class PastExecution:
         self.stored_bytes = int(stored_bytes)
 
     def spans(self) -> Iterator["PastSpan"]:
-        """All of them, at every depth, in the order in which they started."""
+        """Iterate over all the run's spans, at every depth, in the order in which they started."""
         yield from self._spans("")
         self._reader.check_exists()
 
     def tool_calls(self) -> Iterator["ToolCall"]:
-        """All of them, in the order in which they were logged."""
+        """Iterate over all the run's tool calls, in the order in which they were logged."""
         for located in self._reader.events():
             if isinstance(located.event, CallEvent):
                 yield ToolCall(self._reader, located, located.event)
 
     def files(self) -> Iterator[dict[str, Any]]:
-        """The file objects in spans' outputs, tools' results and lists' items, each id once."""
+        """Iterate over the file objects in outputs, results and lists' items, each id once.
+
+        A file object is a dict with a string `id`, `name` and `key`. It also has a numeric `size`
+        or a string `url`, or else sits in a list named `files` or `attachments`.
+        """
         return files_in(self._outputs())
 
     def aspans(self) -> AsyncIterator["PastSpan"]:
-        """With their values fetched ahead, so that reading those does not block the loop."""
+        """Like `spans`, for `async for`. Values are fetched ahead, so reading them does not block."""
         return each_off_loop(span._fetched() for span in self.spans())
 
     def atool_calls(self) -> AsyncIterator["ToolCall"]:
-        """With their values fetched ahead, so that reading those does not block the loop."""
+        """Like `tool_calls`, for `async for`. Values are fetched ahead, as in `aspans`."""
         return each_off_loop(call._fetched() for call in self.tool_calls())
 
     def afiles(self) -> AsyncIterator[dict[str, Any]]:
-        """`files`, without blocking the event loop."""
+        """Like `files`, but does not block the event loop."""
         return each_off_loop(self.files())
 
     def list(self, name: str) -> SpillList[Any]:
-        """Read-only. A list that never got an item is empty."""
+        """Return the run's list called `name`, read-only. An unknown name gives an empty list."""
         return SpillList._of_past(self._reader, to_key(name, "A list's name"))
 
     def list_names(self) -> Iterator[str]:
-        """Of the lists that have items, in order."""
+        """Iterate over the names of the run's lists that have items, in order."""
         return map(from_text, self._reader.list_names())
 
     def _outputs(self) -> Iterator[object]:
         for located in self._reader.events():
             if located.event.ended:
-                with suppress(Gone):  # by a limit on a run that is still going
+                with suppress(Gone):  # a running execution may be pruned during the read
                     yield self._reader.value(located, -1, plain=True)
         for name in self.list_names():
             yield from self.list(name)._values(plain=True)
@@ -149,7 +153,7 @@ class PastExecution:
                 return
 
     def _tree(self, depth: int | None = None) -> Iterator[tuple[int, "PastSpan | ToolCall"]]:
-        """Depth first, each with its level. A span whose parent was pruned counts as a root."""
+        """Yield (level, span or call), depth first. A span whose parent was pruned is a root."""
 
         def merged(spans: Iterator[PastSpan], parent: int) -> Iterator[PastSpan | ToolCall]:
             both: list[Iterator[PastSpan | ToolCall]] = [spans, self._calls_of(parent)]
@@ -170,7 +174,7 @@ class PastExecution:
                 stack.pop()
 
     def _events(self, after_batch: int) -> Iterator[tuple[int, "PastSpan | ToolCall"]]:
-        """In the order of logging, each with its batch. A span comes at its start and its end."""
+        """Yield (batch, span or call) as logged. A span appears at its start and at its end."""
         for located in self._reader.events(after_batch):
             batch, event = located.place // PLACES_PER_BATCH, located.event
             if isinstance(event, CallEvent):
@@ -205,17 +209,17 @@ class PastSpan:
 
     @_lazy
     def input(self) -> Any:
-        """What it was started with."""
+        """The input that the span was started with."""
         return self._value(self._place)
 
     @_lazy
     def output(self) -> Any:
-        """None until the span ends."""
+        """The span's output, or None if the span has not ended."""
         return self._value(self._end_place)
 
     @_lazy
     def preview(self) -> str:
-        """The start of the output. Empty until the span ends."""
+        """The start of the output's text or JSON, or "" if the span has not ended."""
         reader = self._run._reader
         return reader.preview(reader.event_at(self._end_place), 0) if self._end_place else ""
 
@@ -230,11 +234,11 @@ class PastSpan:
         return self
 
     def children(self) -> Iterator["PastSpan"]:
-        """The spans directly inside it, in the order in which they started."""
+        """Iterate over the spans directly inside this one, in the order in which they started."""
         return self._run._spans("AND parent = ?", self._number)
 
     def tool_calls(self) -> Iterator["ToolCall"]:
-        """Its own, without those of its children."""
+        """Iterate over this span's own tool calls, without those of its children."""
         return self._run._calls_of(self._number)
 
     def __repr__(self) -> str:
@@ -255,22 +259,22 @@ class ToolCall:
 
     @property
     def started_at(self) -> datetime:
-        """`seconds` before it was logged."""
+        """When the call started: `seconds` before it was logged, if `seconds` was given."""
         return datetime.fromtimestamp(self._started, UTC)
 
     @_lazy
     def arguments(self) -> Any:
-        """What the tool was given."""
+        """The arguments that the tool was given."""
         return self._reader.value(self._found, 0)
 
     @_lazy
     def result(self) -> Any:
-        """What the tool returned, whole."""
+        """The whole result that the tool returned."""
         return self._reader.value(self._found, 1)
 
     @_lazy
     def preview(self) -> str:
-        """The start of the result: of the text itself, or else of its JSON."""
+        """The start of the result if that is a string, or else the start of its JSON."""
         return self._reader.preview(self._found, 1)
 
     def _fetched(self) -> Self:

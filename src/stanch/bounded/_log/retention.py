@@ -1,7 +1,7 @@
 """Delete executions, or the oldest part of running ones, when the user asks for it.
 
-Everything goes in small transactions, so that writers are never kept out for long. An execution
-first loses its id, which hides it; if the pruning is then cut short, the next one finishes it.
+Deletion uses small transactions, so that writers are never blocked for long. An execution first
+loses its id, which hides it. If pruning is then interrupted, the next pruning finishes the job.
 """
 
 import time
@@ -45,7 +45,7 @@ def prune_executions(
     max_bytes: int | None,
     running: bool,
 ) -> int:
-    """The number deleted. The oldest go first."""
+    """Delete the executions that break a limit, oldest first, and return how many."""
     for (number,) in database.rows("SELECT number FROM stanch_executions WHERE id IS NULL"):
         _delete(database, number)
     if max_age is None and max_executions is None and max_bytes is None:
@@ -89,7 +89,7 @@ def _oldest_first(database: Database) -> Iterator[_Candidate]:
 
 
 def _delete(database: Database, execution: int) -> int:
-    """The bytes that it held."""
+    """Delete an execution, and return the bytes that it held."""
 
     def step(transaction: Transaction) -> tuple[int, bool]:
         transaction.lock("blobs")
@@ -123,7 +123,10 @@ def _delete(database: Database, execution: int) -> int:
 
 
 def _release_blobs(transaction: Transaction, execution: int, up_to: int) -> tuple[int, bool]:
-    """Delete large values that nothing else uses. The bytes freed, and whether that was all."""
+    """Drop some of an execution's uses of large values, as far as batch `up_to`.
+
+    A value that nothing else uses is deleted. Returns the bytes freed, and whether no uses remain.
+    """
     uses = transaction.rows(
         f"""SELECT digest, bytes FROM stanch_blob_uses WHERE execution = ? AND batch <= ?
         LIMIT {_ROWS_PER_STEP}""",
@@ -190,11 +193,11 @@ def _trim_step(
 
 
 class Trimmer:
-    """Holds running executions to their own limits, as their batches are written."""
+    """Applies each running execution's own `max_age` and `max_bytes` as its batches are written."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        # When each was last trimmed, and the bytes that it has gained since.
+        # For each run: when it was last trimmed, and the bytes that it has gained since.
         self._since: weakref.WeakKeyDictionary[RunInfo, tuple[float, int]] = (
             weakref.WeakKeyDictionary()
         )

@@ -30,7 +30,7 @@ _TAIL_BYTES = 128 * 2**10
 
 
 class _Cache:
-    """The last items appended, and the last stretch fetched."""
+    """A list's items in memory: the last ones appended, and the last stretch fetched."""
 
     def __init__(self) -> None:
         self.shrink()
@@ -52,11 +52,13 @@ class _Tail(deque[bytes]):
 
 
 class SpillList(Sequence[T]):
-    """Append, `len`, index, slice and iterate as with a list.
+    """An append-only list that keeps its items on disk, and only the last few in memory.
 
-    An item is stored as it was when appended, and each read makes a new copy of it.
-    `run.list(name)` gives one that lives in the store. One made directly lives in a temporary
-    file, in `folder` if that is given, which is deleted with it.
+    `len`, indexes, slices and iteration work as with a list. Appending stores a snapshot of the
+    item, and each read makes a new copy.
+
+    `run.list(name)` gives a list that lives in the store. `SpillList(items)` makes one in a
+    temporary file, inside `folder` if that is given. The file is deleted when the list is dropped.
     """
 
     def __init__(self, items: Iterable[T] = (), *, folder: str | os.PathLike[str] | None = None):
@@ -87,19 +89,19 @@ class SpillList(Sequence[T]):
         self._recorder = appender
         self._past_reader = reader
         self._lock = threading.RLock()
-        self._length = None  # until the store has been asked
+        self._length = None  # unknown until the store is asked
         self._known_length = 0
         self._cache = _Cache()
         return self
 
     def append(self, item: T) -> None:
-        """Store the item as it is now. Waits while the store is behind."""
+        """Store a snapshot of `item`. Blocks while the queue of unwritten items is full."""
         appender, data = self._writable(), encode(item, "item")
         appender.writer.make_room()
         self._add(appender, data)
 
     async def aappend(self, item: T) -> None:
-        """`append`, without blocking the event loop."""
+        """Like `append`, but does not block the event loop."""
         appender, data = self._writable(), encode(item, "item")
         await appender.amake_room()
         if appender.is_inherited:
@@ -108,7 +110,7 @@ class SpillList(Sequence[T]):
             self._add(appender, data)
 
     def extend(self, items: Iterable[T]) -> None:
-        """Append each of them."""
+        """Append each of `items`."""
         for item in islice(self, len(self)) if items is self else items:
             self.append(item)
 
@@ -117,7 +119,7 @@ class SpillList(Sequence[T]):
         return self
 
     def __copy__(self) -> "SpillList[T]":
-        """In a temporary file. Two objects that shared one list would each miscount it."""
+        """Copy the items to a temporary file. Two objects sharing one list would miscount it."""
         return SpillList(self)
 
     def __deepcopy__(self, memo: object) -> "SpillList[T]":
@@ -129,7 +131,9 @@ class SpillList(Sequence[T]):
         return self._recorder
 
     def _add(self, appender: RunAppender, data: bytes) -> None:
-        if appender.is_shared:  # and the lock may have been held by a thread that is no more
+        # After a fork, the cached length and tail are unreliable. Skip the lock too, because a
+        # thread that does not exist in the child may hold it.
+        if appender.is_shared:
             appender.put(self._name, (data,), len(data))
             return
         with self._lock:
@@ -143,7 +147,7 @@ class SpillList(Sequence[T]):
         return self._recorder is not None and not self._recorder.is_shared
 
     def _reader(self) -> LogReader:
-        """One that sees all that this process has appended."""
+        """Return a reader that sees every item that this process has appended."""
         if self._past_reader:
             return self._past_reader
         appender = self._writable()
@@ -180,7 +184,7 @@ class SpillList(Sequence[T]):
     @overload
     def __getitem__(self, index: slice) -> list[T]: ...
     def __getitem__(self, index: int | slice) -> T | list[T]:
-        """A slice is an ordinary list, wholly in memory."""
+        """Return an item, or for a slice an ordinary list that is wholly in memory."""
         is_known = type(index) is int and 0 <= index < self._known_length
         indexes = range(self._known_length if is_known else len(self))
         if isinstance(index, slice):

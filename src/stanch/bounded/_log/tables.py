@@ -16,18 +16,18 @@ from .._errors import StoreError
 
 T = TypeVar("T")
 
-# From this size on, a value is stored once however often it is logged.
+# A value of this size or more is "large", and is stored once however often it is logged.
 LARGE_BYTES = 16 * 2**10
-# From this size on, its preview is stored too. Below it, reading the whole is as quick.
+# A value of this size or more also has its preview stored. A smaller one is as quick to read whole.
 PREVIEWED_BYTES = 256 * 2**10
 NO_SPAN = 0
-NEVER_TRIMMED = 2**62  # as the batch of a large value that a list uses
+NEVER_TRIMMED = 2**62  # the `batch` of a large value that a list uses, so trimming keeps it
 # An event's place is its batch's number times this, plus its position in the batch.
 PLACES_PER_BATCH = 2**20
 
 
 class SpanEvent(msgspec.Struct, array_like=True, tag=0, gc=False):
-    """A start has one value, the input. An end has the output."""
+    """The start of a span, whose one value is the input, or its end, whose value is the output."""
 
     span: int
     parent: int
@@ -40,7 +40,7 @@ class SpanEvent(msgspec.Struct, array_like=True, tag=0, gc=False):
 
 
 class CallEvent(msgspec.Struct, array_like=True, tag=1, gc=False):
-    """It has two values: the arguments and the result."""
+    """A tool call. It has two values: the arguments and the result."""
 
     span: int
     depth: int
@@ -51,9 +51,10 @@ class CallEvent(msgspec.Struct, array_like=True, tag=1, gc=False):
 
 
 Event = SpanEvent | CallEvent
-# Each value is the length of its bytes among the batch's values, or the digest of a large one.
+# A batch's events, then an entry for each of their values: its length in the batch's data, or the
+# digest of a large value.
 _Events = tuple[list[Event], list[int | bytes]]
-# Each item is its bytes, or a digest in a tuple.
+# A list item is stored as its encoded bytes, or, if it is large, as its digest in a tuple.
 Item = bytes | tuple[bytes]
 
 _events = msgspec.msgpack.Decoder(_Events)
@@ -69,7 +70,7 @@ def unpack_items(frame: bytes) -> list[Item]:
 
 
 def unpack_events(frame: bytes) -> Iterator[tuple[Event, list[slice | bytes]]]:
-    """Each event, with where its values are."""
+    """Yield each event with its values' locations: slices of the batch's data, or digests."""
     events, values = _unpack(_events, frame)
     offset = 0
     places: list[slice | bytes] = []
@@ -113,7 +114,7 @@ LOG = TableGroup(
                 PRIMARY KEY (execution, id)) {without_rowid}""",
             "CREATE INDEX stanch_spans_in_order ON stanch_spans (execution, place)",
             "CREATE INDEX stanch_spans_by_parent ON stanch_spans (execution, parent, place)",
-            # Which batches hold a span's tool calls.
+            # This table records which batches hold each span's tool calls.
             """CREATE TABLE stanch_calls (
                 execution BIGINT, span BIGINT, batch BIGINT,
                 PRIMARY KEY (execution, span, batch)) {without_rowid}""",
@@ -121,7 +122,7 @@ LOG = TableGroup(
                 execution BIGINT, list {key}, start BIGINT, stop BIGINT NOT NULL,
                 data {blob} NOT NULL, PRIMARY KEY (execution, list, start))""",
             "CREATE TABLE stanch_blobs (digest {blob} PRIMARY KEY, data {blob} NOT NULL)",
-            # `batch` is the last one that uses the value.
+            # `batch` is the execution's last batch that uses the large value.
             """CREATE TABLE stanch_blob_uses (
                 execution BIGINT, digest {blob}, batch BIGINT NOT NULL, bytes BIGINT NOT NULL,
                 preview {blob}, PRIMARY KEY (execution, digest))""",

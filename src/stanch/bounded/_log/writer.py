@@ -1,11 +1,13 @@
 """The queue between a store's executions and its database, and the thread that empties it.
 
-The queue is bounded in bytes, and a caller that finds it full waits. A batch leaves the queue only
-once it is committed. When the store fails, whoever is waiting gets the error, and the batch stays
-to be tried again.
+Entries collect in a list, which is then "sealed" into a batch for one transaction. The queue is
+bounded in bytes, and a caller that finds it full waits. A batch leaves the queue only once it is
+committed. When the store fails, the waiting callers get the error, and the batch stays to be tried
+again.
 
-A signal handler may log or flush, and Ctrl-C may raise, between any two calls, even under the lock.
-So the queue's fields are changed together with no call among them, and the call that adds comes last.
+A signal handler may log or flush, and Ctrl-C may raise, at any function call, even under the lock.
+So related fields of the queue are updated with no call between them, and the call that appends
+comes last.
 """
 
 import logging
@@ -25,8 +27,8 @@ from .retention import Trimmer
 from .tables import LOG
 
 QUEUE_BYTES = 2 * 2**20
-_BATCH_BYTES = 2**19  # twice as much saves a little CPU, but takes 4 MiB more to read back
-_ENTRY_BYTES = 400  # the objects around an entry's values
+_BATCH_BYTES = 2**19  # doubling this saves a little CPU, but reading back takes 4 MiB more
+_ENTRY_BYTES = 400  # the memory that an entry takes besides its values
 _DELAY_SECONDS = 0.2
 _LAG_SECONDS = 0.4
 _RETRY_SECONDS = 1.0
@@ -38,8 +40,8 @@ _writers: weakref.WeakSet["LogWriter"] = weakref.WeakSet()
 class LogWriter:
     def __init__(self, database: Database, *, is_persistent: bool = True) -> None:
         self.database = database
-        self.is_persistent = is_persistent  # beyond the life of the process
-        self.forks = 0  # counted on both sides
+        self.is_persistent = is_persistent  # false for a scratch file, which exit need not flush
+        self.forks = 0  # the number of forks, counted in both parent and child
         self._is_closed = False
         self._is_exiting = False
         self._reset()
@@ -59,19 +61,20 @@ class LogWriter:
         self._queued_bytes = 0
         self._sealed = self._written = 0
         self._is_closing = False
-        self._is_awaited = self._is_disk_awaited = False  # of the entries not yet in a batch
+        # Whether a caller waits for the unsealed entries to be committed, and to reach the disk.
+        self._is_awaited = self._is_disk_awaited = False
         self._failure: Exception | None = None
         self._open_runs: dict[RunInfo, weakref.ref[object]] = {}
         self._trimmer = Trimmer(self.database)
         self._thread: threading.Thread | None = None
 
     def begin(self, run: RunInfo, execution: object) -> None:
-        """The run has a heartbeat until it ends, or until `execution` is dropped unended."""
+        """Queue a new run, and send its heartbeats until it ends or `execution` is dropped."""
         at_worker_exit(_flush_all)
         with self.lock:
             if self._is_closing:
                 raise self._closed()
-            # It does not wait for room, so nothing else would bound the queue during an outage.
+            # `begin` never waits for room, so during an outage it must refuse, to bound the queue.
             if self._failure and self.is_full:
                 raise _still_queued(self._failure) from self._failure
             self.put((run, None, ()), 0)
@@ -88,21 +91,26 @@ class LogWriter:
 
     @property
     def is_on_writer_thread(self) -> bool:
-        """The collector may end a user's generator, and so its `with` blocks, on our own thread."""
+        """Whether the caller is the writer's own thread, which must never wait for itself.
+
+        That happens when the garbage collector closes a user's generator on the writer's thread,
+        and so leaves the generator's `with` blocks.
+        """
         return threading.current_thread() is self._thread
 
     def make_room(self) -> None:
+        """Wait until the queue is no longer full."""
         if self._queued_bytes >= QUEUE_BYTES:
             if not self.is_on_writer_thread:
                 self._wait(lambda: not self.is_full)
         elif self._batches and time.monotonic() > self._late_at:
-            time.sleep(0.001)  # a caller that never lets go of the GIL starves the thread
+            time.sleep(0.001)  # release the GIL, since a busy caller is starving the writer
 
     def put(self, entry: QueueEntry, size: int) -> None:
-        """It does not wait for room, so call `make_room` first."""
+        """Queue an entry of `size` bytes. This does not wait for room, so call `make_room` first."""
         size += _ENTRY_BYTES
         with self.lock:
-            # Outcomes and signs of life have no values, and are part of closing.
+            # While closing, accept only entries without values: outcomes and heartbeats.
             if self._is_closed or (self._is_closing and entry[2]):
                 raise self._closed()
             if is_first := not self._entries:
@@ -123,7 +131,7 @@ class LogWriter:
         )
 
     def flush(self, run: RunInfo | None = None) -> None:
-        """Wait until all that was put is committed. With a run, also until the disk has it."""
+        """Wait until all queued entries are committed. Given a `run`, also wait for the disk."""
         with self.lock:
             if self._is_closed:
                 return
@@ -131,29 +139,29 @@ class LogWriter:
                 self.make_room()
                 self._is_disk_awaited = True
                 self.put((run, None, ()), 0)
-            # The thread seals them when it is free, so that many who wait share one commit.
+            # Leave sealing to the writer's thread, so that many waiting callers share one commit.
             self._is_awaited = self._entries_bytes > 0
             target = self._sealed + self._is_awaited
             if not self.is_on_writer_thread:
                 self._wait(lambda: self._written >= target)
 
     def _interrupt_open_runs(self) -> None:
-        """A later `end` can overrule it."""
+        """Mark the open runs as interrupted. A later `end` still replaces that outcome."""
         for run in list(self._open_runs):
             self.put((run, Outcome("interrupted", time.time()), ()), 0)
 
     def finish_at_exit(self) -> None:
-        """What a later exit handler logs is then written at once, as nothing else will."""
+        """Flush at exit. From now on `put` flushes too, so later exit handlers lose nothing."""
         with self.lock:
             self._interrupt_open_runs()
             self._is_exiting = self._is_disk_awaited = True
-            self.flush()  # once, since a daemon thread may never let the queue run empty
+            self.flush()  # only once, since a daemon thread may keep refilling the queue
 
     def close(self) -> None:
-        """After an error nothing is lost, and it can be called again."""
+        """Write the whole queue and stop. After an error the queue is kept, so call this again."""
         with self.lock:
             try:
-                self._is_closing = True  # or a busy thread would never let the queue run empty
+                self._is_closing = True  # refuse new entries, or the queue might never empty
                 self._interrupt_open_runs()
                 while self._queued_bytes and not self._is_closed:
                     self._is_disk_awaited = True
@@ -192,13 +200,14 @@ class LogWriter:
                 if failure and failure is not earlier:
                     raise _still_queued(failure) from failure
                 if self._wake():
-                    self._has_progress.wait(_RETRY_SECONDS)  # a signal handler may take our news
+                    # Wait with a timeout, because a signal handler may consume the notification.
+                    self._has_progress.wait(_RETRY_SECONDS)
                 else:
                     self._seal()
                     self._write_oldest()
 
     def _wake(self) -> bool:
-        """False when no thread can be had, as at exit. Callers then write as they wait."""
+        """Wake or start the writer's thread. Return False if no thread can start, as at exit."""
         if self._thread:
             self._has_work.notify()
             return True
@@ -209,7 +218,11 @@ class LogWriter:
         return True
 
     def _run_thread(self) -> None:
-        """The thread appoints itself, so that an interrupted start cannot leave the job undone."""
+        """Become the writer's thread, unless another thread already has.
+
+        The thread sets `_thread` itself. If `_wake` did, a Ctrl-C there could leave the field
+        naming a thread that never started.
+        """
         with self.lock:
             if self._thread:
                 return
@@ -307,7 +320,7 @@ def _count_fork() -> None:
 def _in_child() -> None:
     _count_fork()
     for writer in all_writers():
-        writer._reset()  # what is queued is the parent's to write
+        writer._reset()  # drop the inherited queue, which the parent will write
 
 
 os.register_at_fork(after_in_parent=_count_fork, after_in_child=_in_child)
