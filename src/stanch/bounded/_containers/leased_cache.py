@@ -166,7 +166,7 @@ class LeasedCache:
         self._trim(spare=slot)
 
     def discard(self, key: Hashable) -> bool:
-        """Remove a key now, and dispose of its value after its last lease. Return False if absent."""
+        """Remove a key, and dispose of its value after its last lease. Return False if absent."""
         with self.index.lock:
             if (slot := self.index.remove(key)) is None:
                 return False

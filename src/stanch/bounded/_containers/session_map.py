@@ -167,7 +167,7 @@ class SessionMap(Closeable, Generic[Session]):
         return default
 
     def setdefault(self, key: Hashable, default: Session) -> Session:
-        """Return the session from memory or the store. If there is none, add and return `default`."""
+        """Return the session from memory or the store, or else add `default` and return it."""
 
         def restore_or_default(key: Hashable) -> Any:
             with contextlib.suppress(_NoSuchSession):

@@ -111,7 +111,7 @@ class SQLite(Engine):
         return _Connection(self._path, self._check_file, set_up=self._create)
 
     def _check_file(self) -> None:
-        """Raise if the file was deleted or replaced. SQLite would go on writing, and lose it all."""
+        """Raise if the file was deleted or replaced, since SQLite would silently lose writes."""
         if self._is_scratch:
             return
         try:

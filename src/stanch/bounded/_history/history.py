@@ -130,7 +130,7 @@ class History:
         return found
 
     def tail(self, count: int) -> list[Any]:
-        """Return the newest `count` messages, oldest first, even if that splits a tool call's pair."""
+        """Return the newest `count` messages, oldest first. A result may come without its call."""
         count = as_count(required(count, "count"), "count", least=0)
         return self[-count:] if count else []
 

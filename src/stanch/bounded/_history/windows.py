@@ -63,7 +63,7 @@ def window_of(entries: Sequence[Entry], limits: WindowLimits) -> Window:
 
 
 def pinned_system_messages(system: Sequence[Entry]) -> list[Entry]:
-    """Return the system messages that every window keeps: the first unbroken run, and the newest."""
+    """Return the system messages that all windows keep: the first unbroken run and the newest."""
     opening = system[:MAX_OPENING_SYSTEM_MESSAGES]
     run = [each for at, each in enumerate(opening) if each.position == system[0].position + at]
     if system and all(system[-1].message != each.message for each in run):

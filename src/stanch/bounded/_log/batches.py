@@ -95,7 +95,7 @@ def _parts_of(entries: list[QueueEntry]) -> list["BatchPart"]:
 
 
 class BatchPart:
-    """One execution's share of a batch. Values of LARGE_BYTES or more are stored apart, by digest."""
+    """One execution's share of a batch. Large values are stored apart, by their digest."""
 
     def __init__(self, run: RunInfo, entries: list[QueueEntry]) -> None:
         self.run = run

@@ -287,7 +287,7 @@ class Span(_ToolCallLogger):
         return event, (data,), len(data)
 
     def end(self, error: BaseException | str | None = None) -> None:
-        """End the span, with `error` if it failed. Only the first end is recorded. Does not flush."""
+        """End the span, with `error` if it failed, but do not flush. Only the first end counts."""
         self._position()
         if self._pid != self._recorder.writer.pid:
             return  # a forked child is unwinding through its parent's `with`

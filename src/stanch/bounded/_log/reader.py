@@ -25,7 +25,7 @@ _CACHED_BATCHES = 3
 
 @dataclass(frozen=True, slots=True)
 class LocatedEvent:
-    """An event with its place in the log. Each value is a slice of its batch's data, or a digest."""
+    """An event and its place in the log. A value is a slice of its batch's data, or a digest."""
 
     place: int
     event: Event
@@ -54,7 +54,7 @@ class LogReader:
         self.check_exists()
 
     def check_exists(self) -> None:
-        """Raise if the execution was deleted, so that a partial read does not pass for the whole."""
+        """Raise if the execution was deleted, so a partial read does not pass for the whole."""
         query = "SELECT 1 FROM stanch_executions WHERE number = ? AND id IS NOT NULL"
         if not self.database.rows(query, (self.execution,)):
             raise Gone
@@ -94,7 +94,7 @@ class LogReader:
         return length
 
     def items_around(self, name: str, index: int, *, read_ahead: bool) -> tuple[int, list[Item]]:
-        """Return (start, items): a stretch of the list that begins at `start` and covers `index`."""
+        """Return (start, items): a stretch of the list, from `start`, that covers `index`."""
 
         def fetch(transaction: Transaction) -> list[tuple[int, bytes]]:
             key, rows = "execution = ? AND list = ?", "FROM stanch_items WHERE"

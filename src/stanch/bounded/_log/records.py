@@ -98,7 +98,7 @@ class PastExecution:
         return files_in(self._outputs())
 
     def aspans(self) -> AsyncIterator["PastSpan"]:
-        """Like `spans`, for `async for`. Values are fetched ahead, so reading them does not block."""
+        """Like `spans`, for `async for`. Values are fetched ahead, so using them never blocks."""
         return each_off_loop(span._fetched() for span in self.spans())
 
     def atool_calls(self) -> AsyncIterator["ToolCall"]:

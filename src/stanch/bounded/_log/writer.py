@@ -57,7 +57,7 @@ class LogWriter:
         self._entries_bytes = 0
         self._entries_since = 0.0
         self._batches: deque[Batch] = deque()
-        self._late_at = 0.0  # when the oldest batch will have waited too long
+        self._late_at = 0.0  # after this time the writer is lagging, and callers yield to it
         self._queued_bytes = 0
         self._sealed = self._written = 0
         self._is_closing = False
@@ -107,7 +107,7 @@ class LogWriter:
             time.sleep(0.001)  # release the GIL, since a busy caller is starving the writer
 
     def put(self, entry: QueueEntry, size: int) -> None:
-        """Queue an entry of `size` bytes. This does not wait for room, so call `make_room` first."""
+        """Queue an entry of `size` bytes. This does not wait, so call `make_room` first."""
         size += _ENTRY_BYTES
         with self.lock:
             # While closing, accept only entries without values: outcomes and heartbeats.
