@@ -23,7 +23,7 @@ services:
       - STANCH_METRICS_TOKEN
     mem_limit: 512m
     memswap_limit: 512m
-    # Twice --drain-timeout and 5 s more, then time for the last report.
+    # Allow twice --drain-timeout plus 5 s for the drain, and some time for the last report.
     stop_grace_period: 85s
     ports:
       - 127.0.0.1:8000:8000

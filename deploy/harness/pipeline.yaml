@@ -49,7 +49,7 @@ pipeline:
               os: Linux
           execution:
             steps:
-              # Steps share the workspace and nothing else, so the environment goes there.
+              # Steps share the workspace and nothing else, so install into the workspace.
               - step:
                   type: Run
                   name: Install
@@ -70,7 +70,7 @@ pipeline:
                       limits:
                         memory: 2Gi
                         cpu: "1"
-              # A step that fails loses its output variables, so this one exits 0 with a verdict.
+              # A step that fails loses its output variables, so this step exits 0 even for a leak.
               - step:
                   type: Run
                   name: Check
@@ -120,14 +120,14 @@ pipeline:
                     command: |-
                       curl --fail --silent --show-error --oauth2-bearer "$TOKEN" \
                         --upload-file leak-report/leaks.html "$REPORT_URL"
-                  # A store that is down must not keep a leak from being acted on.
+                  # Go on if the upload fails, so that a leak is still remediated.
                   failureStrategies:
                     - onFailure:
                         errors:
                           - AllErrors
                         action:
                           type: Ignore
-              # This only adds a link to the Artifacts tab.
+              # This step only adds a link to the report in the Artifacts tab.
               - step:
                   type: Plugin
                   name: Link report
@@ -138,7 +138,7 @@ pipeline:
                     settings:
                       file_urls: Leak report:::<+pipeline.variables.reports_url>/<+pipeline.sequenceId>/leaks.html
                       artifact_file: links.txt
-                  # Nor must a link that cannot be added.
+                  # Go on if the link cannot be added, so that a leak is still remediated.
                   failureStrategies:
                     - onFailure:
                         errors:

@@ -18,10 +18,10 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
     spec:
-      # The preStop sleep, twice --drain-timeout and 5 s more, then time for the last report.
+      # Allow for the preStop sleep, twice --drain-timeout plus 5 s, and the last report.
       # A server needs the second timeout only if it takes on new work while it drains.
       terminationGracePeriodSeconds: 90
-      # With the container's own, these meet the "restricted" Pod Security Standard.
+      # With the container's securityContext, these settings meet the "restricted" Pod Security Standard.
       securityContext:
         seccompProfile: { type: RuntimeDefault }
         runAsNonRoot: true
@@ -30,7 +30,7 @@ spec:
       containers:
         - name: agent
           image: registry.example.com/agent:1.0
-          # Stanch is process 1. It reaps and passes signals on, so no init is needed.
+          # Stanch is process 1. It reaps orphans and forwards signals, so no init is needed.
           command: [stanch, supervise]
           args:
             # The other 40% lets the replacement start beside the old copy.
@@ -69,7 +69,7 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
           lifecycle:
-            # Requests keep coming until every node has heard that the pod is going.
+            # Requests keep coming until every node has heard that the pod is stopping.
             preStop:
               exec:
                 command: [sleep, "5"]
@@ -80,9 +80,9 @@ spec:
           volumeMounts:
             - { name: recordings, mountPath: /var/lib/stanch }
       volumes:
-        # On disk: with `medium: Memory`, recordings would count towards the limit.
-        # A pod that goes over sizeLimit is evicted. This leaves room for --max-disk in each of the
-        # --keep folders, and in 12 more: those of live copies and those that wait for a report.
+        # Keep this on disk: with `medium: Memory`, recordings would count towards the memory limit.
+        # A pod that goes over sizeLimit is evicted. This size allows --max-disk for each of the --keep
+        # folders and for 12 more, which belong to running copies or are waiting for a report.
         - name: recordings
           emptyDir: { sizeLimit: 5Gi }
 ---

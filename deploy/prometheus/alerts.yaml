@@ -20,7 +20,7 @@ groups:
           summary: "{{ $labels.holder }} leaks {{ $value | humanize1024 }}B an hour across {{ $labels.job }}."
           description: "GET /report on any replica has the line that allocates it, and a fix."
 
-      # Only without a supervisor: with one, nearing the limit is routine.
+      # This fires only without `stanch supervise`, under which nearing the limit is routine.
       - alert: AgentMemoryLimitNear
         expr: >-
           agent_mem_time_to_limit_seconds < 1800

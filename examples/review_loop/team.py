@@ -42,7 +42,7 @@ class Team:
         return text
 
     async def track_state(self, log):
-        """Take the next task from the state file, and move that on."""
+        """Take the next task from the state file, and advance the file to the task after it."""
         path = f"{self._folder}/state.txt"
         task = int(await self._call(log, "read_text_file", path=path))
         await self._call(log, "write_file", path=path, content=str(task + 1))

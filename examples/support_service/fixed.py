@@ -85,7 +85,7 @@ def ask(question: Question, settings: Annotated[Settings, Depends()]):
 
 @app.get("/tools")
 def tools():
-    """For the operators' dashboard."""
+    """List the registered tools, for the operators' dashboard."""
     return [name for _, name in list(tool_registry)]
 
 

@@ -32,7 +32,7 @@ def _memory_cgroup(limit_bytes):
     group = Path(parent, f"support-service-{os.getpid()}")
     try:
         group.mkdir()
-        with open(group / limit, "r+") as file:  # not there unless the controller is delegated
+        with open(group / limit, "r+") as file:  # exists only if the controller is delegated
             file.write(str(limit_bytes))
         is_usable = True
     except OSError:
@@ -49,7 +49,7 @@ def _memory_cgroup(limit_bytes):
 class Service:
     """Runs `command`, in which `{port}` is the port to listen on, for the length of a `with`.
 
-    Where no cgroup can be made, it is killed when its resident memory passes the limit.
+    Where no cgroup can be made, the service is killed when its resident memory passes the limit.
     """
 
     def __init__(self, command, *, environment, limit_bytes):
@@ -57,7 +57,7 @@ class Service:
             self.port = listener.getsockname()[1]
         self.restarts = 0
         self.resident_bytes = []
-        """Sampled evenly, from when it first answered."""
+        """Sampled at even intervals, from when the service first answered."""
         self._command = [str(word).replace("{port}", str(self.port)) for word in command]
         self._environment = environment
         self._limit_bytes = limit_bytes
@@ -67,11 +67,12 @@ class Service:
 
     @property
     def cpu_seconds(self):
-        """Since it first answered, so with the cost of its restarts."""
+        """The CPU time that the service has used since it first answered, restarts included."""
         return sum(self._cpu_seconds.values()) - self._start_up_seconds
 
     def __enter__(self):
-        # Containers allow this many, and the leak would use up a shell's 1,024 before its memory.
+        # Raise the limit on descriptors, as containers do. With a shell's limit of 1,024, the leak
+        # would run out of descriptors before it ran out of memory.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         with ExitStack() as undo:

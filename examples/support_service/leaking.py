@@ -1,4 +1,4 @@
-"""The service as it was first written. It has four leaks."""
+"""The support service with its four leaks. fixed.py is the same service without them."""
 
 import functools
 import uuid
@@ -49,7 +49,7 @@ def ask(question: Question, settings: Annotated[Settings, Depends()]):
 
 @app.get("/tools")
 def tools():
-    """For the operators' dashboard."""
+    """List the registered tools, for the operators' dashboard."""
     return [name for _, name in list(tool_registry)]
 
 

@@ -38,7 +38,7 @@ class Outcome:
     service: Service
 
     def figures(self):
-        """Each with its format. Latency is that of the requests that were answered."""
+        """Return each figure with its format. Latency counts only the answered requests."""
         replies = [reply for each in self.conversations for reply in each]
         answered = [1000 * reply.seconds for reply in replies if reply.answer is not None]
         if len(answered) < 2:
@@ -57,7 +57,7 @@ class Outcome:
         }
 
     def answers(self):
-        """By conversation. One that lost a request is left out, since it went on differently."""
+        """Return the answers of each conversation, except those that a lost request has changed."""
         answers = ([reply.answer for reply in each] for each in self.conversations)
         return {number: each for number, each in enumerate(answers) if None not in each}
 
@@ -93,7 +93,7 @@ class Study:
         return Outcome(replies, service)
 
     def diagnose(self, version):
-        """One `stanch run`, which prints its report when the service is stopped."""
+        """Load the service under `stanch run`, which prints its report. Return the JSON report."""
         heading(f"stanch run, on the {version} service")
         report = self.folder / f"{version}.json"
         launcher = ["-m", "stanch", "run", "--cpu-budget=100%", "--json", report]

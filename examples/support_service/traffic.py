@@ -53,7 +53,8 @@ def converse(port, *, conversations, turns, clients):
             answer = _ask(port, customer_name(number), sentence(chance, chance.randint(10, 60)))
             replies.append(Reply(answer, time.perf_counter() - began))
             if answer is None:
-                # A refusal is instant. Keep the usual pace, or one outage would use up every request.
+                # A refused connection fails at once. Wait as long as an answer usually takes, or one
+                # outage would use up all the remaining requests.
                 time.sleep(max(statistics.fmean(answered_in or [0]) - replies[-1].seconds, 0))
             else:
                 answered_in.append(replies[-1].seconds)

@@ -54,5 +54,5 @@ def test_stanch_names_the_holder(shop, run):
 
     result = shop.stanch(*command.split()[2:])
 
-    figures = re.compile(r"\d\.\d KiB")  # they differ a little between Python versions
+    figures = re.compile(r"\d\.\d KiB")  # sizes differ a little between Python versions
     assert figures.sub("", "\n".join(shown)) in figures.sub("", result.stdout)

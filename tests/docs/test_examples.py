@@ -1,8 +1,9 @@
 """No example in the manual goes unchecked.
 
-A Python block has to be reached by a test's call of `run_recipes` or `read_recipes`. Shell lines
-name programs and processes that do not exist here, so they are checked without being run: stanch's
-against its real parser. The tests of a feature also run its page's commands where they can.
+Each Python block must be reached by some test's call of `run_recipes` or `read_recipes`. Shell
+commands name programs and processes that do not exist here, so they are checked without being run.
+Stanch's own commands go through its real parser. The tests of a feature also run the commands of its
+page where they can.
 """
 
 import ast
@@ -26,7 +27,7 @@ from support.recipes import DOCS, read_recipes
 BLOCKS = [block for page in PAGES for block in blocks_of(page)]
 PARSERS = {"json": json.loads, "toml": tomllib.loads, "yaml": yaml.safe_load}
 NOT_EXAMPLES = {"text", "promql"}
-# Of these, only the shell's syntax is checked here.
+# For commands of these programs, only the shell syntax is checked.
 OTHER_PROGRAMS = {"apt", "cd", "cibuildwheel", "curl", "git", "go", "memray", "npm", "pytest"}
 
 
@@ -48,7 +49,7 @@ def recipes_under_test():
 
 
 def commands_in(block):
-    """Each simple command, as words, without redirections or variables set before it."""
+    """Yield the words of each simple command, without redirections or leading variables."""
     lines = block.text.replace("\\\n", " ").splitlines()
     if block.language == "console" and any(line.startswith("$ ") for line in lines):
         lines = [line[2:] for line in lines if line.startswith("$ ")]
@@ -160,7 +161,7 @@ def test_each_benchmark_has_its_table_in_the_manual():
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_commands_within_sentences_exist(page):
-    """They are seldom whole, so only their names and flags are checked."""
+    """A command in a sentence is seldom complete, so only its name and flags are checked."""
     flags = {}
     for path, command in all_commands():
         known = flags.setdefault(" ".join(path.split()[:2]), {"--help"})

@@ -21,7 +21,7 @@ def anchors_of(page):
 
 
 def links_of(page):
-    """Each that stays in the repository: as written, its file, and its anchor."""
+    """Yield each link into the repository, with the file and the anchor that it points to."""
     for span in spans_of(page, "link_open", "image"):
         link = span.attrs.get("href") or span.attrs["src"]
         if not (url := urlsplit(link)).scheme:

@@ -10,8 +10,8 @@ refuse() {
 
 settings="target units max_leaked max_growth_per_unit timeout config python requirements report_dir exit_zero"
 
-# A mistyped limit would otherwise be no limit. This warns, as a platform may set its own PLUGIN_*.
-# Harness always sets PLUGIN_ARTIFACT_FILE.
+# Warn about unknown settings, since a mistyped limit would silently not apply. They are not an error,
+# because a platform may set PLUGIN_* variables of its own. Harness always sets PLUGIN_ARTIFACT_FILE.
 for name in $(env | sed -n 's/^PLUGIN_\([A-Z0-9_]*\)=.*/\1/p' | tr '[:upper:]' '[:lower:]'); do
     case " $settings artifact_file " in
         *" $name "*) ;;
@@ -35,7 +35,7 @@ python="${PLUGIN_PYTHON:-}"
 if [ -n "${PLUGIN_REQUIREMENTS:-}" ]; then
     [ -z "$python" ] || refuse "The settings python and requirements are both given. Keep one."
     [ -f "$PLUGIN_REQUIREMENTS" ] || refuse "There is no $PLUGIN_REQUIREMENTS. Give its path in the repository."
-    # Apart from stanch's own packages, so that their versions need not agree.
+    # Install the requirements into a new environment, so that they cannot conflict with stanch's.
     python="$(mktemp -d)"
     { python3 -m venv "$python" && "$python/bin/pip" install --quiet -r "$PLUGIN_REQUIREMENTS"; } ||
         refuse "Could not install $PLUGIN_REQUIREMENTS. The lines above say why."
