@@ -1,17 +1,38 @@
-"""Keep a thread that waits for an event loop, and that loop's thread, from waiting for each other."""
+"""Work beside asyncio event loops without blocking them or deadlocking with them.
+
+Importing asyncio costs megabytes, so this module does so only once a program uses async code.
+"""
 
 import contextlib
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Callable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
-if TYPE_CHECKING:  # it costs megabytes, which a program without a loop need not pay
+if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-_held_up: list["AbstractEventLoop | None"] = []
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_blocked: list["AbstractEventLoop | None"] = []
+
+
+async def off_loop(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Call `function` in a thread and await its result. Cancelling does not stop the call."""
+    import asyncio
+
+    return await asyncio.to_thread(function, *args, **kwargs)
+
+
+async def each_off_loop(items: Iterator[T]) -> AsyncIterator[T]:
+    """Iterate in a thread, fetching one item at a time because each may be large."""
+    while found := await off_loop(lambda: list(islice(items, 1))):
+        yield found.pop()
 
 
 def running_loop() -> "AbstractEventLoop | None":
+    """Return the event loop that is running on this thread, if any."""
     try:
         loop: AbstractEventLoop = sys.modules["asyncio"].get_running_loop()
     except (KeyError, AttributeError, RuntimeError):
@@ -20,15 +41,18 @@ def running_loop() -> "AbstractEventLoop | None":
 
 
 @contextlib.contextmanager
-def holding_up_the_loop() -> Iterator[None]:
-    """Around a wait for another thread, so that it does not wait for this thread's loop in turn."""
-    _held_up.append(loop := running_loop())
+def blocking_the_loop() -> Iterator[None]:
+    """Mark this thread's event loop as blocked while the thread waits for another thread.
+
+    The other thread checks `is_responsive` before it waits for this loop, which avoids a deadlock.
+    """
+    _blocked.append(loop := running_loop())
     try:
         yield
     finally:
-        _held_up.remove(loop)
+        _blocked.remove(loop)
 
 
-def is_turning(loop: "AbstractEventLoop") -> bool:
-    """Whether work that was handed to it is worth waiting for."""
-    return loop.is_running() and loop not in _held_up
+def is_responsive(loop: "AbstractEventLoop") -> bool:
+    """Return whether `loop` can run work now: it is running, and not marked as blocked."""
+    return loop.is_running() and loop not in _blocked

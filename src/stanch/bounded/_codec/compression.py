@@ -1,11 +1,12 @@
-"""Zstandard frames with checksums, so that damage is an error and never a wrong value."""
+"""Compress with Zstandard. Frames have checksums, so damage is an error and never a wrong value."""
 
 import zstandard
 
 from .._errors import StoreError
 
-# A context is costly to make, holds about a megabyte, and serves one thread at a time.
-_MOST_SPARE = 2
+# A few contexts are kept for reuse. Each is slow to make, holds about a megabyte, and serves one
+# thread at a time.
+_MAX_SPARE = 2
 _compressors: list[zstandard.ZstdCompressor] = []
 _decompressors: list[zstandard.ZstdDecompressor] = []
 
@@ -16,7 +17,7 @@ def compress(data: bytes | bytearray | memoryview) -> bytes:
     except IndexError:
         compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
     frame = compressor.compress(data)
-    if len(_compressors) < _MOST_SPARE:
+    if len(_compressors) < _MAX_SPARE:
         _compressors.append(compressor)
     return frame
 
@@ -32,6 +33,6 @@ def decompress(frame: bytes) -> bytes:
         raise StoreError(
             f"Part of the store is damaged ({error}). Restore it from a copy."
         ) from error
-    if len(_decompressors) < _MOST_SPARE:
+    if len(_decompressors) < _MAX_SPARE:
         _decompressors.append(decompressor)
     return data

@@ -6,7 +6,7 @@ by a process that does not have LangGraph.
 
 from collections.abc import Sequence
 
-from .database import Component
+from .database import TableGroup
 from .engine import Transaction
 
 COLUMNS = {
@@ -46,7 +46,7 @@ _VERSION_1 = [
 
 
 def delete_threads(transaction: Transaction, ids: Sequence[int]) -> None:
-    """The caller has locked their rows."""
+    """Delete these threads and all their content. The caller must have locked their rows."""
     rows = [(each,) for each in ids]
     for table in COLUMNS:
         transaction.many(f"DELETE FROM {table} WHERE thread = ?", rows)
@@ -64,4 +64,4 @@ def _expire(transaction: Transaction, now: float) -> int:
     return len(expired)
 
 
-GRAPHS = Component("langgraph", [_VERSION_1], _expire)
+GRAPHS = TableGroup("langgraph", [_VERSION_1], _expire)

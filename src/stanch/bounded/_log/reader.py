@@ -1,7 +1,7 @@
 """Fetch an execution's events, values and list items, a little at a time.
 
-No transaction stays open between two fetches, so a slow reader holds nobody up, and it sees what
-is written while it reads.
+No transaction stays open between two fetches, so a slow reader blocks no writer, and sees entries
+that are written while it reads.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,8 +24,8 @@ _CACHED_BATCHES = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Found:
-    """An event, and where its values are."""
+class LocatedEvent:
+    """An event and its place in the log. A value is a slice of its batch's data, or a digest."""
 
     place: int
     event: Event
@@ -37,46 +37,47 @@ class LogReader:
         self.database = database
         self.execution = execution
         self._preview_chars = preview_chars
-        # Not bound to self, which would make a cycle that keeps megabytes until a collection.
+        # The caches do not refer to self, because that cycle would keep megabytes until a
+        # collection.
         self._events_of = lru_cache(_CACHED_BATCHES)(partial(_events_of, database, execution))
         self.calls_of = lru_cache(_CACHED_BATCHES)(partial(_calls_of, self._events_of))
         self._data_of = lru_cache(_CACHED_BATCHES)(partial(_data_of, database, execution))
 
-    def events(self, after_batch: int = 0) -> Iterator[Found]:
+    def events(self, after_batch: int = 0) -> Iterator[LocatedEvent]:
         while rows := self.database.rows(
             f"""SELECT number, events FROM stanch_batches WHERE execution = ? AND number > ?
             ORDER BY number LIMIT {_BATCHES_PER_FETCH}""",
             (self.execution, after_batch),
         ):
             for after_batch, frame in rows:
-                yield from _found_in(after_batch, frame)
+                yield from _locate_events(after_batch, frame)
         self.check_exists()
 
     def check_exists(self) -> None:
-        """So that an execution pruned in mid-read does not pass for a short one."""
+        """Raise if the execution was deleted, so a partial read does not pass for the whole."""
         query = "SELECT 1 FROM stanch_executions WHERE number = ? AND id IS NOT NULL"
         if not self.database.rows(query, (self.execution,)):
             raise Gone
 
-    def event_at(self, place: int) -> Found:
+    def event_at(self, place: int) -> LocatedEvent:
         batch, position = divmod(place, PLACES_PER_BATCH)
         return self._events_of(batch)[position]
 
-    def value(self, found: Found, index: int, *, plain: bool = False) -> Any:
-        where = found.values[index]
+    def value(self, located: LocatedEvent, index: int, *, plain: bool = False) -> Any:
+        where = located.values[index]
         if isinstance(where, bytes):
             return decode(large_value(self.database, where), plain=plain)
-        return decode(self._data_of(found.place // PLACES_PER_BATCH)[where], plain=plain)
+        return decode(self._data_of(located.place // PLACES_PER_BATCH)[where], plain=plain)
 
-    def preview(self, found: Found, index: int) -> str:
-        if isinstance(digest := found.values[index], bytes):
+    def preview(self, located: LocatedEvent, index: int) -> str:
+        if isinstance(digest := located.values[index], bytes):
             for (frame,) in self.database.rows(
                 """SELECT preview FROM stanch_blob_uses
                 WHERE execution = ? AND digest = ? AND preview IS NOT NULL""",
                 (self.execution, digest),
             ):
                 return decompress(frame).decode(errors="surrogatepass")
-        return preview_of(self.value(found, index, plain=True), self._preview_chars)
+        return preview_of(self.value(located, index, plain=True), self._preview_chars)
 
     def list_names(self) -> Iterator[str]:
         query = "SELECT min(list) FROM stanch_items WHERE execution = ? AND list {} ?"
@@ -93,7 +94,7 @@ class LogReader:
         return length
 
     def items_around(self, name: str, index: int, *, read_ahead: bool) -> tuple[int, list[Item]]:
-        """A stretch of the list that holds `index`, and the index of its first item."""
+        """Return (start, items): a stretch of the list, from `start`, that covers `index`."""
 
         def fetch(transaction: Transaction) -> list[tuple[int, bytes]]:
             key, rows = "execution = ? AND list = ?", "FROM stanch_items WHERE"
@@ -121,16 +122,15 @@ class LogReader:
         for _, frame in chunks:
             more = unpack_items(frame)
             items += more
-            # Repetitive items are far larger than they are on disk.
+            # Limit the decompressed size too, which can be far larger than the size on disk.
             if (size := size + sum(50 + len(item) for item in more)) > _ITEM_BYTES_PER_FETCH:
                 break
         return chunks[0][0], items
 
-    def item_bytes(self, item: Item) -> bytes:
-        return item if isinstance(item, bytes) else large_value(self.database, item[0])
-
 
 class Gone(StoreError):
+    """The requested part of the log has been deleted by pruning."""
+
     def __str__(self) -> str:
         return "That part of the log has been pruned. Raise the limits to keep more of it."
 
@@ -141,9 +141,9 @@ def large_value(database: Database, digest: bytes) -> bytes:
     raise Gone
 
 
-def _found_in(batch: int, frame: bytes) -> Iterator[Found]:
+def _locate_events(batch: int, frame: bytes) -> Iterator[LocatedEvent]:
     for place, (event, values) in enumerate(unpack_events(frame), batch * PLACES_PER_BATCH):
-        yield Found(place, event, values)
+        yield LocatedEvent(place, event, values)
 
 
 def _column(database: Database, execution: int, batch: int, column: str) -> bytes:
@@ -153,15 +153,17 @@ def _column(database: Database, execution: int, batch: int, column: str) -> byte
     raise Gone
 
 
-def _events_of(database: Database, execution: int, batch: int) -> list[Found]:
-    return list(_found_in(batch, _column(database, execution, batch, "events")))
+def _events_of(database: Database, execution: int, batch: int) -> list[LocatedEvent]:
+    return list(_locate_events(batch, _column(database, execution, batch, "events")))
 
 
-def _calls_of(events_of: Callable[[int], list[Found]], batch: int) -> dict[int, list[Found]]:
-    by_span: dict[int, list[Found]] = {}
-    for found in events_of(batch):
-        if isinstance(found.event, CallEvent):
-            by_span.setdefault(found.event.span, []).append(found)
+def _calls_of(
+    events_of: Callable[[int], list[LocatedEvent]], batch: int
+) -> dict[int, list[LocatedEvent]]:
+    by_span: dict[int, list[LocatedEvent]] = {}
+    for located in events_of(batch):
+        if isinstance(located.event, CallEvent):
+            by_span.setdefault(located.event.span, []).append(located)
     return by_span
 
 
