@@ -16,6 +16,8 @@ TABLE = re.compile(r"^<!-- benchmarks/(\w+)\.py -->\n(?:\|.*\n)*", re.MULTILINE)
 
 
 def write(name, table):
+    table = re.sub(r"[^|\n]*\|$", "", table, flags=re.MULTILINE)  # The page has no Target column.
+
     def replace(found):
         return f"<!-- benchmarks/{name}.py -->\n{table}" if found[1] == name else found[0]
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from .._model.quantities import format_duration, format_size
 from .._report.text import printable
-from ..bounded._log.reader import Gone
+from ..bounded._log.reader import PrunedError
 from ..bounded._log.records import PastExecution, PastSpan, ToolCall
 
 _NAME_WIDTH = 60
@@ -54,7 +54,7 @@ def event(node: PastSpan | ToolCall, width: int) -> str:
 
 def _describe(node: PastSpan | ToolCall, width: int) -> str:
     if isinstance(node, ToolCall):
-        given = _short(lambda: node._reader.preview(node._found, 0), width // 3)
+        given = _short(lambda: node._reader.preview(node._located, 0), width // 3)
         words = [f"{_cut(node.name, _NAME_WIDTH)}({given})", _took(node.seconds)]
     else:
         words = [_label(node), _took(node.seconds) or node.status]
@@ -72,7 +72,7 @@ def _label(span: PastSpan) -> str:
 def _short(preview: Callable[[], str], width: int) -> str:
     try:
         text = preview()
-    except Gone:
+    except PrunedError:
         return "(pruned)"
     return "" if text == "null" else _cut(text, width)
 

@@ -21,10 +21,10 @@ from mcp import Client, ClientSession, types
 from .._model.errors import StanchError
 from .._model.quantities import as_count
 from ..bounded._arguments import database_of, required
-from ..bounded._db.database import off_loop
 from ..bounded._errors import NotFound
 from ..bounded._log.execution import Execution, current_span
 from ..bounded._store import Store
+from ..guard._loops import off_loop
 from ._names import short_name
 
 __all__ = ["StanchClient"]
@@ -146,7 +146,7 @@ class StanchClient:
 
     def _run(self) -> Execution:
         span = current_span()
-        if span is not None and span._recorder.writer is self._store._writer:
+        if span is not None and span._appender.writer is self._store._writer:
             return span._execution
         self._own_run = self._own_run or self._store.execution(self._name)
         return self._own_run

@@ -27,11 +27,11 @@ from pydantic_ai.messages import (
 
 from .._model.quantities import Duration, Size, as_seconds
 from ..bounded._arguments import check_callable, database_of
-from ..bounded._db.database import off_loop
 from ..bounded._history.history import History
 from ..bounded._history.messages import Entry, Role
 from ..bounded._history.windows import window_limits, window_of
 from ..bounded._store import Store
+from ..guard._loops import off_loop
 
 __all__ = ["StanchHistory"]
 

@@ -46,7 +46,8 @@ class LeasedCache:
         grace_seconds: float = 0,
         save: Callable[[Slot], None] = lambda slot: None,
     ) -> None:
-        self.index = CacheIndex(type(container).__name__, limits)
+        # Reports name the first attribute, and users have accepted leaks by that holder path.
+        self.ledger = self.index = CacheIndex(type(container).__name__, limits)
         self._dispose = dispose
         self._save = save
         self._measure = measure

@@ -42,7 +42,8 @@ class Pool(Closeable, Generic[Client]):
         count, idle_seconds = as_count(max_items, "max_items"), as_seconds(idle, "idle")
         dispose = functools.partial(_dispose, close or _call_close_method)
         # Evict before building, because two models may not fit in memory at once.
-        self._cache = LeasedCache(
+        # Reports name the first attribute, and users have accepted leaks by that holder path.
+        self._shelf = self._cache = LeasedCache(
             self, Limits(count, None, idle_seconds, evict_before_build=True), dispose
         )
         shrink_under_pressure(self._cache)

@@ -136,7 +136,8 @@ class SessionMap(Closeable, Generic[Session]):
             stored = StoredSessions(database_of(store), name, as_seconds(ttl, "ttl"))
         make = None if factory is None else as_function_of_key(factory)
         self._lifecycle = _SessionLifecycle(make, on_evict, stored, dump, load)
-        self._cache = LeasedCache(
+        # Reports name the first attribute, and users have accepted leaks by that holder path.
+        self._shelf = self._cache = LeasedCache(
             self,
             limits,
             self._lifecycle.evict,

@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
-from ...guard._loops import off_loop as off_loop
 from .._errors import StoreError
 from .connections import ConnectionPool
 from .engine import Connection, DatabaseFailure, Engine, Row, Transaction

@@ -7,7 +7,7 @@ from functools import cached_property
 from ...guard._loops import off_loop
 from .batches import RunInfo
 from .liveness import process_identity
-from .reader import Gone, LogReader
+from .reader import LogReader, PrunedError
 from .tables import Event
 from .writer import LogWriter
 
@@ -60,4 +60,4 @@ class RunAppender:
         query = "SELECT number FROM stanch_executions WHERE id = ?"
         for (number,) in database.rows(query, (self.run.id,)):
             return LogReader(database, number, self.run.preview_chars)
-        raise Gone
+        raise PrunedError

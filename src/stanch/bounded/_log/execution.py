@@ -46,7 +46,7 @@ def current_span() -> "Span | None":
 class _ToolCallLogger:
     """The `tool_call` methods that Execution and Span share."""
 
-    _recorder: RunAppender
+    _appender: RunAppender
 
     def _position(self) -> tuple[int, int]:
         """Return the number of the span that a new call belongs to, and the call's depth."""
@@ -68,8 +68,8 @@ class _ToolCallLogger:
         UnsupportedValue for a value that cannot be stored.
         """
         event, values, size = self._call(name, arguments, result, error, seconds)
-        self._recorder.writer.make_room()
-        self._recorder.put(event, values, size)
+        self._appender.writer.make_room()
+        self._appender.put(event, values, size)
 
     async def atool_call(
         self,
@@ -81,7 +81,7 @@ class _ToolCallLogger:
         seconds: float | None = None,
     ) -> None:
         """Like `tool_call`, but does not block the event loop."""
-        await self._recorder.aput(*self._call(name, arguments, result, error, seconds))
+        await self._appender.aput(*self._call(name, arguments, result, error, seconds))
 
     def _call(
         self, name: str, arguments: object, result: object, error: object, seconds: float | None
@@ -106,14 +106,14 @@ class Execution(_ToolCallLogger):
     `store.load_execution(run.id)`.
     """
 
-    def __init__(self, _name: str, _recorder: RunAppender, _guard: MemoryGuard, /) -> None:
-        self.id = _recorder.run.id
+    def __init__(self, _name: str, _appender: RunAppender, _guard: MemoryGuard, /) -> None:
+        self.id = _appender.run.id
         self.name = _name
-        self._recorder, self._guard = _recorder, _guard
+        self._appender, self._guard = _appender, _guard
         self._lists: weakref.WeakValueDictionary[str, SpillList[Any]] = (
             weakref.WeakValueDictionary()
         )
-        _recorder.writer.begin(_recorder.run, _recorder)
+        _appender.writer.begin(_appender.run, _appender)
 
     def span(
         self,
@@ -144,8 +144,8 @@ class Execution(_ToolCallLogger):
         span's `end`.
         """
         span = Span(self, name, input, kind, parent)
-        self._recorder.writer.make_room()
-        self._recorder.put(*span._start(parent))
+        self._appender.writer.make_room()
+        self._appender.put(*span._start(parent))
         return span
 
     def _innermost(self) -> "Span | None":
@@ -160,7 +160,7 @@ class Execution(_ToolCallLogger):
 
     def flush(self) -> None:
         """Wait until everything logged so far is on disk. Raises StoreError if writing fails."""
-        self._recorder.writer.flush(self._recorder.run)
+        self._appender.writer.flush(self._appender.run)
 
     async def aflush(self) -> None:
         """Like `flush`, but does not block the event loop."""
@@ -182,12 +182,12 @@ class Execution(_ToolCallLogger):
         else:
             status = "failed" if isinstance(error, str | Exception | SystemExit) else "interrupted"
             outcome = Outcome(status, time.time(), _error_text(error))
-        self._recorder.writer.end(self._recorder.run, outcome)
+        self._appender.writer.end(self._appender.run, outcome)
 
     def __enter__(self) -> Self:
         try:
             # Flush now, so that the run can be loaded at once and a broken store fails early.
-            self._recorder.writer.flush()
+            self._appender.writer.flush()
         except BaseException as error:
             self._record_end(error)
             raise
@@ -198,7 +198,7 @@ class Execution(_ToolCallLogger):
 
     async def __aenter__(self) -> Self:
         try:
-            await off_loop(self._recorder.writer.flush)
+            await off_loop(self._appender.writer.flush)
         except BaseException as error:
             self._record_end(error)
             raise
@@ -212,10 +212,10 @@ class Execution(_ToolCallLogger):
     def list(self, name: str) -> SpillList[Any]:
         """Return this run's SpillList called `name`, whose items are stored with the log."""
         key = to_key(name, "A list's name")
-        with self._recorder.writer.lock:
+        with self._appender.writer.lock:
             found = self._lists.get(key)
             if found is None:
-                found = self._lists[key] = SpillList._of_run(self._recorder, key)
+                found = self._lists[key] = SpillList._of_run(self._appender, key)
         return found
 
     def __repr__(self) -> str:
@@ -240,7 +240,7 @@ class Span(_ToolCallLogger):
         if _parent is not None and getattr(_parent, "_execution", None) is not _execution:
             raise ValueError("A span's parent must be a span of the same execution.")
         self._execution = _execution
-        self._recorder = _execution._recorder
+        self._appender = _execution._appender
         kind = None if _kind is None else _stored_name(_kind)
         self._event = SpanEvent(next(_span_numbers), NO_SPAN, 0, _stored_name(_name), kind, 0)
         self._parent = _parent
@@ -282,14 +282,14 @@ class Span(_ToolCallLogger):
         if parent:
             event.parent, event.depth = parent._position()
         event.started, self._clock = time.time(), time.monotonic()
-        self._pid = self._recorder.writer.pid
+        self._pid = self._appender.writer.pid
         data, self._input, self._parent = self._input, _NONE, None
         return event, (data,), len(data)
 
     def end(self, error: BaseException | str | None = None) -> None:
         """End the span, with `error` if it failed, but do not flush. Only the first end counts."""
         self._position()
-        if self._pid != self._recorder.writer.pid:
+        if self._pid != self._appender.writer.pid:
             return  # a forked child is unwinding through its parent's `with`
         try:
             self._is_open.pop()
@@ -298,17 +298,17 @@ class Span(_ToolCallLogger):
         start, text = self._event, None if _is_success(error) else _error_text(error)
         ended = start.started + (time.monotonic() - self._clock)
         event = replace(start, ended=ended, error=text)
-        self._recorder.put(event, (self._output,), len(self._output) + len(text or ""))
+        self._appender.put(event, (self._output,), len(self._output) + len(text or ""))
 
     def __enter__(self) -> Self:
         self._execution._guard.admit()
-        self._recorder.writer.make_room()
-        self._recorder.put(*self._start(self._parent or self._execution._innermost()))
+        self._appender.writer.make_room()
+        self._appender.put(*self._start(self._parent or self._execution._innermost()))
         return self._become_current()
 
     async def __aenter__(self) -> Self:
         await self._execution._guard.aadmit()
-        await self._recorder.aput(*self._start(self._parent or self._execution._innermost()))
+        await self._appender.aput(*self._start(self._parent or self._execution._innermost()))
         return self._become_current()
 
     def _become_current(self) -> Self:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from .._codec.json_text import json_pieces
-from .reader import Gone
+from .reader import PrunedError
 from .records import PastExecution
 
 SCHEMA_VERSION = 1
@@ -36,7 +36,7 @@ def _fields(record: object, names: str) -> dict[str, object]:
     """Return the attributes of `record` listed in `names`, leaving out any that were pruned."""
     fields = {}
     for name in names.split():
-        with suppress(Gone):
+        with suppress(PrunedError):
             fields[name] = getattr(record, name)
     return fields
 

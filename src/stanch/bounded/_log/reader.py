@@ -57,7 +57,7 @@ class LogReader:
         """Raise if the execution was deleted, so a partial read does not pass for the whole."""
         query = "SELECT 1 FROM stanch_executions WHERE number = ? AND id IS NOT NULL"
         if not self.database.rows(query, (self.execution,)):
-            raise Gone
+            raise PrunedError
 
     def event_at(self, place: int) -> LocatedEvent:
         batch, position = divmod(place, PLACES_PER_BATCH)
@@ -105,7 +105,7 @@ class LogReader:
                 (self.execution, name, self.execution, name, index, index),
             )
             if not sizes:
-                raise Gone
+                raise PrunedError
             (first, total), last = sizes[0], sizes[0][0]
             for start, size in sizes[1:]:
                 if (total := total + size) > _ITEM_BYTES_PER_FETCH:
@@ -128,7 +128,7 @@ class LogReader:
         return chunks[0][0], items
 
 
-class Gone(StoreError):
+class PrunedError(StoreError):
     """The requested part of the log has been deleted by pruning."""
 
     def __str__(self) -> str:
@@ -138,7 +138,7 @@ class Gone(StoreError):
 def large_value(database: Database, digest: bytes) -> bytes:
     for (frame,) in database.rows("SELECT data FROM stanch_blobs WHERE digest = ?", (digest,)):
         return decompress(frame)
-    raise Gone
+    raise PrunedError
 
 
 def _locate_events(batch: int, frame: bytes) -> Iterator[LocatedEvent]:
@@ -150,7 +150,7 @@ def _column(database: Database, execution: int, batch: int, column: str) -> byte
     query = f"SELECT {column} FROM stanch_batches WHERE execution = ? AND number = ?"
     for (frame,) in database.rows(query, (execution, batch)):
         return bytes(frame)
-    raise Gone
+    raise PrunedError
 
 
 def _events_of(database: Database, execution: int, batch: int) -> list[LocatedEvent]:

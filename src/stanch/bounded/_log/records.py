@@ -11,7 +11,7 @@ from .._db.database import Database
 from .._db.engine import Row, from_text, to_key
 from .file_outputs import files_in
 from .liveness import is_alive
-from .reader import Gone, LocatedEvent, LogReader
+from .reader import LocatedEvent, LogReader, PrunedError
 from .spill_list import SpillList
 from .tables import NO_SPAN, PLACES_PER_BATCH, CallEvent, SpanEvent
 
@@ -120,7 +120,7 @@ class PastExecution:
     def _outputs(self) -> Iterator[object]:
         for located in self._reader.events():
             if located.event.ended:
-                with suppress(Gone):  # a running execution may be pruned during the read
+                with suppress(PrunedError):  # a running execution may be pruned during the read
                     yield self._reader.value(located, -1, plain=True)
         for name in self.list_names():
             yield from self.list(name)._values(plain=True)
@@ -229,7 +229,7 @@ class PastSpan:
 
     def _fetched(self) -> Self:
         for name in ("input", "output", "preview"):
-            with suppress(Gone):
+            with suppress(PrunedError):
                 vars(self)[name] = getattr(self, name)
         return self
 
@@ -248,8 +248,8 @@ class PastSpan:
 class ToolCall:
     """A tool call as it is read back. Its values are fetched each time they are asked for."""
 
-    def __init__(self, _reader: LogReader, _found: LocatedEvent, _event: CallEvent, /) -> None:
-        self._reader, self._found, self._place = _reader, _found, _found.place
+    def __init__(self, _reader: LogReader, _located: LocatedEvent, _event: CallEvent, /) -> None:
+        self._reader, self._located, self._place = _reader, _located, _located.place
         self._started = _event.ended - (_event.seconds or 0)
         self._depth = _event.depth
         self.span_id = _span_id(_event.span)
@@ -265,17 +265,17 @@ class ToolCall:
     @_lazy
     def arguments(self) -> Any:
         """The arguments that the tool was given."""
-        return self._reader.value(self._found, 0)
+        return self._reader.value(self._located, 0)
 
     @_lazy
     def result(self) -> Any:
         """The whole result that the tool returned."""
-        return self._reader.value(self._found, 1)
+        return self._reader.value(self._located, 1)
 
     @_lazy
     def preview(self) -> str:
         """The start of the result if that is a string, or else the start of its JSON."""
-        return self._reader.preview(self._found, 1)
+        return self._reader.preview(self._located, 1)
 
     def _fetched(self) -> Self:
         vars(self).update(arguments=self.arguments, result=self.result, preview=self.preview)

@@ -86,7 +86,7 @@ class SpillList(Sequence[T]):
 
     def _set_up(self, name: str, appender: RunAppender | None, reader: LogReader | None) -> Self:
         self._name = name
-        self._recorder = appender
+        self._appender = appender
         self._past_reader = reader
         self._lock = threading.RLock()
         self._length = None  # unknown until the store is asked
@@ -126,9 +126,9 @@ class SpillList(Sequence[T]):
         return SpillList(self)
 
     def _writable(self) -> RunAppender:
-        if self._recorder is None:
+        if self._appender is None:
             raise TypeError("This list was read back from the store, and cannot be appended to.")
-        return self._recorder
+        return self._appender
 
     def _add(self, appender: RunAppender, data: bytes) -> None:
         # After a fork, the cached length and tail are unreliable. Skip the lock too, because a
@@ -144,7 +144,7 @@ class SpillList(Sequence[T]):
 
     @property
     def _is_only_writer(self) -> bool:
-        return self._recorder is not None and not self._recorder.is_shared
+        return self._appender is not None and not self._appender.is_shared
 
     def _reader(self) -> LogReader:
         """Return a reader that sees every item that this process has appended."""
