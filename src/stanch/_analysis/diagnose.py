@@ -5,17 +5,17 @@ from dataclasses import replace
 from .._model.quantities import format_duration, format_size
 from .._model.recording import Recording, Run
 from .._model.report import TOLERATED, Finding, Kind, Report, Verdict
-from .attribute.assign_owners import charge
-from .attribute.group_growth import join
-from .attribute.rss_breakdown import Accounts
+from .attribute.assign_owners import assign_owners
+from .attribute.group_growth import group_growth
+from .attribute.rss_breakdown import RssBreakdown
 from .detect.holders import LEAST_GAIN_BYTES, find_growth
-from .detect.resource_growth import ResourceGrowth, find_burdens
-from .detect.uncollected_cycles import find_pile
-from .explain.findings import Describer
-from .explain.steady_notes import describe_settled
-from .explain.unowned_findings import stray_findings
-from .series.axis import FEWEST_SECONDS, FEWEST_UNITS, Axis, choose_axis, other_views
-from .series.path_names import Namer
+from .detect.resource_growth import ResourceGrowth, find_resource_growth
+from .detect.uncollected_cycles import find_uncollected_cycles
+from .explain.findings import FindingWriter
+from .explain.steady_notes import describe_past_growth
+from .explain.unowned_findings import unowned_findings
+from .series.axis import FEWEST_SECONDS, FEWEST_UNITS, Axis, choose_axis, fallback_axes
+from .series.path_names import PathNamer
 from .series.sites import Locator, ReadLine
 from .series.timeline import Timeline
 from .series.trend import FEWEST_POINTS, Course, slope
@@ -23,27 +23,27 @@ from .series.trend import FEWEST_POINTS, Course, slope
 DEFAULT_TOLERANCE_BYTES = 100
 """Per unit, or per second. A million requests at this rate keep 100 MB."""
 
-_CHANGE_OF_PACE = 0.25
+_NOTABLE_RATE_CHANGE = 0.25
 _LONG_SECONDS = 2 * FEWEST_SECONDS
 
 
 def diagnose(recording: Recording, read_line: ReadLine) -> Report:
     run = recording.run
-    pace = choose_axis(run, recording.checkpoints)
-    report = _judge(run, pace, read_line)
+    axis = choose_axis(run, recording.checkpoints)
+    report = _judge(run, axis, read_line)
     if run.command != "check" and report.verdict is not Verdict.LEAK:
-        for view, note in other_views(pace, recording.checkpoints):
-            other = _judge(run, view, read_line)
+        for fallback, note in fallback_axes(axis, recording.checkpoints):
+            other = _judge(run, fallback, read_line)
             if other.verdict is Verdict.LEAK:
                 report = replace(other, notes=[*other.notes, note])
                 break
-    return replace(report, notes=[*report.notes, *recording.problems, *_probe_notes(run, pace)])
+    return replace(report, notes=[*report.notes, *recording.problems, *_probe_notes(run, axis)])
 
 
-def _judge(run: Run, pace: Axis, read_line: ReadLine) -> Report:
-    last = pace.checkpoints[-1].vitals if pace.checkpoints else None
+def _judge(run: Run, axis: Axis, read_line: ReadLine) -> Report:
+    last = axis.checkpoints[-1].vitals if axis.checkpoints else None
     unit_name = (
-        "call" if run.command == "check" else run.unit_name if pace.counts_units else "second"
+        "call" if run.command == "check" else run.unit_name if axis.counts_units else "second"
     )
     tolerance = DEFAULT_TOLERANCE_BYTES if run.tolerance_bytes is None else run.tolerance_bytes
     report = Report(
@@ -52,58 +52,60 @@ def _judge(run: Run, pace: Axis, read_line: ReadLine) -> Report:
         unit_name=unit_name,
         units=last.units if last and last.units else None,
         seconds=round(last.seconds, 3) if last else None,
-        checkpoints=len(pace.checkpoints),
+        checkpoints=len(axis.checkpoints),
         tolerance_bytes=tolerance,
         resident_bytes=last.resident_bytes if last else None,
         memory_limit_bytes=run.memory_limit_bytes,
         limit_is_cgroup=run.limit_is_cgroup,
     )
-    if not pace.is_enough:
-        return replace(report, reason=_too_short(run, pace))
+    if not axis.is_enough:
+        return replace(report, reason=_too_short(run, axis))
 
-    timeline = Timeline(pace.checkpoints, pace.xs)
+    timeline = Timeline(axis.checkpoints, axis.xs)
     locator = Locator(run, read_line)
-    burdens = find_burdens(timeline, locator)
-    accounts = Accounts(timeline, pace, burdens)
-    findings = _find(timeline, run, pace, locator, burdens)
-    findings, tolerated = _apply_tolerance(findings + accounts.remainders(findings), tolerance)
+    resources = find_resource_growth(timeline, locator)
+    breakdown = RssBreakdown(timeline, axis, resources)
+    findings = _find(timeline, run, axis, locator, resources)
+    findings, tolerated = _apply_tolerance(
+        findings + breakdown.unattributed_findings(findings), tolerance
+    )
     findings.sort(key=lambda each: (list(Verdict).index(each.verdict), -each.cost.value))
 
-    window = pace.xs[timeline.start :]
+    window = axis.xs[timeline.start :]
     verdict = findings[0].verdict if findings else Verdict.STEADY
-    growth = accounts.growth()
+    growth = breakdown.growth()
     notes = [
         f"{TOLERATED}: {each.holder} keeps {format_size(each.cost.value)} per {unit_name}."
         for each in tolerated[:3]
     ]
-    if not findings and not tolerated and accounts.rate("python_heap") > tolerance:
-        notes += filter(None, [describe_settled(timeline, Namer(run.program))])
-    notes += _pace_notes(findings, window, unit_name)
-    notes += _gap_notes(burdens, findings, unit_name)
+    if not findings and not tolerated and breakdown.rate("python_heap") > tolerance:
+        notes += filter(None, [describe_past_growth(timeline, PathNamer(run.program))])
+    notes += _rate_change_notes(findings, window, unit_name)
+    notes += _fragmentation_notes(resources, findings, unit_name)
     report = replace(
         report,
         verdict=verdict,
-        findings=[replace(each, history_at=[round(x, 3) for x in pace.xs]) for each in findings],
-        warm_up_units=round(window[0]) if pace.counts_units else None,
+        findings=[replace(each, history_at=[round(x, 3) for x in axis.xs]) for each in findings],
+        warm_up_units=round(window[0]) if axis.counts_units else None,
         smallest_visible_bytes=max(round(LEAST_GAIN_BYTES / (window[-1] - window[0])), 1),
         growth=growth,
-        gpu=accounts.gpu(),
+        gpu=breakdown.gpu(),
         unexplained_bytes_per_unit=growth["unexplained"].bytes_per_unit,
         reason=_undecided(run) if verdict is Verdict.INCONCLUSIVE else None,
         notes=notes,
     )
-    return _with_forecasts(report, pace, accounts.rate("resident") + accounts.rate("children"))
+    return _with_forecasts(report, axis, breakdown.rate("resident") + breakdown.rate("children"))
 
 
 def _find(
-    timeline: Timeline, run: Run, pace: Axis, locator: Locator, burdens: list[ResourceGrowth]
+    timeline: Timeline, run: Run, axis: Axis, locator: Locator, resources: list[ResourceGrowth]
 ) -> list[Finding]:
-    causes = join(timeline, find_growth(timeline), locator)
-    strays = charge(timeline, locator, causes, burdens)
-    describer = Describer(timeline, run, pace, locator)
-    findings = [describer.cause(cause) for cause in causes] + stray_findings(strays, pace, locator)
-    pile = find_pile(timeline)
-    return [*findings, describer.pile(pile)] if pile else findings
+    causes = group_growth(timeline, find_growth(timeline), locator)
+    unowned = assign_owners(timeline, locator, causes, resources)
+    writer = FindingWriter(timeline, run, axis, locator)
+    findings = [writer.cause(cause) for cause in causes] + unowned_findings(unowned, axis, locator)
+    cycles = find_uncollected_cycles(timeline)
+    return [*findings, writer.cycles(cycles)] if cycles else findings
 
 
 def _apply_tolerance(
@@ -126,7 +128,7 @@ def _apply_tolerance(
     return kept, [each for each in leaks if each not in kept and total <= tolerance]
 
 
-def _with_forecasts(report: Report, pace: Axis, resident_rate: float) -> Report:
+def _with_forecasts(report: Report, axis: Axis, resident_rate: float) -> Report:
     if report.verdict is not Verdict.LEAK:
         return report
     leaks = [each for each in report.findings if each.verdict is Verdict.LEAK]
@@ -135,25 +137,25 @@ def _with_forecasts(report: Report, pace: Axis, resident_rate: float) -> Report:
     if report.memory_limit_bytes and rate >= 1:
         room = report.memory_limit_bytes - (report.resident_bytes or 0)
         report = replace(
-            report, memory_forecast=pace.forecast(report.memory_limit_bytes, room, rate)
+            report, memory_forecast=axis.forecast(report.memory_limit_bytes, room, rate)
         )
     descriptors = sum(each.count for leak in leaks for each in leak.resources if each.kind == "fds")
-    census = pace.checkpoints[-1].census
+    census = axis.checkpoints[-1].census
     if descriptors and census and census.descriptor_limit:
         room = census.descriptor_limit - len(census.descriptors)
         report = replace(
-            report, descriptor_forecast=pace.forecast(census.descriptor_limit, room, descriptors)
+            report, descriptor_forecast=axis.forecast(census.descriptor_limit, room, descriptors)
         )
     return report
 
 
-def _pace_notes(findings: list[Finding], window: list[float], unit_name: str) -> list[str]:
+def _rate_change_notes(findings: list[Finding], window: list[float], unit_name: str) -> list[str]:
     """A rate is the latest pace, while the split of the change in memory is over the whole window."""
     if not findings or findings[0].verdict is not Verdict.LEAK or not findings[0].history_bytes:
         return []
     worst = findings[0]
     mean = slope(window, worst.history_bytes[-len(window) :])
-    if abs(worst.own.value - mean) <= _CHANGE_OF_PACE * worst.own.value:
+    if abs(worst.own.value - mean) <= _NOTABLE_RATE_CHANGE * worst.own.value:
         return []
     return [
         f"The rate of {worst.holder} is its latest. Since warm-up it averages "
@@ -161,23 +163,25 @@ def _pace_notes(findings: list[Finding], window: list[float], unit_name: str) ->
     ]
 
 
-def _gap_notes(burdens: list[ResourceGrowth], findings: list[Finding], unit_name: str) -> list[str]:
+def _fragmentation_notes(
+    resources: list[ResourceGrowth], findings: list[Finding], unit_name: str
+) -> list[str]:
     if any(each.verdict is Verdict.LEAK or each.kind is Kind.FRAGMENTATION for each in findings):
         return []
     return [
         f"Free memory in {each.heap}'s heap grew by {format_size(each.bytes_rate)} per {unit_name}, "
         "with no holder to pin it. With many threads that usually levels off, so it is a finding "
         "only once it is half of the process."
-        for each in burdens
+        for each in resources
         if each.heap and each.trend.course is Course.RISING
     ]
 
 
-def _too_short(run: Run, pace: Axis) -> str:
+def _too_short(run: Run, axis: Axis) -> str:
     if run.command == "check":
         return f"A verdict needs at least {FEWEST_UNITS} calls. Raise --units, or leave it out."
-    last = pace.checkpoints[-1].vitals if pace.checkpoints else None
-    if last and (last.seconds if last.units >= FEWEST_UNITS else pace.xs[-1]) > _LONG_SECONDS:
+    last = axis.checkpoints[-1].vitals if axis.checkpoints else None
+    if last and (last.seconds if last.units >= FEWEST_UNITS else axis.xs[-1]) > _LONG_SECONDS:
         return (
             f"A verdict needs {FEWEST_POINTS + 1} checkpoints of the program at work, and there was "
             "time for fewer. Those of a large program take longer: let it work for a minute, or "
@@ -194,14 +198,14 @@ def _undecided(run: Run) -> str:
     return f"Something grew, but too seldom or too late to tell a leak from warm-up. {longer}"
 
 
-def _probe_notes(run: Run, pace: Axis) -> list[str]:
+def _probe_notes(run: Run, axis: Axis) -> list[str]:
     notes = {
         "Some objects could not be read and were left out.": "faults",
         "The heap has over a million paths; the deepest count towards their parents.": "truncated",
         "The table of call stacks filled up, so a site may be missing.": "lost_stacks",
         "Another tool removed the allocation hook for a while, so a site may be missing.": "sampler_repairs",
     }
-    vitals = [checkpoint.vitals for checkpoint in pace.checkpoints]
+    vitals = [checkpoint.vitals for checkpoint in axis.checkpoints]
     applying = [note for note, name in notes.items() if any(getattr(each, name) for each in vitals)]
     if not all(each.sample_interval for each in vitals):
         applying.append("The sampler ran out of memory and switched off, so sites are missing.")
@@ -212,7 +216,7 @@ def _probe_notes(run: Run, pace: Axis) -> list[str]:
             else "Only stanch run and stanch check see malloc"
         )
         applying.append(f"{why}, so native growth counts as unexplained.")
-    if not all(checkpoint.census for checkpoint in pace.checkpoints):
+    if not all(checkpoint.census for checkpoint in axis.checkpoints):
         applying.append(
             "Descriptors and child processes could not always be read, and were not judged."
         )

@@ -36,7 +36,7 @@ def find_accepted(folder: Path) -> list[AcceptedLeak]:
     """From the nearest pyproject.toml that has `[tool.stanch]`, up to the repository's root."""
     for each in (folder, *folder.parents):
         path = each / "pyproject.toml"
-        if os.path.isfile(path) and (table := _read_table(path, is_ours=False)) is not None:
+        if os.path.isfile(path) and (table := _read_table(path, is_explicit=False)) is not None:
             return _parse_table(table, path)
         if os.path.exists(each / ".git"):
             break
@@ -44,14 +44,14 @@ def find_accepted(folder: Path) -> list[AcceptedLeak]:
 
 
 def read_accepted(path: Path) -> list[AcceptedLeak]:
-    if (table := _read_table(path, is_ours=True)) is None:
+    if (table := _read_table(path, is_explicit=True)) is None:
         raise UsageError(
             f"{path} has no [tool.stanch]. Begin each entry with [[tool.stanch.accept]]."
         )
     return _parse_table(table, path)
 
 
-def _read_table(path: Path, *, is_ours: bool) -> object:
+def _read_table(path: Path, *, is_explicit: bool) -> object:
     """A broken file that was only come across, and has no part for us, must not stop a service."""
     try:
         with path.open("rb") as file:
@@ -63,7 +63,7 @@ def _read_table(path: Path, *, is_ours: bool) -> object:
     try:
         document = _parse_toml(data)
     except UsageError as error:
-        if is_ours or b"tool.stanch" in data.replace(b"\0", b"").lower():
+        if is_explicit or b"tool.stanch" in data.replace(b"\0", b"").lower():
             raise UsageError(f"{path} {error}") from None
         return None
     tools = document.get("tool")
@@ -84,10 +84,10 @@ def _parse_toml(data: bytes) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"is not valid TOML: {error}. {_remedy(text, str(error))}") from None
+        raise UsageError(f"is not valid TOML: {error}. {_syntax_hint(text, str(error))}") from None
 
 
-def _remedy(text: str, complaint: str) -> str:
+def _syntax_hint(text: str, complaint: str) -> str:
     """What a paste from a page or a chat brings along is hard to see. The line may hold a secret."""
     place = re.search(r"at line (\d+), column (\d+)", complaint)
     line = text.split("\n")[int(place[1]) - 1].removesuffix("\r") if place else ""

@@ -25,7 +25,7 @@ class Gate:
     def apply(self, report: Report) -> Report:
         """The report with its accepted leaks marked, and with `fails` taking them into account."""
         report = _mark_accepted(report, self.accepted)
-        return replace(report, gate=_rule(report, self.max_leaked_bytes))
+        return replace(report, gate=_decide(report, self.max_leaked_bytes))
 
 
 def load_gate(config: Path | None = None, max_leaked_bytes: int | None = None) -> Gate:
@@ -58,21 +58,23 @@ def _mark_accepted(report: Report, accepted: Sequence[AcceptedLeak]) -> Report:
             sharing = [
                 each for each, its in zip(report.findings, entries, strict=True) if its == entry
             ]
-            finding = replace(finding, accepted=_weigh(sharing, accepted[entry], report.unit_name))
+            finding = replace(
+                finding, accepted=_check_budget(sharing, accepted[entry], report.unit_name)
+            )
         findings.append(finding)
-    strangers = [
+    unaccepted = [
         each.holder for each in findings if each.verdict is Verdict.LEAK and not each.accepted
     ]
     near_misses = [
         f"[tool.stanch] accepts {each.holder}, which matches no leak. Did you mean {meant}?"
         for i, each in enumerate(accepted)
         if each.holder and i not in entries
-        for meant in get_close_matches(each.holder, strangers, 1, cutoff=0.85)
+        for meant in get_close_matches(each.holder, unaccepted, 1, cutoff=0.85)
     ]
     return replace(report, findings=findings, notes=[*report.notes, *near_misses])
 
 
-def _weigh(leaks: list[Finding], entry: AcceptedLeak, unit: str) -> Acceptance:
+def _check_budget(leaks: list[Finding], entry: AcceptedLeak, unit: str) -> Acceptance:
     """Leaks that one entry matches share its budget."""
     per = "second" if entry.is_per_second else unit
     rates = [each.cost_per_second if entry.is_per_second else each.cost.value for each in leaks]
@@ -92,7 +94,7 @@ def _weigh(leaks: list[Finding], entry: AcceptedLeak, unit: str) -> Acceptance:
     return Acceptance(entry.reason, " and ".join(budget), " and ".join(excesses) or None)
 
 
-def _rule(report: Report, max_leaked: int | None) -> Ruling:
+def _decide(report: Report, max_leaked: int | None) -> Ruling:
     leaked = report.leaked_bytes or 0
     if max_leaked is not None and leaked > max_leaked:
         summary = f"Fails: {format_size(leaked)} leaked in all, over the {format_size(max_leaked)} allowed."
@@ -103,7 +105,7 @@ def _rule(report: Report, max_leaked: int | None) -> Ruling:
     failing: list[str] = []
     reasons: dict[tuple[bool, str], int] = {}
     for leak in report.leaks:
-        fails, reason = _excuse(leak, shifts.get(leak.fingerprint), max_leaked)
+        fails, reason = _judge_leak(leak, shifts.get(leak.fingerprint), max_leaked)
         failing += [leak.fingerprint] * fails
         reasons[fails, reason] = reasons.get((fails, reason), 0) + 1
     counted = "; ".join(
@@ -122,7 +124,7 @@ def _rule(report: Report, max_leaked: int | None) -> Ruling:
     return Ruling("pass", [], f"Passes: {counted}." if counted else None)
 
 
-def _excuse(leak: Finding, shift: Shift | None, max_leaked: int | None) -> tuple[bool, str]:
+def _judge_leak(leak: Finding, shift: Shift | None, max_leaked: int | None) -> tuple[bool, str]:
     """Whether the leak fails, and words that follow "it is"."""
     if leak.accepted:
         return (True, "over budget") if leak.accepted.excess else (False, "accepted")

@@ -11,7 +11,7 @@ from itertools import accumulate, count
 
 from .._analysis.attribute.holder_path import name_hop
 from .._analysis.series.axis import choose_axis
-from .._analysis.series.path_names import Namer, name_shape, package_of_module
+from .._analysis.series.path_names import PathNamer, name_shape, package_of_module
 from .._analysis.series.sites import Locator
 from .._analysis.series.timeline import Path, Timeline
 from .._analysis.series.trend import window_start
@@ -39,7 +39,7 @@ def build_profile(report: Report, recordings: Sequence[Recording]) -> Profile:
             continue
         start, end = _window(recording, is_leaking=report.verdict is Verdict.LEAK)
         starts.append(start)
-        _add_paths(by_holder, start, end, Namer(recording.run.program))
+        _add_paths(by_holder, start, end, PathNamer(recording.run.program))
         _add_stacks(by_stack, start, end, Locator(recording.run, lambda file, line: None))
         seconds = max(seconds, end.vitals.seconds - start.vitals.seconds)
         if recording is recordings[0]:
@@ -49,8 +49,8 @@ def build_profile(report: Report, recordings: Sequence[Recording]) -> Profile:
 
 def _window(recording: Recording, *, is_leaking: bool) -> tuple[Checkpoint, Checkpoint]:
     checkpoints = recording.checkpoints
-    pace = choose_axis(recording.run, checkpoints)
-    start = pace.checkpoints[window_start(pace.xs)] if pace.xs else checkpoints[0]
+    axis = choose_axis(recording.run, checkpoints)
+    start = axis.checkpoints[window_start(axis.xs)] if axis.xs else checkpoints[0]
     later = checkpoints[checkpoints.index(start) :]
     totals = [each.node(0).total_bytes for each in later]
     # By the time a script exits, what its main() piled up is gone.
@@ -58,7 +58,7 @@ def _window(recording: Recording, *, is_leaking: bool) -> tuple[Checkpoint, Chec
     return start, later[totals.index(max(totals)) if is_leaking and is_released else -1]
 
 
-class _Scale:
+class _PathSizes:
     """Weighs a path in one checkpoint, with the native memory that its objects own."""
 
     def __init__(self, checkpoint: Checkpoint, index: int) -> None:
@@ -79,9 +79,9 @@ class _Scale:
         return path.total_bytes[self._index] + native
 
 
-def _add_paths(top: Branch, start: Checkpoint, end: Checkpoint, namer: Namer) -> None:
+def _add_paths(top: Branch, start: Checkpoint, end: Checkpoint, namer: PathNamer) -> None:
     """Heaviest first, so that a heap of a million paths costs no more than a small one."""
-    earlier, later = _Scale(start, 0), _Scale(end, 1)
+    earlier, later = _PathSizes(start, 0), _PathSizes(end, 1)
     order = count()
 
     def add(branch: Branch, before: int, after: int) -> None:
@@ -122,13 +122,13 @@ def _package(path: Path) -> Frame | None:
     return Frame(f"package {package}", package, "package") if package else _STANDARD_LIBRARY
 
 
-def _frame_of_path(path: Path, namer: Namer) -> Frame:
+def _frame_of_path(path: Path, namer: PathNamer) -> Frame:
     is_user = len(path.lineage) > 1 and path.lineage[1].shape.is_user
     what = name_shape(path.shape)
     return Frame(_full_name(path, namer), name_hop(path, namer), what, is_user=is_user)
 
 
-def _full_name(path: Path, namer: Namer) -> str:
+def _full_name(path: Path, namer: PathNamer) -> str:
     if len(path.lineage) <= 2:
         return name_hop(path, namer)
     if path.root == "garbage":

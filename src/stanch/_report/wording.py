@@ -38,7 +38,7 @@ _GPU_COUNTERS = {
     "driver": "by the driver's count",
 }
 _MANY_CALLS = 1_000_000
-_LAST_MOMENTS = 0.05
+_IMMINENT_SHARE = 0.05
 _YEAR_SECONDS = 365 * 86400
 
 
@@ -105,7 +105,7 @@ def forecast(report: Report) -> str | None:
     if report.unit_name == "call" and first.units is not None:
         calls = int(float(f"{first.units:.2g}"))
         return f"It reaches {limit} in about {calls:,} calls." if calls < _MANY_CALLS else None
-    if report.ending and (first.seconds or 0) < _LAST_MOMENTS * (report.seconds or 0):
+    if report.ending and (first.seconds or 0) < _IMMINENT_SHARE * (report.seconds or 0):
         return None  # it got there, as the ending says
     if first.seconds is not None and first.seconds < _YEAR_SECONDS:
         return f"At this pace it reaches {limit} in {format_duration(first.seconds)}."

@@ -21,34 +21,34 @@ _LEAST_UNHELD_BYTES = 256 << 10
 _NAMELESS_ROOTS = {"c", "unreached", "buffers", "garbage", "threads"}
 
 
-def charge(
-    timeline: Timeline, locator: Locator, causes: list[Cause], burdens: list[ResourceGrowth]
+def assign_owners(
+    timeline: Timeline, locator: Locator, causes: list[Cause], resources: list[ResourceGrowth]
 ) -> list[ResourceGrowth]:
     """Add to `causes`, and to their burdens. Return the burdens that have no holder."""
     by_row = _causes_by_row(timeline, causes)
     by_path: dict[Path, Cause] = {growth.path: cause for cause in causes for growth in cause.parts}
-    unowned = []
-    for burden in sorted(burdens, key=lambda each: each.bytes_rate, reverse=True):
-        owner = _owner(timeline, burden, by_row)
-        if isinstance(owner, Path) and owner not in by_path and _is_notable(timeline, burden):
-            nothing = Growth(owner, [], [0] * len(timeline.xs), burden.trend.without_rate())
-            causes.append(by_path.setdefault(owner, cause_of([nothing], locator)))
+    without_pointer = []
+    for resource in sorted(resources, key=lambda each: each.bytes_rate, reverse=True):
+        owner = _owner(timeline, resource, by_row)
+        if isinstance(owner, Path) and owner not in by_path and _is_notable(timeline, resource):
+            placeholder = Growth(owner, [], [0] * len(timeline.xs), resource.trend.without_rate())
+            causes.append(by_path.setdefault(owner, cause_of([placeholder], locator)))
         cause = by_path.get(owner) if isinstance(owner, Path) else owner
         if cause:
-            cause.burdens.append(burden)
+            cause.resources.append(resource)
         else:
-            unowned.append(burden)
+            without_pointer.append(resource)
 
-    strays = []
-    for burden in unowned:
-        if cause := _companion(burden, causes):
-            cause.burdens.append(burden)
-        elif _is_notable(timeline, burden):
-            strays.append(burden)
+    unowned = []
+    for resource in without_pointer:
+        if cause := _related_cause(resource, causes):
+            cause.resources.append(resource)
+        elif _is_notable(timeline, resource):
+            unowned.append(resource)
     for cause in causes:
         _drop_minor_fragmentation(cause)
     _fold_descriptor_tables(causes)
-    return strays
+    return unowned
 
 
 def _causes_by_row(timeline: Timeline, causes: list[Cause]) -> dict[int, Cause]:
@@ -70,41 +70,41 @@ def _causes_by_row(timeline: Timeline, causes: list[Cause]) -> dict[int, Cause]:
 def _package(cause: Cause) -> str | None:
     """The library in whose module the holder's path begins."""
     path = cause.main.path
-    is_global = path.root == "modules" and len(path.lineage) > 1 and not path.is_users
+    is_global = path.root == "modules" and len(path.lineage) > 1 and not path.starts_in_user_code
     return package_of_module(path.lineage[1].shape.module) if is_global else None
 
 
-def _is_notable(timeline: Timeline, burden: ResourceGrowth) -> bool:
+def _is_notable(timeline: Timeline, resource: ResourceGrowth) -> bool:
     """Enough for a finding of its own. Libraries have many small tables that take long to fill."""
-    if burden.source is Source.FRAGMENTS:
+    if resource.source is Source.FRAGMENTS:
         # Each thread has an arena of malloc's, whose gaps grow until it has seen its peak.
         last = timeline.checkpoints[-1]
         has_arenas = (
-            burden.heap is Heap.MALLOC and len(list(last.tallies("threads"))) >= _MANY_THREADS
+            resource.heap is Heap.MALLOC and len(list(last.tallies("threads"))) >= _MANY_THREADS
         )
-        return not has_arenas or 2 * burden.sizes[-1] > last.vitals.resident_bytes
-    gain = burden.sizes[-1] - burden.sizes[burden.trend.start]
-    return burden.source in HANDLES or gain >= _LEAST_UNHELD_BYTES
+        return not has_arenas or 2 * resource.sizes[-1] > last.vitals.resident_bytes
+    gain = resource.sizes[-1] - resource.sizes[resource.trend.start]
+    return resource.source in HANDLES or gain >= _LEAST_UNHELD_BYTES
 
 
 def _owner(
-    timeline: Timeline, burden: ResourceGrowth, by_row: dict[int, Cause]
+    timeline: Timeline, resource: ResourceGrowth, by_row: dict[int, Cause]
 ) -> Cause | Path | None:
     votes: Counter[Cause | Path] = Counter()
-    for row, amount in burden.owners.items():
+    for row, amount in resource.owners.items():
         if row in by_row:
             votes[by_row[row]] += amount
         elif row:
-            holder = _named(timeline.path_at(-1, row).steady_ancestor())
+            holder = _enclosing_object(timeline.path_at(-1, row).last_stable_ancestor())
             if len(holder.lineage) > 1 and holder.root not in _NAMELESS_ROOTS:
                 votes[holder] += amount
     for owner, amount in votes.most_common(1):
-        if amount >= _OWNED_SHARE * burden.owners.total():
+        if amount >= _OWNED_SHARE * resource.owners.total():
             return owner
     return None
 
 
-def _named(path: Path) -> Path:
+def _enclosing_object(path: Path) -> Path:
     """The object whose private parts these are, such as the connection that caches a statement."""
     for each in reversed(path.lineage):
         if each.step.edge is Edge.UNNAMED and each.parent:
@@ -114,30 +114,30 @@ def _named(path: Path) -> Path:
     return path
 
 
-def _companion(burden: ResourceGrowth, causes: list[Cause]) -> Cause | None:
+def _related_cause(resource: ResourceGrowth, causes: list[Cause]) -> Cause | None:
     causes = sorted(causes, key=lambda cause: cause.rate, reverse=True)
-    if burden.source is Source.FRAGMENTS:
+    if resource.source is Source.FRAGMENTS:
         # Python's arenas are pinned by whichever small objects stay, and those are the ones that grow.
-        return causes[0] if causes and burden.heap is Heap.PYMALLOC else None
-    site = burden.site
+        return causes[0] if causes and resource.heap is Heap.PYMALLOC else None
+    site = resource.site
     for cause in causes:
-        if site and any(site == other.site for other in cause.burdens):
+        if site and any(site == other.site for other in cause.resources):
             return cause
     if site and any(site in cause.sites for cause in causes):
         cause = max(causes, key=lambda cause: cause.sites[site])
         # A line may both keep a Python object and leak in C, so only a little memory goes by it.
-        if burden.source in HANDLES or burden.bytes_rate < _MINOR_SHARE * cause.rate:
+        if resource.source in HANDLES or resource.bytes_rate < _MINOR_SHARE * cause.rate:
             return cause
     for cause in causes:
         held = [
             each
-            for each in cause.burdens
-            if each.source is Source.NATIVE and each.library == burden.library
+            for each in cause.resources
+            if each.source is Source.NATIVE and each.library == resource.library
         ]
         if (
-            burden.library
+            resource.library
             and held
-            and sum(each.bytes_rate for each in held) >= 0.05 * burden.bytes_rate
+            and sum(each.bytes_rate for each in held) >= 0.05 * resource.bytes_rate
         ):
             return cause
     return None
@@ -146,15 +146,15 @@ def _companion(burden: ResourceGrowth, causes: list[Cause]) -> Cause | None:
 def _fold_descriptor_tables(causes: list[Cause]) -> None:
     """An event loop has an entry for each pipe and socket that another holder keeps open."""
     tables = [cause for cause in causes if all(map(_lists_descriptors, cause.parts))]
-    keepers = [
+    owners = [
         cause
         for cause in causes
-        if cause not in tables and any(each.source in HANDLES for each in cause.burdens)
+        if cause not in tables and any(each.source in HANDLES for each in cause.resources)
     ]
-    for table in tables if keepers else ():
-        keeper = max(keepers, key=lambda cause: cause.rate)
-        keeper.symptoms += table.everything
-        keeper.burdens += table.burdens
+    for table in tables if owners else ():
+        owner = max(owners, key=lambda cause: cause.rate)
+        owner.symptoms += table.everything
+        owner.resources += table.resources
         causes.remove(table)
 
 
@@ -165,6 +165,6 @@ def _lists_descriptors(growth: Growth) -> bool:
 
 def _drop_minor_fragmentation(cause: Cause) -> None:
     """Every leak leaves some gaps. They are worth a finding only when they outweigh it."""
-    gaps = [each for each in cause.burdens if each.source is Source.FRAGMENTS]
+    gaps = [each for each in cause.resources if each.source is Source.FRAGMENTS]
     if gaps and gaps[0].bytes_rate < cause.rate / 2:
-        cause.burdens.remove(gaps[0])
+        cause.resources.remove(gaps[0])

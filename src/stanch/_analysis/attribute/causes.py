@@ -23,7 +23,7 @@ class Cause:
     other_holders: list[Path] = field(default_factory=list)
     """Paths that hold the same objects and little besides."""
     symptoms: list[Growth] = field(default_factory=list)
-    burdens: list[ResourceGrowth] = field(default_factory=list)
+    resources: list[ResourceGrowth] = field(default_factory=list)
 
     @property
     def main(self) -> Growth:
@@ -40,12 +40,12 @@ class Cause:
     @property
     def rate(self) -> float:
         """Bytes in this process, native ones included."""
-        outside = (each.bytes_rate for each in self.burdens if each.source in IN_PROCESS)
+        outside = (each.bytes_rate for each in self.resources if each.source in IN_PROCESS)
         return sum(growth.trend.rate for growth in self.everything) + sum(outside)
 
     @property
     def history(self) -> list[int]:
-        outside = (each.sizes for each in self.burdens if each.source in IN_PROCESS)
+        outside = (each.sizes for each in self.resources if each.source in IN_PROCESS)
         return [
             sum(sizes)
             for sizes in zip(*(each.series for each in self.everything), *outside, strict=True)

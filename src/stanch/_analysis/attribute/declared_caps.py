@@ -39,9 +39,9 @@ def project_cap(cause: Cause) -> Cap | None:
             to_come = (max(limits) - counts[-1]) * (history[-1] - history[start]) / added
             return Cap(round(history[-1] + to_come), max(limits))
     trends = [growth.trend for growth in named or cause.parts]
-    is_rising_outside = any(each.trend.course is Course.RISING for each in cause.burdens)
+    is_rising_outside = any(each.trend.course is Course.RISING for each in cause.resources)
     if all(trend.course is Course.SLOWING for trend in trends) and not is_rising_outside:
-        trends += [each.trend for each in cause.burdens if each.source is Source.NATIVE]
+        trends += [each.trend for each in cause.resources if each.source is Source.NATIVE]
         return Cap(round(history[-1] + sum(trend.still_to_come for trend in trends)), None)
     return None
 

@@ -7,7 +7,7 @@ from ..detect.holders import Growth
 from ..series.timeline import Path
 from .causes import Cause
 
-_LONGEST_WAY = 4
+_LONGEST_CHAIN = 4
 _FEWEST_VIEWS = 8
 _POINTERS = (Edge.ATTRIBUTE, Edge.CLOSURE)
 
@@ -37,13 +37,13 @@ def find_back_reference(growth: Growth) -> list[Path] | None:
             for each in links
             if each.target == entry.rows[-1] and each.edge is Edge.ITEM
         ]
-        for way in _ways([entry]):
-            owner = way[-1]
-            is_self = way[-2].shape.family is Family.METHOD
+        for chain in _reference_chains([entry]):
+            owner = chain[-1]
+            is_self = chain[-2].shape.family is Family.METHOD
             is_lister = any(row in owner.subtree(-1) for row in listers)
             is_heavy = 2 * owner.total_bytes[-1] >= entry.total_bytes[-1]
             if _is_users_object(owner) and is_heavy and (is_self or is_lister):
-                return way
+                return chain
     return None
 
 
@@ -55,11 +55,11 @@ def keeps_array_views(cause: Cause) -> bool:
     return sum(bases) >= _FEWEST_VIEWS
 
 
-def _ways(way: list[Path]) -> Iterator[list[Path]]:
-    for child in way[-1].children.values() if len(way) <= _LONGEST_WAY else ():
+def _reference_chains(chain: list[Path]) -> Iterator[list[Path]]:
+    for child in chain[-1].children.values() if len(chain) <= _LONGEST_CHAIN else ():
         if child.step.edge in _POINTERS:
-            yield [*way, child]
-            yield from _ways([*way, child])
+            yield [*chain, child]
+            yield from _reference_chains([*chain, child])
 
 
 def _is_users_object(path: Path) -> bool:

@@ -21,43 +21,45 @@ def _is_threads(growth: Growth) -> bool:
 def _serves_any_thread(growth: Growth) -> bool:
     """A table of all threads, or the frames of a library's function, such as `Event.wait`."""
     if growth.path.root == "frames":
-        return growth.is_population and not growth.path.is_users
+        return growth.is_population and not growth.path.starts_in_user_code
     return is_thread_machinery(growth.path) and not _is_threads(growth)
 
 
-def join(timeline: Timeline, found: list[Growth], locator: Locator) -> list[Cause]:
+def group_growth(timeline: Timeline, found: list[Growth], locator: Locator) -> list[Cause]:
     found = [growth for growth in found if not _waits_for_collector(timeline, growth)]
-    shared, silent = _shared_bytes(timeline, found)
-    teams = {growth: [growth] for growth in found}
+    shared, other_holders = _shared_bytes(timeline, found)
+    groups = {growth: [growth] for growth in found}
 
-    def unite(one: Growth, other: Growth) -> None:
-        if teams[one] is not teams[other]:
-            team = teams[one] + teams[other]
-            teams.update(dict.fromkeys(team, team))
+    def merge(one: Growth, other: Growth) -> None:
+        if groups[one] is not groups[other]:
+            group = groups[one] + groups[other]
+            groups.update(dict.fromkeys(group, group))
 
     def has_threads(growth: Growth) -> bool:
-        return any(_is_threads(each) for each in teams[growth])
+        return any(_is_threads(each) for each in groups[growth])
 
     joints = [pair for pair, size in shared.most_common() if _is_joint(*pair, size)]
     common = [pair for pair in joints if any(map(_serves_any_thread, pair))]
     for pair in joints:
         if pair not in common:
-            unite(*pair)
+            merge(*pair)
     # What threads of every kind have goes to one kind, and does not make two kinds one.
     if threads := max(filter(_is_threads, found), key=lambda each: each.gain, default=None):
         common += [(growth, threads) for growth in found if is_thread_machinery(growth.path)]
     for one, other in common:
         if not (has_threads(one) and has_threads(other)):
-            unite(one, other)
+            merge(one, other)
     by_owner: dict[Path, Growth] = {}
     for growth in found:
-        unite(growth, by_owner.setdefault(owner_of(growth), growth))
+        merge(growth, by_owner.setdefault(owner_of(growth), growth))
 
     causes = []
-    for team in {id(team): team for team in teams.values()}.values():
-        team.sort(key=lambda growth: _claim(growth, shared), reverse=True)
-        cause = cause_of(team, locator)
-        cause.other_holders = list(dict.fromkeys(path for each in team for path in silent[each]))
+    for group in {id(group): group for group in groups.values()}.values():
+        group.sort(key=lambda growth: _naming_priority(growth, shared), reverse=True)
+        cause = cause_of(group, locator)
+        cause.other_holders = list(
+            dict.fromkeys(path for each in group for path in other_holders[each])
+        )
         causes.append(cause)
     return _fold_symptoms(causes)
 
@@ -86,7 +88,8 @@ def _shared_bytes(
             if target is None or at_row.get(link.source) is target:
                 continue
             source = (
-                at_row.get(link.source) or timeline.path_at(index, link.source).steady_ancestor()
+                at_row.get(link.source)
+                or timeline.path_at(index, link.source).last_stable_ancestor()
             )
             references[source, target, timeline.path_at(index, link.target)] += (
                 sign * link.references
@@ -100,7 +103,7 @@ def _shared_bytes(
             covered[source, target][path] = gain * min(count / added, 1)
 
     shared: Counter[tuple[Growth, Growth]] = Counter()
-    silent: dict[Growth, list[Path]] = defaultdict(list)
+    other_holders: dict[Growth, list[Path]] = defaultdict(list)
     for (source, target), sizes in covered.items():
         size = min(round(sum(sizes.values())), target.gain)
         if isinstance(source, Growth):
@@ -110,8 +113,8 @@ def _shared_bytes(
             )
             shared[source, target] = target.gain if are_its else size
         elif size >= 0.5 * target.gain and _is_strong_holder(source):
-            silent[target].append(source)
-    return shared, silent
+            other_holders[target].append(source)
+    return shared, other_holders
 
 
 def _is_strong_holder(path: Path) -> bool:
@@ -127,10 +130,10 @@ def _is_joint(source: Growth, target: Growth, size: int) -> bool:
     return is_dependent(source) or is_dependent(target) or size >= 0.15 * source.gain
 
 
-def _claim(growth: Growth, shared: Counter[tuple[Growth, Growth]]) -> tuple[bool, float]:
+def _naming_priority(growth: Growth, shared: Counter[tuple[Growth, Growth]]) -> tuple[bool, float]:
     """Sort key: how good a name for its team this is."""
     held = growth.gain + sum(size for (source, _), size in shared.items() if source is growth)
-    return not is_dependent(growth), held * (2 if growth.path.is_users else 1)
+    return not is_dependent(growth), held * (2 if growth.path.starts_in_user_code else 1)
 
 
 def _fold_symptoms(causes: list[Cause]) -> list[Cause]:

@@ -2,7 +2,7 @@
 
 from ..._model.checkpoint import Edge
 from ..._model.report import Hop
-from ..series.path_names import Namer, name_shape, name_step
+from ..series.path_names import PathNamer, name_shape, name_step
 from ..series.timeline import Path
 from .causes import Cause
 
@@ -20,7 +20,7 @@ _ROOTS = {
 }
 
 
-def name_hop(path: Path, namer: Namer) -> str:
+def name_hop(path: Path, namer: PathNamer) -> str:
     """What this path adds to its parent's name."""
     match len(path.lineage):
         case 1:
@@ -37,7 +37,7 @@ def name_hop(path: Path, namer: Namer) -> str:
             return name_step(path.step)
 
 
-def trail(cause: Cause, namer: Namer) -> list[Hop]:
+def hops_to_holder(cause: Cause, namer: PathNamer) -> list[Hop]:
     main = cause.main
     # Of a dictionary's keys and values, the values say more even where they are smaller.
     end = max(

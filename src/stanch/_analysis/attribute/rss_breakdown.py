@@ -16,7 +16,7 @@ _LEAST_GPU_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
-class _Suspect:
+class _CounterWording:
     """What to say of a counter that rises with no holder to show for it."""
 
     kind: Kind
@@ -26,14 +26,14 @@ class _Suspect:
     is_on_gpu: bool = True
 
 
-_UNEXPLAINED = _Suspect(
+_UNEXPLAINED = _CounterWording(
     Kind.NATIVE,
     holder="unexplained resident memory",
     holds="memory from an allocator that stanch cannot see into, such as jemalloc or mimalloc",
     advice="Look with that allocator's own profiler, or run again with the system's malloc.",
     is_on_gpu=False,
 )
-_SCATTERED = _Suspect(
+_SCATTERED = _CounterWording(
     Kind.CONTAINER,
     holder="Python objects in many places",
     holds="a little more under each of many names, none of which keeps growing by itself",
@@ -41,22 +41,22 @@ _SCATTERED = _Suspect(
     "of the HTML report shows where the growth lies.",
     is_on_gpu=False,
 )
-_GPU_SUSPECTS = {
-    "torch_allocated": _Suspect(
+_GPU_WORDING = {
+    "torch_allocated": _CounterWording(
         Kind.TENSOR,
         holder="GPU tensors that no variable holds directly",
         holds="memory that torch has allocated",
         advice="An autograd graph usually keeps these. Run under torch.inference_mode(), or "
         "detach() what you keep.",
     ),
-    "torch_reserved": _Suspect(
+    "torch_reserved": _CounterWording(
         Kind.FRAGMENTATION,
         holder="torch's cache of GPU memory",
         holds="memory that torch has reserved but no tensor uses",
         advice="Tensor sizes vary too much for its blocks to be reused. Pad to a few fixed sizes, or set "
         "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
     ),
-    "driver": _Suspect(
+    "driver": _CounterWording(
         Kind.NATIVE,
         holder="GPU memory outside torch's allocator",
         holds="memory that the driver charges to this program",
@@ -88,13 +88,13 @@ def _split(checkpoint: Checkpoint, mapped: int) -> dict[str, int]:
     }
 
 
-class Accounts:
+class RssBreakdown:
     """Resident memory is the Python heap, native, fragmentation and unexplained. Children are apart."""
 
-    def __init__(self, timeline: Timeline, pace: Axis, burdens: list[ResourceGrowth]) -> None:
+    def __init__(self, timeline: Timeline, axis: Axis, resources: list[ResourceGrowth]) -> None:
         self._timeline = timeline
-        self._pace = pace
-        mappings = [each.sizes for each in burdens if each.is_mapped]
+        self._axis = axis
+        mappings = [each.sizes for each in resources if each.is_mapped]
         splits = [
             _split(checkpoint, sum(mapped))
             for checkpoint, *mapped in zip(timeline.checkpoints, *mappings, strict=True)
@@ -116,7 +116,7 @@ class Accounts:
         return self._slope(self._series[name])
 
     def growth(self) -> dict[str, Rate]:
-        return {name: self._pace.rate(self.rate(name)) for name in self._series}
+        return {name: self._axis.rate(self.rate(name)) for name in self._series}
 
     def _measured(self, read: Callable[[Checkpoint], int | None]) -> list[int] | None:
         """A counter is unknown until the program first uses the GPU, which is part of warm-up."""
@@ -127,11 +127,11 @@ class Accounts:
 
     def gpu(self) -> dict[str, Gpu] | None:
         return {
-            name: Gpu(series[-1], self._pace.rate(self._slope(series)))
+            name: Gpu(series[-1], self._axis.rate(self._slope(series)))
             for name, series in self._gpu_series.items()
         } or None
 
-    def remainders(self, found: list[Finding]) -> list[Finding]:
+    def unattributed_findings(self, found: list[Finding]) -> list[Finding]:
         """Growth that the findings so far leave out, so that it is never called steady."""
         cost = sum(each.cost.value for each in found)
         findings = []
@@ -147,27 +147,27 @@ class Accounts:
 
     def _gpu_remainder(self) -> list[Finding]:
         for name, series in self._gpu_series.items():
-            if findings := self._finding(series, _GPU_SUSPECTS[name]):
+            if findings := self._finding(series, _GPU_WORDING[name]):
                 return findings
         return []
 
-    def _finding(self, series: list[int], suspect: _Suspect) -> list[Finding]:
-        least = _LEAST_GPU_BYTES if suspect.is_on_gpu else _LEAST_UNEXPLAINED_BYTES
+    def _finding(self, series: list[int], wording: _CounterWording) -> list[Finding]:
+        least = _LEAST_GPU_BYTES if wording.is_on_gpu else _LEAST_UNEXPLAINED_BYTES
         trend = self._timeline.judge(series, least)
         if trend.course is not Course.RISING:
             return []
-        in_process = self._pace.rate(0 if suspect.is_on_gpu else trend.rate)
+        in_process = self._axis.rate(0 if wording.is_on_gpu else trend.rate)
         finding = Finding(
             verdict=Verdict.LEAK,
-            kind=suspect.kind,
-            holder=suspect.holder,
-            holds=suspect.holds,
+            kind=wording.kind,
+            holder=wording.holder,
+            holds=wording.holds,
             bytes_per_unit=in_process.bytes_per_unit,
             bytes_per_second=in_process.bytes_per_second,
             held_bytes=None,
-            gpu=self._pace.rate(trend.rate if suspect.is_on_gpu else 0),
-            fingerprint=fingerprint(suspect.holder),
-            advice=suspect.advice,
+            gpu=self._axis.rate(trend.rate if wording.is_on_gpu else 0),
+            fingerprint=fingerprint(wording.holder),
+            advice=wording.advice,
             history_bytes=series,
         )
         return [finding]

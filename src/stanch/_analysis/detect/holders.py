@@ -101,7 +101,7 @@ def _number_explains_growth(path: Path, series: list[int]) -> bool:
     return by_number >= 0.5 * (series[-1] - series[start])
 
 
-def _is_newcomer(path: Path) -> bool:
+def _appeared_and_stayed_flat(path: Path) -> bool:
     """It appeared during the run and then stayed as it was, like one more class or module."""
     totals = path.total_bytes[path.timeline.start :]
     present = [total for total in totals if total]
@@ -115,7 +115,7 @@ def _search_population(path: Path) -> list[Growth]:
         return _search(path)
     inner = _search_within_each(path)
     rest = _subtract(path.total_bytes, *(growth.series for growth in inner))
-    return inner + _judged(path, [path], rest, path.objects)
+    return inner + _growth_if_any(path, [path], rest, path.objects)
 
 
 def _search_within_each(path: Path) -> list[Growth]:
@@ -138,19 +138,23 @@ def _search(path: Path) -> list[Growth]:
             members.append(child)
             elsewhere += [growth.series for growth in inner]
             found += inner
-        elif takes_entries and _is_newcomer(child):
+        elif takes_entries and _appeared_and_stayed_flat(child):
             members.append(child)
         else:
             elsewhere.append(child.total_bytes)
             found += _search(child)
-    return found + _judged(path, members, _subtract(path.total_bytes, *elsewhere), path.entries)
+    return found + _growth_if_any(
+        path, members, _subtract(path.total_bytes, *elsewhere), path.entries
+    )
 
 
 def _subtract(series: list[int], *others: list[int]) -> list[int]:
     return [value - sum(rest) for value, *rest in zip(series, *others, strict=True)]
 
 
-def _judged(path: Path, members: list[Path], series: list[int], counts: list[int]) -> list[Growth]:
+def _growth_if_any(
+    path: Path, members: list[Path], series: list[int], counts: list[int]
+) -> list[Growth]:
     timeline = path.timeline
     trend = timeline.judge(series, LEAST_GAIN_BYTES)
     if series[-1] - series[timeline.start] >= LEAST_GAIN_BYTES:
@@ -189,14 +193,14 @@ def _has_enough_evidence(growth: Growth) -> bool:
 def _as_chain(growth: Growth) -> Growth:
     """A chain multiplies a few links down from the variable that holds it. Move up to that."""
     start = growth.trend.start
-    turning = [m for m in growth.members if m.nodes[-1].folded > m.nodes[start].folded]
+    folding = [m for m in growth.members if m.nodes[-1].folded > m.nodes[start].folded]
     if (
         growth.is_population
-        or not turning
+        or not folding
         or growth.path.entries[-1] > 2 * growth.path.entries[start] > 0
     ):
         return growth
-    link = max(turning, key=lambda member: member.total_bytes[-1])
+    link = max(folding, key=lambda member: member.total_bytes[-1])
     lineage = link.lineage
     same = [i for i, each in enumerate(lineage) if each.step == link.step]
     if len(same) < 2:

@@ -95,9 +95,9 @@ class _Group:
     latest: list[tuple[_Item, Stack, str | None]] = field(default_factory=list)
 
 
-def find_burdens(timeline: Timeline, locator: Locator) -> list[ResourceGrowth]:
+def find_resource_growth(timeline: Timeline, locator: Locator) -> list[ResourceGrowth]:
     finder = _Finder(timeline, locator)
-    burdens = [
+    resources = [
         *finder.memory(is_mapped=False),
         *finder.handles(Source.THREADS, lambda checkpoint: _rows(checkpoint, "threads")),
         *_gpu(timeline),
@@ -106,11 +106,11 @@ def find_burdens(timeline: Timeline, locator: Locator) -> list[ResourceGrowth]:
     # A few large mappings that slowly fill are another allocator's arenas, and say nothing of who
     # allocates from them.
     if timeline.checkpoints[-1].vitals.native_interval:
-        burdens += finder.memory(is_mapped=True)
+        resources += finder.memory(is_mapped=True)
     if all(checkpoint.census for checkpoint in timeline.checkpoints):
-        burdens += finder.handles(Source.DESCRIPTORS, _descriptors)
-        burdens += finder.handles(Source.PROCESSES, _children)
-    return burdens
+        resources += finder.handles(Source.DESCRIPTORS, _descriptors)
+        resources += finder.handles(Source.PROCESSES, _children)
+    return resources
 
 
 def _rows(checkpoint: Checkpoint, section: str) -> Iterator[_Item]:
@@ -193,36 +193,40 @@ class _Finder:
             late = group.sizes[timeline.start :]
             is_arena = is_mapped and group.counts[-1] - group.counts[trend.start] < _LEAST_HANDLES
             if trend.course is not Course.FLAT and trend.rate > 0 and not is_arena:
-                burden = _burden(Source.NATIVE, trend, trend.rate, group, lambda item: item.size)
-                yield self._capped(replace(burden, is_mapped=is_mapped))
+                resource = _summarise(
+                    Source.NATIVE, trend, trend.rate, group, lambda item: item.size
+                )
+                yield self._with_page_cache_limit(replace(resource, is_mapped=is_mapped))
             elif not is_mapped and max(late) - min(late) < least:
                 small.append(group)
         if small and (scattered := self._scattered(small, _FLOORS_WHEN_SCATTERED * least)):
             yield scattered
 
-    def _capped(self, burden: ResourceGrowth) -> ResourceGrowth:
+    def _with_page_cache_limit(self, resource: ResourceGrowth) -> ResourceGrowth:
         """A SQLite connection to a file fills a page cache. One in memory has no such limit."""
-        if "sqlite3" not in os.path.basename(burden.library or ""):
-            return burden
+        if "sqlite3" not in os.path.basename(resource.library or ""):
+            return resource
         last = self._timeline.checkpoints[-1]
         index = len(self._timeline.checkpoints) - 1
         stacks = (each.stack for each in _descriptors(last))
-        openings = Counter(each for each in stacks if self._split(index, each)[2] == burden.library)
+        openings = Counter(
+            each for each in stacks if self._split(index, each)[2] == resource.library
+        )
         files = _files_by_owner(last, openings)
         limits = {
             row: limit
-            for row, size in burden.owners.items()
+            for row, size in resource.owners.items()
             if size < (limit := min(last.node(row).objects, files[row]) * _PAGE_CACHE_BYTES)
         }
         # One line may serve connections of both kinds.
-        rest = Counter({row: size for row, size in burden.owners.items() if row not in limits})
-        if rest.total() - rest[0] > _NEGLIGIBLE_SHARE * burden.owners.total():
-            return replace(burden, owners=rest)
-        room = sum(limits.values()) - burden.sizes[-1]
-        if room <= 0 or 2 * rest[0] > burden.owners.total():
-            return burden
-        trend = Trend(Course.SLOWING, burden.trend.start, burden.trend.rate, still_to_come=room)
-        return replace(burden, trend=trend, is_page_cache=True)
+        rest = Counter({row: size for row, size in resource.owners.items() if row not in limits})
+        if rest.total() - rest[0] > _NEGLIGIBLE_SHARE * resource.owners.total():
+            return replace(resource, owners=rest)
+        room = sum(limits.values()) - resource.sizes[-1]
+        if room <= 0 or 2 * rest[0] > resource.owners.total():
+            return resource
+        trend = Trend(Course.SLOWING, resource.trend.start, resource.trend.rate, still_to_come=room)
+        return replace(resource, trend=trend, is_page_cache=True)
 
     def _scattered(self, groups: list[_Group], least: int) -> ResourceGrowth | None:
         """Sites that are each too small to judge may leak a great deal together.
@@ -235,8 +239,8 @@ class _Finder:
         if trend.course is not Course.RISING or trend.rate <= 0 or not grown:
             return None
         pooled = _Group(sizes, [], [each for group in grown for each in group.latest])
-        burden = _burden(Source.NATIVE, trend, trend.rate, pooled, lambda item: item.size)
-        return replace(burden, site_count=len(grown))
+        resource = _summarise(Source.NATIVE, trend, trend.rate, pooled, lambda item: item.size)
+        return replace(resource, site_count=len(grown))
 
     def handles(self, source: Source, items: Items) -> Iterator[ResourceGrowth]:
         timeline = self._timeline
@@ -249,10 +253,10 @@ class _Finder:
             trend = timeline.judge(group.counts, _LEAST_HANDLES)
             if trend.course is not Course.FLAT and trend.rate > 0:
                 rate = slope(timeline.xs[trend.start :], group.sizes[trend.start :])
-                yield _burden(source, trend, max(rate, 0), group, lambda item: 1)
+                yield _summarise(source, trend, max(rate, 0), group, lambda item: 1)
 
 
-def _burden(
+def _summarise(
     source: Source, trend: Trend, rate: float, group: _Group, weigh: Callable[[_Item], int]
 ) -> ResourceGrowth:
     owners: Counter[int] = Counter()
@@ -274,7 +278,7 @@ def _gpu(timeline: Timeline) -> Iterator[ResourceGrowth]:
     owners: dict[Hashable, Counter[int]] = defaultdict(Counter)
     for index, checkpoint in enumerate(timeline.checkpoints):
         for row, _, size in checkpoint.tallies("device"):
-            holder = timeline.path_at(index, row).steady_ancestor()
+            holder = timeline.path_at(index, row).last_stable_ancestor()
             sizes[holder][index] += size
             owners[holder][row] += size * (index == length - 1)
     for key, series in sizes.items():

@@ -14,12 +14,12 @@ from ..series.timeline import Path, Timeline
 from ..series.trend import Course, Series, Trend, slope
 from .holders import LEAST_GAIN_BYTES
 
-NOTABLE_PILE_BYTES = 32 << 20
-HARMFUL_PILE_BYTES = 96 << 20
+_NOTABLE_GARBAGE_BYTES = 32 << 20
+_HARMFUL_GARBAGE_BYTES = 96 << 20
 
 
 @dataclass(frozen=True)
-class Pile:
+class UncollectedCycles:
     path: Path
     sizes: list[int]
     trend: Trend
@@ -34,10 +34,10 @@ class Pile:
         """It would take more memory than all the rest of the process."""
         timeline = self.path.timeline
         rest = timeline.checkpoints[-1].vitals.resident_bytes - self.sizes[-1]
-        return self.peak_bytes is None or self.peak_bytes > max(HARMFUL_PILE_BYTES, rest)
+        return self.peak_bytes is None or self.peak_bytes > max(_HARMFUL_GARBAGE_BYTES, rest)
 
 
-def _weight(garbage: Path) -> list[int]:
+def _bytes_with_native(garbage: Path) -> list[int]:
     """Its bytes at each checkpoint, with the native memory that waits to be freed with it."""
     return [
         size + sum(amount for row, _, amount in checkpoint.tallies("native") if row in rows)
@@ -52,40 +52,42 @@ def _weight(garbage: Path) -> list[int]:
     ]
 
 
-def find_pile(timeline: Timeline) -> Pile | None:
+def find_uncollected_cycles(timeline: Timeline) -> UncollectedCycles | None:
     garbage = timeline.group("garbage")
     last = timeline.checkpoints[-1].vitals
-    sizes = _weight(garbage)
+    sizes = _bytes_with_native(garbage)
     trend = timeline.judge(sizes, LEAST_GAIN_BYTES)
     is_off = not last.gc_enabled or not last.gc_young_threshold
     # A program may switch the collector off and run it by hand; then the pile rises and falls.
     if is_off and trend.course is Course.RISING:
         why = "the garbage collector is off"
-        return Pile(garbage, sizes, trend, why, None, _cycle(garbage, trend.start))
+        return UncollectedCycles(garbage, sizes, trend, why, None, _cycle(garbage, trend.start))
     frozen = timeline.group("frozen", garbage)
-    frozen_sizes = _weight(frozen)
+    frozen_sizes = _bytes_with_native(frozen)
     frozen_trend = timeline.judge(frozen_sizes, LEAST_GAIN_BYTES)
     if frozen_trend.course is Course.RISING:
         why = "gc.freeze() hides them from the garbage collector"
-        return Pile(
+        return UncollectedCycles(
             frozen, frozen_sizes, frozen_trend, why, None, _cycle(frozen, frozen_trend.start)
         )
 
     peak = max(sizes[timeline.start :])
     rate = trend.rate if trend.course is Course.RISING else 0.0
     for name, period in _collection_periods(timeline).items():
-        generation = timeline.judge(_weight(timeline.group(name, garbage)), LEAST_GAIN_BYTES)
+        generation = timeline.judge(
+            _bytes_with_native(timeline.group(name, garbage)), LEAST_GAIN_BYTES
+        )
         if generation.course is Course.RISING and not is_off:
             peak = max(peak, round(generation.rate * period))
             rate = max(rate, generation.rate)
-    if peak < NOTABLE_PILE_BYTES:
+    if peak < _NOTABLE_GARBAGE_BYTES:
         return None
-    trend = Trend(Course.RISING, timeline.start, rate or _upstroke(timeline.xs, sizes))
+    trend = Trend(Course.RISING, timeline.start, rate or _median_rising_rate(timeline.xs, sizes))
     why = "the garbage collector runs too seldom for objects this large"
-    return Pile(garbage, sizes, trend, why, peak, _cycle(garbage, None))
+    return UncollectedCycles(garbage, sizes, trend, why, peak, _cycle(garbage, None))
 
 
-def _upstroke(xs: Series, ys: Series) -> float:
+def _median_rising_rate(xs: Series, ys: Series) -> float:
     rates = sorted((ys[i + 1] - ys[i]) / (xs[i + 1] - xs[i]) for i in range(len(xs) - 1))
     rising = [rate for rate in rates if rate > 0] or [0.0]
     return rising[len(rising) // 2]
@@ -101,17 +103,17 @@ def _collection_periods(timeline: Timeline) -> dict[str, float]:
         run * last.gc_young_threshold + each.gc_young_count
         for run, each in zip(runs, vitals, strict=True)
     ]
-    pace = max(slope(xs, made), 1e-9)
-    young = last.gc_young_threshold / pace
+    allocation_rate = max(slope(xs, made), 1e-9)
+    young = last.gc_young_threshold / allocation_rate
     if last.gc_is_incremental:
         # It goes round once while about as many objects are made as there are.
-        return dict.fromkeys(["young", "old"], max(young, last.gc_long_lived / pace))
+        return dict.fromkeys(["young", "old"], max(young, last.gc_long_lived / allocation_rate))
     middle = young * (last.gc_middle_threshold + 2)
     old = middle * (last.gc_old_threshold + 1)
     # A full collection also waits until a quarter as many objects have grown old as were old before.
-    ageing = slope(xs, [each.gc_long_lived_pending for each in vitals])
-    if ageing > 0:
-        old = max(old, last.gc_long_lived / 4 / ageing)
+    promotion_rate = slope(xs, [each.gc_long_lived_pending for each in vitals])
+    if promotion_rate > 0:
+        old = max(old, last.gc_long_lived / 4 / promotion_rate)
     periods = {"young": young, "middle": middle, "old": old}
     counters = {"young": runs, "middle": [v.gc_middle_runs + v.gc_old_runs for v in vitals]}
     counters["old"] = [each.gc_old_runs for each in vitals]
@@ -119,7 +121,7 @@ def _collection_periods(timeline: Timeline) -> dict[str, float]:
     return {name: periods[name] for name, seen in counters.items() if seen[-1] == seen[0]}
 
 
-def fullest(garbage: Path) -> int:
+def fullest_checkpoint(garbage: Path) -> int:
     totals = garbage.total_bytes
     return totals.index(max(totals))
 
@@ -127,15 +129,15 @@ def fullest(garbage: Path) -> int:
 def _cycle(garbage: Path, start: int | None) -> list[str]:
     """The cycle that holds the most. A link back to an ancestor closes one."""
     timeline = garbage.timeline
-    index = fullest(garbage) if start is None else -1
+    index = fullest_checkpoint(garbage) if start is None else -1
     rows = garbage.subtree(index)
     checkpoint = timeline.checkpoints[index]
     weights: Counter[tuple[str, ...]] = Counter()
     for link in checkpoint.links:
         if link.target in rows and link.source in checkpoint.subtree(link.target):
             source, target = (timeline.path_at(index, row) for row in (link.source, link.target))
-            way = source.lineage[len(target.lineage) :]
-            steps = [*(each.step for each in way), Step(link.edge, link.name, target.shape)]
+            chain = source.lineage[len(target.lineage) :]
+            steps = [*(each.step for each in chain), Step(link.edge, link.name, target.shape)]
             share = min(link.references / max(target.objects[index], 1), 1)
             weights[_name_edges(steps)] += round(
                 target.total_bytes[index] * share / len(steps) ** 0.1

@@ -52,7 +52,7 @@ _OPEN_STORE = ' Open the store once, with store = stanch.open_store("agent.db").
 
 
 @dataclass(frozen=True)
-class Subject:
+class AdviceFacts:
     cause: Cause
     kind: Kind
     holders: list[str]
@@ -78,68 +78,68 @@ def _known_holders(table: str) -> list[dict[str, str]]:
 def known_advice(
     holders: list[str], owners: list[Shape], piling_up: list[Shape], table: str = "advice"
 ) -> str | None:
-    facts = {
+    names = {
         "holder": holders,
         "owner": [f"{shape.module}.{shape.name}" for shape in owners],
         "holds": [f"{shape.module}.{shape.name}" for shape in piling_up],
     }
     for entry in _known_holders(table):
-        conditions = [(name, entry[name]) for name in facts if name in entry]
+        conditions = [(name, entry[name]) for name in names if name in entry]
         if all(
-            any(re.search(pattern, fact) for fact in facts[name]) for name, pattern in conditions
+            any(re.search(pattern, fact) for fact in names[name]) for name, pattern in conditions
         ):
             return entry["text"]
     return None
 
 
-def advise(subject: Subject) -> str:
-    text = _choose(subject)
+def advise(facts: AdviceFacts) -> str:
+    text = _choose(facts)
     if _USES_STORE.search(text):
         text += _OPEN_STORE
-    if keeps_array_views(subject.cause):
+    if keeps_array_views(facts.cause):
         text += _VIEWS
     # What these keep is allocated anywhere, but the fault is where they themselves begin.
-    if subject.made_at and (words := _how_it_is_made(subject)):
-        text += f" {words} at {subject.made_at}."
+    if facts.made_at and (words := _how_it_is_made(facts)):
+        text += f" {words} at {facts.made_at}."
     return text
 
 
-def _how_it_is_made(subject: Subject) -> str | None:
-    if subject.growth.is_traceback:
+def _how_it_is_made(facts: AdviceFacts) -> str | None:
+    if facts.growth.is_traceback:
         return "It is raised"
-    if subject.kind in (Kind.TASK, Kind.THREAD):
+    if facts.kind in (Kind.TASK, Kind.THREAD):
         return "They are started"
-    if subject.growth.via:
+    if facts.growth.via:
         return "The links are made"
-    if subject.growth.path.step.name == "_scheduled":
+    if facts.growth.path.step.name == "_scheduled":
         return "They are scheduled"
-    return "They are made" if _callbacks(subject.growth) else None
+    return "They are made" if _callbacks(facts.growth) else None
 
 
-def _choose(subject: Subject) -> str:
-    path = subject.growth.path
-    if subject.cap:
-        return _for_cap(subject, subject.cap)
-    for burden in subject.cause.burdens:
-        if burden.source in (Source.FRAGMENTS, Source.PROCESSES):
-            return advise_without_holder(burden, Verdict.LEAK)
+def _choose(facts: AdviceFacts) -> str:
+    path = facts.growth.path
+    if facts.cap:
+        return _for_cap(facts, facts.cap)
+    for resource in facts.cause.resources:
+        if resource.source in (Source.FRAGMENTS, Source.PROCESSES):
+            return advise_without_holder(resource, Verdict.LEAK)
     if path.shape.family is Family.LRU_CACHE:
-        return _for_lru_cache(subject)
-    holders = subject.holders[:1] if subject.kind in (Kind.TASK, Kind.THREAD) else subject.holders
+        return _for_lru_cache(facts)
+    holders = facts.holders[:1] if facts.kind in (Kind.TASK, Kind.THREAD) else facts.holders
     owners = [each.shape for each in path.lineage]
-    return known_advice(holders, owners, subject.piling_up) or _by_kind(subject)
+    return known_advice(holders, owners, facts.piling_up) or _by_kind(facts)
 
 
-def advise_without_holder(burden: ResourceGrowth, verdict: Verdict) -> str:
-    if verdict is Verdict.BOUNDED and burden.is_page_cache:
+def advise_without_holder(resource: ResourceGrowth, verdict: Verdict) -> str:
+    if verdict is Verdict.BOUNDED and resource.is_page_cache:
         return _PAGE_CACHE
     if verdict is Verdict.BOUNDED:
         return "Its growth is slowing, as that of a cache or a pool does. Run for longer to be sure of that."
-    match burden.source:
+    match resource.source:
         case Source.FRAGMENTS:
-            return _PINNED_BLOCKS if burden.heap is Heap.MALLOC else _PINNED_ARENAS
+            return _PINNED_BLOCKS if resource.heap is Heap.MALLOC else _PINNED_ARENAS
         case Source.PROCESSES:
-            return _ORPHANS if burden.is_orphaned else _CHILDREN
+            return _ORPHANS if resource.is_orphaned else _CHILDREN
         case Source.DESCRIPTORS:
             return "These are opened and never closed. Close each in a `with` or `finally` block."
         case Source.THREADS:
@@ -161,38 +161,38 @@ def _is_on_method(growth: Growth) -> bool:
     return growth.path.parent is not None and growth.path.parent.shape.family is Family.CLASS
 
 
-def _for_cap(subject: Subject, cap: Cap) -> str:
+def _for_cap(facts: AdviceFacts, cap: Cap) -> str:
     size = format_size(cap.size_bytes)
-    if cap.entries is None and any(each.is_page_cache for each in subject.cause.burdens):
+    if cap.entries is None and any(each.is_page_cache for each in facts.cause.resources):
         return _PAGE_CACHE
     if cap.entries is None:
         return f"Its growth is slowing, towards about {size}. Run for longer to be sure of that."
-    if not subject.cap_fits:
+    if not facts.cap_fits:
         return (
             f"Its limit of {cap.entries:,} entries would take {size}, which does not fit. Lower it."
         )
     advice = (
         f"It stops at {cap.entries:,} entries, about {size}. Lower that limit if it is too much."
     )
-    if subject.growth.path.shape.family is Family.LRU_CACHE and _is_on_method(subject.growth):
+    if facts.growth.path.shape.family is Family.LRU_CACHE and _is_on_method(facts.growth):
         advice += " On a method, each entry also keeps its `self` alive."
     return advice
 
 
-def _for_lru_cache(subject: Subject) -> str:
-    if _is_on_method(subject.growth):
+def _for_lru_cache(facts: AdviceFacts) -> str:
+    if _is_on_method(facts.growth):
         return (
             "A cache on a method keeps every `self` that it was called with. Use "
             "functools.cached_property, or cache a plain function of just the values that matter."
         )
-    if subject.kind is Kind.CLASS:
+    if facts.kind is Kind.CLASS:
         return (
             "A new class reaches this cache again and again, and is never dropped. Define each "
             "class once and reuse it; if a library makes them, call cache_clear() now and then."
         )
     # A thousand clients or models are as bad as no limit at all.
-    for_contents = known_advice([], [], subject.piling_up)
-    if key := find_object_key(subject.growth):
+    for_contents = known_advice([], [], facts.piling_up)
+    if key := find_object_key(facts.growth):
         name = name_shape(key)
         return (
             f"Each key has its own {name}. Without __eq__ and __hash__ no two are equal and the "
@@ -204,14 +204,14 @@ def _for_lru_cache(subject: Subject) -> str:
     return "This cache has no size limit. Give it one, as in lru_cache(maxsize=1024)."
 
 
-def _by_kind(subject: Subject) -> str:
-    growth, path = subject.growth, subject.growth.path
-    if subject.kind is Kind.TASK:
+def _by_kind(facts: AdviceFacts) -> str:
+    growth, path = facts.growth, facts.growth.path
+    if facts.kind is Kind.TASK:
         return (
             "These tasks never end. Cancel each when its request is done, or start them in an "
             "asyncio.TaskGroup or under asyncio.timeout()."
         )
-    if subject.kind is Kind.THREAD:
+    if facts.kind is Kind.THREAD:
         return (
             "These threads never end. Create what starts them once and share it, or stop and "
             "join each when its request is done."
@@ -220,25 +220,29 @@ def _by_kind(subject: Subject) -> str:
         return (
             "Its calls nest ever deeper, and each keeps its locals. Turn the recursion into a loop."
         )
-    if Family.TENSOR_WITH_GRAPH in {shape.family for shape in [path.shape, *subject.piling_up]}:
+    if Family.TENSOR_WITH_GRAPH in {shape.family for shape in [path.shape, *facts.piling_up]}:
         return (
             "A tensor keeps the whole computation that led to it. Store tensor.detach() or "
             "tensor.item(), or run under torch.inference_mode()."
         )
-    if path.is_users and owner_of(growth) is path and (back := find_back_reference(growth)):
+    if (
+        path.starts_in_user_code
+        and owner_of(growth) is path
+        and (back := find_back_reference(growth))
+    ):
         owner = name_shape(back[-1].shape)
-        way = "".join(name_step(each.step) for each in back[1:])
+        chain = "".join(name_step(each.step) for each in back[1:])
         return (
-            f"Each {name_shape(back[0].shape)} refers back to {with_article(owner)} through {way}, "
+            f"Each {name_shape(back[0].shape)} refers back to {with_article(owner)} through {chain}, "
             f"and so keeps all that the {owner} holds. Remove the entry in a `finally` block when "
             "its request is done, or hold the entries weakly, in a weakref.WeakValueDictionary."
         )
-    if subject.kind is Kind.CONNECTION:
+    if facts.kind is Kind.CONNECTION:
         return (
             "Each one keeps descriptors open. Close it when its request ends, share one, or lease "
             "them from stanch.Pool(make_client, max_items=8)."
         )
-    if subject.kind in (Kind.NATIVE, Kind.TENSOR) and not growth.members and subject.cause.burdens:
+    if facts.kind in (Kind.NATIVE, Kind.TENSOR) and not growth.members and facts.cause.resources:
         if path.shape.module == "sqlite3":
             return _SQLITE
         return (
@@ -259,7 +263,7 @@ def _by_kind(subject: Subject) -> str:
             remedy = "The function is wrapped again and again. Wrap the original each time instead."
         return f"Each new object keeps the one before through {link}. {remedy}"
     if growth.is_nameless:
-        if subject.kind is Kind.CYCLE:
+        if facts.kind is Kind.CYCLE:
             return (
                 "A C extension hides one edge of this cycle, so it can never be collected. Do not "
                 "keep the exception in a local variable: keep str(error), or `del` it before returning."
@@ -268,13 +272,13 @@ def _by_kind(subject: Subject) -> str:
             "No variable refers to these, so a C extension has kept them or failed to release "
             "them. Upgrade the extension that this line feeds, or report it there."
         )
-    return _for_container(subject)
+    return _for_container(facts)
 
 
-def _for_container(subject: Subject) -> str:
-    path = subject.growth.path
-    families = {shape.family for shape in subject.piling_up}
-    if subject.growth.is_weak and Family.WEAK_CONTAINER in {
+def _for_container(facts: AdviceFacts) -> str:
+    path = facts.growth.path
+    families = {shape.family for shape in facts.piling_up}
+    if facts.growth.is_weak and Family.WEAK_CONTAINER in {
         each.shape.family for each in path.lineage
     }:
         return (
@@ -286,7 +290,7 @@ def _for_container(subject: Subject) -> str:
             "Timers pile up, each with its callback and a copy of the context variables. Cancel "
             "each timer, or close what set it, when its request is done."
         )
-    if subject.kind is Kind.CLASS:
+    if facts.kind is Kind.CLASS:
         return "A new class is made again and again, and kept. Define it once, or cache it by its fields."
     if path.shape.family is Family.TEXT:
         return "This one value only grows. Write it out as you go, or keep just its tail."
@@ -295,7 +299,7 @@ def _for_container(subject: Subject) -> str:
             "Each kept exception holds its traceback, and so every local variable of every frame. "
             "Keep str(error) instead, and only the latest ones."
         )
-    if callbacks := _callbacks(subject.growth):
+    if callbacks := _callbacks(facts.growth):
         advice = (
             "A callback is registered again and again, and keeps whatever it refers to. Unregister "
             "it when its request is done, or register it once."
@@ -306,7 +310,7 @@ def _for_container(subject: Subject) -> str:
             "A context variable lasts as long as its task or thread. Set a fresh value for each "
             "request, and reset() it after."
         )
-    remedy = _remedy(subject)
+    remedy = _remedy(facts)
     if path.step.edge is Edge.LOCAL and path.parent and path.parent.shape.family is Family.FUNCTION:
         return "A mutable default argument is shared by every call. Default to None and create it inside."
     if not any(each.shape.is_user for each in path.lineage):
@@ -319,25 +323,25 @@ def _for_container(subject: Subject) -> str:
     return remedy
 
 
-def _remedy(subject: Subject) -> str:
-    shape = subject.growth.path.shape
-    owner = subject.growth.path.parent
+def _remedy(facts: AdviceFacts) -> str:
+    shape = facts.growth.path.shape
+    owner = facts.growth.path.parent
     if shape.name.endswith("Queue") or (owner and owner.shape.name.endswith("Queue")):
         return (
             "Items arrive faster than they are taken. Give the queue a maxsize, or add consumers."
         )
-    if known := known_advice([], [shape], subject.piling_up, "remedy"):
+    if known := known_advice([], [shape], facts.piling_up, "remedy"):
         return known
-    library = owner_of(subject.growth)
-    if library is not subject.growth.path and library.shape.module not in _NAMESPACES:
+    library = owner_of(facts.growth)
+    if library is not facts.growth.path and library.shape.module not in _NAMESPACES:
         name, package = name_shape(library.shape), library.shape.module.partition(".")[0]
         return (
             f"This is part of {package}'s {name}, which may rely on every entry, so do not trim it "
             f"yourself. Call its own method to reset, clear or remove, or use a new {name} for each job."
         )
-    if shape.name != "list" and (subject.units_per_entry or 0) >= 3:
+    if shape.name != "list" and (facts.units_per_entry or 0) >= 3:
         return (
-            f"About one unit in {subject.units_per_entry:.0f} leaves an entry behind. If that is an "
+            f"About one unit in {facts.units_per_entry:.0f} leaves an entry behind. If that is an "
             "error path, remove the entry in a `finally` block. If each is a session, bound them with "
             f"{_SESSION_MAP}."
         )

@@ -15,7 +15,7 @@ from .resource_wording import describe_memory, heaviest, rate_of
 
 _SHAPES_SHOWN = 4
 _FEWEST_WORKERS = 3
-_PLUMBING = ("Thread.", "_worker", "_WorkItem.")
+_THREAD_INTERNALS = ("Thread.", "_worker", "_WorkItem.")
 _TENSORS = (Family.TENSOR, Family.TENSOR_WITH_GRAPH)
 
 
@@ -52,7 +52,11 @@ def find_workers(timeline: Timeline, locator: Locator, cause: Cause) -> Workers 
         return None
     _, count, kind, stack = max(found)
     working = (
-        tuple(place for place in stack if place.is_user or not place.function.startswith(_PLUMBING))
+        tuple(
+            place
+            for place in stack
+            if place.is_user or not place.function.startswith(_THREAD_INTERNALS)
+        )
         or stack[:1]
     )
     entry = next((place for place in reversed(working) if place.is_user), working[-1])
@@ -63,7 +67,7 @@ def find_workers(timeline: Timeline, locator: Locator, cause: Cause) -> Workers 
 def describe_contents(
     cause: Cause, counts: Counter[Shape], sizes: Counter[Shape], workers: Workers | None
 ) -> str:
-    piling_up = _most_telling(cause.main, counts, sizes)
+    piling_up = _shapes_to_name(cause.main, counts, sizes)
     if workers:
         own = dict.fromkeys(
             name_shape(each) for each in piling_up if each.is_user and _is_owner(each)
@@ -74,7 +78,7 @@ def describe_contents(
         objects = _describe_objects(
             cause.main, ", ".join(dict.fromkeys(map(name_shape, piling_up)))
         )
-    notable = [each for each in cause.burdens if each.bytes_rate >= cause.rate / 10]
+    notable = [each for each in cause.resources if each.bytes_rate >= cause.rate / 10]
     return "; ".join([objects, *describe_memory(notable)])
 
 
@@ -107,7 +111,7 @@ def _is_owner(shape: Shape) -> bool:
     return is_instance and bool(shape.name) and not _is_builtin(shape)
 
 
-def _most_telling(main: Growth, counts: Counter[Shape], sizes: Counter[Shape]) -> list[Shape]:
+def _shapes_to_name(main: Growth, counts: Counter[Shape], sizes: Counter[Shape]) -> list[Shape]:
     """What the holder takes directly, then the user's own types, then whatever weighs most."""
     start = main.trend.start
     direct = sorted(main.members, key=lambda each: each.total_bytes[start] - each.total_bytes[-1])
@@ -124,19 +128,19 @@ def _most_telling(main: Growth, counts: Counter[Shape], sizes: Counter[Shape]) -
 def kind_of(
     cause: Cause, counts: Counter[Shape], workers: Workers | None, *, has_cap: bool
 ) -> Kind:
-    main, path, burdens = cause.main, cause.main.path, cause.burdens
+    main, path, resources = cause.main, cause.main.path, cause.resources
     by_family: Counter[Family] = Counter()
     for shape, count in counts.items():
         by_family[shape.family] += count
     has_tensors = path.shape.family in _TENSORS or any(by_family[family] for family in _TENSORS)
-    is_mostly_native = rate_of(burdens, Source.NATIVE, Source.GPU) >= cause.rate / 2
+    is_mostly_native = rate_of(resources, Source.NATIVE, Source.GPU) >= cause.rate / 2
     entries = path.entries[-1] - path.entries[main.trend.start]
     names = "".join(each.step.name + each.shape.name for each in path.lineage[-2:]).lower()
     rules = [
-        (heaviest(burdens, Source.FRAGMENTS), Kind.FRAGMENTATION),
-        (heaviest(burdens, Source.PROCESSES), Kind.PROCESS),
+        (heaviest(resources, Source.FRAGMENTS), Kind.FRAGMENTATION),
+        (heaviest(resources, Source.PROCESSES), Kind.PROCESS),
         (workers, workers.kind if workers else Kind.TASK),
-        (heaviest(burdens, Source.DESCRIPTORS), Kind.CONNECTION),
+        (heaviest(resources, Source.DESCRIPTORS), Kind.CONNECTION),
         (has_tensors and is_mostly_native, Kind.TENSOR),
         (main.via, Kind.CHAIN),
         (main.is_nameless and by_family[Family.TRACEBACK], Kind.CYCLE),

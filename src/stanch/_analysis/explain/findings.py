@@ -8,30 +8,36 @@ from ..._model.recording import Run
 from ..._model.report import Finding, Kind, Resource, Site, Verdict
 from ..attribute.causes import Cause, is_dependent, owner_of
 from ..attribute.declared_caps import project_cap
-from ..attribute.holder_path import trail
+from ..attribute.holder_path import hops_to_holder
 from ..detect.resource_growth import Source
-from ..detect.uncollected_cycles import Pile, fullest
+from ..detect.uncollected_cycles import UncollectedCycles, fullest_checkpoint
 from ..series.axis import Axis
-from ..series.path_names import Namer, fingerprint, name_shape, package_of_file, package_of_module
+from ..series.path_names import (
+    PathNamer,
+    fingerprint,
+    name_shape,
+    package_of_file,
+    package_of_module,
+)
 from ..series.sites import Locator, gain_by_site, innermost_own, leading_stack, python_stacks
 from ..series.timeline import Path, Timeline
 from ..series.trend import Course
-from .advice import Subject, advise
+from .advice import AdviceFacts, advise
 from .contents import Workers, describe_contents, find_workers, kind_of
-from .resource_wording import heaviest, library_of, resource, with_costs
+from .resource_wording import heaviest, library_of, make_resource, with_costs
 
 _OTHER_HOLDERS_SHOWN = 6
 _LONGEST_HOLDS = 240
 _MAKER_WEIGHT = 3
 
 
-class Describer:
-    def __init__(self, timeline: Timeline, run: Run, pace: Axis, locator: Locator) -> None:
+class FindingWriter:
+    def __init__(self, timeline: Timeline, run: Run, axis: Axis, locator: Locator) -> None:
         self._timeline = timeline
         self._run = run
-        self._pace = pace
+        self._axis = axis
         self._locator = locator
-        self._namer = Namer(run.program)
+        self._namer = PathNamer(run.program)
 
     def cause(self, cause: Cause) -> Finding:
         main, start = cause.main, cause.main.trend.start
@@ -43,7 +49,7 @@ class Describer:
         limit = self._run.memory_limit_bytes
         cap_fits = cap is not None and (limit is None or cap.size_bytes + rest <= limit)
         is_sure = any(each.trend.course is Course.RISING for each in cause.parts) or any(
-            each.trend.course is Course.RISING for each in cause.burdens
+            each.trend.course is Course.RISING for each in cause.resources
         )
         verdict = Verdict.LEAK if is_sure or cap else Verdict.INCONCLUSIVE
         kind = kind_of(cause, counts, workers, has_cap=bool(cap and cap.entries))
@@ -56,12 +62,12 @@ class Describer:
         identity = holder if is_whole else self._namer.path(owner_of(main))
         if site and (main.path.is_held_from_c or main.path.root == "buffers"):
             identity += f" {os.path.basename(site.file)} {site.function}"
-        native = heaviest(cause.burdens, Source.NATIVE)
+        native = heaviest(cause.resources, Source.NATIVE)
         added = main.path.entries[-1] - main.path.entries[start]
-        units = self._pace.xs[-1] - self._pace.xs[start]
-        units_per_entry = units / added if added > 0 and self._pace.counts_units else None
+        units = self._axis.xs[-1] - self._axis.xs[start]
+        units_per_entry = units / added if added > 0 and self._axis.counts_units else None
         made_at = self._raised_at(cause) if main.is_traceback else self._elsewhere(makers, stack)
-        subject = Subject(
+        facts = AdviceFacts(
             cause, kind, [holder, *others], list(counts), cap, cap_fits, units_per_entry, made_at
         )
         finding = Finding(
@@ -73,26 +79,28 @@ class Describer:
             site=site,
             stack=frames,
             library=_library(main.path, stack) or (library_of(native) if native else None),
-            bytes_per_unit=self._pace.per_unit(cause.rate),
-            bytes_per_second=self._pace.per_second(cause.rate),
+            bytes_per_unit=self._axis.per_unit(cause.rate),
+            bytes_per_second=self._axis.per_second(cause.rate),
             held_bytes=history[-1],
             cap_bytes=cap.size_bytes if cap else None,
             resources=self._tasks(workers, site),
             fingerprint=fingerprint(identity),
-            advice=advise(subject),
+            advice=advise(facts),
             history_bytes=history,
-            path=trail(cause, self._namer),
+            path=hops_to_holder(cause, self._namer),
         )
-        return with_costs(finding, cause.burdens, self._pace, self._locator)
+        return with_costs(finding, cause.resources, self._axis, self._locator)
 
     def _tasks(self, workers: Workers | None, site: Site | None) -> list[Resource]:
         if workers is None or workers.kind is not Kind.TASK:
             return []
-        return [resource("tasks", f"parked at {workers.parked}", workers.rate, site, self._pace)]
+        return [
+            make_resource("tasks", f"parked at {workers.parked}", workers.rate, site, self._axis)
+        ]
 
-    def pile(self, pile: Pile) -> Finding:
-        garbage = pile.path
-        index = fullest(garbage)
+    def cycles(self, cycles: UncollectedCycles) -> Finding:
+        garbage = cycles.path
+        index = fullest_checkpoint(garbage)
         checkpoint = self._timeline.checkpoints[index]
         rows = set(garbage.subtree(index))
         sizes: Counter[Shape] = Counter()
@@ -104,23 +112,23 @@ class Describer:
                 gains[checkpoint.stack(number)] += amount
         site, frames = self._sites(leading_stack(self._locator.without_probe(gains)))
         names = [name_shape(shape) for shape, _ in sizes.most_common(3) if shape.name]
-        holder = f"reference cycle {' -> '.join(pile.cycle[:4])}".strip()
-        edge = f"the cycle at {pile.cycle[0]}" if pile.cycle else "the cycle"
+        holder = f"reference cycle {' -> '.join(cycles.cycle[:4])}".strip()
+        edge = f"the cycle at {cycles.cycle[0]}" if cycles.cycle else "the cycle"
         return Finding(
-            verdict=Verdict.LEAK if pile.is_harmful else Verdict.BOUNDED,
+            verdict=Verdict.LEAK if cycles.is_harmful else Verdict.BOUNDED,
             kind=Kind.CYCLE,
             holder=_shorten(holder),
-            holds=_shorten(f"{', '.join(names)} (collectable, but {pile.why})"),
+            holds=_shorten(f"{', '.join(names)} (collectable, but {cycles.why})"),
             site=site,
             stack=frames,
-            bytes_per_unit=self._pace.per_unit(pile.trend.rate),
-            bytes_per_second=self._pace.per_second(pile.trend.rate),
-            held_bytes=pile.sizes[-1],
-            cap_bytes=pile.peak_bytes,
-            fingerprint=fingerprint(f"cycle {sorted(pile.cycle)}"),
+            bytes_per_unit=self._axis.per_unit(cycles.trend.rate),
+            bytes_per_second=self._axis.per_second(cycles.trend.rate),
+            held_bytes=cycles.sizes[-1],
+            cap_bytes=cycles.peak_bytes,
+            fingerprint=fingerprint(f"cycle {sorted(cycles.cycle)}"),
             advice=f"Break {edge}: make it a weakref, or set it to None when the work is done. "
             "Until then, run gc.collect() now and then.",
-            history_bytes=pile.sizes,
+            history_bytes=cycles.sizes,
         )
 
     def _elsewhere(self, makers: Counter[Place], stack: Stack | None) -> str | None:
@@ -148,7 +156,7 @@ class Describer:
         main = cause.main
         named = [growth.path for growth in cause.parts if not is_dependent(growth)]
         names = [self._namer.path(path) for path in named + cause.other_holders]
-        if workers and (is_dependent(main) or not main.path.is_users):
+        if workers and (is_dependent(main) or not main.path.starts_in_user_code):
             names.insert(0, f"{workers.kind}s running {workers.runs}")
         elif main.is_population and (not is_dependent(main) or not cause.other_holders):
             names[: not is_dependent(main)] = [self._population(main.path)]
@@ -169,9 +177,9 @@ def _leading_stack(cause: Cause, makers: Counter[Place]) -> Stack | None:
     start, gains = cause.main.trend.start, cause.stacks.copy()
     for stack in gains:
         gains[stack] *= _MAKER_WEIGHT if innermost_own(stack) in makers else 1
-    for burden in cause.burdens:
-        if burden.stack:
-            gains[burden.stack] += max(burden.sizes[-1] - burden.sizes[start], 1)
+    for resource in cause.resources:
+        if resource.stack:
+            gains[resource.stack] += max(resource.sizes[-1] - resource.sizes[start], 1)
     return leading_stack(gains)
 
 

@@ -10,19 +10,19 @@ from ..series.path_names import fingerprint
 from ..series.sites import Locator
 from ..series.trend import Course
 from .advice import advise_without_holder
-from .resource_wording import describe_memory, heaviest, library_file, library_of, with_costs
+from .resource_wording import describe_memory, heaviest, library_of, library_stem, with_costs
 
 
-def stray_findings(strays: list[ResourceGrowth], pace: Axis, locator: Locator) -> list[Finding]:
+def unowned_findings(unowned: list[ResourceGrowth], axis: Axis, locator: Locator) -> list[Finding]:
     by_site: dict[object, list[ResourceGrowth]] = defaultdict(list)
-    for burden in strays:
-        by_site[burden.site or burden].append(burden)
-    return [_stray(group, pace, locator) for group in by_site.values()]
+    for resource in unowned:
+        by_site[resource.site or resource].append(resource)
+    return [_unowned_finding(group, axis, locator) for group in by_site.values()]
 
 
-def _stray(burdens: list[ResourceGrowth], pace: Axis, locator: Locator) -> Finding:
-    main = heaviest(burdens, Source.PROCESSES) or max(
-        burdens, key=lambda each: (each.bytes_rate, each.trend.rate)
+def _unowned_finding(resources: list[ResourceGrowth], axis: Axis, locator: Locator) -> Finding:
+    main = heaviest(resources, Source.PROCESSES) or max(
+        resources, key=lambda each: (each.bytes_rate, each.trend.rate)
     )
     site = locator.site(main.site) if main.site else None
     kind, holder = _name(main)
@@ -31,44 +31,44 @@ def _stray(burdens: list[ResourceGrowth], pace: Axis, locator: Locator) -> Findi
     where = f" in {site.function}" if site and is_placed else ""
     file = os.path.basename(site.file) if site and is_placed else ""
     # With nothing held in this process, the children's memory is the whole cost.
-    counted = [each for each in burdens if each.source in IN_PROCESS] or [
-        each for each in burdens if each.source is Source.PROCESSES
+    counted = [each for each in resources if each.source in IN_PROCESS] or [
+        each for each in resources if each.source is Source.PROCESSES
     ]
     rate = sum(each.bytes_rate for each in counted)
     history = [sum(sizes) for sizes in zip(*(each.sizes for each in counted), strict=True)]
     verdicts = {Course.RISING: Verdict.LEAK, Course.SLOWING: Verdict.BOUNDED}
-    verdict = verdicts.get(max(each.trend.course for each in burdens), Verdict.INCONCLUSIVE)
+    verdict = verdicts.get(max(each.trend.course for each in resources), Verdict.INCONCLUSIVE)
     to_come = main.trend.still_to_come * main.bytes_rate / main.trend.rate
     finding = Finding(
         verdict=verdict,
         kind=kind,
         holder=holder + where,
-        holds="; ".join([*describe_memory(burdens), "no Python variable refers to it"]),
+        holds="; ".join([*describe_memory(resources), "no Python variable refers to it"]),
         site=site,
         stack=[locator.site(place) for place in main.stack],
         library=library_of(main) if main.source is not Source.DESCRIPTORS else None,
-        bytes_per_unit=pace.per_unit(rate),
-        bytes_per_second=pace.per_second(rate),
+        bytes_per_unit=axis.per_unit(rate),
+        bytes_per_second=axis.per_second(rate),
         held_bytes=history[-1] if history else None,
         cap_bytes=round(sum(history[-1:]) + to_come) if verdict is Verdict.BOUNDED else None,
-        fingerprint=fingerprint(f"{kind} {file}{where} {library_file(main)}"),
+        fingerprint=fingerprint(f"{kind} {file}{where} {library_stem(main)}"),
         advice=advise_without_holder(main, verdict),
         history_bytes=history,
     )
-    return with_costs(finding, burdens, pace, locator)
+    return with_costs(finding, resources, axis, locator)
 
 
-def _name(burden: ResourceGrowth) -> tuple[Kind, str]:
-    match burden.source:
+def _name(resource: ResourceGrowth) -> tuple[Kind, str]:
+    match resource.source:
         case Source.PROCESSES:
-            return Kind.PROCESS, f"{burden.what} processes started"
+            return Kind.PROCESS, f"{resource.what} processes started"
         case Source.THREADS:
             return Kind.THREAD, "native threads started"
         case Source.DESCRIPTORS:
-            return Kind.CONNECTION, f"{burden.what.partition(' ')[0]} descriptors opened"
+            return Kind.CONNECTION, f"{resource.what.partition(' ')[0]} descriptors opened"
         case Source.FRAGMENTS:
-            return Kind.FRAGMENTATION, f"fragmentation of {burden.heap}'s heap"
+            return Kind.FRAGMENTATION, f"fragmentation of {resource.heap}'s heap"
         case Source.GPU:
             return Kind.TENSOR, "GPU tensors held from C"
         case Source.NATIVE:
-            return Kind.NATIVE, f"memory allocated by {library_file(burden) or 'native code'}"
+            return Kind.NATIVE, f"memory allocated by {library_stem(resource) or 'native code'}"

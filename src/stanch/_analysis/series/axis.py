@@ -23,13 +23,13 @@ class Axis:
     checkpoints: list[Checkpoint]
     xs: list[float]
     counts_units: bool
-    is_racing: bool = False
+    is_nearing_limit: bool = False
     """Memory ran towards its limit, so no longer run could be had."""
 
     @property
     def is_enough(self) -> bool:
         least = FEWEST_UNITS if self.counts_units else FEWEST_SECONDS
-        return len(self.xs) > FEWEST_POINTS and (self.xs[-1] >= least or self.is_racing)
+        return len(self.xs) > FEWEST_POINTS and (self.xs[-1] >= least or self.is_nearing_limit)
 
     @property
     def units_per_second(self) -> float | None:
@@ -78,7 +78,7 @@ def choose_axis(run: Run, checkpoints: Sequence[Checkpoint]) -> Axis:
     seconds = _by_time(checkpoints, run.imports)
     sizes = [each.vitals.resident_bytes for each in seconds.checkpoints] or [0]
     limit = run.memory_limit_bytes
-    return replace(seconds, is_racing=bool(limit and max(sizes) - sizes[0] > limit / 4))
+    return replace(seconds, is_nearing_limit=bool(limit and max(sizes) - sizes[0] > limit / 4))
 
 
 def _by_time(checkpoints: Sequence[Checkpoint], imports: int = 0) -> Axis:
@@ -107,24 +107,24 @@ def _after_imports(checkpoints: list[Checkpoint], imports: int) -> list[Checkpoi
     )
 
 
-def other_views(pace: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[Axis, str]]:
+def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[Axis, str]]:
     """A program's work may end before it does. Yield the parts to judge then, each with a note."""
     if (
-        pace.counts_units
-        and pace.checkpoints[-1].vitals.seconds < checkpoints[-1].vitals.seconds / 2
+        axis.counts_units
+        and axis.checkpoints[-1].vitals.seconds < checkpoints[-1].vitals.seconds / 2
     ):
         yield _by_time(checkpoints), "Its units ended early in the run, so rates are per second."
-    totals = [checkpoint.node(0).total_bytes for checkpoint in pace.checkpoints]
+    totals = [checkpoint.node(0).total_bytes for checkpoint in axis.checkpoints]
     if len(totals) <= FEWEST_POINTS:
         return
     peak = totals.index(max(totals))
     is_released = totals[peak] - totals[-1] > 0.5 * (totals[peak] - totals[peak // 4])
-    if is_released and pace.xs[peak] >= pace.xs[-1] / 2:
+    if is_released and axis.xs[peak] >= axis.xs[-1] / 2:
         yield (
-            pace.until(peak + 1),
+            axis.until(peak + 1),
             "The program let go of this memory near its end, after growing until then.",
         )
-    vitals = [checkpoint.vitals for checkpoint in pace.checkpoints]
+    vitals = [checkpoint.vitals for checkpoint in axis.checkpoints]
     rates = [
         (b.allocated_bytes - a.allocated_bytes) / max(b.seconds - a.seconds, 1e-9)
         for a, b in pairwise(vitals)
@@ -132,9 +132,9 @@ def other_views(pace: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple
     # Shutting down is work too, so the last interval may be busy again.
     for last in range(FEWEST_POINTS, len(rates)):
         afterwards = rates[last + 1 : -1] or rates[-1:]
-        if not pace.counts_units and max(afterwards) < _IDLE_SHARE * median(rates[last - 4 : last]):
+        if not axis.counts_units and max(afterwards) < _IDLE_SHARE * median(rates[last - 4 : last]):
             yield (
-                pace.until(last + 1),
+                axis.until(last + 1),
                 "The program then fell idle; it had grown for as long as it worked.",
             )
             return

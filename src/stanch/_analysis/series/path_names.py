@@ -56,7 +56,7 @@ def name_step(step: Step) -> str:
             return f".<{name_shape(step.shape)}>"
 
 
-class Namer:
+class PathNamer:
     """`program` is what was run, and stands in for `__main__`."""
 
     def __init__(self, program: str) -> None:

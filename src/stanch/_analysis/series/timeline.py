@@ -62,7 +62,7 @@ class Path:
         return self.lineage[0].step.name
 
     @property
-    def is_users(self) -> bool:
+    def starts_in_user_code(self) -> bool:
         """It starts in one of the user's modules or frames."""
         return len(self.lineage) > 1 and self.lineage[1].shape.is_user
 
@@ -71,7 +71,7 @@ class Path:
         """No variable leads to it."""
         return self.root in ("c", "unreached")
 
-    def steady_ancestor(self) -> "Path":
+    def last_stable_ancestor(self) -> "Path":
         """The last path on the way down to this one whose objects do not multiply."""
         holder = self.lineage[0]
         for each in self.lineage[1:]:

@@ -150,15 +150,15 @@ def _judge_noisy(xs: Series, ys: Series, start: int) -> Trend:
     rate, level = linear_regression(xs, ys)
     spans = _increments(xs)
     mean = (ys[-1] - ys[0]) / (xs[-1] - xs[0])
-    surprises = [(dy - mean * dx) / dx**0.5 for dx, dy in zip(spans, _increments(ys), strict=True)]
-    score = mean * (xs[-1] - xs[0]) ** 0.5 / (pstdev(surprises) or 1e-9)
+    deviations = [(dy - mean * dx) / dx**0.5 for dx, dy in zip(spans, _increments(ys), strict=True)]
+    score = mean * (xs[-1] - xs[0]) ** 0.5 / (pstdev(deviations) or 1e-9)
     residuals = [y - level - rate * x for x, y in zip(xs, ys, strict=True)]
     spread = pstdev(residuals) or 1e-9
     # A random walk's residuals wander; those around a true line do not remember each other.
-    memory = fmean(a * b for a, b in pairwise(residuals)) / spread**2
-    hugs_line = len(xs) >= 12 and rate * (xs[-1] - xs[0]) > 12 * spread and memory < 0.1
+    autocorrelation = fmean(a * b for a, b in pairwise(residuals)) / spread**2
+    is_near_line = len(xs) >= 12 and rate * (xs[-1] - xs[0]) > 12 * spread and autocorrelation < 0.1
     early, _, late = _rates_by_part(xs, ys, 3)
-    if hugs_line or (score >= 4 and late > 0.3 * early):
+    if is_near_line or (score >= 4 and late > 0.3 * early):
         return Trend(Course.RISING, start, rate)
     return Trend(Course.UNSURE if score >= 3 and late > 0.3 * early else Course.FLAT, start, rate)
 

@@ -18,7 +18,7 @@ UNRECLAIMABLE = ("other_processes", "tmpfs", "kernel")
 _FEWEST_SAMPLES = 8
 _LONG_SECONDS = 300
 _LATER_STARTS = (0.5, 0.75, 0.875)
-_SHUTTING_DOWN = 0.9
+_SHUTDOWN_SHARE = 0.9
 _LEAST_GAIN_BYTES = 8 << 20
 _LEAST_SHARE_OF_LIMIT = 0.002
 _LEAST_APPLICATION_GAIN_BYTES = 1 << 20
@@ -50,7 +50,7 @@ def _judge_window(usage: Sequence[Usage], limit: int | None, start: float) -> Pl
     window = [each for each in usage if each.seconds >= usage[-1].seconds * start]
     while (
         len(window) > 1
-        and window[-1].application < _SHUTTING_DOWN * window[len(window) // 2].application
+        and window[-1].application < _SHUTDOWN_SHARE * window[len(window) // 2].application
     ):
         window.pop()
     times = [each.seconds for each in window]
@@ -90,16 +90,16 @@ def _rises(times: Sequence[float], values: Sequence[int], least_gain: float) -> 
 
 
 def _summary(is_application: bool, parts: list[str], rates: dict[str, int]) -> str:
-    def pace(name: str) -> str:
+    def per_minute(name: str) -> str:
         return f"{format_size(rates[name] * 60)} a minute"
 
     if not parts:
         if is_application:
-            return f"In its cgroup, only the application grows, by {pace('application')}."
+            return f"In its cgroup, only the application grows, by {per_minute('application')}."
         return "Nothing else in its cgroup grows steadily."
-    listed = " and ".join(f"{_PARTS[name][0]} by {pace(name)}" for name in parts)
+    listed = " and ".join(f"{_PARTS[name][0]} by {per_minute(name)}" for name in parts)
     opening = (
-        f"The application grows by {pace('application')}, and so does the rest of its cgroup"
+        f"The application grows by {per_minute('application')}, and so does the rest of its cgroup"
         if is_application
         else "It is the platform that grows, not the application's processes"
     )

@@ -14,16 +14,16 @@ _LEAST_BYTES = 100
 
 
 def compare(report: Report, earlier: Report, against: str) -> Report:
-    waiting = earlier.leaks
+    unmatched = earlier.leaks
     changes = []
     for leak in report.leaks:
-        old = _counterpart(leak, waiting)
-        waiting = [each for each in waiting if each is not old]
+        old = _counterpart(leak, unmatched)
+        unmatched = [each for each in unmatched if each is not old]
         status, detail = _shift(old, leak) if old else (Shift.NEW, None)
         changes.append(
             Change(status, leak.fingerprint, leak.holder, _rate(old), _rate(leak), detail)
         )
-    changes += [_gone(old, report) for old in waiting]
+    changes += [_gone(old, report) for old in unmatched]
     changes.sort(key=lambda each: list(Shift).index(each.status))
     return replace(report, comparison=Comparison(against, changes, _caveat(report, earlier)))
 

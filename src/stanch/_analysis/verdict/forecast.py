@@ -30,8 +30,8 @@ def forecast_ceiling(report: Report, ceiling: Ceiling) -> Report:
     if usual.seconds is not None and usual.seconds < seconds:
         return report
     leak = report.leaks[0]
-    pace = _per_second(leak.own) / leak.bytes_per_unit if leak.bytes_per_unit else None
-    units = round(seconds * pace) if pace else None
+    units_per_second = _per_second(leak.own) / leak.bytes_per_unit if leak.bytes_per_unit else None
+    units = round(seconds * units_per_second) if units_per_second else None
     return replace(report, memory_forecast=Forecast(ceiling.limit_bytes, units, round(seconds, 1)))
 
 

@@ -43,29 +43,29 @@ def severity(report: Report) -> tuple[bool, int, int, int]:
     return not _is_judged(report), list(Verdict).index(report.verdict), -cost, -(report.units or 0)
 
 
-def merge(run: Run, journal: Journal, verdicts: Sequence[Outcome], *, is_cut_off: bool) -> Report:
-    verdicts = _in_hindsight(verdicts, journal)
-    shares = sorted(verdicts, key=lambda each: severity(each.report))
-    judged = [each for each in shares if _is_judged(each.report)]
-    report = _combined(judged) if len(judged) > 1 else shares[0].report
-    unseen = journal.fleeting_units + sum(
-        e.member.units for e in shares if not _is_judged(e.report)
+def merge(run: Run, journal: Journal, outcomes: Sequence[Outcome], *, is_cut_off: bool) -> Report:
+    outcomes = _discount_ended_processes(outcomes, journal)
+    values = sorted(outcomes, key=lambda each: severity(each.report))
+    judged = [each for each in values if _is_judged(each.report)]
+    report = _combined(judged) if len(judged) > 1 else values[0].report
+    unjudged_units = journal.fleeting_units + sum(
+        e.member.units for e in values if not _is_judged(e.report)
     )
     obstacle = _obstacle(journal, judged)
     saw_no_work = report.verdict is Verdict.STEADY and not any(e.member.units for e in judged)
     if obstacle and (saw_no_work or not judged):
         reason = f"Too few checkpoints could be taken for a verdict. {obstacle}"
         report = replace(report, verdict=Verdict.INCONCLUSIVE, reason=reason)
-    elif saw_no_work and unseen:
+    elif saw_no_work and unjudged_units:
         reason = "The processes that did the work did not live long enough to be judged."
         report = replace(report, verdict=Verdict.INCONCLUSIVE, reason=reason)
     if run.command == "attach" and not journal.members:
         report = replace(
             report, reason="No probe was loaded, so there is only the view from outside."
         )
-    notes = [note for each in judged or shares[:1] for note in each.report.notes]
-    if judged and unseen > _NOTABLE_SHARE * journal.units:
-        share = unseen / journal.units
+    notes = [note for each in judged or values[:1] for note in each.report.notes]
+    if judged and unjudged_units > _NOTABLE_SHARE * journal.units:
+        share = unjudged_units / journal.units
         notes.append(
             f"Processes with too few checkpoints for a verdict did {share:.0%} of the work."
         )
@@ -73,9 +73,9 @@ def merge(run: Run, journal: Journal, verdicts: Sequence[Outcome], *, is_cut_off
         report,
         program=run.program,
         units=journal.units or report.units,
-        processes=[_process(member, own) for member, own, _ in verdicts if _is_judged(own)],
+        processes=[_process(member, own) for member, own, _ in outcomes if _is_judged(own)],
         platform=judge_platform(journal.usage, run.memory_limit_bytes),
-        ending=_cut_off(run, journal) if is_cut_off else journal.ending,
+        ending=_describe_cut_off(run, journal) if is_cut_off else journal.ending,
         notes=list(dict.fromkeys([*journal.notes, *notes])),
     )
     return _with_forecast(report, journal, _units_per_second(judged))
@@ -91,7 +91,7 @@ def _obstacle(journal: Journal, judged: Sequence[Outcome]) -> str | None:
     return next(filter(None, [*unjudged, journal.fleeting_obstacle]), None)
 
 
-def _in_hindsight(verdicts: Sequence[Outcome], journal: Journal) -> list[Outcome]:
+def _discount_ended_processes(outcomes: Sequence[Outcome], journal: Journal) -> list[Outcome]:
     """What a process kept before it ended, well ahead of the program, may be no leak of the program's.
 
     A worker's findings stand until a successor has been watched for long enough to speak for it.
@@ -99,11 +99,11 @@ def _in_hindsight(verdicts: Sequence[Outcome], journal: Journal) -> list[Outcome
     late = journal.seconds * _NEAR_THE_END - _STOPPING_SECONDS
     current = [
         each
-        for each in verdicts
+        for each in outcomes
         if each.member.ended is None or each.member.ended >= late or each.member.was_oom_killed
     ]
     kept = []
-    for each in verdicts:
+    for each in outcomes:
         member, report, _ = each
         if any(each is other for other in current) or not any(
             _is_judged(e.report) for e in current
@@ -146,27 +146,29 @@ def _process(member: Member, report: Report) -> Process:
 
 
 def _combined(judged: Sequence[Outcome]) -> Report:
-    leader = judged[0]
+    worst = judged[0]
     counting = [each for each in judged if each.report.unit_name != "second"]
-    pace = _units_per_second(judged)
+    units_per_second = _units_per_second(judged)
     by_fingerprint: dict[str, list[Share[Finding]]] = defaultdict(list)
     for member, report, _ in judged:
         for finding in report.findings:
             by_fingerprint[finding.fingerprint].append(Share(member, report, finding))
-    findings = [_one_finding(each, pace) for each in by_fingerprint.values()]
+    findings = [_one_finding(each, units_per_second) for each in by_fingerprint.values()]
     findings.sort(key=lambda each: (list(Verdict).index(each.verdict), -each.cost.value))
 
-    peers = [each for each in judged if each.member.role == leader.member.role]
+    peers = [each for each in judged if each.member.role == worst.member.role]
     growth = {
-        name: _rate([Share(m, r, r.growth[name]) for m, r, _ in peers if r.growth], pace)
-        for name in leader.report.growth or {}
+        name: _rate(
+            [Share(m, r, r.growth[name]) for m, r, _ in peers if r.growth], units_per_second
+        )
+        for name in worst.report.growth or {}
     }
-    model = counting[0].report if counting and pace else leader.report
+    example = counting[0].report if counting and units_per_second else worst.report
     return replace(
-        leader.report,
-        unit_name=model.unit_name,
+        worst.report,
+        unit_name=example.unit_name,
         warm_up_units=sum(each.report.warm_up_units or 0 for each in counting) or None,
-        smallest_visible_bytes=model.smallest_visible_bytes,
+        smallest_visible_bytes=example.smallest_visible_bytes,
         seconds=max(each.report.seconds or 0 for each in judged),
         checkpoints=sum(each.report.checkpoints for each in judged),
         resident_bytes=sum(each.report.resident_bytes or 0 for each in _side_by_side(judged)),
@@ -176,13 +178,13 @@ def _combined(judged: Sequence[Outcome]) -> Report:
     )
 
 
-def _one_finding(shares: list[Share[Finding]], pace: float | None) -> Finding:
-    shares.sort(key=lambda each: (list(Verdict).index(each.value.verdict), -each.member.units))
-    first = shares[0].value
-    alike = [each for each in shares if each.value.verdict is first.verdict]
+def _one_finding(values: list[Share[Finding]], units_per_second: float | None) -> Finding:
+    values.sort(key=lambda each: (list(Verdict).index(each.value.verdict), -each.member.units))
+    first = values[0].value
+    alike = [each for each in values if each.value.verdict is first.verdict]
 
     def rate(read: Callable[[Finding], Rate]) -> Rate:
-        return _rate([Share(m, r, read(finding)) for m, r, finding in alike], pace)
+        return _rate([Share(m, r, read(finding)) for m, r, finding in alike], units_per_second)
 
     def total(read: Callable[[Finding], int | None]) -> int | None:
         sizes = [read(each.value) for each in _side_by_side(alike)]
@@ -201,8 +203,8 @@ def _one_finding(shares: list[Share[Finding]], pace: float | None) -> Finding:
         children=rate(lambda each: each.children),
         gpu=rate(lambda each: each.gpu),
         resources=[
-            replace(each, per_unit=round(each.per_second / pace, 3))
-            if pace and each.per_unit is None and each.per_second
+            replace(each, per_unit=round(each.per_second / units_per_second, 3))
+            if units_per_second and each.per_unit is None and each.per_second
             else each
             for each in first.resources
         ],
@@ -210,39 +212,44 @@ def _one_finding(shares: list[Share[Finding]], pace: float | None) -> Finding:
     )
 
 
-def _rate(shares: Sequence[Share[Rate]], pace: float | None) -> Rate:
+def _rate(values: Sequence[Share[Rate]], units_per_second: float | None) -> Rate:
     """`pace` turns the growth of processes that count no units into growth per unit of the others."""
-    seconds = [each.value.bytes_per_second for each in _side_by_side(shares)]
+    seconds = [each.value.bytes_per_second for each in _side_by_side(values)]
     per_second = sum(filter(None, seconds)) if any(e is not None for e in seconds) else None
     weighted = [
         (each.value.bytes_per_unit, each.report.units or 1)
-        for each in shares
+        for each in values
         if each.value.bytes_per_unit is not None
     ]
     if weighted:
         mean = sum(rate * units for rate, units in weighted) / sum(units for _, units in weighted)
         return Rate(round(mean), per_second)
-    return Rate(round(per_second / pace) if pace and per_second is not None else None, per_second)
+    return Rate(
+        round(per_second / units_per_second)
+        if units_per_second and per_second is not None
+        else None,
+        per_second,
+    )
 
 
-def _side_by_side(shares: Sequence[Share[Value]]) -> list[Share[Value]]:
+def _side_by_side(values: Sequence[Share[Value]]) -> list[Share[Value]]:
     """Those that were alive halfway through the life of the youngest."""
-    youngest = max(shares, key=lambda each: each.member.began)
+    youngest = max(values, key=lambda each: each.member.began)
     moment = youngest.member.began + (youngest.report.seconds or 0) / 2
     return [
         each
-        for each in shares
+        for each in values
         if each is youngest or each.member.ended is None or each.member.ended > moment
     ]
 
 
 def _units_per_second(judged: Sequence[Outcome]) -> float | None:
     counting = [each for each in judged if each.report.unit_name != "second"]
-    paces = [each.value or 0 for each in _side_by_side(counting)] if counting else []
-    return sum(paces) or None
+    throughputs = [each.value or 0 for each in _side_by_side(counting)] if counting else []
+    return sum(throughputs) or None
 
 
-def _with_forecast(report: Report, journal: Journal, pace: float | None) -> Report:
+def _with_forecast(report: Report, journal: Journal, units_per_second: float | None) -> Report:
     """A limit is shared: every process counts against it, and so does the rest of the cgroup."""
     limit, growth = report.memory_limit_bytes, report.growth
     is_measured = report.limit_is_cgroup and journal.usage
@@ -264,7 +271,7 @@ def _with_forecast(report: Report, journal: Journal, pace: float | None) -> Repo
         return report
     used = _last_use(journal) if is_measured else report.resident_bytes or 0
     seconds = max(limit - used, 0) / rate
-    units = round(seconds * pace) if pace else None
+    units = round(seconds * units_per_second) if units_per_second else None
     return replace(report, memory_forecast=Forecast(limit, units, round(seconds, 1)))
 
 
@@ -273,7 +280,7 @@ def _last_use(journal: Journal) -> int:
     return max((each.unreclaimable for each in journal.usage[-_LAST_SAMPLES:]), default=0)
 
 
-def _cut_off(run: Run, journal: Journal) -> str:
+def _describe_cut_off(run: Run, journal: Journal) -> str:
     sentence = (
         f"The recording breaks off after {format_duration(journal.seconds)}: stanch was killed"
     )

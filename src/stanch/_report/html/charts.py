@@ -15,7 +15,7 @@ from ..wording import even_history, name_process, plural
 _MOST_PROCESSES = 4
 _MOST_POINTS = 120
 _ENDING_SAMPLES = 3
-_NEAR = 2.5
+_NEAR_LIMIT_RATIO = 2.5
 """A limit within this many times the peak is drawn on the chart of the whole run."""
 _VISIBLE_SHARE = 0.08
 """A leak of less than this share of resident memory looks flat on an axis that starts at zero."""
@@ -73,7 +73,7 @@ def memory_charts(
     is_cgroups = report.limit_is_cgroup and limit == report.memory_limit_bytes  # not --max-memory
     peak = _peak(series)
     is_alone = len(report.processes) <= 1
-    is_near = limit is not None and limit <= _NEAR * peak and is_alone
+    is_near = limit is not None and limit <= _NEAR_LIMIT_RATIO * peak and is_alone
     whole = first = _chart("Whole run", series, report, limit if is_near else None)
     if report.growth and is_alone:
         warm_up = 100 * series[0].warm_up_end / (series[0].values[-1][0] or 1)
@@ -92,7 +92,7 @@ def memory_charts(
         ahead = _forecast(report, now)
         if shared or ahead or not is_near:
             charts.append(_chart("To the limit", (shared or series) + ahead, report, limit))
-        if shared and limit <= _NEAR * _peak(shared):
+        if shared and limit <= _NEAR_LIMIT_RATIO * _peak(shared):
             first = charts[-1]
     return [replace(each, is_first=each is first) for each in charts]
 
