@@ -6,7 +6,7 @@ Rows are decoded when asked for, since an analysis looks at few of them.
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
@@ -17,6 +17,36 @@ from .integrity import MOST_ROWS, as_words, check_below, check_tree, columns, fi
 FORMAT_VERSION = 1
 
 Row = TypeVar("Row")
+
+
+class Root(StrEnum):
+    """The groups at the top of the tree. Each value is the name that the C core gives the group."""
+
+    MODULES = "modules"
+    FRAMES = "frames"
+    LOOPS = "loops"
+    CONTEXTVARS = "contextvars"
+    THREADS = "threads"
+    INTERPRETER = "interpreter"  # callbacks, such as those of atexit
+    C = "c"  # objects that the collector tracks and only C code holds
+    UNREACHED = "unreached"  # sampled objects that no path leads to
+    BUFFERS = "buffers"  # sampled blocks that no object owns
+    GARBAGE = "garbage"  # cycles that wait for the collector
+
+
+class Tally(StrEnum):
+    """The sections whose rows are a node, a stack and an amount. The comments give the amount."""
+
+    SITES = "sites"  # bytes from Python's allocator
+    PARKED = "parked"  # threads or tasks that wait at the stack
+    RAISED = "raised"  # tracebacks that end at the stack's one line
+    NATIVE = "native"  # bytes from malloc()
+    DEVICE = "device"  # bytes on the GPU
+    PINNED = "pinned"  # free bytes that the node's blocks keep malloc from returning
+    MAPPINGS = "mappings"  # the resident bytes of one mapping
+    THREADS = "threads"  # the resident bytes of one thread
+    FILES = "files"  # the number of one descriptor
+    SPAWNS = "spawns"  # when one child was started, in nanoseconds since boot
 
 
 class Edge(IntEnum):
@@ -155,18 +185,6 @@ _TALLY = struct.Struct("<2IQ")
 _QUAD = struct.Struct("<4I")
 
 _EDGES, _FAMILIES = tuple(Edge), tuple(Family)
-_TALLIES = {
-    "sites",
-    "parked",
-    "raised",
-    "native",
-    "device",
-    "pinned",
-    "mappings",
-    "threads",
-    "files",
-    "spawns",
-}
 _MOST_SECTIONS = 256
 _LONGEST_STRING = 4096
 _MOST_UNITS = 1 << 53  # what a float can tell apart
@@ -271,7 +289,7 @@ class Checkpoint:
         check_below("an edge", len(Edge), edges, link_edges)
         check_below("a shape", len(modules), shapes)
         check_below("a node", len(spans), sources, targets)
-        for tally in _TALLIES & sections.keys():
+        for tally in sections.keys() & set(Tally):
             rows, stacks, _, _ = columns(sections[tally], 4)
             check_below("a node", len(spans), rows)
             check_below("a stack", len(self._stack_starts), stacks)
@@ -299,8 +317,8 @@ class Checkpoint:
             for source, target, edge, name, count in _LINK.iter_unpack(self._sections["links"])
         ]
 
-    def tallies(self, section: str) -> Iterator[tuple[int, int, int]]:
-        """Rows of a node's row, a stack's number, and an amount whose meaning is the section's."""
+    def tallies(self, section: Tally) -> Iterator[tuple[int, int, int]]:
+        """Yield each entry of the section as a node's row, a stack's number and an amount."""
         return _TALLY.iter_unpack(self._sections.get(section, b""))
 
     def stack(self, number: int) -> Stack:

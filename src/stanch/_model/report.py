@@ -117,6 +117,10 @@ class Platform:
     summary: str
     bytes_per_second: dict[str, int]
 
+    @property
+    def is_growing(self) -> bool:
+        return self.growing in ("platform", "both")
+
 
 @dataclass(frozen=True)
 class Hop:

@@ -15,7 +15,7 @@ from .._analysis.series.path_names import PathNamer, name_shape, package_of_modu
 from .._analysis.series.sites import Locator
 from .._analysis.series.timeline import Path, Timeline
 from .._analysis.series.trend import window_start
-from .._model.checkpoint import Checkpoint, Family, Place, Stack
+from .._model.checkpoint import Checkpoint, Family, Place, Root, Stack, Tally
 from .._model.profile import Branch, Frame, Profile
 from .._model.recording import Recording
 from .._model.report import Report, Verdict
@@ -64,7 +64,7 @@ class _PathSizes:
     def __init__(self, checkpoint: Checkpoint, index: int) -> None:
         self._index = index
         self.native: Counter[int] = Counter()
-        for row, _, size in checkpoint.tallies("native"):
+        for row, _, size in checkpoint.tallies(Tally.NATIVE):
             self.native[row] += size
         rows = range(checkpoint.node(0).span)
         self._native_before = list(accumulate((self.native[row] for row in rows), initial=0))
@@ -131,7 +131,7 @@ def _frame_of_path(path: Path, namer: PathNamer) -> Frame:
 def _full_name(path: Path, namer: PathNamer) -> str:
     if len(path.lineage) <= 2:
         return name_hop(path, namer)
-    if path.root == "garbage":
+    if path.root == Root.GARBAGE:
         return "garbage " + "".join(name_hop(each, namer) for each in path.lineage[2:8])
     return namer.path(path)
 
@@ -154,7 +154,7 @@ def _add_stacks(top: Branch, start: Checkpoint, end: Checkpoint, locator: Locato
 
 def _by_stack(checkpoint: Checkpoint, locator: Locator) -> Counter[Stack]:
     by_number: Counter[int] = Counter()
-    for section in ("sites", "native"):
+    for section in (Tally.SITES, Tally.NATIVE):
         for _, number, size in checkpoint.tallies(section):
             by_number[number] += size
     sizes: Counter[Stack] = Counter()

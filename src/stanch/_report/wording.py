@@ -117,7 +117,7 @@ def news(report: Report) -> list[str]:
     platform = report.platform
     sentences = [
         report.ending,
-        platform.summary if platform and platform.growing in ("platform", "both") else None,
+        platform.summary if platform and platform.is_growing else None,
         report.gate.summary if report.gate else None,
     ]
     return list(filter(None, sentences))

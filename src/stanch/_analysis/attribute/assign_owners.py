@@ -6,7 +6,7 @@ growth from the same line, or from the same library, whose holder is known.
 
 from collections import Counter
 
-from ..._model.checkpoint import Edge
+from ..._model.checkpoint import Edge, Root, Tally
 from ..detect.holders import Growth
 from ..detect.resource_growth import HANDLES, Heap, ResourceGrowth, Source
 from ..series.path_names import package_of_module
@@ -18,7 +18,7 @@ _OWNED_SHARE = 0.3
 _MINOR_SHARE = 0.1
 _MANY_THREADS = 4
 _LEAST_UNHELD_BYTES = 256 << 10
-_NAMELESS_ROOTS = {"c", "unreached", "buffers", "garbage", "threads"}
+_NAMELESS_ROOTS = {Root.C, Root.UNREACHED, Root.BUFFERS, Root.GARBAGE, Root.THREADS}
 
 
 def assign_owners(
@@ -70,7 +70,7 @@ def _causes_by_row(timeline: Timeline, causes: list[Cause]) -> dict[int, Cause]:
 def _package(cause: Cause) -> str | None:
     """The library in whose module the holder's path begins."""
     path = cause.main.path
-    is_global = path.root == "modules" and len(path.lineage) > 1 and not path.starts_in_user_code
+    is_global = path.root == Root.MODULES and len(path.lineage) > 1 and not path.starts_in_user_code
     return package_of_module(path.lineage[1].shape.module) if is_global else None
 
 
@@ -80,7 +80,7 @@ def _is_notable(timeline: Timeline, resource: ResourceGrowth) -> bool:
         # Each thread has an arena of malloc's, whose gaps grow until it has seen its peak.
         last = timeline.checkpoints[-1]
         has_arenas = (
-            resource.heap is Heap.MALLOC and len(list(last.tallies("threads"))) >= _MANY_THREADS
+            resource.heap is Heap.MALLOC and len(list(last.tallies(Tally.THREADS))) >= _MANY_THREADS
         )
         return not has_arenas or 2 * resource.sizes[-1] > last.vitals.resident_bytes
     gain = resource.sizes[-1] - resource.sizes[resource.trend.start]
@@ -160,7 +160,9 @@ def _fold_descriptor_tables(causes: list[Cause]) -> None:
 
 def _lists_descriptors(growth: Growth) -> bool:
     path = growth.path
-    return path.root == "loops" and any(each.shape.module == "selectors" for each in path.lineage)
+    return path.root == Root.LOOPS and any(
+        each.shape.module == "selectors" for each in path.lineage
+    )
 
 
 def _drop_minor_fragmentation(cause: Cause) -> None:

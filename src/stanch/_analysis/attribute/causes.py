@@ -4,14 +4,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
-from ..._model.checkpoint import Edge, Family, Place, Stack
+from ..._model.checkpoint import Edge, Family, Place, Root, Stack
 from ..detect.holders import Growth
 from ..detect.resource_growth import IN_PROCESS, ResourceGrowth
 from ..series.sites import Locator, gain_by_site, python_stacks
 from ..series.timeline import Path
 
 # Roots that gather objects which some other path leads to.
-_GATHERING_ROOTS = {"frames", "loops", "contextvars", "threads"}
+_GATHERING_ROOTS = {Root.FRAMES, Root.LOOPS, Root.CONTEXTVARS, Root.THREADS}
 
 
 @dataclass(eq=False)
@@ -86,16 +86,16 @@ def is_dependent(growth: Growth) -> bool:
         is_gathered
         or is_thread_machinery(growth.path)
         or growth.is_weak
-        or growth.path.root == "buffers"
+        or growth.path.root == Root.BUFFERS
     )
 
 
 def is_thread_machinery(path: Path) -> bool:
     """What the interpreter and `threading` keep for every thread that runs."""
     names = [each.step.name or each.shape.name or each.shape.module for each in path.lineage]
-    return names[:-1] == ["threads"] or names in (
-        ["modules", "threading", "_active"],
-        ["c", "Thread._bootstrap"],
+    return names[:-1] == [Root.THREADS] or names in (
+        [Root.MODULES, "threading", "_active"],
+        [Root.C, "Thread._bootstrap"],
     )
 
 

@@ -6,7 +6,7 @@ them.
 
 from collections import Counter, defaultdict
 
-from ..._model.checkpoint import Family
+from ..._model.checkpoint import Family, Root
 from ..detect.holders import Growth
 from ..series.sites import Locator
 from ..series.timeline import Path, Timeline
@@ -15,12 +15,12 @@ from .causes import Cause, cause_of, is_dependent, is_thread_machinery, owner_of
 
 def _is_threads(growth: Growth) -> bool:
     """The threads that run one function."""
-    return growth.is_population and growth.path.root == "threads"
+    return growth.is_population and growth.path.root == Root.THREADS
 
 
 def _serves_any_thread(growth: Growth) -> bool:
     """A table of all threads, or the frames of a library's function, such as `Event.wait`."""
-    if growth.path.root == "frames":
+    if growth.path.root == Root.FRAMES:
         return growth.is_population and not growth.path.starts_in_user_code
     return is_thread_machinery(growth.path) and not _is_threads(growth)
 
@@ -120,7 +120,7 @@ def _shared_bytes(
 def _is_strong_holder(path: Path) -> bool:
     has_grown = path.entries[-1] > path.entries[path.timeline.start]
     is_weak = any(each.shape.family is Family.WEAK_CONTAINER for each in path.lineage)
-    return has_grown and not is_weak and len(path.lineage) > 1 and path.root != "garbage"
+    return has_grown and not is_weak and len(path.lineage) > 1 and path.root != Root.GARBAGE
 
 
 def _is_joint(source: Growth, target: Growth, size: int) -> bool:
@@ -141,7 +141,7 @@ def _fold_symptoms(causes: list[Cause]) -> list[Cause]:
     objects held from C, if that larger thing is allocated on the same line."""
 
     def is_symptom(cause: Cause) -> bool:
-        return all(growth.is_weak or growth.path.root == "buffers" for growth in cause.parts)
+        return all(growth.is_weak or growth.path.root == Root.BUFFERS for growth in cause.parts)
 
     def is_part_of(cause: Cause, larger: Cause) -> bool:
         shares_site = any(site in larger.sites for site, _ in cause.sites.most_common(1))

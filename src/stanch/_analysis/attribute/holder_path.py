@@ -1,22 +1,22 @@
 """The way from a root to a holder, and on to what piles up in it, one step at a time."""
 
-from ..._model.checkpoint import Edge
+from ..._model.checkpoint import Edge, Root
 from ..._model.report import Hop
 from ..series.path_names import PathNamer, name_shape, name_step
 from ..series.timeline import Path
 from .causes import Cause
 
 _ROOTS = {
-    "modules": "modules",
-    "frames": "running calls",
-    "loops": "event loops",
-    "contextvars": "context variables",
-    "threads": "threads",
-    "interpreter": "the interpreter's callbacks",
-    "c": "held from C",
-    "unreached": "reached by no variable",
-    "buffers": "buffers that no object owns",
-    "garbage": "garbage awaiting collection",
+    Root.MODULES: "modules",
+    Root.FRAMES: "running calls",
+    Root.LOOPS: "event loops",
+    Root.CONTEXTVARS: "context variables",
+    Root.THREADS: "threads",
+    Root.INTERPRETER: "the interpreter's callbacks",
+    Root.C: "held from C",
+    Root.UNREACHED: "reached by no variable",
+    Root.BUFFERS: "buffers that no object owns",
+    Root.GARBAGE: "garbage awaiting collection",
 }
 
 
@@ -25,9 +25,9 @@ def name_hop(path: Path, namer: PathNamer) -> str:
     match len(path.lineage):
         case 1:
             return _ROOTS.get(path.step.name, path.step.name)
-        case 2 if path.root == "garbage":
+        case 2 if path.root == Root.GARBAGE:
             return f"{path.step.name} generation"
-        case 3 if path.root == "garbage":
+        case 3 if path.root == Root.GARBAGE:
             return name_shape(path.shape)
         case 2 if path.is_held_from_c:
             return name_shape(path.shape)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..._model.checkpoint import Checkpoint
+from ..._model.checkpoint import Checkpoint, Root, Tally
 from ..._model.report import Finding, Gpu, Kind, Rate, Verdict
 from ..detect.resource_growth import ResourceGrowth
 from ..series.axis import Axis
@@ -65,7 +65,7 @@ _GPU_WORDING = {
 }
 
 
-def _total(checkpoint: Checkpoint, *sections: str) -> int:
+def _total(checkpoint: Checkpoint, *sections: Tally) -> int:
     return sum(amount for section in sections for _, _, amount in checkpoint.tallies(section))
 
 
@@ -73,7 +73,7 @@ def _split(checkpoint: Checkpoint, mapped: int) -> dict[str, int]:
     vitals = checkpoint.vitals
     parts = {
         "python_heap": checkpoint.node(0).total_bytes,
-        "native": _total(checkpoint, "native", "threads") + mapped,
+        "native": _total(checkpoint, Tally.NATIVE, Tally.THREADS) + mapped,
         "fragmentation": vitals.malloc_free_bytes + vitals.pymalloc_free_bytes,
     }
     resident = vitals.resident_bytes - vitals.probe_bytes
@@ -138,7 +138,7 @@ class RssBreakdown:
         if self.rate("unexplained") > 4 * cost or not cost:
             findings += self._finding(self._series["unexplained"], _UNEXPLAINED)
         if not found:
-            garbage = self._timeline.group("garbage").total_bytes
+            garbage = self._timeline.group(Root.GARBAGE).total_bytes
             live = [a - b for a, b in zip(self._series["python_heap"], garbage, strict=True)]
             findings += self._finding(live, _SCATTERED)
         if not any(each.gpu.value for each in found):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
-from ..._model.checkpoint import Edge, Family
+from ..._model.checkpoint import Edge, Family, Root
 from ..series.timeline import Path, Timeline
 from ..series.trend import Course, Trend, slope
 
@@ -15,8 +15,8 @@ _LEAST_GAIN_ENTRIES = 8
 _LEAST_SAMPLES = 10
 
 # Roots whose members have nothing to do with each other, so that each is judged alone.
-_POPULATIONS = {"frames", "loops", "contextvars", "threads", "c", "unreached"}
-_SAMPLED = {"unreached", "buffers"}
+_POPULATIONS = {Root.FRAMES, Root.LOOPS, Root.CONTEXTVARS, Root.THREADS, Root.C, Root.UNREACHED}
+_SAMPLED = {Root.UNREACHED, Root.BUFFERS}
 
 
 @dataclass(eq=False)
@@ -43,7 +43,7 @@ class Growth:
     @property
     def is_nameless(self) -> bool:
         """Objects or buffers that multiply with nothing but C to hold them."""
-        return self.path.root == "buffers" or (self.is_population and self.path.is_held_from_c)
+        return self.path.root == Root.BUFFERS or (self.is_population and self.path.is_held_from_c)
 
     @property
     def is_traceback(self) -> bool:
@@ -76,7 +76,7 @@ def find_growth(timeline: Timeline) -> list[Growth]:
         if root.step.name in _POPULATIONS:
             for member in root.children.values():
                 found += _search_population(member)
-        elif root.step.name != "garbage":
+        elif root.step.name != Root.GARBAGE:
             found += _search(root)
     return [_as_chain(growth) for growth in found if _has_enough_evidence(growth)]
 
@@ -184,7 +184,7 @@ def _has_enough_evidence(growth: Growth) -> bool:
     if path.root in _SAMPLED:
         return path.entries[-1] - path.entries[start] >= _LEAST_SAMPLES
     names = [each.step.name or each.shape.module for each in path.lineage]
-    if names in (["modules"], ["modules", "sys", "path_importer_cache"]):
+    if names in ([Root.MODULES], [Root.MODULES, "sys", "path_importer_cache"]):
         # Lazy imports come now and then; only modules made per unit come all the time.
         return path.timeline.judge(path.entries, _LEAST_GAIN_ENTRIES).is_every_interval
     return True

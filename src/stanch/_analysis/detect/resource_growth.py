@@ -13,7 +13,7 @@ from enum import Enum, StrEnum
 from functools import cache
 from typing import NamedTuple
 
-from ..._model.checkpoint import Checkpoint, Place, Stack
+from ..._model.checkpoint import Checkpoint, Place, Root, Stack, Tally
 from ..series.sites import Locator, innermost_own
 from ..series.timeline import Timeline
 from ..series.trend import Course, Trend, slope
@@ -99,7 +99,7 @@ def find_resource_growth(timeline: Timeline, locator: Locator) -> list[ResourceG
     finder = _Finder(timeline, locator)
     resources = [
         *finder.memory(is_mapped=False),
-        *finder.handles(Source.THREADS, lambda checkpoint: _rows(checkpoint, "threads")),
+        *finder.handles(Source.THREADS, lambda checkpoint: _rows(checkpoint, Tally.THREADS)),
         *_gpu(timeline),
         *_fragmentation(timeline),
     ]
@@ -113,12 +113,12 @@ def find_resource_growth(timeline: Timeline, locator: Locator) -> list[ResourceG
     return resources
 
 
-def _rows(checkpoint: Checkpoint, section: str) -> Iterator[_Item]:
+def _rows(checkpoint: Checkpoint, section: Tally) -> Iterator[_Item]:
     return (_Item(*row) for row in checkpoint.tallies(section))
 
 
 def _descriptors(checkpoint: Checkpoint) -> Iterator[_Item]:
-    opened = {number: (row, stack) for row, stack, number in checkpoint.tallies("files")}
+    opened = {number: (row, stack) for row, stack, number in checkpoint.tallies(Tally.FILES)}
     for number, kind in checkpoint.census.descriptors if checkpoint.census else ():
         row, stack = opened.get(number, (0, None))
         yield _Item(row, stack, 0, kind)
@@ -131,13 +131,13 @@ def _files_by_owner(checkpoint: Checkpoint, openings: Counter[int | None]) -> Co
     depends on the build of SQLite, but it is the one that owns the pages.
     """
     files: Counter[int] = Counter()
-    for row, stack in {(row, stack) for row, stack, _ in checkpoint.tallies("native") if row}:
+    for row, stack in {(row, stack) for row, stack, _ in checkpoint.tallies(Tally.NATIVE) if row}:
         files[row] += openings[stack]
     return files
 
 
 def _children(checkpoint: Checkpoint) -> Iterator[_Item]:
-    spawns = sorted((time, stack) for _, stack, time in checkpoint.tallies("spawns"))
+    spawns = sorted((time, stack) for _, stack, time in checkpoint.tallies(Tally.SPAWNS))
     for child in checkpoint.census.children if checkpoint.census else ():
         # The kernel rounds a start time down to its clock's tick.
         before = bisect_left(spawns, (child.started_boot_ns + _CLOCK_TICK_NS,))
@@ -152,7 +152,7 @@ Items = Callable[[Checkpoint], Iterable[_Item]]
 class _Finder:
     def __init__(self, timeline: Timeline, locator: Locator) -> None:
         self._timeline = timeline
-        self._garbage = timeline.group("garbage")
+        self._garbage = timeline.group(Root.GARBAGE)
 
         @cache
         def split(index: int, number: int | None) -> tuple[Stack, Place | None, str | None]:
@@ -186,7 +186,7 @@ class _Finder:
         least = max(_LEAST_NATIVE_BYTES, 4 * timeline.checkpoints[-1].vitals.native_interval)
         small = []
         for group in self._grouped(
-            lambda checkpoint: _rows(checkpoint, "mappings" if is_mapped else "native"),
+            lambda checkpoint: _rows(checkpoint, Tally.MAPPINGS if is_mapped else Tally.NATIVE),
             lambda item, site, library: (site, library),
         ):
             trend = timeline.judge(group.sizes, least)
@@ -277,7 +277,7 @@ def _gpu(timeline: Timeline) -> Iterator[ResourceGrowth]:
     sizes: dict[Hashable, list[int]] = defaultdict(lambda: [0] * length)
     owners: dict[Hashable, Counter[int]] = defaultdict(Counter)
     for index, checkpoint in enumerate(timeline.checkpoints):
-        for row, _, size in checkpoint.tallies("device"):
+        for row, _, size in checkpoint.tallies(Tally.DEVICE):
             holder = timeline.path_at(index, row).last_stable_ancestor()
             sizes[holder][index] += size
             owners[holder][row] += size * (index == length - 1)
@@ -299,7 +299,9 @@ def _fragmentation(timeline: Timeline) -> Iterator[ResourceGrowth]:
     )
     owners: Counter[int] = Counter()
     if is_malloc:
-        owners.update({row: size for row, _, size in timeline.checkpoints[-1].tallies("pinned")})
+        owners.update(
+            {row: size for row, _, size in timeline.checkpoints[-1].tallies(Tally.PINNED)}
+        )
         owners[0] += max(vitals[-1].malloc_free_bytes - owners.total(), 0)
     heap = Heap.MALLOC if is_malloc else Heap.PYMALLOC
     yield ResourceGrowth(Source.FRAGMENTS, trend, sizes, trend.rate, owners=owners, heap=heap)

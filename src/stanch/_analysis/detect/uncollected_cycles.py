@@ -8,7 +8,7 @@ those count objects, not bytes.
 from collections import Counter
 from dataclasses import dataclass
 
-from ..._model.checkpoint import Edge, Family, Step
+from ..._model.checkpoint import Edge, Family, Root, Step, Tally
 from ..series.path_names import name_shape, name_step
 from ..series.timeline import Path, Timeline
 from ..series.trend import Course, Series, Trend, slope
@@ -40,7 +40,7 @@ class UncollectedCycles:
 def _bytes_with_native(garbage: Path) -> list[int]:
     """Its bytes at each checkpoint, with the native memory that waits to be freed with it."""
     return [
-        size + sum(amount for row, _, amount in checkpoint.tallies("native") if row in rows)
+        size + sum(amount for row, _, amount in checkpoint.tallies(Tally.NATIVE) if row in rows)
         if size
         else 0
         for size, checkpoint, rows in zip(
@@ -53,7 +53,7 @@ def _bytes_with_native(garbage: Path) -> list[int]:
 
 
 def find_uncollected_cycles(timeline: Timeline) -> UncollectedCycles | None:
-    garbage = timeline.group("garbage")
+    garbage = timeline.group(Root.GARBAGE)
     last = timeline.checkpoints[-1].vitals
     sizes = _bytes_with_native(garbage)
     trend = timeline.judge(sizes, LEAST_GAIN_BYTES)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
-from ..._model.checkpoint import Edge, Family, Shape
+from ..._model.checkpoint import Edge, Family, Root, Shape
 from ..._model.quantities import format_size
 from ..._model.report import Kind, Verdict
 from .. import knowledge
@@ -216,7 +216,7 @@ def _by_kind(facts: AdviceFacts) -> str:
             "These threads never end. Create what starts them once and share it, or stop and "
             "join each when its request is done."
         )
-    if path.root == "threads" and len(path.lineage) == 2 and not growth.members:
+    if path.root == Root.THREADS and len(path.lineage) == 2 and not growth.members:
         return (
             "Its calls nest ever deeper, and each keeps its locals. Turn the recursion into a loop."
         )
@@ -257,7 +257,7 @@ def _by_kind(facts: AdviceFacts) -> str:
             )
         link = "".join(name_step(each.step) for each in growth.via)
         remedy = "Cut that link, or cap the chain's length."
-        if path.root == "contextvars":
+        if path.root == Root.CONTEXTVARS:
             remedy = "Reset the variable to its token in a `finally` block, so that errors do too."
         elif path.shape.family is Family.FUNCTION or path.shape.name == "partial":
             remedy = "The function is wrapped again and again. Wrap the original each time instead."
@@ -285,7 +285,7 @@ def _for_container(facts: AdviceFacts) -> str:
             "The entries of this weak table keep their own keys alive, so none is ever dropped. "
             "Make the values refer to their keys weakly, or delete entries when done."
         )
-    if path.root == "loops" and path.step.name == "_scheduled":
+    if path.root == Root.LOOPS and path.step.name == "_scheduled":
         return (
             "Timers pile up, each with its callback and a copy of the context variables. Cancel "
             "each timer, or close what set it, when its request is done."
@@ -305,7 +305,7 @@ def _for_container(facts: AdviceFacts) -> str:
             "it when its request is done, or register it once."
         )
         return advice + _SAME_METHOD if Family.METHOD in callbacks else advice
-    if path.root == "contextvars":
+    if path.root == Root.CONTEXTVARS:
         return (
             "A context variable lasts as long as its task or thread. Set a fresh value for each "
             "request, and reset() it after."
@@ -318,7 +318,7 @@ def _for_container(facts: AdviceFacts) -> str:
             "A library keeps these. Look for its limit or its way to release entries, or create "
             "them once and reuse them."
         )
-    if path.root == "frames":
+    if path.root == Root.FRAMES:
         return f"This local lives as long as its function runs. {remedy}"
     return remedy
 

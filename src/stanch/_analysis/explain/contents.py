@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from ..._model.checkpoint import Edge, Family, Shape
+from ..._model.checkpoint import Edge, Family, Root, Shape, Tally
 from ..._model.report import Kind
 from ..attribute.causes import Cause
 from ..detect.holders import Growth
@@ -30,7 +30,7 @@ class Workers:
 
 
 def find_workers(timeline: Timeline, locator: Locator, cause: Cause) -> Workers | None:
-    start, kinds = cause.main.trend.start, timeline.group("threads").children.values()
+    start, kinds = cause.main.trend.start, timeline.group(Root.THREADS).children.values()
 
     def threads(index: int) -> set[int]:
         return {row for each in kinds if (row := each.rows[index])}
@@ -41,7 +41,7 @@ def find_workers(timeline: Timeline, locator: Locator, cause: Cause) -> Workers 
     ]
     found = []
     for kind, rows in options:
-        gains = locator.without_probe(gain_by_stack(timeline, rows, start, "parked"))
+        gains = locator.without_probe(gain_by_stack(timeline, rows, start, Tally.PARKED))
         if gains.total() >= _FEWEST_WORKERS:
             stack = max(
                 gains,

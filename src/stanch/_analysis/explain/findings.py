@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 
-from ..._model.checkpoint import Place, Shape, Stack
+from ..._model.checkpoint import Place, Root, Shape, Stack, Tally
 from ..._model.recording import Run
 from ..._model.report import Finding, Kind, Resource, Site, Verdict
 from ..attribute.causes import Cause, is_dependent, owner_of
@@ -60,7 +60,7 @@ class FindingWriter:
         site, frames = self._sites(stack)
         is_whole = workers or owner_of(main) is main.path
         identity = holder if is_whole else self._namer.path(owner_of(main))
-        if site and (main.path.is_held_from_c or main.path.root == "buffers"):
+        if site and (main.path.is_held_from_c or main.path.root == Root.BUFFERS):
             identity += f" {os.path.basename(site.file)} {site.function}"
         native = heaviest(cause.resources, Source.NATIVE)
         added = main.path.entries[-1] - main.path.entries[start]
@@ -107,7 +107,7 @@ class FindingWriter:
         for node in map(checkpoint.node, rows):
             sizes[checkpoint.shapes[node.shape]] += node.own_bytes
         gains: Counter[Stack] = Counter()
-        for row, number, amount in checkpoint.tallies("sites"):
+        for row, number, amount in checkpoint.tallies(Tally.SITES):
             if row in rows:
                 gains[checkpoint.stack(number)] += amount
         site, frames = self._sites(leading_stack(self._locator.without_probe(gains)))
@@ -142,7 +142,7 @@ class FindingWriter:
         """The line at which most of the tracebacks that it keeps end."""
         last, rows = self._timeline.checkpoints[-1], cause.main.path.subtree(-1)
         lines: Counter[Place] = Counter()
-        for row, number, count in last.tallies("raised"):
+        for row, number, count in last.tallies(Tally.RAISED):
             if row in rows:
                 lines.update(dict.fromkeys(last.stack(number), count))
         return self._locator.brief(lines.most_common(1)[0][0]) if lines else None
@@ -167,7 +167,7 @@ class FindingWriter:
     def _population(self, path: Path) -> str:
         if path.is_held_from_c:
             return f"{name_shape(path.shape)} objects that no variable reaches"
-        if path.root == "frames":
+        if path.root == Root.FRAMES:
             return f"unfinished calls of {self._namer.qualified(path.shape)}"
         return self._namer.path(path)
 

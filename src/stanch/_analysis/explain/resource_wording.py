@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..._model.report import Finding, Resource, Site
+from ..._model.report import RESOURCE_KINDS, Finding, Resource, Site
 from ..detect.resource_growth import HANDLES, IN_PROCESS, ResourceGrowth, Source
 from ..series.axis import Axis
 from ..series.path_names import package_of_file
@@ -67,7 +67,7 @@ def with_costs(
     ]
     per_unit = {
         kind: round(sum(each.count for each in counted if each.kind == kind), 3)
-        for kind in ("fds", "threads", "tasks", "processes")
+        for kind in RESOURCE_KINDS
     }
     return replace(
         finding,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..._model.checkpoint import Root
 from ..._model.quantities import format_size
 from ..attribute.holder_path import name_hop
 from ..detect.holders import LEAST_GAIN_BYTES
@@ -26,7 +27,7 @@ def _places(path: Path, least: float) -> Iterator[Path]:
     """The deepest holders under `path` that gained this much."""
     for child in path.children.values():
         if _gain(child) >= least and child.last_stable_ancestor() is child:
-            deeper = [] if child.root == "garbage" else list(_places(child, least))
+            deeper = [] if child.root == Root.GARBAGE else list(_places(child, least))
             yield from deeper or [child]
 
 

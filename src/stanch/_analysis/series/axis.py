@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median
 
-from ..._model.checkpoint import Checkpoint
+from ..._model.checkpoint import Checkpoint, Root
 from ..._model.recording import Run
 from ..._model.report import Forecast, Rate
 from .trend import FEWEST_POINTS, window_start
@@ -91,7 +91,7 @@ def _by_time(checkpoints: Sequence[Checkpoint], imports: int = 0) -> Axis:
 def _after_imports(checkpoints: list[Checkpoint], imports: int) -> list[Checkpoint]:
     """Registries of every kind fill steadily while a large library is imported."""
     modules = [
-        sum(node.entries for _, node in each.children(0) if each.step(node).name == "modules")
+        sum(node.entries for _, node in each.children(0) if each.step(node).name == Root.MODULES)
         for each in checkpoints
     ]
     busy = [b - a >= _IMPORTING_MODULES for a, b in pairwise(modules)]

@@ -4,7 +4,7 @@ import hashlib
 import sys
 from pathlib import PurePath
 
-from ..._model.checkpoint import Edge, Family, Shape, Step
+from ..._model.checkpoint import Edge, Family, Root, Shape, Step
 from .timeline import Path
 
 _LONGEST_PATH = 160
@@ -73,7 +73,9 @@ class PathNamer:
     def path(self, path: Path) -> str:
         root, *rest = path.lineage
         if not rest:
-            return "sys.modules" if root.step.name == "modules" else "buffers that no object owns"
+            return (
+                "sys.modules" if root.step.name == Root.MODULES else "buffers that no object owns"
+            )
         # A C type's private list has no name of its own, and needs none.
         while (
             len(rest) > 2
@@ -93,19 +95,19 @@ class PathNamer:
 
     def _head(self, root: str, step: Step) -> str:
         match root:
-            case "modules":
+            case Root.MODULES:
                 is_module = step.shape.family is Family.MODULE
                 return self.module(step.shape) if is_module else f"sys.modules{name_step(step)}"
-            case "frames":
+            case Root.FRAMES:
                 return self.qualified(step.shape)
-            case "loops":
+            case Root.LOOPS:
                 return "<event loop>"
-            case "contextvars":
+            case Root.CONTEXTVARS:
                 return name_step(step)[1:]
-            case "threads":
+            case Root.THREADS:
                 is_named = step.shape.is_user and step.shape.name != "<module>"
                 return f"<thread running {step.shape.name}>" if is_named else "<thread>"
-            case "interpreter":
+            case Root.INTERPRETER:
                 return step.name
             case _:
                 return f"<{name_shape(step.shape)} held from C>"

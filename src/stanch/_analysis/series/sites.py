@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
-from ..._model.checkpoint import Place, Stack
+from ..._model.checkpoint import Place, Stack, Tally
 from ..._model.recording import Run
 from ..._model.report import Site
 from .timeline import Timeline
@@ -17,7 +17,7 @@ _NOTABLE_SHARE = 0.02
 _COMPREHENSION = re.compile(r"\.<locals>\.<(listcomp|dictcomp|setcomp|genexpr)>")
 
 
-def gain_by_stack(timeline: Timeline, rows: Rows, start: int, section: str) -> Counter[Stack]:
+def gain_by_stack(timeline: Timeline, rows: Rows, start: int, section: Tally) -> Counter[Stack]:
     gains: Counter[Stack] = Counter()
     for index, sign in ((-1, 1), (start, -1)):
         checkpoint, wanted = timeline.checkpoints[index], rows(index)
@@ -56,7 +56,7 @@ def gain_by_site(gains: Counter[Stack]) -> Counter[Place]:
 
 def python_stacks(timeline: Timeline, locator: "Locator", rows: Rows, start: int) -> Counter[Stack]:
     """What allocated the Python objects that `rows` gained, by bytes."""
-    return locator.without_probe(gain_by_stack(timeline, rows, start, "sites"))
+    return locator.without_probe(gain_by_stack(timeline, rows, start, Tally.SITES))
 
 
 class Locator:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
-from ..._model.checkpoint import Checkpoint, Edge, Family, Node, Shape, Step
+from ..._model.checkpoint import Checkpoint, Edge, Family, Node, Root, Shape, Step
 from .trend import Trend, judge, window_start
 
 _ABSENT = Node._make([0] * len(Node._fields))
@@ -69,7 +69,7 @@ class Path:
     @property
     def is_held_from_c(self) -> bool:
         """No variable leads to it."""
-        return self.root in ("c", "unreached")
+        return self.root in (Root.C, Root.UNREACHED)
 
     def last_stable_ancestor(self) -> "Path":
         """The last path on the way down to this one whose objects do not multiply."""

@@ -43,7 +43,7 @@ def judge_platform(usage: Sequence[Usage], limit: int | None) -> Platform | None
     whole = _judge_window(usage, limit, WARM_UP_SHARE)
     is_long = usage and usage[-1].seconds > _LONG_SECONDS
     views = [whole, *(_judge_window(usage, limit, start) for start in _LATER_STARTS if is_long)]
-    return next((each for each in views if each and each.growing in ("platform", "both")), whole)
+    return next((each for each in views if each and each.is_growing), whole)
 
 
 def _judge_window(usage: Sequence[Usage], limit: int | None, start: float) -> Platform | None:

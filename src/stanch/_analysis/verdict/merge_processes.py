@@ -265,7 +265,7 @@ def _with_forecast(report: Report, journal: Journal, units_per_second: float | N
     if len(report.processes) == 1:
         resident += growth["children"].bytes_per_second or 0
     rate = max(total(Verdict.LEAK), resident - total(Verdict.BOUNDED))
-    if report.platform and report.platform.growing in ("platform", "both"):
+    if report.platform and report.platform.is_growing:
         rate += sum(max(report.platform.bytes_per_second[part], 0) for part in UNRECLAIMABLE)
     if rate < 1:
         return report
