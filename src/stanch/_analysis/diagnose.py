@@ -101,7 +101,7 @@ def _find(
     timeline: Timeline, run: Run, axis: Axis, locator: Locator, resources: list[ResourceGrowth]
 ) -> list[Finding]:
     causes = group_growth(timeline, find_growth(timeline), locator)
-    unowned = assign_owners(timeline, locator, causes, resources)
+    causes, unowned = assign_owners(timeline, locator, causes, resources)
     writer = FindingWriter(timeline, run, axis, locator)
     findings = [writer.cause(cause) for cause in causes] + unowned_findings(unowned, axis, locator)
     cycles = find_uncollected_cycles(timeline)

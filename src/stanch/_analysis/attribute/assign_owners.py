@@ -5,6 +5,7 @@ growth from the same line, or from the same library, whose holder is known.
 """
 
 from collections import Counter
+from dataclasses import replace
 
 from ..._model.checkpoint import Edge, Root, Tally
 from ..detect.holders import Growth
@@ -12,6 +13,7 @@ from ..detect.resource_growth import HANDLES, Heap, ResourceGrowth, Source
 from ..series.path_names import package_of_module
 from ..series.sites import Locator
 from ..series.timeline import Path, Timeline
+from ..series.trend import Trend
 from .causes import Cause, cause_of
 
 _OWNED_SHARE = 0.3
@@ -23,38 +25,44 @@ _NAMELESS_ROOTS = {Root.C, Root.UNREACHED, Root.BUFFERS, Root.GARBAGE, Root.THRE
 
 def assign_owners(
     timeline: Timeline, locator: Locator, causes: list[Cause], resources: list[ResourceGrowth]
-) -> list[ResourceGrowth]:
-    """Add to `causes`, and to their burdens. Return the burdens that have no holder."""
+) -> tuple[list[Cause], list[ResourceGrowth]]:
+    """Return the causes with the resources that they own, and the notable resources left over."""
+    causes, remaining = _assign_by_pointer(timeline, locator, causes, resources)
+    unowned = []
+    for resource in remaining:
+        if related := _related_cause(resource, causes):
+            extended = replace(related, resources=(*related.resources, resource))
+            causes = [extended if each is related else each for each in causes]
+        elif _is_notable(timeline, resource):
+            unowned.append(resource)
+    return _fold_descriptor_tables(list(map(_without_minor_fragmentation, causes))), unowned
+
+
+def _assign_by_pointer(
+    timeline: Timeline, locator: Locator, causes: list[Cause], resources: list[ResourceGrowth]
+) -> tuple[list[Cause], list[ResourceGrowth]]:
+    """Give each resource to the holder that points to it. Return the causes and the remainder."""
     by_row = _causes_by_row(timeline, causes)
-    by_path: dict[Path, Cause] = {growth.path: cause for cause in causes for growth in cause.parts}
-    without_pointer = []
+    by_path = {growth.path: cause for cause in causes for growth in cause.parts}
+    owned = {cause: cause.resources for cause in causes}
+    remaining = []
     for resource in sorted(resources, key=lambda each: each.bytes_rate, reverse=True):
         owner = _owner(timeline, resource, by_row)
         if isinstance(owner, Path) and owner not in by_path and _is_notable(timeline, resource):
-            placeholder = Growth(owner, [], [0] * len(timeline.xs), resource.trend.without_rate())
-            causes.append(by_path.setdefault(owner, cause_of([placeholder], locator)))
-        cause = by_path.get(owner) if isinstance(owner, Path) else owner
-        if cause:
-            cause.resources.append(resource)
+            # This holder does not grow in the Python heap, so it has no cause yet.
+            trend = Trend(resource.trend.course, resource.trend.start)
+            by_path[owner] = cause_of([Growth(owner, [], [0] * len(timeline.xs), trend)], locator)
+        if cause := by_path.get(owner) if isinstance(owner, Path) else owner:
+            owned[cause] = (*owned.get(cause, ()), resource)
         else:
-            without_pointer.append(resource)
-
-    unowned = []
-    for resource in without_pointer:
-        if cause := _related_cause(resource, causes):
-            cause.resources.append(resource)
-        elif _is_notable(timeline, resource):
-            unowned.append(resource)
-    for cause in causes:
-        _drop_minor_fragmentation(cause)
-    _fold_descriptor_tables(causes)
-    return unowned
+            remaining.append(resource)
+    return [replace(cause, resources=owned[cause]) for cause in owned], remaining
 
 
 def _causes_by_row(timeline: Timeline, causes: list[Cause]) -> dict[int, Cause]:
     """The walk gives a shared object to the nearest holder. But if a library lists its own object
     in a table, letting go of it elsewhere frees nothing, so what it owns goes with that table."""
-    by_row = {row: cause for cause in causes for each in cause.everything for row in each.rows(-1)}
+    by_row = {row: cause for cause in causes for each in cause.all_growth for row in each.rows(-1)}
     last, listed = timeline.checkpoints[-1], {}
     for link in last.links:
         table, holder = by_row.get(link.source), by_row.get(link.target)
@@ -143,19 +151,23 @@ def _related_cause(resource: ResourceGrowth, causes: list[Cause]) -> Cause | Non
     return None
 
 
-def _fold_descriptor_tables(causes: list[Cause]) -> None:
-    """An event loop has an entry for each pipe and socket that another holder keeps open."""
+def _fold_descriptor_tables(causes: list[Cause]) -> list[Cause]:
+    """Count an event loop's table of descriptors as a symptom of the cause that keeps them open."""
     tables = [cause for cause in causes if all(map(_lists_descriptors, cause.parts))]
     owners = [
         cause
         for cause in causes
         if cause not in tables and any(each.source in HANDLES for each in cause.resources)
     ]
-    for table in tables if owners else ():
-        owner = max(owners, key=lambda cause: cause.rate)
-        owner.symptoms += table.everything
-        owner.resources += table.resources
-        causes.remove(table)
+    if not owners:
+        return causes
+    owner = max(owners, key=lambda cause: cause.rate)
+    merged = replace(
+        owner,
+        symptoms=sum((table.all_growth for table in tables), owner.symptoms),
+        resources=sum((table.resources for table in tables), owner.resources),
+    )
+    return [merged if cause is owner else cause for cause in causes if cause not in tables]
 
 
 def _lists_descriptors(growth: Growth) -> bool:
@@ -165,8 +177,11 @@ def _lists_descriptors(growth: Growth) -> bool:
     )
 
 
-def _drop_minor_fragmentation(cause: Cause) -> None:
-    """Every leak leaves some gaps. They are worth a finding only when they outweigh it."""
-    gaps = [each for each in cause.resources if each.source is Source.FRAGMENTS]
-    if gaps and gaps[0].bytes_rate < cause.rate / 2:
-        cause.resources.remove(gaps[0])
+def _without_minor_fragmentation(cause: Cause) -> Cause:
+    """Drop fragmentation that is under half of the cause's rate, since every leak leaves some."""
+    kept = (
+        each
+        for each in cause.resources
+        if each.source is not Source.FRAGMENTS or each.bytes_rate >= cause.rate / 2
+    )
+    return replace(cause, resources=tuple(kept))

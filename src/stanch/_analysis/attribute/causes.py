@@ -1,7 +1,8 @@
 """A cause: all the growth, in the Python heap and outside it, that makes one finding."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 from ..._model.checkpoint import Edge, Family, Place, Root, Stack
@@ -14,16 +15,17 @@ from ..series.timeline import Path
 _GATHERING_ROOTS = {Root.FRAMES, Root.LOOPS, Root.CONTEXTVARS, Root.THREADS}
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Cause:
-    parts: list[Growth]
-    """The one that names the finding comes first."""
+    parts: tuple[Growth, ...]
+    """The growth in the Python heap. The part that names the finding comes first."""
     stacks: Counter[Stack]
-    """What allocated its Python objects, by bytes."""
-    other_holders: list[Path] = field(default_factory=list)
+    """The bytes of Python objects that the parts gained, by the stack that allocated them."""
+    other_holders: tuple[Path, ...] = ()
     """Paths that hold the same objects and little besides."""
-    symptoms: list[Growth] = field(default_factory=list)
-    resources: list[ResourceGrowth] = field(default_factory=list)
+    symptoms: tuple[Growth, ...] = ()
+    """Growth that only follows from the parts. It adds to the rate, but is not named."""
+    resources: tuple[ResourceGrowth, ...] = ()
 
     @property
     def main(self) -> Growth:
@@ -34,22 +36,20 @@ class Cause:
         return gain_by_site(self.stacks)
 
     @property
-    def everything(self) -> list[Growth]:
+    def all_growth(self) -> tuple[Growth, ...]:
         return self.parts + self.symptoms
 
     @property
     def rate(self) -> float:
         """Bytes in this process, native ones included."""
         outside = (each.bytes_rate for each in self.resources if each.source in IN_PROCESS)
-        return sum(growth.trend.rate for growth in self.everything) + sum(outside)
+        return sum(growth.trend.rate for growth in self.all_growth) + sum(outside)
 
     @property
     def history(self) -> list[int]:
         outside = (each.sizes for each in self.resources if each.source in IN_PROCESS)
-        return [
-            sum(sizes)
-            for sizes in zip(*(each.series for each in self.everything), *outside, strict=True)
-        ]
+        inside = (growth.series for growth in self.all_growth)
+        return [sum(sizes) for sizes in zip(*inside, *outside, strict=True)]
 
     @property
     def members(self) -> list[Path]:
@@ -72,10 +72,10 @@ class Cause:
 
 def cause_of(parts: list[Growth], locator: Locator) -> Cause:
     timeline, start = parts[0].path.timeline, parts[0].trend.start
-    return Cause(parts, python_stacks(timeline, locator, partial(_rows, parts), start))
+    return Cause(tuple(parts), python_stacks(timeline, locator, partial(_rows, parts), start))
 
 
-def _rows(parts: list[Growth], index: int) -> set[int]:
+def _rows(parts: Sequence[Growth], index: int) -> set[int]:
     return set().union(*(growth.rows(index) for growth in parts))
 
 

@@ -5,6 +5,7 @@ them.
 """
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 from ..._model.checkpoint import Family, Root
 from ..detect.holders import Growth
@@ -56,11 +57,8 @@ def group_growth(timeline: Timeline, found: list[Growth], locator: Locator) -> l
     causes = []
     for group in {id(group): group for group in groups.values()}.values():
         group.sort(key=lambda growth: _naming_priority(growth, shared), reverse=True)
-        cause = cause_of(group, locator)
-        cause.other_holders = list(
-            dict.fromkeys(path for each in group for path in other_holders[each])
-        )
-        causes.append(cause)
+        holders = dict.fromkeys(path for each in group for path in other_holders[each])
+        causes.append(replace(cause_of(group, locator), other_holders=tuple(holders)))
     return _fold_symptoms(causes)
 
 
@@ -152,11 +150,10 @@ def _fold_symptoms(causes: list[Cause]) -> list[Cause]:
             return larger.main.is_weak and is_symptom(cause) and shares_site
         return is_symptom(cause) or (cause.main.is_nameless and (shares_site or is_keywords))
 
-    kept: list[Cause] = []
+    symptoms: dict[Cause, tuple[Growth, ...]] = {}
     for cause in sorted(causes, key=lambda cause: cause.rate, reverse=True):
-        larger = next((each for each in kept if is_part_of(cause, each)), None)
-        if larger:
-            larger.symptoms += cause.parts
+        if larger := next((each for each in symptoms if is_part_of(cause, each)), None):
+            symptoms[larger] += cause.parts
         else:
-            kept.append(cause)
-    return kept
+            symptoms[cause] = ()
+    return [replace(cause, symptoms=symptoms[cause]) for cause in symptoms]

@@ -19,7 +19,7 @@ _POPULATIONS = {Root.FRAMES, Root.LOOPS, Root.CONTEXTVARS, Root.THREADS, Root.C,
 _SAMPLED = {Root.UNREACHED, Root.BUFFERS}
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Growth:
     """Bytes that pile up at one place."""
 

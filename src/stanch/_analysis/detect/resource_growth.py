@@ -48,7 +48,7 @@ HANDLES = (Source.DESCRIPTORS, Source.THREADS, Source.PROCESSES)
 IN_PROCESS = (Source.NATIVE, Source.FRAGMENTS, Source.THREADS)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class ResourceGrowth:
     """One thing that piles up outside the Python heap."""
 

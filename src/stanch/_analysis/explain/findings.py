@@ -155,7 +155,7 @@ class FindingWriter:
     def _holders(self, cause: Cause, workers: Workers | None) -> list[str]:
         main = cause.main
         named = [growth.path for growth in cause.parts if not is_dependent(growth)]
-        names = [self._namer.path(path) for path in named + cause.other_holders]
+        names = [self._namer.path(path) for path in (*named, *cause.other_holders)]
         if workers and (is_dependent(main) or not main.path.starts_in_user_code):
             names.insert(0, f"{workers.kind}s running {workers.runs}")
         elif main.is_population and (not is_dependent(main) or not cause.other_holders):

@@ -41,9 +41,6 @@ class Trend:
     """For slowing growth, how much more it adds if it keeps slowing as it has."""
     is_every_interval: bool = False
 
-    def without_rate(self) -> "Trend":
-        return Trend(self.course, self.start)
-
 
 def window_start(xs: Series, share: float = WARM_UP_SHARE) -> int:
     after_warm_up = next(i for i, x in enumerate(xs) if x >= xs[-1] * share)

@@ -179,7 +179,9 @@ def _combined(judged: Sequence[Outcome]) -> Report:
 
 
 def _one_finding(values: list[Share[Finding]], units_per_second: float | None) -> Finding:
-    values.sort(key=lambda each: (list(Verdict).index(each.value.verdict), -each.member.units))
+    values = sorted(
+        values, key=lambda each: (list(Verdict).index(each.value.verdict), -each.member.units)
+    )
     first = values[0].value
     alike = [each for each in values if each.value.verdict is first.verdict]
 
