@@ -1,0 +1,125 @@
+"""Decide whether a report should stop a pipeline. These functions read no files.
+
+A leak stops it unless the leak is accepted and within its budget, is no worse than in the recording
+that it was compared with, or stays under the allowed total. The verdict itself is never changed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+
+from .._model.accepted import AcceptedLeak
+from .._model.quantities import format_size
+from .._model.report import Acceptance, Finding, Report, Ruling, Shift, Verdict, format_count
+
+_COUNT_SLACK = 1.1
+"""A count may exceed its budget by this ratio, as one descriptor a call may measure as 1.02."""
+
+
+def _entry_for(leak: Finding, accepted: Sequence[AcceptedLeak]) -> int | None:
+    """Joint holders may swap places between runs, so any of their names will do."""
+    by_fingerprint = (i for i, each in enumerate(accepted) if each.fingerprint == leak.fingerprint)
+    names = (leak.holder, *leak.also_held_by)
+    by_holder = (i for name in names for i, each in enumerate(accepted) if each.holder == name)
+    return next(by_fingerprint, next(by_holder, None))
+
+
+def mark_accepted(report: Report, accepted: Sequence[AcceptedLeak]) -> Report:
+    entries = [
+        _entry_for(each, accepted) if each.verdict is not Verdict.BOUNDED else None
+        for each in report.findings
+    ]
+    findings = []
+    for finding, entry in zip(report.findings, entries, strict=True):
+        if entry is not None:
+            sharing = [
+                each for each, its in zip(report.findings, entries, strict=True) if its == entry
+            ]
+            finding = replace(
+                finding, accepted=_check_budget(sharing, accepted[entry], report.unit_name)
+            )
+        findings.append(finding)
+    unaccepted = [
+        each.holder for each in findings if each.verdict is Verdict.LEAK and not each.accepted
+    ]
+    near_misses = [
+        f"[tool.stanch] accepts {each.holder}, which matches no leak. Did you mean {meant}?"
+        for i, each in enumerate(accepted)
+        if each.holder and i not in entries
+        for meant in get_close_matches(each.holder, unaccepted, 1, cutoff=0.85)
+    ]
+    return replace(report, findings=findings, notes=[*report.notes, *near_misses])
+
+
+def _check_budget(leaks: list[Finding], entry: AcceptedLeak, unit: str) -> Acceptance:
+    """Leaks that one entry matches share its budget."""
+    per = "second" if entry.is_per_second else unit
+    rates = [each.cost_per_second if entry.is_per_second else each.cost.value for each in leaks]
+    rate = sum(each or 0 for each in rates)
+    excesses = []
+    if None in rates:
+        excesses.append("its rate per second is not known, so give the budget per unit")
+    elif rate > entry.budget_bytes:
+        excesses.append(f"it keeps {format_size(rate)} per {per}")
+    for kind in dict.fromkeys(kind for each in leaks for kind in each.counts):
+        count = sum(each.counts.get(kind, 0) for each in leaks)
+        if count > entry.counts.get(kind, 0) * _COUNT_SLACK:
+            hint = "" if kind in entry.counts else f" ({kind} = {count:.2g} would accept that)"
+            excesses.append(f"it keeps {format_count(kind, count)} per {unit}{hint}")
+    budget = [f"{format_size(entry.budget_bytes)} per {per}"]
+    budget += [f"{format_count(kind, count)} per {unit}" for kind, count in entry.counts.items()]
+    return Acceptance(entry.reason, " and ".join(budget), " and ".join(excesses) or None)
+
+
+def decide(report: Report, max_leaked: int | None) -> Ruling:
+    leaked = report.leaked_bytes or 0
+    if max_leaked is not None and leaked > max_leaked:
+        summary = f"Fails: {format_size(leaked)} leaked in all, over the {format_size(max_leaked)} allowed."
+        return Ruling("fail", [each.fingerprint for each in report.leaks], summary)
+
+    changes = report.comparison.changes if report.comparison else []
+    shifts = {each.fingerprint: each.status for each in changes}
+    failing: list[str] = []
+    reasons: dict[tuple[bool, str], int] = {}
+    for leak in report.leaks:
+        fails, reason = _judge_leak(leak, shifts.get(leak.fingerprint), max_leaked)
+        failing += [leak.fingerprint] * fails
+        reasons[fails, reason] = reasons.get((fails, reason), 0) + 1
+    counted = "; ".join(
+        f"{count} {'leak is' if count == 1 else 'leaks are'} {reason}"
+        for (_, reason), count in sorted(reasons.items(), key=lambda each: not each[0][0])
+    )
+    if failing:
+        is_plain = list(reasons) == [(True, "not accepted")]
+        return Ruling("fail", failing, None if is_plain else f"Fails: {counted}.")
+    if _is_undecided(report):
+        return Ruling(
+            "undecided",
+            [],
+            f"Undecided: {counted}, but not all could be judged." if counted else None,
+        )
+    return Ruling("pass", [], f"Passes: {counted}." if counted else None)
+
+
+def _judge_leak(leak: Finding, shift: Shift | None, max_leaked: int | None) -> tuple[bool, str]:
+    """Whether the leak fails, and words that follow "it is"."""
+    if leak.accepted:
+        return (True, "over budget") if leak.accepted.excess else (False, "accepted")
+    if shift in (Shift.SAME, Shift.BETTER):
+        return False, "no worse than before"
+    if shift in (Shift.NEW, Shift.WORSE):
+        return True, shift.value
+    if max_leaked is None:
+        return True, "not accepted"
+    if leak.resources:
+        return True, "of descriptors, threads, tasks or processes, which no total of bytes excuses"
+    return False, f"within the {format_size(max_leaked)} allowed in all"
+
+
+def _is_undecided(report: Report) -> bool:
+    unclear = [each for each in report.findings if each.verdict is Verdict.INCONCLUSIVE]
+    if report.error or report.verdict is Verdict.ERROR:
+        return True
+    if report.verdict is Verdict.INCONCLUSIVE and not unclear:
+        return True
+    return any(not each.accepted or each.accepted.excess for each in unclear)
