@@ -7,7 +7,10 @@ import types
 import pytest
 
 import stanch
-from stanch._analysis.explain.advice import _known_holders, known_advice
+from stanch._analysis.explain.advice import known_advice
+from stanch._analysis.knowledge import known_entries
+
+ENTRIES = [*known_entries("advice"), *known_entries("remedy")]
 
 
 def shape_of(name):
@@ -49,9 +52,7 @@ def test_messages_that_another_fault_keeps_do_not_hide_its_advice():
 
 
 def test_every_name_in_the_advice_can_be_imported():
-    text = " ".join(
-        entry["text"] for table in ("advice", "remedy") for entry in _known_holders(table)
-    )
+    text = " ".join(entry.text for entry in ENTRIES)
     named = re.findall(r"\b(Stanch\w+)\(.*?from (stanch[\w.]*\w)", text)
 
     assert len(named) > 5
@@ -64,3 +65,11 @@ def test_every_name_in_the_advice_can_be_imported():
 def test_memory_classes_of_classic_langchain_get_their_line():
     owner = types.SimpleNamespace(module="langchain_classic.memory.buffer", name="BufferMemory")
     assert "chat_memory.messages" in known_advice(["agent.memory"], [owner], [])
+
+
+def test_advice_that_uses_a_store_says_how_to_open_one():
+    for entry in ENTRIES:
+        uses_store = re.search(r"[(= ]store[,)]|\bstore\.history\(", entry.text)
+        assert entry.uses_store == bool(uses_store), entry.text
+    saver = shape_of("langgraph.checkpoint.memory.InMemorySaver")
+    assert known_advice([], [saver], []).endswith('store = stanch.open_store("agent.db").')

@@ -1,20 +1,16 @@
 """Say how to fix a finding: from the table of known holders, or else by its kind."""
 
-import re
-import tomllib
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
 
 from ..._model.checkpoint import Edge, Family, Root, Shape
 from ..._model.quantities import format_size
 from ..._model.report import Kind, Verdict
-from .. import knowledge
 from ..attribute.causes import Cause, owner_of
 from ..attribute.declared_caps import Cap
 from ..attribute.entry_patterns import find_back_reference, find_object_key, keeps_array_views
 from ..detect.holders import Growth
 from ..detect.resource_growth import Heap, ResourceGrowth, Source
+from ..knowledge import known_entries
 from ..series.path_names import name_shape, name_step, with_article
 
 _PINNED_BLOCKS = (
@@ -47,7 +43,6 @@ _SAME_METHOD = " If you already do, compare with ==: `obj.method is obj.method` 
 _NAMESPACES = ("_thread", "argparse", "collections")
 """Modules whose objects only carry attributes that the user gave them."""
 _SESSION_MAP = 'stanch.SessionMap(max_items=1_000, idle="15m")'
-_USES_STORE = re.compile(r"[( ]store[,)]|\bstore\.history\(|\bstore=store\b")
 _OPEN_STORE = ' Open the store once, with store = stanch.open_store("agent.db").'
 
 
@@ -68,34 +63,23 @@ class AdviceFacts:
         return self.cause.main
 
 
-@cache
-def _known_holders(table: str) -> list[dict[str, str]]:
-    text = files(knowledge).joinpath("known_holders.toml").read_text(encoding="utf-8")
-    entries: list[dict[str, str]] = tomllib.loads(text)[table]
-    return entries
-
-
 def known_advice(
     holders: list[str], owners: list[Shape], piling_up: list[Shape], table: str = "advice"
 ) -> str | None:
+    """Return the text of the first entry of known_holders.toml whose conditions all hold."""
     names = {
         "holder": holders,
         "owner": [f"{shape.module}.{shape.name}" for shape in owners],
         "holds": [f"{shape.module}.{shape.name}" for shape in piling_up],
     }
-    for entry in _known_holders(table):
-        conditions = [(name, entry[name]) for name in names if name in entry]
-        if all(
-            any(re.search(pattern, fact) for fact in names[name]) for name, pattern in conditions
-        ):
-            return entry["text"]
+    for entry in known_entries(table):
+        if entry.matches(names):
+            return entry.text + _OPEN_STORE if entry.uses_store else entry.text
     return None
 
 
 def advise(facts: AdviceFacts) -> str:
     text = _choose(facts)
-    if _USES_STORE.search(text):
-        text += _OPEN_STORE
     if keeps_array_views(facts.cause):
         text += _VIEWS
     # What these keep is allocated anywhere, but the fault is where they themselves begin.
@@ -349,6 +333,7 @@ def _remedy(facts: AdviceFacts) -> str:
         return (
             "Items only pile up. Keep the last few with collections.deque(maxlen=...), or all of them "
             "on disk: in a stanch.SpillList(), or in store.history(id) if they are a conversation."
+            + _OPEN_STORE
         )
     return (
         "Entries only pile up. Delete each when its work is done, or bound them by count or "
