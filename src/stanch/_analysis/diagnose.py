@@ -1,4 +1,4 @@
-"""From a recording to a report."""
+"""Run the stages of the analysis on one process's checkpoints, and return its report."""
 
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ from .series.timeline import Timeline
 from .series.trend import FEWEST_POINTS, Course, slope
 
 DEFAULT_TOLERANCE_BYTES = 100
-"""Per unit, or per second. A million requests at this rate keep 100 MB."""
+"""Growth up to this, per unit or second, is no leak. A million requests at it keep 100 MB."""
 
 _NOTABLE_RATE_CHANGE = 0.25
 _LONG_SECONDS = 2 * FEWEST_SECONDS
@@ -111,9 +111,10 @@ def _find(
 def _apply_tolerance(
     findings: list[Finding], tolerance: int
 ) -> tuple[list[Finding], list[Finding]]:
-    """The tolerance is for the whole program, so small leaks add up. Return kept and tolerated.
+    """Return the findings to report, and the leaks that the tolerance excuses.
 
-    Descriptors, threads, tasks and processes run out however few bytes they take.
+    The tolerance is for the whole program, so small leaks add up. A leak of descriptors, threads,
+    tasks or processes is always reported, since those run out however few bytes they take.
     """
     findings = sorted(findings, key=lambda each: each.cost.value, reverse=True)
     leaks = [each for each in findings if each.verdict is Verdict.LEAK]
@@ -131,7 +132,7 @@ def _apply_tolerance(
 def _with_forecasts(report: Report, axis: Axis, resident_rate: float) -> Report:
     if report.verdict is not Verdict.LEAK:
         return report
-    leaks = [each for each in report.findings if each.verdict is Verdict.LEAK]
+    leaks = report.leaks
     bounded = sum(each.own.value for each in report.findings if each.verdict is Verdict.BOUNDED)
     rate = max(sum(each.own.value for each in leaks), resident_rate - bounded)
     if report.memory_limit_bytes and rate >= 1:
@@ -150,7 +151,7 @@ def _with_forecasts(report: Report, axis: Axis, resident_rate: float) -> Report:
 
 
 def _rate_change_notes(findings: list[Finding], window: list[float], unit_name: str) -> list[str]:
-    """A rate is the latest pace, while the split of the change in memory is over the whole window."""
+    """Note when the worst leak's rate, which is its latest, differs from its mean since warm-up."""
     if not findings or findings[0].verdict is not Verdict.LEAK or not findings[0].history_bytes:
         return []
     worst = findings[0]

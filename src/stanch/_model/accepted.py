@@ -28,12 +28,12 @@ class AcceptedLeak:
     reason: str
     budget_bytes: float
     is_per_second: bool = False
-    """If not, the budget is per whatever the report's rates are per."""
+    """If false, the budget is per unit, or per second in a report that counts no units."""
     counts: dict[str, float] = field(default_factory=dict)
 
 
 def find_accepted(folder: Path) -> list[AcceptedLeak]:
-    """From the nearest pyproject.toml that has `[tool.stanch]`, up to the repository's root."""
+    """Read the nearest pyproject.toml that has `[tool.stanch]`, up to the repository's root."""
     for each in (folder, *folder.parents):
         path = each / "pyproject.toml"
         if os.path.isfile(path) and (table := _read_table(path, is_explicit=False)) is not None:
@@ -52,7 +52,11 @@ def read_accepted(path: Path) -> list[AcceptedLeak]:
 
 
 def _read_table(path: Path, *, is_explicit: bool) -> object:
-    """A broken file that was only come across, and has no part for us, must not stop a service."""
+    """Return the file's `[tool.stanch]`, or None.
+
+    Invalid TOML is ignored unless the user named the file or it mentions `tool.stanch`, since an
+    unrelated pyproject.toml must not stop a service.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST_FILE + 1)
@@ -70,7 +74,7 @@ def _read_table(path: Path, *, is_explicit: bool) -> object:
     if isinstance(tools, dict) and "stanch" in tools:
         return tools["stanch"]
     for name, table in _tables(document):
-        # Another tool may have a name like ours, but hardly our key as well.
+        # Another tool may have a similar name, but is unlikely to have the key `accept` too.
         if "accept" in table and _closest(name.rpartition(".")[2], ["stanch"]):
             raise UsageError(f"{path} has [{name}]. Did you mean [tool.stanch]?")
     return None
@@ -88,7 +92,7 @@ def _parse_toml(data: bytes) -> dict[str, Any]:
 
 
 def _syntax_hint(text: str, complaint: str) -> str:
-    """What a paste from a page or a chat brings along is hard to see. The line may hold a secret."""
+    """Suggest a fix for an error in pasted TOML. The line is not quoted: it may hold a secret."""
     place = re.search(r"at line (\d+), column (\d+)", complaint)
     line = text.split("\n")[int(place[1]) - 1].removesuffix("\r") if place else ""
     culprit = line[int(place[2]) - 1 :][:1] if place else ""
@@ -105,7 +109,7 @@ def _syntax_hint(text: str, complaint: str) -> str:
 
 
 def _tables(document: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Those of the first two levels."""
+    """Yield the tables of the first two levels, each with its dotted name."""
     for name, table in document.items():
         if isinstance(table, dict):
             yield name, table
@@ -184,7 +188,7 @@ def _count(entry: dict[str, Any], kind: str) -> float:
 
 
 def _parse_budget(text: str) -> tuple[float, bool]:
-    """Takes a rate as any report prints it."""
+    """Parse a rate as any report prints it. Return its bytes, and whether they are per second."""
     size, _, per = " ".join(text.lower().split()).replace(" per ", "/").partition("/")
     per = per.strip()
     try:

@@ -8,7 +8,7 @@ from .errors import RecordingError
 
 FORMAT_VERSION = 1
 
-_LARGEST_BYTES = 64 << 20  # a million descriptors
+_LARGEST_BYTES = 64 << 20  # enough for a million descriptors
 _LONGEST_TEXT = 4096
 
 

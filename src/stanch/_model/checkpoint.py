@@ -1,6 +1,6 @@
 """One checkpoint, as the C core writes it. docs/formats.md describes the format.
 
-Rows are decoded when asked for, since an analysis looks at few of them.
+Rows are decoded on demand, since an analysis looks at few of them.
 """
 
 import struct
@@ -84,7 +84,7 @@ class Family(IntEnum):
 
 
 class Shape(NamedTuple):
-    """What objects are: their type or, for classes, functions and frames, their own name."""
+    """The type of some objects. Classes, functions and frames go by their own names instead."""
 
     module: str
     name: str
@@ -101,18 +101,18 @@ class Step(NamedTuple):
 
 
 class Node(NamedTuple):
-    """The objects at one path. Rows are in depth-first order, so a subtree is a range of them."""
+    """The objects at one path. Rows are in depth-first order, so a subtree is a range of rows."""
 
     parent: int
-    span: int
+    span: int  # the rows of its subtree, its own included
     edge: int
     name: int
     shape: int
     objects: int
-    folded: int
-    doomed: int
-    entries: int
-    cap: int
+    folded: int  # objects from deeper links of a chain, which are counted at this path
+    doomed: int  # weak references whose referent is garbage
+    entries: int  # items or attributes, summed over the objects
+    cap: int  # the declared limit on entries, or 0
     own_bytes: int
     total_bytes: int
 
@@ -173,7 +173,7 @@ class Vitals(NamedTuple):
 
     @property
     def gc_is_incremental(self) -> bool:
-        """As in CPython 3.14.0 to 3.14.4, where `gc_long_lived` counts all tracked objects."""
+        """True in CPython 3.14.0 to 3.14.4, where `gc_long_lived` counts all tracked objects."""
         return self.gc_long_lived_pending < 0
 
 
@@ -187,10 +187,10 @@ _QUAD = struct.Struct("<4I")
 _EDGES, _FAMILIES = tuple(Edge), tuple(Family)
 _MOST_SECTIONS = 256
 _LONGEST_STRING = 4096
-_MOST_UNITS = 1 << 53  # what a float can tell apart
+_MOST_UNITS = 1 << 53  # a float holds every whole number up to this
 
 HEAD_BYTES = 2 * _SECTION.size + 8 + _VITALS.size
-"""Enough of a file for `read_vitals`."""
+"""How much of the start of a file `read_vitals` needs."""
 
 
 def read_vitals(data: bytes) -> Vitals:
@@ -256,7 +256,7 @@ def _read_shape(section: memoryview, strings: _Decoded[str], number: int) -> Sha
 
 
 class Checkpoint:
-    """Raises RecordingError unless every row refers only to what is there."""
+    """A parsed checkpoint. Raises RecordingError if a row refers to something that is missing."""
 
     def __init__(self, data: bytes, census: Census | None = None) -> None:
         self.census = census
@@ -294,6 +294,15 @@ class Checkpoint:
             check_below("a node", len(spans), rows)
             check_below("a stack", len(self._stack_starts), stacks)
 
+    @property
+    def heap_bytes(self) -> int:
+        return self.node(0).total_bytes
+
+    @property
+    def children_bytes(self) -> int:
+        """The memory of the child processes, or 0 where there is no census."""
+        return sum(child.memory_bytes for child in self.census.children) if self.census else 0
+
     def node(self, row: int) -> Node:
         return Node._make(_NODE.unpack_from(self._nodes, row * _NODE.size))
 
@@ -322,7 +331,7 @@ class Checkpoint:
         return _TALLY.iter_unpack(self._sections.get(section, b""))
 
     def stack(self, number: int) -> Stack:
-        """Innermost frame first."""
+        """Return the stack with this number, innermost frame first."""
         start = self._stack_starts[number] + 1
         places = self._stack_words[start : start + self._stack_words[start - 1]]
         return tuple(self._places[place] for place in places)

@@ -7,7 +7,7 @@ SCHEMA_VERSION = 1
 
 
 class Status(StrEnum):
-    """Worst first."""
+    """The outcomes of a check, worst first."""
 
     FAILED = "failed"
     WARNING = "warning"

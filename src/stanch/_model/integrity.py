@@ -1,7 +1,7 @@
 """Check that a checkpoint's tables are as the C core writes them, so that readers can trust them.
 
-The checksum catches accidents. This catches a writer that went wrong, and files made to look like
-checkpoints. Whole columns are checked at once, since most rows are never decoded. Each function
+The checksum catches damage to the file. These checks catch a faulty writer, and files made to look
+like checkpoints. They take whole columns at once, since most rows are never decoded. Each function
 raises ValueError.
 """
 
@@ -20,7 +20,7 @@ def as_words(section: memoryview) -> memoryview:
 
 
 def columns(section: memoryview, words_per_row: int) -> list[memoryview]:
-    """The section as columns of 32-bit words."""
+    """Split the section into columns of 32-bit words."""
     words = as_words(section)
     rows, rest = divmod(len(words), words_per_row)
     if rest or rows > MOST_ROWS:
@@ -34,7 +34,7 @@ def check_below(what: str, limit: int, *columns: Sequence[int]) -> None:
 
 
 def check_tree(parents: Sequence[int], spans: Sequence[int]) -> None:
-    """Rows are depth first, and each one's span covers just its descendants."""
+    """Check that rows are in depth-first order, and that each span covers just its descendants."""
     if not spans or spans[0] != len(spans):
         raise ValueError("the tree does not fill its section")
     above, end = 0, len(spans)
@@ -52,7 +52,7 @@ def check_tree(parents: Sequence[int], spans: Sequence[int]) -> None:
 
 
 def find_stacks(words: Sequence[int], places: int) -> list[int]:
-    """Where each stack begins. A stack is its depth, and then that many places."""
+    """Return the index at which each stack begins. A stack is its depth, then that many places."""
     starts, start, size = [], 0, len(words)
     while start < size:
         starts.append(start)

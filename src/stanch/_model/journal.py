@@ -26,7 +26,7 @@ class Usage(NamedTuple):
     kernel: int
     working_set: int
     unreclaimable: int
-    """What the limit bears on, stanch's own included."""
+    """The memory that counts against the limit. Unlike the other fields, it includes stanch's."""
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Member:
     """One watched process. Times are seconds since the run began."""
 
     folder: str
-    """Within the recording. Empty for the first process, whose checkpoints lie at the top."""
+    """Relative to the recording. Empty for the first process, whose checkpoints lie at the top."""
     pid: int
     role: str
     program: str
@@ -46,7 +46,7 @@ class Member:
     was_oom_killed: bool = False
     imports: int = 0
     obstacle: str | None = None
-    """Why checkpoints of it are missing, if the last one or a good part of them are."""
+    """Why checkpoints of this process are missing, if the last or a good part of them are."""
 
 
 @dataclass
@@ -55,14 +55,14 @@ class Journal:
     usage: list[Usage] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     units: int = 0
-    """Of every process, those whose checkpoints are gone too."""
+    """The total over every process, including those whose checkpoints were deleted."""
     seconds: float = 0
     ending: str | None = None
     is_closed: bool = False
     fleeting_units: int = 0
-    """Of processes that ended with too few checkpoints for a verdict."""
+    """The units of processes that ended with too few checkpoints for a verdict."""
     fleeting_obstacle: str | None = None
-    """That of the last worker that ended so, and had one."""
+    """The `obstacle` of the last such worker that had one."""
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **vars(self)}, default=vars)
@@ -73,7 +73,7 @@ def member_folder(number: int) -> str:
 
 
 def read_journal(folder: Path) -> Journal | None:
-    """None for a recording of `check`, which has none."""
+    """Return the folder's journal, or None where it has none, as in a recording of `check`."""
     try:
         stored = json.loads(read_stored(folder / JOURNAL_FILE, _LARGEST_JOURNAL))
         if stored["format_version"] > FORMAT_VERSION:

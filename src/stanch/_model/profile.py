@@ -1,4 +1,4 @@
-"""Where all the memory is, as opposed to what leaks: the matter of pprof files and flame graphs."""
+"""All of a program's memory, leaking or not, as trees for pprof files and flame graphs."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,9 +10,9 @@ class Frame(NamedTuple):
     """A call in a stack, or a step in a path."""
 
     name: str
-    """Enough to tell it from others when it stands alone."""
+    """The full name, which tells the frame from all others."""
     label: str
-    """Enough when it stands under its parent."""
+    """The short name, for showing the frame under its parent."""
     what: str = ""
     file: str = ""
     line: int = 0
@@ -25,9 +25,9 @@ class Branch:
 
     held_bytes: int = 0
     grown_bytes: int = 0
-    """Since warm-up. It may be negative."""
+    """The change since warm-up, which may be negative."""
     objects: int = 0
-    """At this frame alone, and only for paths."""
+    """The objects at this frame, without its children's. It stays 0 in a tree of stacks."""
     children: dict[Frame, "Branch"] = field(default_factory=dict)
 
     def child(self, frame: Frame) -> "Branch":
@@ -38,10 +38,10 @@ class Branch:
 class Profile:
     by_holder: Branch
     by_stack: Branch
-    """Estimated from sampled allocations."""
+    """This tree is estimated from sampled allocations."""
     starts: list[Checkpoint | None]
     """For each process, the checkpoint that its growth is counted from."""
     seconds: float
     """The time over which growth was measured."""
     is_latest: bool
-    """If not, the worst process let go of its memory, and this is of its fullest checkpoint."""
+    """False if the worst process freed its memory late, so that its fullest checkpoint is shown."""

@@ -30,7 +30,7 @@ _SECONDS = {
 
 
 def parse_size(text: str) -> int:
-    """Bytes. As in Kubernetes, `Ki` and `KiB` are 1024, and `K` and `KB` are 1000."""
+    """Parse a size into bytes. As in Kubernetes, `Ki` and `KiB` are 1024; `K` and `KB` are 1000."""
     match = _SIZE.fullmatch(" ".join(text.lower().split()))
     if match is not None:
         number, prefix, binary = match.groups()
@@ -42,7 +42,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds. A bare number is seconds, and parts add up, as in `1h30m`."""
+    """Parse a time into seconds. A bare number is seconds, and parts add up, as in `1h30m`."""
     plain = " ".join(text.lower().split())
     parts = _DURATION_PART.findall(plain)
     if len(parts) == 1 and not parts[0][1]:

@@ -19,7 +19,7 @@ FORMAT_VERSION = 1
 DESCRIPTION_FILE = "recording.json"
 LONGEST_FIELD = 4096
 
-# An analysis reads no more than this, however long the run.
+# An analysis reads at most this many checkpoints of a process, however long the run.
 _CHECKPOINTS_READ = 36
 _HEADS_READ = 512
 _LARGEST_CHECKPOINT = 256 << 20
@@ -41,9 +41,9 @@ class Run:
     is_preloaded: bool = True
     unit_name: str = "unit"
     imports: int = 0
-    """This and `unit_name` are known only later, and come from the journal."""
+    """The count of imports. It and `unit_name` are filled in from the journal after the run."""
     failure: str | None = None
-    """What cut a `check` short."""
+    """The error that cut a `check` short, if one did."""
     was_interrupted: bool = False
 
     def to_json(self) -> str:
@@ -66,7 +66,7 @@ def census_path(checkpoint: Path) -> Path:
 
 
 def read_stored(path: Path, largest: int = _LARGEST_TEXT, *, first: int | None = None) -> bytes:
-    """A file of a recording, or its `first` bytes. Raises OSError, also for a pipe or a device."""
+    """Read a file of a recording, or its `first` bytes. A pipe or a device raises OSError too."""
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
@@ -105,7 +105,7 @@ def _is_in_range(value: object) -> bool:
 
 
 def read_recording(folder: Path, run: Run) -> Recording:
-    """A damaged checkpoint costs that checkpoint alone, and a damaged census the census."""
+    """Read a selection of the checkpoints. A damaged file is skipped and listed in `problems`."""
     problems: list[str] = []
 
     def read(
@@ -113,7 +113,7 @@ def read_recording(folder: Path, run: Run) -> Recording:
     ) -> Parsed | None:
         try:
             return parse(read_stored(path, *limit, first=first))
-        except FileNotFoundError:  # thinned just now, in a recording that is being made
+        except FileNotFoundError:  # a recording that is still being made deletes old checkpoints
             pass
         except (OSError, RecordingError) as error:
             problems.append(f"Skipped {path.name}: {getattr(error, 'strerror', error)}.")
@@ -144,5 +144,5 @@ def _spread(heads: list[tuple[Vitals, Path]]) -> list[tuple[Vitals, Path]]:
 
 
 def most_crowded(times: list[float], *, keep_last: int) -> int:
-    """The index of the checkpoint whose loss would leave the smallest gap."""
+    """Return the index of the checkpoint whose removal would leave the smallest gap in time."""
     return min(range(1, len(times) - keep_last), key=lambda i: times[i + 1] - times[i - 1])

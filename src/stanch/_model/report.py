@@ -7,7 +7,7 @@ from typing import Literal
 SCHEMA_VERSION = 1
 
 TOLERATED = "Within the tolerance"
-"""How such a note begins. Stored reports are read by it, so it cannot change."""
+"""The start of a note on tolerated growth. Stored reports are searched for it, so it is fixed."""
 
 RESOURCE_KINDS = {
     "fds": ("descriptor", "descriptors"),
@@ -23,7 +23,7 @@ def format_count(kind: str, count: float) -> str:
 
 
 class Verdict(StrEnum):
-    """Worst first."""
+    """The verdicts, worst first. Findings and processes are sorted in this order."""
 
     LEAK = "leak"
     INCONCLUSIVE = "inconclusive"
@@ -144,7 +144,7 @@ class Acceptance:
 
 
 class Shift(StrEnum):
-    """Worst first."""
+    """What became of a leak between two recordings, worst first."""
 
     NEW = "new"
     WORSE = "worse"
@@ -179,9 +179,9 @@ class Ruling:
 
     result: Literal["pass", "fail", "undecided"]
     failing: list[str]
-    """Fingerprints."""
+    """The fingerprints of the leaks that fail."""
     summary: str | None
-    """Why, where the verdict alone does not say."""
+    """The reason for the result, where the verdict alone does not explain it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,16 +201,16 @@ class Finding:
     resources_per_unit: dict[str, float] | None = None
     resources: list[Resource] = field(default_factory=list)
     native: Rate = Rate()
-    """The part of its bytes that lies outside the Python heap."""
+    """The part of the finding's rate that lies outside the Python heap."""
     children: Rate = Rate()
     gpu: Rate = Rate()
     fingerprint: str
     advice: str
     history_bytes: list[int] = field(default_factory=list)
     history_at: list[float] = field(default_factory=list)
-    """The units, or else the seconds, at each of those."""
+    """The count of units, or else the seconds, at each value of `history_bytes`."""
     processes: int = 1
-    """How many processes have it."""
+    """The number of processes that have this finding."""
     path: list[Hop] = field(default_factory=list)
     accepted: Acceptance | None = None
 
@@ -220,8 +220,8 @@ class Finding:
 
     @property
     def cost(self) -> Rate:
-        """Everything that it takes, here and elsewhere. This ranks the findings."""
-        # For processes that no variable holds, `own` is the children's memory already.
+        """The rate in this process, its children and the GPU together. It ranks the findings."""
+        # For child processes that no variable holds, `own` already is the children's memory.
         elsewhere = self.gpu.value + (0 if self.children == self.own else self.children.value)
         total = self.own.value + elsewhere
         return Rate(None, total) if self.bytes_per_unit is None else Rate(total, None)
@@ -235,7 +235,7 @@ class Finding:
 
     @property
     def counts(self) -> dict[str, float]:
-        """Descriptors, threads, tasks and processes that it adds, for the kinds that it does add."""
+        """How fast descriptors, threads, tasks and processes pile up, for the kinds that do."""
         counts: dict[str, float] = {}
         for each in self.resources:
             counts[each.kind] = counts.get(each.kind, 0) + each.count
@@ -266,7 +266,7 @@ class Report:
     processes: list[Process] = field(default_factory=list)
     platform: Platform | None = None
     ending: str | None = None
-    """How the program ended, where that is news."""
+    """A sentence on how the program ended, where the reader needs to know."""
     reason: str | None = None
     """Why the verdict is inconclusive."""
     error: str | None = None
@@ -284,7 +284,7 @@ class Report:
 
     @property
     def leaked_bytes(self) -> int | None:
-        """What leaks kept over the whole run, those that are accepted or tolerated included."""
+        """The bytes that leaks kept over the whole run, accepted and tolerated leaks included."""
         if self.growth is None:
             return None
         extent = (self.seconds if self.unit_name == "second" else self.units) or 0
@@ -293,12 +293,12 @@ class Report:
             return max(round(rate * extent), 0)
         total = 0.0
         for leak in self.leaks:
-            # A leak that speeds up has not gone at its final rate all along.
+            # The final rate overstates a leak that speeds up, so its held bytes are the ceiling.
             here = min(leak.own.value * extent, leak.held_bytes or float("inf"))
             total += here + (leak.cost.value - leak.own.value) * extent
         return round(total)
 
     @property
     def fails(self) -> bool:
-        """It has a leak that nothing excuses."""
+        """Whether the report fails the gate or, where no gate was applied, has a leak."""
         return self.gate.result == "fail" if self.gate else self.verdict is Verdict.LEAK

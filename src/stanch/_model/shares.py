@@ -1,4 +1,4 @@
-"""A share of one core, as people type it."""
+"""Parse a share of one CPU core, as people type it."""
 
 import re
 
@@ -6,7 +6,7 @@ from .errors import UsageError
 
 
 def parse_share(text: str) -> float:
-    """From `1%`. The sign is required, since a bare 1 could mean all of it."""
+    """Turn `1%` into 0.01. The sign is required, since a bare 1 could mean the whole core."""
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*%", text.strip(), re.ASCII)
     if match is None or not 0 < float(match[1]) <= 100:
         raise UsageError(

@@ -1,1 +1,1 @@
-"""A report, written out."""
+"""Write a report out in each format, and decide whether it stops a pipeline."""

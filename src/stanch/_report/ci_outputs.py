@@ -1,4 +1,4 @@
-"""Hand a report to the CI platform that is running us, through the files that it names."""
+"""Hand a report to the CI platform that runs stanch, through the files that it names."""
 
 import os
 from collections.abc import Callable
@@ -14,10 +14,10 @@ _SUMMARY_FILE = "GITHUB_STEP_SUMMARY"
 
 
 def publish(report: Report, warn: Callable[[str], None]) -> None:
-    """A variable that points nowhere, as in a container that inherited it, costs only a warning."""
+    """Append to the platform's files. One that cannot be written only causes a warning."""
     texts = dict.fromkeys(_OUTPUT_FILES, _outputs(report))
     texts[_SUMMARY_FILE] = render_markdown(report) + "\n"
-    # Harness gives one file two names.
+    # Harness points two variables at one file, which must be written only once.
     variables = {os.environ[name]: name for name in texts if os.environ.get(name)}
     for path, name in variables.items():
         try:
@@ -27,7 +27,7 @@ def publish(report: Report, warn: Callable[[str], None]) -> None:
 
 
 def _outputs(report: Report) -> str:
-    """Platforms paste outputs into scripts, so none of these is a name from the user's program."""
+    """Format the output variables. Scripts paste them in, so none holds the program's own names."""
     failing = report.gate.failing if report.gate else []
     rate = sum(each.cost.value for each in report.leaks)
     values = {

@@ -1,4 +1,4 @@
-"""From a judged recording to the bytes of a file, in any format.
+"""Render an analysed recording in any format.
 
 Formats are imported when they are asked for, since a launcher shares the program's memory limit.
 """

@@ -17,7 +17,7 @@ _COUNT_SLACK = 1.1
 
 
 def _entry_for(leak: Finding, accepted: Sequence[AcceptedLeak]) -> int | None:
-    """Joint holders may swap places between runs, so any of their names will do."""
+    """Find the entry that accepts a leak. Any of its holders matches, since their order varies."""
     by_fingerprint = (i for i, each in enumerate(accepted) if each.fingerprint == leak.fingerprint)
     names = (leak.holder, *leak.also_held_by)
     by_holder = (i for name in names for i, each in enumerate(accepted) if each.holder == name)
@@ -52,7 +52,7 @@ def mark_accepted(report: Report, accepted: Sequence[AcceptedLeak]) -> Report:
 
 
 def _check_budget(leaks: list[Finding], entry: AcceptedLeak, unit: str) -> Acceptance:
-    """Leaks that one entry matches share its budget."""
+    """Compare the leaks that one entry matches with the entry's budget, which they share."""
     per = "second" if entry.is_per_second else unit
     rates = [each.cost_per_second if entry.is_per_second else each.cost.value for each in leaks]
     rate = sum(each or 0 for each in rates)
@@ -102,7 +102,7 @@ def decide(report: Report, max_leaked: int | None) -> Ruling:
 
 
 def _judge_leak(leak: Finding, shift: Shift | None, max_leaked: int | None) -> tuple[bool, str]:
-    """Whether the leak fails, and words that follow "it is"."""
+    """Return whether the leak fails the gate, and the reason, worded to follow "it is"."""
     if leak.accepted:
         return (True, "over budget") if leak.accepted.excess else (False, "accepted")
     if shift in (Shift.SAME, Shift.BETTER):

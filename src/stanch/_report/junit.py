@@ -12,7 +12,7 @@ from .text import Look, render_finding, render_text
 from .wording import printable
 
 _LONGEST_FIELD = 8000
-"""Harness reads no more."""
+"""Harness reads no more characters than this from one field."""
 
 
 def render_junit(report: Report) -> str:
@@ -47,7 +47,7 @@ def render_junit(report: Report) -> str:
     for number, finding in enumerate(report.findings, 1):
         name = finding.holder + (f" ({finding.fingerprint})" if finding.holder in names else "")
         names.append(finding.holder)
-        rate = ", ".join([wording.rate_of(finding, report), *wording.tags(finding, report)])
+        rate = wording.rate_with_tags(finding, report)
         body = "\n".join(render_finding(number, finding, report, Look()))
         case = add(name, _outcome(finding, failing), f"{finding.holder} keeps {rate}", body)
         if finding.site:
@@ -72,7 +72,7 @@ def render_junit(report: Report) -> str:
     suites = Element("testsuites", totals, name="stanch")
     suites.append(suite)
     indent(suites)
-    # As ASCII it means the same in whatever encoding a terminal or a pipe gives it.
+    # ASCII stays valid whatever encoding a terminal or a pipe applies to it.
     xml = tostring(suites, encoding="us-ascii").decode()
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{xml}\n'
 

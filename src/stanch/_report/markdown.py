@@ -46,7 +46,7 @@ def render_markdown(report: Report) -> str:
 
 
 def _finding(number: int, finding: Finding, report: Report) -> list[str]:
-    rate = ", ".join([wording.rate_of(finding, report), *wording.tags(finding, report)])
+    rate = wording.rate_with_tags(finding, report)
     facts = [(label, _text(text)) for label, text in wording.facts(finding, report)]
     if finding.also_held_by:
         facts.insert(0, ("also", ", ".join(map(_code, wording.other_holders(finding)))))
@@ -65,7 +65,7 @@ def _list(items: Iterable[str]) -> str:
 def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     if not rows:
         return []
-    # A table is split at its bars before code spans are read, so even there they need an escape.
+    # GitHub splits a row at `|` before it reads code spans, so bars need an escape even in code.
     lines = [
         "| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |"
         for row in [heads, ["---"] * len(heads), *rows[:_MOST_ROWS]]

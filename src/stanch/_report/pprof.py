@@ -1,8 +1,8 @@
 """A profile in pprof's format: a gzipped `Profile` message of google/pprof's profile.proto.
 
 One file has both views. A sample is either a stack or a path, and is zero in the other's columns,
-so `-sample_index` chooses between them. The few fields used are written by hand, which spares the
-agent's environment a pinned protobuf.
+so `-sample_index` chooses between them. The few fields used are encoded here, so that stanch does
+not pin a version of protobuf in the user's environment.
 """
 
 import gzip
@@ -55,7 +55,7 @@ def render_pprof(profile: Profile, program: str) -> bytes:
 def _samples(
     branch: Branch, stack: tuple[int, ...], locations: dict[Frame, int]
 ) -> Iterator[tuple[tuple[int, ...], int, int]]:
-    """Each stack, leaf first, with the figures that are its own and not its children's."""
+    """Yield each stack, leaf first, with its held and grown bytes less those of its children."""
     held, grown = branch.held_bytes, branch.grown_bytes
     for frame, child in branch.children.items():
         number = locations.setdefault(frame, len(locations) + 1)
@@ -80,7 +80,7 @@ def _number(field: int, value: int) -> bytes:
 
 
 def _numbers(*values: int) -> bytes:
-    """Fields 1, 2, 3 and so on. Zero leaves a field unset."""
+    """Encode the values as fields 1, 2, 3 and so on. Zero leaves a field unset."""
     return b"".join(_number(field, value) for field, value in enumerate(values, 1))
 
 

@@ -21,7 +21,7 @@ from .._model.recording import Recording
 from .._model.report import Report, Verdict
 
 _MOST_PATHS = 12_000
-"""For each process. The lightest paths beyond these count towards their parents."""
+"""The paths kept for each process. Lighter ones count towards their parents."""
 _DEEPEST_PATH = 100
 _DEEPEST_STACK = 256
 _UNOWNED = "native memory that no object owns"
@@ -52,8 +52,8 @@ def _window(recording: Recording, *, is_leaking: bool) -> tuple[Checkpoint, Chec
     axis = choose_axis(recording.run, checkpoints)
     start = axis.checkpoints[window_start(axis.xs)] if axis.xs else checkpoints[0]
     later = checkpoints[checkpoints.index(start) :]
-    totals = [each.node(0).total_bytes for each in later]
-    # By the time a script exits, what its main() piled up is gone.
+    totals = [each.heap_bytes for each in later]
+    # By the time a script exits, what its main() piled up is gone, so use the fullest checkpoint.
     is_released = max(totals) - totals[-1] > (max(totals) - totals[0]) / 2
     return start, later[totals.index(max(totals)) if is_leaking and is_released else -1]
 
@@ -80,7 +80,7 @@ class _PathSizes:
 
 
 def _add_paths(top: Branch, start: Checkpoint, end: Checkpoint, namer: PathNamer) -> None:
-    """Heaviest first, so that a heap of a million paths costs no more than a small one."""
+    """Add paths to `top`, heaviest first, stopping at _MOST_PATHS however large the heap is."""
     earlier, later = _PathSizes(start, 0), _PathSizes(end, 1)
     order = count()
 
@@ -115,7 +115,7 @@ def _add_paths(top: Branch, start: Checkpoint, end: Checkpoint, namer: PathNamer
 
 
 def _package(path: Path) -> Frame | None:
-    """Libraries have thousands of small modules, which say more in groups."""
+    """Return the frame that groups a library's module with its package. There are thousands."""
     if path.shape.family is not Family.MODULE or len(path.lineage) != 2 or path.shape.is_user:
         return None
     package = package_of_module(path.shape.module)
@@ -123,9 +123,8 @@ def _package(path: Path) -> Frame | None:
 
 
 def _frame_of_path(path: Path, namer: PathNamer) -> Frame:
-    is_user = len(path.lineage) > 1 and path.lineage[1].shape.is_user
-    what = name_shape(path.shape)
-    return Frame(_full_name(path, namer), name_hop(path, namer), what, is_user=is_user)
+    name, label = _full_name(path, namer), name_hop(path, namer)
+    return Frame(name, label, name_shape(path.shape), is_user=path.starts_in_user_code)
 
 
 def _full_name(path: Path, namer: PathNamer) -> str:

@@ -26,7 +26,7 @@ class Look:
 
     def wrap(self, text: str, first: str = "") -> list[str]:
         lines = textwrap.wrap(
-            _BEFORE_UNIT.sub("\0", printable(text)),  # which keeps a number with its unit
+            _BEFORE_UNIT.sub("\0", printable(text)),  # so that no line ends between 5 and MiB
             max(self.width - len(first), 30),
             break_long_words=False,
             break_on_hyphens=False,
@@ -56,7 +56,7 @@ def render_text(report: Report, look: Look) -> str:
 
 
 def render_finding(number: int, finding: Finding, report: Report, look: Look) -> list[str]:
-    rate = ", ".join([wording.rate_of(finding, report), *wording.tags(finding, report)])
+    rate = wording.rate_with_tags(finding, report)
     spark = wording.sparkline(finding) if look.unicode else ""
     title = look.paint(f"{number}. {printable(finding.holder)}", _BOLD)
     lines = [f"{title}    {rate}  {spark}".rstrip()]

@@ -20,7 +20,7 @@ from .._model.report import (
 )
 
 MOST_FINDINGS = 10
-"""That a person is shown in full. JSON and JUnit have them all."""
+"""How many findings a person is shown in full. JSON and JUnit have them all."""
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LIBRARY_FOLDER = re.compile(r".*/(site-packages|dist-packages|lib/python3\.\d+)/")
@@ -43,7 +43,7 @@ _YEAR_SECONDS = 365 * 86400
 
 
 def printable(text: str) -> str:
-    """Names come from the user's program. No format gets their control characters or surrogates."""
+    """Escape control characters and surrogates, which names from the user's program may hold."""
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
@@ -58,7 +58,7 @@ def answer(report: Report) -> str:
 
 
 def headline(report: Report) -> str:
-    """What follows the verdict and a colon."""
+    """Return the sentence that follows the verdict and its colon."""
     program, unit = report.program, report.unit_name
     alike = [each for each in report.findings if each.verdict is report.verdict]
     rate = format_size(sum(each.cost.value for each in alike))
@@ -86,7 +86,7 @@ def headline(report: Report) -> str:
 
 
 def forecast(report: Report) -> str | None:
-    """Whichever limit comes first or, where there is no verdict, why not."""
+    """Say when the nearest limit will be reached or, if the run has no verdict, why it has none."""
     if report.verdict is not Verdict.LEAK:
         return report.reason if report.verdict is not Verdict.ERROR else None
     limits = []
@@ -101,19 +101,19 @@ def forecast(report: Report) -> str | None:
     if not limits:
         return None
     first, limit = min(limits, key=lambda each: each[0].units or each[0].seconds or 0)
-    # Calls made back to back say nothing about the pace of real traffic.
+    # `check` makes its calls back to back, so a time would say nothing about real traffic.
     if report.unit_name == "call" and first.units is not None:
         calls = int(float(f"{first.units:.2g}"))
         return f"It reaches {limit} in about {calls:,} calls." if calls < _MANY_CALLS else None
     if report.ending and (first.seconds or 0) < _IMMINENT_SHARE * (report.seconds or 0):
-        return None  # it got there, as the ending says
+        return None  # the program reached the limit, and the sentence on its ending says so
     if first.seconds is not None and first.seconds < _YEAR_SECONDS:
         return f"At this pace it reaches {limit} in {format_duration(first.seconds)}."
     return None
 
 
 def news(report: Report) -> list[str]:
-    """What belongs right after the answer."""
+    """Return the sentences that belong right after the answer."""
     platform = report.platform
     sentences = [
         report.ending,
@@ -127,8 +127,12 @@ def rate_of(finding: Finding, report: Report) -> str:
     return f"{format_size(finding.cost.value)}/{report.unit_name}"
 
 
+def rate_with_tags(finding: Finding, report: Report) -> str:
+    return ", ".join([rate_of(finding, report), *tags(finding, report)])
+
+
 def tags(finding: Finding, report: Report) -> list[str]:
-    """A word or two each, for beside the rate."""
+    """Return the short labels that stand beside a finding's rate, such as "accepted"."""
     found = [finding.verdict.value] if finding.verdict is not report.verdict else []
     if finding.accepted:
         found.append("over budget" if finding.accepted.excess else "accepted")
@@ -145,7 +149,7 @@ def tags(finding: Finding, report: Report) -> list[str]:
 
 
 def facts(finding: Finding, report: Report) -> Iterator[tuple[str, str]]:
-    """A label and a text for all but the finding's holders, its site and its fix."""
+    """Yield a label and a text for each fact of a finding except its holders, site and fix."""
     yield "holds", finding.holds
     elsewhere = {
         "outside the Python heap": finding.native,
@@ -182,7 +186,7 @@ def where(site: Site) -> str:
 
 
 def even_history(finding: Finding, points: int) -> list[float]:
-    """Its size at evenly spaced moments. Checkpoints are not, and would bend a straight line."""
+    """Resample the history at even intervals. Uneven checkpoints would bend a straight line."""
     xs, sizes = finding.history_at, finding.history_bytes
     if len(xs) != len(sizes):
         xs = list(map(float, range(len(sizes))))
@@ -220,7 +224,7 @@ def comparison_summary(comparison: Comparison) -> str:
 
 
 def change_rates(change: Change, report: Report) -> tuple[str, str]:
-    """Before and after."""
+    """Format the leak's rates before and after."""
 
     def words(rate: Rate | None) -> str:
         if rate is None:
@@ -236,7 +240,7 @@ def name_process(process: Process) -> str:
 
 
 def process_rows(report: Report) -> list[tuple[str, str, str, str]]:
-    """Its name, verdict, extent and size. One process alone gets no row."""
+    """Return each process's name, verdict, extent and size, or nothing for a lone process."""
 
     def row(process: Process) -> tuple[str, str, str, str]:
         unit = "unit" if report.unit_name == "second" else report.unit_name
@@ -255,7 +259,7 @@ def process_rows(report: Report) -> list[tuple[str, str, str, str]]:
 
 
 def remarks(report: Report) -> list[str]:
-    """The small print."""
+    """Return the notes that end a report."""
     found = list(report.notes)
     if report.platform and report.platform.summary not in news(report):
         found.append(report.platform.summary)

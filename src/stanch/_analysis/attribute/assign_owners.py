@@ -60,8 +60,11 @@ def _assign_by_pointer(
 
 
 def _causes_by_row(timeline: Timeline, causes: list[Cause]) -> dict[int, Cause]:
-    """The walk gives a shared object to the nearest holder. But if a library lists its own object
-    in a table, letting go of it elsewhere frees nothing, so what it owns goes with that table."""
+    """Map each row of the last checkpoint to the cause that is blamed for what the row owns.
+
+    The walk gives a shared object to its nearest holder. But if a library also lists its own object
+    in a table, dropping the object elsewhere frees nothing, so the table is blamed instead.
+    """
     by_row = {row: cause for cause in causes for each in cause.all_growth for row in each.rows(-1)}
     last, listed = timeline.checkpoints[-1], {}
     for link in last.links:
@@ -76,16 +79,16 @@ def _causes_by_row(timeline: Timeline, causes: list[Cause]) -> dict[int, Cause]:
 
 
 def _package(cause: Cause) -> str | None:
-    """The library in whose module the holder's path begins."""
+    """Return the library in whose module the holder's path begins, if any."""
     path = cause.main.path
     is_global = path.root == Root.MODULES and len(path.lineage) > 1 and not path.starts_in_user_code
     return package_of_module(path.lineage[1].shape.module) if is_global else None
 
 
 def _is_notable(timeline: Timeline, resource: ResourceGrowth) -> bool:
-    """Enough for a finding of its own. Libraries have many small tables that take long to fill."""
+    """Whether the growth deserves its own finding. Libraries have many small, slow-filling tables."""
     if resource.source is Source.FRAGMENTS:
-        # Each thread has an arena of malloc's, whose gaps grow until it has seen its peak.
+        # malloc gives each thread an arena, whose free space grows until the thread has peaked.
         last = timeline.checkpoints[-1]
         has_arenas = (
             resource.heap is Heap.MALLOC and len(list(last.tallies(Tally.THREADS))) >= _MANY_THREADS
@@ -113,7 +116,7 @@ def _owner(
 
 
 def _enclosing_object(path: Path) -> Path:
-    """The object whose private parts these are, such as the connection that caches a statement."""
+    """Climb from an object's unnamed parts to the object, as from a statement to its connection."""
     for each in reversed(path.lineage):
         if each.step.edge is Edge.UNNAMED and each.parent:
             path = each.parent
@@ -123,9 +126,10 @@ def _enclosing_object(path: Path) -> Path:
 
 
 def _related_cause(resource: ResourceGrowth, causes: list[Cause]) -> Cause | None:
+    """Find a cause from the same line or library, for a resource that no holder points to."""
     causes = sorted(causes, key=lambda cause: cause.rate, reverse=True)
     if resource.source is Source.FRAGMENTS:
-        # Python's arenas are pinned by whichever small objects stay, and those are the ones that grow.
+        # Python's arenas are pinned by the small objects that stay, so blame the largest leak.
         return causes[0] if causes and resource.heap is Heap.PYMALLOC else None
     site = resource.site
     for cause in causes:
@@ -133,7 +137,7 @@ def _related_cause(resource: ResourceGrowth, causes: list[Cause]) -> Cause | Non
             return cause
     if site and any(site in cause.sites for cause in causes):
         cause = max(causes, key=lambda cause: cause.sites[site])
-        # A line may both keep a Python object and leak in C, so only a little memory goes by it.
+        # One line may both keep a Python object and leak in C, so large native growth stays apart.
         if resource.source in HANDLES or resource.bytes_rate < _MINOR_SHARE * cause.rate:
             return cause
     for cause in causes:

@@ -11,7 +11,7 @@ from ..detect.resource_growth import IN_PROCESS, ResourceGrowth
 from ..series.sites import Locator, gain_by_site, python_stacks
 from ..series.timeline import Path
 
-# Roots that gather objects which some other path leads to.
+# Roots that list objects, such as tasks and frames, which some other path may be keeping alive.
 _GATHERING_ROOTS = {Root.FRAMES, Root.LOOPS, Root.CONTEXTVARS, Root.THREADS}
 
 
@@ -41,7 +41,7 @@ class Cause:
 
     @property
     def rate(self) -> float:
-        """Bytes in this process, native ones included."""
+        """The rate of growth of the bytes in this process, native memory included."""
         outside = (each.bytes_rate for each in self.resources if each.source in IN_PROCESS)
         return sum(growth.trend.rate for growth in self.all_growth) + sum(outside)
 
@@ -59,7 +59,7 @@ class Cause:
         return _rows(self.parts, index)
 
     def entry_rows(self, index: int) -> set[int]:
-        """Of the objects that the holder takes, looking through the plain containers they are in."""
+        """Return the rows of the holder's entries, looking through plain containers around them."""
         rows, paths = set(), list(self.main.members)
         while paths:
             path = paths.pop()
@@ -80,7 +80,7 @@ def _rows(parts: Sequence[Growth], index: int) -> set[int]:
 
 
 def is_dependent(growth: Growth) -> bool:
-    """It grows because another holder does, if there is one."""
+    """Whether this growth would only be a consequence of another holder's, if there is one."""
     is_gathered = growth.is_population and growth.path.root in _GATHERING_ROOTS
     return (
         is_gathered
@@ -91,7 +91,7 @@ def is_dependent(growth: Growth) -> bool:
 
 
 def is_thread_machinery(path: Path) -> bool:
-    """What the interpreter and `threading` keep for every thread that runs."""
+    """Whether the interpreter or `threading` keeps this path for every thread that runs."""
     names = [each.step.name or each.shape.name or each.shape.module for each in path.lineage]
     return names[:-1] == [Root.THREADS] or names in (
         [Root.MODULES, "threading", "_active"],
@@ -100,7 +100,7 @@ def is_thread_machinery(path: Path) -> bool:
 
 
 def owner_of(growth: Growth) -> Path:
-    """The library object whose private tables this is one of, or else the holder itself."""
+    """Return the library object of which this holder is a private table, or else the holder."""
     parent = growth.path.parent
     if parent and growth.path.step.edge in (Edge.ATTRIBUTE, Edge.UNNAMED):
         shape = parent.shape

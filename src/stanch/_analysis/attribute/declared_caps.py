@@ -47,7 +47,7 @@ def project_cap(cause: Cause) -> Cap | None:
 
 
 def _declared_limit(path: Path) -> int:
-    """Its own limit, or that of the queue or cache object whose storage it is."""
+    """Return the path's limit on entries, or that of the queue or cache that it stores, or 0."""
     if path.nodes[-1].cap:
         return path.nodes[-1].cap
     owner = path.parent

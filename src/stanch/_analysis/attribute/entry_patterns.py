@@ -13,7 +13,7 @@ _POINTERS = (Edge.ATTRIBUTE, Edge.CLOSURE)
 
 
 def find_object_key(growth: Growth) -> Shape | None:
-    """A class of which nearly every key of a cache has an instance of its own."""
+    """Find a user's class of which most keys of a cache hold their own instance."""
     keys = [each for each in growth.members if each.step.edge is Edge.KEY]
     for key in keys:
         for path in [key, *key.children.values()] if key.shape.name == "tuple" else [key]:
@@ -23,9 +23,9 @@ def find_object_key(growth: Growth) -> Shape | None:
 
 
 def find_back_reference(growth: Growth) -> list[Path] | None:
-    """The way from a table's entry to the object that it is a part of, as from a tool to its agent.
+    """Find the chain from a table's entry back to its owner, as from a tool to its agent.
 
-    That is the `self` of a method that the entry keeps, or an object that lists the entry as its own.
+    The owner is the `self` of a method that the entry keeps, or an object that lists the entry.
     """
     links = growth.path.timeline.checkpoints[-1].links
     for entry in growth.members:
@@ -48,7 +48,7 @@ def find_back_reference(growth: Growth) -> list[Path] | None:
 
 
 def keeps_array_views(cause: Cause) -> bool:
-    """Many arrays are kept only as the `base` of others."""
+    """Whether many arrays are kept only as the `base` of views of them."""
     last = cause.main.path.timeline.checkpoints[-1]
     steps = ((last.step(node), node.objects) for node in map(last.node, cause.rows(-1)))
     bases = (n for step, n in steps if step.name == "base" and step.shape.family is Family.TENSOR)

@@ -1,7 +1,7 @@
 """Gather the growth that has one cause, so that it makes one finding.
 
-The walk gives each object to one path, so bytes are never counted twice. Links say who else holds
-them.
+The heap walk gives each object to one path, so bytes are never counted twice. A checkpoint's links
+say which other paths hold the same objects.
 """
 
 from collections import Counter, defaultdict
@@ -15,12 +15,12 @@ from .causes import Cause, cause_of, is_dependent, is_thread_machinery, owner_of
 
 
 def _is_threads(growth: Growth) -> bool:
-    """The threads that run one function."""
+    """Whether what grows is the number of threads that run one function."""
     return growth.is_population and growth.path.root == Root.THREADS
 
 
 def _serves_any_thread(growth: Growth) -> bool:
-    """A table of all threads, or the frames of a library's function, such as `Event.wait`."""
+    """Whether it is a table of all threads, or the frames of a library's function, like `wait`."""
     if growth.path.root == Root.FRAMES:
         return growth.is_population and not growth.path.starts_in_user_code
     return is_thread_machinery(growth.path) and not _is_threads(growth)
@@ -44,7 +44,7 @@ def group_growth(timeline: Timeline, found: list[Growth], locator: Locator) -> l
     for pair in joints:
         if pair not in common:
             merge(*pair)
-    # What threads of every kind have goes to one kind, and does not make two kinds one.
+    # Growth that all threads share joins one kind of thread, and must not merge two kinds.
     if threads := max(filter(_is_threads, found), key=lambda each: each.gain, default=None):
         common += [(growth, threads) for growth in found if is_thread_machinery(growth.path)]
     for one, other in common:
@@ -63,7 +63,7 @@ def group_growth(timeline: Timeline, found: list[Growth], locator: Locator) -> l
 
 
 def _waits_for_collector(timeline: Timeline, growth: Growth) -> bool:
-    """Weak entries for garbage go when the collector next runs."""
+    """Whether these are mostly weak entries for garbage, which the next collection removes."""
     if not growth.is_weak:
         return False
     start = growth.trend.start
@@ -76,7 +76,7 @@ def _waits_for_collector(timeline: Timeline, growth: Growth) -> bool:
 def _shared_bytes(
     timeline: Timeline, found: list[Growth]
 ) -> tuple[Counter[tuple[Growth, Growth]], dict[Growth, list[Path]]]:
-    """How much of one growth another also holds, and the holders that did not grow themselves."""
+    """Return the bytes of each growth that another also holds, and its holders that did not grow."""
     references: Counter[tuple[Growth | Path, Growth, Path]] = Counter()
     for index, sign in ((-1, 1), (timeline.start, -1)):
         ordered = sorted(found, key=lambda growth: len(growth.path.lineage))
@@ -105,7 +105,7 @@ def _shared_bytes(
     for (source, target), sizes in covered.items():
         size = min(round(sum(sizes.values())), target.gain)
         if isinstance(source, Growth):
-            # Threads go with what holds their Thread objects, however small a part of it those are.
+            # Threads belong to whatever holds their Thread objects, however small those objects are.
             are_its = _is_threads(source) and any(
                 path.shape.family is Family.THREAD for path in sizes
             )
@@ -122,21 +122,23 @@ def _is_strong_holder(path: Path) -> bool:
 
 
 def _is_joint(source: Growth, target: Growth, size: int) -> bool:
-    """Two leaks that merely share a request's id are still two."""
+    """Whether two growths share enough to be one. Leaks that only share a request's id are two."""
     if size < 0.3 * target.gain:
         return False
     return is_dependent(source) or is_dependent(target) or size >= 0.15 * source.gain
 
 
 def _naming_priority(growth: Growth, shared: Counter[tuple[Growth, Growth]]) -> tuple[bool, float]:
-    """Sort key: how good a name for its team this is."""
+    """Rank a growth as the name of its group: independent first, then large and the user's own."""
     held = growth.gain + sum(size for (source, _), size in shared.items() if source is growth)
     return not is_dependent(growth), held * (2 if growth.path.starts_in_user_code else 1)
 
 
 def _fold_symptoms(causes: list[Cause]) -> list[Cause]:
-    """A weak table or a bare buffer that grows beside something larger belongs to that. So do
-    objects held from C, if that larger thing is allocated on the same line."""
+    """Make a weak table or an ownerless buffer a symptom of a larger cause.
+
+    Objects held from C become a symptom too, if the larger cause is allocated on the same line.
+    """
 
     def is_symptom(cause: Cause) -> bool:
         return all(growth.is_weak or growth.path.root == Root.BUFFERS for growth in cause.parts)

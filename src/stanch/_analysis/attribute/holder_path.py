@@ -1,4 +1,4 @@
-"""The way from a root to a holder, and on to what piles up in it, one step at a time."""
+"""List the steps from a root to a holder, and on to what piles up in that holder."""
 
 from ..._model.checkpoint import Edge, Root
 from ..._model.report import Hop
@@ -6,7 +6,7 @@ from ..series.path_names import PathNamer, name_shape, name_step
 from ..series.timeline import Path
 from .causes import Cause
 
-_ROOTS = {
+_ROOTS: dict[str, str] = {
     Root.MODULES: "modules",
     Root.FRAMES: "running calls",
     Root.LOOPS: "event loops",
@@ -21,7 +21,7 @@ _ROOTS = {
 
 
 def name_hop(path: Path, namer: PathNamer) -> str:
-    """What this path adds to its parent's name."""
+    """Return what this path adds to its parent's name."""
     match len(path.lineage):
         case 1:
             return _ROOTS.get(path.step.name, path.step.name)
@@ -39,7 +39,7 @@ def name_hop(path: Path, namer: PathNamer) -> str:
 
 def hops_to_holder(cause: Cause, namer: PathNamer) -> list[Hop]:
     main = cause.main
-    # Of a dictionary's keys and values, the values say more even where they are smaller.
+    # End at a dictionary's values rather than its keys: they tell more, even when smaller.
     end = max(
         main.members,
         key=lambda each: (each.step.edge is not Edge.KEY, each.total_bytes[-1]),

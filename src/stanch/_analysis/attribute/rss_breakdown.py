@@ -17,7 +17,7 @@ _LEAST_GPU_BYTES = 32 << 20
 
 @dataclass(frozen=True)
 class _CounterWording:
-    """What to say of a counter that rises with no holder to show for it."""
+    """The words for a finding on a counter that rises although no holder was found."""
 
     kind: Kind
     holder: str
@@ -72,24 +72,24 @@ def _total(checkpoint: Checkpoint, *sections: Tally) -> int:
 def _split(checkpoint: Checkpoint, mapped: int) -> dict[str, int]:
     vitals = checkpoint.vitals
     parts = {
-        "python_heap": checkpoint.node(0).total_bytes,
+        "python_heap": checkpoint.heap_bytes,
         "native": _total(checkpoint, Tally.NATIVE, Tally.THREADS) + mapped,
         "fragmentation": vitals.malloc_free_bytes + vitals.pymalloc_free_bytes,
     }
     resident = vitals.resident_bytes - vitals.probe_bytes
-    children = (
-        sum(child.memory_bytes for child in checkpoint.census.children) if checkpoint.census else 0
-    )
     return {
         "resident": resident,
         **parts,
         "unexplained": resident - sum(parts.values()),
-        "children": children,
+        "children": checkpoint.children_bytes,
     }
 
 
 class RssBreakdown:
-    """Resident memory is the Python heap, native, fragmentation and unexplained. Children are apart."""
+    """Splits resident memory into Python heap, native, fragmentation and unexplained.
+
+    The memory of child processes and of the GPU is followed too, but is no part of that sum.
+    """
 
     def __init__(self, timeline: Timeline, axis: Axis, resources: list[ResourceGrowth]) -> None:
         self._timeline = timeline
@@ -119,7 +119,7 @@ class RssBreakdown:
         return {name: self._axis.rate(self.rate(name)) for name in self._series}
 
     def _measured(self, read: Callable[[Checkpoint], int | None]) -> list[int] | None:
-        """A counter is unknown until the program first uses the GPU, which is part of warm-up."""
+        """Return a GPU counter's values, or None if one is unknown after warm-up."""
         values = [read(checkpoint) for checkpoint in self._timeline.checkpoints]
         if any(value is None or value < 0 for value in values[self._timeline.start :]):
             return None
@@ -132,7 +132,7 @@ class RssBreakdown:
         } or None
 
     def unattributed_findings(self, found: list[Finding]) -> list[Finding]:
-        """Growth that the findings so far leave out, so that it is never called steady."""
+        """Make findings of the growth that `found` leaves out, so that it is never called steady."""
         cost = sum(each.cost.value for each in found)
         findings = []
         if self.rate("unexplained") > 4 * cost or not cost:

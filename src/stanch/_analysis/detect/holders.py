@@ -1,4 +1,4 @@
-"""Find the paths whose own number stays put while what they hold keeps growing."""
+"""Find holders: paths whose own count of objects is stable while what they hold keeps growing."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +14,7 @@ LEAST_GAIN_BYTES = 4096
 _LEAST_GAIN_ENTRIES = 8
 _LEAST_SAMPLES = 10
 
-# Roots whose members have nothing to do with each other, so that each is judged alone.
+# Roots whose members are unrelated to each other, so that each member is judged alone.
 _POPULATIONS = {Root.FRAMES, Root.LOOPS, Root.CONTEXTVARS, Root.THREADS, Root.C, Root.UNREACHED}
 _SAMPLED = {Root.UNREACHED, Root.BUFFERS}
 
@@ -29,7 +29,7 @@ class Growth:
     series: list[int]
     trend: Trend
     via: list[Path] = field(default_factory=list)
-    """For a chain, one turn of it."""
+    """For a chain of objects, the steps from one link to the next."""
 
     @property
     def gain(self) -> int:
@@ -37,22 +37,22 @@ class Growth:
 
     @property
     def is_population(self) -> bool:
-        """The objects at `path` multiply, and the path does not say who holds them."""
+        """Whether the objects at `path` itself multiply, so that it does not name their holder."""
         return self.path in self.members
 
     @property
     def is_nameless(self) -> bool:
-        """Objects or buffers that multiply with nothing but C to hold them."""
+        """Whether these are objects or buffers that multiply with only C code to hold them."""
         return self.path.root == Root.BUFFERS or (self.is_population and self.path.is_held_from_c)
 
     @property
     def is_traceback(self) -> bool:
-        """One exception's, which lengthens each time that it is raised."""
+        """Whether this is one exception's traceback, which lengthens each time it is raised."""
         return bool(self.via) and self.path.shape.family is Family.TRACEBACK
 
     @cached_property
     def is_weak(self) -> bool:
-        """It grows because something else keeps the objects that it refers to weakly."""
+        """Whether it grows because something else keeps the objects that it refers to weakly."""
         if any(
             step.shape.family is Family.WEAK_CONTAINER or step.step.name == "__subclasses__()"
             for step in self.path.lineage
@@ -87,7 +87,7 @@ def _varies(path: Path) -> bool:
 
 
 def _multiplies(path: Path) -> bool:
-    # A path that is too small is absent, which says nothing about its number.
+    # A checkpoint leaves out small paths, so a count of zero means unknown.
     counts = [count for count in path.objects[path.timeline.start :] if count]
     if not counts or not path.objects[-1] or counts[-1] <= counts[0]:
         return False
@@ -102,7 +102,7 @@ def _number_explains_growth(path: Path, series: list[int]) -> bool:
 
 
 def _appeared_and_stayed_flat(path: Path) -> bool:
-    """It appeared during the run and then stayed as it was, like one more class or module."""
+    """Whether the path appeared during the run and then kept its size, as a new class does."""
     totals = path.total_bytes[path.timeline.start :]
     present = [total for total in totals if total]
     return not totals[0] and bool(totals[-1]) and present[-1] - present[0] < LEAST_GAIN_BYTES
@@ -119,7 +119,7 @@ def _search_population(path: Path) -> list[Growth]:
 
 
 def _search_within_each(path: Path) -> list[Growth]:
-    """Objects that multiply slowly may each be growing too, as sessions do with their messages."""
+    """Find growth inside objects that also multiply slowly, such as each session's messages."""
     if _number_explains_growth(path, path.total_bytes) or path.nodes[-1].folded:
         return []
     return [each for each in _search(path) if not _number_explains_growth(each.path, each.series)]
@@ -158,7 +158,7 @@ def _growth_if_any(
     timeline = path.timeline
     trend = timeline.judge(series, LEAST_GAIN_BYTES)
     if series[-1] - series[timeline.start] >= LEAST_GAIN_BYTES:
-        # A hash table grows in jumps, which its count of entries sees through.
+        # A hash table's bytes grow in jumps, but its count of entries grows evenly.
         by_count = timeline.judge(counts, _LEAST_GAIN_ENTRIES)
         if by_count.course is Course.RISING and trend.course is not Course.RISING:
             start = by_count.start
@@ -172,7 +172,7 @@ def _growth_if_any(
 
 
 def _has_filled(counts: list[int], series: list[int], start: int) -> bool:
-    """Its entries grew and then stopped, and at most a resize or two has followed."""
+    """Whether the entries grew and then stopped, with at most a resize or two since."""
     full = max(counts.index(counts[-1]), start)
     later_rises = sum(after > before for before, after in pairwise(series[full:]))
     has_grown = counts[-1] - counts[start] >= _LEAST_GAIN_ENTRIES
@@ -185,13 +185,13 @@ def _has_enough_evidence(growth: Growth) -> bool:
         return path.entries[-1] - path.entries[start] >= _LEAST_SAMPLES
     names = [each.step.name or each.shape.module for each in path.lineage]
     if names in ([Root.MODULES], [Root.MODULES, "sys", "path_importer_cache"]):
-        # Lazy imports come now and then; only modules made per unit come all the time.
+        # Lazy imports come now and then. Only modules made for each unit add to every interval.
         return path.timeline.judge(path.entries, _LEAST_GAIN_ENTRIES).is_every_interval
     return True
 
 
 def _as_chain(growth: Growth) -> Growth:
-    """A chain multiplies a few links down from the variable that holds it. Move up to that."""
+    """If the growth is a linked chain, move it up from the links to the variable that holds them."""
     start = growth.trend.start
     folding = [m for m in growth.members if m.nodes[-1].folded > m.nodes[start].folded]
     if (

@@ -1,7 +1,7 @@
 """Find growth outside the Python heap: native memory, GPU memory, descriptors, threads, processes.
 
-Each is totalled per site, which no error in finding owners can disturb. charging.py then gives it
-to a holder where there is one.
+Growth is totalled by site, so a mistake about its owner cannot hide it. `assign_owners` later gives
+it to a holder, where there is one.
 """
 
 import os
@@ -29,7 +29,7 @@ _CLOCK_TICK_NS = 10**7
 
 
 class Source(Enum):
-    """The values of the countable ones are the keys of `resources_per_unit`."""
+    """The kinds of resource. The values of those in HANDLES are keys of `resources_per_unit`."""
 
     NATIVE = "native"
     FRAGMENTS = "fragments"
@@ -54,26 +54,26 @@ class ResourceGrowth:
 
     source: Source
     trend: Trend
-    """Of its count for descriptors, threads and processes, and of its bytes otherwise."""
+    """The trend of the count for descriptors, threads and processes, and of the bytes otherwise."""
     sizes: list[int]
     bytes_rate: float
     what: str = ""
-    """Words for a descriptor or a process."""
+    """The kind of a descriptor, or the name of a process."""
     stack: Stack = ()
     library: str | None = None
-    """The path of the shared library that asked for it."""
+    """The path of the shared library that asked for the resource."""
     owners: Counter[int] = field(default_factory=Counter)
-    """Rows of the last checkpoint that own it, by amount. Row 0 stands for no owner."""
+    """How much of the resource each row of the last checkpoint owns. Row 0 stands for no owner."""
     is_mapped: bool = False
     """Native memory that came from mmap() rather than malloc()."""
     is_page_cache: bool = False
-    """Native memory that is no more than SQLite caches of a file."""
+    """Native memory that fits within SQLite's page caches for the open files."""
     is_orphaned: bool = False
     """Processes whose parent has ended."""
     heap: Heap | None = None
-    """The one that is fragmented."""
+    """For fragmentation, the heap that is fragmented."""
     site_count: int = 1
-    """Where it is more, `stack` and `library` are those of the heaviest."""
+    """If several sites were added up, `stack` and `library` are those of the heaviest."""
 
     @property
     def site(self) -> Place | None:
@@ -103,8 +103,8 @@ def find_resource_growth(timeline: Timeline, locator: Locator) -> list[ResourceG
         *_gpu(timeline),
         *_fragmentation(timeline),
     ]
-    # A few large mappings that slowly fill are another allocator's arenas, and say nothing of who
-    # allocates from them.
+    # Mappings are judged only when malloc is sampled. Under another allocator they are its arenas,
+    # which do not show who allocates from them.
     if timeline.checkpoints[-1].vitals.native_interval:
         resources += finder.memory(is_mapped=True)
     if all(checkpoint.census for checkpoint in timeline.checkpoints):
@@ -125,10 +125,10 @@ def _descriptors(checkpoint: Checkpoint) -> Iterator[_Item]:
 
 
 def _files_by_owner(checkpoint: Checkpoint, openings: Counter[int | None]) -> Counter[int]:
-    """`openings` counts descriptors by stack. Whoever owns a block from the same call has them.
+    """Count each row's open files: those opened by a stack that also allocated one of its blocks.
 
-    The probe always records some. Which object owns them, a connection or one of its statements,
-    depends on the build of SQLite, but it is the one that owns the pages.
+    `openings` counts descriptors by stack. The probe always records some blocks of such a call.
+    Depending on SQLite's build, a connection or a statement owns them, and also owns the pages.
     """
     files: Counter[int] = Counter()
     for row, stack in {(row, stack) for row, stack, _ in checkpoint.tallies(Tally.NATIVE) if row}:
@@ -171,7 +171,7 @@ class _Finder:
         for index, checkpoint in enumerate(self._timeline.checkpoints):
             garbage = self._garbage.subtree(index)
             for item in items(checkpoint):
-                if item.row in garbage:  # it goes with the next collection; garbage.py judges that
+                if item.row in garbage:  # `uncollected_cycles` judges what garbage owns
                     continue
                 frames, site, library = self._split(index, item.stack)
                 group = groups[key(item, site, library)]
@@ -203,7 +203,7 @@ class _Finder:
             yield scattered
 
     def _with_page_cache_limit(self, resource: ResourceGrowth) -> ResourceGrowth:
-        """A SQLite connection to a file fills a page cache. One in memory has no such limit."""
+        """Mark SQLite's growth as slowing if it fits the page caches of connections to files."""
         if "sqlite3" not in os.path.basename(resource.library or ""):
             return resource
         last = self._timeline.checkpoints[-1]
@@ -218,7 +218,7 @@ class _Finder:
             for row, size in resource.owners.items()
             if size < (limit := min(last.node(row).objects, files[row]) * _PAGE_CACHE_BYTES)
         }
-        # One line may serve connections of both kinds.
+        # One line may open both files and in-memory databases, and the latter have no limit.
         rest = Counter({row: size for row, size in resource.owners.items() if row not in limits})
         if rest.total() - rest[0] > _NEGLIGIBLE_SHARE * resource.owners.total():
             return replace(resource, owners=rest)
@@ -229,9 +229,9 @@ class _Finder:
         return replace(resource, trend=trend, is_page_cache=True)
 
     def _scattered(self, groups: list[_Group], least: int) -> ResourceGrowth | None:
-        """Sites that are each too small to judge may leak a great deal together.
+        """Judge the sum of sites that are each too small to judge alone.
 
-        Those that shrank count too, or chance alone would make the sum rise.
+        Sites that shrank are in the sum too, or chance alone would make it rise.
         """
         sizes = [sum(each) for each in zip(*(group.sizes for group in groups), strict=True)]
         trend = self._timeline.judge(sizes, least)
@@ -245,7 +245,8 @@ class _Finder:
     def handles(self, source: Source, items: Items) -> Iterator[ResourceGrowth]:
         timeline = self._timeline
 
-        # A socket loses its peer when the other end hangs up, and a process's site is an inference.
+        # Sockets are grouped without their peer, which is lost when the other end hangs up.
+        # Processes are grouped by name, because their site is only inferred.
         def key(item: _Item, site: Place | None, library: str | None) -> Hashable:
             return item.what if source is Source.PROCESSES else (site, item.what.partition(" ")[0])
 

@@ -1,8 +1,8 @@
 """Judge cycles that the collector could free but has not.
 
-Some garbage always waits for the next collection, and that is no finding. It becomes one when the
-collector is off, or when the pile will be large before the collector's own rules make it run:
-those count objects, not bytes.
+Some garbage always waits for the next collection, which is not a finding. It becomes one when the
+collector is off, or when the garbage will be large before the collector's rules make it run. Those
+rules count objects, not bytes.
 """
 
 from collections import Counter
@@ -25,31 +25,27 @@ class UncollectedCycles:
     trend: Trend
     why: str
     peak_bytes: int | None
-    """Where the collector will stop it, or None when it never will."""
+    """The size at which the collector will free the garbage, or None if it never will."""
     cycle: list[str]
-    """Its edges, such as `Tool.agent`, beginning with the one best broken."""
+    """The edges of the main cycle, such as `Tool.agent`, beginning with the best one to break."""
 
     @property
     def is_harmful(self) -> bool:
-        """It would take more memory than all the rest of the process."""
+        """Whether the garbage has no bound, or will outweigh all the rest of the process."""
         timeline = self.path.timeline
         rest = timeline.checkpoints[-1].vitals.resident_bytes - self.sizes[-1]
         return self.peak_bytes is None or self.peak_bytes > max(_HARMFUL_GARBAGE_BYTES, rest)
 
 
 def _bytes_with_native(garbage: Path) -> list[int]:
-    """Its bytes at each checkpoint, with the native memory that waits to be freed with it."""
-    return [
-        size + sum(amount for row, _, amount in checkpoint.tallies(Tally.NATIVE) if row in rows)
-        if size
-        else 0
-        for size, checkpoint, rows in zip(
-            garbage.total_bytes,
-            garbage.timeline.checkpoints,
-            map(garbage.subtree, range(len(garbage.rows))),
-            strict=True,
-        )
-    ]
+    """Return the path's bytes at each checkpoint, with the native memory that its objects own."""
+    sizes = garbage.total_bytes
+    for index, checkpoint in enumerate(garbage.timeline.checkpoints):
+        if sizes[index]:
+            rows = garbage.subtree(index)
+            owned = (size for row, _, size in checkpoint.tallies(Tally.NATIVE) if row in rows)
+            sizes[index] += sum(owned)
+    return sizes
 
 
 def find_uncollected_cycles(timeline: Timeline) -> UncollectedCycles | None:
@@ -58,7 +54,7 @@ def find_uncollected_cycles(timeline: Timeline) -> UncollectedCycles | None:
     sizes = _bytes_with_native(garbage)
     trend = timeline.judge(sizes, LEAST_GAIN_BYTES)
     is_off = not last.gc_enabled or not last.gc_young_threshold
-    # A program may switch the collector off and run it by hand; then the pile rises and falls.
+    # A program may switch the collector off and run it by hand; then the garbage rises and falls.
     if is_off and trend.course is Course.RISING:
         why = "the garbage collector is off"
         return UncollectedCycles(garbage, sizes, trend, why, None, _cycle(garbage, trend.start))
@@ -94,7 +90,7 @@ def _median_rising_rate(xs: Series, ys: Series) -> float:
 
 
 def _collection_periods(timeline: Timeline) -> dict[str, float]:
-    """The units, or seconds, between collections of each generation, by CPython's rules."""
+    """Predict the units, or seconds, between collections of each generation, by CPython's rules."""
     xs = timeline.xs[timeline.start :]
     vitals = [checkpoint.vitals for checkpoint in timeline.checkpoints[timeline.start :]]
     last = vitals[-1]
@@ -106,7 +102,7 @@ def _collection_periods(timeline: Timeline) -> dict[str, float]:
     allocation_rate = max(slope(xs, made), 1e-9)
     young = last.gc_young_threshold / allocation_rate
     if last.gc_is_incremental:
-        # It goes round once while about as many objects are made as there are.
+        # One full pass takes as long as it takes to make about as many objects as already exist.
         return dict.fromkeys(["young", "old"], max(young, last.gc_long_lived / allocation_rate))
     middle = young * (last.gc_middle_threshold + 2)
     old = middle * (last.gc_old_threshold + 1)
@@ -117,7 +113,7 @@ def _collection_periods(timeline: Timeline) -> dict[str, float]:
     periods = {"young": young, "middle": middle, "old": old}
     counters = {"young": runs, "middle": [v.gc_middle_runs + v.gc_old_runs for v in vitals]}
     counters["old"] = [each.gc_old_runs for each in vitals]
-    # Where a collection was seen, the peak before it was seen too.
+    # A generation that was collected during the window needs no prediction: its peak was seen.
     return {name: periods[name] for name, seen in counters.items() if seen[-1] == seen[0]}
 
 
@@ -127,7 +123,7 @@ def fullest_checkpoint(garbage: Path) -> int:
 
 
 def _cycle(garbage: Path, start: int | None) -> list[str]:
-    """The cycle that holds the most. A link back to an ancestor closes one."""
+    """Return the edges of the cycle that holds the most. A link to an ancestor closes a cycle."""
     timeline = garbage.timeline
     index = fullest_checkpoint(garbage) if start is None else -1
     rows = garbage.subtree(index)

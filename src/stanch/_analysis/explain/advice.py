@@ -48,6 +48,8 @@ _OPEN_STORE = ' Open the store once, with store = stanch.open_store("agent.db").
 
 @dataclass(frozen=True)
 class AdviceFacts:
+    """What the choice of advice depends on."""
+
     cause: Cause
     kind: Kind
     holders: list[str]
@@ -82,7 +84,7 @@ def advise(facts: AdviceFacts) -> str:
     text = _choose(facts)
     if keeps_array_views(facts.cause):
         text += _VIEWS
-    # What these keep is allocated anywhere, but the fault is where they themselves begin.
+    # The site only allocates what these objects keep. The fault is at the line that creates them.
     if facts.made_at and (words := _how_it_is_made(facts)):
         text += f" {words} at {facts.made_at}."
     return text
@@ -174,7 +176,7 @@ def _for_lru_cache(facts: AdviceFacts) -> str:
             "A new class reaches this cache again and again, and is never dropped. Define each "
             "class once and reuse it; if a library makes them, call cache_clear() now and then."
         )
-    # A thousand clients or models are as bad as no limit at all.
+    # A size limit is poor advice for clients or models: a thousand of them are still too many.
     for_contents = known_advice([], [], facts.piling_up)
     if key := find_object_key(facts.growth):
         name = name_shape(key)

@@ -112,7 +112,7 @@ def _is_owner(shape: Shape) -> bool:
 
 
 def _shapes_to_name(main: Growth, counts: Counter[Shape], sizes: Counter[Shape]) -> list[Shape]:
-    """What the holder takes directly, then the user's own types, then whatever weighs most."""
+    """Choose the holder's direct entries, then the user's own types, then the heaviest types."""
     start = main.trend.start
     direct = sorted(main.members, key=lambda each: each.total_bytes[start] - each.total_bytes[-1])
     values = [each for each in direct if each.step.edge is not Edge.KEY or each is direct[0]]

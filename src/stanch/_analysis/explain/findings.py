@@ -19,7 +19,14 @@ from ..series.path_names import (
     package_of_file,
     package_of_module,
 )
-from ..series.sites import Locator, gain_by_site, innermost_own, leading_stack, python_stacks
+from ..series.sites import (
+    Locator,
+    gain_by_site,
+    innermost_own,
+    leading_stack,
+    python_stacks,
+    total_by_stack,
+)
 from ..series.timeline import Path, Timeline
 from ..series.trend import Course
 from .advice import AdviceFacts, advise
@@ -106,11 +113,8 @@ class FindingWriter:
         sizes: Counter[Shape] = Counter()
         for node in map(checkpoint.node, rows):
             sizes[checkpoint.shapes[node.shape]] += node.own_bytes
-        gains: Counter[Stack] = Counter()
-        for row, number, amount in checkpoint.tallies(Tally.SITES):
-            if row in rows:
-                gains[checkpoint.stack(number)] += amount
-        site, frames = self._sites(leading_stack(self._locator.without_probe(gains)))
+        totals = total_by_stack(checkpoint, rows, Tally.SITES)
+        site, frames = self._sites(leading_stack(self._locator.without_probe(totals)))
         names = [name_shape(shape) for shape, _ in sizes.most_common(3) if shape.name]
         holder = f"reference cycle {' -> '.join(cycles.cycle[:4])}".strip()
         edge = f"the cycle at {cycles.cycle[0]}" if cycles.cycle else "the cycle"
@@ -132,14 +136,14 @@ class FindingWriter:
         )
 
     def _elsewhere(self, makers: Counter[Place], stack: Stack | None) -> str | None:
-        """The user's line that makes most of the entries, if the site is none of those that do."""
+        """Return the user's line that makes most entries, unless the site makes some itself."""
         if not makers or (stack and innermost_own(stack) in makers):
             return None
         [(maker, size)] = makers.most_common(1)
         return self._locator.brief(maker) if maker.is_user and 2 * size > makers.total() else None
 
     def _raised_at(self, cause: Cause) -> str | None:
-        """The line at which most of the tracebacks that it keeps end."""
+        """Return the line at which most of the kept tracebacks end."""
         last, rows = self._timeline.checkpoints[-1], cause.main.path.subtree(-1)
         lines: Counter[Place] = Counter()
         for row, number, count in last.tallies(Tally.RAISED):
@@ -173,7 +177,7 @@ class FindingWriter:
 
 
 def _leading_stack(cause: Cause, makers: Counter[Place]) -> Stack | None:
-    """Of lines that weigh about the same, the one that makes the entries is nearest to the fault."""
+    """Choose the finding's stack, favouring lines that make the entries as nearest to the fault."""
     start, gains = cause.main.trend.start, cause.stacks.copy()
     for stack in gains:
         gains[stack] *= _MAKER_WEIGHT if innermost_own(stack) in makers else 1
@@ -188,7 +192,7 @@ def _shorten(text: str) -> str:
 
 
 def _library(path: Path, stack: Stack | None) -> str | None:
-    """The package that owns the holder, or else the one that allocated its contents."""
+    """Return the package that owns the holder, or else the one that allocated its contents."""
     shapes = [each.shape for each in reversed(path.lineage) if not each.shape.is_user]
     inner_frames = stack[: stack.index(innermost_own(stack)) + 1] if stack else ()
     packages = [package_of_module(shape.module) for shape in shapes]

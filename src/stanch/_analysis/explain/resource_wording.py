@@ -17,7 +17,7 @@ def rate_of(resources: Iterable[ResourceGrowth], *sources: Source) -> float:
 
 
 def library_stem(resource: ResourceGrowth) -> str | None:
-    """Such as `libcrypto` or `_swigfaiss`, without the version and platform in its file's name."""
+    """Return the library's file name without version and platform, such as `libcrypto`."""
     if resource.library is None:
         return None
     return re.sub(r"(-[0-9a-f]{8})?\..*", "", os.path.basename(resource.library))

@@ -24,7 +24,7 @@ def _gain(path: Path) -> int:
 
 
 def _places(path: Path, least: float) -> Iterator[Path]:
-    """The deepest holders under `path` that gained this much."""
+    """Yield the deepest holders under `path` that gained at least `least` bytes."""
     for child in path.children.values():
         if _gain(child) >= least and child.last_stable_ancestor() is child:
             deeper = [] if child.root == Root.GARBAGE else list(_places(child, least))

@@ -26,7 +26,7 @@ def _unowned_finding(resources: list[ResourceGrowth], axis: Axis, locator: Locat
     )
     site = locator.site(main.site) if main.site else None
     kind, holder = _name(main)
-    # Of many small sites, chance decides which is the heaviest.
+    # Among many small sites, chance decides which is heaviest, so none goes into the name.
     is_placed = site is not None and main.site_count == 1
     where = f" in {site.function}" if site and is_placed else ""
     file = os.path.basename(site.file) if site and is_placed else ""

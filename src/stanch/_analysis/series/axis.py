@@ -24,7 +24,7 @@ class Axis:
     xs: list[float]
     counts_units: bool
     is_nearing_limit: bool = False
-    """Memory ran towards its limit, so no longer run could be had."""
+    """Memory rose by over a quarter of its limit, so even a short run gets a verdict."""
 
     @property
     def is_enough(self) -> bool:
@@ -69,7 +69,7 @@ class Axis:
 
 
 def choose_axis(run: Run, checkpoints: Sequence[Checkpoint]) -> Axis:
-    # Of checkpoints with one count, the first was taken as that unit ended.
+    # Of checkpoints with the same count of units, keep the first: it was taken as that unit ended.
     by_units = {each.vitals.units: each for each in reversed(checkpoints) if each.vitals.units > 0}
     counts = sorted(by_units)
     units = Axis([by_units[count] for count in counts], [float(count) for count in counts], True)
@@ -89,7 +89,7 @@ def _by_time(checkpoints: Sequence[Checkpoint], imports: int = 0) -> Axis:
 
 
 def _after_imports(checkpoints: list[Checkpoint], imports: int) -> list[Checkpoint]:
-    """Registries of every kind fill steadily while a large library is imported."""
+    """Drop the checkpoints taken during imports, when registries of every kind fill like leaks."""
     modules = [
         sum(node.entries for _, node in each.children(0) if each.step(node).name == Root.MODULES)
         for each in checkpoints
@@ -98,7 +98,7 @@ def _after_imports(checkpoints: list[Checkpoint], imports: int) -> list[Checkpoi
     for first in range(len(busy) - 1):
         if not any(busy[first : first + 2]) and sum(busy[first:]) <= len(busy[first:]) / 3:
             return checkpoints[first:]
-    # It never stopped. Modules that the program makes itself, and not by import, may be its leak.
+    # Modules never stopped arriving. If the program makes them itself, they may be its leak.
     is_starting = any(busy) and checkpoints[-1].vitals.seconds < LONGEST_IMPORT_SECONDS
     return (
         checkpoints[-1:]
@@ -108,13 +108,13 @@ def _after_imports(checkpoints: list[Checkpoint], imports: int) -> list[Checkpoi
 
 
 def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[Axis, str]]:
-    """A program's work may end before it does. Yield the parts to judge then, each with a note."""
+    """Yield other axes to judge by, each with a note, in case the work ended before the run did."""
     if (
         axis.counts_units
         and axis.checkpoints[-1].vitals.seconds < checkpoints[-1].vitals.seconds / 2
     ):
         yield _by_time(checkpoints), "Its units ended early in the run, so rates are per second."
-    totals = [checkpoint.node(0).total_bytes for checkpoint in axis.checkpoints]
+    totals = [checkpoint.heap_bytes for checkpoint in axis.checkpoints]
     if len(totals) <= FEWEST_POINTS:
         return
     peak = totals.index(max(totals))
@@ -129,7 +129,7 @@ def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tup
         (b.allocated_bytes - a.allocated_bytes) / max(b.seconds - a.seconds, 1e-9)
         for a, b in pairwise(vitals)
     ]
-    # Shutting down is work too, so the last interval may be busy again.
+    # The last interval is left out of the test for idleness, because shutting down allocates.
     for last in range(FEWEST_POINTS, len(rates)):
         afterwards = rates[last + 1 : -1] or rates[-1:]
         if not axis.counts_units and max(afterwards) < _IDLE_SHARE * median(rates[last - 4 : last]):

@@ -8,7 +8,7 @@ from ..._model.checkpoint import Edge, Family, Root, Shape, Step
 from .timeline import Path
 
 _LONGEST_PATH = 160
-_MAIN = ("__main__", "__mp_main__")  # the second in a child of multiprocessing
+_MAIN = ("__main__", "__mp_main__")  # a child of multiprocessing has the second name
 _PREFIXES = {
     Family.CLASS: "class ",
     Family.FUNCTION: "function ",
@@ -57,7 +57,7 @@ def name_step(step: Step) -> str:
 
 
 class PathNamer:
-    """`program` is what was run, and stands in for `__main__`."""
+    """Names paths, writing the name of `program` in place of `__main__`."""
 
     def __init__(self, program: str) -> None:
         location = program.rpartition(":")[0] or program
@@ -76,7 +76,7 @@ class PathNamer:
             return (
                 "sys.modules" if root.step.name == Root.MODULES else "buffers that no object owns"
             )
-        # A C type's private list has no name of its own, and needs none.
+        # A container that a C type keeps privately has no name, so name the path after its owner.
         while (
             len(rest) > 2
             and rest[-1].step.edge is Edge.UNNAMED
@@ -85,7 +85,7 @@ class PathNamer:
             rest.pop()
         head = self._head(root.step.name, rest[0].step)
         steps = [name_step(each.step) for each in rest[1:]]
-        # Every logger leads to all the others, so the way to one says nothing.
+        # Every logger refers to all the others, so the path by which one was reached is arbitrary.
         for index, each in enumerate(rest[:-2]):
             if each.step.name == "loggerDict" and rest[index + 1].shape.module == "logging":
                 head, steps = "logging.getLogger(*)", [name_step(e.step) for e in rest[index + 2 :]]
@@ -118,7 +118,7 @@ def fingerprint(identity: str) -> str:
 
 
 def package_of_module(module: str) -> str | None:
-    """The third-party package that a module belongs to."""
+    """Return the third-party package that a module belongs to, if any."""
     top = module.partition(".")[0]
     return top if top and top not in sys.stdlib_module_names and top not in _MAIN else None
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
-from ..._model.checkpoint import Place, Stack, Tally
+from ..._model.checkpoint import Checkpoint, Place, Stack, Tally
 from ..._model.recording import Run
 from ..._model.report import Site
 from .timeline import Timeline
@@ -17,31 +17,35 @@ _NOTABLE_SHARE = 0.02
 _COMPREHENSION = re.compile(r"\.<locals>\.<(listcomp|dictcomp|setcomp|genexpr)>")
 
 
+def total_by_stack(checkpoint: Checkpoint, rows: set[int], section: Tally) -> Counter[Stack]:
+    by_number: Counter[int] = Counter()
+    for row, number, amount in checkpoint.tallies(section):
+        if row in rows:
+            by_number[number] += amount
+    totals: Counter[Stack] = Counter()
+    for number, amount in by_number.items():
+        totals[checkpoint.stack(number)] += amount
+    return totals
+
+
 def gain_by_stack(timeline: Timeline, rows: Rows, start: int, section: Tally) -> Counter[Stack]:
-    gains: Counter[Stack] = Counter()
-    for index, sign in ((-1, 1), (start, -1)):
-        checkpoint, wanted = timeline.checkpoints[index], rows(index)
-        by_number: Counter[int] = Counter()
-        for row, number, amount in checkpoint.tallies(section):
-            if row in wanted:
-                by_number[number] += amount
-        for number, amount in by_number.items():
-            gains[checkpoint.stack(number)] += sign * amount
+    gains = total_by_stack(timeline.checkpoints[-1], rows(-1), section)
+    gains.subtract(total_by_stack(timeline.checkpoints[start], rows(start), section))
     return gains
 
 
 def innermost_own(stack: Stack) -> Place:
-    """The innermost frame in the user's code, or where there is none, in any real file."""
+    """Return the innermost frame in the user's code or, failing that, in any real file."""
     in_a_file = next((place for place in stack if not place.file.startswith("<")), stack[0])
     return next((place for place in stack if place.is_user), in_a_file)
 
 
 def leading_stack(gains: Counter[Stack]) -> Stack | None:
-    """The heaviest stack of the heaviest site. One line is reached by many stacks."""
+    """Return the heaviest stack of the heaviest site, since many stacks can reach one line."""
     by_site = gain_by_site(gains)
     if not by_site:
         return None
-    # A pool's thread has no frame of the user's. A lighter site that they can open says more.
+    # Prefer a lighter site in the user's code to a heavier one in, say, a library's thread pool.
     notable = [site for site in by_site if by_site[site] >= _NOTABLE_SHARE * by_site.total()]
     site = max(notable or by_site, key=lambda each: (each.is_user and bool(notable), by_site[each]))
     return max((stack for stack in gains if innermost_own(stack) == site), key=gains.__getitem__)
@@ -55,7 +59,7 @@ def gain_by_site(gains: Counter[Stack]) -> Counter[Place]:
 
 
 def python_stacks(timeline: Timeline, locator: "Locator", rows: Rows, start: int) -> Counter[Stack]:
-    """What allocated the Python objects that `rows` gained, by bytes."""
+    """Return the bytes of Python objects that `rows` gained since `start`, by allocating stack."""
     return locator.without_probe(gain_by_stack(timeline, rows, start, Tally.SITES))
 
 

@@ -1,7 +1,7 @@
 """Line checkpoints up, so that a path can be followed through them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from ..._model.checkpoint import Checkpoint, Edge, Family, Node, Root, Shape, Step
@@ -54,7 +54,7 @@ class Path:
 
     @cached_property
     def lineage(self) -> list["Path"]:
-        """From its root group down to itself."""
+        """The paths that lead here, from the root's group down to this path itself."""
         return [*self.parent.lineage, self] if self.parent else []
 
     @property
@@ -63,16 +63,15 @@ class Path:
 
     @property
     def starts_in_user_code(self) -> bool:
-        """It starts in one of the user's modules or frames."""
         return len(self.lineage) > 1 and self.lineage[1].shape.is_user
 
     @property
     def is_held_from_c(self) -> bool:
-        """No variable leads to it."""
+        """Whether no Python variable leads to this path."""
         return self.root in (Root.C, Root.UNREACHED)
 
     def last_stable_ancestor(self) -> "Path":
-        """The last path on the way down to this one whose objects do not multiply."""
+        """Return the deepest path of the lineage that lies above any whose objects multiply."""
         holder = self.lineage[0]
         for each in self.lineage[1:]:
             counts = [count for count in each.objects[self.timeline.start :] if count]
@@ -120,16 +119,11 @@ class Timeline:
     def gain_by_shape(
         self, paths: Iterable[Path], start: int, measure: Callable[[Node], int]
     ) -> Counter[Shape]:
-        """How much of `measure` each shape gained since `start`, anywhere under `paths`."""
+        """Return how much of `measure` each shape gained since `start`, anywhere under `paths`."""
         gains: Counter[Shape] = Counter()
         for path in paths:
             for index, sign in ((-1, 1), (start, -1)):
-                for shape, node in self._shaped_nodes(index, path):
-                    gains[shape] += sign * measure(node)
+                checkpoint = self.checkpoints[index]
+                for node in map(checkpoint.node, path.subtree(index)):
+                    gains[checkpoint.shapes[node.shape]] += sign * measure(node)
         return +gains
-
-    def _shaped_nodes(self, index: int, path: Path) -> Iterator[tuple[Shape, Node]]:
-        checkpoint = self.checkpoints[index]
-        for row in path.subtree(index):
-            node = checkpoint.node(row)
-            yield checkpoint.shapes[node.shape], node

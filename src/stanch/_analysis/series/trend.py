@@ -20,8 +20,12 @@ WARM_UP_SHARE = 0.25
 FEWEST_POINTS = 7
 
 _LEAST_LATE_SHARE = 0.14
-"""Of the run, for growth at its end to count with only two or three intervals."""
+"""Growth over only the last two or three intervals counts if they span this share of the run."""
 _LATE_GAIN_OVER_NOISE = 10
+_LEAST_SURE_SCORE, _LEAST_UNSURE_SCORE = 4, 3
+"""How many standard errors the mean rate of a noisy series must lie above zero."""
+_SLOWING_RATIO = 0.78
+"""Growth is slowing if each third of the window has under this share of the rate before it."""
 
 
 class Course(IntEnum):
@@ -38,7 +42,7 @@ class Trend:
     """The index at which the judged window begins."""
     rate: float = 0.0
     still_to_come: float = 0.0
-    """For slowing growth, how much more it adds if it keeps slowing as it has."""
+    """How much more slowing growth will add, if it keeps slowing as it has."""
     is_every_interval: bool = False
 
 
@@ -52,12 +56,12 @@ def slope(xs: Series, ys: Series) -> float:
 
 
 def judge(xs: Series, ys: Series, least_gain: float) -> Trend:
-    """`xs` must rise strictly and have FEWEST_POINTS. Growth under `least_gain` is ignored."""
+    """Classify `ys`, ignoring a gain under `least_gain`. `xs` needs FEWEST_POINTS rising values."""
     seen, ys = ys, _bridge_gaps(ys)
     first = window_start(xs)
     whole = _judge_window(xs, ys, first, least_gain)
-    # Growth that began late, changed its pace, or went on after a cache had filled. A shorter window
-    # offers chance more room, so only an even rise counts there.
+    # Later windows catch growth that began late, changed its rate, or went on after a cache filled.
+    # A short window rises by chance more easily, so only an even rise counts there.
     tolerance = 0.1 if whole.course is Course.SLOWING else 0.4
     for start in sorted({window_start(xs, 0.5), len(xs) - FEWEST_POINTS} - {first}):
         if _is_significant(ys, start, least_gain) and _is_even(xs[start:], ys[start:], tolerance):
@@ -69,7 +73,8 @@ def judge(xs: Series, ys: Series, least_gain: float) -> Trend:
                 return Trend(Course.RISING, start, rate, is_every_interval=True)
     for late in range(len(xs) - 5, len(xs) - 2) if whole.course is Course.FLAT else ():
         is_long = late == len(xs) - 5 or xs[late] <= xs[-1] * (1 - _LEAST_LATE_SHARE)
-        # What requests in flight hold comes and goes, and often rises a few times in a row.
+        # The memory of requests in flight often rises a few times in a row, so a late rise must
+        # dwarf the deepest fall.
         least = max(least_gain, _LATE_GAIN_OVER_NOISE * _deepest_fall(seen))
         if is_long and ys[-1] - ys[late] >= least and _is_even(xs[late:], ys[late:], 0.2):
             return Trend(Course.UNSURE, late, slope(xs[late:], ys[late:]))
@@ -77,7 +82,7 @@ def judge(xs: Series, ys: Series, least_gain: float) -> Trend:
 
 
 def _bridge_gaps(ys: Series) -> list[float]:
-    """A path can be missing from a checkpoint because a temporary reached its objects first."""
+    """Fill in isolated zeros, left where a temporary variable reached the path's objects first."""
     gaps = [i for i in range(1, len(ys) - 1) if ys[i] == 0 and 0 < ys[i - 1] < ys[i + 1]]
     bridged = list(ys)
     if len(gaps) <= len(ys) // 6:
@@ -99,7 +104,7 @@ def _deepest_fall(ys: Series) -> float:
 
 
 def _is_significant(ys: Series, start: int, least_gain: float) -> bool:
-    """Large enough, and not just the upstroke of a sawtooth that has dropped before."""
+    """Whether the gain is large enough, and is not the upstroke of a sawtooth that fell before."""
     gain = ys[-1] - ys[start]
     earlier = ys[: start + 1]
     has_dropped = _deepest_fall(earlier) > gain / 4
@@ -107,7 +112,7 @@ def _is_significant(ys: Series, start: int, least_gain: float) -> bool:
 
 
 def _is_even(xs: Series, ys: Series, tolerance: float) -> bool:
-    """Every interval adds its share, and the second half keeps up with the first."""
+    """Whether every interval adds its share, and the second half keeps up with the first."""
     mean = (ys[-1] - ys[0]) / (xs[-1] - xs[0])
     early, late = _rates_by_part(xs, ys, 2)
     return min(_rates(xs, ys)) >= 0.4 * mean and late >= early * (1 - tolerance)
@@ -131,7 +136,7 @@ def _judge_window(xs: Series, ys: Series, start: int, least_gain: float) -> Tren
 
 
 def _without_jump(ys: Series, start: int) -> Series:
-    """One step that dwarfs the others, such as a lazy load, says nothing of them."""
+    """Replace a step that dwarfs all the others, such as a lazy load, with the median step."""
     steps = _increments(ys[start:])
     *_, second, largest = ordered = sorted(steps)
     rises = [step for step in steps if step > 0]
@@ -143,7 +148,7 @@ def _without_jump(ys: Series, start: int) -> Series:
 
 
 def _judge_noisy(xs: Series, ys: Series, start: int) -> Trend:
-    """A leak under noise either outgrows its increments' spread, or keeps close to a line."""
+    """Find growth under noise: it either outgrows its increments' spread, or keeps near a line."""
     rate, level = linear_regression(xs, ys)
     spans = _increments(xs)
     mean = (ys[-1] - ys[0]) / (xs[-1] - xs[0])
@@ -151,13 +156,14 @@ def _judge_noisy(xs: Series, ys: Series, start: int) -> Trend:
     score = mean * (xs[-1] - xs[0]) ** 0.5 / (pstdev(deviations) or 1e-9)
     residuals = [y - level - rate * x for x, y in zip(xs, ys, strict=True)]
     spread = pstdev(residuals) or 1e-9
-    # A random walk's residuals wander; those around a true line do not remember each other.
+    # Successive residuals of a random walk are correlated. Those around a true line are not.
     autocorrelation = fmean(a * b for a, b in pairwise(residuals)) / spread**2
     is_near_line = len(xs) >= 12 and rate * (xs[-1] - xs[0]) > 12 * spread and autocorrelation < 0.1
     early, _, late = _rates_by_part(xs, ys, 3)
-    if is_near_line or (score >= 4 and late > 0.3 * early):
+    if is_near_line or (score >= _LEAST_SURE_SCORE and late > 0.3 * early):
         return Trend(Course.RISING, start, rate)
-    return Trend(Course.UNSURE if score >= 3 and late > 0.3 * early else Course.FLAT, start, rate)
+    is_unsure = score >= _LEAST_UNSURE_SCORE and late > 0.3 * early
+    return Trend(Course.UNSURE if is_unsure else Course.FLAT, start, rate)
 
 
 def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
@@ -168,7 +174,7 @@ def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
     rises_in_all = sum(step > least_step for step in _increments(all_ys))
     rate = slope(xs, ys)
     sizes = [steps[i] for i in rises]
-    # The chance of so long a quiet spell at the end, if events go on at random as they have.
+    # `still_going` is the chance of so long a quiet spell at the end, if rises go on at random.
     active = xs[rises[-1] + 1] - xs[0]
     still_going = (active / (xs[-1] - xs[0])) ** min(sum(sizes) / min(sizes), 2 * len(rises))
 
@@ -191,21 +197,21 @@ def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
     early, middle, late = _rates_by_part(xs, ys, 3)
     is_dense = len(rises) >= 0.9 * len(steps)
     has_many_events = sum(sizes) >= 25 * min(sizes) or (is_dense and _is_smooth(sizes))
-    if has_many_events and middle < 0.78 * early and late < 0.78 * middle:
+    if has_many_events and middle < _SLOWING_RATIO * early and late < _SLOWING_RATIO * middle:
         ratio = late / middle
         return Trend(Course.SLOWING, start, late, late * (xs[-1] - xs[0]) / 3 * ratio / (1 - ratio))
-    # An unbroken run at the end is for the later windows to judge.
+    # An unbroken run of rises at the end is left flat here; `judge` tries later windows for it.
     is_late_run = len(rises) == len(steps) - rises[0]
     if still_going < 0.06 or xs[rises[0]] > xs[0] + 0.55 * (xs[-1] - xs[0]):
         return Trend(Course.FLAT if is_late_run else Course.UNSURE, start, rate)
 
     if not is_dense and abs(slope(all_xs, all_ys) - rate) < 0.3 * rate:
-        rate = slope(all_xs, all_ys)  # rare events are too few to waste those of the warm-up
+        rate = slope(all_xs, all_ys)  # with so few rises, those of the warm-up improve the estimate
     return Trend(Course.RISING, start, rate, is_every_interval=is_dense)
 
 
 def _typical_rise(steps: Series) -> float:
-    """The size of step at which larger ones make up half of the gain."""
+    """Return the size of step at which it and the larger steps make up half of the gain."""
     rises = sorted((step for step in steps if step > 0), reverse=True)
     totals = accumulate(rises)
     return next(step for step, total in zip(rises, totals, strict=True) if total >= sum(rises) / 2)

@@ -39,7 +39,7 @@ _PARTS = {
 
 
 def judge_platform(usage: Sequence[Usage], limit: int | None) -> Platform | None:
-    """In a long run, growth may have begun late."""
+    """Judge the run after warm-up and, if the run is long, later windows too, for late growth."""
     whole = _judge_window(usage, limit, WARM_UP_SHARE)
     is_long = usage and usage[-1].seconds > _LONG_SECONDS
     views = [whole, *(_judge_window(usage, limit, start) for start in _LATER_STARTS if is_long)]

@@ -30,7 +30,7 @@ def compare(report: Report, earlier: Report, against: str) -> Report:
 
 def _counterpart(leak: Finding, others: list[Finding]) -> Finding | None:
     by_fingerprint = (each for each in others if each.fingerprint == leak.fingerprint)
-    # Joint holders may swap places between runs.
+    # Of several holders of the same objects, each run may name a different one first.
     jointly = (
         each
         for each in others

@@ -1,4 +1,4 @@
-"""Forecast a limit that is nearer than the cgroup's: the `--max-memory` of a supervised copy."""
+"""Forecast a limit that is nearer than the cgroup's: the `--max-memory` of a supervised instance."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from ..._model.report import Forecast, Rate, Report, Verdict
 class Ceiling(NamedTuple):
     limit_bytes: int
     used_bytes: int
-    """As the supervisor counts: with children and mapped files, which a checkpoint leaves out."""
+    """The supervisor's count, with the children and mapped files that a checkpoint leaves out."""
 
 
 def forecast_ceiling(report: Report, ceiling: Ceiling) -> Report:
@@ -21,7 +21,7 @@ def forecast_ceiling(report: Report, ceiling: Ceiling) -> Report:
         return sum(_per_second(each.own) for each in report.findings if each.verdict is verdict)
 
     resident = _per_second(growth["resident"])
-    if len(report.processes) <= 1:  # or else the children have findings of their own
+    if len(report.processes) <= 1:  # with more, the children have findings of their own
         resident += _per_second(growth["children"])
     rate = max(total(Verdict.LEAK), resident - total(Verdict.BOUNDED))
     if rate < 1:

@@ -1,8 +1,8 @@
-"""Make one report of those on a program's processes.
+"""Merge the reports on a program's processes into one.
 
-Findings with one fingerprint become one. A rate per unit is the mean over the processes that have it,
-weighted by their units. A rate per second, or a size, is the sum over those that lived side by side,
-so that a worker and its replacement do not count twice.
+Findings with the same fingerprint become one. A rate per unit is the mean over the processes that
+have the finding, weighted by their units. A rate per second, or a size, is the sum over processes
+that lived side by side, so that a worker and its replacement do not count twice.
 """
 
 from collections import defaultdict
@@ -26,7 +26,7 @@ _NOTABLE_SHARE = 0.05
 
 
 class Share(NamedTuple, Generic[Value]):
-    """One process's part in something."""
+    """A value from one process, such as a finding or a rate, with that process and its report."""
 
     member: Member
     report: Report
@@ -38,7 +38,7 @@ Outcome = Share[float | None]
 
 
 def severity(report: Report) -> tuple[bool, int, int, int]:
-    """Sorts the worst first, and those too short to judge last."""
+    """Return a sort key that puts the worst report first, and reports without a verdict last."""
     cost = sum(each.bytes_per_second or each.cost.value for each in report.findings)
     return not _is_judged(report), list(Verdict).index(report.verdict), -cost, -(report.units or 0)
 
@@ -82,7 +82,7 @@ def merge(run: Run, journal: Journal, outcomes: Sequence[Outcome], *, is_cut_off
 
 
 def _obstacle(journal: Journal, judged: Sequence[Outcome]) -> str | None:
-    """What kept the main process or a worker from a verdict, if something did."""
+    """Return what kept the main process or a worker from a verdict, if anything did."""
     unjudged = [
         member.obstacle
         for member in journal.members
@@ -92,9 +92,10 @@ def _obstacle(journal: Journal, judged: Sequence[Outcome]) -> str | None:
 
 
 def _discount_ended_processes(outcomes: Sequence[Outcome], journal: Journal) -> list[Outcome]:
-    """What a process kept before it ended, well ahead of the program, may be no leak of the program's.
+    """Discount the processes that ended well before the program did, which freed their memory.
 
-    A worker's findings stand until a successor has been watched for long enough to speak for it.
+    If such a process did no units, its findings become bounded. Otherwise it is dropped, but only
+    if a later process of the same role has a verdict and did at least half as many units.
     """
     late = journal.seconds * _NEAR_THE_END - _STOPPING_SECONDS
     current = [
@@ -215,7 +216,7 @@ def _one_finding(values: list[Share[Finding]], units_per_second: float | None) -
 
 
 def _rate(values: Sequence[Share[Rate]], units_per_second: float | None) -> Rate:
-    """`pace` turns the growth of processes that count no units into growth per unit of the others."""
+    """Combine rates. `units_per_second` gives a rate per unit to processes that count no units."""
     seconds = [each.value.bytes_per_second for each in _side_by_side(values)]
     per_second = sum(filter(None, seconds)) if any(e is not None for e in seconds) else None
     weighted = [
@@ -235,7 +236,7 @@ def _rate(values: Sequence[Share[Rate]], units_per_second: float | None) -> Rate
 
 
 def _side_by_side(values: Sequence[Share[Value]]) -> list[Share[Value]]:
-    """Those that were alive halfway through the life of the youngest."""
+    """Return the processes that were alive halfway through the life of the youngest."""
     youngest = max(values, key=lambda each: each.member.began)
     moment = youngest.member.began + (youngest.report.seconds or 0) / 2
     return [
@@ -252,7 +253,7 @@ def _units_per_second(judged: Sequence[Outcome]) -> float | None:
 
 
 def _with_forecast(report: Report, journal: Journal, units_per_second: float | None) -> Report:
-    """A limit is shared: every process counts against it, and so does the rest of the cgroup."""
+    """Forecast the limit anew, since every process and the rest of the cgroup count against it."""
     limit, growth = report.memory_limit_bytes, report.growth
     is_measured = report.limit_is_cgroup and journal.usage
     if not (report.memory_forecast and limit and growth) or not (
@@ -278,7 +279,7 @@ def _with_forecast(report: Report, journal: Journal, units_per_second: float | N
 
 
 def _last_use(journal: Journal) -> int:
-    """The very last samples may be of a program that is shutting down."""
+    """Return the peak of the last few samples, as the very last may show the shutdown."""
     return max((each.unreclaimable for each in journal.usage[-_LAST_SAMPLES:]), default=0)
 
 

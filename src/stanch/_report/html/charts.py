@@ -16,7 +16,7 @@ _MOST_PROCESSES = 4
 _MOST_POINTS = 120
 _ENDING_SAMPLES = 3
 _NEAR_LIMIT_RATIO = 2.5
-"""A limit within this many times the peak is drawn on the chart of the whole run."""
+"""The chart of the whole run shows the limit only if it is within this many times the peak."""
 _VISIBLE_SHARE = 0.08
 """A leak of less than this share of resident memory looks flat on an axis that starts at zero."""
 _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 10800, 21600, 43200)
@@ -65,7 +65,7 @@ def memory_charts(
     starts: Sequence[Checkpoint | None],
     usage: Sequence[Usage],
 ) -> list[Chart]:
-    """Up to three scales. `starts` are where each process's warm-up ended."""
+    """Lay out up to three charts. `starts` has the checkpoint that ends each process's warm-up."""
     series = _series(report, recordings, starts)
     if not series:
         return []
@@ -84,7 +84,7 @@ def memory_charts(
         charts.insert(0, grown)
         first = grown if (report.leaked_bytes or 0) < _VISIBLE_SHARE * peak else whole
     if limit:
-        # Where the cgroup was measured, that is what the limit bears on.
+        # The limit applies to the whole cgroup, so chart the cgroup where it was measured.
         shared = _cgroup(usage) if is_cgroups and len(usage) > 1 else []
         now = (shared or series)[0].values[-1]
         if not shared and not is_alone:
@@ -118,10 +118,6 @@ def _resident(checkpoint: Checkpoint) -> int:
     return checkpoint.vitals.resident_bytes
 
 
-def _children(checkpoint: Checkpoint) -> int:
-    return sum(each.memory_bytes for each in checkpoint.census.children) if checkpoint.census else 0
-
-
 def _series(
     report: Report, recordings: Sequence[Recording], starts: Sequence[Checkpoint | None]
 ) -> list[_Series]:
@@ -142,8 +138,8 @@ def _series(
     elif recordings:
         series = [
             follow("Resident", "resident", 0, _resident),
-            follow("Python heap", "heap", 0, lambda each: each.node(0).total_bytes),
-            follow("Child processes", "children", 0, _children),
+            follow("Python heap", "heap", 0, lambda each: each.heap_bytes),
+            follow("Child processes", "children", 0, lambda each: each.children_bytes),
             follow("GPU", "gpu", 0, lambda each: each.vitals.torch_allocated_bytes),
         ]
     else:
@@ -152,7 +148,7 @@ def _series(
 
 
 def _name_process(report: Report, recording: Recording) -> str | None:
-    """A recording does not say whose it is, but a process's figures are those of one checkpoint."""
+    """Name a recording's process by matching its time and size, since a recording has no pid."""
     moments = {(round(each.vitals.seconds, 3), _resident(each)) for each in recording.checkpoints}
     matching = (each for each in report.processes if (each.seconds, each.resident_bytes) in moments)
     return next(map(name_process, matching), None)

@@ -30,7 +30,7 @@ def flame_data(profile: Profile, report: Report) -> dict[str, Any] | None:
 def _rows(
     top: Branch, title: str, numbers: dict[str, int], texts: dict[str, int]
 ) -> list[list[int]]:
-    """Parents come before their children. The lightest branches are left out."""
+    """Flatten the tree into rows, parents first, leaving out the lightest branches."""
 
     def text(value: str) -> int:
         return texts.setdefault(printable(value), len(texts))

@@ -23,7 +23,7 @@ from .charts import memory_charts, spark_points
 from .flames import flame_data
 
 _HEADROOM = 1.25
-"""Of a suggested budget over the rate that was measured."""
+"""A suggested budget is this many times the measured rate."""
 _LEAST_GROWTH_BYTES = 4096
 _CODE = re.compile(
     r"""\b( (?:\w+=)? [\w.]+ \( (?:[^()]|\([^()]*\))* \)   # a call
@@ -83,7 +83,7 @@ def _asset(name: str) -> str:
 
 
 def _breakable(name: str) -> Markup:
-    """A long path may wrap before any of its steps."""
+    """Let a long path wrap before any of its steps."""
     return Markup("<wbr>").join(map(escape, re.split(r"(?=[.\[])", printable(name))))
 
 
@@ -118,7 +118,7 @@ def _figures(report: Report) -> list[_Figure]:
 
 
 def _acceptance(finding: Finding) -> str | None:
-    """An entry for pyproject.toml that would accept it."""
+    """Return an entry for pyproject.toml that would accept the finding, if it needs one."""
     if finding.verdict is not Verdict.LEAK or finding.accepted:
         return None
     per = "/s" if finding.bytes_per_unit is None else ""
