@@ -66,9 +66,8 @@ def _judge(run: Run, axis: Axis, read_line: ReadLine) -> Report:
     resources = find_resource_growth(timeline, locator)
     breakdown = RssBreakdown(timeline, axis, resources)
     findings = _find(timeline, run, axis, locator, resources)
-    findings, tolerated = _apply_tolerance(
-        findings + breakdown.unattributed_findings(findings), tolerance
-    )
+    findings += breakdown.unattributed_findings(findings)
+    findings, tolerated = _apply_tolerance(findings, tolerance)
     findings.sort(key=lambda each: (list(Verdict).index(each.verdict), -each.cost.value))
 
     window = axis.xs[timeline.start :]
@@ -132,21 +131,18 @@ def _apply_tolerance(
 def _with_forecasts(report: Report, axis: Axis, resident_rate: float) -> Report:
     if report.verdict is not Verdict.LEAK:
         return report
-    leaks = report.leaks
     bounded = sum(each.own.value for each in report.findings if each.verdict is Verdict.BOUNDED)
-    rate = max(sum(each.own.value for each in leaks), resident_rate - bounded)
+    rate = max(sum(each.own.value for each in report.leaks), resident_rate - bounded)
     if report.memory_limit_bytes and rate >= 1:
         room = report.memory_limit_bytes - (report.resident_bytes or 0)
-        report = replace(
-            report, memory_forecast=axis.forecast(report.memory_limit_bytes, room, rate)
-        )
-    descriptors = sum(each.count for leak in leaks for each in leak.resources if each.kind == "fds")
+        forecast = axis.forecast(report.memory_limit_bytes, room, rate)
+        report = replace(report, memory_forecast=forecast)
+    descriptors = sum(leak.counts.get("fds", 0) for leak in report.leaks)
     census = axis.checkpoints[-1].census
     if descriptors and census and census.descriptor_limit:
         room = census.descriptor_limit - len(census.descriptors)
-        report = replace(
-            report, descriptor_forecast=axis.forecast(census.descriptor_limit, room, descriptors)
-        )
+        forecast = axis.forecast(census.descriptor_limit, room, descriptors)
+        report = replace(report, descriptor_forecast=forecast)
     return report
 
 

@@ -35,9 +35,8 @@ def mark_accepted(report: Report, accepted: Sequence[AcceptedLeak]) -> Report:
             sharing = [
                 each for each, its in zip(report.findings, entries, strict=True) if its == entry
             ]
-            finding = replace(
-                finding, accepted=_check_budget(sharing, accepted[entry], report.unit_name)
-            )
+            acceptance = _check_budget(sharing, accepted[entry], report.unit_name)
+            finding = replace(finding, accepted=acceptance)
         findings.append(finding)
     unaccepted = [
         each.holder for each in findings if each.verdict is Verdict.LEAK and not each.accepted
@@ -93,11 +92,8 @@ def decide(report: Report, max_leaked: int | None) -> Ruling:
         is_plain = list(reasons) == [(True, "not accepted")]
         return Ruling("fail", failing, None if is_plain else f"Fails: {counted}.")
     if _is_undecided(report):
-        return Ruling(
-            "undecided",
-            [],
-            f"Undecided: {counted}, but not all could be judged." if counted else None,
-        )
+        summary = f"Undecided: {counted}, but not all could be judged."
+        return Ruling("undecided", [], summary if counted else None)
     return Ruling("pass", [], f"Passes: {counted}." if counted else None)
 
 

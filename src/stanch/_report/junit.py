@@ -54,12 +54,8 @@ def render_junit(report: Report) -> str:
             case.attrib.update(file=_field(finding.site.file), line=str(finding.site.line))
     for change in report.comparison.changes if report.comparison else []:
         if change.status is Shift.FIXED and change.holder not in names:
-            add(
-                change.holder,
-                None,
-                "",
-                f"Fixed: it kept {wording.change_rates(change, report)[0]}.",
-            )
+            before, _ = wording.change_rates(change, report)
+            add(change.holder, None, "", f"Fixed: it kept {before}.")
 
     totals = {
         "tests": str(len(suite.findall("testcase"))),
@@ -88,11 +84,8 @@ def _outcome_of_run(report: Report, failing: list[str]) -> str | None:
 def _outcome(finding: Finding, failing: list[str]) -> str | None:
     if finding.verdict is Verdict.BOUNDED:
         return None
-    return (
-        "failure"
-        if finding.verdict is Verdict.LEAK and finding.fingerprint in failing
-        else "skipped"
-    )
+    is_failing = finding.verdict is Verdict.LEAK and finding.fingerprint in failing
+    return "failure" if is_failing else "skipped"
 
 
 def _cut(text: str) -> str:

@@ -90,9 +90,8 @@ def _is_notable(timeline: Timeline, resource: ResourceGrowth) -> bool:
     if resource.source is Source.FRAGMENTS:
         # malloc gives each thread an arena, whose free space grows until the thread has peaked.
         last = timeline.checkpoints[-1]
-        has_arenas = (
-            resource.heap is Heap.MALLOC and len(list(last.tallies(Tally.THREADS))) >= _MANY_THREADS
-        )
+        threads = len(list(last.tallies(Tally.THREADS)))
+        has_arenas = resource.heap is Heap.MALLOC and threads >= _MANY_THREADS
         return not has_arenas or 2 * resource.sizes[-1] > last.vitals.resident_bytes
     gain = resource.sizes[-1] - resource.sizes[resource.trend.start]
     return resource.source in HANDLES or gain >= _LEAST_UNHELD_BYTES
@@ -141,16 +140,9 @@ def _related_cause(resource: ResourceGrowth, causes: list[Cause]) -> Cause | Non
         if resource.source in HANDLES or resource.bytes_rate < _MINOR_SHARE * cause.rate:
             return cause
     for cause in causes:
-        held = [
-            each
-            for each in cause.resources
-            if each.source is Source.NATIVE and each.library == resource.library
-        ]
-        if (
-            resource.library
-            and held
-            and sum(each.bytes_rate for each in held) >= 0.05 * resource.bytes_rate
-        ):
+        native = [each for each in cause.resources if each.source is Source.NATIVE]
+        rates = [each.bytes_rate for each in native if each.library == resource.library]
+        if resource.library and rates and sum(rates) >= 0.05 * resource.bytes_rate:
             return cause
     return None
 
@@ -175,10 +167,8 @@ def _fold_descriptor_tables(causes: list[Cause]) -> list[Cause]:
 
 
 def _lists_descriptors(growth: Growth) -> bool:
-    path = growth.path
-    return path.root == Root.LOOPS and any(
-        each.shape.module == "selectors" for each in path.lineage
-    )
+    in_selector = any(each.shape.module == "selectors" for each in growth.path.lineage)
+    return growth.path.root == Root.LOOPS and in_selector
 
 
 def _without_minor_fragmentation(cause: Cause) -> Cause:

@@ -85,13 +85,10 @@ def _shared_bytes(
             target = at_row.get(link.target)
             if target is None or at_row.get(link.source) is target:
                 continue
-            source = (
-                at_row.get(link.source)
-                or timeline.path_at(index, link.source).last_stable_ancestor()
-            )
-            references[source, target, timeline.path_at(index, link.target)] += (
-                sign * link.references
-            )
+            source: Growth | Path | None = at_row.get(link.source)
+            source = source or timeline.path_at(index, link.source).last_stable_ancestor()
+            path = timeline.path_at(index, link.target)
+            references[source, target, path] += sign * link.references
 
     covered: dict[tuple[Growth | Path, Growth], dict[Path, float]] = defaultdict(dict)
     for (source, target, path), count in references.items():
@@ -106,10 +103,8 @@ def _shared_bytes(
         size = min(round(sum(sizes.values())), target.gain)
         if isinstance(source, Growth):
             # Threads belong to whatever holds their Thread objects, however small those objects are.
-            are_its = _is_threads(source) and any(
-                path.shape.family is Family.THREAD for path in sizes
-            )
-            shared[source, target] = target.gain if are_its else size
+            has_threads = any(path.shape.family is Family.THREAD for path in sizes)
+            shared[source, target] = target.gain if _is_threads(source) and has_threads else size
         elif size >= 0.5 * target.gain and _is_strong_holder(source):
             other_holders[target].append(source)
     return shared, other_holders

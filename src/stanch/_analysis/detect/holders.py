@@ -143,9 +143,8 @@ def _search(path: Path) -> list[Growth]:
         else:
             elsewhere.append(child.total_bytes)
             found += _search(child)
-    return found + _growth_if_any(
-        path, members, _subtract(path.total_bytes, *elsewhere), path.entries
-    )
+    rest = _subtract(path.total_bytes, *elsewhere)
+    return found + _growth_if_any(path, members, rest, path.entries)
 
 
 def _subtract(series: list[int], *others: list[int]) -> list[int]:
@@ -194,11 +193,8 @@ def _as_chain(growth: Growth) -> Growth:
     """If the growth is a linked chain, move it up from the links to the variable that holds them."""
     start = growth.trend.start
     folding = [m for m in growth.members if m.nodes[-1].folded > m.nodes[start].folded]
-    if (
-        growth.is_population
-        or not folding
-        or growth.path.entries[-1] > 2 * growth.path.entries[start] > 0
-    ):
+    has_doubled = growth.path.entries[-1] > 2 * growth.path.entries[start] > 0
+    if growth.is_population or not folding or has_doubled:
         return growth
     link = max(folding, key=lambda member: member.total_bytes[-1])
     lineage = link.lineage

@@ -193,9 +193,7 @@ class _Finder:
             late = group.sizes[timeline.start :]
             is_arena = is_mapped and group.counts[-1] - group.counts[trend.start] < _LEAST_HANDLES
             if trend.course is not Course.FLAT and trend.rate > 0 and not is_arena:
-                resource = _summarise(
-                    Source.NATIVE, trend, trend.rate, group, lambda item: item.size
-                )
+                resource = _summarise(Source.NATIVE, trend, trend.rate, group)
                 yield self._with_page_cache_limit(replace(resource, is_mapped=is_mapped))
             elif not is_mapped and max(late) - min(late) < least:
                 small.append(group)
@@ -207,11 +205,8 @@ class _Finder:
         if "sqlite3" not in os.path.basename(resource.library or ""):
             return resource
         last = self._timeline.checkpoints[-1]
-        index = len(self._timeline.checkpoints) - 1
         stacks = (each.stack for each in _descriptors(last))
-        openings = Counter(
-            each for each in stacks if self._split(index, each)[2] == resource.library
-        )
+        openings = Counter(each for each in stacks if self._split(-1, each)[2] == resource.library)
         files = _files_by_owner(last, openings)
         limits = {
             row: limit
@@ -239,7 +234,7 @@ class _Finder:
         if trend.course is not Course.RISING or trend.rate <= 0 or not grown:
             return None
         pooled = _Group(sizes, [], [each for group in grown for each in group.latest])
-        resource = _summarise(Source.NATIVE, trend, trend.rate, pooled, lambda item: item.size)
+        resource = _summarise(Source.NATIVE, trend, trend.rate, pooled)
         return replace(resource, site_count=len(grown))
 
     def handles(self, source: Source, items: Items) -> Iterator[ResourceGrowth]:
@@ -254,17 +249,16 @@ class _Finder:
             trend = timeline.judge(group.counts, _LEAST_HANDLES)
             if trend.course is not Course.FLAT and trend.rate > 0:
                 rate = slope(timeline.xs[trend.start :], group.sizes[trend.start :])
-                yield _summarise(source, trend, max(rate, 0), group, lambda item: 1)
+                yield _summarise(source, trend, max(rate, 0), group)
 
 
-def _summarise(
-    source: Source, trend: Trend, rate: float, group: _Group, weigh: Callable[[_Item], int]
-) -> ResourceGrowth:
+def _summarise(source: Source, trend: Trend, rate: float, group: _Group) -> ResourceGrowth:
     owners: Counter[int] = Counter()
     origins: Counter[tuple[Stack, str | None]] = Counter()
     for item, frames, library in group.latest:
-        owners[item.row] += weigh(item)
-        origins[frames, library] += weigh(item)
+        weight = 1 if source in HANDLES else item.size
+        owners[item.row] += weight
+        origins[frames, library] += weight
     [((stack, library), _)] = origins.most_common(1)
     [(what, _)] = Counter(item.what for item, _, _ in group.latest).most_common(1)
     is_orphaned = all(item.is_orphaned for item, _, _ in group.latest)
@@ -300,9 +294,8 @@ def _fragmentation(timeline: Timeline) -> Iterator[ResourceGrowth]:
     )
     owners: Counter[int] = Counter()
     if is_malloc:
-        owners.update(
-            {row: size for row, _, size in timeline.checkpoints[-1].tallies(Tally.PINNED)}
-        )
+        pinned = timeline.checkpoints[-1].tallies(Tally.PINNED)
+        owners.update({row: size for row, _, size in pinned})
         owners[0] += max(vitals[-1].malloc_free_bytes - owners.total(), 0)
     heap = Heap.MALLOC if is_malloc else Heap.PYMALLOC
     yield ResourceGrowth(Source.FRAGMENTS, trend, sizes, trend.rate, owners=owners, heap=heap)

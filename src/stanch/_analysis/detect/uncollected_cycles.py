@@ -7,6 +7,7 @@ rules count objects, not bytes.
 
 from collections import Counter
 from dataclasses import dataclass
+from statistics import median_high
 
 from ..._model.checkpoint import Edge, Family, Root, Step, Tally
 from ..series.path_names import name_shape, name_step
@@ -57,22 +58,19 @@ def find_uncollected_cycles(timeline: Timeline) -> UncollectedCycles | None:
     # A program may switch the collector off and run it by hand; then the garbage rises and falls.
     if is_off and trend.course is Course.RISING:
         why = "the garbage collector is off"
-        return UncollectedCycles(garbage, sizes, trend, why, None, _cycle(garbage, trend.start))
+        return UncollectedCycles(garbage, sizes, trend, why, None, _cycle(garbage, -1))
     frozen = timeline.group("frozen", garbage)
     frozen_sizes = _bytes_with_native(frozen)
     frozen_trend = timeline.judge(frozen_sizes, LEAST_GAIN_BYTES)
     if frozen_trend.course is Course.RISING:
         why = "gc.freeze() hides them from the garbage collector"
-        return UncollectedCycles(
-            frozen, frozen_sizes, frozen_trend, why, None, _cycle(frozen, frozen_trend.start)
-        )
+        return UncollectedCycles(frozen, frozen_sizes, frozen_trend, why, None, _cycle(frozen, -1))
 
     peak = max(sizes[timeline.start :])
     rate = trend.rate if trend.course is Course.RISING else 0.0
     for name, period in _collection_periods(timeline).items():
-        generation = timeline.judge(
-            _bytes_with_native(timeline.group(name, garbage)), LEAST_GAIN_BYTES
-        )
+        generation_sizes = _bytes_with_native(timeline.group(name, garbage))
+        generation = timeline.judge(generation_sizes, LEAST_GAIN_BYTES)
         if generation.course is Course.RISING and not is_off:
             peak = max(peak, round(generation.rate * period))
             rate = max(rate, generation.rate)
@@ -80,13 +78,13 @@ def find_uncollected_cycles(timeline: Timeline) -> UncollectedCycles | None:
         return None
     trend = Trend(Course.RISING, timeline.start, rate or _median_rising_rate(timeline.xs, sizes))
     why = "the garbage collector runs too seldom for objects this large"
-    return UncollectedCycles(garbage, sizes, trend, why, peak, _cycle(garbage, None))
+    cycle = _cycle(garbage, fullest_checkpoint(garbage))
+    return UncollectedCycles(garbage, sizes, trend, why, peak, cycle)
 
 
 def _median_rising_rate(xs: Series, ys: Series) -> float:
-    rates = sorted((ys[i + 1] - ys[i]) / (xs[i + 1] - xs[i]) for i in range(len(xs) - 1))
-    rising = [rate for rate in rates if rate > 0] or [0.0]
-    return rising[len(rising) // 2]
+    rates = ((ys[i + 1] - ys[i]) / (xs[i + 1] - xs[i]) for i in range(len(xs) - 1))
+    return median_high([rate for rate in rates if rate > 0] or [0.0])
 
 
 def _collection_periods(timeline: Timeline) -> dict[str, float]:
@@ -122,10 +120,9 @@ def fullest_checkpoint(garbage: Path) -> int:
     return totals.index(max(totals))
 
 
-def _cycle(garbage: Path, start: int | None) -> list[str]:
+def _cycle(garbage: Path, index: int) -> list[str]:
     """Return the edges of the cycle that holds the most. A link to an ancestor closes a cycle."""
     timeline = garbage.timeline
-    index = fullest_checkpoint(garbage) if start is None else -1
     rows = garbage.subtree(index)
     checkpoint = timeline.checkpoints[index]
     weights: Counter[tuple[str, ...]] = Counter()
@@ -135,9 +132,8 @@ def _cycle(garbage: Path, start: int | None) -> list[str]:
             chain = source.lineage[len(target.lineage) :]
             steps = [*(each.step for each in chain), Step(link.edge, link.name, target.shape)]
             share = min(link.references / max(target.objects[index], 1), 1)
-            weights[_name_edges(steps)] += round(
-                target.total_bytes[index] * share / len(steps) ** 0.1
-            )
+            weight = target.total_bytes[index] * share / len(steps) ** 0.1
+            weights[_name_edges(steps)] += round(weight)
     return list(weights.most_common(1)[0][0]) if weights else []
 
 
@@ -150,11 +146,8 @@ def _name_edges(steps: list[Step]) -> tuple[str, ...]:
             edges[-1] += name_step(step)
             breakable[-1] = False
         else:
-            owner = (
-                before.shape.name
-                if before.shape.family is Family.FRAME
-                else name_shape(before.shape)
-            )
+            is_frame = before.shape.family is Family.FRAME
+            owner = before.shape.name if is_frame else name_shape(before.shape)
             edges.append(owner + name_step(step))
             is_variable = step.edge in (Edge.ATTRIBUTE, Edge.LOCAL, Edge.CLOSURE)
             breakable.append(

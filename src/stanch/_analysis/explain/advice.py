@@ -211,11 +211,8 @@ def _by_kind(facts: AdviceFacts) -> str:
             "A tensor keeps the whole computation that led to it. Store tensor.detach() or "
             "tensor.item(), or run under torch.inference_mode()."
         )
-    if (
-        path.starts_in_user_code
-        and owner_of(growth) is path
-        and (back := find_back_reference(growth))
-    ):
+    is_users_table = path.starts_in_user_code and owner_of(growth) is path
+    if is_users_table and (back := find_back_reference(growth)):
         owner = name_shape(back[-1].shape)
         chain = "".join(name_step(each.step) for each in back[1:])
         return (
@@ -264,9 +261,7 @@ def _by_kind(facts: AdviceFacts) -> str:
 def _for_container(facts: AdviceFacts) -> str:
     path = facts.growth.path
     families = {shape.family for shape in facts.piling_up}
-    if facts.growth.is_weak and Family.WEAK_CONTAINER in {
-        each.shape.family for each in path.lineage
-    }:
+    if any(each.shape.family is Family.WEAK_CONTAINER for each in path.lineage):
         return (
             "The entries of this weak table keep their own keys alive, so none is ever dropped. "
             "Make the values refer to their keys weakly, or delete entries when done."

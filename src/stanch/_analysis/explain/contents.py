@@ -51,14 +51,10 @@ def find_workers(timeline: Timeline, locator: Locator, cause: Cause) -> Workers 
     if not found:
         return None
     _, count, kind, stack = max(found)
-    working = (
-        tuple(
-            place
-            for place in stack
-            if place.is_user or not place.function.startswith(_THREAD_INTERNALS)
-        )
-        or stack[:1]
+    working = tuple(
+        at for at in stack if at.is_user or not at.function.startswith(_THREAD_INTERNALS)
     )
+    working = working or stack[:1]
     entry = next((place for place in reversed(working) if place.is_user), working[-1])
     rate = count / (timeline.xs[-1] - timeline.xs[start])
     return Workers(kind, entry.function, locator.brief(innermost_own(working)), rate)
@@ -75,9 +71,8 @@ def describe_contents(
         objects = f"{workers.kind}s running {workers.runs}, parked at {workers.parked}"
         objects += f", which keep {', '.join(own)}" if own else ""
     else:
-        objects = _describe_objects(
-            cause.main, ", ".join(dict.fromkeys(map(name_shape, piling_up)))
-        )
+        names = ", ".join(dict.fromkeys(map(name_shape, piling_up)))
+        objects = _describe_objects(cause.main, names)
     notable = [each for each in cause.resources if each.bytes_rate >= cause.rate / 10]
     return "; ".join([objects, *describe_memory(notable)])
 

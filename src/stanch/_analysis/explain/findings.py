@@ -55,9 +55,8 @@ class FindingWriter:
         rest = max(self._timeline.checkpoints[-1].vitals.resident_bytes - history[-1], 0)
         limit = self._run.memory_limit_bytes
         cap_fits = cap is not None and (limit is None or cap.size_bytes + rest <= limit)
-        is_sure = any(each.trend.course is Course.RISING for each in cause.parts) or any(
-            each.trend.course is Course.RISING for each in cause.resources
-        )
+        trends = [each.trend for each in cause.parts] + [each.trend for each in cause.resources]
+        is_sure = any(trend.course is Course.RISING for trend in trends)
         verdict = Verdict.LEAK if is_sure or cap else Verdict.INCONCLUSIVE
         kind = kind_of(cause, counts, workers, has_cap=bool(cap and cap.entries))
 
@@ -101,9 +100,8 @@ class FindingWriter:
     def _tasks(self, workers: Workers | None, site: Site | None) -> list[Resource]:
         if workers is None or workers.kind is not Kind.TASK:
             return []
-        return [
-            make_resource("tasks", f"parked at {workers.parked}", workers.rate, site, self._axis)
-        ]
+        what = f"parked at {workers.parked}"
+        return [make_resource("tasks", what, workers.rate, site, self._axis)]
 
     def cycles(self, cycles: UncollectedCycles) -> Finding:
         garbage = cycles.path

@@ -24,9 +24,9 @@ def library_stem(resource: ResourceGrowth) -> str | None:
 
 
 def library_of(resource: ResourceGrowth) -> str | None:
-    return (
-        (package_of_file(resource.library) or library_stem(resource)) if resource.library else None
-    )
+    if not resource.library:
+        return None
+    return package_of_file(resource.library) or library_stem(resource)
 
 
 def heaviest(resources: Iterable[ResourceGrowth], *sources: Source) -> ResourceGrowth | None:

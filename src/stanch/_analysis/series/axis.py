@@ -41,9 +41,8 @@ class Axis:
         return round(rate) if self.counts_units else None
 
     def per_second(self, rate: float) -> int | None:
-        if not self.counts_units:
-            return round(rate)
-        return None if self.units_per_second is None else round(rate * self.units_per_second)
+        scale = self.units_per_second if self.counts_units else 1
+        return None if scale is None else round(rate * scale)
 
     def rate(self, rate: float) -> Rate:
         return Rate(self.per_unit(rate), self.per_second(rate))
@@ -100,11 +99,9 @@ def _after_imports(checkpoints: list[Checkpoint], imports: int) -> list[Checkpoi
             return checkpoints[first:]
     # Modules never stopped arriving. If the program makes them itself, they may be its leak.
     is_starting = any(busy) and checkpoints[-1].vitals.seconds < LONGEST_IMPORT_SECONDS
-    return (
-        checkpoints[-1:]
-        if is_starting and imports > (modules[-1] - modules[0]) / 2
-        else checkpoints
-    )
+    if is_starting and imports > (modules[-1] - modules[0]) / 2:
+        return checkpoints[-1:]
+    return checkpoints
 
 
 def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[Axis, str]]:

@@ -227,12 +227,9 @@ def _rate(values: Sequence[Share[Rate]], units_per_second: float | None) -> Rate
     if weighted:
         mean = sum(rate * units for rate, units in weighted) / sum(units for _, units in weighted)
         return Rate(round(mean), per_second)
-    return Rate(
-        round(per_second / units_per_second)
-        if units_per_second and per_second is not None
-        else None,
-        per_second,
-    )
+    if units_per_second and per_second is not None:
+        return Rate(round(per_second / units_per_second), per_second)
+    return Rate(None, per_second)
 
 
 def _side_by_side(values: Sequence[Share[Value]]) -> list[Share[Value]]:

@@ -107,10 +107,8 @@ def _figures(report: Report) -> list[_Figure]:
         note = f"of {whose} {format_size(limit)}" if limit else "at the end"
         figures.append(_Figure("Resident", format_size(report.resident_bytes), note))
     if report.seconds:
-        extent, note = (
-            format_duration(report.seconds),
-            wording.plural(report.checkpoints, "checkpoint"),
-        )
+        extent = format_duration(report.seconds)
+        note = wording.plural(report.checkpoints, "checkpoint")
         if report.units and report.unit_name != "second":
             extent, note = wording.plural(report.units, report.unit_name), f"{extent}, {note}"
         figures.append(_Figure("Watched", extent, note))
