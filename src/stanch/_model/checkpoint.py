@@ -270,7 +270,7 @@ class Checkpoint:
             raise RecordingError(f"it is damaged (it has no section {error})") from None
         except ValueError as error:
             raise RecordingError(f"it is damaged ({error})") from None
-        # Neither table refers back to this object, so its data is freed without the collector.
+        # These two tables must not refer to `self`: a cycle would delay freeing the file's data.
         self._strings = _Decoded(lambda number: _decode(texts[number]))
         self.shapes = _Decoded(partial(_read_shape, self._sections["shapes"], self._strings))
 

@@ -59,7 +59,7 @@ def _window(recording: Recording, *, is_leaking: bool) -> tuple[Checkpoint, Chec
 
 
 class _PathSizes:
-    """Weighs a path in one checkpoint, with the native memory that its objects own."""
+    """The sizes of paths in one checkpoint, with the native memory that its objects own."""
 
     def __init__(self, checkpoint: Checkpoint, index: int) -> None:
         self._index = index
@@ -109,7 +109,7 @@ def _add_paths(top: Branch, start: Checkpoint, end: Checkpoint, namer: PathNamer
             add(native, earlier.own_native(path), later.own_native(path))
         for child in path.children.values() if len(path.lineage) < _DEEPEST_PATH else ():
             if size := later.total(child):
-                # A leak is small beside the libraries' modules, and must not be the one left out.
+                # Growth weighs extra, so that a small leak is not left out for large libraries.
                 weight = size + 20 * max(size - earlier.total(child), 0)
                 heapq.heappush(waiting, (-weight, next(order), child, branch))
 

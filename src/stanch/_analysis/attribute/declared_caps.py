@@ -13,7 +13,7 @@ from .causes import Cause, is_dependent, is_thread_machinery
 class Cap:
     size_bytes: int
     entries: int | None
-    """None when no limit is declared, and the growth merely slows."""
+    """The declared limit, or None when there is no limit and the growth merely slows."""
 
 
 # Limits that libraries enforce in code, rather than declaring them on the container.

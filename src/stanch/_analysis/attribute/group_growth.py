@@ -140,7 +140,7 @@ def _fold_symptoms(causes: list[Cause]) -> list[Cause]:
 
     def is_part_of(cause: Cause, larger: Cause) -> bool:
         shares_site = any(site in larger.sites for site, _ in cause.sites.most_common(1))
-        # A thread's C stack holds the dict of its target's keyword arguments.
+        # Small dicts held from C beside growing threads are the threads' keyword arguments.
         threads = sum(growth.gain for growth in larger.parts if _is_threads(growth))
         is_keywords = cause.main.path.shape.name == "dict" and cause.main.gain < 0.1 * threads
         if is_symptom(larger):  # a weak table whose entries keep their own keys

@@ -100,7 +100,7 @@ class RssBreakdown:
             for checkpoint, *mapped in zip(timeline.checkpoints, *mappings, strict=True)
         ]
         self._series = {name: [split[name] for split in splits] for name in splits[0]}
-        # Each counter includes the one before it, so the first that rises is the one to blame.
+        # Each GPU counter includes the counter before it, so the first that rises is blamed.
         counters = {
             "torch_allocated": self._measured(lambda each: each.vitals.torch_allocated_bytes),
             "torch_reserved": self._measured(lambda each: each.vitals.torch_reserved_bytes),

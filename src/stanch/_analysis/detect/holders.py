@@ -9,7 +9,7 @@ from ..series.timeline import Path, Timeline
 from ..series.trend import Course, Trend, slope
 
 LEAST_GAIN_BYTES = 4096
-"""Checkpoints leave out paths of under 2 KiB, so less than this cannot be told from nothing."""
+"""Smaller gains are ignored, because checkpoints leave out paths of under 2 KiB."""
 
 _LEAST_GAIN_ENTRIES = 8
 _LEAST_SAMPLES = 10
@@ -25,7 +25,7 @@ class Growth:
 
     path: Path
     members: list[Path]
-    """The paths whose objects multiply: below `path`, or `path` itself for a population."""
+    """The paths whose objects multiply: those below `path`, or else `path` itself."""
     series: list[int]
     trend: Trend
     via: list[Path] = field(default_factory=list)

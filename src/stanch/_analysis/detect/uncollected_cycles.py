@@ -104,7 +104,7 @@ def _collection_periods(timeline: Timeline) -> dict[str, float]:
         return dict.fromkeys(["young", "old"], max(young, last.gc_long_lived / allocation_rate))
     middle = young * (last.gc_middle_threshold + 2)
     old = middle * (last.gc_old_threshold + 1)
-    # A full collection also waits until a quarter as many objects have grown old as were old before.
+    # A full collection also waits until the old generation has gained a quarter more objects.
     promotion_rate = slope(xs, [each.gc_long_lived_pending for each in vitals])
     if promotion_rate > 0:
         old = max(old, last.gc_long_lived / 4 / promotion_rate)

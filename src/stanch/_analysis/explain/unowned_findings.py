@@ -30,7 +30,7 @@ def _unowned_finding(resources: list[ResourceGrowth], axis: Axis, locator: Locat
     is_placed = site is not None and main.site_count == 1
     where = f" in {site.function}" if site and is_placed else ""
     file = os.path.basename(site.file) if site and is_placed else ""
-    # With nothing held in this process, the children's memory is the whole cost.
+    # If nothing is held in this process, the child processes' memory is the finding's rate.
     counted = [each for each in resources if each.source in IN_PROCESS] or [
         each for each in resources if each.source is Source.PROCESSES
     ]

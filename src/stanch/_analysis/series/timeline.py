@@ -12,7 +12,7 @@ _TOP = Step(Edge.ROOT, "", Shape("", "", Family.OTHER, False))
 
 
 class Path:
-    """One normalised path, with its row in each checkpoint that has it."""
+    """One path to some objects, such as `app.sessions[*]`, with its row in each checkpoint."""
 
     def __init__(self, timeline: "Timeline", parent: "Path | None", step: Step) -> None:
         self.timeline = timeline

@@ -18,7 +18,7 @@ _ENDING_SAMPLES = 3
 _NEAR_LIMIT_RATIO = 2.5
 """The chart of the whole run shows the limit only if it is within this many times the peak."""
 _VISIBLE_SHARE = 0.08
-"""A leak of less than this share of resident memory looks flat on an axis that starts at zero."""
+"""A leak under this share of the peak looks flat from zero, so its own chart is shown first."""
 _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 10800, 21600, 43200)
 _DAY = 86400
 
@@ -102,7 +102,7 @@ def _peak(series: list[_Series]) -> int:
 
 
 def _cgroup(usage: Sequence[Usage]) -> list[_Series]:
-    # The last samples may be of a program that is shutting down.
+    # End at the highest of the last few samples, since the others may show the shutdown.
     last = max(range(len(usage))[-_ENDING_SAMPLES:], key=lambda i: (usage[i].application, i))
     usage = usage[: last + 1]
     shown = [*usage[: -1 : len(usage) // _MOST_POINTS + 1], usage[-1]]
