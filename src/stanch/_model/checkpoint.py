@@ -1,12 +1,12 @@
 """One checkpoint, as the C core writes it. docs/formats.md describes the format.
 
-Rows are decoded when asked for, since an analysis looks at few of them.
+Rows are decoded on demand, since an analysis looks at few of them.
 """
 
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
@@ -17,6 +17,36 @@ from .integrity import MOST_ROWS, as_words, check_below, check_tree, columns, fi
 FORMAT_VERSION = 1
 
 Row = TypeVar("Row")
+
+
+class Root(StrEnum):
+    """The groups at the top of the tree. Each value is the name that the C core gives the group."""
+
+    MODULES = "modules"
+    FRAMES = "frames"
+    LOOPS = "loops"
+    CONTEXTVARS = "contextvars"
+    THREADS = "threads"
+    INTERPRETER = "interpreter"  # callbacks, such as those of atexit
+    C = "c"  # objects that the collector tracks and only C code holds
+    UNREACHED = "unreached"  # sampled objects that no path leads to
+    BUFFERS = "buffers"  # sampled blocks that no object owns
+    GARBAGE = "garbage"  # cycles that wait for the collector
+
+
+class Tally(StrEnum):
+    """The sections whose rows are a node, a stack and an amount. The comments give the amount."""
+
+    SITES = "sites"  # bytes from Python's allocator
+    PARKED = "parked"  # threads or tasks that wait at the stack
+    RAISED = "raised"  # tracebacks that end at the stack's one line
+    NATIVE = "native"  # bytes from malloc()
+    DEVICE = "device"  # bytes on the GPU
+    PINNED = "pinned"  # free bytes that the node's blocks keep malloc from returning
+    MAPPINGS = "mappings"  # the resident bytes of one mapping
+    THREADS = "threads"  # the resident bytes of one thread
+    FILES = "files"  # the number of one descriptor
+    SPAWNS = "spawns"  # when one child was started, in nanoseconds since boot
 
 
 class Edge(IntEnum):
@@ -54,7 +84,7 @@ class Family(IntEnum):
 
 
 class Shape(NamedTuple):
-    """What objects are: their type or, for classes, functions and frames, their own name."""
+    """The type of some objects. Classes, functions and frames go by their own names instead."""
 
     module: str
     name: str
@@ -71,18 +101,18 @@ class Step(NamedTuple):
 
 
 class Node(NamedTuple):
-    """The objects at one path. Rows are in depth-first order, so a subtree is a range of them."""
+    """The objects at one path. Rows are in depth-first order, so a subtree is a range of rows."""
 
     parent: int
-    span: int
+    span: int  # the rows of its subtree, its own included
     edge: int
     name: int
     shape: int
     objects: int
-    folded: int
-    doomed: int
-    entries: int
-    cap: int
+    folded: int  # objects from deeper links of a chain, which are counted at this path
+    doomed: int  # weak references whose referent is garbage
+    entries: int  # items or attributes, summed over the objects
+    cap: int  # the declared limit on entries, or 0
     own_bytes: int
     total_bytes: int
 
@@ -143,7 +173,7 @@ class Vitals(NamedTuple):
 
     @property
     def gc_is_incremental(self) -> bool:
-        """As in CPython 3.14.0 to 3.14.4, where `gc_long_lived` counts all tracked objects."""
+        """True in CPython 3.14.0 to 3.14.4, where `gc_long_lived` counts all tracked objects."""
         return self.gc_long_lived_pending < 0
 
 
@@ -155,24 +185,12 @@ _TALLY = struct.Struct("<2IQ")
 _QUAD = struct.Struct("<4I")
 
 _EDGES, _FAMILIES = tuple(Edge), tuple(Family)
-_TALLIES = {
-    "sites",
-    "parked",
-    "raised",
-    "native",
-    "device",
-    "pinned",
-    "mappings",
-    "threads",
-    "files",
-    "spawns",
-}
 _MOST_SECTIONS = 256
 _LONGEST_STRING = 4096
-_MOST_UNITS = 1 << 53  # what a float can tell apart
+_MOST_UNITS = 1 << 53  # a float holds every whole number up to this
 
 HEAD_BYTES = 2 * _SECTION.size + 8 + _VITALS.size
-"""Enough of a file for `read_vitals`."""
+"""How much of the start of a file `read_vitals` needs."""
 
 
 def read_vitals(data: bytes) -> Vitals:
@@ -238,7 +256,7 @@ def _read_shape(section: memoryview, strings: _Decoded[str], number: int) -> Sha
 
 
 class Checkpoint:
-    """Raises RecordingError unless every row refers only to what is there."""
+    """A parsed checkpoint. Raises RecordingError if a row refers to something that is missing."""
 
     def __init__(self, data: bytes, census: Census | None = None) -> None:
         self.census = census
@@ -252,7 +270,7 @@ class Checkpoint:
             raise RecordingError(f"it is damaged (it has no section {error})") from None
         except ValueError as error:
             raise RecordingError(f"it is damaged ({error})") from None
-        # Neither table refers back to this object, so its data is freed without the collector.
+        # These two tables must not refer to `self`: a cycle would delay freeing the file's data.
         self._strings = _Decoded(lambda number: _decode(texts[number]))
         self.shapes = _Decoded(partial(_read_shape, self._sections["shapes"], self._strings))
 
@@ -271,10 +289,19 @@ class Checkpoint:
         check_below("an edge", len(Edge), edges, link_edges)
         check_below("a shape", len(modules), shapes)
         check_below("a node", len(spans), sources, targets)
-        for tally in _TALLIES & sections.keys():
+        for tally in sections.keys() & set(Tally):
             rows, stacks, _, _ = columns(sections[tally], 4)
             check_below("a node", len(spans), rows)
             check_below("a stack", len(self._stack_starts), stacks)
+
+    @property
+    def heap_bytes(self) -> int:
+        return self.node(0).total_bytes
+
+    @property
+    def children_bytes(self) -> int:
+        """The memory of the child processes, or 0 where there is no census."""
+        return sum(child.memory_bytes for child in self.census.children) if self.census else 0
 
     def node(self, row: int) -> Node:
         return Node._make(_NODE.unpack_from(self._nodes, row * _NODE.size))
@@ -299,12 +326,12 @@ class Checkpoint:
             for source, target, edge, name, count in _LINK.iter_unpack(self._sections["links"])
         ]
 
-    def tallies(self, section: str) -> Iterator[tuple[int, int, int]]:
-        """Rows of a node's row, a stack's number, and an amount whose meaning is the section's."""
+    def tallies(self, section: Tally) -> Iterator[tuple[int, int, int]]:
+        """Yield each entry of the section as a node's row, a stack's number and an amount."""
         return _TALLY.iter_unpack(self._sections.get(section, b""))
 
     def stack(self, number: int) -> Stack:
-        """Innermost frame first."""
+        """Return the stack with this number, innermost frame first."""
         start = self._stack_starts[number] + 1
         places = self._stack_words[start : start + self._stack_words[start - 1]]
         return tuple(self._places[place] for place in places)

@@ -12,7 +12,7 @@ from .text import Look, render_finding, render_text
 from .wording import printable
 
 _LONGEST_FIELD = 8000
-"""Harness reads no more."""
+"""Harness reads no more characters than this from one field."""
 
 
 def render_junit(report: Report) -> str:
@@ -47,19 +47,15 @@ def render_junit(report: Report) -> str:
     for number, finding in enumerate(report.findings, 1):
         name = finding.holder + (f" ({finding.fingerprint})" if finding.holder in names else "")
         names.append(finding.holder)
-        rate = ", ".join([wording.rate_of(finding, report), *wording.tags(finding, report)])
+        rate = wording.rate_with_tags(finding, report)
         body = "\n".join(render_finding(number, finding, report, Look()))
         case = add(name, _outcome(finding, failing), f"{finding.holder} keeps {rate}", body)
         if finding.site:
             case.attrib.update(file=_field(finding.site.file), line=str(finding.site.line))
     for change in report.comparison.changes if report.comparison else []:
         if change.status is Shift.FIXED and change.holder not in names:
-            add(
-                change.holder,
-                None,
-                "",
-                f"Fixed: it kept {wording.change_rates(change, report)[0]}.",
-            )
+            before, _ = wording.change_rates(change, report)
+            add(change.holder, None, "", f"Fixed: it kept {before}.")
 
     totals = {
         "tests": str(len(suite.findall("testcase"))),
@@ -72,7 +68,7 @@ def render_junit(report: Report) -> str:
     suites = Element("testsuites", totals, name="stanch")
     suites.append(suite)
     indent(suites)
-    # As ASCII it means the same in whatever encoding a terminal or a pipe gives it.
+    # ASCII stays valid whatever encoding a terminal or a pipe applies to it.
     xml = tostring(suites, encoding="us-ascii").decode()
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{xml}\n'
 
@@ -88,11 +84,8 @@ def _outcome_of_run(report: Report, failing: list[str]) -> str | None:
 def _outcome(finding: Finding, failing: list[str]) -> str | None:
     if finding.verdict is Verdict.BOUNDED:
         return None
-    return (
-        "failure"
-        if finding.verdict is Verdict.LEAK and finding.fingerprint in failing
-        else "skipped"
-    )
+    is_failing = finding.verdict is Verdict.LEAK and finding.fingerprint in failing
+    return "failure" if is_failing else "skipped"
 
 
 def _cut(text: str) -> str:

@@ -11,17 +11,17 @@ from itertools import accumulate, count
 
 from .._analysis.attribute.holder_path import name_hop
 from .._analysis.series.axis import choose_axis
-from .._analysis.series.path_names import Namer, name_shape, package_of_module
+from .._analysis.series.path_names import PathNamer, name_shape, package_of_module
 from .._analysis.series.sites import Locator
 from .._analysis.series.timeline import Path, Timeline
 from .._analysis.series.trend import window_start
-from .._model.checkpoint import Checkpoint, Family, Place, Stack
+from .._model.checkpoint import Checkpoint, Family, Place, Root, Stack, Tally
 from .._model.profile import Branch, Frame, Profile
 from .._model.recording import Recording
 from .._model.report import Report, Verdict
 
 _MOST_PATHS = 12_000
-"""For each process. The lightest paths beyond these count towards their parents."""
+"""The paths kept for each process. Lighter ones count towards their parents."""
 _DEEPEST_PATH = 100
 _DEEPEST_STACK = 256
 _UNOWNED = "native memory that no object owns"
@@ -39,7 +39,7 @@ def build_profile(report: Report, recordings: Sequence[Recording]) -> Profile:
             continue
         start, end = _window(recording, is_leaking=report.verdict is Verdict.LEAK)
         starts.append(start)
-        _add_paths(by_holder, start, end, Namer(recording.run.program))
+        _add_paths(by_holder, start, end, PathNamer(recording.run.program))
         _add_stacks(by_stack, start, end, Locator(recording.run, lambda file, line: None))
         seconds = max(seconds, end.vitals.seconds - start.vitals.seconds)
         if recording is recordings[0]:
@@ -49,22 +49,22 @@ def build_profile(report: Report, recordings: Sequence[Recording]) -> Profile:
 
 def _window(recording: Recording, *, is_leaking: bool) -> tuple[Checkpoint, Checkpoint]:
     checkpoints = recording.checkpoints
-    pace = choose_axis(recording.run, checkpoints)
-    start = pace.checkpoints[window_start(pace.xs)] if pace.xs else checkpoints[0]
+    axis = choose_axis(recording.run, checkpoints)
+    start = axis.checkpoints[window_start(axis.xs)] if axis.xs else checkpoints[0]
     later = checkpoints[checkpoints.index(start) :]
-    totals = [each.node(0).total_bytes for each in later]
-    # By the time a script exits, what its main() piled up is gone.
+    totals = [each.heap_bytes for each in later]
+    # By the time a script exits, what its main() piled up is gone, so use the fullest checkpoint.
     is_released = max(totals) - totals[-1] > (max(totals) - totals[0]) / 2
     return start, later[totals.index(max(totals)) if is_leaking and is_released else -1]
 
 
-class _Scale:
-    """Weighs a path in one checkpoint, with the native memory that its objects own."""
+class _PathSizes:
+    """The sizes of paths in one checkpoint, with the native memory that its objects own."""
 
     def __init__(self, checkpoint: Checkpoint, index: int) -> None:
         self._index = index
         self.native: Counter[int] = Counter()
-        for row, _, size in checkpoint.tallies("native"):
+        for row, _, size in checkpoint.tallies(Tally.NATIVE):
             self.native[row] += size
         rows = range(checkpoint.node(0).span)
         self._native_before = list(accumulate((self.native[row] for row in rows), initial=0))
@@ -79,9 +79,9 @@ class _Scale:
         return path.total_bytes[self._index] + native
 
 
-def _add_paths(top: Branch, start: Checkpoint, end: Checkpoint, namer: Namer) -> None:
-    """Heaviest first, so that a heap of a million paths costs no more than a small one."""
-    earlier, later = _Scale(start, 0), _Scale(end, 1)
+def _add_paths(top: Branch, start: Checkpoint, end: Checkpoint, namer: PathNamer) -> None:
+    """Add paths to `top`, heaviest first, stopping at _MOST_PATHS however large the heap is."""
+    earlier, later = _PathSizes(start, 0), _PathSizes(end, 1)
     order = count()
 
     def add(branch: Branch, before: int, after: int) -> None:
@@ -109,29 +109,28 @@ def _add_paths(top: Branch, start: Checkpoint, end: Checkpoint, namer: Namer) ->
             add(native, earlier.own_native(path), later.own_native(path))
         for child in path.children.values() if len(path.lineage) < _DEEPEST_PATH else ():
             if size := later.total(child):
-                # A leak is small beside the libraries' modules, and must not be the one left out.
+                # Growth weighs extra, so that a small leak is not left out for large libraries.
                 weight = size + 20 * max(size - earlier.total(child), 0)
                 heapq.heappush(waiting, (-weight, next(order), child, branch))
 
 
 def _package(path: Path) -> Frame | None:
-    """Libraries have thousands of small modules, which say more in groups."""
+    """Return the frame that groups a library's module with its package. There are thousands."""
     if path.shape.family is not Family.MODULE or len(path.lineage) != 2 or path.shape.is_user:
         return None
     package = package_of_module(path.shape.module)
     return Frame(f"package {package}", package, "package") if package else _STANDARD_LIBRARY
 
 
-def _frame_of_path(path: Path, namer: Namer) -> Frame:
-    is_user = len(path.lineage) > 1 and path.lineage[1].shape.is_user
-    what = name_shape(path.shape)
-    return Frame(_full_name(path, namer), name_hop(path, namer), what, is_user=is_user)
+def _frame_of_path(path: Path, namer: PathNamer) -> Frame:
+    name, label = _full_name(path, namer), name_hop(path, namer)
+    return Frame(name, label, name_shape(path.shape), is_user=path.starts_in_user_code)
 
 
-def _full_name(path: Path, namer: Namer) -> str:
+def _full_name(path: Path, namer: PathNamer) -> str:
     if len(path.lineage) <= 2:
         return name_hop(path, namer)
-    if path.root == "garbage":
+    if path.root == Root.GARBAGE:
         return "garbage " + "".join(name_hop(each, namer) for each in path.lineage[2:8])
     return namer.path(path)
 
@@ -154,7 +153,7 @@ def _add_stacks(top: Branch, start: Checkpoint, end: Checkpoint, locator: Locato
 
 def _by_stack(checkpoint: Checkpoint, locator: Locator) -> Counter[Stack]:
     by_number: Counter[int] = Counter()
-    for section in ("sites", "native"):
+    for section in (Tally.SITES, Tally.NATIVE):
         for _, number, size in checkpoint.tallies(section):
             by_number[number] += size
     sizes: Counter[Stack] = Counter()

@@ -1,29 +1,31 @@
 """A cause: all the growth, in the Python heap and outside it, that makes one finding."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 
-from ..._model.checkpoint import Edge, Family, Place, Stack
+from ..._model.checkpoint import Edge, Family, Place, Root, Stack
 from ..detect.holders import Growth
 from ..detect.resource_growth import IN_PROCESS, ResourceGrowth
 from ..series.sites import Locator, gain_by_site, python_stacks
 from ..series.timeline import Path
 
-# Roots that gather objects which some other path leads to.
-_GATHERING_ROOTS = {"frames", "loops", "contextvars", "threads"}
+# Roots that list objects, such as tasks and frames, which some other path may be keeping alive.
+_GATHERING_ROOTS = {Root.FRAMES, Root.LOOPS, Root.CONTEXTVARS, Root.THREADS}
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Cause:
-    parts: list[Growth]
-    """The one that names the finding comes first."""
+    parts: tuple[Growth, ...]
+    """The growth in the Python heap. The part that names the finding comes first."""
     stacks: Counter[Stack]
-    """What allocated its Python objects, by bytes."""
-    other_holders: list[Path] = field(default_factory=list)
+    """The bytes of Python objects that the parts gained, by the stack that allocated them."""
+    other_holders: tuple[Path, ...] = ()
     """Paths that hold the same objects and little besides."""
-    symptoms: list[Growth] = field(default_factory=list)
-    burdens: list[ResourceGrowth] = field(default_factory=list)
+    symptoms: tuple[Growth, ...] = ()
+    """Growth that only follows from the parts. It adds to the rate, but is not named."""
+    resources: tuple[ResourceGrowth, ...] = ()
 
     @property
     def main(self) -> Growth:
@@ -34,22 +36,20 @@ class Cause:
         return gain_by_site(self.stacks)
 
     @property
-    def everything(self) -> list[Growth]:
+    def all_growth(self) -> tuple[Growth, ...]:
         return self.parts + self.symptoms
 
     @property
     def rate(self) -> float:
-        """Bytes in this process, native ones included."""
-        outside = (each.bytes_rate for each in self.burdens if each.source in IN_PROCESS)
-        return sum(growth.trend.rate for growth in self.everything) + sum(outside)
+        """The rate of growth of the bytes in this process, native memory included."""
+        outside = (each.bytes_rate for each in self.resources if each.source in IN_PROCESS)
+        return sum(growth.trend.rate for growth in self.all_growth) + sum(outside)
 
     @property
     def history(self) -> list[int]:
-        outside = (each.sizes for each in self.burdens if each.source in IN_PROCESS)
-        return [
-            sum(sizes)
-            for sizes in zip(*(each.series for each in self.everything), *outside, strict=True)
-        ]
+        outside = (each.sizes for each in self.resources if each.source in IN_PROCESS)
+        inside = (growth.series for growth in self.all_growth)
+        return [sum(sizes) for sizes in zip(*inside, *outside, strict=True)]
 
     @property
     def members(self) -> list[Path]:
@@ -59,7 +59,7 @@ class Cause:
         return _rows(self.parts, index)
 
     def entry_rows(self, index: int) -> set[int]:
-        """Of the objects that the holder takes, looking through the plain containers they are in."""
+        """Return the rows of the holder's entries, looking through plain containers around them."""
         rows, paths = set(), list(self.main.members)
         while paths:
             path = paths.pop()
@@ -72,35 +72,35 @@ class Cause:
 
 def cause_of(parts: list[Growth], locator: Locator) -> Cause:
     timeline, start = parts[0].path.timeline, parts[0].trend.start
-    return Cause(parts, python_stacks(timeline, locator, partial(_rows, parts), start))
+    return Cause(tuple(parts), python_stacks(timeline, locator, partial(_rows, parts), start))
 
 
-def _rows(parts: list[Growth], index: int) -> set[int]:
+def _rows(parts: Sequence[Growth], index: int) -> set[int]:
     return set().union(*(growth.rows(index) for growth in parts))
 
 
 def is_dependent(growth: Growth) -> bool:
-    """It grows because another holder does, if there is one."""
+    """Whether this growth would only be a consequence of another holder's, if there is one."""
     is_gathered = growth.is_population and growth.path.root in _GATHERING_ROOTS
     return (
         is_gathered
         or is_thread_machinery(growth.path)
         or growth.is_weak
-        or growth.path.root == "buffers"
+        or growth.path.root == Root.BUFFERS
     )
 
 
 def is_thread_machinery(path: Path) -> bool:
-    """What the interpreter and `threading` keep for every thread that runs."""
+    """Whether the interpreter or `threading` keeps this path for every thread that runs."""
     names = [each.step.name or each.shape.name or each.shape.module for each in path.lineage]
-    return names[:-1] == ["threads"] or names in (
-        ["modules", "threading", "_active"],
-        ["c", "Thread._bootstrap"],
+    return names[:-1] == [Root.THREADS] or names in (
+        [Root.MODULES, "threading", "_active"],
+        [Root.C, "Thread._bootstrap"],
     )
 
 
 def owner_of(growth: Growth) -> Path:
-    """The library object whose private tables this is one of, or else the holder itself."""
+    """Return the library object of which this holder is a private table, or else the holder."""
     parent = growth.path.parent
     if parent and growth.path.step.edge in (Edge.ATTRIBUTE, Edge.UNNAMED):
         shape = parent.shape

@@ -13,7 +13,7 @@ from .causes import Cause, is_dependent, is_thread_machinery
 class Cap:
     size_bytes: int
     entries: int | None
-    """None when no limit is declared, and the growth merely slows."""
+    """The declared limit, or None when there is no limit and the growth merely slows."""
 
 
 # Limits that libraries enforce in code, rather than declaring them on the container.
@@ -39,15 +39,15 @@ def project_cap(cause: Cause) -> Cap | None:
             to_come = (max(limits) - counts[-1]) * (history[-1] - history[start]) / added
             return Cap(round(history[-1] + to_come), max(limits))
     trends = [growth.trend for growth in named or cause.parts]
-    is_rising_outside = any(each.trend.course is Course.RISING for each in cause.burdens)
+    is_rising_outside = any(each.trend.course is Course.RISING for each in cause.resources)
     if all(trend.course is Course.SLOWING for trend in trends) and not is_rising_outside:
-        trends += [each.trend for each in cause.burdens if each.source is Source.NATIVE]
+        trends += [each.trend for each in cause.resources if each.source is Source.NATIVE]
         return Cap(round(history[-1] + sum(trend.still_to_come for trend in trends)), None)
     return None
 
 
 def _declared_limit(path: Path) -> int:
-    """Its own limit, or that of the queue or cache object whose storage it is."""
+    """Return the path's limit on entries, or that of the queue or cache that it stores, or 0."""
     if path.nodes[-1].cap:
         return path.nodes[-1].cap
     owner = path.parent

@@ -7,13 +7,13 @@ from ..detect.holders import Growth
 from ..series.timeline import Path
 from .causes import Cause
 
-_LONGEST_WAY = 4
+_LONGEST_CHAIN = 4
 _FEWEST_VIEWS = 8
 _POINTERS = (Edge.ATTRIBUTE, Edge.CLOSURE)
 
 
 def find_object_key(growth: Growth) -> Shape | None:
-    """A class of which nearly every key of a cache has an instance of its own."""
+    """Find a user's class of which most keys of a cache hold their own instance."""
     keys = [each for each in growth.members if each.step.edge is Edge.KEY]
     for key in keys:
         for path in [key, *key.children.values()] if key.shape.name == "tuple" else [key]:
@@ -23,9 +23,9 @@ def find_object_key(growth: Growth) -> Shape | None:
 
 
 def find_back_reference(growth: Growth) -> list[Path] | None:
-    """The way from a table's entry to the object that it is a part of, as from a tool to its agent.
+    """Find the chain from a table's entry back to its owner, as from a tool to its agent.
 
-    That is the `self` of a method that the entry keeps, or an object that lists the entry as its own.
+    The owner is the `self` of a method that the entry keeps, or an object that lists the entry.
     """
     links = growth.path.timeline.checkpoints[-1].links
     for entry in growth.members:
@@ -37,29 +37,29 @@ def find_back_reference(growth: Growth) -> list[Path] | None:
             for each in links
             if each.target == entry.rows[-1] and each.edge is Edge.ITEM
         ]
-        for way in _ways([entry]):
-            owner = way[-1]
-            is_self = way[-2].shape.family is Family.METHOD
+        for chain in _reference_chains([entry]):
+            owner = chain[-1]
+            is_self = chain[-2].shape.family is Family.METHOD
             is_lister = any(row in owner.subtree(-1) for row in listers)
             is_heavy = 2 * owner.total_bytes[-1] >= entry.total_bytes[-1]
             if _is_users_object(owner) and is_heavy and (is_self or is_lister):
-                return way
+                return chain
     return None
 
 
 def keeps_array_views(cause: Cause) -> bool:
-    """Many arrays are kept only as the `base` of others."""
+    """Whether many arrays are kept only as the `base` of views of them."""
     last = cause.main.path.timeline.checkpoints[-1]
     steps = ((last.step(node), node.objects) for node in map(last.node, cause.rows(-1)))
     bases = (n for step, n in steps if step.name == "base" and step.shape.family is Family.TENSOR)
     return sum(bases) >= _FEWEST_VIEWS
 
 
-def _ways(way: list[Path]) -> Iterator[list[Path]]:
-    for child in way[-1].children.values() if len(way) <= _LONGEST_WAY else ():
+def _reference_chains(chain: list[Path]) -> Iterator[list[Path]]:
+    for child in chain[-1].children.values() if len(chain) <= _LONGEST_CHAIN else ():
         if child.step.edge in _POINTERS:
-            yield [*way, child]
-            yield from _ways([*way, child])
+            yield [*chain, child]
+            yield from _reference_chains([*chain, child])
 
 
 def _is_users_object(path: Path) -> bool:

@@ -1,7 +1,7 @@
 """Find growth outside the Python heap: native memory, GPU memory, descriptors, threads, processes.
 
-Each is totalled per site, which no error in finding owners can disturb. charging.py then gives it
-to a holder where there is one.
+Growth is totalled by site, so a mistake about its owner cannot hide it. `assign_owners` later gives
+it to a holder, where there is one.
 """
 
 import os
@@ -13,7 +13,7 @@ from enum import Enum, StrEnum
 from functools import cache
 from typing import NamedTuple
 
-from ..._model.checkpoint import Checkpoint, Place, Stack
+from ..._model.checkpoint import Checkpoint, Place, Root, Stack, Tally
 from ..series.sites import Locator, innermost_own
 from ..series.timeline import Timeline
 from ..series.trend import Course, Trend, slope
@@ -29,7 +29,7 @@ _CLOCK_TICK_NS = 10**7
 
 
 class Source(Enum):
-    """The values of the countable ones are the keys of `resources_per_unit`."""
+    """The kinds of resource. The values of those in HANDLES are keys of `resources_per_unit`."""
 
     NATIVE = "native"
     FRAGMENTS = "fragments"
@@ -48,32 +48,32 @@ HANDLES = (Source.DESCRIPTORS, Source.THREADS, Source.PROCESSES)
 IN_PROCESS = (Source.NATIVE, Source.FRAGMENTS, Source.THREADS)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class ResourceGrowth:
     """One thing that piles up outside the Python heap."""
 
     source: Source
     trend: Trend
-    """Of its count for descriptors, threads and processes, and of its bytes otherwise."""
+    """The trend of the count for descriptors, threads and processes, and of the bytes otherwise."""
     sizes: list[int]
     bytes_rate: float
     what: str = ""
-    """Words for a descriptor or a process."""
+    """The kind of a descriptor, or the name of a process."""
     stack: Stack = ()
     library: str | None = None
-    """The path of the shared library that asked for it."""
+    """The path of the shared library that asked for the resource."""
     owners: Counter[int] = field(default_factory=Counter)
-    """Rows of the last checkpoint that own it, by amount. Row 0 stands for no owner."""
+    """How much of the resource each row of the last checkpoint owns. Row 0 stands for no owner."""
     is_mapped: bool = False
     """Native memory that came from mmap() rather than malloc()."""
     is_page_cache: bool = False
-    """Native memory that is no more than SQLite caches of a file."""
+    """Native memory that fits within SQLite's page caches for the open files."""
     is_orphaned: bool = False
     """Processes whose parent has ended."""
     heap: Heap | None = None
-    """The one that is fragmented."""
+    """For fragmentation, the heap that is fragmented."""
     site_count: int = 1
-    """Where it is more, `stack` and `library` are those of the heaviest."""
+    """If several sites were added up, `stack` and `library` are those of the heaviest."""
 
     @property
     def site(self) -> Place | None:
@@ -95,49 +95,49 @@ class _Group:
     latest: list[tuple[_Item, Stack, str | None]] = field(default_factory=list)
 
 
-def find_burdens(timeline: Timeline, locator: Locator) -> list[ResourceGrowth]:
+def find_resource_growth(timeline: Timeline, locator: Locator) -> list[ResourceGrowth]:
     finder = _Finder(timeline, locator)
-    burdens = [
+    resources = [
         *finder.memory(is_mapped=False),
-        *finder.handles(Source.THREADS, lambda checkpoint: _rows(checkpoint, "threads")),
+        *finder.handles(Source.THREADS, lambda checkpoint: _rows(checkpoint, Tally.THREADS)),
         *_gpu(timeline),
         *_fragmentation(timeline),
     ]
-    # A few large mappings that slowly fill are another allocator's arenas, and say nothing of who
-    # allocates from them.
+    # Mappings are judged only when malloc is sampled. Under another allocator they are its arenas,
+    # which do not show who allocates from them.
     if timeline.checkpoints[-1].vitals.native_interval:
-        burdens += finder.memory(is_mapped=True)
+        resources += finder.memory(is_mapped=True)
     if all(checkpoint.census for checkpoint in timeline.checkpoints):
-        burdens += finder.handles(Source.DESCRIPTORS, _descriptors)
-        burdens += finder.handles(Source.PROCESSES, _children)
-    return burdens
+        resources += finder.handles(Source.DESCRIPTORS, _descriptors)
+        resources += finder.handles(Source.PROCESSES, _children)
+    return resources
 
 
-def _rows(checkpoint: Checkpoint, section: str) -> Iterator[_Item]:
+def _rows(checkpoint: Checkpoint, section: Tally) -> Iterator[_Item]:
     return (_Item(*row) for row in checkpoint.tallies(section))
 
 
 def _descriptors(checkpoint: Checkpoint) -> Iterator[_Item]:
-    opened = {number: (row, stack) for row, stack, number in checkpoint.tallies("files")}
+    opened = {number: (row, stack) for row, stack, number in checkpoint.tallies(Tally.FILES)}
     for number, kind in checkpoint.census.descriptors if checkpoint.census else ():
         row, stack = opened.get(number, (0, None))
         yield _Item(row, stack, 0, kind)
 
 
 def _files_by_owner(checkpoint: Checkpoint, openings: Counter[int | None]) -> Counter[int]:
-    """`openings` counts descriptors by stack. Whoever owns a block from the same call has them.
+    """Count each row's open files: those opened by a stack that also allocated one of its blocks.
 
-    The probe always records some. Which object owns them, a connection or one of its statements,
-    depends on the build of SQLite, but it is the one that owns the pages.
+    `openings` counts descriptors by stack. The probe always records some blocks of such a call.
+    Depending on SQLite's build, a connection or a statement owns them, and also owns the pages.
     """
     files: Counter[int] = Counter()
-    for row, stack in {(row, stack) for row, stack, _ in checkpoint.tallies("native") if row}:
+    for row, stack in {(row, stack) for row, stack, _ in checkpoint.tallies(Tally.NATIVE) if row}:
         files[row] += openings[stack]
     return files
 
 
 def _children(checkpoint: Checkpoint) -> Iterator[_Item]:
-    spawns = sorted((time, stack) for _, stack, time in checkpoint.tallies("spawns"))
+    spawns = sorted((time, stack) for _, stack, time in checkpoint.tallies(Tally.SPAWNS))
     for child in checkpoint.census.children if checkpoint.census else ():
         # The kernel rounds a start time down to its clock's tick.
         before = bisect_left(spawns, (child.started_boot_ns + _CLOCK_TICK_NS,))
@@ -152,7 +152,7 @@ Items = Callable[[Checkpoint], Iterable[_Item]]
 class _Finder:
     def __init__(self, timeline: Timeline, locator: Locator) -> None:
         self._timeline = timeline
-        self._garbage = timeline.group("garbage")
+        self._garbage = timeline.group(Root.GARBAGE)
 
         @cache
         def split(index: int, number: int | None) -> tuple[Stack, Place | None, str | None]:
@@ -171,7 +171,7 @@ class _Finder:
         for index, checkpoint in enumerate(self._timeline.checkpoints):
             garbage = self._garbage.subtree(index)
             for item in items(checkpoint):
-                if item.row in garbage:  # it goes with the next collection; garbage.py judges that
+                if item.row in garbage:  # `uncollected_cycles` judges what garbage owns
                     continue
                 frames, site, library = self._split(index, item.stack)
                 group = groups[key(item, site, library)]
@@ -186,48 +186,47 @@ class _Finder:
         least = max(_LEAST_NATIVE_BYTES, 4 * timeline.checkpoints[-1].vitals.native_interval)
         small = []
         for group in self._grouped(
-            lambda checkpoint: _rows(checkpoint, "mappings" if is_mapped else "native"),
+            lambda checkpoint: _rows(checkpoint, Tally.MAPPINGS if is_mapped else Tally.NATIVE),
             lambda item, site, library: (site, library),
         ):
             trend = timeline.judge(group.sizes, least)
             late = group.sizes[timeline.start :]
             is_arena = is_mapped and group.counts[-1] - group.counts[trend.start] < _LEAST_HANDLES
             if trend.course is not Course.FLAT and trend.rate > 0 and not is_arena:
-                burden = _burden(Source.NATIVE, trend, trend.rate, group, lambda item: item.size)
-                yield self._capped(replace(burden, is_mapped=is_mapped))
+                resource = _summarise(Source.NATIVE, trend, trend.rate, group)
+                yield self._with_page_cache_limit(replace(resource, is_mapped=is_mapped))
             elif not is_mapped and max(late) - min(late) < least:
                 small.append(group)
         if small and (scattered := self._scattered(small, _FLOORS_WHEN_SCATTERED * least)):
             yield scattered
 
-    def _capped(self, burden: ResourceGrowth) -> ResourceGrowth:
-        """A SQLite connection to a file fills a page cache. One in memory has no such limit."""
-        if "sqlite3" not in os.path.basename(burden.library or ""):
-            return burden
+    def _with_page_cache_limit(self, resource: ResourceGrowth) -> ResourceGrowth:
+        """Mark SQLite's growth as slowing if it fits the page caches of connections to files."""
+        if "sqlite3" not in os.path.basename(resource.library or ""):
+            return resource
         last = self._timeline.checkpoints[-1]
-        index = len(self._timeline.checkpoints) - 1
         stacks = (each.stack for each in _descriptors(last))
-        openings = Counter(each for each in stacks if self._split(index, each)[2] == burden.library)
+        openings = Counter(each for each in stacks if self._split(-1, each)[2] == resource.library)
         files = _files_by_owner(last, openings)
         limits = {
             row: limit
-            for row, size in burden.owners.items()
+            for row, size in resource.owners.items()
             if size < (limit := min(last.node(row).objects, files[row]) * _PAGE_CACHE_BYTES)
         }
-        # One line may serve connections of both kinds.
-        rest = Counter({row: size for row, size in burden.owners.items() if row not in limits})
-        if rest.total() - rest[0] > _NEGLIGIBLE_SHARE * burden.owners.total():
-            return replace(burden, owners=rest)
-        room = sum(limits.values()) - burden.sizes[-1]
-        if room <= 0 or 2 * rest[0] > burden.owners.total():
-            return burden
-        trend = Trend(Course.SLOWING, burden.trend.start, burden.trend.rate, still_to_come=room)
-        return replace(burden, trend=trend, is_page_cache=True)
+        # One line may open both files and in-memory databases, and the latter have no limit.
+        rest = Counter({row: size for row, size in resource.owners.items() if row not in limits})
+        if rest.total() - rest[0] > _NEGLIGIBLE_SHARE * resource.owners.total():
+            return replace(resource, owners=rest)
+        room = sum(limits.values()) - resource.sizes[-1]
+        if room <= 0 or 2 * rest[0] > resource.owners.total():
+            return resource
+        trend = Trend(Course.SLOWING, resource.trend.start, resource.trend.rate, still_to_come=room)
+        return replace(resource, trend=trend, is_page_cache=True)
 
     def _scattered(self, groups: list[_Group], least: int) -> ResourceGrowth | None:
-        """Sites that are each too small to judge may leak a great deal together.
+        """Judge the sum of sites that are each too small to judge alone.
 
-        Those that shrank count too, or chance alone would make the sum rise.
+        Sites that shrank are in the sum too, or chance alone would make it rise.
         """
         sizes = [sum(each) for each in zip(*(group.sizes for group in groups), strict=True)]
         trend = self._timeline.judge(sizes, least)
@@ -235,13 +234,14 @@ class _Finder:
         if trend.course is not Course.RISING or trend.rate <= 0 or not grown:
             return None
         pooled = _Group(sizes, [], [each for group in grown for each in group.latest])
-        burden = _burden(Source.NATIVE, trend, trend.rate, pooled, lambda item: item.size)
-        return replace(burden, site_count=len(grown))
+        resource = _summarise(Source.NATIVE, trend, trend.rate, pooled)
+        return replace(resource, site_count=len(grown))
 
     def handles(self, source: Source, items: Items) -> Iterator[ResourceGrowth]:
         timeline = self._timeline
 
-        # A socket loses its peer when the other end hangs up, and a process's site is an inference.
+        # Sockets are grouped without their peer, which is lost when the other end hangs up.
+        # Processes are grouped by name, because their site is only inferred.
         def key(item: _Item, site: Place | None, library: str | None) -> Hashable:
             return item.what if source is Source.PROCESSES else (site, item.what.partition(" ")[0])
 
@@ -249,17 +249,16 @@ class _Finder:
             trend = timeline.judge(group.counts, _LEAST_HANDLES)
             if trend.course is not Course.FLAT and trend.rate > 0:
                 rate = slope(timeline.xs[trend.start :], group.sizes[trend.start :])
-                yield _burden(source, trend, max(rate, 0), group, lambda item: 1)
+                yield _summarise(source, trend, max(rate, 0), group)
 
 
-def _burden(
-    source: Source, trend: Trend, rate: float, group: _Group, weigh: Callable[[_Item], int]
-) -> ResourceGrowth:
+def _summarise(source: Source, trend: Trend, rate: float, group: _Group) -> ResourceGrowth:
     owners: Counter[int] = Counter()
     origins: Counter[tuple[Stack, str | None]] = Counter()
     for item, frames, library in group.latest:
-        owners[item.row] += weigh(item)
-        origins[frames, library] += weigh(item)
+        weight = 1 if source in HANDLES else item.size
+        owners[item.row] += weight
+        origins[frames, library] += weight
     [((stack, library), _)] = origins.most_common(1)
     [(what, _)] = Counter(item.what for item, _, _ in group.latest).most_common(1)
     is_orphaned = all(item.is_orphaned for item, _, _ in group.latest)
@@ -273,8 +272,8 @@ def _gpu(timeline: Timeline) -> Iterator[ResourceGrowth]:
     sizes: dict[Hashable, list[int]] = defaultdict(lambda: [0] * length)
     owners: dict[Hashable, Counter[int]] = defaultdict(Counter)
     for index, checkpoint in enumerate(timeline.checkpoints):
-        for row, _, size in checkpoint.tallies("device"):
-            holder = timeline.path_at(index, row).steady_ancestor()
+        for row, _, size in checkpoint.tallies(Tally.DEVICE):
+            holder = timeline.path_at(index, row).last_stable_ancestor()
             sizes[holder][index] += size
             owners[holder][row] += size * (index == length - 1)
     for key, series in sizes.items():
@@ -295,7 +294,8 @@ def _fragmentation(timeline: Timeline) -> Iterator[ResourceGrowth]:
     )
     owners: Counter[int] = Counter()
     if is_malloc:
-        owners.update({row: size for row, _, size in timeline.checkpoints[-1].tallies("pinned")})
+        pinned = timeline.checkpoints[-1].tallies(Tally.PINNED)
+        owners.update({row: size for row, _, size in pinned})
         owners[0] += max(vitals[-1].malloc_free_bytes - owners.total(), 0)
     heap = Heap.MALLOC if is_malloc else Heap.PYMALLOC
     yield ResourceGrowth(Source.FRAGMENTS, trend, sizes, trend.rate, owners=owners, heap=heap)

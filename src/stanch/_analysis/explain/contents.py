@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from ..._model.checkpoint import Edge, Family, Shape
+from ..._model.checkpoint import Edge, Family, Root, Shape, Tally
 from ..._model.report import Kind
 from ..attribute.causes import Cause
 from ..detect.holders import Growth
@@ -15,7 +15,7 @@ from .resource_wording import describe_memory, heaviest, rate_of
 
 _SHAPES_SHOWN = 4
 _FEWEST_WORKERS = 3
-_PLUMBING = ("Thread.", "_worker", "_WorkItem.")
+_THREAD_INTERNALS = ("Thread.", "_worker", "_WorkItem.")
 _TENSORS = (Family.TENSOR, Family.TENSOR_WITH_GRAPH)
 
 
@@ -30,7 +30,7 @@ class Workers:
 
 
 def find_workers(timeline: Timeline, locator: Locator, cause: Cause) -> Workers | None:
-    start, kinds = cause.main.trend.start, timeline.group("threads").children.values()
+    start, kinds = cause.main.trend.start, timeline.group(Root.THREADS).children.values()
 
     def threads(index: int) -> set[int]:
         return {row for each in kinds if (row := each.rows[index])}
@@ -41,7 +41,7 @@ def find_workers(timeline: Timeline, locator: Locator, cause: Cause) -> Workers 
     ]
     found = []
     for kind, rows in options:
-        gains = locator.without_probe(gain_by_stack(timeline, rows, start, "parked"))
+        gains = locator.without_probe(gain_by_stack(timeline, rows, start, Tally.PARKED))
         if gains.total() >= _FEWEST_WORKERS:
             stack = max(
                 gains,
@@ -51,10 +51,10 @@ def find_workers(timeline: Timeline, locator: Locator, cause: Cause) -> Workers 
     if not found:
         return None
     _, count, kind, stack = max(found)
-    working = (
-        tuple(place for place in stack if place.is_user or not place.function.startswith(_PLUMBING))
-        or stack[:1]
+    working = tuple(
+        at for at in stack if at.is_user or not at.function.startswith(_THREAD_INTERNALS)
     )
+    working = working or stack[:1]
     entry = next((place for place in reversed(working) if place.is_user), working[-1])
     rate = count / (timeline.xs[-1] - timeline.xs[start])
     return Workers(kind, entry.function, locator.brief(innermost_own(working)), rate)
@@ -63,7 +63,7 @@ def find_workers(timeline: Timeline, locator: Locator, cause: Cause) -> Workers 
 def describe_contents(
     cause: Cause, counts: Counter[Shape], sizes: Counter[Shape], workers: Workers | None
 ) -> str:
-    piling_up = _most_telling(cause.main, counts, sizes)
+    piling_up = _shapes_to_name(cause.main, counts, sizes)
     if workers:
         own = dict.fromkeys(
             name_shape(each) for each in piling_up if each.is_user and _is_owner(each)
@@ -71,10 +71,9 @@ def describe_contents(
         objects = f"{workers.kind}s running {workers.runs}, parked at {workers.parked}"
         objects += f", which keep {', '.join(own)}" if own else ""
     else:
-        objects = _describe_objects(
-            cause.main, ", ".join(dict.fromkeys(map(name_shape, piling_up)))
-        )
-    notable = [each for each in cause.burdens if each.bytes_rate >= cause.rate / 10]
+        names = ", ".join(dict.fromkeys(map(name_shape, piling_up)))
+        objects = _describe_objects(cause.main, names)
+    notable = [each for each in cause.resources if each.bytes_rate >= cause.rate / 10]
     return "; ".join([objects, *describe_memory(notable)])
 
 
@@ -107,8 +106,8 @@ def _is_owner(shape: Shape) -> bool:
     return is_instance and bool(shape.name) and not _is_builtin(shape)
 
 
-def _most_telling(main: Growth, counts: Counter[Shape], sizes: Counter[Shape]) -> list[Shape]:
-    """What the holder takes directly, then the user's own types, then whatever weighs most."""
+def _shapes_to_name(main: Growth, counts: Counter[Shape], sizes: Counter[Shape]) -> list[Shape]:
+    """Choose the holder's direct entries, then the user's own types, then the heaviest types."""
     start = main.trend.start
     direct = sorted(main.members, key=lambda each: each.total_bytes[start] - each.total_bytes[-1])
     values = [each for each in direct if each.step.edge is not Edge.KEY or each is direct[0]]
@@ -124,19 +123,19 @@ def _most_telling(main: Growth, counts: Counter[Shape], sizes: Counter[Shape]) -
 def kind_of(
     cause: Cause, counts: Counter[Shape], workers: Workers | None, *, has_cap: bool
 ) -> Kind:
-    main, path, burdens = cause.main, cause.main.path, cause.burdens
+    main, path, resources = cause.main, cause.main.path, cause.resources
     by_family: Counter[Family] = Counter()
     for shape, count in counts.items():
         by_family[shape.family] += count
     has_tensors = path.shape.family in _TENSORS or any(by_family[family] for family in _TENSORS)
-    is_mostly_native = rate_of(burdens, Source.NATIVE, Source.GPU) >= cause.rate / 2
+    is_mostly_native = rate_of(resources, Source.NATIVE, Source.GPU) >= cause.rate / 2
     entries = path.entries[-1] - path.entries[main.trend.start]
     names = "".join(each.step.name + each.shape.name for each in path.lineage[-2:]).lower()
     rules = [
-        (heaviest(burdens, Source.FRAGMENTS), Kind.FRAGMENTATION),
-        (heaviest(burdens, Source.PROCESSES), Kind.PROCESS),
+        (heaviest(resources, Source.FRAGMENTS), Kind.FRAGMENTATION),
+        (heaviest(resources, Source.PROCESSES), Kind.PROCESS),
         (workers, workers.kind if workers else Kind.TASK),
-        (heaviest(burdens, Source.DESCRIPTORS), Kind.CONNECTION),
+        (heaviest(resources, Source.DESCRIPTORS), Kind.CONNECTION),
         (has_tensors and is_mostly_native, Kind.TENSOR),
         (main.via, Kind.CHAIN),
         (main.is_nameless and by_family[Family.TRACEBACK], Kind.CYCLE),

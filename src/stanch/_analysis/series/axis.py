@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median
 
-from ..._model.checkpoint import Checkpoint
+from ..._model.checkpoint import Checkpoint, Root
 from ..._model.recording import Run
 from ..._model.report import Forecast, Rate
 from .trend import FEWEST_POINTS, window_start
@@ -23,13 +23,13 @@ class Axis:
     checkpoints: list[Checkpoint]
     xs: list[float]
     counts_units: bool
-    is_racing: bool = False
-    """Memory ran towards its limit, so no longer run could be had."""
+    is_nearing_limit: bool = False
+    """Memory rose by over a quarter of its limit, so even a short run gets a verdict."""
 
     @property
     def is_enough(self) -> bool:
         least = FEWEST_UNITS if self.counts_units else FEWEST_SECONDS
-        return len(self.xs) > FEWEST_POINTS and (self.xs[-1] >= least or self.is_racing)
+        return len(self.xs) > FEWEST_POINTS and (self.xs[-1] >= least or self.is_nearing_limit)
 
     @property
     def units_per_second(self) -> float | None:
@@ -41,9 +41,8 @@ class Axis:
         return round(rate) if self.counts_units else None
 
     def per_second(self, rate: float) -> int | None:
-        if not self.counts_units:
-            return round(rate)
-        return None if self.units_per_second is None else round(rate * self.units_per_second)
+        scale = self.units_per_second if self.counts_units else 1
+        return None if scale is None else round(rate * scale)
 
     def rate(self, rate: float) -> Rate:
         return Rate(self.per_unit(rate), self.per_second(rate))
@@ -69,7 +68,7 @@ class Axis:
 
 
 def choose_axis(run: Run, checkpoints: Sequence[Checkpoint]) -> Axis:
-    # Of checkpoints with one count, the first was taken as that unit ended.
+    # Of checkpoints with the same count of units, keep the first: it was taken as that unit ended.
     by_units = {each.vitals.units: each for each in reversed(checkpoints) if each.vitals.units > 0}
     counts = sorted(by_units)
     units = Axis([by_units[count] for count in counts], [float(count) for count in counts], True)
@@ -78,7 +77,7 @@ def choose_axis(run: Run, checkpoints: Sequence[Checkpoint]) -> Axis:
     seconds = _by_time(checkpoints, run.imports)
     sizes = [each.vitals.resident_bytes for each in seconds.checkpoints] or [0]
     limit = run.memory_limit_bytes
-    return replace(seconds, is_racing=bool(limit and max(sizes) - sizes[0] > limit / 4))
+    return replace(seconds, is_nearing_limit=bool(limit and max(sizes) - sizes[0] > limit / 4))
 
 
 def _by_time(checkpoints: Sequence[Checkpoint], imports: int = 0) -> Axis:
@@ -89,52 +88,50 @@ def _by_time(checkpoints: Sequence[Checkpoint], imports: int = 0) -> Axis:
 
 
 def _after_imports(checkpoints: list[Checkpoint], imports: int) -> list[Checkpoint]:
-    """Registries of every kind fill steadily while a large library is imported."""
+    """Drop the checkpoints taken during imports, when registries of every kind fill like leaks."""
     modules = [
-        sum(node.entries for _, node in each.children(0) if each.step(node).name == "modules")
+        sum(node.entries for _, node in each.children(0) if each.step(node).name == Root.MODULES)
         for each in checkpoints
     ]
     busy = [b - a >= _IMPORTING_MODULES for a, b in pairwise(modules)]
     for first in range(len(busy) - 1):
         if not any(busy[first : first + 2]) and sum(busy[first:]) <= len(busy[first:]) / 3:
             return checkpoints[first:]
-    # It never stopped. Modules that the program makes itself, and not by import, may be its leak.
+    # Modules never stopped arriving. If the program makes them itself, they may be its leak.
     is_starting = any(busy) and checkpoints[-1].vitals.seconds < LONGEST_IMPORT_SECONDS
-    return (
-        checkpoints[-1:]
-        if is_starting and imports > (modules[-1] - modules[0]) / 2
-        else checkpoints
-    )
+    if is_starting and imports > (modules[-1] - modules[0]) / 2:
+        return checkpoints[-1:]
+    return checkpoints
 
 
-def other_views(pace: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[Axis, str]]:
-    """A program's work may end before it does. Yield the parts to judge then, each with a note."""
+def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[Axis, str]]:
+    """Yield other axes to judge by, each with a note, in case the work ended before the run did."""
     if (
-        pace.counts_units
-        and pace.checkpoints[-1].vitals.seconds < checkpoints[-1].vitals.seconds / 2
+        axis.counts_units
+        and axis.checkpoints[-1].vitals.seconds < checkpoints[-1].vitals.seconds / 2
     ):
         yield _by_time(checkpoints), "Its units ended early in the run, so rates are per second."
-    totals = [checkpoint.node(0).total_bytes for checkpoint in pace.checkpoints]
+    totals = [checkpoint.heap_bytes for checkpoint in axis.checkpoints]
     if len(totals) <= FEWEST_POINTS:
         return
     peak = totals.index(max(totals))
     is_released = totals[peak] - totals[-1] > 0.5 * (totals[peak] - totals[peak // 4])
-    if is_released and pace.xs[peak] >= pace.xs[-1] / 2:
+    if is_released and axis.xs[peak] >= axis.xs[-1] / 2:
         yield (
-            pace.until(peak + 1),
+            axis.until(peak + 1),
             "The program let go of this memory near its end, after growing until then.",
         )
-    vitals = [checkpoint.vitals for checkpoint in pace.checkpoints]
+    vitals = [checkpoint.vitals for checkpoint in axis.checkpoints]
     rates = [
         (b.allocated_bytes - a.allocated_bytes) / max(b.seconds - a.seconds, 1e-9)
         for a, b in pairwise(vitals)
     ]
-    # Shutting down is work too, so the last interval may be busy again.
+    # The last interval is left out of the test for idleness, because shutting down allocates.
     for last in range(FEWEST_POINTS, len(rates)):
         afterwards = rates[last + 1 : -1] or rates[-1:]
-        if not pace.counts_units and max(afterwards) < _IDLE_SHARE * median(rates[last - 4 : last]):
+        if not axis.counts_units and max(afterwards) < _IDLE_SHARE * median(rates[last - 4 : last]):
             yield (
-                pace.until(last + 1),
+                axis.until(last + 1),
                 "The program then fell idle; it had grown for as long as it worked.",
             )
             return

@@ -4,11 +4,11 @@ import hashlib
 import sys
 from pathlib import PurePath
 
-from ..._model.checkpoint import Edge, Family, Shape, Step
+from ..._model.checkpoint import Edge, Family, Root, Shape, Step
 from .timeline import Path
 
 _LONGEST_PATH = 160
-_MAIN = ("__main__", "__mp_main__")  # the second in a child of multiprocessing
+_MAIN = ("__main__", "__mp_main__")  # a child of multiprocessing has the second name
 _PREFIXES = {
     Family.CLASS: "class ",
     Family.FUNCTION: "function ",
@@ -56,8 +56,8 @@ def name_step(step: Step) -> str:
             return f".<{name_shape(step.shape)}>"
 
 
-class Namer:
-    """`program` is what was run, and stands in for `__main__`."""
+class PathNamer:
+    """Names paths, writing the name of `program` in place of `__main__`."""
 
     def __init__(self, program: str) -> None:
         location = program.rpartition(":")[0] or program
@@ -73,8 +73,10 @@ class Namer:
     def path(self, path: Path) -> str:
         root, *rest = path.lineage
         if not rest:
-            return "sys.modules" if root.step.name == "modules" else "buffers that no object owns"
-        # A C type's private list has no name of its own, and needs none.
+            return (
+                "sys.modules" if root.step.name == Root.MODULES else "buffers that no object owns"
+            )
+        # A container that a C type keeps privately has no name, so name the path after its owner.
         while (
             len(rest) > 2
             and rest[-1].step.edge is Edge.UNNAMED
@@ -83,7 +85,7 @@ class Namer:
             rest.pop()
         head = self._head(root.step.name, rest[0].step)
         steps = [name_step(each.step) for each in rest[1:]]
-        # Every logger leads to all the others, so the way to one says nothing.
+        # Every logger refers to all the others, so the path by which one was reached is arbitrary.
         for index, each in enumerate(rest[:-2]):
             if each.step.name == "loggerDict" and rest[index + 1].shape.module == "logging":
                 head, steps = "logging.getLogger(*)", [name_step(e.step) for e in rest[index + 2 :]]
@@ -93,19 +95,19 @@ class Namer:
 
     def _head(self, root: str, step: Step) -> str:
         match root:
-            case "modules":
+            case Root.MODULES:
                 is_module = step.shape.family is Family.MODULE
                 return self.module(step.shape) if is_module else f"sys.modules{name_step(step)}"
-            case "frames":
+            case Root.FRAMES:
                 return self.qualified(step.shape)
-            case "loops":
+            case Root.LOOPS:
                 return "<event loop>"
-            case "contextvars":
+            case Root.CONTEXTVARS:
                 return name_step(step)[1:]
-            case "threads":
+            case Root.THREADS:
                 is_named = step.shape.is_user and step.shape.name != "<module>"
                 return f"<thread running {step.shape.name}>" if is_named else "<thread>"
-            case "interpreter":
+            case Root.INTERPRETER:
                 return step.name
             case _:
                 return f"<{name_shape(step.shape)} held from C>"
@@ -116,7 +118,7 @@ def fingerprint(identity: str) -> str:
 
 
 def package_of_module(module: str) -> str | None:
-    """The third-party package that a module belongs to."""
+    """Return the third-party package that a module belongs to, if any."""
     top = module.partition(".")[0]
     return top if top and top not in sys.stdlib_module_names and top not in _MAIN else None
 

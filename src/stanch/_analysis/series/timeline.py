@@ -1,10 +1,10 @@
 """Line checkpoints up, so that a path can be followed through them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from ..._model.checkpoint import Checkpoint, Edge, Family, Node, Shape, Step
+from ..._model.checkpoint import Checkpoint, Edge, Family, Node, Root, Shape, Step
 from .trend import Trend, judge, window_start
 
 _ABSENT = Node._make([0] * len(Node._fields))
@@ -12,7 +12,7 @@ _TOP = Step(Edge.ROOT, "", Shape("", "", Family.OTHER, False))
 
 
 class Path:
-    """One normalised path, with its row in each checkpoint that has it."""
+    """One path to some objects, such as `app.sessions[*]`, with its row in each checkpoint."""
 
     def __init__(self, timeline: "Timeline", parent: "Path | None", step: Step) -> None:
         self.timeline = timeline
@@ -54,7 +54,7 @@ class Path:
 
     @cached_property
     def lineage(self) -> list["Path"]:
-        """From its root group down to itself."""
+        """The paths that lead here, from the root's group down to this path itself."""
         return [*self.parent.lineage, self] if self.parent else []
 
     @property
@@ -62,17 +62,16 @@ class Path:
         return self.lineage[0].step.name
 
     @property
-    def is_users(self) -> bool:
-        """It starts in one of the user's modules or frames."""
+    def starts_in_user_code(self) -> bool:
         return len(self.lineage) > 1 and self.lineage[1].shape.is_user
 
     @property
     def is_held_from_c(self) -> bool:
-        """No variable leads to it."""
-        return self.root in ("c", "unreached")
+        """Whether no Python variable leads to this path."""
+        return self.root in (Root.C, Root.UNREACHED)
 
-    def steady_ancestor(self) -> "Path":
-        """The last path on the way down to this one whose objects do not multiply."""
+    def last_stable_ancestor(self) -> "Path":
+        """Return the deepest path of the lineage that lies above any whose objects multiply."""
         holder = self.lineage[0]
         for each in self.lineage[1:]:
             counts = [count for count in each.objects[self.timeline.start :] if count]
@@ -120,16 +119,11 @@ class Timeline:
     def gain_by_shape(
         self, paths: Iterable[Path], start: int, measure: Callable[[Node], int]
     ) -> Counter[Shape]:
-        """How much of `measure` each shape gained since `start`, anywhere under `paths`."""
+        """Return how much of `measure` each shape gained since `start`, anywhere under `paths`."""
         gains: Counter[Shape] = Counter()
         for path in paths:
             for index, sign in ((-1, 1), (start, -1)):
-                for shape, node in self._shaped_nodes(index, path):
-                    gains[shape] += sign * measure(node)
+                checkpoint = self.checkpoints[index]
+                for node in map(checkpoint.node, path.subtree(index)):
+                    gains[checkpoint.shapes[node.shape]] += sign * measure(node)
         return +gains
-
-    def _shaped_nodes(self, index: int, path: Path) -> Iterator[tuple[Shape, Node]]:
-        checkpoint = self.checkpoints[index]
-        for row in path.subtree(index):
-            node = checkpoint.node(row)
-            yield checkpoint.shapes[node.shape], node

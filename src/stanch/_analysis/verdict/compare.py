@@ -14,23 +14,23 @@ _LEAST_BYTES = 100
 
 
 def compare(report: Report, earlier: Report, against: str) -> Report:
-    waiting = earlier.leaks
+    unmatched = earlier.leaks
     changes = []
     for leak in report.leaks:
-        old = _counterpart(leak, waiting)
-        waiting = [each for each in waiting if each is not old]
+        old = _counterpart(leak, unmatched)
+        unmatched = [each for each in unmatched if each is not old]
         status, detail = _shift(old, leak) if old else (Shift.NEW, None)
         changes.append(
             Change(status, leak.fingerprint, leak.holder, _rate(old), _rate(leak), detail)
         )
-    changes += [_gone(old, report) for old in waiting]
+    changes += [_gone(old, report) for old in unmatched]
     changes.sort(key=lambda each: list(Shift).index(each.status))
     return replace(report, comparison=Comparison(against, changes, _caveat(report, earlier)))
 
 
 def _counterpart(leak: Finding, others: list[Finding]) -> Finding | None:
     by_fingerprint = (each for each in others if each.fingerprint == leak.fingerprint)
-    # Joint holders may swap places between runs.
+    # Of several holders of the same objects, each run may name a different one first.
     jointly = (
         each
         for each in others

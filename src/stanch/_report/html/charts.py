@@ -15,10 +15,10 @@ from ..wording import even_history, name_process, plural
 _MOST_PROCESSES = 4
 _MOST_POINTS = 120
 _ENDING_SAMPLES = 3
-_NEAR = 2.5
-"""A limit within this many times the peak is drawn on the chart of the whole run."""
+_NEAR_LIMIT_RATIO = 2.5
+"""The chart of the whole run shows the limit only if it is within this many times the peak."""
 _VISIBLE_SHARE = 0.08
-"""A leak of less than this share of resident memory looks flat on an axis that starts at zero."""
+"""A leak under this share of the peak looks flat from zero, so its own chart is shown first."""
 _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 10800, 21600, 43200)
 _DAY = 86400
 
@@ -65,7 +65,7 @@ def memory_charts(
     starts: Sequence[Checkpoint | None],
     usage: Sequence[Usage],
 ) -> list[Chart]:
-    """Up to three scales. `starts` are where each process's warm-up ended."""
+    """Lay out up to three charts. `starts` has the checkpoint that ends each process's warm-up."""
     series = _series(report, recordings, starts)
     if not series:
         return []
@@ -73,7 +73,7 @@ def memory_charts(
     is_cgroups = report.limit_is_cgroup and limit == report.memory_limit_bytes  # not --max-memory
     peak = _peak(series)
     is_alone = len(report.processes) <= 1
-    is_near = limit is not None and limit <= _NEAR * peak and is_alone
+    is_near = limit is not None and limit <= _NEAR_LIMIT_RATIO * peak and is_alone
     whole = first = _chart("Whole run", series, report, limit if is_near else None)
     if report.growth and is_alone:
         warm_up = 100 * series[0].warm_up_end / (series[0].values[-1][0] or 1)
@@ -84,7 +84,7 @@ def memory_charts(
         charts.insert(0, grown)
         first = grown if (report.leaked_bytes or 0) < _VISIBLE_SHARE * peak else whole
     if limit:
-        # Where the cgroup was measured, that is what the limit bears on.
+        # The limit applies to the whole cgroup, so chart the cgroup where it was measured.
         shared = _cgroup(usage) if is_cgroups and len(usage) > 1 else []
         now = (shared or series)[0].values[-1]
         if not shared and not is_alone:
@@ -92,7 +92,7 @@ def memory_charts(
         ahead = _forecast(report, now)
         if shared or ahead or not is_near:
             charts.append(_chart("To the limit", (shared or series) + ahead, report, limit))
-        if shared and limit <= _NEAR * _peak(shared):
+        if shared and limit <= _NEAR_LIMIT_RATIO * _peak(shared):
             first = charts[-1]
     return [replace(each, is_first=each is first) for each in charts]
 
@@ -102,7 +102,7 @@ def _peak(series: list[_Series]) -> int:
 
 
 def _cgroup(usage: Sequence[Usage]) -> list[_Series]:
-    # The last samples may be of a program that is shutting down.
+    # End at the highest of the last few samples, since the others may show the shutdown.
     last = max(range(len(usage))[-_ENDING_SAMPLES:], key=lambda i: (usage[i].application, i))
     usage = usage[: last + 1]
     shown = [*usage[: -1 : len(usage) // _MOST_POINTS + 1], usage[-1]]
@@ -116,10 +116,6 @@ def _cgroup(usage: Sequence[Usage]) -> list[_Series]:
 
 def _resident(checkpoint: Checkpoint) -> int:
     return checkpoint.vitals.resident_bytes
-
-
-def _children(checkpoint: Checkpoint) -> int:
-    return sum(each.memory_bytes for each in checkpoint.census.children) if checkpoint.census else 0
 
 
 def _series(
@@ -142,8 +138,8 @@ def _series(
     elif recordings:
         series = [
             follow("Resident", "resident", 0, _resident),
-            follow("Python heap", "heap", 0, lambda each: each.node(0).total_bytes),
-            follow("Child processes", "children", 0, _children),
+            follow("Python heap", "heap", 0, lambda each: each.heap_bytes),
+            follow("Child processes", "children", 0, lambda each: each.children_bytes),
             follow("GPU", "gpu", 0, lambda each: each.vitals.torch_allocated_bytes),
         ]
     else:
@@ -152,7 +148,7 @@ def _series(
 
 
 def _name_process(report: Report, recording: Recording) -> str | None:
-    """A recording does not say whose it is, but a process's figures are those of one checkpoint."""
+    """Name a recording's process by matching its time and size, since a recording has no pid."""
     moments = {(round(each.vitals.seconds, 3), _resident(each)) for each in recording.checkpoints}
     matching = (each for each in report.processes if (each.seconds, each.resident_bytes) in moments)
     return next(map(name_process, matching), None)
