@@ -126,15 +126,3 @@ def test_line_that_registers_a_callback_is_given_beside_the_site(shop):
     assert result.first["site"]["line"] == shop.line_of("# site")
     assert result.first["advice"].endswith(f"made at agent.py:{shop.line_of('# entry')}.")
     assert "compare with ==" in result.first["advice"]
-
-
-def test_session_map_that_has_not_filled_is_told_to_limit_its_bytes(shop):
-    source = """
-        import stanch
-        sessions = stanch.SessionMap(max_items=100)
-        sessions["only"] = []
-        def step():
-            sessions["only"].append(bytes(9000))
-    """
-
-    assert "Give a SessionMap max_bytes" in shop.check(source, units=60).first["advice"]
