@@ -1,7 +1,5 @@
 #include "common/text.h"
 
-#include "heap/scratch.h"
-
 static char own_prefixes[8192], library_prefixes[16384];
 
 size_t text_encode(PyObject *string, char out[TEXT_LIMIT])
@@ -67,17 +65,4 @@ bool is_user_file(const char *path)
         return true;
     return path[0] && path[0] != '<' && !has_prefix(path, library_prefixes) &&
            !strstr(path, "/site-packages/") && !strstr(path, "/dist-packages/");
-}
-
-bool is_user_code(const PyCodeObject *code)
-{
-    static SCRATCH PyObject *last_file;
-    static SCRATCH bool answer;
-    if (code->co_filename != last_file) {
-        char path[TEXT_LIMIT];
-        text_encode(code->co_filename, path);
-        answer = is_user_file(path);
-        last_file = code->co_filename;
-    }
-    return answer;
 }

@@ -20,6 +20,3 @@ PyObject *dict_lookup(PyObject *dict, const char *ascii);
 bool text_set_prefixes(const char *own, size_t own_size, const char *libraries, size_t libraries_size);
 
 bool is_user_file(const char *path);
-
-/* Capture process only, since it remembers the answer by the address of the file's name. */
-bool is_user_code(const PyCodeObject *code);

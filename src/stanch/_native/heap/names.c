@@ -1,14 +1,27 @@
 #include "heap/names.h"
 
-#include "common/tables.h"
 #include "common/text.h"
 #include "heap/prefetch.h"
+#include "heap/tables.h"
 
 enum { LIBRARY_NAME = 1, USERS_NAME = 2 };
 
 static SCRATCH Map known_names;
 static SCRATCH Buffer codes;
 static SCRATCH Bitmap seen; /* code, and the strings that libraries use as names */
+
+bool is_user_code(const PyCodeObject *code)
+{
+    static SCRATCH PyObject *last_file;
+    static SCRATCH bool answer;
+    if (code->co_filename != last_file) {
+        char path[TEXT_LIMIT];
+        text_encode(code->co_filename, path);
+        answer = is_user_file(path);
+        last_file = code->co_filename;
+    }
+    return answer;
+}
 
 static uint64_t name_key(PyObject *name)
 {

@@ -5,6 +5,8 @@
 
 #include "common/compat.h"
 
+bool is_user_code(const PyCodeObject *code);
+
 /* Note some code, then learn the names in all that was noted and in the code nested in it. */
 void names_note(PyCodeObject *code);
 void names_learn(void);

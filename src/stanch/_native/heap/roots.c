@@ -25,9 +25,6 @@ typedef struct {
 static SCRATCH Buffer modules;
 static SCRATCH Queue user_queue;
 
-#define EACH_MODULE(module) \
-    for (Module *module = ITEMS(modules, Module); module != ITEMS(modules, Module) + COUNT(modules, Module); module++)
-
 static void add_module(NodeId root, PyObject *key, PyObject *module)
 {
     PyObject *dict = PyModule_Check(module) ? PyModule_GetDict(module) : NULL;
@@ -39,7 +36,7 @@ static void add_module(NodeId root, PyObject *key, PyObject *module)
     PyObject *name = dict_lookup(dict, "__name__");
     name = name && PyUnicode_CheckExact(name) ? name : key;
     bool is_user = is_user_file(file);
-    NodeId node = paths_enter(root, edge_c(EDGE_MEMBER_OF_ROOT, NULL), shapes_add_module(name, dict, is_user));
+    NodeId node = paths_enter(root, MEMBER_OF_ROOT, shapes_add_module(name, dict, is_user));
     node_get(root)->entries++;
     walk_absorb(node, dict);
     *PUSH(modules, Module) = (Module){module, name, dict, node, is_user};
@@ -91,15 +88,15 @@ static void reach_globals(const Module *module, bool definitions_only, Queue *li
 static void reach_modules(void)
 {
     Queue *library_queue = walk_queue;
-    EACH_MODULE(module)
+    EACH(module, modules, Module)
         if (text_equals(module->name, "threading"))
             threads_postpone_registry(module->node, module->dict);
-    EACH_MODULE(module)
+    EACH(module, modules, Module)
         reach_globals(module, true, library_queue);
-    EACH_MODULE(module)
+    EACH(module, modules, Module)
         if (module->is_user)
             reach_globals(module, false, library_queue);
-    EACH_MODULE(module)
+    EACH(module, modules, Module)
         if (!module->is_user)
             reach_globals(module, false, library_queue);
 

@@ -24,9 +24,6 @@ static SCRATCH Buffer leftovers, remembered[GENERATIONS];
 static SCRATCH Map incoming;
 static SCRATCH size_t next;
 
-#define EACH_LEFTOVER(each)                                                                        \
-    for (Leftover *each = ITEMS(leftovers, Leftover); each != ITEMS(leftovers, Leftover) + COUNT(leftovers, Leftover); each++)
-
 static PyGC_Head *list_of(int generation)
 {
     return generation < NUM_GENERATIONS ? &host.collector->generations[generation].head
@@ -115,7 +112,7 @@ static void reach_held_from_c(void)
     for (int round = 0, found = 1; found && round < 8; round++) {
         found = 0;
         ownership_trace();
-        EACH_LEFTOVER(each)
+        EACH(each, leftovers, Leftover)
             if (walk_hinted_holder(each->object) && is_held_from_c(each->object)) {
                 walk_reach(walk_hinted_holder(each->object), UNNAMED, each->object);
                 found = 1;
@@ -123,9 +120,9 @@ static void reach_held_from_c(void)
         walk_settle();
     }
     NodeId root = paths_group(0, "c");
-    EACH_LEFTOVER(each)
+    EACH(each, leftovers, Leftover)
         if (is_held_from_c(each->object))
-            walk_reach(root, edge_c(EDGE_MEMBER_OF_ROOT, NULL), each->object);
+            walk_reach(root, MEMBER_OF_ROOT, each->object);
     walk_settle();
     ownership_trace();
     map_clear(&incoming);
@@ -146,12 +143,12 @@ static void reach_garbage(void)
     for (int generation = 0; generation < GENERATIONS; generation++)
         generations[generation] = paths_group(root, GENERATION_NAMES[generation]);
     walk_begin_garbage();
-    EACH_LEFTOVER(each)
+    EACH(each, leftovers, Leftover)
         node_get(generations[each->generation])->entries += !bitmap_has(&visited, each->object);
     for (int picky = 1; picky >= 0; picky--)
-        EACH_LEFTOVER(each)
+        EACH(each, leftovers, Leftover)
             if (!bitmap_has(&visited, each->object) && (!picky || names_its_cycle(each->object))) {
-                walk_reach(generations[each->generation], edge_c(EDGE_MEMBER_OF_ROOT, NULL), each->object);
+                walk_reach(generations[each->generation], MEMBER_OF_ROOT, each->object);
                 walk_drain();
             }
 }
@@ -206,7 +203,7 @@ static void account_for_samples(void)
             continue; /* on a free list, or counted */
         NodeId node = buffers;
         if (object)
-            node = paths_enter(objects, edge_c(EDGE_MEMBER_OF_ROOT, NULL), type_info(Py_TYPE(object)).shape);
+            node = paths_enter(objects, MEMBER_OF_ROOT, type_info(Py_TYPE(object)).shape);
         node_get(node)->entries++;
         paths_charge(node, sample->block, (size_t)sample->weight);
     }

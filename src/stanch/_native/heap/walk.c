@@ -102,13 +102,12 @@ static void reach_new(NodeId parent, Edge edge, PyObject *object, Queue *queue)
         return;
     }
     ShapeId shape = shape_of(object, info);
-    Edge member = edge_c(EDGE_MEMBER_OF_ROOT, NULL);
     if (UNLIKELY(info.reader == READ_GENERATOR) && !in_garbage && generator_frame(object)) {
-        NodeId node = enter_under_root(frames_root, member, shape, parent, edge);
+        NodeId node = enter_under_root(frames_root, MEMBER_OF_ROOT, shape, parent, edge);
         remember_owner(node, object);
         frames_add_generator(node, object, parent);
     } else if (UNLIKELY(info.family == FAMILY_LOOP) && !in_garbage) {
-        place(object, info, enter_under_root(loops_root, member, shape, parent, edge), walk_queue);
+        place(object, info, enter_under_root(loops_root, MEMBER_OF_ROOT, shape, parent, edge), walk_queue);
     } else {
         place(object, info, paths_enter(parent, edge, shape), queue ? queue : queue_for(object, info));
     }
@@ -174,10 +173,8 @@ void walk_note_weakref(NodeId node, PyObject *referent)
 
 void walk_count_doomed_weakrefs(void)
 {
-    for (size_t i = 0; i < COUNT(weakrefs, Visit); i++) {
-        Visit weakref = ITEMS(weakrefs, Visit)[i];
-        node_get(weakref.node)->doomed += !bitmap_has(&visited, weakref.object);
-    }
+    EACH(weakref, weakrefs, Visit)
+        node_get(weakref->node)->doomed += !bitmap_has(&visited, weakref->object);
     buffer_clear(&weakrefs);
 }
 

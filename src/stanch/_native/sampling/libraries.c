@@ -1,7 +1,7 @@
 #include "sampling/libraries.h"
 
+#include "common/pages.h"
 #include "common/regions.h"
-#include "common/tables.h"
 #include "probe/control.h"
 #include "probe/seccomp.h"
 

@@ -1,6 +1,7 @@
 #include "sampling/live_samples.h"
 
-#include "common/tables.h"
+#include "common/hash.h"
+#include "common/pages.h"
 #include "probe/control.h"
 
 #include <math.h>
@@ -125,7 +126,7 @@ static void drop(const Sample *sample)
     live--;
 }
 
-void samples_remove(const void *block)
+static void samples_remove(const void *block)
 {
     Sample *sample = samples_find(block);
     if (!sample)
@@ -138,6 +139,14 @@ void samples_remove(const void *block)
             hole = next;
         }
     slots[hole].block = NULL;
+}
+
+void samples_forget(const void *block)
+{
+    if (samples_lock()) {
+        samples_remove(block);
+        samples_unlock();
+    }
 }
 
 void samples_drop_python(void)

@@ -49,6 +49,9 @@ void samples_unlock(void);
  * threads hold while they allocate. */
 void samples_forked(void);
 
+/* Drop the sample of a block that is about to be freed, if it has one. Takes the lock itself. */
+void samples_forget(const void *block);
+
 /* The rest needs the lock, or the capture process. */
 
 /* Around a capture in place. Other threads wait for the lock for as long as that takes. Unless the
@@ -59,7 +62,6 @@ void samples_take_back(bool is_tidy);
 /* Remember a block, taking over the reference to its stack. `block` is only a key. Returns false
  * when there was no memory for the table. */
 bool samples_add(Sample sample);
-void samples_remove(const void *block);
 void samples_drop_python(void);
 Sample *samples_find(const void *block);
 Sample *samples_slots(size_t *capacity);

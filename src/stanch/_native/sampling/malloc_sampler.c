@@ -102,16 +102,8 @@ static void picked(ShimThread *thread, const void *block, size_t size, Caller ca
     samples_unlock();
 }
 
-static void freeing(const void *block)
-{
-    if (samples_lock()) {
-        samples_remove(block);
-        samples_unlock();
-    }
-}
-
 static const ShimHooks HOOKS = {
-    picked,           freeing,            resources_mapped,          resources_unmapping,
+    picked, samples_forget, resources_mapped, resources_unmapping,
     resources_opened, resources_spawning, resources_starting_thread, resources_thread_failed,
 };
 

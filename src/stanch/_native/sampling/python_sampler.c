@@ -49,14 +49,6 @@ static void record(void *block, size_t size)
     errno = saved_errno;
 }
 
-static void forget(const void *block)
-{
-    if (samples_lock()) {
-        samples_remove(block);
-        samples_unlock();
-    }
-}
-
 static inline bool is_ordinary(size_t size)
 {
     countdown = (int64_t)((uint64_t)countdown - size);
@@ -95,7 +87,7 @@ static inline void *finish(ShimThread *paused, void *block, size_t size)
     static void *domain##_realloc(void *context, void *block, size_t size)                         \
     {                                                                                              \
         if (may_be_python_sample(block))                                                           \
-            forget(block);                                                                         \
+            samples_forget(block);                                                                 \
         if (is_ordinary(size) && !block)                                                           \
             return wrapped_##domain.realloc(context, block, size);                                 \
         ShimThread *paused = foreign_pause();                                                      \
@@ -103,7 +95,7 @@ static inline void *finish(ShimThread *paused, void *block, size_t size)
     }                                                                                              \
     static __attribute__((noinline)) void domain##_free_slowly(void *context, void *block)         \
     {                                                                                              \
-        forget(block);                                                                             \
+        samples_forget(block);                                                                     \
         wrapped_##domain.free(context, block);                                                     \
     }                                                                                              \
     static void domain##_free(void *context, void *block)                                          \

@@ -1,6 +1,6 @@
 #include "sampling/resources.h"
 
-#include "common/tables.h"
+#include "common/pages.h"
 #include "sampling/libraries.h"
 #include "sampling/malloc_sampler.h"
 

@@ -1,6 +1,7 @@
 #include "sampling/stacks.h"
 
-#include "common/tables.h"
+#include "common/hash.h"
+#include "common/pages.h"
 #include "common/text.h"
 
 #define TEXT_BYTES (8u << 20)

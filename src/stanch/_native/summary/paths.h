@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "common/tables.h"
 #include "heap/cpython/type_info.h"
+#include "heap/tables.h"
 #include "sampling/stacks.h"
 
 /* Stored in checkpoints: _model/checkpoint.py has the same numbers. */
@@ -43,6 +43,7 @@ static inline Edge edge_str(EdgeKind kind, PyObject *name)
 
 #define ATTRIBUTE(name) edge_c(EDGE_ATTRIBUTE, name)
 #define ITEM edge_c(EDGE_ITEM, NULL)
+#define MEMBER_OF_ROOT edge_c(EDGE_MEMBER_OF_ROOT, NULL)
 #define UNNAMED edge_c(EDGE_UNNAMED, NULL)
 
 typedef uint32_t NodeId; /* 0 is the top of the tree */

@@ -40,7 +40,8 @@ static const char *const TALLY_TAGS[TALLY_KINDS] = {
     "sites   ", "parked  ", "raised  ", "native  ", "device  ", "pinned  ", "mappings", "threads ", "files   ",
     "spawns  "};
 
-static SCRATCH Buffer placements, strings, shape_rows, node_rows, link_rows, location_rows, stack_words, tally_rows[TALLY_KINDS];
+static SCRATCH Buffer placements, strings, shape_rows, node_rows, link_rows, location_rows, stack_words;
+static SCRATCH Buffer tally_rows[TALLY_KINDS];
 static SCRATCH Map string_index, shape_index, location_index, stack_index;
 static SCRATCH uint32_t string_count, stack_count;
 static SCRATCH int file;
@@ -159,20 +160,10 @@ static void build_node_rows(void)
 
 static void build_link_rows(void)
 {
-    for (size_t i = 0; i < COUNT(links, Link); i++) {
-        const Link *link = &ITEMS(links, Link)[i];
+    EACH(link, links, Link)
         if (link->count >= KEPT_LINK_COUNT && placement(link->target)->span)
             *PUSH(link_rows, LinkRow) = (LinkRow){placement(link->source)->row, placement(link->target)->row,
                                                   link->edge.kind, edge_name(link->edge), link->count};
-    }
-}
-
-static void build_tally_rows(Buffer *rows, const Buffer *from)
-{
-    for (size_t i = 0; i < COUNT(*from, Tally); i++) {
-        const Tally *tally = &ITEMS(*from, Tally)[i];
-        *PUSH(*rows, TallyRow) = (TallyRow){placement(tally->node)->row, stack_number(tally->stack), (uint64_t)tally->amount};
-    }
 }
 
 /* Adler-32, as zlib computes it. */
@@ -211,7 +202,8 @@ static void write_vitals(const Moment *moment)
     Py_ssize_t pending = host.collects_incrementally ? -1 : collector->long_lived_pending;
     uint64_t vitals[] = {
         (uint64_t)moment->number, (uint64_t)moment->units, moment->busy_ns,
-        moment->resident_bytes + shared_resident_bytes, samples_resident_bytes(), sampler_interval(), stacks_lost(), sampler_repairs(), clone_faults(),
+        moment->resident_bytes + shared_resident_bytes, samples_resident_bytes(), sampler_interval(),
+        stacks_lost(), sampler_repairs(), clone_faults(),
         paths_truncated, (uint64_t)collector->enabled, (uint64_t)collector->generations[0].count,
         (uint64_t)collector->generations[0].threshold, (uint64_t)collector->generations[1].threshold,
         (uint64_t)collector->generations[2].threshold, (uint64_t)collector_runs(collector, 0),
@@ -230,7 +222,9 @@ void write_checkpoint(const char *path, const Moment *moment)
     build_node_rows();
     build_link_rows();
     for (int kind = 0; kind < TALLY_KINDS; kind++)
-        build_tally_rows(&tally_rows[kind], &tallies[kind]);
+        EACH(tally, tallies[kind], Tally)
+            *PUSH(tally_rows[kind], TallyRow) =
+                (TallyRow){placement(tally->node)->row, stack_number(tally->stack), (uint64_t)tally->amount};
 
     if ((file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, 0600)) < 0)
         clone_abort(errno);

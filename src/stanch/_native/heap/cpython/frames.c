@@ -5,18 +5,6 @@
 #include "heap/cpython/sizes.h"
 #include "heap/walk.h"
 
-#include <sys/mman.h>
-#include <sys/syscall.h>
-
-#define PRESENCE_SLOTS 4096
-
-/* Where two frames refer to one object, it should have the same name in every checkpoint: that of
- * the frame that stays. Captures share this table to learn which ones stay. */
-typedef struct {
-    PyCodeObject *code;
-    uint32_t since, last;
-} Presence;
-
 typedef struct {
     uint64_t rank; /* high half: the group; low half: a fixed order within it */
     Frame *frame;
@@ -25,52 +13,23 @@ typedef struct {
 
 typedef enum { OWN_VARIABLES = 1, BORROWED_VARIABLES = 2 } Variables;
 
-static Presence *presence;
 static SCRATCH uint32_t now;
 static SCRATCH Buffer pending, batch;
 static SCRATCH size_t next, group_end;
 static SCRATCH Variables pass;
-
-bool frames_init(void)
-{
-    size_t size = PRESENCE_SLOTS * sizeof(Presence);
-    void *fresh = (void *)syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1L, 0L);
-    if (fresh != MAP_FAILED) {
-        pages_free(presence, size);
-        presence = fresh;
-    }
-    return presence;
-}
 
 void frames_begin(int64_t checkpoint)
 {
     now = (uint32_t)checkpoint;
 }
 
-static uint32_t present_since(PyCodeObject *code)
-{
-    size_t home = mix(0, address_key(code));
-    Presence *vacant = NULL;
-    for (size_t probe = 0; probe < 8; probe++) {
-        Presence *slot = &presence[(home + probe) % PRESENCE_SLOTS];
-        bool is_current = slot->code && slot->last + 1 >= now;
-        if (is_current && slot->code == code) {
-            slot->last = now;
-            return slot->since;
-        }
-        vacant = vacant || is_current ? vacant : slot;
-    }
-    if (vacant)
-        *vacant = (Presence){code, now, now};
-    return now;
-}
-
 static void queue_frame(NodeId node, Frame *frame)
 {
     PyCodeObject *code = frame_code(frame);
     uint64_t is_library = !shape_get(node_get(node)->shape)->is_user;
+    uint64_t since = frame_history_since(code, now);
     /* Callers are usually written below what they call, so later lines go first. */
-    uint64_t rank = is_library << 63 | (uint64_t)present_since(code) << 32 | (uint32_t)~code->co_firstlineno;
+    uint64_t rank = is_library << 63 | since << 32 | (uint32_t)~code->co_firstlineno;
     *PUSH(pending, Pending) = (Pending){rank, frame, node};
 }
 
@@ -82,7 +41,7 @@ void frames_add_thread(NodeId thread, Frame *innermost)
             walk_reach(thread, UNNAMED, (PyObject *)frame_generator(frame));
             continue;
         }
-        NodeId node = paths_enter(frames_root, edge_c(EDGE_MEMBER_OF_ROOT, NULL), shape_of_frame(frame));
+        NodeId node = paths_enter(frames_root, MEMBER_OF_ROOT, shape_of_frame(frame));
         paths_link(thread, node, UNNAMED);
         queue_frame(node, frame);
     }

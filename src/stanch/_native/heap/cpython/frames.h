@@ -5,11 +5,8 @@
  */
 #pragma once
 
+#include "common/frame_history.h"
 #include "summary/paths.h"
-
-/* In the host: set up the memory in which captures note how long each function has had a frame.
- * A forked worker, or a process with a new launcher, numbers its checkpoints anew and needs its own. */
-bool frames_init(void);
 
 void frames_begin(int64_t checkpoint);
 

@@ -53,7 +53,7 @@ void threads_reach(void)
     NodeId root = paths_group(0, "threads");
     EACH_THREAD(thread) {
         Identity identity = identify(thread);
-        NodeId node = paths_enter(root, edge_c(EDGE_MEMBER_OF_ROOT, NULL), identity.work);
+        NodeId node = paths_enter(root, MEMBER_OF_ROOT, identity.work);
         node_get(root)->entries++;
         map_set(&node_by_id, thread->thread_id / ID_GRANULE, node);
         paths_charge(node, NULL, frame_bytes(thread));

@@ -1,9 +1,10 @@
 #include "heap/cpython/type_info.h"
 
-#include "common/tables.h"
 #include "common/text.h"
-#include "heap/clone.h"
+#include "heap/names.h"
 #include "heap/native/tensors.h"
+#include "heap/tables.h"
+#include "probe/interpreter.h"
 
 #define NAME_BYTES (64u << 20)
 #define NAME_ARENA_BYTES (2u << 20)
@@ -47,8 +48,6 @@ static const struct {
     {"_weakrefset", "WeakSet", FAMILY_WEAK_CONTAINER},
     {"asyncio.events", "AbstractEventLoop", FAMILY_LOOP},
 };
-
-#define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
 
 static const char *keep_text(const char *text)
 {
@@ -143,7 +142,7 @@ static Family class_family(PyTypeObject *type, Family otherwise)
     PyObject *mro = type->tp_mro;
     for (Py_ssize_t i = 0; mro && i < PyTuple_GET_SIZE(mro); i++) {
         PyTypeObject *ancestor = (PyTypeObject *)PyTuple_GET_ITEM(mro, i);
-        for (size_t known = 0; known < LENGTH(NAMED_CLASSES); known++) {
+        for (size_t known = 0; known < Py_ARRAY_LENGTH(NAMED_CLASSES); known++) {
             if (strcmp(ancestor->tp_name, NAMED_CLASSES[known].name) != 0)
                 continue;
             PyObject *module = dict_lookup(ancestor->tp_dict, "__module__");
@@ -165,7 +164,7 @@ static TypeInfo classify_c_type(PyTypeObject *base)
 {
 #define AS(how, what) (TypeInfo){.reader = how, .family = what}
     for (PyTypeObject *type = base; type; type = type->tp_base)
-        for (size_t i = 0; i < LENGTH(NAMED_C_TYPES); i++)
+        for (size_t i = 0; i < Py_ARRAY_LENGTH(NAMED_C_TYPES); i++)
             if (strcmp(type->tp_name, NAMED_C_TYPES[i].name) == 0 &&
                 (!NAMED_C_TYPES[i].size || NAMED_C_TYPES[i].size == (size_t)type->tp_basicsize))
                 return AS(NAMED_C_TYPES[i].reader, NAMED_C_TYPES[i].family);
@@ -203,7 +202,7 @@ static TypeInfo classify_c_type(PyTypeObject *base)
         {&_PyWeakref_CallableProxyType, AS(READ_WEAKREF, FAMILY_WEAKREF)},
         {&PyModule_Type, AS(READ_MODULE, FAMILY_OTHER)},
     };
-    for (size_t i = 0; i < LENGTH(exported); i++)
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(exported); i++)
         if (inherits(base, exported[i].type))
             return exported[i].info;
     return AS(base == &PyBaseObject_Type ? READ_NOTHING : READ_OPAQUE, FAMILY_OTHER);
@@ -232,7 +231,7 @@ TypeInfo type_info(PyTypeObject *type)
         PyTypeObject *type;
         TypeInfo info;
     } recent[1024];
-    size_t slot = mix(0, address_key(type)) % LENGTH(recent);
+    size_t slot = mix(0, address_key(type)) % Py_ARRAY_LENGTH(recent);
     if (LIKELY(recent[slot].type == type))
         return recent[slot].info;
     uint32_t index = map_get(&info_by_type, address_key(type));
@@ -258,7 +257,7 @@ static ShapeId code_shape(Family family, PyCodeObject *code, PyObject *globals)
         ShapeId id;
     } recent[1024];
     uint64_t key = mix(address_key(code), family);
-    size_t slot = key % LENGTH(recent);
+    size_t slot = key % Py_ARRAY_LENGTH(recent);
     if (recent[slot].key != key) {
         char name[TEXT_LIMIT];
         text_encode(code->co_qualname, name);

@@ -1,8 +1,8 @@
 #include "heap/native/glibc_heap.h"
 
 #include "common/regions.h"
-#include "common/tables.h"
 #include "heap/clone.h"
+#include "heap/tables.h"
 #include "sampling/malloc_sampler.h"
 #include "sampling/resources.h"
 

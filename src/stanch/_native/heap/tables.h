@@ -3,15 +3,8 @@
  */
 #pragma once
 
+#include "common/hash.h"
 #include "heap/scratch.h"
-
-static inline uint64_t mix(uint64_t hash, uint64_t value)
-{
-    hash = (hash ^ value) * 0x9E3779B97F4A7C15u;
-    return hash ^ (hash >> 29);
-}
-
-uint64_t hash_bytes(const void *data, size_t size);
 
 /* Sort records of at most 32 bytes by their leading uint64_t. qsort() may call malloc. */
 void sort_by_first_word(void *records, size_t count, size_t size);
@@ -36,6 +29,8 @@ static inline void *buffer_push(Buffer *buffer, size_t size)
 #define PUSH(buffer, Type) ((Type *)buffer_push(&(buffer), sizeof(Type)))
 #define ITEMS(buffer, Type) ((Type *)(buffer).data)
 #define COUNT(buffer, Type) ((buffer).used / sizeof(Type))
+#define EACH(item, buffer, Type) \
+    for (Type *item = ITEMS(buffer, Type); item != ITEMS(buffer, Type) + COUNT(buffer, Type); item++)
 
 /* From 44-bit or hashed keys to numbers below MAP_VALUE_LIMIT, in 8 bytes an entry.
  * Zero means absent. */
@@ -50,12 +45,6 @@ typedef struct {
 uint32_t map_get(const Map *map, uint64_t key);
 void map_set(Map *map, uint64_t key, uint32_t value);
 void map_clear(Map *map);
-
-/* Objects take at least 16 bytes, so this is unique to an object and fits a Map's key. */
-static inline uint64_t address_key(const void *address)
-{
-    return (uintptr_t)address >> 4;
-}
 
 /* A set of addresses, at one bit per 16 bytes of the regions in use. */
 #define POINTER_WIDTH 48

@@ -1,23 +1,10 @@
-#include "common/tables.h"
+#include "heap/tables.h"
 
 #include "heap/clone.h"
 
 #include <sys/mman.h>
 
 #define BITMAP_MAPPING_BYTES (4u << 20)
-
-uint64_t hash_bytes(const void *data, size_t size)
-{
-    const char *bytes = data;
-    uint64_t hash = size + 1, word;
-    for (; size >= sizeof word; size -= sizeof word, bytes += sizeof word) {
-        memcpy(&word, bytes, sizeof word);
-        hash = mix(hash, word);
-    }
-    word = 0;
-    memcpy(&word, bytes, size);
-    return mix(hash, word);
-}
 
 static void swap(char *one, char *other, size_t size)
 {
