@@ -1,4 +1,4 @@
-"""Stanch itself does not grow: not in its host, not in its launcher, and not on disk."""
+"""Stanch itself does not grow: not in the program, not in its launcher, and not on disk."""
 
 import sys
 
@@ -6,7 +6,7 @@ import pytest
 
 from stanch._model.checkpoint import read_vitals
 
-# Fresh code objects, at ever-changing depths, make the most of the sampler's tables.
+# New code objects and random call depths put the most strain on the sampler's tables.
 CHURN = """
 import itertools, json, random
 rng, turns = random.Random(1), itertools.count()
@@ -24,7 +24,7 @@ def vitals_of(folder):
 
 
 @pytest.mark.parametrize("units", [20_000, pytest.param(500_000, marks=pytest.mark.soak)])
-def test_probe_does_not_grow_its_host(shop, units):
+def test_probe_does_not_grow_the_program(shop, units):
     result = shop.check(CHURN, "--out", "recording", "--max-growth-per-unit", "0", units=units)
 
     vitals = vitals_of(shop.folder / "recording")
@@ -52,7 +52,7 @@ def test_sample_table_is_bounded_and_stays_unbiased(shop):
 
 
 @pytest.mark.soak
-def test_long_run_keeps_host_launcher_and_recording_flat(shop):
+def test_long_run_keeps_program_launcher_and_recording_flat(shop):
     source = f"""{CHURN}
 import os, stanch, time
 def resident(pid):
@@ -66,7 +66,7 @@ for _ in range(2):
     sizes.append((resident(os.getpid()), resident(os.getppid())))
 print(*(after - before for before, after in zip(*sizes)))
 """
-    # At its usual limit, the recording would take several minutes to fill.
+    # With the usual limit on checkpoints, the recording would take several minutes to fill.
     lower_the_limit = "import runpy, stanch._runner.watch.schedule as s; s.KEPT_CHECKPOINTS = 20"
     shop.command = (sys.executable, "-c", f"{lower_the_limit}; runpy.run_module('stanch')")
 

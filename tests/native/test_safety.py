@@ -1,12 +1,13 @@
-"""The probe must not harm its host, whatever the host's heap holds or does."""
+"""The probe must not harm the program, whatever the program does or its heap holds."""
 
 import json
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
-# Runs a program under `stanch run` until the recording holds a number of checkpoints.
+# Gives a program `recorded(count)`, so that it can run until there are that many checkpoints.
 UNTIL = """
 import glob, time
 def recorded(count):
@@ -15,8 +16,6 @@ def recorded(count):
 
 
 def run_until_recorded(shop, source, **options):
-    import textwrap
-
     return shop.run(UNTIL + textwrap.dedent(source), flags=["--out", "recording"], **options)
 
 
@@ -42,6 +41,7 @@ def test_chains_a_million_deep(shop):
     assert result.report["notes"] == []
 
 
+# Once armed, every special method of these objects logs its name to the file "sprung".
 TRAPS = """
     import gc, os, sys
     gc.disable()

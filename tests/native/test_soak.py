@@ -1,4 +1,4 @@
-"""Threads, fork, dlopen and torch under the hooks, with no crash and no deadlock."""
+"""Using threads, fork, dlopen and torch all at once under the hooks neither crashes nor hangs."""
 
 import pytest
 

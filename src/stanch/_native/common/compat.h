@@ -1,9 +1,8 @@
-/* Everything that differs between CPython 3.11 to 3.15, but for the structs in heap/cpython/layouts.h.
+/* Accessors that hide the differences between CPython 3.11 to 3.15. The structs that CPython keeps private are
+ * in heap/cpython/layouts.h.
  *
- * A build may be loaded by another patch release of its minor version. Object and frame layouts
- * are fixed within a minor version. PyInterpreterState is not, so code that reads it checks the
- * layout first (see probe/interpreter.c).
- */
+ * A build may be loaded by another patch release of its minor version. The layouts of objects and frames are
+ * fixed within a minor version. That of PyInterpreterState is not, so probe/interpreter.c checks it first. */
 #pragma once
 
 #define Py_BUILD_CORE_MODULE 1
@@ -36,7 +35,7 @@
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
-/* For functions that search memory which is not theirs, on purpose. */
+/* Turns AddressSanitizer off for a function that deliberately touches memory outside any object of its own. */
 #define SEARCHES_MEMORY __attribute__((no_sanitize_address))
 
 typedef _PyInterpreterFrame Frame;
@@ -69,14 +68,15 @@ static inline Frame *thread_frame(PyThreadState *thread)
 }
 
 #if PY_314
-/* The low bits mark a reference as borrowed, or as a bare integer. NULL is a borrowed reference. */
+/* Return the object that a stack reference points to, or NULL if it is empty or holds a bare integer. Bit 0
+ * marks a borrowed reference, and bit 1 an integer. */
 static inline PyObject *referent(_PyStackRef reference)
 {
     return reference.bits & 2 ? NULL : (PyObject *)(reference.bits & ~(uintptr_t)1);
 }
 #endif
 
-/* A variable or, past co_nlocalsplus, an entry of the value stack. NULL where there is no object. */
+/* Return a frame's variable or, from index co_nlocalsplus on, an entry of its value stack. May return NULL. */
 static inline PyObject *frame_slot(Frame *frame, int index)
 {
 #if PY_314
@@ -86,7 +86,7 @@ static inline PyObject *frame_slot(Frame *frame, int index)
 #endif
 }
 
-/* Valid only while the frame is not running. */
+/* Return how many variables and value stack entries a frame has. Valid only while the frame is not running. */
 static inline int frame_slots_in_use(Frame *frame)
 {
 #if PY_314
@@ -96,7 +96,7 @@ static inline int frame_slots_in_use(Frame *frame)
 #endif
 }
 
-/* How far down a suspended frame's value stack the thing that it awaits lies. */
+/* Where a suspended frame keeps the object that it awaits, counted from the top of its value stack. */
 #define AWAITED_DEPTH (PY_315 ? 2 : 1)
 
 static inline PyCodeObject *frame_code(Frame *frame)
@@ -121,7 +121,7 @@ static inline PyObject *frame_function(Frame *frame)
 #endif
 }
 
-/* The first frame from `frame` outwards that runs Python code, skipping the interpreter's shims. */
+/* Return `frame` or its nearest caller that runs Python code, skipping the interpreter's internal frames. */
 static inline Frame *complete_frame(Frame *frame)
 {
     for (; frame; frame = frame->previous) {
@@ -153,7 +153,6 @@ static inline Frame *generator_frame(PyObject *object)
     return generator->gi_frame_state <= FRAME_EXECUTING ? (Frame *)&generator->gi_iframe : NULL;
 }
 
-/* The generator that owns `frame`. */
 static inline PyGenObject *frame_generator(Frame *frame)
 {
     return (PyGenObject *)((char *)frame - offsetof(PyGenObject, gi_iframe));
@@ -201,7 +200,7 @@ static inline Attributes managed_attributes(PyObject *object)
     return found;
 }
 
-/* The block that `values` was allocated in, or NULL when they lie inside their object. */
+/* Return the block that `values` was allocated in, or NULL if the values lie inside their object. */
 static inline const void *values_block(PyDictValues *values)
 {
 #if PY_313
@@ -243,7 +242,7 @@ static inline bool is_any_dict_type(PyTypeObject *type)
     return type == &PyDict_Type;
 }
 
-/* Whether the object's block may have had an earlier life, by way of a free list. */
+/* Whether CPython reuses the blocks of such objects through a free list, without telling the allocator. */
 static inline bool has_free_list(PyObject *object)
 {
     if (PY_314 && (PyMethod_Check(object) || (PyLong_CheckExact(object) && int_digits(object) <= 1)))
@@ -252,18 +251,19 @@ static inline bool has_free_list(PyObject *object)
            (PyTuple_CheckExact(object) && Py_SIZE(object) <= 20);
 }
 
-/* The references to what looks like an object: 0 on a free list, and -1 if it cannot be an object. */
+/* Return the reference count of memory that may hold an object: 0 if it is on a free list, and -1 if the count
+ * is too large to be real. */
 static inline Py_ssize_t apparent_references(PyObject *object)
 {
 #if PY_314
-    /* A free list is linked through the first word, and an address fills its middle bits. */
+    /* On a free list the first word is a pointer. It sets bits of ob_overflow, which is 0 in a live object. */
     return object->ob_overflow ? 0 : Py_REFCNT(object);
 #else
     return (size_t)Py_REFCNT(object) <= UINT32_MAX ? Py_REFCNT(object) : -1;
 #endif
 }
 
-/* Static built-in types keep their dict and subclasses in the interpreter from 3.12 on. */
+/* Whether tp_dict and tp_subclasses may be read. From 3.12 on, the interpreter holds them for built-in types. */
 static inline bool type_owns_its_tables(PyTypeObject *type)
 {
 #if PY_312
@@ -283,8 +283,9 @@ static inline PyObject *interpreter_modules(PyInterpreterState *interpreter)
 #endif
 }
 
-/* Dicts' spare key tables, each pointing at the next. Before 3.14 they are in an array instead. */
-static inline void **spare_dict_keys(PyInterpreterState *interpreter)
+/* Return the free list of dicts' key tables, linked through their first words. Before 3.14 there is no such
+ * list. */
+static inline void **free_dict_keys(PyInterpreterState *interpreter)
 {
 #if PY_314
     return interpreter->object_state.freelists.dictkeys.freelist;
@@ -295,8 +296,8 @@ static inline void **spare_dict_keys(PyInterpreterState *interpreter)
 }
 
 #if PY_314 && !PY_315
-/* The first releases of 3.14 collect incrementally. Their state ends before `long_lived_total`, and
- * their second and third lists are the two halves of one old generation. */
+/* The garbage collector's state in any release of 3.14. Those before 3.14.5 collect incrementally: their state
+ * ends before `long_lived_total`, and generations 1 and 2 are the two halves of one old generation. */
 typedef struct {
     PyObject *trash;
     int trash_nesting, enabled, debug;
@@ -322,7 +323,7 @@ static inline bool may_collect_incrementally(void)
     return PY_314 && Py_Version < 0x030E0500;
 }
 
-/* The incremental collector keeps a flag in the link. */
+/* Return the next link in a list of the collector's, without the flags that are kept in the pointer's low bits. */
 static inline PyGC_Head *next_tracked(const PyGC_Head *link)
 {
     return (PyGC_Head *)(link->_gc_next & ~(uintptr_t)3);
@@ -339,7 +340,7 @@ static inline Py_ssize_t collector_runs(const Collector *collector, int generati
 #endif
 }
 
-/* The objects that an incremental collector has to get through before it starts again. */
+/* Return how many objects an incremental collector must visit to complete one pass over the heap. */
 static inline Py_ssize_t collector_heap_size(const Collector *collector)
 {
 #if PY_314

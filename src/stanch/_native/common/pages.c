@@ -11,7 +11,7 @@ void *pages_new(size_t size)
                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1L, 0L);
     if (start == MAP_FAILED)
         return NULL;
-    /* These tables are sparse: a huge page would make 2 MiB resident for one entry. */
+    /* The callers' tables are sparse, and a huge page would make 2 MiB resident for a single entry. */
     madvise(start, size, MADV_NOHUGEPAGE);
     return start;
 }

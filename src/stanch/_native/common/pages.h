@@ -1,13 +1,13 @@
-/* Memory straight from the kernel. It bypasses malloc and the shim, so it is safe anywhere. */
+/* Memory straight from the kernel. These functions bypass malloc and the shim, so allocator hooks may call them. */
 #pragma once
 
 #include "common/compat.h"
 
-/* Zeroed pages, or NULL. */
+/* Return zeroed pages, or NULL if there is no memory. */
 void *pages_new(size_t size);
 void pages_free(void *start, size_t size);
 
-/* The new place of the pages, or NULL if they had to stay as they were. */
+/* Return the new address of the pages. On failure, return NULL and leave the pages as they were. */
 void *pages_resize(void *start, size_t size, size_t new_size);
 
 typedef struct {

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#define VAST ((uintptr_t)64 << 30)
+#define LARGEST_MEASURED_BYTES ((uintptr_t)64 << 30)
 
 static void parse_line(char *line, void (*visit)(const Region *))
 {
@@ -12,19 +12,19 @@ static void parse_line(char *line, void (*visit)(const Region *))
     char *field;
     region.start = strtoull(line, &field, 16);
     region.end = strtoull(field + 1, &field, 16);
-    const char *rights = field + 1;
+    const char *mode = field + 1; /* such as "rw-p" */
     for (int skipped = 0; skipped < 4 && field; skipped++)
         field = strchr(field + 1, ' ');
     region.path = field ? field + strspn(field, " ") : "";
-    region.is_executable = rights[2] == 'x';
-    region.is_private_data = rights[0] == 'r' && rights[1] == 'w' && rights[3] == 'p' && region.path[0] != '/';
+    region.is_executable = mode[2] == 'x';
+    region.is_private_data = mode[0] == 'r' && mode[1] == 'w' && mode[3] == 'p' && region.path[0] != '/';
     visit(&region);
 }
 
 void regions_each(void (*visit)(const Region *))
 {
     static char text[2 * PATH_MAX];
-    /* Not through libc: the shim wraps open(), and read() is a point of thread cancellation. */
+    /* Bypass libc, because the shim wraps open(), and a thread can be cancelled inside read(). */
     long descriptor = syscall(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return;
@@ -42,11 +42,11 @@ void regions_each(void (*visit)(const Region *))
     syscall(SYS_close, descriptor);
 }
 
-size_t resident_in(uintptr_t start, uintptr_t end)
+size_t resident_bytes_in(uintptr_t start, uintptr_t end)
 {
     unsigned char present[2048];
     size_t page = (size_t)getpagesize(), total = 0;
-    if (end - start > VAST)
+    if (end - start > LARGEST_MEASURED_BYTES)
         return 0;
     for (uintptr_t at = start & ~(page - 1); at < end;) {
         size_t pages = Py_MIN((end - at + page - 1) / page, sizeof present);

@@ -1,16 +1,17 @@
-/* This process's mappings, read with bare system calls. Needs the lock, or the capture process. */
+/* The memory mappings of the calling process, read without allocating. */
 #pragma once
 
 #include "common/compat.h"
 
 typedef struct {
     uintptr_t start, end;
-    bool is_executable, is_private_data; /* writable, private, and backed by no file */
-    const char *path;                    /* valid during the visit */
+    bool is_executable, is_private_data; /* private data is writable and backed by no file */
+    const char *path;                    /* valid only until `visit` returns */
 } Region;
 
-/* In order of address. */
+/* Call `visit` for each mapping, in order of address, or for none if /proc cannot be read. Uses a static buffer,
+ * so callers in the program must hold samples_lock(). */
 void regions_each(void (*visit)(const Region *region));
 
-/* How much of a range is in memory. Vast reservations are taken to be empty. */
-size_t resident_in(uintptr_t start, uintptr_t end);
+/* Return how many bytes of a range are in memory. A range over 64 GiB is taken for a reservation, and gives 0. */
+size_t resident_bytes_in(uintptr_t start, uintptr_t end);

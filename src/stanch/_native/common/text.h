@@ -1,4 +1,4 @@
-/* Reading Python strings without allocating or calling into the interpreter. */
+/* Read Python strings, and tell the user's files from libraries, without allocating or running Python code. */
 #pragma once
 
 #include "common/compat.h"
@@ -11,12 +11,12 @@ size_t text_encode(PyObject *string, char out[TEXT_LIMIT]);
 
 bool text_equals(PyObject *string, const char *ascii);
 
-/* The value of a str key, found without hashing or comparing any of the user's objects. */
+/* Return a borrowed reference to dict[ascii], or NULL. Scans the dict, so that no __hash__ or __eq__ is called. */
 PyObject *dict_lookup(PyObject *dict, const char *ascii);
 
-/* Say which files are the user's: those under `own`, and any others that are not under `libraries`
- * or in a site-packages. Each is a run of NUL-terminated prefixes that ends with an empty one.
- * Returns false when they are too long. */
+/* Configure is_user_file(). The user's files are those under a prefix in `own`, and all others that are not
+ * under a prefix in `libraries` or in a site-packages. Each argument is a sequence of NUL-terminated prefixes
+ * that ends with an empty one. Returns false if a sequence is too long. */
 bool text_set_prefixes(const char *own, size_t own_size, const char *libraries, size_t libraries_size);
 
 bool is_user_file(const char *path);

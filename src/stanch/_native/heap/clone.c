@@ -14,16 +14,16 @@
 
 #define FAULT_LIMIT 10000
 #define WATCH_INTERVAL_US 4000
-#define HOLD_PATIENCE_NS 1000000000u
+#define LONGEST_DEFERRAL_NS 1000000000u
 
-/* The walk touches about this much new memory between two looks of the watchdog. */
-#define UNSEEN_BYTES (1 << 20)
+/* The walk touches about this much new memory between two checks by the watchdog. */
+#define BYTES_PER_INTERVAL (1 << 20)
 
 static SCRATCH Assignment task;
 static SCRATCH uint64_t deadline_ns, faults;
 static SCRATCH int statm;
 static SCRATCH sigjmp_buf *recovery, *inside_traverse;
-static SCRATCH volatile sig_atomic_t is_measured, holds, pending_error;
+static SCRATCH volatile sig_atomic_t is_measured, deferrals, pending_error;
 
 bool clone_is_in_place(void)
 {
@@ -52,20 +52,20 @@ _Noreturn void clone_abort(int error)
     finish(error, true);
 }
 
-void clone_hold(void)
+void clone_defer_watchdog(void)
 {
-    holds++;
+    deferrals++;
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-void clone_release(void)
+void clone_allow_watchdog(void)
 {
     atomic_signal_fence(memory_order_seq_cst);
-    if (!--holds && pending_error)
+    if (!--deferrals && pending_error)
         finish(pending_error, true);
 }
 
-/* Resident memory that no file backs: the part that a leak makes grow. */
+/* Return the resident memory that no file backs, which is the part that a leak makes grow. */
 static uint64_t anonymous_bytes(void)
 {
     char text[128] = "", *field;
@@ -75,31 +75,33 @@ static uint64_t anonymous_bytes(void)
     return (resident - shared) * (uint64_t)getpagesize();
 }
 
-/* In place, the process also grows and shrinks with the host's other threads. Counting the tables' own
- * pages is slower, so that is done only when the process has changed much since the last count. */
+/* Estimate the memory that the capture's tables take, as the growth of the process since the capture began. In
+ * place, the program's other threads change that figure too. Counting the tables' own pages is exact but slow,
+ * so it is done only when the process has grown or shrunk much since the last count. */
 static int64_t table_bytes(void)
 {
     static SCRATCH int64_t grown_at_count, counted;
     int64_t grown = is_measured ? (int64_t)(anonymous_bytes() - task.moment.resident_bytes) : 0;
-    if (task.is_in_place && llabs(grown - grown_at_count) > UNSEEN_BYTES) {
+    if (task.is_in_place && llabs(grown - grown_at_count) > BYTES_PER_INTERVAL) {
         counted = (int64_t)scratch_resident_bytes();
         grown_at_count = grown;
     }
     return counted + grown - grown_at_count;
 }
 
-/* The outcome that ends the capture if it may not have `extra` more bytes, or else 0. */
-static int shortage(size_t extra)
+/* Return 0 if the launcher allows the capture `extra` more bytes, or else the outcome to end it with. Also
+ * records the capture's peak memory. */
+static int check_allowance(size_t extra)
 {
     int64_t taken = table_bytes() + (int64_t)extra, allowed = control->allowed_bytes;
     if (taken > control->capture_bytes)
         control->capture_bytes = taken;
-    return allowed < 0 ? ECANCELED : taken + UNSEEN_BYTES > allowed ? OUTCOME_OVER_ALLOWANCE : 0;
+    return allowed < 0 ? ECANCELED : taken + BYTES_PER_INTERVAL > allowed ? OUTCOME_OVER_ALLOWANCE : 0;
 }
 
-void clone_require(size_t bytes)
+void clone_require_bytes(size_t bytes)
 {
-    int error = bytes > UNSEEN_BYTES ? shortage(bytes) : 0;
+    int error = bytes > BYTES_PER_INTERVAL ? check_allowance(bytes) : 0;
     if (error)
         clone_abort(error);
 }
@@ -109,10 +111,10 @@ static void on_watchdog(int Py_UNUSED(number))
     int saved_errno = errno;
     uint64_t now = now_ns();
     if (!pending_error)
-        pending_error = now > deadline_ns ? ETIMEDOUT : shortage(0);
-    if (pending_error && !holds)
+        pending_error = now > deadline_ns ? ETIMEDOUT : check_allowance(0);
+    if (pending_error && !deferrals)
         finish(pending_error, true);
-    if (now > deadline_ns + HOLD_PATIENCE_NS)
+    if (now > deadline_ns + LONGEST_DEFERRAL_NS)
         finish(ETIMEDOUT, false);
     errno = saved_errno;
 }
@@ -127,10 +129,10 @@ static void on_fault(int number)
 bool clone_guarded(void (*step)(void))
 {
     sigjmp_buf here, *outer = recovery;
-    int outer_holds = holds;
+    int outer_deferrals = deferrals;
     if (sigsetjmp(here, 0)) {
         recovery = outer;
-        holds = outer_holds;
+        deferrals = outer_deferrals;
         return false;
     }
     recovery = &here;
@@ -144,9 +146,9 @@ uint64_t clone_faults(void)
     return faults;
 }
 
-void clone_forgive_faults(uint64_t back_to)
+void clone_set_faults(uint64_t count)
 {
-    faults = back_to;
+    faults = count;
 }
 
 typedef struct {
@@ -154,12 +156,13 @@ typedef struct {
     void *argument;
 } Visitor;
 
-/* A fault or an abort comes back here, and the -1 then makes tp_traverse return. */
-static int visit_without_leaving(PyObject *child, void *argument)
+/* Call the real visitor, but catch a fault or an abort here instead of jumping out of tp_traverse. Returning -1
+ * then makes tp_traverse return by itself. */
+static int visit_guarded(PyObject *child, void *argument)
 {
     const Visitor *visitor = argument;
     sigjmp_buf here, *outer_recovery = recovery, *outer_traverse = inside_traverse;
-    int outer_holds = holds;
+    int outer_deferrals = deferrals;
     volatile int result = -1;
     if (!pending_error && !sigsetjmp(here, 0)) {
         recovery = inside_traverse = &here;
@@ -167,14 +170,14 @@ static int visit_without_leaving(PyObject *child, void *argument)
     }
     recovery = outer_recovery;
     inside_traverse = outer_traverse;
-    holds = outer_holds;
+    deferrals = outer_deferrals;
     return result;
 }
 
 void clone_traverse(traverseproc traverse, PyObject *object, visitproc visit, void *argument)
 {
     if (task.is_in_place)
-        UNINTERRUPTED(traverse(object, visit_without_leaving, &(Visitor){visit, argument}));
+        UNINTERRUPTED(traverse(object, visit_guarded, &(Visitor){visit, argument}));
     else
         traverse(object, visit, argument);
 }
@@ -188,7 +191,7 @@ static void handle(int number, void (*handler)(int), int flags)
     sigprocmask(SIG_UNBLOCK, &one, NULL);
 }
 
-/* As the kernel lists them. opendir() would call malloc. */
+/* A directory entry as getdents64 returns it. opendir() cannot be used, because it calls malloc. */
 typedef struct {
     uint64_t inode, offset;
     uint16_t size;
@@ -208,8 +211,9 @@ static void close_listed_descriptors(int listing)
     close(listing);
 }
 
-/* A copy of a socket or pipe would keep its other end from seeing the host close it. So the clone
- * shares the host's table where it can, and leaves it here for an empty one. */
+/* Give up the program's descriptors. If this process kept a copy of a socket or pipe, the other end would not
+ * see the program close it. With close_range(), this process starts out sharing the program's descriptor table,
+ * and swaps it here for an empty one. Without, it has copies and closes them one by one. */
 static void close_descriptors(void)
 {
 #ifdef SYS_close_range
@@ -219,14 +223,15 @@ static void close_descriptors(void)
         return;
     }
 #endif
-    close(0); /* This makes room for the listing when the table is full. */
+    close(0); /* frees a slot for the open() below, in case the table is full */
     int listing = open("/proc/self/fd", O_RDONLY | O_DIRECTORY);
     if (listing < 0)
         clone_abort(errno);
     close_listed_descriptors(listing);
 }
 
-/* This helps only where the kernel kills one process and not its whole cgroup. */
+/* Ask the kernel to kill this process first if memory runs out. That does not help where it kills a whole
+ * cgroup. */
 static void offer_self_to_oom_killer(void)
 {
     int descriptor = open("/proc/self/oom_score_adj", O_WRONLY);
@@ -246,17 +251,18 @@ static void start_watchdog(void)
         clone_abort(errno);
 }
 
-_Noreturn int clone_main(void *assignment)
+_Noreturn int clone_main(void *argument)
 {
     static const int FAULTS[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE};
-    task = *(const Assignment *)assignment;
+    task = *(const Assignment *)argument;
     for (size_t i = 0; i < Py_ARRAY_LENGTH(FAULTS); i++)
         handle(FAULTS[i], on_fault, SA_NODEFER);
     start_watchdog();
     close_descriptors();
     prctl(PR_SET_NAME, "stanch-capture");
     if (task.is_in_place) {
-        /* It would otherwise keep all of a killed host's memory. The OOM score is the host's too. */
+        /* Die with the program, or this process would keep all of its memory alive. The OOM score is left alone,
+         * because processes that share their memory also share that score. */
         prctl(PR_SET_PDEATHSIG, SIGKILL);
     } else {
         offer_self_to_oom_killer();
@@ -269,7 +275,7 @@ _Noreturn int clone_main(void *assignment)
 
     roots_walk(task.moment.number);
     write_checkpoint(task.partial_path, &task.moment);
-    shortage(0);
-    clone_hold();
+    check_allowance(0);
+    clone_defer_watchdog();
     finish(rename(task.partial_path, task.final_path) < 0 ? errno : 0, true);
 }

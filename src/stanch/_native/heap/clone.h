@@ -1,18 +1,17 @@
-/* The life of the capture process.
+/* The entry point of the capture process, its watchdog, and its recovery from faults.
  *
- * It is either a copy of the host, which goes on meanwhile, or it works in place: in the host's own
- * memory, while the thread that started it waits and keeps the GIL. In place, whatever it writes is
- * written in the host. So its variables are SCRATCH, and it may not stop in the middle of a change to
- * the host's tables or inside an extension's code.
- */
+ * The probe starts this process with clone(2), in one of two modes. Usually it is a copy of the program, which
+ * keeps running. Or it works "in place": in the program's own memory, while the thread that started it waits and
+ * keeps the GIL. In place, every write also changes the program. So the capture's variables are SCRATCH, and it
+ * must not stop halfway through a change to the samplers' tables or inside an extension's code. */
 #pragma once
 
 #include "probe/interpreter.h"
 
-/* The moment of the clone. */
+/* The state of the program when the capture began. */
 typedef struct {
-    int64_t number, units;
-    uint64_t busy_ns; /* since attaching, less the time spent waiting for the launcher */
+    int64_t number, units; /* the checkpoint's number, and the units of work done so far */
+    uint64_t busy_ns; /* time since the probe attached, less the time spent waiting for the launcher */
     uint64_t resident_bytes;
     long long torch_allocated_bytes, torch_reserved_bytes; /* -1 when unknown */
 } Moment;
@@ -22,41 +21,43 @@ typedef struct {
     const char *partial_path, *final_path;
     bool is_in_place, shares_descriptors;
 
-    /* Called last, with the outcome of probe/control.h. `is_tidy` is false if the process had to stop where
-     * it may not. */
+    /* Called just before the process exits, with an outcome as probe/control.h defines it. `is_tidy` is false if
+     * the watchdog had to end the capture while it was deferred, so that a table may be half updated. */
     void (*ending)(int outcome, bool is_tidy);
 } Assignment;
 
-/* Take the checkpoint and exit. Must start with every signal blocked. It never calls malloc or
- * Python, and changes no reference count. */
-_Noreturn int clone_main(void *assignment);
+/* Take the checkpoint that `task`, a pointer to Assignment, describes, and exit. Must start with every signal
+ * blocked. Never calls malloc, runs Python code or changes a reference count. */
+_Noreturn int clone_main(void *task);
 
 bool clone_is_in_place(void);
 
-/* End the capture with an errno. */
+/* End the capture without a checkpoint. `error` is the outcome to report, usually an errno. */
 _Noreturn void clone_abort(int error);
 
-/* End the capture unless it may take this much more memory at once. */
-void clone_require(size_t bytes);
+/* Abort the capture if the launcher does not allow it `bytes` more memory. Call this before a large allocation. */
+void clone_require_bytes(size_t bytes);
 
-/* Run `step`. If it reads bad memory, as a faulty extension's tp_traverse may, count that and return
- * false instead of losing the checkpoint. */
+/* Run `step`, and return true. If it reads bad memory, as a faulty extension's tp_traverse may, count the fault
+ * and return false, so that the checkpoint is not lost. A step that keeps its position in a static variable can
+ * be run again to continue after the bad object. Too many faults abort the capture. */
 bool clone_guarded(void (*step)(void));
 uint64_t clone_faults(void);
-void clone_forgive_faults(uint64_t back_to);
+void clone_set_faults(uint64_t count);
 
-/* Call `traverse`, and let it return even if the capture has to end meanwhile. PyO3, for one, marks
- * the thread and the object while it traverses, and the host would find those marks. */
+/* Call a type's tp_traverse. In place, this lets it return even if the capture has to end meanwhile. PyO3, for
+ * example, marks the thread and the object while it traverses, and the program must not find those marks. */
 void clone_traverse(traverseproc traverse, PyObject *object, visitproc visit, void *argument);
 
-/* Between these two calls the watchdog does not end the capture. They nest. */
-void clone_hold(void);
-void clone_release(void);
+/* Between these two calls the watchdog does not end the capture, unless it is a second past its deadline. They
+ * nest. */
+void clone_defer_watchdog(void);
+void clone_allow_watchdog(void);
 
 #define UNINTERRUPTED(expression)                                                                  \
     ({                                                                                             \
-        clone_hold();                                                                              \
+        clone_defer_watchdog();                                                                    \
         __typeof__(expression) result_ = (expression);                                             \
-        clone_release();                                                                           \
+        clone_allow_watchdog();                                                                    \
         result_;                                                                                   \
     })

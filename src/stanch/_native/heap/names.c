@@ -4,12 +4,13 @@
 #include "heap/prefetch.h"
 #include "heap/tables.h"
 
-enum { LIBRARY_NAME = 1, USERS_NAME = 2 };
+enum { LIBRARY_NAME = 1, USER_NAME = 2 };
 
 static SCRATCH Map known_names;
 static SCRATCH Buffer codes;
-static SCRATCH Bitmap seen; /* code, and the strings that libraries use as names */
+static SCRATCH Bitmap seen; /* code objects already noted, and strings already learnt from libraries */
 
+/* Caches the last answer by the address of the file's name. That is safe because a capture frees no object. */
 bool is_user_code(const PyCodeObject *code)
 {
     static SCRATCH PyObject *last_file;
@@ -36,11 +37,11 @@ void names_note(PyCodeObject *code)
 
 static void learn(PyCodeObject *code)
 {
-    uint32_t whose = is_user_code(code) ? USERS_NAME : LIBRARY_NAME;
+    uint32_t used_by = is_user_code(code) ? USER_NAME : LIBRARY_NAME;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(code->co_names); i++) {
         PyObject *name = PyTuple_GET_ITEM(code->co_names, i);
-        if (whose == USERS_NAME || bitmap_add(&seen, name))
-            map_set(&known_names, name_key(name), map_get(&known_names, name_key(name)) | whose);
+        if (used_by == USER_NAME || bitmap_add(&seen, name))
+            map_set(&known_names, name_key(name), map_get(&known_names, name_key(name)) | used_by);
     }
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(code->co_consts); i++)
         if (PyCode_Check(PyTuple_GET_ITEM(code->co_consts, i)))
@@ -79,9 +80,9 @@ bool is_known_name(PyObject *key)
     return users_of_name(key);
 }
 
-bool is_users_name(PyObject *key)
+bool is_user_name(PyObject *key)
 {
-    return users_of_name(key) & USERS_NAME;
+    return users_of_name(key) & USER_NAME;
 }
 
 bool is_interned_identifier(PyObject *key)

@@ -1,16 +1,17 @@
-/* Words that the program's code uses as names. Any other key may be data, and is never recorded.
- * Capture process only.
- */
+/* The words that the program's code uses as names of attributes and globals. A key that is not such a name may
+ * be the user's data, so it is not written to a checkpoint. */
 #pragma once
 
 #include "common/compat.h"
 
 bool is_user_code(const PyCodeObject *code);
 
-/* Note some code, then learn the names in all that was noted and in the code nested in it. */
+/* names_note() queues a code object. names_learn() reads the names of all queued code, and of code nested in it. */
 void names_note(PyCodeObject *code);
 void names_learn(void);
 
+/* Whether any code uses `key` as a name, and whether the user's own code does. The second test is for dict keys:
+ * libraries use so many words that data often matches one of them. */
 bool is_known_name(PyObject *key);
-bool is_users_name(PyObject *key); /* libraries use so many words that any key may be one */
+bool is_user_name(PyObject *key);
 bool is_interned_identifier(PyObject *key);

@@ -1,31 +1,30 @@
-/* A capture spends most of its time waiting for memory, one object after another. Asking for an
- * object's children together lets those waits overlap. A prefetch never faults, whatever the address.
- */
+/* Prefetching. A capture spends most of its time on cache misses, one object after another. Prefetching an
+ * object's children together lets those waits overlap. A prefetch never faults, whatever the address. */
 #pragma once
 
 #include "common/compat.h"
 
 #define PREFETCH_BATCH 16
 
-/* Without the asm, GCC takes a function that only prefetches for one with no effect, and drops its calls. */
+/* Without the empty asm, GCC decides that a function which only prefetches has no effect, and drops calls to it. */
 static inline void prefetch(const void *address)
 {
     __builtin_prefetch(address);
     __asm__ volatile("");
 }
 
-/* Its header and the fields behind it, which often lie in the next cache line. */
+/* Prefetch an object's header and its first fields, which often lie in the next cache line. */
 static inline void prefetch_object(const void *object)
 {
     prefetch(object);
     prefetch((const char *)object + 48);
 }
 
-/* Call it at each index of a loop over `items`. */
+/* Call this at each index of a loop over `items`, to prefetch PREFETCH_BATCH items ahead of the loop. */
 static inline void prefetch_items(PyObject *const *items, Py_ssize_t index, Py_ssize_t count)
 {
-    for (Py_ssize_t ahead = index ? index + PREFETCH_BATCH : 0; ahead <= index + PREFETCH_BATCH && ahead < count; ahead++)
-        prefetch_object(items[ahead]);
+    for (Py_ssize_t i = index ? index + PREFETCH_BATCH : 0; i <= index + PREFETCH_BATCH && i < count; i++)
+        prefetch_object(items[i]);
 }
 
 static inline void prefetch_function(const PyFunctionObject *function)
@@ -57,4 +56,5 @@ static inline bool next_entry(Entry *entry)
     return PyDict_Next(entry->dict, &entry->position, &entry->key, &entry->value);
 }
 
+/* Loop over a dict's `entry.key` and `entry.value`, prefetching the entries ahead. */
 #define EACH_ENTRY(entry, of) for (Entry entry = {.dict = (of)}; next_entry(&entry);)

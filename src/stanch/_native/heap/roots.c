@@ -13,7 +13,7 @@
 #include "heap/walk.h"
 #include "probe/control.h"
 
-/* How many edges the user's variables get to follow before the libraries' start. */
+/* The walk follows the globals of the user's modules this many edges deep before it expands those of libraries. */
 #define USER_HEAD_START 3
 
 typedef struct {
@@ -32,7 +32,8 @@ static void add_module(NodeId root, PyObject *key, PyObject *module)
         return;
     char file[TEXT_LIMIT];
     text_encode(dict_lookup(dict, "__file__"), file);
-    /* An alias such as os.path may come first; functions and classes go by the real name. */
+    /* Prefer __name__ to the key, which may be an alias such as os.path. Functions and classes use the real
+     * name. */
     PyObject *name = dict_lookup(dict, "__name__");
     name = name && PyUnicode_CheckExact(name) ? name : key;
     bool is_user = is_user_file(file);
@@ -42,8 +43,8 @@ static void add_module(NodeId root, PyObject *key, PyObject *module)
     *PUSH(modules, Module) = (Module){module, name, dict, node, is_user};
 }
 
-/* sys.modules lists modules in the order in which their imports ended, so one that defines an
- * object comes before those that import it. The main script ends last. */
+/* List the modules so that one that defines an object comes before those that import it. sys.modules is in the
+ * order in which imports finished, which does that, except that __main__ must be moved to the end. */
 static void find_modules(void)
 {
     NodeId root = paths_group(0, "modules");
@@ -71,20 +72,21 @@ static bool is_defined_in(const Module *module, PyObject *value)
                   shape_get(node_get(module->node)->shape)->module) == 0;
 }
 
-static void reach_globals(const Module *module, bool definitions_only, Queue *library_queue)
+static void reach_globals(const Module *module, bool only_defined_here, Queue *library_queue)
 {
     walk_queue = module->is_user ? &user_queue : library_queue;
     EACH_ENTRY(entry, module->dict) {
-        if (definitions_only && (bitmap_has(&visited, entry.value) || !is_defined_in(module, entry.value)))
+        if (only_defined_here && (bitmap_has(&visited, entry.value) || !is_defined_in(module, entry.value)))
             continue;
         walk_reach(module->node, UNNAMED, entry.key);
         walk_reach(module->node, global_edge(entry.key), entry.value);
     }
-    if (!definitions_only)
+    if (!only_defined_here)
         read_remaining(module->node, module->module);
 }
 
-/* A global goes by the name of the module that defines it, or else by the user's name for it. */
+/* Walk from the modules' globals. The order decides the name of an object that several globals refer to: first
+ * the module that defines a function or class, then the user's modules, then libraries. */
 static void reach_modules(void)
 {
     Queue *library_queue = walk_queue;
@@ -127,7 +129,7 @@ static void reach_atexit(NodeId root, const struct atexit_state *state)
     if (!bitmap_has(&tracked, state->callbacks) || !walk_absorb(node, state->callbacks))
         return;
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(state->callbacks); i++) {
-        PyObject *call = PyList_GET_ITEM(state->callbacks, i); /* function, arguments, keywords */
+        PyObject *call = PyList_GET_ITEM(state->callbacks, i); /* a tuple of function, arguments and keywords */
         node_get(node)->entries++;
         walk_absorb(node, call);
         for (Py_ssize_t part = 0; part < PyTuple_GET_SIZE(call); part++)
@@ -147,7 +149,8 @@ static void reach_atexit(NodeId root, const struct atexit_state *state)
 #endif
 }
 
-/* Where the layout is not ours, these are found all the same, as objects held from C. */
+/* Walk from the callbacks that the interpreter holds. If PyInterpreterState is not laid out as in our headers,
+ * this is skipped, and the callbacks are found later as objects held from C. */
 static void reach_interpreter(void)
 {
     if (!host.layout_matches)
@@ -163,12 +166,12 @@ static void reach_interpreter(void)
 
 void roots_walk(int64_t checkpoint)
 {
-    blocks_survey();
+    glibc_heap_survey();
     shapes_init();
     paths_init();
     walk_init();
     frames_begin(checkpoint);
-    leftovers_survey();
+    unreached_survey();
     EACH_THREAD(thread)
         for (Frame *frame = complete_frame(thread_frame(thread)); frame; frame = complete_frame(frame->previous))
             names_note(frame_code(frame));
@@ -179,7 +182,7 @@ void roots_walk(int64_t checkpoint)
     clone_guarded(reach_interpreter);
     walk_drain();
     threads_reach();
-    walk_settle();
+    walk_drain_all();
     control->reached_bytes = (int64_t)paths_total_bytes();
-    leftovers_walk();
+    unreached_walk();
 }

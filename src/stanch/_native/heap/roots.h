@@ -1,7 +1,7 @@
-/* Walk the whole heap, from the roots that give the best names to those that give the worst. */
+/* Walk the whole heap, starting with the roots that give objects the most useful names. */
 #pragma once
 
 #include "common/compat.h"
 
-/* Capture process only. Fills the tables of summary/paths.h. */
+/* Fill the tables of summary/paths.h. `checkpoint` is the number of the checkpoint being taken. */
 void roots_walk(int64_t checkpoint);

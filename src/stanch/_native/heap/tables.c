@@ -70,10 +70,10 @@ static void map_grow(Map *map)
     Map larger = {.used = map->used, .capacity = map->capacity ? map->capacity * 2 : 4096};
     if (larger.capacity > (size_t)1 << 28)
         clone_abort(ENOMEM);
-    clone_require(larger.capacity * sizeof(uint64_t));
+    clone_require_bytes(larger.capacity * sizeof(uint64_t));
     larger.slots = scratch_new(larger.capacity * sizeof(uint64_t));
 #ifdef MADV_POPULATE_WRITE
-    /* Every page will be read and then written, which would be two faults each. */
+    /* Fault the pages in now. Otherwise each would fault twice, on its first read and on its first write. */
     madvise(larger.slots, larger.capacity * sizeof(uint64_t), MADV_POPULATE_WRITE);
 #endif
     for (size_t index = 0; index < map->capacity; index++)
@@ -98,7 +98,7 @@ void map_clear(Map *map)
     *map = (Map){0};
 }
 
-/* A large heap needs thousands of small parts, which are cut from fewer mappings. */
+/* Allocate a zeroed part of a bitmap. A large heap needs thousands of parts, so many share one mapping. */
 static void *bitmap_part(size_t size)
 {
     static SCRATCH char *rest;

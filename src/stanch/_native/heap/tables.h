@@ -1,12 +1,11 @@
-/* Containers for the capture process, which must not call malloc: another thread may have held
- * its lock at the fork. They take pages from the kernel and end the capture when there are none.
- */
+/* Containers that do not use malloc, because another thread may have held malloc's lock when the capture began.
+ * They take pages from the kernel, and abort the capture when there are none. A zeroed container is empty. */
 #pragma once
 
 #include "common/hash.h"
 #include "heap/scratch.h"
 
-/* Sort records of at most 32 bytes by their leading uint64_t. qsort() may call malloc. */
+/* Sort records of at most 32 bytes by their leading uint64_t. This replaces qsort(), which may call malloc. */
 void sort_by_first_word(void *records, size_t count, size_t size);
 
 /* A growing array. Pushing may move it, so keep indexes rather than pointers. */
@@ -32,8 +31,8 @@ static inline void *buffer_push(Buffer *buffer, size_t size)
 #define EACH(item, buffer, Type) \
     for (Type *item = ITEMS(buffer, Type); item != ITEMS(buffer, Type) + COUNT(buffer, Type); item++)
 
-/* From 44-bit or hashed keys to numbers below MAP_VALUE_LIMIT, in 8 bytes an entry.
- * Zero means absent. */
+/* A hash map from keys to numbers below MAP_VALUE_LIMIT, in 8 bytes per entry. Only the low 44 bits of a key are
+ * used. map_get() returns 0 for a missing key. */
 #define MAP_VALUE_BITS 20
 #define MAP_VALUE_LIMIT (1u << MAP_VALUE_BITS)
 
@@ -46,20 +45,22 @@ uint32_t map_get(const Map *map, uint64_t key);
 void map_set(Map *map, uint64_t key, uint32_t value);
 void map_clear(Map *map);
 
-/* A set of addresses, at one bit per 16 bytes of the regions in use. */
+/* A Bitmap is a set of addresses, with one bit per 16 bytes. It allocates bits only for the 64 MiB regions in
+ * use. */
 #define POINTER_WIDTH 48
 #define ZONE_BITS 38
 #define REGION_BITS 26
 #define REGIONS_PER_ZONE (1u << (ZONE_BITS - REGION_BITS))
 
-/* One table of all regions would take 32 MiB of address space, which `ulimit -v` counts. */
+/* Regions are grouped in zones, because one flat table would take 32 MiB of address space, which `ulimit -v`
+ * counts. */
 typedef struct {
     uint64_t **zones[1u << (POINTER_WIDTH - ZONE_BITS)];
 } Bitmap;
 
 uint64_t *bitmap_new_region(Bitmap *bitmap, uintptr_t address);
 
-/* The highest member at or below `address` and within about `reach` bytes of it, or 0. */
+/* Return the highest member at or below `address` and within about `reach` bytes of it, or 0. */
 uintptr_t bitmap_previous(const Bitmap *bitmap, uintptr_t address, size_t reach);
 
 static inline uint64_t *bitmap_region(const Bitmap *bitmap, uintptr_t address)
@@ -80,7 +81,7 @@ static inline bool bitmap_has(const Bitmap *bitmap, const void *pointer)
     return region && (region[bitmap_word(address)] >> (address >> 4 & 63) & 1);
 }
 
-/* Returns false when the address was there already. */
+/* Add an address. Returns false if it was in the set already. */
 static inline bool bitmap_add(Bitmap *bitmap, const void *pointer)
 {
     uintptr_t address = (uintptr_t)pointer & (((uintptr_t)1 << POINTER_WIDTH) - 1);

@@ -8,20 +8,20 @@
 #include "probe/control.h"
 
 #define GENERATIONS 4 /* young, middle, old, and those set aside by gc.freeze() */
-#define MOST_REMEMBERED (1u << 19)
-#define ALLOWED_BYTES_PER_REMEMBERED 256
+#define MOST_CACHED_LINKS (1u << 19)
+#define ALLOWED_BYTES_PER_CACHED_LINK 256
 #define FEWEST_INTERNED 1000
-#define MOST_SPARE_KEYS 100
+#define MOST_FREE_KEYS 100
 
 static const char *const GENERATION_NAMES[GENERATIONS] = {"young", "middle", "old", "frozen"};
 
 typedef struct __attribute__((packed)) {
     PyObject *object;
     uint8_t generation;
-} Leftover;
+} Unreached;
 
-static SCRATCH Buffer leftovers, remembered[GENERATIONS];
-static SCRATCH Map incoming;
+static SCRATCH Buffer unreached, cached_links[GENERATIONS];
+static SCRATCH Map incoming_references;
 static SCRATCH size_t next;
 
 static PyGC_Head *list_of(int generation)
@@ -30,26 +30,27 @@ static PyGC_Head *list_of(int generation)
                                         : &host.collector->permanent_generation.head;
 }
 
-/* Following the collector's lists is slow, so as much of them is remembered as is cheap to keep. */
-void leftovers_survey(void)
+/* Following the collector's linked lists is slow, and collect_unreached() needs them again. So this pass caches
+ * as many links as the capture's memory allowance comfortably permits. */
+void unreached_survey(void)
 {
-    size_t room = Py_MIN(MOST_REMEMBERED, (size_t)control->allowed_bytes / ALLOWED_BYTES_PER_REMEMBERED);
+    size_t room = Py_MIN(MOST_CACHED_LINKS, (size_t)control->allowed_bytes / ALLOWED_BYTES_PER_CACHED_LINK);
     for (int generation = GENERATIONS; generation--;) {
         PyGC_Head *head = list_of(generation);
         for (PyGC_Head *link = next_tracked(head); link != head; link = next_tracked(link)) {
             PyObject *object = (PyObject *)(link + 1);
-            prefetch((char *)link + 256); /* objects of one size are often made in a row */
+            prefetch((char *)link + 256); /* the next object is often allocated just after this one */
             bitmap_add(&tracked, object);
             if (PyFunction_Check(object))
                 names_note((PyCodeObject *)((PyFunctionObject *)object)->func_code);
             if (room && room--)
-                *PUSH(remembered[generation], PyGC_Head *) = link;
+                *PUSH(cached_links[generation], PyGC_Head *) = link;
         }
     }
 }
 
-/* The interpreter's table of interned strings, which the collector tracks from 3.14 on. It grows
- * with every import, and holds nothing: a string leaves it when it dies. */
+/* Whether `object` is the interpreter's table of interned strings, which the collector tracks from 3.14 on. The
+ * table grows with every import, but keeps nothing alive: a string is removed from it when the string dies. */
 static bool is_interning_table(PyObject *object)
 {
     PyObject *key, *value;
@@ -62,45 +63,45 @@ static bool is_interning_table(PyObject *object)
 static void collect_if_unvisited(PyObject *object, int generation)
 {
     if (!bitmap_has(&visited, object) && Py_REFCNT(object) > 0 && !is_interning_table(object))
-        *PUSH(leftovers, Leftover) = (Leftover){object, (uint8_t)generation};
+        *PUSH(unreached, Unreached) = (Unreached){object, (uint8_t)generation};
 }
 
-/* Oldest first. */
-static void collect_leftovers(void)
+/* List the collector's objects that the walk has not visited, oldest generation first. */
+static void collect_unreached(void)
 {
     for (int generation = GENERATIONS; generation--;) {
         int age = host.collects_incrementally && generation == 1 ? 2 : generation;
         PyGC_Head *head = list_of(generation), *link = head;
-        for (size_t i = 0; i < COUNT(remembered[generation], PyGC_Head *); i++) {
-            link = ITEMS(remembered[generation], PyGC_Head *)[i];
+        for (size_t i = 0; i < COUNT(cached_links[generation], PyGC_Head *); i++) {
+            link = ITEMS(cached_links[generation], PyGC_Head *)[i];
             collect_if_unvisited((PyObject *)(link + 1), age);
         }
         while ((link = next_tracked(link)) != head)
             collect_if_unvisited((PyObject *)(link + 1), age);
-        buffer_clear(&remembered[generation]);
+        buffer_clear(&cached_links[generation]);
     }
 }
 
 static int count_edge(PyObject *target, void *Py_UNUSED(argument))
 {
     if (bitmap_has(&tracked, target) && !bitmap_has(&visited, target)) {
-        uint32_t count = map_get(&incoming, address_key(target));
-        map_set(&incoming, address_key(target), Py_MIN(count + 1, MAP_VALUE_LIMIT - 1));
+        uint32_t count = map_get(&incoming_references, address_key(target));
+        map_set(&incoming_references, address_key(target), Py_MIN(count + 1, MAP_VALUE_LIMIT - 1));
     }
     return 0;
 }
 
 static void count_edges(void)
 {
-    while (next < COUNT(leftovers, Leftover)) {
-        PyObject *object = ITEMS(leftovers, Leftover)[next++].object;
+    while (next < COUNT(unreached, Unreached)) {
+        PyObject *object = ITEMS(unreached, Unreached)[next++].object;
         clone_traverse(Py_TYPE(object)->tp_traverse, object, count_edge, NULL);
     }
 }
 
 static bool is_held_from_c(PyObject *object)
 {
-    uint32_t explained = map_get(&incoming, address_key(object));
+    uint32_t explained = map_get(&incoming_references, address_key(object));
     return !bitmap_has(&visited, object) && explained < MAP_VALUE_LIMIT - 1 && Py_REFCNT(object) > explained;
 }
 
@@ -108,28 +109,29 @@ static void reach_held_from_c(void)
 {
     while (!clone_guarded(count_edges))
         continue;
-    /* Each round may uncover the C object that points at a further one. */
+    /* First put objects under the node whose native memory points at them. Walking from those objects may reveal
+     * more native memory that points at others, so repeat. What is left goes under the root "c". */
     for (int round = 0, found = 1; found && round < 8; round++) {
         found = 0;
         ownership_trace();
-        EACH(each, leftovers, Leftover)
+        EACH(each, unreached, Unreached)
             if (walk_hinted_holder(each->object) && is_held_from_c(each->object)) {
                 walk_reach(walk_hinted_holder(each->object), UNNAMED, each->object);
                 found = 1;
             }
-        walk_settle();
+        walk_drain_all();
     }
     NodeId root = paths_group(0, "c");
-    EACH(each, leftovers, Leftover)
+    EACH(each, unreached, Unreached)
         if (is_held_from_c(each->object))
             walk_reach(root, MEMBER_OF_ROOT, each->object);
-    walk_settle();
+    walk_drain_all();
     ownership_trace();
-    map_clear(&incoming);
+    map_clear(&incoming_references);
 }
 
-/* Starting from an instance, a class or an exception gives a cycle a better name than starting
- * from one of the lists and dicts on it. */
+/* Whether `object` is a good start for walking a garbage cycle. An instance, a class or an exception gives the
+ * cycle a better name than one of its lists or dicts would. */
 static bool names_its_cycle(PyObject *object)
 {
     Family family = type_info(Py_TYPE(object)).family;
@@ -143,17 +145,18 @@ static void reach_garbage(void)
     for (int generation = 0; generation < GENERATIONS; generation++)
         generations[generation] = paths_group(root, GENERATION_NAMES[generation]);
     walk_begin_garbage();
-    EACH(each, leftovers, Leftover)
+    EACH(each, unreached, Unreached)
         node_get(generations[each->generation])->entries += !bitmap_has(&visited, each->object);
-    for (int picky = 1; picky >= 0; picky--)
-        EACH(each, leftovers, Leftover)
-            if (!bitmap_has(&visited, each->object) && (!picky || names_its_cycle(each->object))) {
+    for (int only_good_names = 1; only_good_names >= 0; only_good_names--)
+        EACH(each, unreached, Unreached)
+            if (!bitmap_has(&visited, each->object) && (!only_good_names || names_its_cycle(each->object))) {
                 walk_reach(generations[each->generation], MEMBER_OF_ROOT, each->object);
                 walk_drain();
             }
 }
 
-/* The object in a sampled block, if its header names a type that would put it just there. */
+/* Return the object in a sampled block, or NULL if it seems to hold none. Each possible offset is accepted only
+ * if it holds a known type whose objects start at that offset in their blocks. */
 static PyObject *object_in(const Sample *sample)
 {
     for (size_t offset = 0; offset <= 32 && offset + sizeof(PyObject) <= sample->size; offset += 16) {
@@ -178,21 +181,22 @@ static void claim(const void *block)
         sample->claimed = true;
 }
 
-/* The interpreter's method cache keeps up to a few thousand strings that nothing else refers to. */
+/* Mark the samples that the interpreter's own caches hold as accounted for, so that they do not look leaked. The
+ * method cache alone keeps up to a few thousand strings that nothing else refers to. */
 static void claim_interpreter_caches(void)
 {
     void **words = (void **)host.interpreter;
     for (size_t i = 0; i < sizeof *host.interpreter / sizeof *words; i++)
         claim(words[i]);
-    void **keys = host.layout_matches ? spare_dict_keys(host.interpreter) : NULL;
-    for (int i = 0; keys && i < MOST_SPARE_KEYS; i++, keys = *keys)
+    void **keys = host.layout_matches ? free_dict_keys(host.interpreter) : NULL;
+    for (int i = 0; keys && i < MOST_FREE_KEYS; i++, keys = *keys)
         claim(keys);
 }
 
 static void account_for_samples(void)
 {
     size_t capacity;
-    Sample *slots = samples_slots(&capacity);
+    Sample *slots = live_samples_slots(&capacity);
     NodeId objects = paths_group(0, "unreached"), buffers = paths_group(0, "buffers");
     while (next < capacity) {
         Sample *sample = &slots[next++];
@@ -200,7 +204,7 @@ static void account_for_samples(void)
             continue;
         PyObject *object = object_in(sample);
         if (object && (apparent_references(object) == 0 || bitmap_has(&visited, object)))
-            continue; /* on a free list, or counted */
+            continue; /* the object is dead, or the walk has counted it */
         NodeId node = buffers;
         if (object)
             node = paths_enter(objects, MEMBER_OF_ROOT, type_info(Py_TYPE(object)).shape);
@@ -209,9 +213,9 @@ static void account_for_samples(void)
     }
 }
 
-void leftovers_walk(void)
+void unreached_walk(void)
 {
-    collect_leftovers();
+    collect_unreached();
     ownership_begin();
     reach_held_from_c();
     walk_count_doomed_weakrefs();

@@ -1,17 +1,18 @@
-/* Account for what no root reaches. Capture process only.
+/* Account for the memory that no root reaches.
  *
- * An object with more references than other objects explain is held from C. The rest of the
- * collector's objects are garbage. Strings and buffers that the collector does not track are known
- * only from their samples, so their figures are estimates.
- */
+ * An object with more references than other objects account for is held from C. The rest of the collector's
+ * objects are garbage. Strings and buffers that the collector does not track are known only from their samples,
+ * so their figures are estimates. */
 #pragma once
 
 #include "sampling/live_samples.h"
 
-/* Before the walk: mark the collector's objects as tracked, and note their functions' code. */
-void leftovers_survey(void);
+/* Call this before the walk. It adds the collector's objects to `tracked`, and gives functions' code to
+ * names_note(). */
+void unreached_survey(void);
 
-/* Whether a sampled block holds an object that has died, and waits to be reused. */
+/* Whether a sampled block holds a dead object that is waiting on a free list to be reused. */
 bool is_on_free_list(const Sample *sample);
 
-void leftovers_walk(void);
+/* Call this after the walk from the roots. It adds everything that the walk missed to the tree of paths. */
+void unreached_walk(void);

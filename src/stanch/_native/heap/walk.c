@@ -9,14 +9,16 @@
 
 #include <sys/mman.h>
 
-/* A small string or number in an attribute counts as part of its owner. */
+/* A string or number below this size gets no node of its own, unless it is an item or a key of a container. */
 #define OWN_NODE_BYTES 256
 
-/* An object with more references than this is a constant or a service, not something leaked. */
+/* An object with more references than this is taken for a constant or a service, so links to it are not
+ * recorded. */
 #define SHARED_REFERENCES 32
 #define SHARED_LIMIT 1500000
 
-/* A smaller cache is more likely a singleton, whose contents deserve its name. */
+/* A container with a size limit of at least this is walked late. A smaller one more likely holds a singleton,
+ * which should be named after it. */
 #define POSTPONED_CAP 8
 
 #define RELEASE_STEP (1u << 20)
@@ -28,7 +30,7 @@ SCRATCH NodeId frames_root, loops_root, context_variables_root;
 static SCRATCH Queue main_queue, capped_queue, weak_queue, *draining;
 SCRATCH Queue *walk_queue;
 
-static SCRATCH Map shared, hints; /* address to node */
+static SCRATCH Map shared, hints; /* by an object's address: its own node, and the node of its likely holder */
 static SCRATCH Buffer weakrefs;
 static SCRATCH size_t drain_until;
 static SCRATCH bool in_garbage;
@@ -75,8 +77,8 @@ static Queue *queue_for(PyObject *object, TypeInfo info)
     return declared_cap(object, info) >= POSTPONED_CAP ? &capped_queue : walk_queue;
 }
 
-/* The way to a coroutine or an event loop changes with whatever it waits for just now. Such an
- * object is filed under a root instead, with a link from the path that found it. */
+/* Count an object under `root`, with a link from `finder`, the node that referred to it. This is for coroutines,
+ * event loops and context variables, whose paths would otherwise change from one checkpoint to the next. */
 static NodeId enter_under_root(NodeId root, Edge member, ShapeId shape, NodeId finder, Edge edge)
 {
     NodeId node = paths_enter(root, member, shape);
@@ -186,7 +188,8 @@ static void release_done_pages(Queue *queue)
     }
 }
 
-/* Three stages, each of which reads only what the one before asked for. */
+/* Prefetch for the coming visits in three stages: the object, then its contents, then a function's parts. Each
+ * stage reads only memory that the stage before it has prefetched. */
 static void prefetch_visits(const Visit *visits)
 {
     prefetch_object(visits[3 * PREFETCH_STAGE].object);
@@ -237,7 +240,7 @@ void walk_drain(void)
     expand(walk_queue, SIZE_MAX);
 }
 
-void walk_settle(void)
+void walk_drain_all(void)
 {
     for (;;) {
         walk_drain();

@@ -1,9 +1,8 @@
-/* Visit each object once, breadth first, and decide which path it belongs to. Capture process only.
+/* Visit each object once, breadth first, and decide which path it belongs to.
  *
- * The first path to reach an object gets it, so order is what makes names good and keeps them the
- * same from one checkpoint to the next. Variables come first, then frames, then caches with a size
- * limit, and last the weak containers, which tend to grow because something else does.
- */
+ * An object belongs to the first path that reaches it, so the order of the walk makes names useful and keeps
+ * them the same from one checkpoint to the next. Globals come first, then frames, then caches with a size limit.
+ * Weak containers come last, because they tend to grow only when something else does. */
 #pragma once
 
 #include "summary/paths.h"
@@ -15,9 +14,10 @@ typedef struct __attribute__((packed)) {
 
 typedef struct {
     Buffer visits;
-    size_t done, released;
+    size_t done, released; /* visits expanded, and bytes of them given back to the kernel */
 } Queue;
 
+/* The objects that the walk has reached, and those that the garbage collector tracks. */
 extern Bitmap visited, tracked;
 
 /* Where walk_reach() puts new objects; heap/roots.c points it at a queue of its own for a while. */
@@ -28,35 +28,38 @@ extern NodeId frames_root, loops_root, context_variables_root;
 
 void walk_init(void);
 
-/* Follow an edge. `object` may be NULL. */
+/* Follow an edge from `parent` to `object`, which may be NULL. A new object is counted, and queued so that its
+ * own edges are followed later. For an object that was visited before, this at most records a link. */
 void walk_reach(NodeId parent, Edge edge, PyObject *object);
 
-/* The same, but leave the object's own edges until every strong path has had its turn. */
+/* Like walk_reach(), but the object's own edges are followed only after every strong path. */
 void walk_reach_weakly(NodeId parent, Edge edge, PyObject *object);
 
 /* Reach the value of a context variable, under the variable's name. */
 void walk_reach_context_value(NodeId context, PyObject *variable, PyObject *value);
 
-/* Count a part of another object, such as its __dict__, as that object. Returns false when `part`
- * is NULL or was visited before. */
+/* Charge `part`, such as an instance's __dict__, to the node of its owner, without following its edges. Returns
+ * false if `part` is NULL or was visited before. */
 bool walk_absorb(NodeId node, PyObject *part);
 
-/* A word in `node`'s objects looks like a pointer to `object`. If nothing else turns out to hold
- * it, it is put under this node. */
+/* Note that a word in `node`'s memory looks like a pointer to `object`. If the object turns out to be held only
+ * from C, it is put under this node. walk_hinted_holder() returns that node, or 0. */
 void walk_hint(NodeId node, PyObject *object);
 NodeId walk_hinted_holder(PyObject *object);
 
+/* The first function notes each weak reference. Once only garbage is unvisited, the second counts those that
+ * point at garbage in their nodes' `doomed`. */
 void walk_note_weakref(NodeId node, PyObject *referent);
 void walk_count_doomed_weakrefs(void);
 
-/* Expand the objects now in `queue`, leaving their children in walk_queue. */
+/* Follow the edges of the objects that are now in `queue`, and leave their children in walk_queue. */
 void walk_one_level(Queue *queue);
 
-/* Expand everything in walk_queue, and all that it leads to at once. */
+/* Follow edges until walk_queue is empty. Postponed frames, caches and weak containers are left for later. */
 void walk_drain(void);
 
-/* Go on until the postponed frames, caches and weak containers are done too. */
-void walk_settle(void);
+/* Like walk_drain(), but continue until the postponed frames, caches and weak containers are done too. */
+void walk_drain_all(void);
 
-/* From here on, objects are garbage: none is postponed or moved, and every cycle leaves a link. */
+/* Treat all further objects as garbage: none is postponed or filed under another root, and cycles leave links. */
 void walk_begin_garbage(void);

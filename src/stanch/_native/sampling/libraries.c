@@ -52,29 +52,32 @@ static const Range *range_of(const void *pointer)
     return low < range_count && ranges[low].start <= address ? &ranges[low] : NULL;
 }
 
-/* Reading the list takes a while in a large process, so it gets one part in `parts` of the time. */
-static void refresh(uint64_t parts)
+/* Read the list of mappings again. That is slow in a large process, so do nothing until `cost_multiple` times
+ * the duration of the last reading has passed. */
+static void refresh(uint64_t cost_multiple)
 {
-    uint64_t began = now_ns();
-    if (began < refreshed_ns + parts * refresh_cost_ns || seccomp_was_seen())
+    uint64_t began_ns = now_ns();
+    if (began_ns < refreshed_ns + cost_multiple * refresh_cost_ns || seccomp_was_seen())
         return;
     range_count = 0;
     regions_each(add_range);
     refreshed_ns = now_ns();
-    refresh_cost_ns = refreshed_ns - began;
+    refresh_cost_ns = refreshed_ns - began_ns;
 }
 
 SEARCHES_MEMORY uint32_t libraries_find(Caller caller)
 {
     const Range *range = range_of(caller.address);
-    /* A library that only ever calls operator new is never the direct caller. */
+    /* An unknown address suggests a newly loaded library. So may an address in the runtime, though less often: a
+     * library that allocates only through operator new is never the direct caller of malloc. */
     if (!range || range->is_runtime) {
         refresh(range ? 200 : 20);
         range = range_of(caller.address);
     }
     if (!range || !range->is_runtime)
         return range ? range->location : 0;
-    /* Return addresses lie on the stack. Only the page that we are on is sure to be mapped. */
+    /* Search the C stack for a return address outside the runtime. Stop at the end of the page, because the next
+     * page may not be mapped. */
     const void *const *word = caller.stack;
     for (int left = STACK_WORDS_SEARCHED; left-- && (uintptr_t)word % 4096; word++) {
         const Range *outer = range_of(*word);
@@ -86,8 +89,8 @@ SEARCHES_MEMORY uint32_t libraries_find(Caller caller)
 
 bool libraries_is_sqlite(Caller caller)
 {
-    /* A connection often follows the import at once. Reading the list finds the library for good;
-     * if it ever does not, the usual pace is back. */
+    /* A program often connects right after it imports sqlite3, so an unknown address forces a refresh. If a
+     * refresh ever fails to find the address, stop forcing them, so that each open() does not pay for one. */
     static bool has_missed;
     const Range *range = range_of(caller.address);
     if (!range && !has_missed) {

@@ -1,17 +1,16 @@
-/* Which shared library a call came from.
+/* Find which shared library a call came from. The caller must hold samples_lock().
  *
- * dladdr() and the unwinder take locks that a caller of malloc may hold, so this reads the
- * kernel's list of mappings instead.
- */
+ * dladdr() and the unwinder take locks that a caller of malloc may already hold, so this reads the kernel's list
+ * of mappings instead. */
 #pragma once
 
 #include "sampling/live_samples.h"
 
 bool libraries_init(void);
 
-/* A location for sampling/stacks.h, or 0. Looks past libc and the C++ runtime to whoever called them.
- * Needs the lock. */
+/* Return the calling library as a location of sampling/stacks.h, or 0 if it is unknown. If the caller is libc,
+ * the C++ runtime or stanch, this looks for the library that called them. */
 uint32_t libraries_find(Caller caller);
 
-/* Knows a library that was loaded a moment ago, as libraries_find() does after it. Needs the lock. */
+/* Whether the caller is SQLite. Finds a library that was only just loaded, for later libraries_find() calls too. */
 bool libraries_is_sqlite(Caller caller);

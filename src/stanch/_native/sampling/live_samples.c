@@ -8,7 +8,7 @@
 #include <pthread.h>
 #include <sched.h>
 
-#define SPARSEST_INTERVAL (1024.0 * 1024)
+#define LARGEST_INTERVAL (1024.0 * 1024)
 #define FIRST_CAPACITY (1u << 12)
 #define LAST_CAPACITY (1u << 18)
 #define SAMPLES_PER_PERIOD 64
@@ -21,28 +21,28 @@ uint64_t python_filter[FILTER_SLOTS / 64];
 
 static uint8_t python_counts[FILTER_SLOTS];
 static _Atomic uintptr_t owner;
-static _Atomic bool abandoned, is_lent;
+static _Atomic bool abandoned, is_capturing_in_place;
 static Sample *slots;
 static size_t capacity, live;
-static double densest = 256;
+static double smallest_interval = 256;
 static uint64_t random_state = 0x2545F4914F6CDD1Du;
 
-bool samples_try_lock(void)
+bool live_samples_try_lock(void)
 {
-    uintptr_t nobody = 0;
-    return !abandoned && atomic_compare_exchange_strong(&owner, &nobody, (uintptr_t)pthread_self());
+    uintptr_t unlocked = 0;
+    return !abandoned && atomic_compare_exchange_strong(&owner, &unlocked, (uintptr_t)pthread_self());
 }
 
 bool samples_lock(void)
 {
-    for (int spins = 0; !samples_try_lock(); spins++) {
-        if (is_lent)
+    for (int spins = 0; !live_samples_try_lock(); spins++) {
+        if (is_capturing_in_place)
             spins = SPINS_BEFORE_SLEEP;
         if (spins == SPINS_BEFORE_GIVING_UP)
             abandoned = true;
         if (abandoned || owner == (uintptr_t)pthread_self())
             return false;
-        /* Yielding alone would never let an owner of lower priority run. */
+        /* Sleep after a while, because yielding alone would never let a lock owner of lower priority run. */
         if (spins < SPINS_BEFORE_SLEEP)
             sched_yield();
         else
@@ -63,21 +63,21 @@ void samples_forked(void)
 
 void samples_lend(void)
 {
-    is_lent = true;
-    stacks_lend();
+    is_capturing_in_place = true;
+    stacks_begin_in_place();
 }
 
 void samples_take_back(bool is_tidy)
 {
     if (is_tidy) {
-        stacks_take_back();
+        stacks_end_in_place();
         for (size_t i = 0; i < capacity; i++)
             if (slots[i].claimed)
                 slots[i].claimed = false;
     } else {
         abandoned = true;
     }
-    is_lent = false;
+    is_capturing_in_place = false;
 }
 
 static double random_fraction(void)
@@ -88,26 +88,27 @@ static double random_fraction(void)
     return (double)((random_state >> 11) + 1) / 9007199254740992.0;
 }
 
-static size_t home_of(const void *block)
+static size_t ideal_slot(const void *block)
 {
     return mix(0, address_key(block)) & (capacity - 1);
 }
 
 static Sample *slot_for(const void *block)
 {
-    size_t index = home_of(block);
+    size_t index = ideal_slot(block);
     while (slots[index].block && slots[index].block != block)
         index = (index + 1) & (capacity - 1);
     return &slots[index];
 }
 
-Sample *samples_find(const void *block)
+Sample *live_samples_find(const void *block)
 {
     Sample *sample = slots && block ? slot_for(block) : NULL;
     return sample && sample->block ? sample : NULL;
 }
 
-/* A full filter slot stays full: it no longer knows how many samples it stands for. */
+/* Count a sample into or out of its filter. A counter that reaches 255 stays there, since its true value is
+ * lost. */
 static void filter_change(const Sample *sample, int change)
 {
     size_t slot = filter_index(sample->block);
@@ -126,37 +127,39 @@ static void drop(const Sample *sample)
     live--;
 }
 
-static void samples_remove(const void *block)
+static void live_samples_remove(const void *block)
 {
-    Sample *sample = samples_find(block);
+    Sample *sample = live_samples_find(block);
     if (!sample)
         return;
     drop(sample);
+    /* Move later entries back into the hole, so that linear probing still finds them. */
     size_t mask = capacity - 1, hole = (size_t)(sample - slots);
     for (size_t next = (hole + 1) & mask; slots[next].block; next = (next + 1) & mask)
-        if (((next - home_of(slots[next].block)) & mask) >= ((next - hole) & mask)) {
+        if (((next - ideal_slot(slots[next].block)) & mask) >= ((next - hole) & mask)) {
             slots[hole] = slots[next];
             hole = next;
         }
     slots[hole].block = NULL;
 }
 
-void samples_forget(const void *block)
+void live_samples_forget(const void *block)
 {
     if (samples_lock()) {
-        samples_remove(block);
+        live_samples_remove(block);
         samples_unlock();
     }
 }
 
-void samples_drop_python(void)
+void live_samples_drop_python(void)
 {
     for (size_t i = 0; i < capacity; i++)
         while (slots[i].block && !slots[i].is_native)
-            samples_remove(slots[i].block);
+            live_samples_remove(slots[i].block);
 }
 
-/* Move to a larger table. At the size limit, keep light samples by lot and make them heavier. */
+/* Move the samples to a table of twice the size. At the size limit, thin them out instead: drop samples of low
+ * weight at random, and raise the weight of those that remain so that the estimates stay unbiased. */
 static bool make_room(void)
 {
     size_t old_capacity = capacity;
@@ -164,32 +167,32 @@ static bool make_room(void)
     Sample *old = slots, *fresh = pages_new(new_capacity * sizeof(Sample));
     if (!fresh)
         return false;
-    double lightest = 0;
+    double smallest_weight = 0;
     if (new_capacity == old_capacity) {
         for (size_t i = 0; i < old_capacity; i++)
-            lightest += old[i].block ? log(old[i].weight) / (double)live : 0;
-        lightest = 2 * exp(lightest);
-        densest = fmin(fmax(densest * 2, lightest), SPARSEST_INTERVAL);
+            smallest_weight += old[i].block ? log(old[i].weight) / (double)live : 0;
+        smallest_weight = 2 * exp(smallest_weight);
+        smallest_interval = fmin(fmax(smallest_interval * 2, smallest_weight), LARGEST_INTERVAL);
     }
     slots = fresh;
     capacity = new_capacity;
     for (Sample *sample = old; sample != old + old_capacity; sample++) {
         if (!sample->block)
             continue;
-        if (sample->weight < lightest * random_fraction()) {
+        if (sample->weight < smallest_weight * random_fraction()) {
             drop(sample);
             continue;
         }
-        sample->weight = (float)fmax(sample->weight, lightest);
+        sample->weight = (float)fmax(sample->weight, smallest_weight);
         *slot_for(sample->block) = *sample;
     }
     pages_free(old, old_capacity * sizeof(Sample));
     return true;
 }
 
-bool samples_add(Sample sample)
+bool live_samples_add(Sample sample)
 {
-    samples_remove(sample.block);
+    live_samples_remove(sample.block);
     if (live * 2 >= capacity && !make_room()) {
         stacks_release(sample.stack);
         return false;
@@ -200,13 +203,13 @@ bool samples_add(Sample sample)
     return true;
 }
 
-Sample *samples_slots(size_t *count)
+Sample *live_samples_slots(size_t *count)
 {
     *count = capacity;
     return slots;
 }
 
-size_t samples_resident_bytes(void)
+size_t live_samples_resident_bytes(void)
 {
     return capacity * sizeof(Sample) + stacks_resident_bytes();
 }
@@ -223,36 +226,36 @@ static uint64_t cpu_ns(void)
     return (uint64_t)used.tv_sec * 1000000000u + (uint64_t)used.tv_nsec;
 }
 
-void pacer_start(Pacer *pacer, double per_second)
+void sample_rate_start(SampleRate *rate, double per_second)
 {
-    *pacer = (Pacer){densest, per_second, now_ns(), cpu_ns(), 0};
+    *rate = (SampleRate){smallest_interval, per_second, now_ns(), cpu_ns(), 0};
 }
 
-static void adapt(Pacer *pacer)
+static void adapt(SampleRate *rate)
 {
-    Pacer before = *pacer;
-    pacer_start(pacer, before.per_second);
-    double earning_ns = (double)(pacer->period_start_cpu_ns - before.period_start_cpu_ns) +
-                        WAITING_SHARE * (double)(pacer->period_start_ns - before.period_start_ns);
-    double change = ((double)before.period_samples + 1) / (before.per_second * earning_ns / 1e9 + 1);
-    pacer->interval = fmax(densest, fmin(before.interval * fmax(0.125, fmin(change, 4)), SPARSEST_INTERVAL));
+    SampleRate before = *rate;
+    sample_rate_start(rate, before.per_second);
+    double budgeted_ns = (double)(rate->period_start_cpu_ns - before.period_start_cpu_ns) +
+                        WAITING_SHARE * (double)(rate->period_start_ns - before.period_start_ns);
+    double change = ((double)before.period_samples + 1) / (before.per_second * budgeted_ns / 1e9 + 1);
+    rate->interval = fmax(smallest_interval, fmin(before.interval * fmax(0.125, fmin(change, 4)), LARGEST_INTERVAL));
 }
 
-void pacer_count(Pacer *pacer)
+void sample_rate_count(SampleRate *rate)
 {
-    if (++pacer->period_samples >= SAMPLES_PER_PERIOD)
-        adapt(pacer);
+    if (++rate->period_samples >= SAMPLES_PER_PERIOD)
+        adapt(rate);
 }
 
-bool pacer_wake(Pacer *pacer)
+bool sample_rate_adapt_if_quiet(SampleRate *rate)
 {
-    bool is_late = (double)(now_ns() - pacer->period_start_ns) * pacer->per_second > 4e9 * SAMPLES_PER_PERIOD;
+    bool is_late = (double)(now_ns() - rate->period_start_ns) * rate->per_second > 4e9 * SAMPLES_PER_PERIOD;
     if (is_late)
-        adapt(pacer);
+        adapt(rate);
     return is_late;
 }
 
-int64_t pacer_draw(const Pacer *pacer)
+int64_t sample_rate_draw(const SampleRate *rate)
 {
-    return (int64_t)(-log(random_fraction()) * pacer->interval) + 1;
+    return (int64_t)(-log(random_fraction()) * rate->interval) + 1;
 }

@@ -1,9 +1,8 @@
-/* The table of live samples, from Python's allocator and from malloc, and the lock that guards it
- * and the tables of sampling/stacks.h and sampling/resources.h.
+/* The table of sampled blocks that have not been freed, from Python's allocator and from malloc. Its lock also
+ * guards the tables of sampling/stacks.h and sampling/resources.h.
  *
- * Each byte has the same chance of being picked, so a block's weight is an unbiased estimate of
- * the bytes it stands for. Nothing here allocates or calls Python.
- */
+ * Each allocated byte has the same chance of being picked, so a sample's weight is an unbiased estimate of the
+ * bytes that it stands for. Nothing here calls malloc or Python. */
 #pragma once
 
 #include "sampling/stacks.h"
@@ -15,21 +14,21 @@ typedef struct {
     float weight;
     StackId stack : 30;
     uint32_t is_native : 1;
-    uint32_t claimed : 1; /* set only in the capture process */
+    uint32_t claimed : 1; /* the current capture has accounted for this sample */
 } Sample;
 
-/* Adapts the mean interval to a budget of samples per second of CPU: a quiet program is sampled
- * densely, and a busy one pays no more. Time spent waiting earns a small part of the budget too. */
+/* The mean number of bytes between samples, adapted to a budget of samples per second of CPU time. A quiet
+ * program is sampled densely, and a busy one sparsely. Wall time also adds a little to the budget. */
 typedef struct {
     double interval, per_second;
     uint64_t period_start_ns, period_start_cpu_ns, period_samples;
-} Pacer;
+} SampleRate;
 
-/* Samples per slot, so that most frees need no lookup. The shim keeps those for native blocks. */
+/* How many native samples each filter_index() has. Zero lets free() skip the table. The shim owns this array. */
 extern uint8_t *native_filter;
 
-/* Every free of Python's asks this one, so it has a bit per slot: a byte each crowds the program's
- * own data out of the cache. */
+/* The same filter for Python's blocks. Every free by Python reads it, so it has only one bit per slot. With a
+ * byte per slot it would push the program's own data out of the CPU cache. */
 extern uint64_t python_filter[FILTER_SLOTS / 64];
 
 static inline bool may_be_python_sample(const void *block)
@@ -37,49 +36,50 @@ static inline bool may_be_python_sample(const void *block)
     return UNLIKELY(python_filter[filter_index(block) / 64] >> filter_index(block) % 64 & 1);
 }
 
-/* Returns false, without the lock, when this thread holds it already: it has come back in through
- * a signal handler. Also once the tables are abandoned, as they are when the lock's owner has kept it
- * for ten seconds or so: a signal handler may have jumped out from under it. */
+/* Take the lock, or return false in two cases. Either this thread holds it already, and has re-entered through a
+ * signal handler. Or the tables are abandoned for good, which happens when a thread has waited about ten seconds
+ * for the lock: its owner may have left by a longjmp from a signal handler. */
 bool samples_lock(void);
-bool samples_try_lock(void);
+bool live_samples_try_lock(void);
 void samples_unlock(void);
 
-/* In the child of a fork. If a thread held the lock just then, the tables may be half updated, and are
- * abandoned. Holding it across the fork instead would deadlock with libc's own locks, which other
- * threads hold while they allocate. */
+/* Call this in the child of a fork. If a thread held the lock at the fork, the tables may be half updated, and
+ * are abandoned. Taking the lock before the fork would avoid that, but could deadlock: other threads hold libc's
+ * locks while they allocate, and fork() needs those locks. */
 void samples_forked(void);
 
 /* Drop the sample of a block that is about to be freed, if it has one. Takes the lock itself. */
-void samples_forget(const void *block);
+void live_samples_forget(const void *block);
 
-/* The rest needs the lock, or the capture process. */
+/* The functions below need the lock. The capture process starts with the lock held, so it may call them too. */
 
-/* Around a capture in place. Other threads wait for the lock for as long as that takes. Unless the
- * capture ended tidily, the tables are abandoned. */
+/* Call these before and after a capture that works in the program's own memory. In between, other threads wait
+ * for the lock without a time limit. If `is_tidy` is false, the capture may have left the tables half updated,
+ * and they are abandoned. */
 void samples_lend(void);
 void samples_take_back(bool is_tidy);
 
-/* Remember a block, taking over the reference to its stack. `block` is only a key. Returns false
- * when there was no memory for the table. */
-bool samples_add(Sample sample);
-void samples_drop_python(void);
-Sample *samples_find(const void *block);
-Sample *samples_slots(size_t *capacity);
-size_t samples_resident_bytes(void);
+/* Add a sample. The table takes over the reference to its stack, and never dereferences `block`. Returns false,
+ * having released the stack, if there is no memory for the table. */
+bool live_samples_add(Sample sample);
+void live_samples_drop_python(void);
+Sample *live_samples_find(const void *block);
+Sample *live_samples_slots(size_t *capacity);
+size_t live_samples_resident_bytes(void);
 
 static inline Sample *python_sample(const void *block)
 {
-    Sample *sample = may_be_python_sample(block) ? samples_find(block) : NULL;
+    Sample *sample = may_be_python_sample(block) ? live_samples_find(block) : NULL;
     return sample && !sample->is_native ? sample : NULL;
 }
 
 float sample_weight(size_t size, double interval);
 
-void pacer_start(Pacer *pacer, double per_second);
-void pacer_count(Pacer *pacer);
+void sample_rate_start(SampleRate *rate, double per_second);
+void sample_rate_count(SampleRate *rate);
 
-/* Bring the interval down if samples have stopped coming. Returns true when it changed. */
-bool pacer_wake(Pacer *pacer);
+/* Adapt the interval now if samples come far more rarely than the budget allows. Returns true if it did. */
+bool sample_rate_adapt_if_quiet(SampleRate *rate);
 
-/* Bytes until the next sample. The distribution has no memory, so a redraw adds no bias. */
-int64_t pacer_draw(const Pacer *pacer);
+/* Draw the number of bytes until the next sample. The distribution is memoryless, so a redraw adds no bias. */
+int64_t sample_rate_draw(const SampleRate *rate);

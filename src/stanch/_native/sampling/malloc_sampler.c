@@ -7,23 +7,23 @@
 #include <signal.h>
 #include <sys/syscall.h>
 
-Shim *foreign_shim;
+Shim *preloaded_shim;
 
-static Pacer pacer;
+static SampleRate rate;
 static bool enabled, sees_malloc;
-static uint64_t blocked_from_the_start;
+static uint64_t initially_blocked_signals;
 
-StackId foreign_stack(Caller caller)
+StackId native_call_stack(Caller caller)
 {
     if (!enabled || is_finalizing())
         return 0;
     uint32_t library = caller.address ? libraries_find(caller) : 0;
-    /* Only this thread changes its own frames, and it is here. */
+    /* The frames are safe to read without the GIL: only this thread changes them, and it is busy here. */
     PyThreadState *thread = PyGILState_GetThisThreadState();
     Frame *frame = thread ? complete_frame(thread_frame(thread)) : NULL;
     if (frame)
         return stacks_from_thread(frame, library);
-    return stacks_from_origin(foreign_shim ? foreign_shim->thread()->origin : 0, library);
+    return stacks_from_origin(preloaded_shim ? preloaded_shim->thread()->origin : 0, library);
 }
 
 static uint64_t blocked_signals(void)
@@ -33,51 +33,56 @@ static uint64_t blocked_signals(void)
     return mask;
 }
 
-/* Faults are left out. faulthandler asks for SA_NODEFER on them, and they do not come from the code
- * that links frames. */
-static bool some_handler_blocks_nothing(void)
+/* Ignores the signals for faults. faulthandler always sets SA_NODEFER for them, and the code that links Python
+ * frames does not fault. */
+static bool some_handler_has_nodefer(void)
 {
     for (int number = 1; number < NSIG; number++) {
         struct sigaction action;
-        bool is_fault = number == SIGSEGV || number == SIGBUS || number == SIGFPE || number == SIGILL || number == SIGABRT;
+        bool is_fault =
+            number == SIGSEGV || number == SIGBUS || number == SIGFPE || number == SIGILL || number == SIGABRT;
         if (!is_fault && sigaction(number, NULL, &action) == 0 && (action.sa_flags & SA_NODEFER))
             return true;
     }
     return false;
 }
 
-/* Only a thread that has the GIL links frames, and Python releases that around its own calls. A handler
- * runs with its signal blocked, unless it was installed with SA_NODEFER. */
+/* Whether this call may come from a signal handler that interrupted the interpreter while it linked a frame.
+ *
+ * Only a thread that holds the GIL links frames, and Python releases the GIL around most of its own system
+ * calls. A running handler has its signal blocked, unless it was installed with SA_NODEFER. */
 static bool may_have_interrupted_python(void)
 {
     PyThreadState *running = current_thread();
     if (!running || running != PyGILState_GetThisThreadState())
         return false;
-    return (blocked_signals() & ~blocked_from_the_start) || some_handler_blocks_nothing();
+    return (blocked_signals() & ~initially_blocked_signals) || some_handler_has_nodefer();
 }
 
-StackId foreign_stack_unless_in_handler(Caller caller)
+StackId native_call_stack_signal_safe(Caller caller)
 {
     if (enabled && may_have_interrupted_python())
-        return stacks_from_origin(foreign_shim->thread()->origin, caller.address ? libraries_find(caller) : 0);
-    return foreign_stack(caller);
+        return stacks_from_origin(preloaded_shim->thread()->origin, caller.address ? libraries_find(caller) : 0);
+    return native_call_stack(caller);
 }
 
-void foreign_record_next(uint32_t count)
+void malloc_sampler_record_next(uint32_t count)
 {
-    ShimThread *thread = foreign_shim->thread();
+    ShimThread *thread = preloaded_shim->thread();
     thread->certain = count;
     thread->countdown = 0;
 }
 
 void foreign_avoid_malloc(bool is_on)
 {
-    if (foreign_shim) {
-        foreign_shim->thread()->avoids_malloc = is_on;
-        foreign_shim->thread()->countdown = 0;
+    if (preloaded_shim) {
+        preloaded_shim->thread()->avoids_malloc = is_on;
+        preloaded_shim->thread()->countdown = 0;
     }
 }
 
+/* The shim's hook for a block that is large, or that ran the thread's countdown out. Records the block, and
+ * draws the next countdown. */
 static void picked(ShimThread *thread, const void *block, size_t size, Caller caller)
 {
     bool is_certain = size >= LARGE_BLOCK || thread->certain;
@@ -89,26 +94,27 @@ static void picked(ShimThread *thread, const void *block, size_t size, Caller ca
     }
     if (enabled && block && size && !thread->paused && (is_certain || thread->interval)) {
         float weight = is_certain ? (float)size : sample_weight(size, thread->interval);
-        enabled = samples_add((Sample){block, size, weight, foreign_stack(caller), true, false});
+        enabled = live_samples_add((Sample){block, size, weight, native_call_stack(caller), true, false});
     }
-    /* Blocks that are recorded whatever the interval have no say in it. */
+    /* Blocks that are recorded regardless of the interval do not count against the budget. */
     if (is_certain)
-        pacer_wake(&pacer);
+        sample_rate_adapt_if_quiet(&rate);
     else
-        pacer_count(&pacer);
+        sample_rate_count(&rate);
     thread->certain -= thread->certain > 0;
-    thread->countdown = thread->certain ? 0 : pacer_draw(&pacer);
-    thread->interval = (float)pacer.interval;
+    thread->countdown = thread->certain ? 0 : sample_rate_draw(&rate);
+    thread->interval = (float)rate.interval;
     samples_unlock();
 }
 
 static const ShimHooks HOOKS = {
-    picked, samples_forget, resources_mapped, resources_unmapping,
+    picked, live_samples_forget, resources_mapped, resources_unmapping,
     resources_opened, resources_spawning, resources_starting_thread, resources_thread_failed,
 };
 
-/* An allocator that was preloaded before the shim, or linked into the program, hides malloc. */
-static bool malloc_comes_through(Shim *shim)
+/* Test whether malloc reaches the shim. An allocator that is preloaded first, or linked into the program, hides
+ * it. */
+static bool shim_sees_malloc(Shim *shim)
 {
     ShimThread *thread = shim->thread();
     thread->countdown = INT32_MAX;
@@ -125,22 +131,22 @@ void foreign_init(void)
     dlerror();
     Shim *shim = find ? find() : NULL;
     if (shim && shim->version == SHIM_VERSION && resources_init() && libraries_init()) {
-        foreign_shim = shim;
-        blocked_from_the_start = blocked_signals();
+        preloaded_shim = shim;
+        initially_blocked_signals = blocked_signals();
         native_filter = shim->filter;
-        sees_malloc = malloc_comes_through(shim);
+        sees_malloc = shim_sees_malloc(shim);
     }
 }
 
 void foreign_start(double samples_per_second)
 {
-    if (!foreign_shim || !samples_lock())
+    if (!preloaded_shim || !samples_lock())
         return;
-    pacer_start(&pacer, samples_per_second);
+    sample_rate_start(&rate, samples_per_second);
     enabled = true;
-    foreign_shim->hooks = &HOOKS;
-    foreign_shim->thread()->countdown = 0;
-    foreign_shim->thread()->interval = 0;
+    preloaded_shim->hooks = &HOOKS;
+    preloaded_shim->thread()->countdown = 0;
+    preloaded_shim->thread()->interval = 0;
     samples_unlock();
 }
 
@@ -148,8 +154,8 @@ void foreign_stop(void)
 {
     bool locked = samples_lock();
     enabled = false;
-    if (foreign_shim)
-        foreign_shim->hooks = NULL;
+    if (preloaded_shim)
+        preloaded_shim->hooks = NULL;
     if (locked)
         samples_unlock();
 }
@@ -160,7 +166,7 @@ void foreign_forked(void)
     resources_forget_other_threads();
 }
 
-uint64_t foreign_interval(void)
+uint64_t malloc_sampler_interval(void)
 {
-    return enabled && sees_malloc ? (uint64_t)pacer.interval : 0;
+    return enabled && sees_malloc ? (uint64_t)rate.interval : 0;
 }

@@ -4,49 +4,49 @@
 #include "sampling/live_samples.h"
 
 /* NULL when the shim was not preloaded. */
-extern Shim *foreign_shim;
+extern Shim *preloaded_shim;
 
-/* Find the shim. Call before sampler_start(). */
+/* Look for the shim, without which this sampler stays off. Call this before sampler_start(). */
 void foreign_init(void);
 
 void foreign_start(double samples_per_second);
 
-/* Once this returns, no hook reads a Python frame again. Must come before the interpreter shuts
- * down, since that frees the state of threads that may still be running C code. */
+/* Remove the hooks, so that none reads a Python frame again. Call this before the interpreter shuts down,
+ * because shutdown frees the state of threads that may still be running C code. */
 void foreign_stop(void);
 
-/* In the child of a fork: take no more samples, but keep hearing of frees, so that the samples are
- * still true if foreign_start() follows. */
+/* Call this in the child of a fork. It stops taking samples but still tracks frees, so that the inherited
+ * samples are correct if foreign_start() follows. */
 void foreign_forked(void);
 
-/* The mean interval in bytes, or 0 when malloc is not ours to see. */
-uint64_t foreign_interval(void);
+/* Return the mean number of bytes between samples, or 0 if the sampler is off or malloc bypasses the shim. */
+uint64_t malloc_sampler_interval(void);
 
-/* A new reference to the stack of a native call on this thread: the library, then the Python frames,
- * or on a thread that has none, those that started it. Needs the lock but not the GIL. */
-StackId foreign_stack(Caller caller);
+/* Return a new reference to the stack of a native call on this thread: the calling library, then the Python
+ * frames. A thread with no Python frames gets those that started it. Needs samples_lock(), but not the GIL. */
+StackId native_call_stack(Caller caller);
 
-/* The same for a call that a signal handler may make, such as open(). The interrupted interpreter may
- * be half way through linking a frame, so there the frames are not read. */
-StackId foreign_stack_unless_in_handler(Caller caller);
+/* Like native_call_stack(), for a call that a signal handler may make, such as open(). Inside a handler it does
+ * not read the current frames, because the interrupted interpreter may be halfway through linking one. */
+StackId native_call_stack_signal_safe(Caller caller);
 
-/* Record the next blocks that this thread allocates, each for its own size alone. */
-void foreign_record_next(uint32_t count);
+/* Record each of the next `count` blocks that this thread allocates, with a weight of just its own size. */
+void malloc_sampler_record_next(uint32_t count);
 
-/* While this is on, the shim serves the thread's small requests itself. glibc would reserve 64 MiB of
- * address space at a thread's first malloc. Only the probe's own thread may turn it on. */
+/* While this is on, the shim serves the calling thread's small requests from its own buffer, because glibc would
+ * reserve 64 MiB of address space at the thread's first malloc. Only the probe's own thread may turn it on. */
 void foreign_avoid_malloc(bool is_on);
 
-/* Keep what this thread allocates from being sampled here, until foreign_resume(). */
-static inline ShimThread *foreign_pause(void)
+/* Stop sampling this thread's mallocs until the result is passed to malloc_sampler_resume(). Pauses nest. */
+static inline ShimThread *malloc_sampler_pause(void)
 {
-    ShimThread *thread = foreign_shim ? foreign_shim->thread() : NULL;
+    ShimThread *thread = preloaded_shim ? preloaded_shim->thread() : NULL;
     if (thread)
         thread->paused++;
     return thread;
 }
 
-static inline void foreign_resume(ShimThread *thread)
+static inline void malloc_sampler_resume(ShimThread *thread)
 {
     if (thread)
         thread->paused--;

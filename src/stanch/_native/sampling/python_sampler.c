@@ -6,30 +6,31 @@
 /* pymalloc passes blocks over 512 bytes on to malloc, and the debug hooks add to a request. */
 #define SERVED_BY_PYMALLOC 480
 
-/* The raw domain is left to the native sampler, which sees it as malloc. */
+/* The allocators that the hooks wrap. PyMem_Raw* is not hooked, because the malloc sampler sees those calls. */
 static PyMemAllocatorEx wrapped_object, wrapped_memory;
 static PyObjectArenaAllocator wrapped_arenas;
 
-/* Bytes until the next sample. Interpreters with their own GIL race on it, which at worst moves a
- * sample; everything else is behind the lock. */
+/* Bytes until the next sample. Interpreters with their own GIL race on this variable, which at worst shifts a
+ * sample. The table of samples is protected by its lock. */
 static int64_t countdown = INT64_MAX;
 
-/* A larger request may reach malloc, where the native sampler must not count it again. */
-static size_t largest_unseen = SIZE_MAX;
+/* A larger request may reach malloc, so it takes the slow path, which keeps the malloc sampler from counting it
+ * too. */
+static size_t largest_fast_request = SIZE_MAX;
 
-static Pacer pacer;
-static bool installed, enabled, held;
-static uint64_t repairs, allocated;
+static SampleRate rate;
+static bool installed, enabled, is_testing_hooks;
+static uint64_t repairs, allocated_bytes;
 
 static void draw_countdown(void)
 {
-    countdown = enabled && !held ? pacer_draw(&pacer) : INT64_MAX;
+    countdown = enabled && !is_testing_hooks ? sample_rate_draw(&rate) : INT64_MAX;
 }
 
-/* Remember that `block` was picked.
+/* Record `block` as a sample, and draw the next countdown.
  *
- * Called inside the allocator while the caller's object may be half built, so it must not allocate
- * or call Python. Without memory for its table the sampler switches off. */
+ * Called inside the allocator while the caller's object may be half built, so it must not allocate or call
+ * Python. If there is no memory for the table, the sampler switches off. */
 static void record(void *block, size_t size)
 {
     if (!samples_lock())
@@ -38,10 +39,10 @@ static void record(void *block, size_t size)
     if (enabled && block && size) {
         PyThreadState *thread = current_thread();
         StackId stack = stacks_from_thread(thread ? thread_frame(thread) : NULL, 0);
-        float weight = sample_weight(size, pacer.interval);
-        allocated += (uint64_t)weight;
-        enabled = samples_add((Sample){block, size, weight, stack, false, false});
-        pacer_count(&pacer);
+        float weight = sample_weight(size, rate.interval);
+        allocated_bytes += (uint64_t)weight;
+        enabled = live_samples_add((Sample){block, size, weight, stack, false, false});
+        sample_rate_count(&rate);
     }
     draw_countdown();
     samples_unlock();
@@ -49,53 +50,53 @@ static void record(void *block, size_t size)
     errno = saved_errno;
 }
 
-static inline bool is_ordinary(size_t size)
+static inline bool takes_fast_path(size_t size)
 {
     countdown = (int64_t)((uint64_t)countdown - size);
-    return LIKELY(countdown > 0 && size <= largest_unseen);
+    return LIKELY(countdown > 0 && size <= largest_fast_request);
 }
 
 static inline void *finish(ShimThread *paused, void *block, size_t size)
 {
-    foreign_resume(paused);
+    malloc_sampler_resume(paused);
     if (UNLIKELY(countdown <= 0))
         record(block, size);
     return block;
 }
 
-/* The hooks are installed with the wrapped allocator's own context, so the usual case is a
- * subtraction or a load, and a jump. */
+/* Define the hooks for one allocator domain. They are installed with the wrapped allocator's own context, so the
+ * fast path is only a subtraction (or, for free, a load) and a jump. */
 #define DEFINE_HOOKS(domain)                                                                       \
     static __attribute__((noinline)) void *domain##_malloc_slowly(void *context, size_t size)      \
     {                                                                                              \
-        ShimThread *paused = foreign_pause();                                                      \
+        ShimThread *paused = malloc_sampler_pause();                                               \
         return finish(paused, wrapped_##domain.malloc(context, size), size);                       \
     }                                                                                              \
     static void *domain##_malloc(void *context, size_t size)                                       \
     {                                                                                              \
-        if (is_ordinary(size))                                                                     \
+        if (takes_fast_path(size))                                                                 \
             return wrapped_##domain.malloc(context, size);                                         \
         return domain##_malloc_slowly(context, size);                                              \
     }                                                                                              \
     static void *domain##_calloc(void *context, size_t count, size_t size)                         \
     {                                                                                              \
-        if (is_ordinary(count * size))                                                             \
+        if (takes_fast_path(count * size))                                                         \
             return wrapped_##domain.calloc(context, count, size);                                  \
-        ShimThread *paused = foreign_pause();                                                      \
+        ShimThread *paused = malloc_sampler_pause();                                               \
         return finish(paused, wrapped_##domain.calloc(context, count, size), count * size);        \
     }                                                                                              \
     static void *domain##_realloc(void *context, void *block, size_t size)                         \
     {                                                                                              \
         if (may_be_python_sample(block))                                                           \
-            samples_forget(block);                                                                 \
-        if (is_ordinary(size) && !block)                                                           \
+            live_samples_forget(block);                                                            \
+        if (takes_fast_path(size) && !block)                                                       \
             return wrapped_##domain.realloc(context, block, size);                                 \
-        ShimThread *paused = foreign_pause();                                                      \
+        ShimThread *paused = malloc_sampler_pause();                                               \
         return finish(paused, wrapped_##domain.realloc(context, block, size), size);               \
     }                                                                                              \
     static __attribute__((noinline)) void domain##_free_slowly(void *context, void *block)         \
     {                                                                                              \
-        samples_forget(block);                                                                     \
+        live_samples_forget(block);                                                                \
         wrapped_##domain.free(context, block);                                                     \
     }                                                                                              \
     static void domain##_free(void *context, void *block)                                          \
@@ -116,30 +117,31 @@ static inline void *finish(ShimThread *paused, void *block, size_t size)
 DEFINE_HOOKS(object)
 DEFINE_HOOKS(memory)
 
+/* Keep pymalloc's arenas from being recorded as native memory, since the objects in them are counted already. */
 static void *allocate_arena(void *context, size_t size)
 {
-    ShimThread *paused = foreign_pause();
+    ShimThread *paused = malloc_sampler_pause();
     void *arena = wrapped_arenas.alloc(context, size);
-    foreign_resume(paused);
+    malloc_sampler_resume(paused);
     return arena;
 }
 
 /* Under PYTHONMALLOC=malloc even the smallest request goes to malloc. */
 static bool small_requests_reach_malloc(void)
 {
-    ShimThread *thread = foreign_pause();
+    ShimThread *thread = malloc_sampler_pause();
     int64_t before = thread->countdown = INT32_MAX;
     PyObject_Free(PyObject_Malloc(1));
     bool seen = *(volatile int64_t *)&thread->countdown != before;
     thread->countdown = 0;
-    foreign_resume(thread);
+    malloc_sampler_resume(thread);
     return seen;
 }
 
 static void install(void)
 {
-    if (foreign_shim) {
-        largest_unseen = small_requests_reach_malloc() ? 0 : SERVED_BY_PYMALLOC;
+    if (preloaded_shim) {
+        largest_fast_request = small_requests_reach_malloc() ? 0 : SERVED_BY_PYMALLOC;
         PyObject_GetArenaAllocator(&wrapped_arenas);
         PyObject_SetArenaAllocator(&(PyObjectArenaAllocator){wrapped_arenas.ctx, allocate_arena, wrapped_arenas.free});
     }
@@ -150,7 +152,7 @@ static void install(void)
 static void restart(double samples_per_second)
 {
     if (samples_lock()) {
-        pacer_start(&pacer, samples_per_second);
+        sample_rate_start(&rate, samples_per_second);
         draw_countdown();
         samples_unlock();
     }
@@ -173,38 +175,39 @@ void sampler_stop(void)
 
 void sampler_adapt(void)
 {
-    if (!samples_try_lock())
+    if (!live_samples_try_lock())
         return;
-    if (enabled && !held && pacer_wake(&pacer))
+    if (enabled && !is_testing_hooks && sample_rate_adapt_if_quiet(&rate))
         draw_countdown();
     samples_unlock();
 }
 
 void sampler_hurry(void)
 {
-    restart(pacer.per_second);
+    restart(rate.per_second);
 }
 
-static void hold_countdown(bool hold)
+static void set_testing_hooks(bool is_on)
 {
     if (samples_lock()) {
-        held = hold;
+        is_testing_hooks = is_on;
         draw_countdown();
         samples_unlock();
     }
 }
 
-/* Another tool's hook may stand before ours, and only a trial shows whether it passes calls on. */
+/* Whether allocations in `domain` still reach our hook. Another tool may have installed its hook over ours, and
+ * only a test allocation shows whether that hook passes calls on. */
 static bool is_hooked(PyMemAllocatorDomain domain, void *(*allocate)(size_t), void (*release)(void *))
 {
     PyMemAllocatorEx current;
     PyMem_GetAllocator(domain, &current);
     if (current.malloc == object_malloc || current.malloc == memory_malloc)
         return true;
-    hold_countdown(true);
+    set_testing_hooks(true);
     release(allocate(1));
     bool seen = *(volatile int64_t *)&countdown != INT64_MAX || !enabled;
-    hold_countdown(false);
+    set_testing_hooks(false);
     return seen;
 }
 
@@ -216,7 +219,7 @@ void sampler_repair(void)
     bool has_memory = is_hooked(PYMEM_DOMAIN_MEM, PyMem_Malloc, PyMem_Free);
     if ((has_object && has_memory) || !samples_lock())
         return;
-    samples_drop_python();
+    live_samples_drop_python();
     repairs++;
     samples_unlock();
     if (!has_object)
@@ -225,17 +228,17 @@ void sampler_repair(void)
         memory_install(PYMEM_DOMAIN_MEM);
 }
 
-uint64_t sampler_interval(void)
+uint64_t python_sampler_interval(void)
 {
-    return enabled ? (uint64_t)pacer.interval : 0;
+    return enabled ? (uint64_t)rate.interval : 0;
 }
 
-uint64_t sampler_repairs(void)
+uint64_t python_sampler_repair_count(void)
 {
     return repairs;
 }
 
-uint64_t sampler_allocated_bytes(void)
+uint64_t python_sampler_allocated_bytes(void)
 {
-    return allocated;
+    return allocated_bytes;
 }

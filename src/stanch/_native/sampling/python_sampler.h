@@ -3,25 +3,26 @@
 
 #include "sampling/live_samples.h"
 
-/* Wrap the allocators, or change the budget. Needs the GIL. */
+/* Install the hooks if this is the first call, and start sampling with this budget. Needs the GIL. */
 void sampler_start(double samples_per_second);
 
-/* Stop sampling. The hooks stay, since another tool may have wrapped them. */
+/* Stop sampling. The hooks stay installed, because another tool may have wrapped them since. */
 void sampler_stop(void);
 
-/* Bring the interval down if the program has gone quiet. Safe without the GIL. */
+/* Sample more densely if the program has gone quiet. Safe without the GIL. */
 void sampler_adapt(void);
 
-/* Make the next allocations likely to be sampled. */
+/* Go back to the smallest interval, so that one of the next allocations is likely to be sampled. */
 void sampler_hurry(void);
 
-/* Put the hooks back if another tool removed them, as tracemalloc.stop() does when tracing began
- * first. Frees were missed meanwhile, so the samples are dropped. Needs the GIL. */
+/* Reinstall the hooks if another tool removed them, as tracemalloc.stop() does when tracing began before stanch.
+ * Frees were missed meanwhile, so this drops all samples of Python's blocks. Needs the GIL. */
 void sampler_repair(void);
 
-/* The mean interval in bytes, or 0 when the sampler is off. */
-uint64_t sampler_interval(void);
-uint64_t sampler_repairs(void);
+/* Return the mean number of bytes between samples, or 0 if the sampler is off. */
+uint64_t python_sampler_interval(void);
+uint64_t python_sampler_repair_count(void);
 
-/* An estimate of all that was ever allocated, which tells a busy program from an idle one. */
-uint64_t sampler_allocated_bytes(void);
+/* Estimate the bytes allocated so far, freed or not. The analysis uses this to tell a busy program from an idle
+ * one. */
+uint64_t python_sampler_allocated_bytes(void);

@@ -6,13 +6,14 @@
 
 #include <pthread.h>
 
-/* The first is in a list that all connections share. The pager's own blocks follow and outweigh it. */
+/* How many blocks to record after SQLite opens a file. The first block is in a list that all connections share,
+ * so it does not identify one. The next ones belong to the connection's pager, and outweigh it. */
 #define BLOCKS_AFTER_OPENING 4
 
 Resources *resources;
 
 static pthread_key_t thread_key;
-static uint32_t free_threads; /* an index plus one */
+static uint32_t free_threads; /* the index of the first free entry plus one, or 0 if there is none */
 
 static void release_thread(Thread *thread)
 {
@@ -23,7 +24,7 @@ static void release_thread(Thread *thread)
 
 static void end_thread(void *entry)
 {
-    foreign_shim->thread()->origin = 0;
+    preloaded_shim->thread()->origin = 0;
     if (!samples_lock())
         return;
     release_thread(entry);
@@ -45,7 +46,7 @@ bool resources_init(void)
     return pthread_key_create(&thread_key, end_thread) == 0 && (resources = pages_new(sizeof *resources));
 }
 
-/* The index of the first mapping that starts below `address`. */
+/* Return the index of the first mapping that starts below `address`. */
 static size_t first_below(uintptr_t address)
 {
     size_t low = 0, high = resources->mapping_count;
@@ -77,8 +78,8 @@ static uintptr_t page_end(const void *start, size_t size)
     return ((uintptr_t)start + size + page - 1) & ~(page - 1);
 }
 
-/* Unmapping may take any part of any number of mappings. */
-static int cut_out(uintptr_t start, uintptr_t end)
+/* Remove a range that may cover any parts of any mappings. Returns the flags of the lowest one hit, or else 0. */
+static int remove_mappings(uintptr_t start, uintptr_t end)
 {
     int flags = 0;
     for (size_t index; start < end && (index = first_below(end)) < resources->mapping_count;) {
@@ -101,8 +102,8 @@ void resources_mapped(const void *start, size_t size, int flags, Caller caller)
     if (!samples_lock())
         return;
     int saved_errno = errno;
-    cut_out((uintptr_t)start, page_end(start, size));
-    insert_mapping((Mapping){(uintptr_t)start, page_end(start, size), foreign_stack_unless_in_handler(caller), flags});
+    remove_mappings((uintptr_t)start, page_end(start, size));
+    insert_mapping((Mapping){(uintptr_t)start, page_end(start, size), native_call_stack_signal_safe(caller), flags});
     errno = saved_errno;
     samples_unlock();
 }
@@ -111,7 +112,7 @@ int resources_unmapping(const void *start, size_t size)
 {
     if (!samples_lock())
         return 0;
-    int flags = cut_out((uintptr_t)start, page_end(start, size));
+    int flags = remove_mappings((uintptr_t)start, page_end(start, size));
     samples_unlock();
     return flags;
 }
@@ -119,7 +120,7 @@ int resources_unmapping(const void *start, size_t size)
 static void replace_stack(StackId *slot, Caller caller)
 {
     StackId old = *slot;
-    *slot = foreign_stack_unless_in_handler(caller);
+    *slot = native_call_stack_signal_safe(caller);
     stacks_release(old);
 }
 
@@ -127,9 +128,10 @@ void resources_opened(int descriptor, Caller caller)
 {
     if (descriptor >= DESCRIPTOR_LIMIT || !samples_lock())
         return;
-    /* Whoever owns what SQLite allocates next is connected to a file, so its pages are only a cache. */
+    /* Record SQLite's next blocks. They show the analysis that their owner is a connection to a file, whose
+     * pages are only a cache, unlike those of an in-memory database. */
     if (libraries_is_sqlite(caller))
-        foreign_record_next(BLOCKS_AFTER_OPENING);
+        malloc_sampler_record_next(BLOCKS_AFTER_OPENING);
     replace_stack(&resources->descriptors[descriptor], caller);
     resources->descriptor_count = Py_MAX(resources->descriptor_count, (size_t)descriptor + 1);
     samples_unlock();
@@ -151,7 +153,7 @@ static void *run_thread(void *entry)
 {
     Thread *thread = entry;
     thread->stack_top = __builtin_frame_address(0);
-    foreign_shim->thread()->origin = thread->stack;
+    preloaded_shim->thread()->origin = thread->stack;
     pthread_setspecific(thread_key, thread);
     return thread->start.function(thread->start.argument);
 }
@@ -168,14 +170,14 @@ ThreadStart resources_starting_thread(ThreadStart start, Caller caller)
         thread = &resources->threads[resources->thread_count++];
     }
     if (thread)
-        *thread = (Thread){start, NULL, foreign_stack(caller), 0};
+        *thread = (Thread){start, NULL, native_call_stack(caller), 0};
     samples_unlock();
     return thread ? (ThreadStart){run_thread, thread} : start;
 }
 
 void resources_thread_failed(ThreadStart wrapped)
 {
-    StackId own = foreign_shim->thread()->origin;
+    StackId own = preloaded_shim->thread()->origin;
     end_thread(wrapped.argument);
-    foreign_shim->thread()->origin = own;
+    preloaded_shim->thread()->origin = own;
 }

@@ -1,8 +1,7 @@
-/* Where each anonymous mapping, descriptor, thread and child process came from.
+/* Record the stack that created each anonymous mapping, descriptor, thread and child process.
  *
- * The hooks are those of shim.h. Each table has a fixed size; past it, entries have no stack or are
- * left out, and show up as unexplained.
- */
+ * Each table has a fixed size. Resources that do not fit are not recorded, so reports cannot say where they came
+ * from. */
 #pragma once
 
 #include "sampling/live_samples.h"
@@ -20,12 +19,12 @@ typedef struct {
 
 typedef struct {
     ThreadStart start;
-    const void *stack_top; /* NULL until it runs */
+    const void *stack_top; /* NULL until the thread runs */
     StackId stack;
     uint32_t next_free;
 } Thread;
 
-/* Processes are matched to these by their start time, as their numbers are not known here. */
+/* The start of a child process. Its PID is not known here, so it is matched to a process later by start time. */
 typedef struct {
     uint64_t boot_ns;
     StackId stack;
@@ -36,17 +35,18 @@ typedef struct {
     Mapping mappings[MAPPING_LIMIT]; /* highest first, the order in which the kernel places them */
     StackId descriptors[DESCRIPTOR_LIMIT];
     Thread threads[THREAD_LIMIT];
-    Spawn spawns[SPAWN_LIMIT]; /* a ring */
+    Spawn spawns[SPAWN_LIMIT]; /* a ring buffer, indexed by spawn_count */
 } Resources;
 
-/* NULL without the shim. Read it under the lock, or in the capture process. */
+/* NULL without the shim. Read it under samples_lock(), or in the capture process. */
 extern Resources *resources;
 
 bool resources_init(void);
 
-/* In the child of a fork, which has none of them. */
+/* Call this in the child of a fork, where only the calling thread still exists. */
 void resources_forget_other_threads(void);
 
+/* These are hooks for the shim, and shim/shim.h describes them. Each takes the lock itself. */
 void resources_mapped(const void *start, size_t size, int flags, Caller caller);
 int resources_unmapping(const void *start, size_t size);
 void resources_opened(int descriptor, Caller caller);

@@ -8,9 +8,10 @@
 #define BUCKETS (1u << 14)
 #define RECENT_SLOTS (1u << 12)
 #define FRAMES_READ 512
-#define FRAMES_KEPT_WHOEVER_OWNS_THEM 48
+#define FRAMES_ALWAYS_KEPT 48
 
-/* A code object's address can be reused, so its names and first line must match as well. */
+/* A cached location for one instruction. Another code object may reuse the address of a freed one, so the file,
+ * name and first line must match as well. */
 typedef struct {
     PyCodeObject *code;
     PyObject *file;
@@ -34,7 +35,7 @@ static struct {
     uint32_t text_buckets[BUCKETS], location_buckets[BUCKETS], stack_buckets[BUCKETS];
 } *tables;
 
-/* These start small and move as they grow, since `ulimit -v` counts even untouched pages. */
+/* These tables start small and move as they grow, because `ulimit -v` counts even untouched pages. */
 static Pages location_pages, stack_pages, text_pages;
 
 #define LOCATIONS ((LocationEntry *)location_pages.start)
@@ -43,7 +44,7 @@ static Pages location_pages, stack_pages, text_pages;
 /* Entry 0 of each table stands for "unknown". */
 static uint32_t text_used = 8, location_count = 1, stack_count = 1, free_stacks;
 static uint64_t lost;
-static bool is_lent;
+static bool is_capturing_in_place;
 
 bool stacks_init(void)
 {
@@ -73,7 +74,7 @@ static uint32_t intern_text(const char *text, size_t size)
 
 static uint32_t intern_string(PyObject *string)
 {
-    static char text[TEXT_LIMIT]; /* the caller's thread may have little stack */
+    static char text[TEXT_LIMIT]; /* static, because the calling thread may have little stack */
     return intern_text(text, text_encode(string, text));
 }
 
@@ -113,7 +114,7 @@ static uint32_t location_of(PyCodeObject *code, int instruction)
 static void add_frame(Stack *stack, Frame *frame)
 {
     uint32_t location = location_of(frame_code(frame), _PyInterpreterFrame_LASTI(frame));
-    if (location && (stack->depth < FRAMES_KEPT_WHOEVER_OWNS_THEM || stacks_location(location)->is_user))
+    if (location && (stack->depth < FRAMES_ALWAYS_KEPT || stacks_location(location)->is_user))
         stack->locations[stack->depth++] = location;
 }
 
@@ -126,7 +127,7 @@ static StackId intern_stack(Stack *stack)
     uint32_t *bucket = &tables->stack_buckets[stack->hash % BUCKETS];
     for (StackId id = *bucket; id; id = STACKS[id].next)
         if (STACKS[id].hash == stack->hash) {
-            STACKS[id].references += !is_lent;
+            STACKS[id].references += !is_capturing_in_place;
             return id;
         }
     StackId id = free_stacks;
@@ -138,7 +139,7 @@ static StackId intern_stack(Stack *stack)
         lost++;
         return 0;
     }
-    stack->references = !is_lent;
+    stack->references = !is_capturing_in_place;
     stack->next = *bucket;
     memcpy(&STACKS[id], stack, offsetof(Stack, locations) + size);
     return *bucket = id;
@@ -194,7 +195,7 @@ StackId stacks_retain(StackId id)
     return id;
 }
 
-/* Take the stack that `link` leads to out of its bucket. */
+/* Move the stack that `link` points to from its hash bucket to the free list. */
 static void free_stack(uint32_t *link)
 {
     StackId id = *link;
@@ -214,14 +215,14 @@ void stacks_release(StackId id)
     free_stack(link);
 }
 
-void stacks_lend(void)
+void stacks_begin_in_place(void)
 {
-    is_lent = true;
+    is_capturing_in_place = true;
 }
 
-void stacks_take_back(void)
+void stacks_end_in_place(void)
 {
-    is_lent = false;
+    is_capturing_in_place = false;
     for (size_t bucket = 0; bucket < BUCKETS; bucket++)
         for (uint32_t *link = &tables->stack_buckets[bucket]; *link;)
             if (STACKS[*link].references)

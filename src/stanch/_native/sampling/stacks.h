@@ -1,9 +1,8 @@
 /* Call stacks, stored once each in tables of bounded size.
  *
- * Names are copied when a stack is first seen, so no code object is kept alive. Every function
- * here may run inside the allocator: none allocates or calls Python. The caller holds the
- * lock of sampling/live_samples.h, or is the capture process.
- */
+ * Names are copied when a stack is first seen, so no code object is kept alive. These functions may run inside
+ * the allocator, so none calls malloc or runs Python code. Callers must hold samples_lock(). The capture process
+ * starts with that lock held, and adds the stacks of threads, tasks and tracebacks to the same tables. */
 #pragma once
 
 #include "common/compat.h"
@@ -15,7 +14,7 @@
 typedef uint32_t StackId; /* 0: no Python frame, or the tables are full */
 
 typedef struct {
-    uint32_t file, function; /* for stacks_text() */
+    uint32_t file, function; /* ids for stacks_text() */
     int32_t line;
     bool is_user;
 } Location;
@@ -28,35 +27,35 @@ typedef struct {
 
 bool stacks_init(void);
 
-/* A new reference to the stack that ends in `frame`. Of a stack deeper than STACK_DEPTH it keeps
- * the innermost frames and then only the user's. `library`, unless 0, goes innermost of all. */
+/* Return a new reference to the stack whose innermost frame is `frame`. It keeps the innermost frames and
+ * then only the user's, up to STACK_DEPTH. Unless `library` is 0, that location is put innermost of all. */
 StackId stacks_from_thread(Frame *frame, uint32_t library);
 
-/* A new reference to the Python frames of `origin`, under `library`. */
+/* Return a new reference to a stack of `library` followed by the Python frames of `origin`. */
 StackId stacks_from_origin(StackId origin, uint32_t library);
 
-/* A location that stands for a shared library. It has no function, and its line is 0. */
+/* Return a location that stands for a shared library. It has no function, and its line is 0. */
 uint32_t stacks_library(const char *path);
 
-/* A new reference to the stack of `count` frames, innermost first. */
+/* Return a new reference to the stack of `count` frames, which are given innermost first. */
 StackId stacks_from_frames(Frame *const *frames, size_t count);
 
-/* Only the line of this link. */
+/* Return a new reference to a stack of one location: the line of this traceback entry. */
 StackId stacks_from_traceback(const PyTracebackObject *link);
 
 StackId stacks_retain(StackId id);
 void stacks_release(StackId id);
 
-/* A capture in place releases none of its stacks. So between these two calls no reference is counted,
- * and the second one frees the stacks that have none. */
-void stacks_lend(void);
-void stacks_take_back(void);
+/* A capture that works in the program's own memory never releases the stacks that it makes. So new references
+ * are not counted between these two calls, and the second call frees every stack that has none. */
+void stacks_begin_in_place(void);
+void stacks_end_in_place(void);
 
-/* These pointers are good until the next stack or location is made. */
+/* The returned pointers are valid until the next stack or location is added, which may move the tables. */
 const Stack *stacks_get(StackId id);
 const Location *stacks_location(uint32_t id);
 const char *stacks_text(uint32_t id);
 
-/* Stacks and frames that were dropped because a table was full. */
+/* Return how many stacks and frames were dropped because a table was full. */
 uint64_t stacks_lost(void);
 size_t stacks_resident_bytes(void);

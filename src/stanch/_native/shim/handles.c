@@ -1,8 +1,7 @@
-/* Calls that make a descriptor, a thread or a process.
+/* Wrappers for the libc calls that create a descriptor, a thread or a process.
  *
- * close() is left alone: the launcher sees which descriptors are still open, and a child of vfork()
- * closes many while it shares our memory.
- */
+ * close() is not wrapped. The launcher can see which descriptors are still open, and a child of vfork() closes
+ * many descriptors while it still shares the program's memory, and so our tables. */
 #include "interpose.h"
 
 #include <dirent.h>
@@ -22,20 +21,23 @@
 #define DECLARE(name) static void *next_##name;
 EACH_FUNCTION(DECLARE)
 
-/* Done at load, since dlsym() is not safe in a signal handler or a child of vfork(). */
+/* Look up the real functions at load time, because dlsym() is not safe in a signal handler or a child of
+ * vfork(). */
 __attribute__((constructor)) static void resolve(void)
 {
 #define RESOLVE(name) next_##name = dlsym(RTLD_NEXT, #name);
     EACH_FUNCTION(RESOLVE)
 #ifdef __GLIBC__
-    /* Before 2.36, dlsym() gives the oldest version of these, which runs a bad program through sh. */
+    /* Before glibc 2.36, dlsym() returns the oldest version of these two, which passes an invalid executable to
+     * sh instead of failing. */
     next_posix_spawn = dlvsym(RTLD_NEXT, "posix_spawn", "GLIBC_2.15") ?: next_posix_spawn;
     next_posix_spawnp = dlvsym(RTLD_NEXT, "posix_spawnp", "GLIBC_2.15") ?: next_posix_spawnp;
 #endif
     dlerror();
 }
 
-/* Another library's constructor may call us before ours has run. */
+/* Declare `next` as the real function. Another library's constructor may call a wrapper before resolve() has
+ * run. */
 #define NEXT(name, failure)                                                                        \
     __typeof__(name) *next = next_##name ? next_##name : dlsym(RTLD_NEXT, #name);                  \
     if (!next) {                                                                                   \
@@ -82,8 +84,9 @@ OPENS(inotify_init1, (int flags), (flags))
 OPENS(memfd_create, (const char *name, unsigned flags), (name, flags))
 OPENS(timerfd_create, (int clock, int flags), (clock, flags))
 
-/* The optional argument is an int or a pointer. Passing a word on does no harm when there is none. */
-#define LAST_WORD(after)                                                                           \
+/* Declare `word` as the optional last argument, which is an int or a pointer. If the caller passed none, `word`
+ * is garbage that the real function ignores. */
+#define OPTIONAL_ARGUMENT(after)                                                                   \
     va_list rest;                                                                                  \
     va_start(rest, after);                                                                         \
     void *word = va_arg(rest, void *);                                                             \
@@ -92,15 +95,15 @@ OPENS(timerfd_create, (int clock, int flags), (clock, flags))
 #define OPENS_PATH(name, ...)                                                                      \
     {                                                                                              \
         NEXT(name, -1)                                                                             \
-        LAST_WORD(flags)                                                                           \
+        OPTIONAL_ARGUMENT(flags)                                                                   \
         return opened(next(__VA_ARGS__, flags, word), CALLER);                                     \
     }
 
-#define CONTROLS(name)                                                                             \
+#define WRAP_FCNTL(name)                                                                           \
     EXPORT int name(int descriptor, int command, ...)                                              \
     {                                                                                              \
         NEXT(name, -1)                                                                             \
-        LAST_WORD(command)                                                                         \
+        OPTIONAL_ARGUMENT(command)                                                                 \
         int result = next(descriptor, command, word);                                              \
         return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? opened(result, CALLER) : result; \
     }
@@ -116,13 +119,13 @@ OPENS(timerfd_create, (int clock, int flags), (clock, flags))
 
 EXPORT int open(const char *path, int flags, ...) OPENS_PATH(open, path)
 EXPORT int openat(int folder, const char *path, int flags, ...) OPENS_PATH(openat, folder, path)
-CONTROLS(fcntl)
+WRAP_FCNTL(fcntl)
 OPENS_STREAM(fopen)
 
 #ifdef __GLIBC__
 EXPORT int open64(const char *path, int flags, ...) OPENS_PATH(open64, path)
 EXPORT int openat64(int folder, const char *path, int flags, ...) OPENS_PATH(openat64, folder, path)
-CONTROLS(fcntl64)
+WRAP_FCNTL(fcntl64)
 OPENS_STREAM(fopen64)
 #endif
 
@@ -155,8 +158,8 @@ EXPORT int pipe(int pair[2])
     return opened_pair(next(pair), pair, CALLER);
 }
 
-/* vfork() cannot be wrapped, but those who call it, `subprocess` among them, first make a pipe to
- * hear whether the exec failed. */
+/* Report a pipe as a possible spawn too. vfork() cannot be wrapped, but its callers, such as `subprocess`, first
+ * make a pipe through which the child reports a failed exec. */
 EXPORT int pipe2(int pair[2], int flags)
 {
     NEXT(pipe2, -1)

@@ -1,7 +1,7 @@
 /* Shared by the shim's own files. */
 #pragma once
 
-/* These would rename the very functions that we define. */
+/* With these macros set, libc's headers would rename or redefine the functions that the shim defines. */
 #undef _FILE_OFFSET_BITS
 #undef _FORTIFY_SOURCE
 #undef _TIME_BITS

@@ -1,4 +1,4 @@
-/* malloc and mmap. C++'s operator new and Rust's allocator come through malloc. */
+/* Wrappers for the malloc and mmap families. C++'s operator new and Rust's allocator come through malloc. */
 #include "interpose.h"
 
 #include <stdarg.h>
@@ -38,8 +38,8 @@ static struct {
     int (*posix_memalign)(void **, size_t, size_t);
 } next;
 
-/* Two small buffers stand in for malloc. One serves dlsym(), which may allocate before we know whom to
- * pass that on to. The other serves the probe's thread. Each is used by one thread at a time. */
+/* Two small static buffers stand in for malloc. One serves dlsym(), which may allocate before the real malloc
+ * has been found. The other serves the probe's thread. Each is used by only one thread at a time. */
 enum { FOR_DLSYM, FOR_PROBE, OWN_BUFFERS };
 
 static _Alignas(16) char own_bytes[OWN_BUFFERS][OWN_BUFFER_BYTES];
@@ -47,7 +47,7 @@ static size_t own_used[OWN_BUFFERS];
 static _Atomic size_t own_blocks[OWN_BUFFERS];
 static bool resolving;
 
-/* Zeroed bytes, or NULL. A buffer starts over once all of its blocks are freed. */
+/* Return zeroed bytes from a static buffer, or NULL. A buffer is reused once all of its blocks are freed. */
 static void *allocate_own(int buffer, size_t size)
 {
     size_t used = own_blocks[buffer] ? own_used[buffer] : 0;
@@ -56,7 +56,7 @@ static void *allocate_own(int buffer, size_t size)
     char *block = own_bytes[buffer] + used;
     own_used[buffer] = used + ((size + 16) & ~(size_t)15);
     own_blocks[buffer]++;
-    shim.filter[filter_index(block)] = UINT8_MAX;
+    shim.filter[filter_index(block)] = UINT8_MAX; /* sends the block's free() to the slow path */
     return memset(block, 0, size);
 }
 
@@ -70,7 +70,8 @@ static bool is_own(const void *block)
     return own_offset(block) < sizeof own_bytes;
 }
 
-/* A thread's countdown starts at zero, so its first call takes a slow path, which comes here. */
+/* Look up the real allocator, and return false if it is not known yet. The fast paths need not call this: a
+ * thread's countdown starts at zero, so its first allocation takes a slow path. */
 static bool resolve(void)
 {
     if (next.malloc || resolving)
@@ -195,8 +196,8 @@ EXPORT int posix_memalign(void **block, size_t alignment, size_t size)
     return error;
 }
 
-/* Another allocator maps memory while it starts up, when dlsym() would re-enter it. So these go
- * straight to the kernel, which is all that libc's do on a 64-bit system. */
+/* The mmap wrappers call the kernel directly, which is all that libc's versions do on a 64-bit system. They
+ * cannot use dlsym(): an allocator such as jemalloc maps memory while it starts, and dlsym() would re-enter it. */
 
 static void *mapped(void *start, size_t size, int flags, Caller caller)
 {

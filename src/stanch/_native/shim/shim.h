@@ -1,8 +1,7 @@
-/* What the preloaded shim and the core share.
+/* The interface between the preloaded shim and the core (the extension module).
  *
- * The shim stands in front of libc for every library in the process, those loaded later too. It
- * knows nothing of Python and only passes calls on until the core gives it hooks.
- */
+ * The shim wraps libc's functions for every library in the process, including those loaded later. It knows
+ * nothing of Python, and only passes calls on until the core gives it hooks. */
 #pragma once
 
 #include <stddef.h>
@@ -11,17 +10,17 @@
 #define SHIM_VERSION 3
 #define FILTER_SLOTS (1u << 18)
 
-/* glibc may map a block this large on its own, where no walk of its heaps finds it, so every such
- * block is recorded. */
+/* Every block of this size or more is recorded, because glibc may give it a mapping of its own, where no walk of
+ * malloc's heaps would find it. */
 #define LARGE_BLOCK (128u << 10)
 
 typedef struct {
     int64_t countdown; /* bytes until the next sample */
     float interval;    /* the mean that the countdown was drawn with; 0 before the first draw */
-    uint32_t paused;   /* inside Python's allocator, whose blocks its own sampler counts */
-    uint32_t origin;   /* the stack that started this thread */
-    uint32_t certain;  /* how many of the next blocks are recorded whatever the interval */
-    uint32_t avoids_malloc; /* its requests are served from a small buffer of the shim's, if they fit */
+    uint32_t paused;   /* nonzero inside Python's allocator, whose blocks the Python sampler counts */
+    uint32_t origin;   /* the id of the Python stack that started this thread */
+    uint32_t certain;  /* how many of the next blocks are recorded regardless of the interval */
+    uint32_t avoids_malloc; /* the thread's requests are served from the shim's own buffer, if they fit */
 } ShimThread;
 
 /* Where a call came from: its return address, and the C stack above it. */
@@ -35,12 +34,15 @@ typedef struct {
     void *argument;
 } ThreadStart;
 
-/* Each may be called on any thread, with or without the GIL, and must not allocate. */
+/* The core's callbacks. Each may be called on any thread, with or without the GIL, and must not call malloc.
+ * `picked` gets each block that is large or ends the countdown. `freeing` gets each block that `filter` matches.
+ * `mapped` gets only anonymous mappings. `starting_thread` returns what the new thread should run instead, and
+ * `thread_failed` gets that value back if the thread could not be created. */
 typedef struct {
     void (*picked)(ShimThread *thread, const void *block, size_t size, Caller caller);
     void (*freeing)(const void *block);
     void (*mapped)(const void *start, size_t size, int flags, Caller caller);
-    int (*unmapping)(const void *start, size_t size); /* returns the flags, or 0 if unknown */
+    int (*unmapping)(const void *start, size_t size); /* returns the mapping's flags, or 0 if unknown */
     void (*opened)(int descriptor, Caller caller);
     void (*spawning)(void);
     ThreadStart (*starting_thread)(ThreadStart start, Caller caller);
@@ -51,7 +53,7 @@ typedef struct {
     int version;
     ShimThread *(*thread)(void);
     const ShimHooks *volatile hooks;
-    uint8_t filter[FILTER_SLOTS]; /* sampled blocks per slot; zero spares a lookup on free */
+    uint8_t filter[FILTER_SLOTS]; /* samples per filter_index(); at zero, free() skips the hook */
 } Shim;
 
 static inline size_t filter_index(const void *block)

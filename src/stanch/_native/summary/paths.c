@@ -6,7 +6,7 @@
 #define DEPTH_LIMIT 40
 #define SHAPES_PER_NODE 24
 #define LINK_LIMIT (1u << 18)
-#define RECYCLED_TRUST (1.0 / 32)
+#define RECYCLED_WEIGHT_FACTOR (1.0 / 32)
 
 SCRATCH Buffer nodes, links, tallies[TALLY_KINDS];
 SCRATCH bool paths_truncated;
@@ -30,7 +30,9 @@ static bool is_plural(Edge edge)
            (edge.kind == EDGE_ATTRIBUTE && !edge.name);
 }
 
-/* Dicts nest a few deep without being a chain, so an item must repeat more than an attribute. */
+/* If a new child of `parent` would continue a chain, such as a linked list, return the ancestor to fold it into.
+ * Otherwise return 0. A chain needs two ancestors with the same named edge and shape, or four if the edge has no
+ * name, because dicts often nest a few deep without being a chain. At DEPTH_LIMIT everything folds. */
 static NodeId repeated_ancestor(NodeId parent, Edge edge, ShapeId shape)
 {
     int repeats_needed = edge.name ? 2 : 4;
@@ -57,9 +59,9 @@ static NodeId find_or_add(NodeId parent, Edge edge, ShapeId shape)
         paths_truncated = true;
         return parent;
     }
-    bool counts_towards_limit = !edge.name && edge.kind != EDGE_MEMBER_OF_ROOT && shape != shape_blurred(shape);
+    bool counts_towards_limit = !edge.name && edge.kind != EDGE_MEMBER_OF_ROOT && shape != shape_wildcard(shape);
     if (counts_towards_limit && node_get(parent)->unnamed_children == SHAPES_PER_NODE)
-        return find_or_add(parent, edge, shape_blurred(shape));
+        return find_or_add(parent, edge, shape_wildcard(shape));
     if (!(id = repeated_ancestor(parent, edge, shape))) {
         id = (NodeId)COUNT(nodes, Node);
         Node *node = PUSH(nodes, Node), *above = node_get(parent);
@@ -112,10 +114,10 @@ void paths_link(NodeId source, NodeId target, Edge edge)
     ITEMS(links, Link)[number - 1].count++;
 }
 
-void paths_list(TallyKind kind, NodeId node, StackId stack, double amount)
+void paths_add_row(TallyKind kind, NodeId node, StackId stack, double amount)
 {
     *PUSH(tallies[kind], Tally) = (Tally){node, stack, amount};
-    node_get(node)->owns_more |= kind >= NATIVE;
+    node_get(node)->owns_resources |= kind >= NATIVE;
 }
 
 void paths_tally(TallyKind kind, NodeId node, StackId stack, double amount)
@@ -125,14 +127,14 @@ void paths_tally(TallyKind kind, NodeId node, StackId stack, double amount)
     if (number) {
         ITEMS(tallies[kind], Tally)[number - 1].amount += amount;
     } else if (COUNT(tallies[kind], Tally) + 1 < MAP_VALUE_LIMIT) {
-        paths_list(kind, node, stack, amount);
+        paths_add_row(kind, node, stack, amount);
         map_set(&tally_index[kind], key, (uint32_t)COUNT(tallies[kind], Tally));
     }
 }
 
-static inline void charge(NodeId node, const void *block, size_t size, double trust)
+static inline void charge(NodeId node, const void *block, size_t size, double weight_factor)
 {
-    /* pymalloc rounds up to 16 bytes; malloc, which serves larger blocks, adds a word first. */
+    /* pymalloc rounds sizes up to 16 bytes. Larger blocks come from malloc, which adds an 8-byte header first. */
     bool is_from_malloc = size > 512;
     node_get(node)->bytes += (size + (is_from_malloc ? 8 : 0) + 15) & ~(size_t)15;
     if (is_from_malloc)
@@ -140,7 +142,7 @@ static inline void charge(NodeId node, const void *block, size_t size, double tr
     Sample *sample = python_sample(block);
     if (UNLIKELY(sample) && !sample->claimed) {
         sample->claimed = true;
-        paths_tally(SITES, node, sample->stack, sample->weight * trust);
+        paths_tally(SITES, node, sample->stack, sample->weight * weight_factor);
     }
 }
 
@@ -151,5 +153,5 @@ void paths_charge(NodeId node, const void *block, size_t size)
 
 void paths_charge_recycled(NodeId node, const void *block, size_t size)
 {
-    charge(node, block, size, RECYCLED_TRUST);
+    charge(node, block, size, RECYCLED_WEIGHT_FACTOR);
 }

@@ -1,9 +1,8 @@
-/* The tree of normalised paths, with totals per path. Capture process only.
+/* The tree of normalised paths, with totals for each path. The walk fills it, and summary/writer.c stores it.
  *
- * A node stands for every object that the walk reached by the same edges and that has the same
- * shape: all of `bot.sessions[*].messages` is one node. Edges that the tree leaves out, because
- * their target was reached first by another path, are counted as links between nodes.
- */
+ * A node stands for all the objects that the walk reached by the same edges and that have the same shape
+ * (roughly, the same type): all of `bot.sessions[*].messages` is one node. A reference to an object that another
+ * path reached first is not in the tree, and is counted as a link between two nodes. */
 #pragma once
 
 #include "heap/cpython/type_info.h"
@@ -50,17 +49,17 @@ typedef uint32_t NodeId; /* 0 is the top of the tree */
 
 typedef struct {
     const void *name;
-    uint64_t bytes;   /* of these objects alone */
+    uint64_t bytes;   /* of this node's objects, without their children */
     uint64_t entries; /* items, or attributes, summed over the objects */
     uint64_t cap;     /* declared limits on entries, summed over the `capped` objects */
     NodeId parent;
     ShapeId shape;
     uint32_t count, capped;
-    uint32_t folded; /* objects that came from a deeper turn of a chain */
+    uint32_t folded; /* objects from further down a chain, counted here to keep the tree shallow */
     uint32_t doomed; /* weak references whose referent is garbage */
     uint8_t edge, depth, unnamed_children;
-    bool name_is_str : 1, plural : 1;
-    bool owns_more : 1; /* memory or descriptors outside the Python heap */
+    bool name_is_str : 1, plural : 1; /* plural: the path goes through a container's items or a chain */
+    bool owns_resources : 1; /* its objects own memory or descriptors outside the Python heap */
 } Node;
 
 typedef struct {
@@ -70,19 +69,19 @@ typedef struct {
 } Link;
 
 typedef struct {
-    NodeId node; /* 0 when no object is known to own it */
+    NodeId node; /* 0 when no object is known to own the amount */
     StackId stack;
     double amount;
 } Tally;
 
-/* Each becomes a section of the checkpoint. The comment says what its amounts are. */
+/* Each kind becomes a section of the checkpoint. The comments say what its amounts measure. */
 typedef enum {
     SITES,       /* bytes from Python's allocator */
     PARKED,      /* threads or tasks that wait at the stack */
     RAISED,      /* tracebacks that end at the line */
     NATIVE,      /* bytes from malloc */
     DEVICE,      /* bytes on a GPU */
-    PINNED,      /* free bytes right behind the node's blocks */
+    PINNED,      /* free bytes right after the node's malloc blocks */
     MAPPINGS,    /* one mapping's resident bytes */
     THREADS,     /* one thread's resident stack */
     DESCRIPTORS, /* the number of a descriptor, perhaps closed since */
@@ -105,24 +104,25 @@ static inline Edge node_edge(const Node *node)
 
 void paths_init(void);
 
-/* The node for one more object of `shape` under `parent`. Where the path starts to repeat itself,
- * this is the ancestor that it repeats, which keeps a chain of any length to a few nodes. */
+/* Count one more object of `shape` under `parent`, and return its node. Where the path starts to repeat itself,
+ * that node is the ancestor which it repeats, so a chain of any length takes only a few nodes. */
 NodeId paths_enter(NodeId parent, Edge edge, ShapeId shape);
 
-/* A node that groups others and stands for no object. */
+/* Return the node with this name under `parent`, adding it if need be. It groups others and stands for no
+ * object. */
 NodeId paths_group(NodeId parent, const char *name);
 
 uint64_t paths_total_bytes(void);
 
 void paths_link(NodeId source, NodeId target, Edge edge);
 
-/* Add to the row for this node and stack, or list a row of its own. */
+/* paths_tally() adds to the row for this node and stack. paths_add_row() always starts a new row. */
 void paths_tally(TallyKind kind, NodeId node, StackId stack, double amount);
-void paths_list(TallyKind kind, NodeId node, StackId stack, double amount);
+void paths_add_row(TallyKind kind, NodeId node, StackId stack, double amount);
 
-/* Add a block of memory to a node, and the block's site if it was sampled. */
+/* Add a block's bytes to a node. If the block was sampled, also tally the stack that allocated it. */
 void paths_charge(NodeId node, const void *block, size_t size);
 
-/* The same for a block that CPython recycles through a free list. Its sample may date from an
- * earlier life, so it counts for little when the site is chosen. */
+/* Like paths_charge(), for a block that CPython reuses through a free list. Its sample may have been taken for
+ * an earlier object, so it gets little weight when the site is chosen. */
 void paths_charge_recycled(NodeId node, const void *block, size_t size);

@@ -10,7 +10,8 @@
 
 #define FORMAT_VERSION 1
 
-/* A path with less under it is left out and counts towards its parent. */
+/* A node with fewer bytes in its subtree and fewer entries than this usually gets no row (see place_nodes()).
+ * Its bytes then count towards its parent. */
 #define KEPT_BYTES 2048
 #define KEPT_ENTRIES 8
 #define KEPT_LINK_COUNT 2
@@ -32,7 +33,7 @@ typedef struct {
 
 typedef struct {
     uint64_t total;
-    uint32_t span; /* rows in its subtree; 0 when it is left out */
+    uint32_t span; /* rows in the node's subtree; 0 if the node gets no row */
     uint32_t row, next_child_row;
 } Placement;
 
@@ -116,8 +117,8 @@ static Placement *placement(NodeId id)
     return &ITEMS(placements, Placement)[id];
 }
 
-/* Children always come after their parent, so one pass backwards totals each subtree and one pass
- * forwards lays the rows out depth first. A node that is left out takes its parent's row. */
+/* Decide which nodes get a row, and number the rows depth first. A child's id is always above its parent's, so a
+ * backward pass totals each subtree and a forward pass assigns the rows. A node without a row uses its parent's. */
 static void place_nodes(void)
 {
     NodeId count = (NodeId)COUNT(nodes, Node);
@@ -126,8 +127,9 @@ static void place_nodes(void)
         const Node *node = node_get(id);
         Placement *place = placement(id);
         place->total += node->bytes;
-        if (place->span || place->total >= KEPT_BYTES || node->edge == EDGE_ROOT || node->doomed || node->owns_more ||
-            node->count >= KEPT_ENTRIES || (node->entries >= KEPT_ENTRIES && place->total >= KEPT_BYTES / 8))
+        if (place->span || place->total >= KEPT_BYTES || node->edge == EDGE_ROOT || node->doomed ||
+            node->owns_resources || node->count >= KEPT_ENTRIES ||
+            (node->entries >= KEPT_ENTRIES && place->total >= KEPT_BYTES / 8))
             place->span++;
         if (id) {
             placement(node->parent)->total += place->total;
@@ -166,7 +168,7 @@ static void build_link_rows(void)
                                                   link->edge.kind, edge_name(link->edge), link->count};
 }
 
-/* Adler-32, as zlib computes it. */
+/* The running Adler-32 checksum of the file, as zlib computes it. */
 static SCRATCH uint64_t sum, sum_of_sums;
 
 static void add_to_checksum(const unsigned char *bytes, size_t size)
@@ -202,15 +204,15 @@ static void write_vitals(const Moment *moment)
     Py_ssize_t pending = host.collects_incrementally ? -1 : collector->long_lived_pending;
     uint64_t vitals[] = {
         (uint64_t)moment->number, (uint64_t)moment->units, moment->busy_ns,
-        moment->resident_bytes + shared_resident_bytes, samples_resident_bytes(), sampler_interval(),
-        stacks_lost(), sampler_repairs(), clone_faults(),
+        moment->resident_bytes + shared_resident_bytes, live_samples_resident_bytes(), python_sampler_interval(),
+        stacks_lost(), python_sampler_repair_count(), clone_faults(),
         paths_truncated, (uint64_t)collector->enabled, (uint64_t)collector->generations[0].count,
         (uint64_t)collector->generations[0].threshold, (uint64_t)collector->generations[1].threshold,
         (uint64_t)collector->generations[2].threshold, (uint64_t)collector_runs(collector, 0),
         (uint64_t)collector_runs(collector, 1), (uint64_t)collector_runs(collector, 2),
         (uint64_t)long_lived, (uint64_t)pending,
-        foreign_interval(), malloc_free_bytes, pymalloc_free_bytes, (uint64_t)moment->torch_allocated_bytes,
-        (uint64_t)moment->torch_reserved_bytes, sampler_allocated_bytes(),
+        malloc_sampler_interval(), malloc_free_bytes, pymalloc_free_bytes, (uint64_t)moment->torch_allocated_bytes,
+        (uint64_t)moment->torch_reserved_bytes, python_sampler_allocated_bytes(),
     };
     write_section("vitals  ", vitals, sizeof vitals);
 }

@@ -16,7 +16,7 @@ void add_cap(NodeId node, size_t cap)
     }
 }
 
-/* Queues, thread pools and cachetools' caches declare their limit in an attribute. */
+/* Record a size limit if this attribute declares one, as in queues, thread pools and cachetools' caches. */
 static void notice_cap(NodeId node, PyObject *key, PyObject *value)
 {
     if (!PyLong_CheckExact(value) || int_digits(value) != 1 || !PyUnicode_CheckExact(key) ||

@@ -1,8 +1,7 @@
-/* An object's attributes, wherever it keeps them. Capture process only.
+/* Follow the edges to an object's attributes, wherever it keeps them.
  *
- * An attribute's name may be data, as after setattr(results, user_id, ...), so it labels an edge only
- * if some code uses it.
- */
+ * An attribute's name may be data, as after setattr(results, user_id, ...), so the name labels an edge only if
+ * some code in the program uses it. */
 #pragma once
 
 #include "summary/paths.h"
@@ -11,15 +10,15 @@ void reach_attribute(NodeId node, PyObject *key, PyObject *value);
 void read_attribute_dict(NodeId node, PyObject *dict);
 void read_attributes(NodeId node, PyObject *object);
 
-/* The __slots__ of classes written in Python, or the members of C types, from one type up to another. */
+/* Reach the __slots__ or C members that `from` and its bases declare, stopping before the base `until`. */
 void read_members(NodeId node, PyObject *object, PyTypeObject *from, PyTypeObject *until);
 
-/* NULL unless the member is a reference. */
+/* Return the object that a member refers to, or NULL if it is empty or is not a reference. */
 PyObject *member_value(PyObject *object, const PyMemberDef *member);
 
-/* The edge for a global. The code that defined one is freed after the import, so it is enough that
- * its key reads as a name. */
+/* Return the edge for a global variable. A module's top-level code is freed after the import, so no live code
+ * may use the name. Any interned identifier is therefore accepted as a name too. */
 Edge global_edge(PyObject *key);
 
-/* Note that one of the node's objects limits its entries. Zero means that it does not. */
+/* Record that one of the node's objects holds at most `cap` entries. A `cap` of 0 means no limit. */
 void add_cap(NodeId node, size_t cap);

@@ -25,7 +25,8 @@ static void absorb_code_parts(NodeId node, PyCodeObject *code, int nesting)
     absorb_each(node, parts, Py_ARRAY_LENGTH(parts), nesting);
 }
 
-/* Code and its constants count as part of their function: no variable in them can grow. */
+/* Charge code objects and their tuples of constants to `node`, with no nodes of their own, since they cannot
+ * grow. */
 static void absorb_constants(NodeId node, PyObject *object, int nesting)
 {
     if (!object || bitmap_has(&visited, object))

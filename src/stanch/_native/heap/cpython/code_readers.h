@@ -1,4 +1,4 @@
-/* The edges of functions, classes and code. Capture process only. */
+/* Follow the edges of functions, classes and code objects. */
 #pragma once
 
 #include "summary/paths.h"

@@ -6,29 +6,30 @@
 #include "heap/walk.h"
 
 typedef struct {
-    uint64_t rank; /* high half: the group; low half: a fixed order within it */
+    uint64_t rank; /* sort key: the high half selects a group, and the low half orders the frames in it */
     Frame *frame;
     NodeId node;
 } Pending;
 
-typedef enum { OWN_VARIABLES = 1, BORROWED_VARIABLES = 2 } Variables;
+typedef enum { OWN_VARIABLES = 1, PASSED_IN_VARIABLES = 2 } Variables;
 
-static SCRATCH uint32_t now;
+static SCRATCH uint32_t checkpoint_number;
 static SCRATCH Buffer pending, batch;
 static SCRATCH size_t next, group_end;
 static SCRATCH Variables pass;
 
 void frames_begin(int64_t checkpoint)
 {
-    now = (uint32_t)checkpoint;
+    checkpoint_number = (uint32_t)checkpoint;
 }
 
 static void queue_frame(NodeId node, Frame *frame)
 {
     PyCodeObject *code = frame_code(frame);
     uint64_t is_library = !shape_get(node_get(node)->shape)->is_user;
-    uint64_t since = frame_history_since(code, now);
-    /* Callers are usually written below what they call, so later lines go first. */
+    uint64_t since = frame_history_since(code, checkpoint_number);
+    /* The user's frames sort first, then the older ones. Ties go to the function that is defined further down
+     * its file, because callers are usually written below the functions that they call. */
     uint64_t rank = is_library << 63 | since << 32 | (uint32_t)~code->co_firstlineno;
     *PUSH(pending, Pending) = (Pending){rank, frame, node};
 }
@@ -79,7 +80,8 @@ void frames_add_generator(NodeId node, PyObject *generator, NodeId finder)
     }
 }
 
-static bool is_borrowed(PyCodeObject *code, int index)
+/* Whether a variable is an argument or comes from an enclosing function. */
+static bool is_passed_in(PyCodeObject *code, int index)
 {
     int arguments = code->co_argcount + code->co_kwonlyargcount + !!(code->co_flags & CO_VARARGS) +
                     !!(code->co_flags & CO_VARKEYWORDS);
@@ -94,7 +96,7 @@ static void read_variables(NodeId node, Frame *frame, Variables which)
         count = Py_MIN(frame_slots_in_use(frame), count);
     for (int i = 0; i < count; i++) {
         PyObject *value = frame_slot(frame, i);
-        if (!value || !(which & (is_borrowed(code, i) ? BORROWED_VARIABLES : OWN_VARIABLES)))
+        if (!value || !(which & (is_passed_in(code, i) ? PASSED_IN_VARIABLES : OWN_VARIABLES)))
             continue;
         if (PyCell_Check(value)) {
             walk_absorb(node, value);
@@ -104,7 +106,8 @@ static void read_variables(NodeId node, Frame *frame, Variables which)
     }
 }
 
-/* A running frame does not say how much of its value stack is in use, so its slots are only hints. */
+/* Reach a frame's value stack and its other references. A running frame does not record how much of its value
+ * stack is in use, so those slots may be stale, and serve only as hints. */
 static void read_temporaries(NodeId node, Frame *frame)
 {
     PyCodeObject *code = frame_code(frame);
@@ -122,7 +125,7 @@ static void read_temporaries(NodeId node, Frame *frame)
 
 void frames_read(NodeId node, Frame *frame)
 {
-    read_variables(node, frame, OWN_VARIABLES | BORROWED_VARIABLES);
+    read_variables(node, frame, OWN_VARIABLES | PASSED_IN_VARIABLES);
     read_temporaries(node, frame);
 }
 
@@ -164,8 +167,9 @@ bool frames_read_pending(void)
     for (size_t first = 0; first < count; first = group_end) {
         for (group_end = first; group_end < count && items[group_end].rank >> 32 == items[first].rank >> 32;)
             group_end++;
-        /* An argument is another frame's variable first. */
-        for (pass = OWN_VARIABLES; pass <= BORROWED_VARIABLES; pass++) {
+        /* Read frames' own locals before their arguments, so that an object is named after the variable that
+         * made it. */
+        for (pass = OWN_VARIABLES; pass <= PASSED_IN_VARIABLES; pass++) {
             for (next = first; !clone_guarded(read_group);)
                 continue;
             walk_drain();

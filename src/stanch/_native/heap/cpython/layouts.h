@@ -1,5 +1,5 @@
-/* Layouts that CPython keeps in its .c files, and those of other libraries. heap/cpython/type_info.c checks a
- * type's size before it trusts one of the larger ones. */
+/* Copies of structs that CPython defines only in its .c files, and of NumPy's array. For most of the large ones,
+ * heap/cpython/type_info.c checks the type's size before it trusts the copy. */
 #pragma once
 
 #include "common/compat.h"

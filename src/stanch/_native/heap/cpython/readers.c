@@ -11,7 +11,8 @@
 #include "heap/prefetch.h"
 #include "heap/walk.h"
 
-/* In a dict this small, a key that the user's code also uses as a name is a field, and is shown. */
+/* A dict of at most this many keys may be a record. Its keys appear in paths if the user's code uses them as
+ * names. */
 #define RECORD_KEYS 32
 #define SCANNED_WORDS 128
 
@@ -41,7 +42,8 @@ static void traverse(NodeId node, PyObject *object, PyTypeObject *base, visitpro
         clone_traverse(base->tp_traverse, object, visit, &(Traversal){node, object, base});
 }
 
-/* For what a reader may have missed. It counts no link twice, as it skips what was reached. */
+/* A tp_traverse visitor for children that a reader missed. It skips visited objects, so no link is counted
+ * twice. */
 static int visit_remaining(PyObject *child, void *argument)
 {
     if (child && !bitmap_has(&visited, child))
@@ -49,7 +51,8 @@ static int visit_remaining(PyObject *child, void *argument)
     return 0;
 }
 
-/* A C type does not say which memory it owns, and may hide objects from the collector. */
+/* Treat each word of a C type's struct as a possible pointer. The type does not declare which memory it owns,
+ * and may hold objects that it does not show to the collector. */
 static void scan_struct(NodeId node, PyObject *object, PyTypeObject *base)
 {
     void **words = (void **)object;
@@ -74,7 +77,7 @@ static void read_items(NodeId node, PyObject *dict)
     node_get(node)->entries += (uint64_t)PyDict_GET_SIZE(dict);
     EACH_ENTRY(entry, dict) {
         walk_reach(node, edge_c(EDGE_KEY, NULL), entry.key);
-        bool is_field = is_record && is_users_name(entry.key);
+        bool is_field = is_record && is_user_name(entry.key);
         walk_reach(node, is_field ? edge_str(EDGE_NAMED_ITEM, entry.key) : ITEM, entry.value);
     }
 }
@@ -144,7 +147,7 @@ static void read_context(NodeId node, PyContext *context)
         read_trie(node, (PyObject *)context->ctx_vars->h_root);
 }
 
-/* A threading.local keeps a dict of dicts, one per thread. */
+/* A tp_traverse visitor for threading.local, which has a dict that maps each thread to a dict of attributes. */
 static int visit_thread_dicts(PyObject *child, void *argument)
 {
     NodeId node = ((Traversal *)argument)->node;
@@ -162,7 +165,8 @@ static void read_traceback(NodeId node, PyTracebackObject *link)
 {
     walk_reach(node, ATTRIBUTE("tb_next"), (PyObject *)link->tb_next);
     walk_reach(node, ATTRIBUTE("tb_frame"), (PyObject *)link->tb_frame);
-    /* The line table is read up to the offset, which a program can set to anything. */
+    /* Tally the line that raised. Check tb_lasti first: a program can set it to any value, and the line table is
+     * read up to that offset. */
     if (!link->tb_next && link->tb_frame && link->tb_lasti >= 0 &&
         link->tb_lasti < _PyCode_NBYTES(frame_code(link->tb_frame->f_frame)))
         paths_tally(RAISED, node, UNINTERRUPTED(stacks_from_traceback(link)), 1);
@@ -176,7 +180,7 @@ static void read_exception(NodeId node, PyBaseExceptionObject *error)
     walk_reach(node, ATTRIBUTE("args"), error->args);
 }
 
-/* The stream's text lives in an over-allocated str or bytes, of which `used` bytes count. */
+/* Charge only the `used` bytes of the over-allocated str or bytes in which a stream keeps its contents. */
 static void absorb_stream_buffer(NodeId node, PyObject *buffer, size_t used)
 {
     if (buffer && bitmap_add(&visited, buffer))
@@ -204,7 +208,8 @@ static void read_string_io(NodeId node, StringIO *stream)
 #endif
 }
 
-/* Returns true when the reader has covered all that the C type's tp_traverse would visit. */
+/* Follow the edges that are specific to the object's C type. Returns true if that covers all that the type's
+ * tp_traverse would visit. */
 static bool read_contents(NodeId node, PyObject *object, TypeInfo info)
 {
     switch ((Reader)info.reader) {

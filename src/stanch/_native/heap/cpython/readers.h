@@ -1,4 +1,5 @@
-/* List an object's edges with their names, from its memory alone. Capture process only. */
+/* Follow an object's edges, with their names, by reading its memory. The only slot that is called is
+ * tp_traverse. */
 #pragma once
 
 #include "summary/paths.h"

@@ -10,7 +10,7 @@ static size_t str_size(PyObject *object)
     return (PyUnicode_IS_ASCII(object) ? sizeof(PyASCIIObject) : sizeof(PyCompactUnicodeObject)) + text;
 }
 
-/* Generators, frames and ints have an item size but do not keep their length in ob_size. */
+/* Return the number of items in a variable-sized object. Generators, frames and ints do not keep it in ob_size. */
 static size_t item_count(PyObject *object, TypeInfo info)
 {
     if (info.reader == READ_GENERATOR)

@@ -5,13 +5,14 @@
 #include "heap/walk.h"
 #include "probe/interpreter.h"
 
-/* A thread's id is the address of its control block, which lies above its stack and its own data. */
+/* A pthread's id is the address of its control block, which lies a little above its stack and its thread-local
+ * data. So a thread is found by trying each page above the top of its stack. */
 #define ID_GRANULE 4096
 #define FARTHEST_ID (256u << 10)
 
 typedef struct {
-    ShapeId work;     /* the outermost function that is not `threading`'s */
-    PyObject *object; /* its threading.Thread */
+    ShapeId work;     /* the thread's outermost function outside the `threading` module */
+    PyObject *object; /* the thread's threading.Thread, or NULL */
 } Identity;
 
 static SCRATCH Map node_by_id;
@@ -35,8 +36,8 @@ static Identity identify(PyThreadState *thread)
     return found;
 }
 
-/* The pages in use now. Those that a deeper call once touched stay resident, up to one chunk, and
- * would make a pool's threads seem to grow as each gets its first such task. */
+/* Return the bytes of the pages that a thread's Python frames use now. Pages that a deeper call once touched
+ * stay resident but are left out, because they would make a pool's threads seem to grow one after another. */
 static size_t frame_bytes(PyThreadState *thread)
 {
     const _PyStackChunk *chunk = thread->datastack_chunk;

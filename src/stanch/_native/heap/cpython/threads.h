@@ -1,8 +1,7 @@
-/* Threads as roots. Capture process only.
+/* Threads as roots.
  *
- * Threads are filed by the function that they run, each with its Thread object unless a variable
- * holds that. Two kinds of thread that pile up are then two paths.
- */
+ * Threads are grouped by the function that they run, so two kinds of thread that pile up give two paths. A
+ * Thread object is counted with its thread, unless a global reaches it first. */
 #pragma once
 
 #include "summary/paths.h"
@@ -10,10 +9,10 @@
 #define EACH_THREAD(thread) \
     for (PyThreadState *thread = PyInterpreterState_ThreadHead(host.interpreter); thread; thread = thread->next)
 
-/* Keep `threading`'s table of running threads from reaching them first. */
+/* Postpone `threading._active`, so that Thread objects are not named after that table. Pass threading's globals. */
 void threads_postpone_registry(NodeId module, PyObject *globals);
 
 void threads_reach(void);
 
-/* The node of the Python thread whose C stack begins at `stack_top`, or 0. */
+/* Return the node of the Python thread whose C stack begins at `stack_top`, or 0. */
 NodeId threads_node(const void *stack_top);

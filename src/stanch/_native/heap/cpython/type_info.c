@@ -11,10 +11,11 @@
 
 static SCRATCH Buffer shapes, infos;
 static SCRATCH Map shape_by_hash, info_by_type, module_by_dict, module_by_name;
-static SCRATCH char *name_arena; /* never moves, unlike a Buffer */
+static SCRATCH char *name_arena; /* shapes point into this memory, so it cannot be a Buffer, which moves */
 static SCRATCH size_t name_used, name_arenas;
 
-/* Types that CPython does not export. A size pins the layout that common/compat.h copies. */
+/* C types that are recognised by name. A nonzero size must equal the type's tp_basicsize, which confirms that
+ * the struct in heap/cpython/layouts.h matches. */
 static const struct {
     const char *name;
     size_t size;
@@ -95,7 +96,7 @@ const Shape *shape_get(ShapeId id)
     return &ITEMS(shapes, Shape)[id];
 }
 
-ShapeId shape_blurred(ShapeId shape)
+ShapeId shape_wildcard(ShapeId shape)
 {
     static SCRATCH ShapeId by_family[UINT8_MAX];
     Family family = shape_get(shape)->family;

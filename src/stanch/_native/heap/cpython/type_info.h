@@ -1,9 +1,9 @@
-/* What an object is, as a report would say it, and how to read it. Capture process only. */
+/* Classify objects: what a report calls them (their shape and family), and how the walk reads them. */
 #pragma once
 
 #include "heap/cpython/layouts.h"
 
-/* Stored in checkpoints: _model/checkpoint.py has the same numbers. */
+/* The broad kind of an object. Stored in checkpoints: _model/checkpoint.py has the same numbers. */
 typedef enum {
     FAMILY_OTHER,
     FAMILY_CONTAINER,
@@ -29,8 +29,8 @@ typedef enum {
     READ_PLAIN, /* refers to nothing: numbers, None */
     READ_STR,
     READ_BYTES,
-    READ_OPAQUE, /* a C type that we know only through tp_traverse and its members */
-    READ_NOTHING, /* `object` itself, under a class written in Python */
+    READ_OPAQUE, /* a C type that is known only through tp_traverse and its members */
+    READ_NOTHING, /* the type `object`, as the base of a class written in Python */
     READ_DICT,
     READ_ORDERED_DICT,
     READ_LIST,
@@ -61,7 +61,8 @@ typedef enum {
 typedef uint32_t ShapeId;
 #define SHAPE_NONE 0
 
-/* Equal names make one shape, so a class that is generated again and again stays one. */
+/* A shape is what a report calls an object: the name of its type or, for a module, class, function or frame, its
+ * own name. Checkpoints store shapes. Equal names give one shape, even for a class that is created many times. */
 typedef struct {
     const char *module, *name;
     uint8_t family;
@@ -78,15 +79,17 @@ typedef struct {
 
 void shapes_init(void);
 
-/* Record that `dict` is the namespace of a module, which gives its functions and classes a home. */
+/* Return the shape of a module whose globals are `dict`. Functions and classes get their module from this
+ * record. */
 ShapeId shapes_add_module(PyObject *name, PyObject *dict, bool is_user);
 
 TypeInfo type_info(PyTypeObject *type);
+/* Whether type_info() has seen a type at `address`. The address may be any word, and is not dereferenced. */
 bool is_known_type(const void *address);
 
 ShapeId shape_of(PyObject *object, TypeInfo info);
 ShapeId shape_of_frame(Frame *frame);
 
-/* What stands for `shape` and the rest of its family where there are too many to list. */
-ShapeId shape_blurred(ShapeId shape);
+/* Return the shape "*" of the same family, which replaces `shape` where a node has too many shapes to list. */
+ShapeId shape_wildcard(ShapeId shape);
 const Shape *shape_get(ShapeId id);

@@ -8,7 +8,7 @@
 
 #include <sys/mman.h>
 
-/* glibc: a thread's heaps are aligned to their largest size, and begin with a header. */
+/* The heaps of glibc's per-thread arenas are aligned to their largest size, and begin with a ThreadHeap header. */
 #define THREAD_HEAP_SIZE ((uintptr_t)64 << 20)
 #define THREAD_HEAP_HEADER_LIMIT 4096
 #define CHUNK_HEADER 16
@@ -46,7 +46,8 @@ static size_t chunk_size(uintptr_t chunk)
     return ((const size_t *)chunk)[1] & ~(size_t)CHUNK_FLAGS;
 }
 
-/* The last chunk of a heap is its free top, or a marker. */
+/* Whether a chunk is free, as the next chunk's header records. A heap's last chunk is unused space or an end
+ * marker. */
 static bool is_free(uintptr_t chunk, uintptr_t end)
 {
     uintptr_t following = chunk + chunk_size(chunk);
@@ -69,8 +70,8 @@ static bool leads_to_end(uintptr_t chunk, uintptr_t end)
     return true;
 }
 
-/* Where the first chunk lies differs between glibc versions, so it is searched for. A thread that
- * was inside malloc at the fork can leave a bad header, where the walk stops. */
+/* Record the live blocks and the free bytes of one heap. The first chunk is searched for, because its offset
+ * depends on the glibc version. The walk stops at a bad header, which a thread inside malloc can leave. */
 static void walk_heap(Span heap)
 {
     uintptr_t chunk = heap.start, limit = heap.start + THREAD_HEAP_HEADER_LIMIT;
@@ -84,7 +85,7 @@ static void walk_heap(Span heap)
         if (!is_free(chunk, heap.end))
             bitmap_add(&starts, (void *)(chunk + CHUNK_HEADER));
         else
-            malloc_free_bytes += size < 4 * (size_t)getpagesize() ? size : resident_in(chunk, chunk + size);
+            malloc_free_bytes += size < 4 * (size_t)getpagesize() ? size : resident_bytes_in(chunk, chunk + size);
     }
 }
 
@@ -99,7 +100,8 @@ static void find_thread_heaps(Span region)
     }
 }
 
-/* pymalloc's pools are aligned, and each begins with a header that is easy to tell from data. */
+/* Add up the free bytes in a region's pymalloc pools. Pools are aligned, and their headers are easy to
+ * recognise. */
 static SEARCHES_MEMORY void find_pools(Span region)
 {
     static unsigned char present[16384];
@@ -137,12 +139,12 @@ static void search_regions(void)
     if (main_heap.start) {
         Span heap = main_heap;
         main_heap.start = 0;
-        if (foreign_interval())
+        if (malloc_sampler_interval())
             walk_heap(heap);
     }
     while (next < COUNT(data_regions, Span)) {
         Span region = ITEMS(data_regions, Span)[next++];
-        if (foreign_interval())
+        if (malloc_sampler_interval())
             find_thread_heaps(region);
         find_pools(region);
     }
@@ -151,7 +153,7 @@ static void search_regions(void)
 static void list_large_blocks(void)
 {
     size_t capacity;
-    const Sample *samples = samples_slots(&capacity);
+    const Sample *samples = live_samples_slots(&capacity);
     for (const Sample *sample = samples; sample != samples + capacity; sample++)
         if (sample->block && sample->is_native && sample->size >= LARGE_BLOCK)
             *PUSH(large_blocks, Span) = (Span){(uintptr_t)sample->block, (uintptr_t)sample->block + sample->size};
@@ -160,7 +162,7 @@ static void list_large_blocks(void)
     sort_by_first_word(large_blocks.data, COUNT(large_blocks, Span), sizeof(Span));
 }
 
-void blocks_survey(void)
+void glibc_heap_survey(void)
 {
     regions_each(note_region);
     while (!clone_guarded(search_regions))
@@ -182,7 +184,7 @@ static const Span *span_of(const Buffer *sorted, uintptr_t address)
     return address < spans[low].end ? &spans[low] : NULL;
 }
 
-Block blocks_find(const void *pointer)
+Block glibc_heap_find_block(const void *pointer)
 {
     uintptr_t address = (uintptr_t)pointer;
     if (address < 0x10000 || address >> POINTER_WIDTH)
@@ -191,12 +193,13 @@ Block blocks_find(const void *pointer)
     if (large)
         return (Block){(const char *)large->start, large->end - large->start};
     uintptr_t start = span_of(&heaps, address) ? bitmap_previous(&starts, address, LARGE_BLOCK) : 0;
-    /* A block's last word doubles as the next chunk's header, which stale free-list links point at. */
+    /* Do not match a pointer to a block's last word. That word is also the start of the next chunk's header,
+     * which stale free-list links point at. */
     size_t size = start ? chunk_size(start - CHUNK_HEADER) - CHUNK_HEADER : 0;
     return address - start < size ? (Block){(const char *)start, size + sizeof(size_t)} : (Block){0};
 }
 
-size_t blocks_free_after(Block block)
+size_t glibc_heap_free_bytes_after(Block block)
 {
     const Span *heap = span_of(&heaps, (uintptr_t)block.start);
     if (!heap || !bitmap_has(&starts, block.start))
@@ -207,9 +210,9 @@ size_t blocks_free_after(Block block)
     return is_hole ? chunk_size(chunk) : 0;
 }
 
-size_t blocks_stack_size(const void *address)
+size_t glibc_heap_stack_bytes(const void *address)
 {
-    /* The stack grows down from here; the thread's own data lies just above. */
+    /* The stack grows down from `address`, and the thread-local data lies just above it. */
     const Span *region = span_of(&data_regions, (uintptr_t)address);
-    return region ? resident_in(region->start, Py_MIN(region->end, (uintptr_t)address + THREAD_DATA_LIMIT)) : 0;
+    return region ? resident_bytes_in(region->start, Py_MIN(region->end, (uintptr_t)address + THREAD_DATA_LIMIT)) : 0;
 }

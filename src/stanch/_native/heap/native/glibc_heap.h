@@ -1,8 +1,7 @@
-/* The blocks that glibc's malloc has handed out, and the space between them. Capture process only.
+/* Find the blocks that glibc's malloc has handed out, and the free space between them.
  *
- * Found by walking the headers in malloc's heaps, which costs the host nothing. Under another
- * allocator there are no such heaps, and only large blocks and mappings are known.
- */
+ * They are found by walking the chunk headers in malloc's heaps, so the program does no bookkeeping for this.
+ * Another allocator has no such heaps, and then only large blocks and mappings are known. */
 #pragma once
 
 #include "common/compat.h"
@@ -15,13 +14,14 @@ typedef struct {
 /* Resident bytes that the allocators hold but nothing uses. */
 extern uint64_t malloc_free_bytes, pymalloc_free_bytes;
 
-void blocks_survey(void);
+/* Walk the heaps and pymalloc's pools, and set the two totals above. Call this before the functions below. */
+void glibc_heap_survey(void);
 
-/* The live block or anonymous mapping that `address` points into. */
-Block blocks_find(const void *address);
+/* Return the live block or anonymous mapping that `address` points into. */
+Block glibc_heap_find_block(const void *address);
 
-/* The free bytes right after a block, which it keeps from being merged and returned. */
-size_t blocks_free_after(Block block);
+/* Return the size of the free chunk right after a block. Free space at the top of a heap does not count. */
+size_t glibc_heap_free_bytes_after(Block block);
 
-/* Resident bytes of the thread's stack that `address` lies in. */
-size_t blocks_stack_size(const void *address);
+/* Return the resident bytes of the thread stack whose top is at `address`. */
+size_t glibc_heap_stack_bytes(const void *address);

@@ -10,13 +10,14 @@
 
 #include <sys/mman.h>
 
-/* A block is taken for numbers or text after this many words in a row that point nowhere. */
-#define BARREN_WORDS 512
+/* After this many words in a row that point to nothing known, the rest of a block is taken for numbers or text. */
+#define MOST_MISSES 512
 #define WORD_BUDGET ((uint64_t)32 << 20)
 #define SMALLEST_HOLE 1024
 #define LARGEST_FIXED_TABLE (1u << 20)
 #define LARGEST_CACHED_STRING 160
 
+/* A block that is waiting to be scanned. With a size of 0, `start` is just a word that may be a pointer. */
 typedef struct __attribute__((packed)) {
     const char *start;
     uint32_t size;
@@ -35,13 +36,13 @@ static bool take(NodeId node, Block block)
 {
     if (!bitmap_add(&taken, block.start))
         return false;
-    size_t hole = blocks_free_after(block);
+    size_t hole = glibc_heap_free_bytes_after(block);
     if (hole >= SMALLEST_HOLE)
         paths_tally(PINNED, node, 0, (double)hole);
     return true;
 }
 
-/* With malloc's header and rounding, which matter for the many tiny blocks of a C library. */
+/* Tally a native sample, scaled up for malloc's header and rounding, which matter for a C library's tiny blocks. */
 static void tally_native(NodeId node, Sample *sample)
 {
     double chunk = (double)Py_MAX((sample->size + 8 + 15) & ~(uint64_t)15, 32);
@@ -49,6 +50,7 @@ static void tally_native(NodeId node, Sample *sample)
     paths_tally(NATIVE, node, sample->stack, sample->weight * chunk / (double)sample->size);
 }
 
+/* Give what `word` points at to `node`, unless it has an owner. Returns false if it points at nothing known. */
 static bool follow(NodeId node, const void *word)
 {
     if (bitmap_has(&visited, word))
@@ -57,17 +59,17 @@ static bool follow(NodeId node, const void *word)
         walk_hint(node, (PyObject *)word);
         return true;
     }
-    /* An object or buffer of Python's that only C refers to is known by its sample alone. */
+    /* A block from Python's allocator that only C refers to is known only by its sample, so charge its weight. */
     Sample *sample = python_sample(word);
     if (sample && !sample->claimed && !is_on_free_list(sample))
         paths_charge(node, word, (size_t)sample->weight);
-    Block block = sample ? (Block){0} : blocks_find(word);
+    Block block = sample ? (Block){0} : glibc_heap_find_block(word);
     if (!block.start || !take(node, block))
         return block.start || sample;
     *PUSH(queue, Owned) = (Owned){block.start, (uint32_t)Py_MIN(block.size, UINT32_MAX), node};
     if ((uintptr_t)block.start % 4096 == 0)
         map_set(&large_owners, address_key(block.start), node);
-    if (native_filter && native_filter[filter_index(block.start)] && (sample = samples_find(block.start)) &&
+    if (native_filter && native_filter[filter_index(block.start)] && (sample = live_samples_find(block.start)) &&
         sample->is_native)
         tally_native(node, sample);
     return true;
@@ -85,10 +87,11 @@ void ownership_exclude(NodeId node, const void *block)
         take(node, (Block){block, 0});
 }
 
-/* A mapping may have been protected since, or may be a vast reservation. */
+/* Whether a block is worth scanning. A page-aligned block may be a mapping that is protected or only reserved,
+ * so its first page must be resident. */
 static bool is_readable(Owned block)
 {
-    return (uintptr_t)block.start % 4096 || resident_in((uintptr_t)block.start, (uintptr_t)block.start + 1);
+    return (uintptr_t)block.start % 4096 || resident_bytes_in((uintptr_t)block.start, (uintptr_t)block.start + 1);
 }
 
 static SEARCHES_MEMORY void scan_queue(void)
@@ -101,8 +104,8 @@ static SEARCHES_MEMORY void scan_queue(void)
             continue;
         const void *const *words = (const void *const *)block.start;
         size_t index = 0;
-        for (size_t barren = 0; index < block.size / sizeof *words && barren < BARREN_WORDS; index++)
-            barren = (uintptr_t)words[index] >= 0x10000 && follow(block.node, words[index]) ? 0 : barren + 1;
+        for (size_t misses = 0; index < block.size / sizeof *words && misses < MOST_MISSES; index++)
+            misses = (uintptr_t)words[index] >= 0x10000 && follow(block.node, words[index]) ? 0 : misses + 1;
         words_read += index;
     }
 }
@@ -112,7 +115,7 @@ void ownership_trace(void)
     uint64_t faults = clone_faults();
     while (!clone_guarded(scan_queue))
         continue;
-    clone_forgive_faults(faults); /* guard pages are to be expected here */
+    clone_set_faults(faults); /* faults on guard pages are expected here, and are not reported */
     queue.used = next = 0;
 }
 
@@ -122,8 +125,8 @@ void ownership_note_descriptor(NodeId node, int descriptor)
         map_set(&descriptor_owners, (uint64_t)descriptor, node);
 }
 
-/* JSON parsers keep short strings in a table of fixed size, which is no leak while it fills. A table
- * that does grow shows up as native memory. */
+/* Mark the short strings that a native table points at as accounted for. JSON parsers cache such strings in a
+ * table of fixed size, which is not a leak while it fills. A table that does grow shows up as native memory. */
 static SEARCHES_MEMORY void claim_cached_strings(const Sample *table)
 {
     const void *const *words = table->block;
@@ -139,7 +142,7 @@ static SEARCHES_MEMORY void claim_cached_strings(const Sample *table)
 static void search_fixed_tables(void)
 {
     size_t capacity;
-    const Sample *samples = samples_slots(&capacity);
+    const Sample *samples = live_samples_slots(&capacity);
     for (const Sample *each = samples; each != samples + capacity && words_read < WORD_BUDGET / 4; each++)
         if (each->block && each->is_native && each->size >= LARGE_BLOCK && each->size <= LARGEST_FIXED_TABLE)
             claim_cached_strings(each);
@@ -154,7 +157,7 @@ void ownership_begin(void)
 static void tally_unowned_samples(void)
 {
     size_t capacity;
-    Sample *samples = samples_slots(&capacity);
+    Sample *samples = live_samples_slots(&capacity);
     for (Sample *each = samples; each != samples + capacity; each++)
         if (each->block && each->is_native && !each->claimed)
             tally_native(0, each);
@@ -163,17 +166,20 @@ static void tally_unowned_samples(void)
 static void list_resources(void)
 {
     for (const Mapping *each = resources->mappings; each != resources->mappings + resources->mapping_count; each++) {
-        size_t resident = resident_in(each->start, each->end);
+        size_t resident = resident_bytes_in(each->start, each->end);
         shared_resident_bytes += each->flags & MAP_SHARED ? resident : 0;
-        paths_list(MAPPINGS, map_get(&large_owners, address_key((void *)each->start)), each->stack, (double)resident);
+        paths_add_row(MAPPINGS, map_get(&large_owners, address_key((void *)each->start)), each->stack,
+                      (double)resident);
     }
     for (const Thread *each = resources->threads; each != resources->threads + resources->thread_count; each++)
         if (each->stack_top)
-            paths_list(THREADS, threads_node(each->stack_top), each->stack, (double)blocks_stack_size(each->stack_top));
+            paths_add_row(THREADS, threads_node(each->stack_top), each->stack,
+                          (double)glibc_heap_stack_bytes(each->stack_top));
     for (size_t descriptor = 0; descriptor < resources->descriptor_count; descriptor++)
-        paths_list(DESCRIPTORS, map_get(&descriptor_owners, descriptor), resources->descriptors[descriptor], (double)descriptor);
+        paths_add_row(DESCRIPTORS, map_get(&descriptor_owners, descriptor), resources->descriptors[descriptor],
+                      (double)descriptor);
     for (size_t i = 0; i < Py_MIN(resources->spawn_count, SPAWN_LIMIT); i++)
-        paths_list(SPAWNS, 0, resources->spawns[i].stack, (double)resources->spawns[i].boot_ns);
+        paths_add_row(SPAWNS, 0, resources->spawns[i].stack, (double)resources->spawns[i].boot_ns);
 }
 
 void ownership_finish(void)

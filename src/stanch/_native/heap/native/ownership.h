@@ -1,29 +1,29 @@
-/* Find which Python object owns each block of native memory. Capture process only.
+/* Find which Python object owns each block of native memory.
  *
- * From the structs of extension objects, follow every word that points into a live block, breadth
- * first, so that a block goes to the nearest object. A stale word can misdirect a block, so the
- * analysis measures growth by allocation site and treats these owners as votes.
- */
+ * Starting from the structs of extension objects, this follows every word that points into a live block, breadth
+ * first, so that a block goes to the nearest object. A stale word can give a block the wrong owner, so the
+ * analysis measures growth by allocation site and treats these owners only as votes. */
 #pragma once
 
 #include "summary/paths.h"
 
-/* Look at one word of memory that `node`'s objects own. */
+/* Queue a word from the memory of `node`'s objects, for ownership_trace() to follow if it is a pointer. */
 void ownership_follow(NodeId node, const void *word);
 
-/* Note a block that Python's allocator took from malloc, and that the walk has charged. */
+/* Keep a block from counting as native memory: Python's allocator took it from malloc, and the walk has charged
+ * it. */
 void ownership_exclude(NodeId node, const void *block);
 
 void ownership_note_descriptor(NodeId node, int descriptor);
 
-/* Call once, before the first trace. */
+/* Call this once, before the first ownership_trace(). */
 void ownership_begin(void);
 
-/* Follow what has been found so far to its end. */
+/* Follow the queued words, and the words in every block that they lead to. */
 void ownership_trace(void);
 
-/* Tally what no object owns, and the threads, descriptors and spawns. */
+/* Tally the native samples that no object owns, and list the mappings, threads, descriptors and spawns. */
 void ownership_finish(void);
 
-/* Resident bytes in shared anonymous mappings, which a forked process does not count as its own. */
+/* Resident bytes in shared anonymous mappings. The capture's own measure of resident memory leaves them out. */
 extern uint64_t shared_resident_bytes;

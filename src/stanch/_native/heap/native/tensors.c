@@ -22,34 +22,35 @@ typedef struct {
     const AutogradMeta *autograd;
 } TensorImpl;
 
-static const void *if_block(const void *pointer, size_t size)
+static const void *if_live_block(const void *pointer, size_t size)
 {
-    Block block = blocks_find(pointer);
+    Block block = glibc_heap_find_block(pointer);
     return block.start == pointer && block.size >= size ? pointer : NULL;
 }
 
-/* Some releases put a flag before the pointer. */
+/* Return a tensor's TensorImpl, or NULL. Some releases of torch put a flag before the pointer, so try two words. */
 static const TensorImpl *implementation(PyObject *tensor)
 {
     void **words = (void **)(tensor + 1);
-    const TensorImpl *direct = if_block(words[0], sizeof(TensorImpl));
-    return direct ? direct : if_block(words[1], sizeof(TensorImpl));
+    const TensorImpl *direct = if_live_block(words[0], sizeof(TensorImpl));
+    return direct ? direct : if_live_block(words[1], sizeof(TensorImpl));
 }
 
 bool tensor_has_graph(PyObject *tensor)
 {
     const TensorImpl *found = implementation(tensor);
-    const AutogradMeta *autograd = found ? if_block(found->autograd, sizeof *autograd) : NULL;
-    return autograd && blocks_find(autograd->function).start;
+    const AutogradMeta *autograd = found ? if_live_block(found->autograd, sizeof *autograd) : NULL;
+    return autograd && glibc_heap_find_block(autograd->function).start;
 }
 
 void tensor_charge_device(NodeId node, PyObject *tensor)
 {
     static SCRATCH Map counted;
     const TensorImpl *found = implementation(tensor);
-    const StorageImpl *storage = found ? if_block(found->storage, sizeof *storage) : NULL;
+    const StorageImpl *storage = found ? if_live_block(found->storage, sizeof *storage) : NULL;
     if (!storage || storage->device_type <= DEVICE_CPU || storage->device_type == DEVICE_META ||
-        storage->device_type >= DEVICE_TYPES || (uint64_t)storage->size >> 40 || map_get(&counted, address_key(storage)))
+        storage->device_type >= DEVICE_TYPES || (uint64_t)storage->size >> 40 ||
+        map_get(&counted, address_key(storage)))
         return;
     map_set(&counted, address_key(storage), 1);
     paths_tally(DEVICE, node, 0, (double)storage->size);

@@ -1,9 +1,8 @@
-/* What a PyTorch tensor's C++ structs say, read without torch's headers. Capture process only.
+/* Read a PyTorch tensor's C++ structs, without torch's headers.
  *
- * A tensor's memory on the CPU is ordinary native memory. This adds what malloc cannot show: memory
- * on a GPU, and whether the tensor has an autograd graph. Every pointer is checked against the live
- * blocks first, so a release with another layout gives no answer rather than a wrong one.
- */
+ * A tensor's memory on the CPU is ordinary native memory. This adds what malloc cannot show: memory on a GPU,
+ * and whether the tensor has an autograd graph. Every pointer is checked against the live blocks first, so a
+ * release with another layout gives no answer rather than a wrong one. */
 #pragma once
 
 #include "summary/paths.h"
