@@ -1,5 +1,5 @@
-/* The words that the program's code uses as names of attributes and globals. A key that is not such a name may
- * be the user's data, so it is not written to a checkpoint. */
+/* Tell names in the program's code from other strings. Any other key may be the user's data, and must not be
+ * written to a checkpoint. */
 #pragma once
 
 #include "common/compat.h"
@@ -14,4 +14,5 @@ void names_learn(void);
  * libraries use so many words that data often matches one of them. */
 bool is_known_name(PyObject *key);
 bool is_user_name(PyObject *key);
+/* Whether `key` is interned and spelt like an identifier. Used for keys that are rarely data, such as globals. */
 bool is_interned_identifier(PyObject *key);
