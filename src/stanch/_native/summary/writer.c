@@ -10,7 +10,8 @@
 
 #define FORMAT_VERSION 1
 
-/* A path with less under it is left out and counts towards its parent. */
+/* A node with fewer bytes in its subtree and fewer entries than this usually gets no row (see place_nodes()).
+ * Its bytes then count towards its parent. */
 #define KEPT_BYTES 2048
 #define KEPT_ENTRIES 8
 #define KEPT_LINK_COUNT 2
@@ -32,7 +33,7 @@ typedef struct {
 
 typedef struct {
     uint64_t total;
-    uint32_t span; /* rows in its subtree; 0 when it is left out */
+    uint32_t span; /* rows in the node's subtree; 0 if the node gets no row */
     uint32_t row, next_child_row;
 } Placement;
 
@@ -40,7 +41,8 @@ static const char *const TALLY_TAGS[TALLY_KINDS] = {
     "sites   ", "parked  ", "raised  ", "native  ", "device  ", "pinned  ", "mappings", "threads ", "files   ",
     "spawns  "};
 
-static SCRATCH Buffer placements, strings, shape_rows, node_rows, link_rows, location_rows, stack_words, tally_rows[TALLY_KINDS];
+static SCRATCH Buffer placements, strings, shape_rows, node_rows, link_rows, location_rows, stack_words;
+static SCRATCH Buffer tally_rows[TALLY_KINDS];
 static SCRATCH Map string_index, shape_index, location_index, stack_index;
 static SCRATCH uint32_t string_count, stack_count;
 static SCRATCH int file;
@@ -115,8 +117,8 @@ static Placement *placement(NodeId id)
     return &ITEMS(placements, Placement)[id];
 }
 
-/* Children always come after their parent, so one pass backwards totals each subtree and one pass
- * forwards lays the rows out depth first. A node that is left out takes its parent's row. */
+/* Decide which nodes get a row, and number the rows depth first. A child's id is always above its parent's, so a
+ * backward pass totals each subtree and a forward pass assigns the rows. A node without a row uses its parent's. */
 static void place_nodes(void)
 {
     NodeId count = (NodeId)COUNT(nodes, Node);
@@ -125,8 +127,9 @@ static void place_nodes(void)
         const Node *node = node_get(id);
         Placement *place = placement(id);
         place->total += node->bytes;
-        if (place->span || place->total >= KEPT_BYTES || node->edge == EDGE_ROOT || node->doomed || node->owns_more ||
-            node->count >= KEPT_ENTRIES || (node->entries >= KEPT_ENTRIES && place->total >= KEPT_BYTES / 8))
+        if (place->span || place->total >= KEPT_BYTES || node->edge == EDGE_ROOT || node->doomed ||
+            node->owns_resources || node->count >= KEPT_ENTRIES ||
+            (node->entries >= KEPT_ENTRIES && place->total >= KEPT_BYTES / 8))
             place->span++;
         if (id) {
             placement(node->parent)->total += place->total;
@@ -159,23 +162,13 @@ static void build_node_rows(void)
 
 static void build_link_rows(void)
 {
-    for (size_t i = 0; i < COUNT(links, Link); i++) {
-        const Link *link = &ITEMS(links, Link)[i];
+    EACH(link, links, Link)
         if (link->count >= KEPT_LINK_COUNT && placement(link->target)->span)
             *PUSH(link_rows, LinkRow) = (LinkRow){placement(link->source)->row, placement(link->target)->row,
                                                   link->edge.kind, edge_name(link->edge), link->count};
-    }
 }
 
-static void build_tally_rows(Buffer *rows, const Buffer *from)
-{
-    for (size_t i = 0; i < COUNT(*from, Tally); i++) {
-        const Tally *tally = &ITEMS(*from, Tally)[i];
-        *PUSH(*rows, TallyRow) = (TallyRow){placement(tally->node)->row, stack_number(tally->stack), (uint64_t)tally->amount};
-    }
-}
-
-/* Adler-32, as zlib computes it. */
+/* The running Adler-32 checksum of the file, as zlib computes it. */
 static SCRATCH uint64_t sum, sum_of_sums;
 
 static void add_to_checksum(const unsigned char *bytes, size_t size)
@@ -211,14 +204,15 @@ static void write_vitals(const Moment *moment)
     Py_ssize_t pending = host.collects_incrementally ? -1 : collector->long_lived_pending;
     uint64_t vitals[] = {
         (uint64_t)moment->number, (uint64_t)moment->units, moment->busy_ns,
-        moment->resident_bytes + shared_resident_bytes, samples_resident_bytes(), sampler_interval(), stacks_lost(), sampler_repairs(), clone_faults(),
+        moment->resident_bytes + shared_resident_bytes, live_samples_resident_bytes(), python_sampler_interval(),
+        stacks_lost(), python_sampler_repair_count(), clone_faults(),
         paths_truncated, (uint64_t)collector->enabled, (uint64_t)collector->generations[0].count,
         (uint64_t)collector->generations[0].threshold, (uint64_t)collector->generations[1].threshold,
         (uint64_t)collector->generations[2].threshold, (uint64_t)collector_runs(collector, 0),
         (uint64_t)collector_runs(collector, 1), (uint64_t)collector_runs(collector, 2),
         (uint64_t)long_lived, (uint64_t)pending,
-        foreign_interval(), malloc_free_bytes, pymalloc_free_bytes, (uint64_t)moment->torch_allocated_bytes,
-        (uint64_t)moment->torch_reserved_bytes, sampler_allocated_bytes(),
+        malloc_sampler_interval(), malloc_free_bytes, pymalloc_free_bytes, (uint64_t)moment->torch_allocated_bytes,
+        (uint64_t)moment->torch_reserved_bytes, python_sampler_allocated_bytes(),
     };
     write_section("vitals  ", vitals, sizeof vitals);
 }
@@ -230,7 +224,9 @@ void write_checkpoint(const char *path, const Moment *moment)
     build_node_rows();
     build_link_rows();
     for (int kind = 0; kind < TALLY_KINDS; kind++)
-        build_tally_rows(&tally_rows[kind], &tallies[kind]);
+        EACH(tally, tallies[kind], Tally)
+            *PUSH(tally_rows[kind], TallyRow) =
+                (TallyRow){placement(tally->node)->row, stack_number(tally->stack), (uint64_t)tally->amount};
 
     if ((file = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, 0600)) < 0)
         clone_abort(errno);

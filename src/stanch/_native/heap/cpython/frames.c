@@ -5,72 +5,32 @@
 #include "heap/cpython/sizes.h"
 #include "heap/walk.h"
 
-#include <sys/mman.h>
-#include <sys/syscall.h>
-
-#define PRESENCE_SLOTS 4096
-
-/* Where two frames refer to one object, it should have the same name in every checkpoint: that of
- * the frame that stays. Captures share this table to learn which ones stay. */
 typedef struct {
-    PyCodeObject *code;
-    uint32_t since, last;
-} Presence;
-
-typedef struct {
-    uint64_t rank; /* high half: the group; low half: a fixed order within it */
+    uint64_t rank; /* sort key: the high half selects a group, and the low half orders the frames in it */
     Frame *frame;
     NodeId node;
 } Pending;
 
-typedef enum { OWN_VARIABLES = 1, BORROWED_VARIABLES = 2 } Variables;
+typedef enum { OWN_VARIABLES = 1, PASSED_IN_VARIABLES = 2 } Variables;
 
-static Presence *presence;
-static SCRATCH uint32_t now;
+static SCRATCH uint32_t checkpoint_number;
 static SCRATCH Buffer pending, batch;
 static SCRATCH size_t next, group_end;
 static SCRATCH Variables pass;
 
-bool frames_init(void)
-{
-    size_t size = PRESENCE_SLOTS * sizeof(Presence);
-    void *fresh = (void *)syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1L, 0L);
-    if (fresh != MAP_FAILED) {
-        pages_free(presence, size);
-        presence = fresh;
-    }
-    return presence;
-}
-
 void frames_begin(int64_t checkpoint)
 {
-    now = (uint32_t)checkpoint;
-}
-
-static uint32_t present_since(PyCodeObject *code)
-{
-    size_t home = mix(0, address_key(code));
-    Presence *vacant = NULL;
-    for (size_t probe = 0; probe < 8; probe++) {
-        Presence *slot = &presence[(home + probe) % PRESENCE_SLOTS];
-        bool is_current = slot->code && slot->last + 1 >= now;
-        if (is_current && slot->code == code) {
-            slot->last = now;
-            return slot->since;
-        }
-        vacant = vacant || is_current ? vacant : slot;
-    }
-    if (vacant)
-        *vacant = (Presence){code, now, now};
-    return now;
+    checkpoint_number = (uint32_t)checkpoint;
 }
 
 static void queue_frame(NodeId node, Frame *frame)
 {
     PyCodeObject *code = frame_code(frame);
     uint64_t is_library = !shape_get(node_get(node)->shape)->is_user;
-    /* Callers are usually written below what they call, so later lines go first. */
-    uint64_t rank = is_library << 63 | (uint64_t)present_since(code) << 32 | (uint32_t)~code->co_firstlineno;
+    uint64_t since = frame_history_since(code, checkpoint_number);
+    /* The user's frames sort first, then the older ones. Ties go to the function that is defined further down
+     * its file, because callers are usually written below the functions that they call. */
+    uint64_t rank = is_library << 63 | since << 32 | (uint32_t)~code->co_firstlineno;
     *PUSH(pending, Pending) = (Pending){rank, frame, node};
 }
 
@@ -82,7 +42,7 @@ void frames_add_thread(NodeId thread, Frame *innermost)
             walk_reach(thread, UNNAMED, (PyObject *)frame_generator(frame));
             continue;
         }
-        NodeId node = paths_enter(frames_root, edge_c(EDGE_MEMBER_OF_ROOT, NULL), shape_of_frame(frame));
+        NodeId node = paths_enter(frames_root, MEMBER_OF_ROOT, shape_of_frame(frame));
         paths_link(thread, node, UNNAMED);
         queue_frame(node, frame);
     }
@@ -120,7 +80,8 @@ void frames_add_generator(NodeId node, PyObject *generator, NodeId finder)
     }
 }
 
-static bool is_borrowed(PyCodeObject *code, int index)
+/* Whether a variable is an argument or comes from an enclosing function. */
+static bool is_passed_in(PyCodeObject *code, int index)
 {
     int arguments = code->co_argcount + code->co_kwonlyargcount + !!(code->co_flags & CO_VARARGS) +
                     !!(code->co_flags & CO_VARKEYWORDS);
@@ -135,7 +96,7 @@ static void read_variables(NodeId node, Frame *frame, Variables which)
         count = Py_MIN(frame_slots_in_use(frame), count);
     for (int i = 0; i < count; i++) {
         PyObject *value = frame_slot(frame, i);
-        if (!value || !(which & (is_borrowed(code, i) ? BORROWED_VARIABLES : OWN_VARIABLES)))
+        if (!value || !(which & (is_passed_in(code, i) ? PASSED_IN_VARIABLES : OWN_VARIABLES)))
             continue;
         if (PyCell_Check(value)) {
             walk_absorb(node, value);
@@ -145,7 +106,8 @@ static void read_variables(NodeId node, Frame *frame, Variables which)
     }
 }
 
-/* A running frame does not say how much of its value stack is in use, so its slots are only hints. */
+/* Reach a frame's value stack and its other references. A running frame does not record how much of its value
+ * stack is in use, so those slots may be stale, and serve only as hints. */
 static void read_temporaries(NodeId node, Frame *frame)
 {
     PyCodeObject *code = frame_code(frame);
@@ -163,7 +125,7 @@ static void read_temporaries(NodeId node, Frame *frame)
 
 void frames_read(NodeId node, Frame *frame)
 {
-    read_variables(node, frame, OWN_VARIABLES | BORROWED_VARIABLES);
+    read_variables(node, frame, OWN_VARIABLES | PASSED_IN_VARIABLES);
     read_temporaries(node, frame);
 }
 
@@ -205,8 +167,9 @@ bool frames_read_pending(void)
     for (size_t first = 0; first < count; first = group_end) {
         for (group_end = first; group_end < count && items[group_end].rank >> 32 == items[first].rank >> 32;)
             group_end++;
-        /* An argument is another frame's variable first. */
-        for (pass = OWN_VARIABLES; pass <= BORROWED_VARIABLES; pass++) {
+        /* Read frames' own locals before their arguments, so that an object is named after the variable that
+         * made it. */
+        for (pass = OWN_VARIABLES; pass <= PASSED_IN_VARIABLES; pass++) {
             for (next = first; !clone_guarded(read_group);)
                 continue;
             walk_drain();

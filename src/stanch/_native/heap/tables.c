@@ -1,23 +1,10 @@
-#include "common/tables.h"
+#include "heap/tables.h"
 
 #include "heap/clone.h"
 
 #include <sys/mman.h>
 
 #define BITMAP_MAPPING_BYTES (4u << 20)
-
-uint64_t hash_bytes(const void *data, size_t size)
-{
-    const char *bytes = data;
-    uint64_t hash = size + 1, word;
-    for (; size >= sizeof word; size -= sizeof word, bytes += sizeof word) {
-        memcpy(&word, bytes, sizeof word);
-        hash = mix(hash, word);
-    }
-    word = 0;
-    memcpy(&word, bytes, size);
-    return mix(hash, word);
-}
 
 static void swap(char *one, char *other, size_t size)
 {
@@ -83,10 +70,10 @@ static void map_grow(Map *map)
     Map larger = {.used = map->used, .capacity = map->capacity ? map->capacity * 2 : 4096};
     if (larger.capacity > (size_t)1 << 28)
         clone_abort(ENOMEM);
-    clone_require(larger.capacity * sizeof(uint64_t));
+    clone_require_bytes(larger.capacity * sizeof(uint64_t));
     larger.slots = scratch_new(larger.capacity * sizeof(uint64_t));
 #ifdef MADV_POPULATE_WRITE
-    /* Every page will be read and then written, which would be two faults each. */
+    /* Fault the pages in now. Otherwise each would fault twice, on its first read and on its first write. */
     madvise(larger.slots, larger.capacity * sizeof(uint64_t), MADV_POPULATE_WRITE);
 #endif
     for (size_t index = 0; index < map->capacity; index++)
@@ -111,7 +98,7 @@ void map_clear(Map *map)
     *map = (Map){0};
 }
 
-/* A large heap needs thousands of small parts, which are cut from fewer mappings. */
+/* Allocate a zeroed part of a bitmap. A large heap needs thousands of parts, so many share one mapping. */
 static void *bitmap_part(size_t size)
 {
     static SCRATCH char *rest;
