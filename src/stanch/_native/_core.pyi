@@ -11,16 +11,16 @@ def prepare(
     CUDA.
     """
 
-def obey(control: int, /) -> None:
+def map_control(control: int, /) -> None:
     """Map a launcher's control page from a descriptor, which the caller may then close."""
 
 def announce(address: str, message: bytes, /) -> None:
     """Send a new control page, with `message` in it, to the launcher at an abstract socket."""
 
 def new_page() -> int:
-    """The descriptor of a zeroed control page, for `obey` and a launcher to share."""
+    """The descriptor of a zeroed control page, for `map_control` and a launcher to share."""
 
-def stand_down() -> None:
+def switch_off() -> None:
     """Do as if the launcher had said so."""
 
 def is_watched() -> bool:
@@ -90,5 +90,5 @@ def intercept(
 def next_call(done: int, /) -> bool:
     """Report `done` calls, take any checkpoint due, and wait to hear whether to make another."""
 
-def tell(message: bytes, /) -> None:
+def set_message(message: bytes, /) -> None:
     """Leave a message for the launcher, in place of the last one."""

@@ -35,7 +35,7 @@ void capture_reset(void)
 
 bool capture_is_due(void)
 {
-    if (!control || control->requested <= control->started || control->goal < 0)
+    if (!control || control->requested <= control->started || control->probe_off)
         return false;
     int64_t now = (int64_t)now_ns();
     control->waiting_ns = now;

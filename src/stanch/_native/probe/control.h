@@ -1,8 +1,20 @@
-/* The page that the probe shares with its launcher.
+/* The control page: shared memory through which a launcher directs the probe in one process.
  *
- * The launcher decides when to capture and the probe only obeys, so no Python code of ours runs on
- * a timer in the host, and the host has no descriptor of ours to close or reuse.
- * _runner/capture/control_page.py mirrors this layout.
+ * The launcher makes every decision. So the probe runs no Python code on a timer, and keeps no
+ * descriptor that the program could close or reuse. Every command of stanch uses this protocol:
+ *
+ * 1. Connect. A live program's probe makes the page and sends it over the launcher's socket, with
+ *    its role, name and working folder in `message`. Under `check` and `assert_no_leak` the parent
+ *    process makes the page, and the child inherits its descriptor.
+ * 2. Work. The probe counts `units`. A live program works at its own speed. A check calls its
+ *    function until `units` reaches `call_goal`, and then waits for a higher goal.
+ * 3. Capture. The launcher increments `requested`, writes a permit, and renews the permit for as
+ *    long as memory allows. At a safe point, and only before the permit expires, the probe sets
+ *    `started` to `requested` and begins. At the end it writes `outcome`, and then `finished`.
+ * 4. Stop. Either side sets `probe_off`, and no capture or call begins after that. If `check`
+ *    cannot import or call its function, the probe gives the reason in `message`.
+ *
+ * _runner/capture/control_page.py mirrors the layout. Times are on CLOCK_MONOTONIC.
  */
 #pragma once
 
@@ -14,48 +26,51 @@
 #include <time.h>
 #include <unistd.h>
 
-/* A unit that the program marked itself, then those that are counted for it. */
+/* The kinds of unit: marked by the program with stanch.unit(), or counted by the probe's hooks. */
 enum { UNIT_MARKED, UNIT_REQUEST, UNIT_TASK, UNIT_RUN, UNIT_KINDS };
 
-/* Why a capture left no checkpoint, where no errno says it. */
+/* Values of `outcome` for the failures that have no errno of their own. */
 enum { OUTCOME_OVER_ALLOWANCE = 1000, OUTCOME_UNKNOWN_FILTER, OUTCOME_CLONE_REFUSED = 2000 /* plus the errno */ };
 
 typedef struct {
     /* Written by the launcher. */
-    _Atomic int64_t requested;      /* number of the checkpoint it wants */
-    _Atomic int64_t goal;           /* `check`: make calls up to this many. -1: stand down */
-    _Atomic int64_t watchdog_seconds;
-    _Atomic int64_t niceness;       /* by how much the capture process lowers its priority */
-    _Atomic int64_t permit_until_ns; /* the capture may begin until then */
-    _Atomic int64_t in_place;       /* ... and must then pause the program instead of copying it */
-    _Atomic int64_t allowed_bytes;  /* for the capture's tables. -1 calls it off */
-    _Atomic int64_t known_filters;  /* it may not begin under more seccomp filters than these */
-    _Atomic int64_t seen_filters;   /* how many the launcher last saw it under */
-    _Atomic int64_t beats;          /* keeps rising while it lives */
-    _Atomic int64_t draining;       /* `supervise`: this copy is being replaced */
+    _Atomic int64_t requested;        /* the number of the latest checkpoint that it has asked for */
+    _Atomic int64_t call_goal;        /* a check calls its function until `units` reaches this */
+    _Atomic int64_t watchdog_seconds; /* a capture that takes longer than this ends itself */
+    _Atomic int64_t niceness;         /* by how much the capture process lowers its priority */
+    _Atomic int64_t permit_until_ns;  /* permit: the capture may begin only before this time */
+    _Atomic int64_t in_place;         /* permit: pause the program instead of copying it */
+    _Atomic int64_t allowed_bytes;    /* permit: the limit on the capture's tables; -1 cancels it */
+    _Atomic int64_t known_filters;    /* no capture begins under more seccomp filters than this */
+    _Atomic int64_t seen_filters;     /* how many filters the launcher last saw the program under */
+    _Atomic int64_t beats;            /* a heartbeat, which rises while a live program's launcher runs */
+    _Atomic int64_t draining;         /* `supervise` is replacing this instance */
 
-    /* Written by the probe. */
-    _Atomic int64_t attached;
-    _Atomic int64_t units;
-    _Atomic int64_t waiting_ns;     /* when it last looked for a permit */
-    _Atomic int64_t started;        /* number of the last capture that began */
-    _Atomic int64_t finished;       /* ... and of the last that ended */
-    _Atomic int64_t outcome;        /* 0, an errno, an OUTCOME, or minus the signal that ended it */
-    _Atomic int64_t was_in_place;
-    _Atomic int64_t pause_ns;       /* how long it held the program up */
+    /* Set by either side, and never cleared. */
+    _Atomic int64_t probe_off;
+
+    /* Written by the probe or its capture process. */
+    _Atomic int64_t attached;       /* the probe has mapped this page */
+    _Atomic int64_t units;          /* how many units have ended, of all kinds together */
+    _Atomic int64_t waiting_ns;     /* when the probe last looked for a permit */
+    _Atomic int64_t started;        /* the number of the last capture that began */
+    _Atomic int64_t finished;       /* the number of the last capture that ended */
+    _Atomic int64_t outcome;        /* its result: 0, an errno, an OUTCOME, or minus a fatal signal */
+    _Atomic int64_t was_in_place;   /* whether the last capture to begin worked in place */
+    _Atomic int64_t pause_ns;       /* how long that capture held the program up */
     _Atomic int64_t capture_ns;     /* how long it took in all */
     _Atomic int64_t capture_cpu_ns; /* the CPU time of the capture process */
-    _Atomic int64_t capture_bytes;  /* the most memory that its tables took */
-    _Atomic int64_t reached_bytes;  /* of the objects that it could reach from a root */
-    _Atomic int64_t idle_ns;        /* `check`: time spent waiting for the launcher */
-    _Atomic int64_t thread_error;   /* the errno with which the probe's thread last failed to start */
-    _Atomic int64_t imports;        /* of modules, roughly */
-    _Atomic int64_t ready;          /* `supervise`: it accepts connections */
-    _Atomic int64_t busy;           /* ... and has this many requests in hand */
+    _Atomic int64_t capture_bytes;  /* the peak size of its tables; the launcher zeroes it once read */
+    _Atomic int64_t reached_bytes;  /* the size of the objects that it could reach from a root */
+    _Atomic int64_t idle_ns;        /* how long a check has waited for the launcher, in all */
+    _Atomic int64_t thread_error;   /* why the probe's thread did not start: an errno or an OUTCOME */
+    _Atomic int64_t imports;        /* roughly how many modules the program has imported */
+    _Atomic int64_t ready;          /* the program can take work: a server accepts, or a target is imported */
+    _Atomic int64_t busy;           /* how many requests a supervised server has in flight */
     _Atomic int64_t units_by_kind[UNIT_KINDS];
-    char message[3072];
+    char message[3072];             /* text for the launcher, in fields that are separated by 0x1f */
 
-    /* Where checkpoints go. The launcher writes it only between captures. */
+    /* The folder that checkpoints are written to. The launcher changes it only between captures. */
     char folder[3072];
 } Control;
 

@@ -48,7 +48,7 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments)
 }
 
 /* Leave the last launcher, if there was one. */
-static void let_go(void)
+static void disconnect(void)
 {
     Py_BEGIN_ALLOW_THREADS
     ticker_stop();
@@ -58,12 +58,12 @@ static void let_go(void)
     capture_reset();
 }
 
-static PyObject *obey(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *map_control(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     int descriptor;
     if (!PyArg_ParseTuple(arguments, "i", &descriptor))
         return NULL;
-    let_go();
+    disconnect();
     seccomp_remember();
     return control_map(descriptor) ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
 }
@@ -73,7 +73,7 @@ static PyObject *announce(PyObject *Py_UNUSED(module), PyObject *arguments)
     const char *address, *message;
     if (!PyArg_ParseTuple(arguments, "sy", &address, &message))
         return NULL;
-    let_go();
+    disconnect();
     seccomp_remember();
     return control_announce(address, message) ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
 }
@@ -84,16 +84,16 @@ static PyObject *new_page(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unuse
     return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
 }
 
-static PyObject *stand_down(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *switch_off(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
     if (control)
-        control->goal = -1;
+        control->probe_off = 1;
     Py_RETURN_NONE;
 }
 
 static PyObject *is_watched(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
-    return PyBool_FromLong(control && control->goal >= 0);
+    return PyBool_FromLong(control && !control->probe_off);
 }
 
 static PyObject *has_new_filter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
@@ -112,7 +112,7 @@ static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *argument)
     double per_second = PyFloat_AsDouble(argument);
     if (PyErr_Occurred())
         return NULL;
-    if (per_second > 0 && control && control->goal >= 0) {
+    if (per_second > 0 && control && !control->probe_off) {
         sampler_start(per_second);
         foreign_start(per_second);
     } else {
@@ -237,9 +237,7 @@ static PyObject *next_call(PyObject *Py_UNUSED(module), PyObject *argument)
     if (!control)
         _exit(0); /* a process that the target forked has returned into our loop */
     control->units = done;
-    if (done < control->goal)
-        Py_RETURN_TRUE;
-    while (control->goal >= 0 && control->goal <= done) {
+    while (!control->probe_off && done >= control->call_goal) {
         capture_begin();
         if (PyErr_Occurred())
             return NULL;
@@ -250,10 +248,10 @@ static PyObject *next_call(PyObject *Py_UNUSED(module), PyObject *argument)
         Py_END_ALLOW_THREADS
         control->idle_ns += (int64_t)(now_ns() - since);
     }
-    return PyBool_FromLong(control->goal > done);
+    return PyBool_FromLong(!control->probe_off);
 }
 
-static PyObject *tell(PyObject *Py_UNUSED(module), PyObject *argument)
+static PyObject *set_message(PyObject *Py_UNUSED(module), PyObject *argument)
 {
     const char *message = PyBytes_AsString(argument);
     if (!message)
@@ -265,10 +263,10 @@ static PyObject *tell(PyObject *Py_UNUSED(module), PyObject *argument)
 
 static PyMethodDef functions[] = {
     {"prepare", prepare, METH_VARARGS, NULL},
-    {"obey", obey, METH_VARARGS, NULL},
+    {"map_control", map_control, METH_VARARGS, NULL},
     {"announce", announce, METH_VARARGS, NULL},
     {"new_page", new_page, METH_NOARGS, NULL},
-    {"stand_down", stand_down, METH_NOARGS, NULL},
+    {"switch_off", switch_off, METH_NOARGS, NULL},
     {"is_watched", is_watched, METH_NOARGS, NULL},
     {"has_new_filter", has_new_filter, METH_NOARGS, NULL},
     {"die_with_parent", die_with_parent, METH_NOARGS, NULL},
@@ -286,7 +284,7 @@ static PyMethodDef functions[] = {
     {"set_environment", set_environment, METH_O, NULL},
     {"intercept", builtins_intercept, METH_VARARGS, NULL},
     {"next_call", next_call, METH_O, NULL},
-    {"tell", tell, METH_O, NULL},
+    {"set_message", set_message, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
 

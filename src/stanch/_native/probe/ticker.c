@@ -57,8 +57,8 @@ static void *tick(void *Py_UNUSED(argument))
         silent_ticks = beats == control->beats ? silent_ticks + 1 : 0;
         beats = control->beats;
         if (silent_ticks > SILENT_TICKS_ALLOWED)
-            control->goal = -1;
-        if (control->goal < 0) {
+            control->probe_off = 1;
+        if (control->probe_off) {
             sampler_stop();
             foreign_stop();
             capture_reap(true);

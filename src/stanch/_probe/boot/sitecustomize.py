@@ -47,7 +47,7 @@ def has_core():
     return os.path.exists(os.path.join(PACKAGE, "_native", "_core" + _imp.extension_suffixes()[0]))
 
 
-def excuse(address):
+def report_unsupported(address):
     """Tell the launcher that it was built for another Python."""
     import _socket
 
@@ -66,7 +66,7 @@ def connect(address, *details):
         invitation = load("_stanch._probe.environment").LauncherAddress(address, *details)
         load("_stanch._probe.watch").start(invitation)
     else:
-        excuse(address)
+        report_unsupported(address)
 
 
 def join(address, *details):

@@ -24,7 +24,7 @@ def main() -> None:
     name, home = targets.prepare(location, kind == "file")
     prepare(home)
     descriptor = int(os.environ.pop("STANCH_CONTROL"))
-    _core.obey(descriptor)
+    _core.map_control(descriptor)
     os.close(descriptor)
     _core.die_with_parent()
     _core.sample(GENTLE_SAMPLING)
@@ -35,15 +35,15 @@ def main() -> None:
         module = targets.import_target(name, home if kind == "file" else None)
         function = targets.find_function(module, function_name)
         stage = "call"
-        _tell("ready")
+        _core.mark_ready()
         _core.sample(DENSE_SAMPLING)
         call(function)
     except targets.Unusable as problem:
-        _tell(*problem.args)
+        _report_failure(*problem.args)
     except SystemExit as exit_:
-        _tell("exited", stage, str(exit_.code or 0), *_where(exit_))
+        _report_failure("exited", stage, str(exit_.code or 0), *_where(exit_))
     except BaseException as error:
-        _tell("raised", stage, type(error).__name__, _message(error), *_where(error))
+        _report_failure("raised", stage, type(error).__name__, _message(error), *_where(error))
     _core.sample(0)
 
 
@@ -131,5 +131,5 @@ def _where(error: BaseException) -> tuple[str, str]:
     return (own or frames or [("", "")])[-1]
 
 
-def _tell(*fields: str) -> None:
-    _core.tell(pack(*fields))
+def _report_failure(*fields: str) -> None:
+    _core.set_message(pack(*fields))

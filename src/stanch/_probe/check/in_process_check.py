@@ -52,7 +52,7 @@ class InProcessCheck:
             try:
                 yield
             except BaseException as error:
-                _core.tell(b"failed")
+                _core.switch_off()
                 if isinstance(error, Unusable):
                     raise TypeError(f"step must take no arguments, but {error.args[1]}.") from None
                 raise
@@ -61,7 +61,7 @@ class InProcessCheck:
         prepare()
         descriptor = _core.new_page()
         try:
-            _core.obey(descriptor)
+            _core.map_control(descriptor)
             settings = json.dumps({**self._settings, "descriptor": descriptor})
             self._referee = subprocess.Popen(
                 [sys.executable, "-P", "-c", _REFEREE, os.path.dirname(PACKAGE), settings],
@@ -82,7 +82,7 @@ class InProcessCheck:
         try:
             self._output = self._referee.communicate()
         finally:
-            _core.stand_down()
+            _core.switch_off()
 
     @property
     def outcome(self) -> dict[str, Any]:

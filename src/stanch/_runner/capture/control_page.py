@@ -8,7 +8,7 @@ TEXT_BYTES = 3072
 
 class Control(ctypes.Structure):
     requested: int
-    goal: int
+    call_goal: int
     watchdog_seconds: int
     niceness: int
     permit_until_ns: int
@@ -18,6 +18,7 @@ class Control(ctypes.Structure):
     seen_filters: int
     beats: int
     draining: int
+    probe_off: int
     attached: int
     units: int
     waiting_ns: int

@@ -52,7 +52,7 @@ def check(target: Target, options: CheckOptions, progress: Progress) -> Outcome:
         else:
             worker.close(gently=True)
             return Outcome(report)
-        worker.close(gently=recorder.control.message != b"ready" and bool(recorder.control.message))
+        worker.close(gently=bool(recorder.control.message))
         if isinstance(failure, UsageError):
             raise failure
         message = str(failure) or f"Interrupted after {recorder.control.units:,} calls."

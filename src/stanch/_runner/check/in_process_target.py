@@ -23,7 +23,7 @@ class _Guest:
         self._control = control
 
     def call_until(self, goal: int, progress: Callable[[int], None]) -> None:
-        self._control.goal = goal
+        self._control.call_goal = goal
         self._wait(lambda: self._control.units >= goal)
 
     def wait_for_capture(self, is_over: Callable[[], bool]) -> None:
@@ -31,7 +31,7 @@ class _Guest:
 
     def _wait(self, is_done: Callable[[], bool]) -> None:
         while not is_done():
-            if os.getppid() != self.pid or self._control.message:
+            if os.getppid() != self.pid or self._control.probe_off:
                 raise StanchError("The test has ended.")
             time.sleep(_POLL_SECONDS)
 

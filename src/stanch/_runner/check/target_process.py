@@ -59,7 +59,7 @@ class Worker:
 
     def wait_until_imported(self) -> None:
         deadline = time.monotonic() + self._timeout * _IMPORT_TIMEOUTS
-        while self._control.fields != ["ready"]:
+        while not self._control.ready:
             self._poll()
             if time.monotonic() > deadline:
                 raise self._hung(
@@ -70,7 +70,7 @@ class Worker:
                 )
 
     def call_until(self, goal: int, progress: Callable[[int], None]) -> None:
-        self._control.goal = goal
+        self._control.call_goal = goal
         done, since = self._control.units, time.monotonic()
         while done < goal:
             self._poll()
@@ -91,7 +91,7 @@ class Worker:
 
     def close(self, *, gently: bool) -> None:
         """Gently, the program gets a moment to run its exit handlers."""
-        self._control.goal = -1
+        self._control.probe_off = 1
         try:
             deadline = time.monotonic() + _EXIT_GRACE_SECONDS * gently
             while self._is_alive() and time.monotonic() < deadline:
@@ -131,11 +131,8 @@ class Worker:
             if not self._read_output():
                 break
         status = self._process.returncode
-        when = (
-            f"in call {self._control.units + 1:,}"
-            if self._control.fields == ["ready"]
-            else "while it was imported"
-        )
+        call = self._control.units + 1
+        when = f"in call {call:,}" if self._control.ready else "while it was imported"
         if status == -signal.SIGKILL:
             what = f"was killed by SIGKILL {when}. If memory ran out, use fewer --units."
         elif status < 0:
