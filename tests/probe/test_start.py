@@ -5,7 +5,9 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
 import stanch
@@ -55,7 +57,7 @@ def test_processes_share_a_folder_and_a_restart_keeps_the_evidence(shop):
         process.send_signal(signal.SIGKILL)
     journal = shop.folder / "recording/journal.json"
     wait_until(
-        lambda: json.loads(journal.read_text())["is_closed"], "the companion to begin its report"
+        lambda: json.loads(journal.read_text())["is_closed"], "the sidecar to begin its report"
     )
 
     for process in (launch(shop, "'recording'"), first, second):
@@ -77,6 +79,40 @@ def test_under_stanch_run_it_leaves_the_launcher_in_charge(shop):
 
     assert (result.stdout, result.stderr.count("Inconclusive")) == ("True\n", 1)
     assert not (shop.folder / "unused").exists()
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("stanch.start()", "Inconclusive"),
+        ("assert_no_leak(lambda: kept.append(bytes(5_000)), units=20)", "1. agent.kept"),
+    ],
+)
+def test_helpers_find_a_stanch_that_only_the_programs_own_path_has(shop, call, expected):
+    vendored = shop.write("vendored/json.py", "raise SystemExit('this hid the real json')").parent
+    libraries = shop.folder / "libraries"
+    libraries.mkdir()
+    (vendored / "stanch").symlink_to(Path(stanch.__file__).parent)
+    for library in Path(psutil.__file__).parents[1].iterdir():
+        if "stanch" not in library.name:
+            (libraries / library.name).symlink_to(library)
+    source = f"""
+        import sys
+        sys.path.append({str(vendored)!r})
+        import stanch
+        from stanch.testing import assert_no_leak
+        kept = []
+        {call}
+    """
+
+    result = subprocess.run(
+        [sys._base_executable, shop.write("agent.py", source)],
+        env={**os.environ, "PYTHONPATH": str(libraries)},
+        capture_output=True,
+        text=True,
+    )
+
+    assert expected in result.stderr
 
 
 @pytest.mark.parametrize("arguments", [{"cpu_budget": 0.5}, {"max_disk": "plenty"}])

@@ -5,6 +5,7 @@ import os
 import sys
 
 from .._native import _core
+from .environment import PACKAGE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +16,6 @@ GENTLE_SAMPLING = 800
 DENSE_SAMPLING = 300_000
 
 FIELD_SEPARATOR = "\x1f"
-PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def prepare(own_code: str = "") -> None:

@@ -2,7 +2,9 @@
 
 import os
 
-BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
+PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+BOOT_FOLDER = os.path.join(PACKAGE, "_probe", "boot")
+HELPER_SCRIPT = os.path.join(PACKAGE, "_helpers", "bootstrap.py")
 
 
 class LauncherAddress:

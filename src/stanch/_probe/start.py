@@ -18,17 +18,9 @@ from contextlib import suppress
 from .._model.errors import UsageError
 from .._model.quantities import Size, as_bytes
 from .._model.shares import parse_share
-from .environment import BOOT_FOLDER
+from .environment import BOOT_FOLDER, HELPER_SCRIPT
 
 _REPORT_SECONDS = 30
-_COMPANION = """
-import os, sys
-if os.fork():
-    os._exit(0)
-sys.path.append(sys.argv[1])
-from stanch._helpers.sidecar import main
-main(sys.argv[2])
-"""
 
 
 def start(
@@ -80,9 +72,8 @@ def _start_companion(address: str, settings: dict[str, object]) -> None:
             raise
         listener.listen(128)
         settings = {**settings, "listener": listener.fileno(), "pid": os.getpid(), "name": _name()}
-        home = os.path.dirname(os.path.dirname(os.path.dirname(BOOT_FOLDER)))
         subprocess.run(
-            [_python(), "-P", "-c", _COMPANION, home, json.dumps(settings)],
+            [_python(), "-P", HELPER_SCRIPT, "sidecar", json.dumps(settings)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             env={**os.environ, "STANCH_HELPER": "1"},

@@ -8,7 +8,8 @@ import os
 import sys
 
 from ..._native import _core
-from ..core_setup import DENSE_SAMPLING, GENTLE_SAMPLING, PACKAGE, pack, prepare
+from ..core_setup import DENSE_SAMPLING, GENTLE_SAMPLING, pack, prepare
+from ..environment import PACKAGE
 from . import targets
 
 TYPE_CHECKING = False

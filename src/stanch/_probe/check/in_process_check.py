@@ -10,16 +10,10 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from ..._native import _core
-from ..core_setup import DENSE_SAMPLING, PACKAGE, prepare
+from ..core_setup import DENSE_SAMPLING, prepare
+from ..environment import HELPER_SCRIPT
 from . import check_loop
 from .targets import Unusable
-
-_REFEREE = """
-import sys
-sys.path.append(sys.argv[1])
-from stanch._helpers.leak_test_helper import main
-main(sys.argv[2])
-"""
 
 _under_way = threading.Lock()
 
@@ -64,7 +58,7 @@ class InProcessCheck:
             _core.map_control(descriptor)
             settings = json.dumps({**self._settings, "descriptor": descriptor})
             self._referee = subprocess.Popen(
-                [sys.executable, "-P", "-c", _REFEREE, os.path.dirname(PACKAGE), settings],
+                [sys.executable, "-P", HELPER_SCRIPT, "leak_test_helper", settings],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
