@@ -1,6 +1,6 @@
 import pytest
 
-from stanch._probe.python_flags import read_command_line
+from stanch._probe.python_flags import PythonCommand
 
 
 @pytest.mark.parametrize(
@@ -20,4 +20,20 @@ from stanch._probe.python_flags import read_command_line
     ],
 )
 def test_flags_and_program_are_told_from_the_programs_own_arguments(line, flags, program):
-    assert read_command_line(line.split()) == (flags, program)
+    command = PythonCommand(line.split())
+
+    assert (command.flags, command.program) == (flags, program)
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("-B -c pass x", "pass"),
+        ("-Bcpass", "pass"),
+        ("bot.py -c x", ""),
+        ("-m bot -c x", ""),
+        ("-c", ""),
+    ],
+)
+def test_only_pythons_own_c_option_gives_code(line, code):
+    assert PythonCommand(line.split()).code == code

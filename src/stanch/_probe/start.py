@@ -87,7 +87,7 @@ def _name() -> str:
     spec = getattr(sys.modules.get("__main__"), "__spec__", None)
     script = os.path.basename(sys.argv[0]) if sys.argv else ""
     name: str = spec.name.removesuffix(".__main__") if spec else script
-    return name if name.strip("-c") else "python"
+    return "python" if name in ("", "-", "-c") else name
 
 
 def _python() -> str:

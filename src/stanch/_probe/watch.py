@@ -8,7 +8,7 @@ from .._native import _core
 from .core_setup import GENTLE_SAMPLING, pack, prepare
 from .environment import LauncherAddress
 from .live import frameworks, server_drain, spawning
-from .python_flags import read_command_line
+from .python_flags import PythonCommand
 
 end_unit = _core.end_unit
 
@@ -40,7 +40,7 @@ def start(invitation: LauncherAddress) -> None:
 
 
 def _introduce(invitation: LauncherAddress, *, is_worker: bool) -> bytes:
-    invitation.program = invitation.program or read_command_line(sys.orig_argv[1:])[1] or "python"
+    invitation.program = invitation.program or PythonCommand(sys.orig_argv[1:]).program or "python"
     try:
         folder = os.getcwd()
     except OSError:

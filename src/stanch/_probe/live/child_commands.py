@@ -10,7 +10,7 @@ import sys
 from ..._native import _core
 from ..environment import BOOT_FOLDER, LauncherAddress
 from ..hooks import pass_on_interruption
-from ..python_flags import read_command_line
+from ..python_flags import PythonCommand
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,14 +63,14 @@ class Child:
         except OSError as error:
             pass_on_interruption(error)
             return None
-        # With these flags the probe would not load, and nothing would take the variables out again.
-        if not set("IES").isdisjoint(read_command_line(words)[0]):
+        command = PythonCommand(words)
+        # Under -I, -E or -S the probe would not load, so nothing would remove the variables again.
+        if not set("IES").isdisjoint(command.flags):
             return None
-        code = words[words.index("-c") + 1] if "-c" in words[:-1] else ""
-        if "multiprocessing.resource_tracker" in code:
+        if "multiprocessing.resource_tracker" in command.code:
             return None
-        # multiprocessing's children import the parent's main module again.
-        program = invitation.program if "from multiprocessing." in code else ""
+        # A multiprocessing worker imports its parent's main module, so it gets its parent's name.
+        program = invitation.program if "from multiprocessing." in command.code else ""
         invited = _with_variables(entries, invitation, program)
         return invited if invited and self._fits(invited) else None
 

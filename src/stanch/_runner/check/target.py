@@ -1,10 +1,10 @@
 """Read a TARGET, and explain what went wrong with one."""
 
-import difflib
 import os
 from dataclasses import dataclass
 
 from ..._model.errors import StanchError, UsageError
+from ..launch.suggestions import closest_name, suggest_file
 
 _FORMS = "Write it as file.py:function or package.module:function."
 
@@ -48,22 +48,6 @@ def parse_target(text: str) -> Target:
     return Target(path, function, is_file=True)
 
 
-def suggest_file(path: str) -> str:
-    folder, name = os.path.split(path)
-    try:
-        scripts = [each for each in os.listdir(folder or ".") if each.lower().endswith(".py")]
-    except OSError:
-        return ""
-    close = _closest(name, scripts)
-    return f" Did you mean {os.path.join(folder, close)}?" if close else ""
-
-
-def _closest(word: str, options: list[str]) -> str | None:
-    folded = {option.lower(): option for option in options}
-    matches = difflib.get_close_matches(word.lower(), folded, n=1, cutoff=0.7)
-    return folded[matches[0]] if matches else None
-
-
 def explain(target: Target, fields: list[str], call: int) -> StanchError | None:
     """Turn the probe's last message into an error. _probe/check/check_loop.py writes the messages."""
     match fields:
@@ -73,7 +57,7 @@ def explain(target: Target, fields: list[str], call: int) -> StanchError | None:
                 "environment with --python."
             )
         case ["no function", name, names]:
-            close = _closest(name, names.split())
+            close = closest_name(name, names.split())
             hint = (
                 f"It has: {', '.join(names.split()[:8])}."
                 if names

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from ..._model.errors import UsageError
-from ..._probe.python_flags import read_command_line
-from ..check.target import suggest_file
+from ..._probe.python_flags import PythonCommand
+from .suggestions import suggest_file
 
 _SERVERS = ("daphne", "granian", "gunicorn", "hypercorn", "uvicorn")
 _APP = re.compile(r"(\w+(?:\.\w+)*):\w+")
@@ -65,7 +65,7 @@ def script_or_command(
 def _name_of(command: str, arguments: tuple[str, ...]) -> str:
     """The script or module rather than `python`, but no other argument: it may be a secret."""
     is_python = os.path.basename(command).startswith("python")
-    program = read_command_line(list(arguments))[1] if is_python else ""
+    program = PythonCommand(list(arguments)).program if is_python else ""
     return os.path.basename(program) or os.path.basename(command)
 
 
