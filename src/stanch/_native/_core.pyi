@@ -29,9 +29,6 @@ def is_watched() -> bool:
 def has_new_filter() -> bool:
     """Whether this thread has come under an unknown seccomp filter since the probe was started."""
 
-def die_with_parent() -> None:
-    """Have the kernel kill this process when the launcher dies."""
-
 def sample(per_second: float, /) -> None:
     """Sample allocations at up to this many a second. Zero switches the samplers off.
 

@@ -12,7 +12,7 @@ from .._metrics.instance_stats import InstanceStats
 from .._model.errors import StanchError, UsageError
 from .._model.report import Report, Verdict
 from .._recording.analyse_recording import analyse_recording
-from .._system.processes import adopt_orphans, reap_orphans
+from .._system.processes import adopt_orphans, die_with_parent, reap_orphans
 from .._system.this_process import open_descriptors
 from .launch.programs import Program
 from .launch.signal_forwarding import Forwarder
@@ -100,10 +100,9 @@ def reserve_standard_descriptors() -> None:
 
 def _spawn(program: Program, environment: dict[str, str], mask: Iterable[int]) -> int:
     """Start the program and return its pid. The launcher must have no threads yet, as this forks."""
-    from .._native import _core  # imported late, because some installations lack the C core
 
     def prepare() -> None:
-        _core.die_with_parent()
+        die_with_parent()
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     try:

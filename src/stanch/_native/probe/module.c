@@ -12,8 +12,6 @@
 #include "sampling/resources.h"
 
 #include <pthread.h>
-#include <signal.h>
-#include <sys/prctl.h>
 
 /* A forked child keeps the hooks, switched off, until it announces itself. */
 static void leave_forked_child_alone(void)
@@ -99,12 +97,6 @@ static PyObject *is_watched(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unu
 static PyObject *has_new_filter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
     return PyBool_FromLong(seccomp_has_new_filter());
-}
-
-static PyObject *die_with_parent(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
-{
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    Py_RETURN_NONE;
 }
 
 static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *argument)
@@ -269,7 +261,6 @@ static PyMethodDef functions[] = {
     {"switch_off", switch_off, METH_NOARGS, NULL},
     {"is_watched", is_watched, METH_NOARGS, NULL},
     {"has_new_filter", has_new_filter, METH_NOARGS, NULL},
-    {"die_with_parent", die_with_parent, METH_NOARGS, NULL},
     {"sample", sample, METH_O, NULL},
     {"start_ticker", start_ticker, METH_NOARGS, NULL},
     {"start_ticker_soon", start_ticker_soon, METH_NOARGS, NULL},

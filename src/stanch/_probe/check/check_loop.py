@@ -27,7 +27,6 @@ def main() -> None:
     descriptor = int(os.environ.pop("STANCH_CONTROL"))
     _core.map_control(descriptor)
     os.close(descriptor)
-    _core.die_with_parent()
     _core.sample(GENTLE_SAMPLING)
     faulthandler.enable()
     faulthandler.register(STACK_SIGNAL, all_threads=False)

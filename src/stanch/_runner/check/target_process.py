@@ -13,7 +13,7 @@ from contextlib import suppress
 from ..._model.errors import StanchError
 from ..._model.quantities import format_duration
 from ..._probe.environment import BOOT_FOLDER
-from ..._system.processes import kill_descendants, reap_orphans
+from ..._system.processes import die_with_parent, kill_descendants, reap_orphans
 from ..capture.failures import signal_name
 from .recorder import Recorder
 from .target import Target, TargetError, explain
@@ -52,6 +52,7 @@ class Worker:
             env=recorder.environment(),
             pass_fds=[recorder.descriptor],
             start_new_session=True,
+            preexec_fn=die_with_parent,
         )
         assert self._process.stdout is not None
         self._output = [self._process.stdout.fileno()]
