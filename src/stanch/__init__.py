@@ -36,7 +36,7 @@ __all__ = [
 ]
 
 # Each name is imported from its module on first use.
-_HOMES = {
+_MODULES = {
     "start": "_probe.start",
     "open_store": "bounded._store",
     "Store": "bounded._store",
@@ -55,11 +55,11 @@ _HOMES = {
 
 
 def _load(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from importlib import import_module
 
-    value = globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)
+    value = globals()[name] = getattr(import_module(f".{_MODULES[name]}", __name__), name)
     return value
 
 
@@ -67,7 +67,7 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-# A type checker that saw this would accept any misspelt name.
+# A type checker that saw a module-level `__getattr__` would accept any misspelt name.
 if not TYPE_CHECKING:
     __getattr__ = _load
 del TYPE_CHECKING

@@ -24,8 +24,8 @@ __all__ = ["assert_no_leak"]
 _FEWEST_UNITS = 20
 _FIXTURES = "<fixture>"
 
-_running: list[Any] = []
-# So that the plugin can fail a test that forgot its `await`.
+_running_tests: list[Any] = []
+# The coroutines that `assert_no_leak` returned, so that the plugin can fail a test that forgot `await`.
 _unawaited: list[Coroutine[Any, Any, None]] = []
 
 
@@ -66,19 +66,19 @@ def assert_no_leak(
         raise RuntimeError(
             "assert_no_leak needs stanch's C core, which this Python lacks; stanch doctor says why."
         ) from None
-    trial = InProcessCheck(name, calls, tolerance)
-    # Only a call shows whether a lambda is async.
+    check = InProcessCheck(name, calls, tolerance)
+    # Inside an event loop, call the step once: only its result shows whether a lambda is async.
     first = [step()] if asyncio._get_running_loop() else []
     if first and (inspect.isawaitable(first[0]) or inspect.isasyncgen(first[0])):
-        _unawaited.append(pending := _on_this_loop(trial, step, first))
+        _unawaited.append(pending := _on_this_loop(check, step, first))
         del _unawaited[:-16]
         return pending
     done = len(first)
     first.clear()
     with _without_pytests_records(), _with_fixtures_by_name():
-        trial.run(step, done)
-    _conclude(trial)
-    if loop := asyncio._get_running_loop():  # the check is made, but an `await` should do no harm
+        check.run(step, done)
+    _conclude(check)
+    if loop := asyncio._get_running_loop():  # the check is over, but the test may await it
         finished: asyncio.Future[None] = loop.create_future()
         finished.set_result(None)
         return finished
@@ -86,17 +86,17 @@ def assert_no_leak(
 
 
 async def _on_this_loop(
-    trial: InProcessCheck, step: Callable[[], object], first: list[object]
+    check: InProcessCheck, step: Callable[[], object], first: list[object]
 ) -> None:
     __tracebackhide__ = True
     with _without_pytests_records(), _with_fixtures_by_name():
-        await trial.run_on_this_loop(step, first)
-    _conclude(trial)
+        await check.run_on_this_loop(step, first)
+    _conclude(check)
 
 
-def _conclude(trial: InProcessCheck) -> None:
+def _conclude(check: InProcessCheck) -> None:
     __tracebackhide__ = True
-    outcome = trial.outcome
+    outcome = check.outcome
     if "error" in outcome:
         raise RuntimeError(f"Stanch could not judge the step. {outcome['error']}")
     if not outcome["has_passed"]:
@@ -105,9 +105,12 @@ def _conclude(trial: InProcessCheck) -> None:
 
 @contextmanager
 def _with_fixtures_by_name() -> Iterator[None]:
-    """Holders are named from the nearest global, which for a fixture lies deep in pytest's session."""
+    """Put the test's fixtures in a module, so that a holder reads `<fixture>.name`.
+
+    A holder is named from the nearest global, which would otherwise lie deep in pytest's session.
+    """
     module = sys.modules[_FIXTURES] = ModuleType(_FIXTURES)
-    for item in _running:
+    for item in _running_tests:
         module.__file__ = str(item.path)
         for name, value in getattr(item, "funcargs", {}).items():
             if not type(value).__module__.startswith("_pytest"):
@@ -120,7 +123,7 @@ def _with_fixtures_by_name() -> Iterator[None]:
 
 @contextmanager
 def _without_pytests_records() -> Iterator[None]:
-    """pytest keeps every log record and warning of a test, which is its leak and not the step's."""
+    """Stop pytest from keeping the test's log records and warnings, which would look like a leak."""
     root = logging.getLogger()
     handlers = [each for each in root.handlers if type(each).__module__ == "_pytest.logging"]
     levels = [each.level for each in handlers]
@@ -146,27 +149,27 @@ def pytest_configure(config: Any) -> None:
 def pytest_runtest_call(item: Any) -> Generator[None, None, None]:
     __tracebackhide__ = True
     marker, test = item.get_closest_marker("no_leak"), getattr(item, "obj", None)
-    rounds: list[object] = []
+    repeated: list[object] = []
     if marker is not None:
         if marker.args:
             raise TypeError("no_leak takes keywords only, as in no_leak(units=200).")
-        item.obj = _repeated(test, marker.kwargs, rounds)
+        item.obj = _repeated(test, marker.kwargs, repeated)
         if hasattr(item.instance, "_testMethodName"):  # unittest looks an async method up by itself
             setattr(item.instance, item.name, item.obj)
-    _running.append(item)
+    _running_tests.append(item)
     try:
         yield
     finally:
-        _running.remove(item)
+        _running_tests.remove(item)
         if marker is not None:
             item.obj = test
         forgotten = [
             each for each in _unawaited if inspect.getcoroutinestate(each) == "CORO_CREATED"
         ]
         _unawaited.clear()
-    # Or failed: unittest's outcomes are noted on the item, not raised.
-    is_skipped = bool(getattr(item, "_excinfo", None))
-    if marker is not None and not rounds and not is_skipped:
+    # pytest stores a unittest case's skip or failure on the item, instead of raising it here.
+    has_outcome = bool(getattr(item, "_excinfo", None))
+    if marker is not None and not repeated and not has_outcome:
         raise AssertionError(
             "Nothing was checked: no_leak cannot repeat this test. Use assert_no_leak."
         )
@@ -178,13 +181,15 @@ def pytest_runtest_call(item: Any) -> Generator[None, None, None]:
         )
 
 
-# As pytest.hookimpl(wrapper=True) would, without importing pytest for those who use unittest.
+# This does what pytest.hookimpl(wrapper=True) does, without making users of unittest import pytest.
 vars(pytest_runtest_call)["pytest_impl"] = {"wrapper": True}
 
 
-def _repeated(test: Any, options: dict[str, Any], rounds: list[object]) -> Any:
+def _repeated(test: Any, options: dict[str, Any], repeated: list[object]) -> Any:
+    """Wrap `test` in `assert_no_leak`. Each run of the wrapper appends to `repeated`."""
+
     def step_of(arguments: Any, fixtures: Any) -> Any:
-        rounds.append(test)
+        repeated.append(test)
         return functools.update_wrapper(functools.partial(test, *arguments, **fixtures), test)
 
     def plain(*arguments: object, **fixtures: object) -> None:

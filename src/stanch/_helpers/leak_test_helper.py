@@ -11,6 +11,7 @@ from .._runner.check.in_process_target import judge_parent
 
 
 def main(argument: str) -> None:
+    """Run the check that the JSON `argument` describes, and print the answer as JSON."""
     try:
         report = load_gate().apply(judge_parent(**json.loads(argument)))
     except StanchError as error:

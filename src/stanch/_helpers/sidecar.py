@@ -16,12 +16,12 @@ from .._runner.watch.control_socket import Call
 from .._runner.watch.watcher import Limits, Watcher
 
 _EARLIER_KEPT = 3
-_FIRST_CALL_SECONDS = 30
+_CONNECT_SECONDS = 30
 _PREDECESSOR_SECONDS = 60
 
 
 def main(argument: str) -> None:
-    # A service manager signals every process in the cgroup, and we must outlast the program.
+    # A service manager signals every process in the cgroup, but the sidecar must outlast the program.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     settings = json.loads(argument)
@@ -37,42 +37,45 @@ def main(argument: str) -> None:
             guest=settings["pid"],
             listener=socket.socket(fileno=settings["listener"]),
         ) as watcher:
-            last_to_leave = _watch(watcher)
-            watcher.switchboard.close()  # a program that starts now must get a companion of its own
+            exiting = _watch(watcher)
+            watcher.switchboard.close()  # a program that starts now must get a new sidecar
             watcher.ended()
             report = analyse_recording(watcher.folder, journal=watcher.chronicle.latest).report
         write("\n", sys.stderr)
         show(report, sys.stderr)
-        for line in last_to_leave:
-            line.close()
+        for connection in exiting:
+            connection.close()
     except Exception as error:
         cause = str(error) if isinstance(error, StanchError) else f"Failed with {error!r}."
         say(f"{cause} The probe is off, and the program goes on without it.")
 
 
 def _watch(watcher: Watcher) -> list[socket.socket]:
-    """Until the last process ends or says that it is ending. It then waits on the line returned."""
-    leaving: set[int] = set()
-    lines: list[socket.socket] = []
+    """Watch until every process has ended or said that it is exiting.
 
-    def hear(call: Call) -> None:
+    Returns the connection of the last to say so. That process waits until the connection is closed.
+    """
+    leaving: set[int] = set()
+    connections: list[socket.socket] = []
+
+    def note_exit(call: Call) -> None:
         if call.words == ["leave"]:
             leaving.intersection_update(each.pid for each in watcher.processes)
             leaving.add(call.pid)
             if all(each.pid in leaving for each in watcher.processes):
-                lines.append(call.line.dup())
+                connections.append(call.line.dup())
 
-    watcher.on_other_call = hear
+    watcher.on_other_call = note_exit
     while True:
         watcher.tend()
-        has_begun = watcher.announced or watcher.age > _FIRST_CALL_SECONDS
-        if lines or (has_begun and not watcher.processes):
-            return lines
+        has_begun = watcher.announced or watcher.age > _CONNECT_SECONDS
+        if connections or (has_begun and not watcher.processes):
+            return connections
         time.sleep(watcher.rest_seconds)
 
 
 def _wait_for_predecessor(out: str | None) -> None:
-    """After a quick restart, the last companion may still be writing its report."""
+    """Wait until `out` is free. After a quick restart, the previous sidecar may still be using it."""
     deadline = time.monotonic() + _PREDECESSOR_SECONDS
     while out and is_being_made(Path(out)) and time.monotonic() < deadline:
         time.sleep(0.05)

@@ -1,1 +1,1 @@
-"""The C core. `_core` exists only where it could be built; see `_runner/launch/python_requirements.py`."""
+"""The C core. `_core` is missing where it could not be built, which `require_core()` explains."""

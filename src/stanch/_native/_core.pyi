@@ -4,27 +4,26 @@ from typing import Any
 def prepare(
     own: bytes, libraries: bytes, read_torch_counters: Callable[[Any], tuple[int, int]], /
 ) -> None:
-    """Get to know the interpreter. This comes first, and only its first call counts.
+    """Inspect the interpreter and set up the samplers. Call this first; later calls do nothing.
 
-    `own` and `libraries` are NUL-terminated path prefixes that say which code is the user's.
-    `read_torch_counters` is given `torch.cuda` before each capture, once the program has started
-    CUDA.
+    `own` and `libraries` list the path prefixes, each ending in NUL, of the user's code and of other
+    code. Once CUDA has started, `read_torch_counters(torch.cuda)` is called before each capture.
     """
 
-def map_control(control: int, /) -> None:
+def map_control(descriptor: int, /) -> None:
     """Map a launcher's control page from a descriptor, which the caller may then close."""
 
 def announce(address: str, message: bytes, /) -> None:
     """Send a new control page, with `message` in it, to the launcher at an abstract socket."""
 
 def new_page() -> int:
-    """The descriptor of a zeroed control page, for `map_control` and a launcher to share."""
+    """Make a zeroed control page and return its descriptor, for a probe and a launcher to map."""
 
 def switch_off() -> None:
-    """Do as if the launcher had said so."""
+    """Set `probe_off` on the control page, which ends captures and a check's calls."""
 
 def is_watched() -> bool:
-    """Whether there is a launcher, and it has not told the probe to stand down."""
+    """Whether the probe is connected to a launcher and has not been switched off."""
 
 def has_new_filter() -> bool:
     """Whether this thread has come under an unknown seccomp filter since the probe was started."""
@@ -39,16 +38,13 @@ def start_ticker() -> None:
     """Start the thread that takes the checkpoints that the launcher asks for."""
 
 def start_ticker_soon() -> None:
-    """The same in a new child, once it has lived and allocated for a moment."""
+    """Start the probe's thread a moment later, at a sampled allocation or the end of a unit."""
 
 def stop_ticker() -> None:
-    """End that thread. Must be called before the interpreter shuts down."""
+    """End the probe's thread. Must be called before the interpreter shuts down."""
 
 def suspend_ticker() -> None:
-    """End that thread until just after the fork that is about to happen.
-
-    Takes a checkpoint in its stead if one is due.
-    """
+    """End the probe's thread until just after the coming fork, and take a checkpoint if one is due."""
 
 def end_unit(kind: int = 0, /) -> None:
     """Count one unit, and take a checkpoint if one is due.
@@ -57,19 +53,19 @@ def end_unit(kind: int = 0, /) -> None:
     """
 
 def note_import() -> None:
-    """An import has ended. Count it, unless it added no module."""
+    """Count an import that has just ended, unless the size of `sys.modules` is unchanged."""
 
 def mark_ready() -> None:
-    """Tell the supervisor that this process accepts connections."""
+    """Tell the launcher that a server accepts connections, or that a check's target is imported."""
 
 def set_busy(requests: int, /) -> None:
-    """Tell the supervisor how many requests this process has in hand."""
+    """Tell the supervisor how many requests this process has in flight."""
 
 def is_draining() -> bool:
     """Whether the supervisor is replacing this process."""
 
 def environment() -> list[bytes]:
-    """The C library's `environ`."""
+    """Return the entries of the C library's `environ`, which may differ from `os.environ`."""
 
 def set_environment(entries: list[bytes], /) -> None:
     """Replace the C library's `environ`, in a forked child that is about to exec."""
@@ -79,13 +75,14 @@ def intercept(
     rewrite: Callable[[tuple[Any, ...]], tuple[Any, ...] | None] | None,
     /,
 ) -> None:
-    """Have a built-in give its positional arguments to `rewrite` first. None puts an end to that.
+    """Pass the positional arguments of each call of a built-in to `rewrite`, or stop if that is None.
 
-    If `rewrite` returns as many others, the built-in uses those. There is room for four built-ins.
+    If `rewrite` returns a tuple of the same length, the built-in uses it instead. At most four
+    built-ins can be intercepted.
     """
 
 def next_call(done: int, /) -> bool:
-    """Report `done` calls, take any checkpoint due, and wait to hear whether to make another."""
+    """Report `done` calls. Wait, taking checkpoints, until another is due (True) or none will be."""
 
 def set_message(message: bytes, /) -> None:
     """Leave a message for the launcher, in place of the last one."""

@@ -8,32 +8,33 @@ HELPER_SCRIPT = os.path.join(PACKAGE, "_helpers", "bootstrap.py")
 
 
 class LauncherAddress:
-    """How a process finds its launcher."""
+    """The launcher's abstract socket, and what else a new Python must know to load the probe."""
 
     def __init__(self, address: str, shim: str = "", origin: str = "", program: str = "") -> None:
         self.address = address
-        self.shim = shim
-        self.origin = origin  # "spawned" where a watched Python started this one
-        self.program = program  # what stands in for __main__, where the arguments do not say
+        self.shim = shim  # the path of the library to preload, if there is one
+        self.origin = origin  # "spawned" if a watched Python started this process
+        self.program = program  # the main script or module, which a worker inherits from its parent
 
     def added_to(
         self, environment: dict[str, str], origin: str = "", program: str = ""
     ) -> dict[str, str]:
-        invited = with_shim(environment, self.shim)
-        _extend(invited, "PYTHONPATH", BOOT_FOLDER, environment.get("PYTHONPATH", ""))
-        invited["STANCH_WATCH"] = "\n".join([self.address, self.shim, origin, program])
-        return invited
+        """Return a copy of `environment` under which a new Python connects to this launcher."""
+        extended = with_shim(environment, self.shim)
+        _extend(extended, "PYTHONPATH", BOOT_FOLDER, environment.get("PYTHONPATH", ""))
+        extended["STANCH_WATCH"] = "\n".join([self.address, self.shim, origin, program])
+        return extended
 
 
 def with_shim(environment: dict[str, str], shim: str) -> dict[str, str]:
     extended = dict(environment)
-    if shim:  # last, so that an allocator or a sanitizer of the user's stays in charge
+    if shim:  # It goes last, so that the user's own allocator or sanitizer stays in charge.
         _extend(extended, "LD_PRELOAD", environment.get("LD_PRELOAD", ""), shim)
     return extended
 
 
 def _extend(environment: dict[str, str], name: str, *parts: str) -> None:
-    """Keep what was added, and whether there was a value before, even an empty one."""
+    """Set `name` to `parts`. STANCH_`name` records the new part, after "+" if `name` was set or "-"."""
     original = environment.get(name)
     added = next(part for part in parts if part and part != original)
     environment[f"STANCH_{name}"] = ("-" if original is None else "+") + added

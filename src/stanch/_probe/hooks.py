@@ -1,9 +1,9 @@
 """The one way in which the probe hooks into other code. `HOOKS` lists every hook.
 
-A hook names its place as "module:Class.function", and is put there once the program has imported
-that module. No object is replaced or added: wrappers.py changes a Python function's code in place,
-and _native/probe/builtin_hooks.c does the same for a built-in. Imports are noticed through such a hook too, so
-`sys.meta_path`, specs and loaders are the program's own.
+A hook names its place as "module:Class.function", and is installed once the program has imported that
+module. No object is replaced or added: wrappers.py changes a Python function's code in place, and
+_native/probe/builtin_hooks.c does the same for a built-in. Imports are noticed through such a hook
+too, so `sys.meta_path`, specs and loaders stay untouched.
 
 A hook that fails is switched off and says so once. The caller never sees the failure.
 """
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     Before = Callable[[Arguments], After | OSError | None]
 
 HOOKS: "dict[str, list[Hook]]" = {}
-"""By the name of their module."""
+"""Every hook, by the name of the module that it hooks."""
 
 _FUNCTION: "Any" = type(lambda: None)
 _DEEPEST_HOOK_FRAMES = 30
@@ -39,8 +39,8 @@ _hooked_specs: dict[str, object] = {}
 def wrap(place: str, before: "Before", *, may_be_missing: bool = False) -> None:
     """Call `before` with the positional parameters of each call of a Python function.
 
-    It may return a function, which is called at the end with the call's exception or None. Or it may
-    return an OSError, which the call then raises without running.
+    `before` may return a function, which is called afterwards with the call's exception or None. Or
+    it may return an OSError, which the call then raises without running.
     """
     _add(Hook(place, before, _wrap_function, may_be_missing))
 
@@ -65,16 +65,16 @@ class Hook:
         self,
         place: str,
         action: "Callable[[Any], Any]",
-        put: "Callable[[Hook, Any], Callable[[], object]]",
+        install: "Callable[[Hook, Any], Callable[[], object]]",
         may_be_missing: bool = False,
     ) -> None:
         self.place = place
         self.action = action
         self.is_on = True
-        self._put = put
+        self._install = install
         self._may_be_missing = may_be_missing
         self._undo: Callable[[], object] | None = None
-        self._unsaid = ""
+        self._pending_warning = ""
 
     def apply(self, module: object) -> None:
         if self.is_on:
@@ -85,7 +85,7 @@ class Hook:
             if self._may_be_missing and not hasattr(target, name):
                 return
             target = getattr(target, name)
-        self._undo = self._put(self, target)
+        self._undo = self._install(self, target)
 
     def remove(self) -> None:
         undo, self._undo = self._undo, None
@@ -95,8 +95,8 @@ class Hook:
     def run(self, argument: object) -> "Any":
         if self.is_on:
             return self.guard(self.action, argument)
-        if self._unsaid:
-            self._say()
+        if self._pending_warning:
+            self._warn()
         return None
 
     def guard(self, function: "Callable[[Any], Any]", argument: object) -> "Any":
@@ -109,7 +109,7 @@ class Hook:
                 while entry is not None:
                     depth, entry = depth + 1, entry.tb_next
                 if depth < _DEEPEST_HOOK_FRAMES:
-                    return None  # the program used up the stack, so the hook only misses this call
+                    return None  # the program used up the stack, not the hook, so the hook stays on
             # Any call from here can fail too, when the stack or the memory has run out.
             try:
                 is_the_programs, reason = _is_interruption(error), repr(error)
@@ -118,36 +118,41 @@ class Hook:
             if is_the_programs:
                 raise
         if self.is_on:
-            self.is_on, self._unsaid = False, reason
+            self.is_on, self._pending_warning = False, reason
         try:  # noqa: SIM105
-            self._say()
+            self._warn()
         except (RecursionError, MemoryError):
-            pass  # the next call says it
+            pass  # the next call of the hook prints the warning
         return None
 
-    def _say(self) -> None:
-        """This bypasses `sys.stderr`, which the program may have closed or may be capturing."""
-        line = f"stanch: {self.place} is left unhooked, and runs as usual: {self._unsaid}\n"
+    def _warn(self) -> None:
+        """Write the warning to descriptor 2. The program may have closed or captured `sys.stderr`."""
+        line = (
+            f"stanch: {self.place} is left unhooked, and runs as usual: {self._pending_warning}\n"
+        )
         try:
-            # A file that took the number of a closed stderr is not inheritable.
+            # If stderr was closed and a file took its number, that descriptor is not inheritable.
             if get_inheritable(2):
                 write(2, line.encode(errors="replace"))
         except OSError:
             pass
-        self._unsaid = ""
+        self._pending_warning = ""
 
 
 def pass_on_interruption(error: BaseException) -> None:
-    """For a hook that expects errors of its own: a time limit's TimeoutError is an OSError too."""
+    """Raise `error` again if it is the program's own, such as the TimeoutError of a time limit.
+
+    A hook that catches errors calls this, so that it never swallows one of the program's.
+    """
     if _is_interruption(error):
         raise error
 
 
 def _is_interruption(error: BaseException) -> bool:
-    """A signal handler, or another thread, can raise the program's exception anywhere.
+    """Whether a signal handler or another thread raised `error` while a hook ran.
 
-    A handler is given its caller's frame. What another thread raises seems to come from our own
-    code, which raises only built-in exceptions.
+    A handler is recognised by its argument, which is the frame that it interrupted. An exception from
+    another thread seems to come from the probe's code, which itself raises only built-in ones.
     """
     entry = error.__traceback__
     while entry is not None and entry.tb_next is not None:
@@ -197,12 +202,12 @@ class _Wrapper:
                 return self.plain_call
             if not isinstance(answer, OSError):
                 return _Call(self.hook, answer)
-        except (RecursionError, MemoryError):  # there was no room even for the guard
+        except (RecursionError, MemoryError):  # the stack or memory ran out before `guard` began
             return self.plain_call
         try:
             raise answer
         finally:
-            del answer  # its traceback holds this frame
+            del answer  # avoids a reference cycle, since its traceback holds this frame
 
 
 def _wrap_function(hook: Hook, function: "Any") -> "Callable[[], None]":
@@ -234,11 +239,11 @@ def _replace_code(function: "FunctionType", called: _Wrapper) -> "Callable[[], N
 
 
 def _wrap_builtin(hook: Hook, function: "Any") -> "Callable[[], None]":
-    if type(function) is not type(len):  # the program has put its own in front
+    if type(function) is not type(len):  # the program has replaced the built-in
         return lambda: None
 
     def intercept(rewrite: "Callable[[Arguments], Arguments | None] | None") -> None:
-        # This changes the function's hash, so it has to enter the sets of `os` anew.
+        # Intercepting changes the function's hash, so the sets of `os` that hold it must add it again.
         sets = (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks)
         holders = [each for each in sets if function in each]
         for each in holders:
@@ -276,7 +281,7 @@ def _add(hook: Hook) -> None:
 
 
 def remove_all() -> None:
-    """The collector does not look into code, so a wrapper would keep its module alive at exit."""
+    """Undo every hook, or its module would outlive the exit: the collector cannot see into code."""
     while HOOKS:
         _remove(HOOKS.popitem()[1])
 
@@ -287,14 +292,14 @@ def _remove(hooks: "list[Hook]") -> None:
 
 
 def _after_import(arguments: "Arguments") -> None:
-    """An import or a reload ends by releasing the module's lock. So it is still held here."""
+    """Hook a module that has just been imported or reloaded, while its import lock is still held."""
     _core.note_import()
     if arguments[0].name in HOOKS:
         _hook_if_loaded(arguments[0].name)
 
 
 def _on_lazy_access(arguments: "Arguments") -> "After | None":
-    """A lazy module runs when it is first used, without that lock."""
+    """Hook a lazy module after its first use, which runs it without taking its import lock."""
     name = object.__getattribute__(arguments[0], "__dict__").get("__name__")
     if name not in HOOKS:
         return None
@@ -303,7 +308,7 @@ def _on_lazy_access(arguments: "Arguments") -> "After | None":
 
 def _hook_if_loaded(name: str) -> None:
     module = sys.modules.get(name)
-    # Any other attribute access would make a lazy module load, and a stand-in is not ours to hook.
+    # Hook only plain modules. Reading an attribute would load a lazy one, or run a stand-in's code.
     if type(module).__getattribute__ is not type(sys).__getattribute__:
         return
     spec = vars(module).get("__spec__")

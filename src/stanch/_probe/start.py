@@ -1,7 +1,7 @@
 """`stanch.start()`: the probe without the launcher.
 
-Policy and analysis stay out of the program all the same. They run in a companion process, which is
-no child of the program's, and which ends when the last watched process does.
+Scheduling and analysis still stay out of the program. They run in a sidecar process, which is no
+child of the program's, and which ends when the last watched process does.
 """
 
 import atexit
@@ -54,24 +54,29 @@ def _start(folder: str | None, settings: dict[str, object]) -> bool:
         return True
     key = f"{os.geteuid()} {folder}".encode(errors="replace") if folder else os.urandom(16)
     address = f"stanch-{hashlib.sha256(key).hexdigest()[:24]}"
-    _start_companion(address, settings)
-    invitation = boot["load"]("_stanch._probe.environment").LauncherAddress(address)
-    boot["load"]("_stanch._probe.watch").start(invitation)
+    _start_sidecar(address, settings)
+    launcher = boot["load"]("_stanch._probe.environment").LauncherAddress(address)
+    boot["load"]("_stanch._probe.watch").start(launcher)
     atexit.register(_wait_for_report, address)
     return True
 
 
-def _start_companion(address: str, settings: dict[str, object]) -> None:
-    """The socket is made here, so that the probe need not wait for the companion to start."""
+def _start_sidecar(address: str, settings: dict[str, object]) -> None:
+    """Start a sidecar at `address`. Its socket is bound here, so the probe can connect at once."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         try:
             listener.bind("\0" + address)
         except OSError as error:
-            if error.errno == errno.EADDRINUSE:  # a sibling's companion has this folder
+            if error.errno == errno.EADDRINUSE:  # this folder has a sidecar already
                 return
             raise
         listener.listen(128)
-        settings = {**settings, "listener": listener.fileno(), "pid": os.getpid(), "name": _name()}
+        settings = {
+            **settings,
+            "listener": listener.fileno(),
+            "pid": os.getpid(),
+            "name": _program_name(),
+        }
         subprocess.run(
             [_python(), "-P", HELPER_SCRIPT, "sidecar", json.dumps(settings)],
             stdin=subprocess.DEVNULL,
@@ -83,7 +88,7 @@ def _start_companion(address: str, settings: dict[str, object]) -> None:
         )
 
 
-def _name() -> str:
+def _program_name() -> str:
     spec = getattr(sys.modules.get("__main__"), "__spec__", None)
     script = os.path.basename(sys.argv[0]) if sys.argv else ""
     name: str = spec.name.removesuffix(".__main__") if spec else script
@@ -91,16 +96,16 @@ def _name() -> str:
 
 
 def _python() -> str:
-    """A server that embeds Python, as uWSGI does, puts itself in sys.executable."""
+    """Find the interpreter. A server that embeds Python, such as uWSGI, is `sys.executable` itself."""
     if os.path.basename(sys.executable or "").startswith("python"):
         return sys.executable
     return os.path.join(sys.exec_prefix, "bin", f"python3.{sys.version_info.minor}")
 
 
 def _wait_for_report(address: str) -> None:
-    """A container ends with its first process, and would take the companion along."""
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as line, suppress(OSError):
-        line.settimeout(_REPORT_SECONDS)
-        line.connect("\0" + address)
-        line.send(b"leave", socket.MSG_NOSIGNAL)
-        line.recv(1)
+    """Wait at exit for the sidecar's report. A container would kill the sidecar once we had ended."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection, suppress(OSError):
+        connection.settimeout(_REPORT_SECONDS)
+        connection.connect("\0" + address)
+        connection.send(b"leave", socket.MSG_NOSIGNAL)
+        connection.recv(1)

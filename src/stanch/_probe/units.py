@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
     Function = TypeVar("Function", bound=Callable[..., Any])
 
-# The innermost open unit. Tasks inherit it, and may outlive it.
+# The unit of this context. A task inherits it and may outlive it, so a depth of 0 means that it ended.
+# The probe may be another version of stanch, and reads `_current` and `depth` by these names.
 _current: ContextVar[_Entry | None] = ContextVar("stanch_unit", default=None)
 
 
@@ -78,7 +79,7 @@ class unit:
 
 
 def _count() -> None:
-    # The probe may come from another copy of stanch, so it is found by name.
+    # The probe may come from another copy of stanch, so its module is looked up by name.
     probe = sys.modules.get("_stanch._probe.watch")
     if probe is not None:
         probe.end_unit()

@@ -10,42 +10,43 @@ from .environment import LauncherAddress
 from .live import frameworks, server_drain, spawning
 from .python_flags import PythonCommand
 
-end_unit = _core.end_unit
+end_unit = _core.end_unit  # `stanch.unit` calls this by name, even from another version of stanch
 
-_invitation: LauncherAddress | None = None
+_launcher: LauncherAddress | None = None
 _was_watched = False
 
 
-def start(invitation: LauncherAddress) -> None:
-    """Report to the launcher that `invitation` names. May be called again for a new one."""
-    global _invitation
-    is_first = _invitation is None
+def start(launcher: LauncherAddress) -> None:
+    """Connect to `launcher` and start the probe. A later call moves the probe to a new launcher."""
+    global _launcher
+    is_first = _launcher is None
     prepare()
-    _core.announce(invitation.address, _introduce(invitation, is_worker=bool(invitation.program)))
-    _invitation = invitation
+    _core.announce(launcher.address, _introduction(launcher, is_worker=bool(launcher.program)))
+    _launcher = launcher
     _core.sample(GENTLE_SAMPLING)
     # A subprocess may be a sandbox, which must have one thread until it has called unshare().
-    if invitation.origin == "spawned":
+    if launcher.origin == "spawned":
         _core.start_ticker_soon()
     else:
         _core.start_ticker()
-    spawning.follow(invitation)
+    spawning.follow(launcher)
     if is_first:
         os.register_at_fork(before=_core.suspend_ticker)
-        os.register_at_fork(before=_note_fork, after_in_child=_rejoin)
-        # At start-up this precedes all of the program's, and so runs after them.
+        os.register_at_fork(before=_note_fork, after_in_child=_connect_child)
+        # Exit handlers run in reverse, so this one runs after all that the program registers later.
         atexit.register(_core.stop_ticker)
         frameworks.install()
         server_drain.install()
 
 
-def _introduce(invitation: LauncherAddress, *, is_worker: bool) -> bytes:
-    invitation.program = invitation.program or PythonCommand(sys.orig_argv[1:]).program or "python"
+def _introduction(launcher: LauncherAddress, *, is_worker: bool) -> bytes:
+    """Return the message that gives the launcher this process's role, name and working folder."""
+    launcher.program = launcher.program or PythonCommand(sys.orig_argv[1:]).program or "python"
     try:
         folder = os.getcwd()
     except OSError:
         folder = ""
-    return pack("worker" if is_worker else "", invitation.program, folder)
+    return pack("worker" if is_worker else "", launcher.program, folder)
 
 
 def _note_fork() -> None:
@@ -53,12 +54,12 @@ def _note_fork() -> None:
     _was_watched = _core.is_watched() and not _core.has_new_filter()
 
 
-def _rejoin() -> None:
-    """Where the launcher is gone or has too many callers, the child just goes unwatched."""
-    if _invitation is None or not _was_watched:
+def _connect_child() -> None:
+    """Connect a forked child to the launcher. If that is gone or too busy, the child goes unwatched."""
+    if _launcher is None or not _was_watched:
         return
     try:
-        _core.announce(_invitation.address, _introduce(_invitation, is_worker=True))
+        _core.announce(_launcher.address, _introduction(_launcher, is_worker=True))
     except OSError:
         return
     _core.sample(GENTLE_SAMPLING)

@@ -12,8 +12,9 @@ if TYPE_CHECKING:
 _HAS_STAR, _HAS_DOUBLE_STAR = 0x4, 0x8
 _IS_GENERATOR, _IS_COROUTINE, _IS_ASYNC_GENERATOR = 0x20, 0x80, 0x200
 
-# The wrapper runs in the original's globals and has its locals, so it can use no name of its own.
-# It finds what it needs in a constant, which takes the place of this string.
+# The wrapper has the original's globals and locals, so it can have no variable of its own. It reaches
+# the probe through a constant instead: `wrapper_code` swaps this string for the wrapper object.
+# In the template, `if False` makes the wrapper close over the same variables as the original.
 _PLACEHOLDER = "<stanch>"
 _TEMPLATE = """
 def outer({free}):
@@ -27,14 +28,14 @@ def outer({free}):
 
 
 def copy_function(function: "FunctionType") -> "FunctionType":
-    """The copy needs no defaults, since the wrapper passes every argument."""
+    """Copy `function` without its defaults, which are not needed: the wrapper passes every argument."""
     copy = type(function)(function.__code__, function.__globals__, closure=function.__closure__)
     copy.__name__, copy.__qualname__ = function.__name__, function.__qualname__
     return copy
 
 
 def wrapper_code(function: "FunctionType", wrapper: object) -> "CodeType":
-    """Code that calls `wrapper.original` inside `with wrapper.begin(*positional_arguments)`."""
+    """Make code that calls `wrapper.original` inside `with wrapper.begin(*positional_arguments)`."""
     code = function.__code__
     if code.co_flags & _IS_ASYNC_GENERATOR:
         raise TypeError(f"{function.__qualname__} is an async generator, which cannot delegate")
@@ -79,5 +80,5 @@ def _inner_code(code: "CodeType") -> "CodeType":
 
 
 def _all_on_first_line(instructions: int) -> bytes:
-    """Each entry of a location table says: one instruction, no columns, and the same line."""
+    """Make a location table. Each entry means: one instruction, no columns, and the same line."""
     return b"\xe8\x00" * instructions

@@ -27,12 +27,14 @@ class RunOutcome:
 
 
 class Launcher:
-    """Create it before opening any file, so that it knows which descriptors are the program's."""
+    """Runs a program. Create it before opening any file: the descriptors open then are the program's."""
 
     def __init__(self, keep: Collection[int] = ()) -> None:
         """`keep` lists inherited descriptors that the caller still needs."""
         reserve_standard_descriptors()
-        self._theirs = [each for each in open_descriptors() if each != 2 and each not in keep]
+        self._program_descriptors = [
+            each for each in open_descriptors() if each != 2 and each not in keep
+        ]
 
     def run(self, program: Program, watcher: Watcher, exporter: Exporter) -> RunOutcome:
         adopt_orphans()
@@ -41,7 +43,7 @@ class Launcher:
         try:
             pid = _spawn(program, watcher.environment(), forwarder.original_mask)
             watcher.started(pid)
-            _let_go_of(self._theirs)
+            _release(self._program_descriptors)
             exporter.start()
             status = _until_exit(pid, watcher, forwarder, exporter)
         finally:
@@ -51,7 +53,7 @@ class Launcher:
 
 
 def _until_exit(pid: int, watcher: Watcher, forwarder: Forwarder, exporter: Exporter) -> int:
-    subject = InstanceStats(watcher, pid)
+    stats = InstanceStats(watcher, pid)
     while True:
         forwarder.wait(watcher.rest_seconds, pid)
         ended, status = os.waitpid(pid, os.WNOHANG)
@@ -59,24 +61,24 @@ def _until_exit(pid: int, watcher: Watcher, forwarder: Forwarder, exporter: Expo
             return os.waitstatus_to_exitcode(status)
         reap_orphans(but=[pid, forwarder.witness])
         watcher.tend()
-        exporter.tend(subject)
+        exporter.tend(stats)
 
 
 def _report(name: str, watcher: Watcher, status: int) -> Report:
     journal = watcher.chronicle.latest
     try:
         report = analyse_recording(watcher.folder, journal=journal).report
-    except Exception as fault:  # the program's status must still get through
+    except Exception as fault:  # the program's exit status must still be returned
         cause = str(fault) if isinstance(fault, StanchError) else f"It failed with {fault!r}."
-        nothing = Report(
+        return Report(
             verdict=Verdict.ERROR,
             program=name,
             unit_name="second",
             units=None,
             seconds=None,
             checkpoints=0,
+            error=f"There is no report. {cause}",
         )
-        return replace(nothing, error=f"There is no report. {cause}")
     if not watcher.announced:
         error = watcher.unfit or (
             "No Python loaded the probe, so nothing was recorded. The command must start Python "
@@ -92,7 +94,7 @@ def _report(name: str, watcher: Watcher, status: int) -> Report:
 
 
 def reserve_standard_descriptors() -> None:
-    """If one is closed, a file of ours would take its number and become the program's output."""
+    """Open /dev/null on any of 0 to 2 that is closed, so that no file of stanch's takes its number."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
@@ -117,14 +119,14 @@ def _spawn(program: Program, environment: dict[str, str], mask: Iterable[int]) -
         raise UsageError(
             f"Could not start {program.executable}: {error.strerror}. If it is a script, check its #! line."
         ) from None
-    process.returncode = 0  # we wait for it ourselves, so `subprocess` must not
-    # If we inherited it as ignored, so has the program, but we need its exit status.
+    process.returncode = 0  # keeps `subprocess` from reaping the program before we do
+    # An ignored SIGCHLD would lose the exit status. The program has already inherited the old setting.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     return process.pid
 
 
-def _let_go_of(descriptors: list[int]) -> None:
-    """A pipe's other end must see the program close it, so the launcher keeps no copy."""
+def _release(descriptors: list[int]) -> None:
+    """Replace our copies with /dev/null, so that a pipe's other end sees the program close it."""
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in descriptors:
         with suppress(OSError):

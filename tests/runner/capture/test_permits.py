@@ -62,7 +62,7 @@ def test_launchers_in_one_cgroup_take_turns_but_not_for_ever(pod):
     their_permits.renew([theirs])
     our_permits.renew([ours])
     assert (terms(theirs), terms(ours)) == ("copy", 0)
-    ours.put_off_at -= 60
+    ours.deferred_at -= 60
     our_permits.renew([ours])
     assert terms(ours) == "in place"
     theirs.control.finished = 1

@@ -9,7 +9,10 @@ import subprocess
 import sys
 import venv
 
+import psutil
 import pytest
+
+from support.serving import wait_until
 
 LEAK = "history = []\ndef step():\n    history.append(bytes(5000))\n"
 
@@ -229,6 +232,18 @@ def test_ctrl_c_reports_so_far_and_leaves_no_process(shop):
     result.assert_one_clear_message(130, "Interrupted after 300 calls")
     assert result.first["holder"] == "agent.history"
     assert not os.path.exists(f"/proc/{next(shop.folder.glob('pid*')).name[3:]}")
+
+
+def test_target_dies_with_a_launcher_that_is_killed(shop):
+    shop.write("agent.py", "import os, time\nos.mkdir(f'pid{os.getpid()}'), time.sleep(600)")
+    with shop.start("check", "agent.py:step", "--out", "recording") as process:
+        shop.wait_for("pid*")
+        target = psutil.Process(int(next(shop.folder.glob("pid*")).name[3:]))
+
+        process.kill()
+
+    with contextlib.suppress(psutil.NoSuchProcess):
+        wait_until(lambda: target.status() == psutil.STATUS_ZOMBIE, "the target to die")
 
 
 def test_disk_that_fills_up_keeps_what_was_recorded(shop):

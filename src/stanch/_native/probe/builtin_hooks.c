@@ -1,5 +1,5 @@
-/* The function object stays the same. It is pointed at a copy of its PyMethodDef, in which only the
- * C function differs, so its type, name, signature and errors are the original's. */
+/* An intercepted built-in remains the same object. It is pointed at a copy of its PyMethodDef in which
+ * only the C function differs, so its type, name, signature and errors are the original's. */
 #include "probe/builtin_hooks.h"
 
 typedef PyObject *(*FastFunction)(PyObject *, PyObject *const *, Py_ssize_t);
@@ -22,10 +22,8 @@ static PyObject *tuple_of(PyObject *const *items, Py_ssize_t count)
     return tuple;
 }
 
-/* Return a new tuple with `count` arguments to use instead, or NULL to use the given ones.
- *
- * An exception that is still set then is the program's own, such as KeyboardInterrupt.
- */
+/* Call the slot's `rewrite`. Returns a new tuple of `count` arguments, or NULL to keep the given ones.
+ * If an exception is set on return, it is the program's own, such as KeyboardInterrupt. */
 static PyObject *rewritten(const Slot *slot, PyObject *const *arguments, Py_ssize_t count)
 {
     PyObject *rewrite = Py_XNewRef(slot->rewrite);
@@ -42,9 +40,9 @@ static PyObject *rewritten(const Slot *slot, PyObject *const *arguments, Py_ssiz
 
 static PyObject *call_with_tuple(const Slot *slot, PyObject *self, PyObject *arguments)
 {
-    PyObject *others = rewritten(slot, PySequence_Fast_ITEMS(arguments), PyTuple_GET_SIZE(arguments));
-    PyObject *result = PyErr_Occurred() ? NULL : slot->original->ml_meth(self, others ? others : arguments);
-    Py_XDECREF(others);
+    PyObject *replacements = rewritten(slot, PySequence_Fast_ITEMS(arguments), PyTuple_GET_SIZE(arguments));
+    PyObject *result = PyErr_Occurred() ? NULL : slot->original->ml_meth(self, replacements ? replacements : arguments);
+    Py_XDECREF(replacements);
     return result;
 }
 
@@ -52,13 +50,13 @@ static PyObject *call_with_tuple(const Slot *slot, PyObject *self, PyObject *arg
 static PyObject *call_fast(
     const Slot *slot, PyObject *self, PyObject *const *arguments, Py_ssize_t count, PyObject *names)
 {
-    PyObject *others = rewritten(slot, arguments, count);
+    PyObject *replacements = rewritten(slot, arguments, count);
     if (PyErr_Occurred())
         return NULL;
     Py_ssize_t total = count + (names ? PyTuple_GET_SIZE(names) : 0);
-    PyObject **merged = others ? PyMem_New(PyObject *, (size_t)total) : NULL;
+    PyObject **merged = replacements ? PyMem_New(PyObject *, (size_t)total) : NULL;
     for (Py_ssize_t i = 0; merged && i < total; i++)
-        merged[i] = i < count ? PyTuple_GET_ITEM(others, i) : arguments[i];
+        merged[i] = i < count ? PyTuple_GET_ITEM(replacements, i) : arguments[i];
     if (merged)
         arguments = merged;
     AnyFunction function = (AnyFunction)slot->original->ml_meth;
@@ -66,11 +64,11 @@ static PyObject *call_fast(
                            ? ((KeywordFunction)function)(self, arguments, count, names)
                            : ((FastFunction)function)(self, arguments, count);
     PyMem_Free(merged);
-    Py_XDECREF(others);
+    Py_XDECREF(replacements);
     return result;
 }
 
-/* A C function is told only its module, so each slot needs entry points of its own. */
+/* CPython does not tell a C function which built-in was called, so each slot has its own entry points. */
 #define DEFINE_ENTRIES(n)                                                                                   \
     static PyObject *with_tuple_##n(PyObject *self, PyObject *arguments)                                    \
     {                                                                                                       \

@@ -20,11 +20,11 @@ static char partial_path[PATH_MAX], final_path[PATH_MAX];
 static _Atomic pid_t child;
 static uint64_t attached_ns, began_ns;
 
-/* What a capture in place leaves for its host. */
+/* The result of a capture in place, which it writes into the memory that it shares with the program. */
 static volatile struct {
     bool has_ended, is_tidy;
     int outcome;
-} left;
+} in_place;
 
 void capture_reset(void)
 {
@@ -83,8 +83,8 @@ static void end_copy(int outcome, bool Py_UNUSED(is_tidy))
     report(outcome);
 }
 
-/* Unlike fork(), a bare clone runs no library's fork handlers. With no exit signal it sends no SIGCHLD,
- * and the host's wait() does not see it. */
+/* Capture in a copy of the program. Unlike fork(), a bare clone runs no library's fork handlers. The
+ * copy has no exit signal, so the program gets no SIGCHLD and its wait() does not see the copy. */
 static void start_copy(Assignment *task, int flags)
 {
     task->ending = end_copy;
@@ -100,17 +100,18 @@ static void start_copy(Assignment *task, int flags)
 
 static void end_in_place(int outcome, bool is_tidy)
 {
-    left.outcome = outcome;
-    left.is_tidy = is_tidy;
-    left.has_ended = true;
+    in_place.outcome = outcome;
+    in_place.is_tidy = is_tidy;
+    in_place.has_ended = true;
 }
 
-/* Nothing is copied, so no write of the program's costs memory, not even one by a thread that runs
- * without the GIL. It is still a process, so that it has its own signal handlers and descriptors. */
+/* Capture in the program's own memory, while this thread waits. No page is copied, not even when a
+ * thread writes without the GIL. The capture is still a separate process, so that it has its own
+ * signal handlers and descriptors. */
 static __attribute__((noinline)) void run_in_place(Assignment *task, int flags)
 {
     task->ending = end_in_place;
-    left.has_ended = left.is_tidy = false;
+    in_place.has_ended = in_place.is_tidy = false;
     samples_lend();
     void *stack = (void *)(((uintptr_t)__builtin_frame_address(0) - STACK_GAP) & ~(uintptr_t)63);
     pid_t pid = clone(clone_main, stack, flags | CLONE_VM | CLONE_VFORK, task);
@@ -120,27 +121,27 @@ static __attribute__((noinline)) void run_in_place(Assignment *task, int flags)
     else
         wait_for(pid, &status, 0);
     scratch_wipe();
-    samples_take_back(left.is_tidy);
+    samples_take_back(in_place.is_tidy);
     note_pause();
-    if (left.has_ended)
-        report(left.outcome);
+    if (in_place.has_ended)
+        report(in_place.outcome);
     else
         report_death(status);
 }
 
-/* A forked process must not touch CUDA, so these are read in the host. This is the one place where
- * our thread runs Python code, and only in a program that has started CUDA itself. */
+/* Read torch's GPU counters before the clone, because a forked process must not touch CUDA. This is the
+ * only Python code that the probe's thread runs, and only if the program has started CUDA itself. */
 static void read_torch_counters(Moment *moment)
 {
     PyObject *cuda = host.read_torch_counters ? dict_lookup(host.modules, "torch.cuda") : NULL;
     if (!cuda || !PyModule_Check(cuda) || dict_lookup(PyModule_GetDict(cuda), "_initialized") != Py_True)
         return;
     foreign_avoid_malloc(false);
-    host.collector->collecting = 1; /* or the user's finalizers could run on our thread */
+    host.collector->collecting = 1; /* blocks collections, which would run finalizers on this thread */
     PyObject *counters = PyObject_CallOneArg(host.read_torch_counters, cuda);
     host.collector->collecting = 0;
     if (!counters || !PyArg_ParseTuple(counters, "LL", &moment->torch_allocated_bytes, &moment->torch_reserved_bytes)) {
-        /* A signal's handler may have run inside the call; its exception is the program's. */
+        /* Keep an exception such as KeyboardInterrupt: a signal's handler raised it for the program. */
         if (PyErr_ExceptionMatches(PyExc_Exception))
             PyErr_Clear();
         Py_CLEAR(host.read_torch_counters);

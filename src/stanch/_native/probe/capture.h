@@ -1,4 +1,4 @@
-/* The host's part in a checkpoint: starting the capture process, and collecting it. */
+/* The part of a capture that runs in the program: starting the capture process, and reaping it. */
 #pragma once
 
 #include "probe/interpreter.h"
@@ -6,13 +6,14 @@
 /* Start the clock of a new recording. No capture may be under way. */
 void capture_reset(void);
 
-/* Whether the launcher has asked for a checkpoint, and has just found that there is room for it. */
+/* Whether the launcher has asked for a checkpoint and its permit is still valid. Also records the
+ * time of this look, from which the launcher knows that the probe is waiting. */
 bool capture_is_due(void);
 
-/* Start the capture that is due, if one is, and wait for it if it must work in place. Needs the GIL,
- * and an interpreter between two bytecodes. Does nothing while the collector runs, since its lists
- * are then torn. */
+/* Start a capture if one is due. A capture in place has ended when this returns. Needs the GIL, and
+ * an interpreter between two bytecodes. Does nothing during a garbage collection, because the
+ * collector's lists are then inconsistent. */
 void capture_begin(void);
 
-/* Collect the capture process if it has ended, or wait for that. Needs no GIL. */
+/* Reap the capture process if it has ended. With `wait`, block until it has. Needs no GIL. */
 void capture_reap(bool wait);

@@ -13,7 +13,7 @@
 
 Control *control;
 
-/* A new page takes the place of the last, so a pointer that some thread has read stays good. */
+/* Each new page is mapped at the same address, so a thread that has read `control` never dangles. */
 static Control *page;
 
 bool control_map(int descriptor)
@@ -34,25 +34,25 @@ static void close_quietly(int descriptor)
     errno = saved_errno;
 }
 
-/* Anyone may take an abstract name once its owner has gone, so the listener must be root or us. */
-static bool connect_to_launcher(int line, const char *address)
+/* Connect only if the listener is root or this user. Once a launcher has gone, anyone may take its name. */
+static bool connect_to_launcher(int connection, const char *address)
 {
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "%s", address);
     socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name.sun_path + 1));
     struct ucred peer;
-    if (connect(line, (struct sockaddr *)&name, size) < 0 ||
-        getsockopt(line, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0)
+    if (connect(connection, (struct sockaddr *)&name, size) < 0 ||
+        getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0)
         return false;
     errno = EPERM;
     return peer.uid == 0 || peer.uid == geteuid();
 }
 
-/* Its name shows in /proc/PID/maps, which is how `stanch attach` finds the launcher. Its size is
- * sealed, so that neither side can give the other a SIGBUS. */
-int control_new_page(const char *address)
+/* The page's name shows in /proc/PID/maps, which is how `stanch attach` finds the launcher. The page
+ * is sealed against shrinking, so that neither side can give the other a SIGBUS. */
+int control_new_page(const char *name)
 {
-    int descriptor = (int)syscall(SYS_memfd_create, address, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int descriptor = (int)syscall(SYS_memfd_create, name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (descriptor >= 0 &&
         (ftruncate(descriptor, sizeof *page) < 0 || fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) < 0)) {
         close_quietly(descriptor);
@@ -61,7 +61,7 @@ int control_new_page(const char *address)
     return descriptor;
 }
 
-static bool send_descriptor(int line, int descriptor)
+static bool send_descriptor(int connection, int descriptor)
 {
     _Alignas(struct cmsghdr) char space[CMSG_SPACE(sizeof descriptor)] = {0};
     char text[32];
@@ -73,19 +73,19 @@ static bool send_descriptor(int line, int descriptor)
     rights->cmsg_type = SCM_RIGHTS;
     rights->cmsg_len = CMSG_LEN(sizeof descriptor);
     memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
-    return sendmsg(line, &message, MSG_NOSIGNAL) >= 0;
+    return sendmsg(connection, &message, MSG_NOSIGNAL) >= 0;
 }
 
 bool control_announce(const char *address, const char *message)
 {
-    int line = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    int descriptor = line >= 0 && connect_to_launcher(line, address) ? control_new_page(address) : -1;
+    int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int descriptor = connection >= 0 && connect_to_launcher(connection, address) ? control_new_page(address) : -1;
     if (descriptor >= 0 && control_map(descriptor)) {
         snprintf(control->message, sizeof control->message, "%s", message);
-        if (!send_descriptor(line, descriptor))
+        if (!send_descriptor(connection, descriptor))
             control = NULL;
     }
     close_quietly(descriptor);
-    close_quietly(line);
+    close_quietly(connection);
     return control;
 }

@@ -74,16 +74,17 @@ typedef struct {
     char folder[3072];
 } Control;
 
-/* NULL until attached, and again in a process that the host forks. */
+/* NULL until the probe connects, and again in a child that the program forks. */
 extern Control *control;
 
-/* Take the page from a descriptor that the launcher made. These set errno when they fail. */
+/* Map the page behind `descriptor`, and point `control` at it. This and the next two functions set
+ * errno when they fail. */
 bool control_map(int descriptor);
 
-/* The descriptor of a zeroed page, or -1. */
+/* Make a zeroed page. Returns its descriptor, or -1. */
 int control_new_page(const char *name);
 
-/* Make a page and send it to the launcher that listens at an abstract socket. Never waits. */
+/* Make and map a page, and send it to the launcher at the abstract socket `address`. Never blocks. */
 bool control_announce(const char *address, const char *message);
 
 static inline uint64_t now_ns(void)
@@ -93,7 +94,7 @@ static inline uint64_t now_ns(void)
     return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
 }
 
-/* Not through libc, whose sleep is a point of thread cancellation. */
+/* Sleep with a raw system call, because libc's sleep is a point of thread cancellation. */
 static inline void sleep_briefly(long nanoseconds)
 {
     int saved_errno = errno;

@@ -4,8 +4,8 @@
 
 Host host;
 
-/* A new object is linked at the end of the youngest generation, which leads to the collector's
- * state wherever this patch release keeps it. */
+/* Find the garbage collector's state, whose offset differs between patch releases. A new object is the
+ * last in the youngest generation, so its link points at that generation's head, inside the state. */
 static Collector *find_collector(void)
 {
     PyObject *newest = PyList_New(0);

@@ -7,13 +7,13 @@ typedef struct {
     PyInterpreterState *interpreter;
     Collector *collector;
     PyObject *modules;
-    PyObject *read_torch_counters; /* NULL once it has failed */
-    traverseproc class_traverse; /* shared by every class written in Python */
+    PyObject *read_torch_counters; /* a Python function, or NULL once a call of it has failed */
+    traverseproc class_traverse; /* the tp_traverse of every class written in Python */
     bool layout_matches;         /* PyInterpreterState is laid out as in our headers */
     bool collects_incrementally;
 } Host;
 
 extern Host host;
 
-/* Needs the GIL. Returns false with an exception set. */
+/* Fill in `host`. Needs the GIL. Returns false with an exception set. */
 bool host_init(void);

@@ -1,4 +1,4 @@
-/* The Python face of the core. _core.pyi documents each function. */
+/* The functions of the Python module `_core`. _core.pyi documents each function. */
 #include "common/compat.h"
 
 #include "common/text.h"
@@ -45,7 +45,7 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments)
     Py_RETURN_NONE;
 }
 
-/* Leave the last launcher, if there was one. */
+/* Stop working for the previous launcher, if there was one. */
 static void disconnect(void)
 {
     Py_BEGIN_ALLOW_THREADS
@@ -143,7 +143,7 @@ static PyObject *suspend_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
         ticker_suspend();
         Py_END_ALLOW_THREADS
         sampler_hurry();
-        /* A program that forks all the time never leaves the thread room to start again. */
+        /* In a program that forks all the time the thread never restarts, so capture from here. */
         capture_begin();
     }
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
@@ -227,7 +227,7 @@ static PyObject *next_call(PyObject *Py_UNUSED(module), PyObject *argument)
     if (PyErr_Occurred())
         return NULL;
     if (!control)
-        _exit(0); /* a process that the target forked has returned into our loop */
+        _exit(0); /* this is a child that the target forked, and it has returned into the check's loop */
     control->units = done;
     while (!control->probe_off && done >= control->call_goal) {
         capture_begin();

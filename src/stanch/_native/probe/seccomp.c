@@ -20,7 +20,7 @@ static int64_t number_after(const char *text, const char *name)
 int64_t seccomp_filters(void)
 {
     static char text[16384]; /* The GIL guards this. */
-    /* Not through libc: the shim wraps open(), and read() is a point of thread cancellation. */
+    /* Use raw system calls: the shim wraps open(), and read() is a point of thread cancellation. */
     long descriptor = syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/status", O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return 0;

@@ -1,5 +1,6 @@
-/* A seccomp filter may kill the process for a call that the program itself never makes, and no call
- * says what a filter allows. So the probe works only under the filters that its launcher has too.
+/* A seccomp filter may kill the process for a system call that only the probe makes, and there is no
+ * way to ask what a filter allows. So the probe works only under as many filters as its launcher has.
+ * Any further filter is called unknown.
  */
 #pragma once
 
@@ -10,11 +11,11 @@
  * number of them counts as 1. */
 int64_t seccomp_filters(void);
 
-/* Call this as the probe joins a launcher. */
+/* Remember the present number of filters. Call this as the probe connects to a launcher. */
 void seccomp_remember(void);
 
-/* Whether the launcher has seen an unknown filter since then. This makes no system call. */
+/* Whether the launcher has seen an unknown filter added since seccomp_remember(). Makes no system call. */
 bool seccomp_was_seen(void);
 
-/* Whether the calling thread has come under an unknown filter since then. Needs the GIL. */
+/* Whether this thread has come under an unknown filter since seccomp_remember(). Needs the GIL. */
 bool seccomp_has_new_filter(void);

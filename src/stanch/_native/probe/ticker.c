@@ -13,15 +13,16 @@
 #include <signal.h>
 
 #define STACK_BYTES (1u << 20)
-#define TICK_NS 20000000
-#define IDLE_TICK_NS 100000000
-#define EAGER_NS 30000000000u
-#define FORK_SETTLES_NS 20000000u
-#define FORK_PATIENCE_NS 5000000000u
+#define FAST_TICK_NS 20000000
+#define SLOW_TICK_NS 100000000
+#define FAST_TICKS_FOR_NS 30000000000u
+#define AFTER_FORK_NS 20000000u
+#define LONGEST_FORK_NS 5000000000u
 #define UNIT_GRACE_NS 2000000000u
-#define NEWBORN_NS 300000000u
+#define NEW_CHILD_DELAY_NS 300000000u
 
-/* Counted in ticks, since a frozen container stops the launcher too but not the clock. */
+/* The probe switches off after this many ticks without a heartbeat from the launcher. The limit is
+ * not in seconds, because the clock runs on while a container is frozen with its launcher. */
 #define SILENT_TICKS_ALLOWED 3000
 
 enum { OFF, RUNNING, CHANGING, SUSPENDED };
@@ -37,7 +38,7 @@ static bool sleep_one_tick(void)
 {
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_nsec += now_ns() - first_start_ns < EAGER_NS ? TICK_NS : IDLE_TICK_NS;
+    until.tv_nsec += now_ns() - first_start_ns < FAST_TICKS_FOR_NS ? FAST_TICK_NS : SLOW_TICK_NS;
     until.tv_sec += until.tv_nsec / 1000000000;
     until.tv_nsec %= 1000000000;
     return sem_timedwait(&stop, &until) == 0;
@@ -46,8 +47,8 @@ static bool sleep_one_tick(void)
 static void *tick(void *Py_UNUSED(argument))
 {
     foreign_avoid_malloc(true);
-    /* One state for the thread's whole life: making one calls the raw allocator without the GIL,
-     * which crashes if the program stops tracemalloc just then. */
+    /* Keep one thread state for the thread's whole life. Making a state calls the raw allocator
+     * without the GIL, which crashes if the program stops tracemalloc just then. */
     PyGILState_STATE gil = PyGILState_Ensure();
     PyThreadState *own = PyEval_SaveThread();
     int64_t units = control->units;
@@ -70,10 +71,10 @@ static void *tick(void *Py_UNUSED(argument))
             units = control->units;
             last_unit_ns = now_ns();
         }
-        /* While units keep ending, the next one to end takes the checkpoint: its count is exact
-         * there, and its temporaries are gone. */
-        bool units_flow = last_unit_ns && now_ns() - last_unit_ns < UNIT_GRACE_NS;
-        if (capture_is_due() && !units_flow && Py_IsInitialized()) {
+        /* While units keep ending, leave the capture to the end of the next unit. The count of units
+         * is exact there, and the unit's temporary objects are gone. */
+        bool units_are_ending = last_unit_ns && now_ns() - last_unit_ns < UNIT_GRACE_NS;
+        if (capture_is_due() && !units_are_ending && Py_IsInitialized()) {
             PyEval_RestoreThread(own);
             capture_begin();
             PyErr_Clear();
@@ -106,7 +107,7 @@ static bool start_from(int expected)
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     sem_init(&stop, 0, 0);
     int error = create_thread(STACK_BYTES);
-    /* The libraries' thread-local data comes out of the stack, and may not fit. */
+    /* The libraries' thread-local data is taken from the stack, and may not fit in a small one. */
     if (error == EINVAL)
         error = create_thread(0);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
@@ -136,7 +137,7 @@ bool ticker_start(void)
 void ticker_start_soon(void)
 {
     first_start_ns = now_ns();
-    resume_at_ns = first_start_ns + NEWBORN_NS;
+    resume_at_ns = first_start_ns + NEW_CHILD_DELAY_NS;
     state = SUSPENDED;
 }
 
@@ -152,12 +153,12 @@ void ticker_suspend(void)
     end_as(SUSPENDED);
     /* pthread_join() returns just before the kernel stops counting the thread. */
     sleep_briefly(100000);
-    resume_at_ns = now_ns() + FORK_PATIENCE_NS;
+    resume_at_ns = now_ns() + LONGEST_FORK_NS;
 }
 
 void ticker_forked(void)
 {
-    resume_at_ns = now_ns() + FORK_SETTLES_NS;
+    resume_at_ns = now_ns() + AFTER_FORK_NS;
 }
 
 void ticker_resume(void)

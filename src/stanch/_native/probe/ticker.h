@@ -1,6 +1,7 @@
-/* The one thread that the probe adds to a program under `stanch run`.
+/* The ticker: the one thread that the probe adds to a live program.
  *
- * It blocks every signal, and takes the GIL only to fork a capture.
+ * It polls the control page, and starts the captures that no end of a unit starts. It blocks every
+ * signal, and its loop takes the GIL only to start a capture.
  */
 #pragma once
 
@@ -8,22 +9,22 @@
 
 bool ticker_start(void);
 
-/* For the child of a fork, which may be about to exec, or to do what only a process with one thread
- * may: the thread starts from ticker_resume(), a moment later. */
+/* Let ticker_resume() start the thread a moment from now. This is for a new child process, which may
+ * be about to exec, or to make a call such as unshare() that needs a process with one thread. */
 void ticker_start_soon(void);
 
 /* End the thread for good. Call without the GIL. */
 void ticker_stop(void);
 
-/* End the thread while the host forks, so that a program with one thread still has one, and gets no
- * warning about forking with several. Call without the GIL. */
+/* End the thread while the program forks, so that Python does not warn a single-threaded program
+ * about forking with several threads. Call without the GIL. */
 void ticker_suspend(void);
 
-/* The fork has happened. */
+/* Call in the parent after a fork. The thread may start again shortly afterwards. */
 void ticker_forked(void);
 
-/* Start it again if a fork is safely past. Cheap, and safe inside the allocator. */
+/* Start a suspended thread if its delay has passed. Cheap, and safe inside the allocator. */
 void ticker_resume(void);
 
-/* In a child of the host, where the thread does not exist. */
+/* Call in the child after a fork, where the thread does not exist. */
 void ticker_forget(void);

@@ -1,8 +1,8 @@
 """Load the probe and leave no trace on sys.path or in the environment.
 
 `stanch run` puts this folder on PYTHONPATH, so Python itself runs the user's script as it always
-would. A command may start any Python, so the syntax here is that of the oldest. `stanch check` runs
-this file as the main script, and `stanch.start()` and `stanch attach` borrow its functions.
+would. A command may start any Python, so this file must parse on very old ones. `stanch check` runs
+this file as the main script, and `stanch.start()` and `stanch attach` call its functions.
 """
 
 # mypy: allow-untyped-defs, allow-untyped-calls
@@ -15,6 +15,7 @@ PACKAGE = os.path.dirname(os.path.dirname(HERE))
 
 
 def load(name):
+    """Import a module of `_stanch`, the private name under which the probe loads this package."""
     if "_stanch" not in sys.modules:
         package = sys.modules["_stanch"] = type(sys)("_stanch")
         package.__path__ = [PACKAGE]
@@ -22,13 +23,13 @@ def load(name):
     return sys.modules[name]
 
 
-def leave_path():
+def restore_path():
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(HERE)]
     sys.path_importer_cache.pop(HERE, None)
 
 
 def restore_environment():
-    """A shell between the launcher and us may have added entries of its own, which stay."""
+    """Remove the entries that environment.py added. Any that a shell added afterwards stay."""
     for name in ("PYTHONPATH", "LD_PRELOAD"):
         change = os.environ.pop("STANCH_" + name, None)
         if change and name in os.environ:
@@ -48,56 +49,50 @@ def has_core():
 
 
 def report_unsupported(address):
-    """Tell the launcher that it was built for another Python."""
+    """Tell the launcher that stanch has no C core for this Python."""
     import _socket
 
-    line = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
-        line.setblocking(False)
-        line.connect("\0" + address)
-        line.send(("unfit " + ".".join(map(str, sys.version_info[:2]))).encode())
+        connection.setblocking(False)
+        connection.connect("\0" + address)
+        connection.send(("unfit " + ".".join(map(str, sys.version_info[:2]))).encode())
     finally:
-        line.close()
+        connection.close()
 
 
 def connect(address, *details):
-    """Report to the launcher at `address`, if this Python can."""
+    """Start the probe for the launcher at `address`, or report that this Python is unsupported."""
     if has_core():
-        invitation = load("_stanch._probe.environment").LauncherAddress(address, *details)
-        load("_stanch._probe.watch").start(invitation)
+        launcher = load("_stanch._probe.environment").LauncherAddress(address, *details)
+        load("_stanch._probe.watch").start(launcher)
     else:
         report_unsupported(address)
 
 
-def join(address, *details):
-    """As `connect`, but it never raises."""
+def start_watching():
+    text = os.environ["STANCH_WATCH"]
+    # An unsupported Python keeps the variables, since it may be a tool that starts the real program.
+    if has_core():
+        del os.environ["STANCH_WATCH"]
+        restore_environment()
     try:
-        connect(address, *details)
+        connect(*text.split("\n", 3))
     except EnvironmentError:  # noqa: UP024
-        pass  # the launcher is gone, or has too many callers
+        pass  # the launcher is gone, or its queue of connections is full
     except Exception as error:
         sys.stderr.write("stanch: the probe is off, and the program runs without it: ")
         sys.stderr.write(str(error) + "\n")
 
 
-def start_watching():
-    text = os.environ["STANCH_WATCH"]
-    if (
-        has_core()
-    ):  # another Python passes the variables on: it may be a tool that starts the real one
-        del os.environ["STANCH_WATCH"]
-        restore_environment()
-    join(*text.split("\n", 3))
-
-
 if __name__ == "__main__":
-    leave_path()
+    restore_path()
     restore_environment()
     load("_stanch._probe.check.check_loop").main()
 elif __name__ == "sitecustomize":
-    leave_path()
-    if "STANCH_WATCH" in os.environ:  # not so in a subinterpreter
+    restore_path()
+    if "STANCH_WATCH" in os.environ:  # in a subinterpreter, it has been removed already
         start_watching()
-    # Hand over to the environment's own sitecustomize. If there is none, `site` expects this error.
+    # Import the sitecustomize that this file hid. If there is none, `site` ignores the ImportError.
     del sys.modules["sitecustomize"]
     __import__("sitecustomize")

@@ -48,6 +48,7 @@ def main() -> None:
 
 
 def call(function: Any, done: int = 0) -> None:
+    """Call `function` until the launcher has had enough. `done` calls have been made already."""
     while _core.next_call(done):
         result = _call_once(function)
         if _is_async(result):
@@ -63,12 +64,12 @@ def call(function: Any, done: int = 0) -> None:
 
 
 async def call_on_loop(function: Any, begun: list[Any], done: int = 0) -> None:
-    """`begun` has the result of a call that was made already."""
+    """Like `call`, on the running event loop. `begun` holds the result of a first call, to await."""
     from asyncio import sleep
 
     while True:
         await _finish_async(begun.pop() if begun else _call_once(function))
-        # A server's loop turns between requests, which lets cancelled tasks end.
+        # Let the loop run, as a server's does between requests, so that cancelled tasks can end.
         await sleep(0)
         await sleep(0)
         done += 1
@@ -92,7 +93,7 @@ def _is_async(result: object) -> bool:
 
 
 def _finish(result: Any) -> None:
-    """A generator function, such as a streaming reply, has done nothing until it is consumed."""
+    """Consume `result` if it is a generator, such as a streaming reply. Only that makes it run."""
     if type(result).__name__ == "generator":
         for _ in result:
             pass
@@ -116,7 +117,7 @@ def _message(error: BaseException) -> str:
 
 
 def _where(error: BaseException) -> tuple[str, str]:
-    """The innermost frame of the user's, or else of anyone's but ours."""
+    """Return the file and line of the innermost frame in the user's code, or else in a library."""
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         return error.filename, str(error.lineno)
     frames = []

@@ -1,4 +1,4 @@
-"""Call a function in this very process while a referee process takes checkpoints and judges them."""
+"""The probe under `assert_no_leak`: call a function here, while a helper process directs and judges."""
 
 import json
 import os
@@ -25,15 +25,15 @@ class InProcessCheck:
         self._output = (b"", b"")
 
     def run(self, step: object, done: int) -> None:
-        with self._refereed():
+        with self._with_helper():
             check_loop.call(step, done)
 
     async def run_on_this_loop(self, step: object, begun: list[object]) -> None:
-        with self._refereed():
+        with self._with_helper():
             await check_loop.call_on_loop(step, begun)
 
     @contextmanager
-    def _refereed(self) -> Iterator[None]:
+    def _with_helper(self) -> Iterator[None]:
         if not _under_way.acquire(blocking=False):
             raise RuntimeError(
                 "assert_no_leak is under way already; it cannot nest or run in parallel"
@@ -41,7 +41,7 @@ class InProcessCheck:
         with ExitStack() as cleanup:
             cleanup.callback(_under_way.release)
             self._begin()
-            cleanup.callback(self._listener.join)
+            cleanup.callback(self._reader.join)
             cleanup.callback(_core.sample, 0)
             try:
                 yield
@@ -57,7 +57,7 @@ class InProcessCheck:
         try:
             _core.map_control(descriptor)
             settings = json.dumps({**self._settings, "descriptor": descriptor})
-            self._referee = subprocess.Popen(
+            self._helper = subprocess.Popen(
                 [sys.executable, "-P", HELPER_SCRIPT, "leak_test_helper", settings],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -67,24 +67,25 @@ class InProcessCheck:
             )
         finally:
             os.close(descriptor)
-        self._listener = threading.Thread(target=self._listen, name="stanch", daemon=True)
-        self._listener.start()
+        self._reader = threading.Thread(target=self._read_answer, name="stanch", daemon=True)
+        self._reader.start()
         _core.sample(DENSE_SAMPLING)
 
-    def _listen(self) -> None:
-        """However the referee ends, the calls must end too."""
+    def _read_answer(self) -> None:
+        """Read the helper's answer. However the helper ends, end the calls too."""
         try:
-            self._output = self._referee.communicate()
+            self._output = self._helper.communicate()
         finally:
             _core.switch_off()
 
     @property
     def outcome(self) -> dict[str, Any]:
-        output, complaint = self._output
+        """The helper's answer: either "error", or "has_passed" and the report's "text"."""
+        output, errors = self._output
         try:
             return dict(json.loads(output))
         except ValueError:
-            last_words = complaint.decode(errors="replace").strip().rpartition("\n")[2]
+            last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
             return {
-                "error": f"Its referee ended with status {self._referee.returncode}. {last_words}"
+                "error": f"Its referee ended with status {self._helper.returncode}. {last_line}"
             }

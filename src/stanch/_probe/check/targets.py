@@ -11,7 +11,7 @@ class Unusable(Exception):
 
 
 def prepare(location: str, is_file: bool) -> tuple[str, str]:
-    """Set sys.path as Python would for this target. Return its module's name and home."""
+    """Set sys.path as Python would for this target. Return the module's name, and its file or folder."""
     if not is_file:
         sys.path.insert(0, os.getcwd())
         spec = PathFinder.find_spec(location.partition(".")[0])
@@ -48,7 +48,9 @@ def import_target(name: str, path: str | None) -> object:
         assert spec.loader is not None
         module = sys.modules[name] = module_from_spec(spec)
         spec.loader.exec_module(module)
-        sys.modules[name] = sys.modules.pop(name, module)  # last, as after an import statement
+        sys.modules[name] = sys.modules.pop(
+            name, module
+        )  # an import moves its module to the end too
         return module
     try:
         __import__(name)

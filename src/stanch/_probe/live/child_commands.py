@@ -1,6 +1,6 @@
-"""Decide whether a command that is about to start will load the probe and take its variables out.
+"""Add the probe's variables to a new command, if it is sure to load the probe and remove them again.
 
-This calls `posix` rather than `os`, where tests put mocks and some servers forbid blocking calls.
+This calls `posix` rather than `os`, because tests mock `os` and some servers forbid its blocking calls.
 """
 
 import os
@@ -16,16 +16,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# The user's way to opt out, and the marks of stanch's own processes.
+# A child with one of these is left alone. The first is the user's opt-out, and the rest mark stanch's own.
 _KEEP_OUT = {"STANCH_IGNORE", "STANCH_WATCH", "STANCH_CONTROL", "STANCH_HELPER"}
-# Linux's limit for one variable, which is also the least that it allows for all of them.
+# Linux's limit on the size of one argument or variable.
 _LONGEST_ENTRY_BYTES = 128 * 1024
 _POINTER_BYTES = 8
 _SPARE_BYTES = 8192  # for the paths and the #! line that the kernel adds
 
 
 def text_of(value: "Any") -> str | None:
-    """None for what exec would refuse, and for an object whose conversion runs the program's code."""
+    """Convert an argument to text. Return None if exec would refuse it, or if that would run user code."""
     if type(value) not in (str, bytes) and type(value).__module__.partition(".")[0] != "pathlib":
         return None
     try:
@@ -37,13 +37,14 @@ def text_of(value: "Any") -> str | None:
 
 
 class Child:
-    """A command. The first of `paths` that is executable runs, in `folder`."""
+    """A command that is about to start. The first executable among `paths` will run, in `folder`."""
 
     def __init__(self, paths: list[str], arguments: list[str], folder: str) -> None:
         self.paths, self.arguments, self.folder = paths, arguments, folder
 
     @classmethod
     def read(cls, paths: "Any", arguments: "Any", folder: "Any") -> "Child | None":
+        """Make a Child from the arguments of an exec, or return None if any is unusual."""
         if type(paths) not in (list, tuple) or type(arguments) not in (list, tuple):
             return None
         given = ["" if folder is None else folder, *paths, *arguments]
@@ -52,13 +53,13 @@ class Child:
             return None
         return cls(texts[1 : 1 + len(paths)], texts[1 + len(paths) :], texts[0])
 
-    def invite(
-        self, invitation: LauncherAddress, entries: list[bytes], *, changes_user: bool = False
+    def probed_environment(
+        self, launcher: LauncherAddress, entries: list[bytes], *, changes_user: bool = False
     ) -> list[bytes] | None:
-        """The environment to use in place of `entries`, or None to leave this child alone."""
+        """Return `entries` with the probe's variables added, or None to leave this child alone."""
         try:
             words = self._python_arguments(entries)
-            if words is None or _core.has_new_filter() or not _can_load(invitation, changes_user):
+            if words is None or _core.has_new_filter() or not _can_load(launcher, changes_user):
                 return None
         except OSError as error:
             pass_on_interruption(error)
@@ -70,12 +71,12 @@ class Child:
         if "multiprocessing.resource_tracker" in command.code:
             return None
         # A multiprocessing worker imports its parent's main module, so it gets its parent's name.
-        program = invitation.program if "from multiprocessing." in command.code else ""
-        invited = _with_variables(entries, invitation, program)
-        return invited if invited and self._fits(invited) else None
+        program = launcher.program if "from multiprocessing." in command.code else ""
+        probed = _with_variables(entries, launcher, program)
+        return probed if probed and self._fits(probed) else None
 
     def _python_arguments(self, entries: list[bytes]) -> list[str] | None:
-        """What this same Python will be given, if that is what runs."""
+        """Return the interpreter's arguments if the command runs this same Python, also through #!."""
         path = self._first_executable(self.paths)
         if path is None:
             return None
@@ -104,23 +105,23 @@ class Child:
 
 
 def _with_variables(
-    entries: list[bytes], invitation: LauncherAddress, program: str
+    entries: list[bytes], launcher: LauncherAddress, program: str
 ) -> list[bytes] | None:
-    """Every other entry keeps its place, even one that has no value or repeats a name."""
+    """Add the variables. Other entries keep their places, even those without a value or repeated."""
     pairs = [os.fsdecode(each).partition("=") for each in entries]
     names = [name for name, _, _ in pairs]
     environment = {name: value for name, equals, value in pairs if equals}
     if not _KEEP_OUT.isdisjoint(environment):
         return None
-    invited = list(entries)
-    for name, value in invitation.added_to(environment, "spawned", program).items():
+    probed = list(entries)
+    for name, value in launcher.added_to(environment, "spawned", program).items():
         if value == environment.get(name):
             continue
         if names.count(name) != (name in environment):
             return None
-        position = names.index(name) if name in environment else len(invited)
-        invited[position : position + 1] = [os.fsencode(f"{name}={value}")]
-    return invited
+        position = names.index(name) if name in environment else len(probed)
+        probed[position : position + 1] = [os.fsencode(f"{name}={value}")]
+    return probed
 
 
 def _is_this_python(path: str) -> bool:
@@ -138,9 +139,9 @@ def _first_line(path: str) -> bytes:
         posix.close(descriptor)
 
 
-def _can_load(invitation: LauncherAddress, changes_user: bool) -> bool:
-    """The dynamic linker complains on the child's stderr of a library that it cannot read."""
-    files = filter(None, [os.path.join(BOOT_FOLDER, "sitecustomize.py"), invitation.shim])
+def _can_load(launcher: LauncherAddress, changes_user: bool) -> bool:
+    """Whether the child can read the probe. If not, the dynamic linker would complain on its stderr."""
+    files = filter(None, [os.path.join(BOOT_FOLDER, "sitecustomize.py"), launcher.shim])
     return all(
         _is_public(each) if changes_user else posix.access(each, posix.R_OK) for each in files
     )

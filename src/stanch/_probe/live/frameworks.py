@@ -1,7 +1,7 @@
 """Where requests, tasks and runs begin and end in the libraries that we know.
 
-Servers are hooked so that any app counts, and frameworks so that any server does. A framework is
-hooked below the app's `__call__`, which servers and middleware inspect.
+Servers are hooked so that requests count with any app, and frameworks so that they count with any
+server. A framework is hooked below the app's `__call__`, because servers and middleware inspect that.
 """
 
 import os
@@ -19,109 +19,115 @@ if TYPE_CHECKING:
     from ..hooks import After, Arguments, Before
 
     Begin = Callable[[Arguments], Work | None]
-    """Given a call's positional parameters. None for a call that is no piece of work."""
+    """Takes a call's positional arguments, and returns its work, or None if the call does not count."""
 
-# A platform polls these all day, and they say nothing of the program's work.
-_CHECKS = frozenset(["/health", "/healthz", "/livez", "/ready", "/readyz", "/metrics"])
+# Requests for these paths do not count. A platform polls them all day, whatever the program does.
+_HEALTH_PATHS = frozenset(["/health", "/healthz", "/livez", "/ready", "/readyz", "/metrics"])
 
 _has_known_server = False
 _open_work: dict[int, Work] = {}
 """Work that begins in one call and ends in another, by the identity of the library's object."""
 
 
-def _served(path: str) -> Work:
-    """A server's request is never nested, though its task may have an earlier request's context."""
+def _server_request(path: str) -> Work:
+    """Begin a server's request. It never nests, though its task may inherit an earlier one's context."""
     global _has_known_server
     _has_known_server = True
-    return Work(REQUEST, counts=path not in _CHECKS, may_nest=False)
+    return Work(REQUEST, counts=path not in _HEALTH_PATHS, may_nest=False)
 
 
-def _cycle(arguments: "Arguments") -> Work:
-    return _served(arguments[0].scope["path"])
+def _uvicorn(arguments: "Arguments") -> Work:
+    return _server_request(arguments[0].scope["path"])
 
 
-def _scoped(arguments: "Arguments") -> Work | None:
-    return _served(arguments[1]["path"]) if arguments[1]["type"] == "http" else None
+def _hypercorn(arguments: "Arguments") -> Work | None:
+    return _server_request(arguments[1]["path"]) if arguments[1]["type"] == "http" else None
 
 
-def _parsed(position: int) -> "Begin":
+def _request_at(position: int) -> "Begin":
+    """For a server that passes a request object as the argument at `position`."""
+
     def begin(arguments: "Arguments") -> Work | None:
         request = arguments[position]
         headers = request.headers.items() if hasattr(request.headers, "items") else request.headers
         is_upgrade = any(
             name.lower() == "upgrade" and "websocket" in value.lower() for name, value in headers
         )
-        return None if is_upgrade else _served(request.path)
+        return None if is_upgrade else _server_request(request.path)
 
     return begin
 
 
 def _wsgiref(arguments: "Arguments") -> Work | None:
     handler = getattr(arguments[0], "request_handler", None)  # a CGI script has none
-    return None if handler is None else _served(handler.path.partition("?")[0])
+    return None if handler is None else _server_request(handler.path.partition("?")[0])
 
 
 def _granian_async(arguments: "Arguments") -> Work | None:
     scope = arguments[0].scope
     if isinstance(scope, dict):
-        return _served(scope["path"]) if scope["type"] == "http" else None
-    return _served(scope.path) if scope.proto == "http" else None  # RSGI, its own interface
+        return _server_request(scope["path"]) if scope["type"] == "http" else None
+    return (
+        _server_request(scope.path) if scope.proto == "http" else None
+    )  # RSGI, granian's own interface
 
 
 def _granian_wsgi(arguments: "Arguments") -> Work:
-    return _served(arguments[1]["PATH_INFO"])
+    return _server_request(arguments[1]["PATH_INFO"])
 
 
-def _handled(path: str) -> Work | None:
-    """Where the server counts, the app must not: an adapter's thread pool may have dropped the context."""
-    return None if _has_known_server else Work(REQUEST, counts=path not in _CHECKS)
+def _app_request(path: str) -> Work | None:
+    """Begin a framework's request, unless a server counts it. Nesting cannot tell: pools drop contexts."""
+    return None if _has_known_server else Work(REQUEST, counts=path not in _HEALTH_PATHS)
 
 
 def _asgi(arguments: "Arguments") -> Work | None:
-    return _handled(arguments[1].get("path", "")) if arguments[1].get("type") == "http" else None
+    return (
+        _app_request(arguments[1].get("path", "")) if arguments[1].get("type") == "http" else None
+    )
 
 
 def _wsgi(arguments: "Arguments") -> Work | None:
-    return _handled(arguments[1].get("PATH_INFO", ""))
+    return _app_request(arguments[1].get("PATH_INFO", ""))
 
 
 def _django(arguments: "Arguments") -> Work | None:
-    return _handled(arguments[1].path_info)
+    return _app_request(arguments[1].path_info)
 
 
 def _agent_run(arguments: "Arguments") -> Work:
-    # A graph's node says so in LangChain's context.
+    # A run inside a LangGraph node does not count. LangChain sets this variable in every node.
     config: Any = sys.modules.get("langchain_core.runnables.config")
     current = getattr(config, "var_child_runnable_config", None)
     return Work(RUN, counts=current is None or current.get() is None)
 
 
 _CALLS: "dict[str, Begin]" = {
-    "uvicorn.protocols.http.h11_impl:RequestResponseCycle.run_asgi": _cycle,
-    "uvicorn.protocols.http.httptools_impl:RequestResponseCycle.run_asgi": _cycle,
-    "uvicorn.protocols.http.zttp_impl:RequestResponseCycle.run_asgi": _cycle,
-    "uvicorn.protocols.http.zttp_h2_impl:RequestResponseCycle.run_asgi": _cycle,
-    "gunicorn.workers.sync:SyncWorker.handle_request": _parsed(2),
-    "gunicorn.workers.gthread:ThreadWorker.handle_request": _parsed(1),
-    "gunicorn.workers.base_async:AsyncWorker.handle_request": _parsed(2),
-    "gunicorn.asgi.protocol:ASGIProtocol._handle_http_request": _parsed(1),
-    "hypercorn.app_wrappers:ASGIWrapper.__call__": _scoped,
-    "hypercorn.app_wrappers:WSGIWrapper.__call__": _scoped,
+    "uvicorn.protocols.http.h11_impl:RequestResponseCycle.run_asgi": _uvicorn,
+    "uvicorn.protocols.http.httptools_impl:RequestResponseCycle.run_asgi": _uvicorn,
+    "uvicorn.protocols.http.zttp_impl:RequestResponseCycle.run_asgi": _uvicorn,
+    "uvicorn.protocols.http.zttp_h2_impl:RequestResponseCycle.run_asgi": _uvicorn,
+    "gunicorn.workers.sync:SyncWorker.handle_request": _request_at(2),
+    "gunicorn.workers.gthread:ThreadWorker.handle_request": _request_at(1),
+    "gunicorn.workers.base_async:AsyncWorker.handle_request": _request_at(2),
+    "gunicorn.asgi.protocol:ASGIProtocol._handle_http_request": _request_at(1),
+    "hypercorn.app_wrappers:ASGIWrapper.__call__": _hypercorn,
+    "hypercorn.app_wrappers:WSGIWrapper.__call__": _hypercorn,
     "wsgiref.handlers:BaseHandler.run": _wsgiref,
-    "aiohttp.web_protocol:RequestHandler._handle_request": _parsed(1),
+    "aiohttp.web_protocol:RequestHandler._handle_request": _request_at(1),
     "starlette.middleware.errors:ServerErrorMiddleware.__call__": _asgi,
     "django.core.handlers.asgi:ASGIHandler.handle": _asgi,
     "django.core.handlers.base:BaseHandler.get_response": _django,
     "flask.app:Flask.wsgi_app": _wsgi,
 }
 
-# Older releases of gunicorn lack these, and a program may have an `agents` package of its own.
+# These may be missing: gunicorn may be older, and a program may have an `agents` package of its own.
 _OPTIONAL_CALLS: "dict[str, Begin]" = {
     "agents.run:AgentRunner.run": _agent_run,
     "agents.run:start_streaming": _agent_run,
-    "gunicorn.workers.gthread:ThreadWorker.handle_http2_request": _parsed(1),
-    "gunicorn.workers.base_async:AsyncWorker.handle_http2_request": _parsed(2),
-    "gunicorn.asgi.protocol:ASGIProtocol._handle_http2_request": _parsed(1),
+    "gunicorn.workers.gthread:ThreadWorker.handle_http2_request": _request_at(1),
+    "gunicorn.workers.base_async:AsyncWorker.handle_http2_request": _request_at(2),
+    "gunicorn.asgi.protocol:ASGIProtocol._handle_http2_request": _request_at(1),
 }
 
 
@@ -163,7 +169,7 @@ def _begin_task(keywords: "dict[str, Any]") -> None:
 
 
 def _enter_graph(arguments: "Arguments") -> "After | None":
-    """A run is a generator, whose context is its consumer's, so it must leave no mark there."""
+    """Begin a graph's run. Its generator shares the consumer's context, so no variable is set there."""
     key = id(arguments[0])
     if not _core.is_watched() or getattr(arguments[0], "is_nested", True):
         return None

@@ -1,15 +1,15 @@
-"""What `stanch attach` has a running program's main thread execute. It is sent as text.
+"""The code that `stanch attach --inject` sends, as text, for a running program's main thread to execute.
 
 The main thread may be anywhere: in an event loop that forbids blocking calls, or holding an import
 lock. So it only starts a thread, and that thread loads the probe. The thread inherits the main
 thread's signal mask, which the C core takes for the program's usual one.
 
-Nothing here may raise. Under gdb, Python would take that for an error of the program's.
+Nothing here may raise, because under gdb Python would treat the exception as the program's.
 """
 
 import _imp
 import _thread
-import posix  # whose functions, unlike those of `os`, no library replaces
+import posix  # libraries replace the functions of `os`, but not these
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,11 +22,11 @@ def begin(boot_file: str, address: str, progress_file: str) -> None:
     try:
         _real_threads().start_new_thread(_load, (boot_file, address, progress_file))
     except Exception as error:
-        _tell(progress_file, FAILED, error)
+        _report_step(progress_file, FAILED, error)
 
 
 def _real_threads() -> "Any":
-    """gevent and eventlet replace the functions of `_thread`, but a new copy has the real ones."""
+    """Return `_thread`, or a fresh copy of it if gevent or eventlet has replaced its functions."""
     if isinstance(_thread.start_new_thread, type(len)):
         return _thread
     spec: Any = _thread.__spec__
@@ -36,7 +36,7 @@ def _real_threads() -> "Any":
 
 
 def _load(boot_file: str, address: str, progress_file: str) -> None:
-    if not _tell(progress_file, BEGAN):
+    if not _report_step(progress_file, BEGAN):
         return
     try:
         boot: dict[str, Any] = {"__name__": "stanch", "__file__": boot_file}
@@ -44,13 +44,13 @@ def _load(boot_file: str, address: str, progress_file: str) -> None:
             exec(compile(file.read(), boot_file, "exec"), boot)
         boot["connect"](address)
     except Exception as error:
-        _tell(progress_file, FAILED, error)
+        _report_step(progress_file, FAILED, error)
     else:
-        _tell(progress_file, LOADED)
+        _report_step(progress_file, LOADED)
 
 
-def _tell(progress_file: str, step: str, error: Exception | None = None) -> bool:
-    """Add a line to the file. Returns False if that is gone, since stanch has then stopped waiting."""
+def _report_step(progress_file: str, step: str, error: Exception | None = None) -> bool:
+    """Append `step` to the file. Return False if the file is gone, which means that stanch gave up."""
     try:
         cause = " ".join(f"{type(error).__name__}: {error}".split()) if error else ""
         flags = posix.O_WRONLY | posix.O_APPEND | posix.O_NOFOLLOW | posix.O_NONBLOCK

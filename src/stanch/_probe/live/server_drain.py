@@ -1,8 +1,8 @@
 """Tell `stanch supervise` when a server is ready, and help it drain without losing a request.
 
-A server is ready when it takes to the supervisor's socket; its other sockets are left alone. While
+A server is ready once it accepts on the supervisor's socket; its other sockets are left alone. While
 it drains it accepts nothing more there, and its replies say `Connection: close`, so that clients
-leave by themselves. `busy` stays above zero while a signal would cut something short.
+leave by themselves. The control page's `busy` stays above zero while a signal would cut a request short.
 
 A hook that does not fit the installed version of a server is dropped, and the supervisor then
 drains that server with a signal alone.
@@ -24,14 +24,14 @@ if TYPE_CHECKING:
 
     from ..hooks import After, Arguments
 
-# A queued connection keeps the socket readable, and the server's loop would otherwise spin.
+# Sleep before refusing an accept. The queued connection keeps the socket readable, so the loop would spin.
 _DECLINE_SECONDS = 0.002
 
 _listener_inode = 0
 _requests: set[int] = set()
-"""Those in flight, by the identity of their thread or of their own object."""
+"""The requests in flight, each by the identity of its thread or of its handler."""
 _ticks_drained: dict[int, int] = {}
-"""By the identity of each uvicorn server that has the supervisor's socket."""
+"""How many ticks each uvicorn server on the supervisor's socket has drained for, by its identity."""
 
 
 def install() -> None:
@@ -42,7 +42,7 @@ def install() -> None:
     _listener_inode = int(inode)
     wrap("socket:socket.accept", _accept)
     wrap("socketserver:TCPServer.get_request", _get_request)
-    wrap("socketserver:BaseServer.serve_forever", lambda call: _mark_ready_if_ours(call[0]))
+    wrap("socketserver:BaseServer.serve_forever", lambda call: _mark_ready(call[0]))
     # A signal ends http.server at once, so its requests are counted.
     wrap("http.server:BaseHTTPRequestHandler.handle_one_request", lambda call: _end_for_thread)
     wrap("http.server:BaseHTTPRequestHandler.parse_request", _parse_request)
@@ -50,15 +50,15 @@ def install() -> None:
     wrap("uvicorn.server:Server.on_tick", _uvicorn_tick)
     wrap("gunicorn.http.wsgi:Response.send_headers", _close_gunicorn_reply)
     for worker in ("gunicorn.workers.sync:SyncWorker", "gunicorn.workers.gthread:ThreadWorker"):
-        # gunicorn runs a worker once that has loaded the application.
-        wrap(f"{worker}.run", lambda call: _mark_ready_if_ours(*call[0].sockets))
+        # gunicorn calls `run` once the worker has loaded the application.
+        wrap(f"{worker}.run", lambda call: _mark_ready(*call[0].sockets))
         wrap(f"{worker}.handle_request", lambda call: _begin(get_ident()))
-    wrap("aiohttp.web_runner:SockSite.start", lambda call: _mark_ready_if_ours(call[0]._sock))
+    wrap("aiohttp.web_runner:SockSite.start", lambda call: _mark_ready(call[0]._sock))
     wrap("aiohttp.web_protocol:RequestHandler._handle_request", lambda call: _begin(id(call[0])))
     wrap("aiohttp.web_response:StreamResponse.prepare", _close_aiohttp_reply)
 
 
-def _is_ours(socket: Any) -> bool:
+def _is_supervised(socket: Any) -> bool:
     try:
         return os.fstat(socket.fileno()).st_ino == _listener_inode
     except (OSError, AttributeError, TypeError, ValueError) as error:
@@ -66,8 +66,8 @@ def _is_ours(socket: Any) -> bool:
         return False
 
 
-def _mark_ready_if_ours(*sockets: Any) -> None:
-    if any(map(_is_ours, sockets)):
+def _mark_ready(*sockets: Any) -> None:
+    if any(map(_is_supervised, sockets)):
         _core.mark_ready()
 
 
@@ -93,16 +93,16 @@ def _decline() -> OSError:
 
 
 def _accept(call: Arguments) -> OSError | None:
-    """This stops asyncio and gunicorn, which expect another process to win the race at times."""
+    """Refuse a non-blocking accept while draining. Servers take that for a race lost to a sibling."""
     listener = call[0]
     if listener.gettimeout() == 0:
-        return _decline() if _core.is_draining() and _is_ours(listener) else None
-    if _is_ours(listener) and not _has_caller(listener):
-        _core.mark_ready()  # it is about to wait, so it would do the same without traffic
+        return _decline() if _core.is_draining() and _is_supervised(listener) else None
+    if _is_supervised(listener) and not _has_queued_connection(listener):
+        _core.mark_ready()  # the server is about to block, waiting for its next connection
     return None
 
 
-def _has_caller(listener: Any) -> bool:
+def _has_queued_connection(listener: Any) -> bool:
     import select  # which `socket` has loaded
 
     poller = select.poll()
@@ -111,12 +111,12 @@ def _has_caller(listener: Any) -> bool:
 
 
 def _get_request(call: Arguments) -> OSError | None:
-    """After an OSError the server goes back to waiting."""
-    return _decline() if _core.is_draining() and _is_ours(call[0].socket) else None
+    """Refuse a connection while draining. After an OSError, socketserver goes back to waiting."""
+    return _decline() if _core.is_draining() and _is_supervised(call[0].socket) else None
 
 
 def _parse_request(call: Arguments) -> None:
-    if _is_ours(getattr(call[0], "server", None)):
+    if _is_supervised(getattr(call[0], "server", None)):
         _begin(get_ident())
 
 
@@ -128,17 +128,17 @@ def _send_response(call: Arguments) -> After | None:
 
 
 def _uvicorn_tick(call: Arguments) -> None:
-    """Its loop ticks ten times a second, from the end of its start-up."""
+    """Follow uvicorn's state. It calls `on_tick` ten times a second, once it has started up."""
     try:
         _follow_uvicorn(call[0])
     except Exception:
-        _core.set_busy(0)  # this hook is about to be switched off, so nothing else would
+        _core.set_busy(0)  # the error switches this hook off, and nothing else resets `busy`
         raise
 
 
 def _follow_uvicorn(server: Any) -> None:
     if id(server) not in _ticks_drained:
-        if not any(_is_ours(each) for part in server.servers for each in part.sockets or ()):
+        if not any(_is_supervised(each) for part in server.servers for each in part.sockets or ()):
             return
         _ticks_drained[id(server)] = 0
         _core.set_busy(1)
@@ -150,29 +150,29 @@ def _follow_uvicorn(server: Any) -> None:
         _end_keep_alive(server)
     elif ticks == 2:  # asyncio drops a connection if its server closes just as it is accepted
         for part in server.servers:
-            if any(map(_is_ours, part.sockets or ())):
+            if any(map(_is_supervised, part.sockets or ())):
                 part.close()
     else:
         _core.set_busy(len(server.server_state.tasks))
 
 
 def _end_keep_alive(server: Any) -> None:
-    # Default headers come first. Some clients read only the first `Connection`, and applications
-    # that stream events often send `keep-alive` themselves.
+    # Add to the default headers, which uvicorn sends first. Some clients read only the first
+    # `Connection`, and applications that stream events often send `keep-alive` themselves.
     state, close = server.server_state, (b"connection", b"close")
     cycles = [getattr(each, "cycle", None) for each in state.connections]
     lists = [each.default_headers for each in (state, *cycles) if each is not None]
     for headers in (server.config.encoded_headers, *lists):
         if close not in headers:
             headers.append(close)
-    if hasattr(state, "lame_duck"):  # its own way, which knows HTTP/2 too
+    if hasattr(state, "lame_duck"):  # uvicorn's own draining, which covers HTTP/2 too
         state.lame_duck = True
         for connection in list(state.connections):
             connection.retire(within=1)
 
 
 def _close_gunicorn_reply(call: Arguments) -> None:
-    # This is called for every piece of a stream, whose headers have promised keep-alive.
+    # gunicorn calls this for every piece of a stream. Once the headers are sent, it is too late to close.
     if _core.is_draining() and not call[0].headers_sent:
         call[0].force_close()
 
@@ -181,4 +181,4 @@ def _close_aiohttp_reply(call: Arguments) -> None:
     response = call[0]
     if _core.is_draining() and not response.prepared and response.status != 101:
         response.force_close()
-        response.headers["Connection"] = "close"  # over the application's own
+        response.headers["Connection"] = "close"  # replaces any that the application set

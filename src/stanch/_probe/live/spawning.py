@@ -1,8 +1,8 @@
 """Have the Python subprocesses of a watched program load the probe too.
 
 The program's own environment is left as it was, since its shell tools and sandboxes must not see a
-preloaded library. The variables are added only at the moment of starting this same interpreter, which
-takes them out again. Where that is in doubt, or the call is wrong, the call goes through unchanged.
+preloaded library. The variables are added only to a call that starts this same interpreter, whose probe
+removes them again. A call that is invalid, or that may start something else, goes through unchanged.
 """
 
 import os
@@ -24,12 +24,12 @@ if TYPE_CHECKING:
 _ARGUMENTS, _EXECUTABLES, _FOLDER, _ENVIRONMENT, _USER, _PREEXEC = 0, 1, 4, 5, 19, 21
 
 _execve, _Environ = os.execve, type(os.environ)
-_invitation: LauncherAddress
+_launcher: LauncherAddress
 
 
-def follow(invitation: LauncherAddress) -> None:
-    global _invitation
-    _invitation = invitation
+def follow(launcher: LauncherAddress) -> None:
+    global _launcher
+    _launcher = launcher
     if "_posixsubprocess" not in HOOKS:
         wrap_builtin("_posixsubprocess:fork_exec", _fork_exec)
         wrap_builtin("posix:execv", _execv)
@@ -40,45 +40,45 @@ def follow(invitation: LauncherAddress) -> None:
 def _fork_exec(call: "Arguments") -> "Arguments | None":
     if len(call) <= _PREEXEC or not _core.is_watched():
         return None
-    given, theirs = call[_ENVIRONMENT], call[_PREEXEC]
+    given, preexec = call[_ENVIRONMENT], call[_PREEXEC]
     child = Child.read(call[_EXECUTABLES], call[_ARGUMENTS], call[_FOLDER])
     if child is None or not (given is None or _are_entries(given)):
         return None
     entries = _core.environment() if given is None else list(given)
-    invited = child.invite(_invitation, entries, changes_user=call[_USER] is not None)
-    if invited is None:
+    probed = child.probed_environment(_launcher, entries, changes_user=call[_USER] is not None)
+    if probed is None:
         return None
     changed = list(call)
-    if theirs is None:
-        changed[_ENVIRONMENT] = invited
-    elif callable(theirs):
-        child = Child(child.paths, child.arguments, "")  # it is in its folder by then
+    if preexec is None:
+        changed[_ENVIRONMENT] = probed
+    elif callable(preexec):
+        child = Child(child.paths, child.arguments, "")  # preexec_fn runs after the chdir
         changed[_ENVIRONMENT] = None
-        changed[_PREEXEC] = _then_invite(theirs, child, None if given is None else entries)
+        changed[_PREEXEC] = _then_add_variables(preexec, child, None if given is None else entries)
     return tuple(changed)
 
 
-def _then_invite(
+def _then_add_variables(
     preexec: "Callable[[], object]", child: Child, given: list[bytes] | None
 ) -> "Callable[[], None]":
-    """`preexec_fn` may change the environment, the user or the root, so the child decides after it."""
+    """Wrap `preexec_fn` to add the variables after it, since it may change environment, user or root."""
     [hook] = HOOKS["_posixsubprocess"]
 
-    def invite(_: object) -> None:
-        if invited := child.invite(_invitation, _core.environment()):
-            _core.set_environment(invited)
+    def add_variables(_: object) -> None:
+        if probed := child.probed_environment(_launcher, _core.environment()):
+            _core.set_environment(probed)
 
     def prepare() -> None:
         preexec()
         if given is not None:
             _core.set_environment(given)
-        hook.guard(invite, None)
+        hook.guard(add_variables, None)
 
     return prepare
 
 
 def _execv(call: "Arguments") -> None:
-    """If this exec fails, the program's own call follows and raises the error that is due."""
+    """Exec with the variables added. If that fails, the program's own call runs and raises its error."""
     if len(call) == 2 and (changed := _pass_environment((*call, _core.environment()), True)):
         try:
             _execve(*changed)
@@ -87,7 +87,7 @@ def _execv(call: "Arguments") -> None:
 
 
 def _posix_spawn(call: "Arguments") -> "Arguments | None":
-    """From Python 3.13, None stands for this process's environment, and `subprocess` passes it."""
+    """Also handle an environment of None, which from Python 3.13 stands for this process's own."""
     if sys.version_info >= (3, 13) and len(call) == 3 and call[2] is None:
         return _pass_environment((*call[:2], _core.environment()), True)
     return _pass_environment(call)
@@ -98,17 +98,17 @@ def _pass_environment(call: "Arguments", is_listed: bool = False) -> "Arguments 
     if child is None:
         return None
     entries = call[2] if is_listed else _entries_of(call[2])
-    invited = None if entries is None else child.invite(_invitation, entries)
-    if invited is None:
+    probed = None if entries is None else child.probed_environment(_launcher, entries)
+    if probed is None:
         return None
-    mapping = dict(each.partition(b"=")[::2] for each in invited)
+    mapping = dict(each.partition(b"=")[::2] for each in probed)
     # A mapping cannot hold a name twice, or one without a value.
-    is_whole = [b"=".join(pair) for pair in mapping.items()] == invited
+    is_whole = [b"=".join(pair) for pair in mapping.items()] == probed
     return (*call[:2], mapping) if is_whole else None
 
 
 def _entries_of(environment: "Any") -> list[bytes] | None:
-    """Other kinds of mapping would run the program's code, which must run only once."""
+    """List an environment as NAME=value. Skip custom mappings, whose code would then run twice."""
     if type(environment) not in (dict, _Environ):
         return None
     entries = []

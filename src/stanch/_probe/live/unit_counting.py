@@ -2,8 +2,8 @@
 
 Work of one kind nests by context: a mounted app, a subgraph or an agent used as a tool is part of the
 outer one. Across kinds a context is not enough, since thread pools drop it and background tasks
-outlive it. So a request outranks a task and a task a run, and while a process has work of a higher
-rank, or had some a moment ago, that of a lower rank is taken to be part of it.
+outlive it. So the kinds are ranked: request, then task, then run. Work does not count while the process
+has work of a higher rank, or had some in the last few seconds.
 """
 
 import sys
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from contextvars import Token
     from typing import Any
 
-# As in _native/probe/control.h.
+# The kinds of unit, numbered as in _native/probe/control.h.
 REQUEST, TASK, RUN = 1, 2, 3
 
-_AFTERMATH_SECONDS = 5
+_OUTRANKS_FOR_SECONDS = 5
 
 _current: "ContextVar[Work | None]" = ContextVar("stanch_work", default=None)
 _open = [0] * (RUN + 1)
@@ -45,14 +45,14 @@ class Work:
     def cover_context(self) -> None:
         """Make the work that starts in this context a part of this one.
 
-        The program can see the variable, so it is not set for a request that a server counts. That
-        outranks all other work anyway.
+        The program can see the context variable, so it is not set for a request that a server counts.
+        Such a request outranks all other work anyway.
         """
         if not self.is_nested and (self.may_nest or not self.counts):
             self.token = _current.set(self)
 
     def end(self, error: object = None) -> None:
-        """Work that ends in an error counts too."""
+        """End the work and count its unit, even if it ended in an error."""
         self.is_open = False
         token, self.token = self.token, None
         if token is not None and _current.get() is self:
@@ -68,7 +68,7 @@ class Work:
 
 
 def forget_open_work() -> None:
-    """In a forked child, where the threads that would have ended it are gone."""
+    """Drop open work in a forked child, where the threads that would have ended it are gone."""
     _open[:] = [0] * len(_open)
     if (work := _current.get()) is not None:
         work.counts = False
@@ -77,7 +77,7 @@ def forget_open_work() -> None:
 
 def _is_outranked(kind: int) -> bool:
     return kind != REQUEST and any(
-        _open[higher] > 0 or monotonic() - _last_end[higher] < _AFTERMATH_SECONDS
+        _open[higher] > 0 or monotonic() - _last_end[higher] < _OUTRANKS_FOR_SECONDS
         for higher in range(REQUEST, kind)
     )
 

@@ -22,35 +22,35 @@ _WATCHDOG_SECONDS = 20
 _WATCHDOG_SECONDS_PER_GIB = 30
 _LONGEST_PAUSE_SECONDS = 5
 _FIRST_LOOK_SECONDS = 0.2
-# Between two looks, the probe may have to wait for the GIL.
+# A probe counts as awake for this long after it looks for a permit, since it may wait for the GIL next.
 _AWAKE_SECONDS = 5
-_FADING = 0.8
-# Beside one busy process, that leaves a capture a sixth of the core instead of half.
+_ESTIMATE_DECAY = 0.8
+# Beside one busy process, this niceness leaves a capture a sixth of the core instead of half.
 _NICENESS = 7
-_PATIENCE_WHEN_NICE = 5
+_WATCHDOG_FACTOR_WHEN_NICE = 5
 _UNKNOWN_MEMORY = Allowance(sys.maxsize, sys.maxsize, is_cgroup=False)
 
 
 class Captures:
-    """A program that `is_live` has others waiting on it, so a capture may pause it only briefly."""
+    """The captures of one process. If it `is_live`, it has users, so it may be paused only briefly."""
 
     def __init__(self, control: Control, folder: Path, pid: int, *, is_live: bool) -> None:
         self.control = control
         self.folder = folder
         self.requested_at = 0.0
-        self.put_off_at: float | None = None
-        """When the capture that is wanted first had to wait for another."""
+        self.deferred_at: float | None = None
+        """When the requested capture first had to wait for another capture."""
         self.shortage: str | None = None
-        """Why the checkpoint that was last wanted has had no room."""
+        """A message for the user, if there was too little memory for the latest checkpoint."""
         self._pid = pid
         self._is_live = is_live
         self._gauge = Gauge(pid=pid)
         self._watchdog_seconds = _WATCHDOG_SECONDS
-        self._last_needed = self._needed = 0
+        self._last_table_bytes = self._expected_table_bytes = 0
         """What the tables of the last capture took, and what the next one's are expected to."""
         self._may_copy = True
         self._permits: dict[bool, Permit] = {}
-        """The latest of each kind, since the probe may begin just as we change our mind."""
+        """The latest permit for each value of `in_place`. The probe may begin just as the kind changes."""
         control.folder = os.fsencode(folder)
         control.known_filters = known_filters()
 
@@ -64,14 +64,17 @@ class Captures:
 
     @property
     def is_awake(self) -> bool:
-        """Whether the probe looks for its permit. That of a forked worker does not until it works."""
+        """Whether the probe is looking for its permit. A forked worker's does not while it is idle."""
         now, looked_at = time.monotonic(), self.control.waiting_ns / 1e9
         if looked_at < self.requested_at:
             return now < self.requested_at + _FIRST_LOOK_SECONDS
         return now < looked_at + _AWAKE_SECONDS
 
     def look_for_filters(self) -> bool:
-        """Whether it is under an unknown one. The probe is told, since it may be forbidden to look."""
+        """Return whether the process is under more seccomp filters than are known to be safe.
+
+        The count goes on the control page too, since a filter may forbid the probe to read it.
+        """
         self.control.seen_filters = seccomp_filters(self._pid)
         return self.control.seen_filters > self.control.known_filters
 
@@ -79,12 +82,12 @@ class Captures:
         """Whether a checkpoint is worth asking for. If it is not, `shortage` says why."""
         control = self.control
         if control.capture_bytes:
-            self._last_needed = self._needed = control.capture_bytes
+            self._last_table_bytes = self._expected_table_bytes = control.capture_bytes
             control.capture_bytes = 0
         elif self.shortage:
-            # The last capture may have met a passing state, so in time another one is tried.
-            self._needed = round(self._needed * _FADING)
-        # A program that has just outrun a copy is paused for the next capture.
+            # The heap may have shrunk since the last capture, so lower the estimate until one fits.
+            self._expected_table_bytes = round(self._expected_table_bytes * _ESTIMATE_DECAY)
+        # If the last capture was cancelled because memory ran out, take the next one in place.
         self._may_copy = control.outcome != errno.ECANCELED and not counts_copies_in_full()
         self._gauge, self.shortage = Gauge(pid=self._pid), None
         if self.choose(memory := self.memory()) is None:
@@ -92,28 +95,30 @@ class Captures:
         return self.shortage is None
 
     def request(self, census: Census | None, *, can_wait: bool = False) -> None:
-        """It begins once `Permits` allows it. One that `can_wait` gives way where the cores are busy."""
+        """Ask for a capture, which begins once it has a permit. If it `can_wait`, its priority is low."""
         extra_seconds = (resident_bytes(self._pid) or 0) * _WATCHDOG_SECONDS_PER_GIB >> 30
-        patience = _PATIENCE_WHEN_NICE if can_wait else 1
-        self._watchdog_seconds = patience * (_WATCHDOG_SECONDS + extra_seconds)
+        factor = _WATCHDOG_FACTOR_WHEN_NICE if can_wait else 1
+        self._watchdog_seconds = factor * (_WATCHDOG_SECONDS + extra_seconds)
         self.control.niceness = _NICENESS if can_wait else 0
         if census:
             path = census_path(checkpoint_path(self.folder, self.control.requested + 1))
             with suppress(StanchError):  # the capture meets the same full disk, and reports it
                 write_private(path, census.to_json())
         self.allow(None, 0)
-        self.requested_at, self.put_off_at = time.monotonic(), None
+        self.requested_at, self.deferred_at = time.monotonic(), None
         self.control.requested += 1
 
     def memory(self) -> Allowance:
         return self._gauge.read() or _UNKNOWN_MEMORY
 
     def choose(self, memory: Allowance, *, may_copy: bool = True) -> Permit | None:
-        resident, needed = resident_bytes(self._pid) or 0, self._needed
+        """Return terms that fit in `memory`, for a copy if possible, or None if none fit."""
+        resident, needed = resident_bytes(self._pid) or 0, self._expected_table_bytes
         copy = permit_to_copy(memory, resident, needed) if may_copy and self._may_copy else None
         return copy or permit_in_place(memory, needed)
 
     def allow(self, permit: Permit | None, seconds: float) -> None:
+        """Let the probe begin under `permit` within `seconds`. None withdraws the last permit."""
         control = self.control
         if permit is None:
             control.permit_until_ns = 0
@@ -124,8 +129,8 @@ class Captures:
         control.in_place, control.allowed_bytes = permit.in_place, permit.table_bytes
         control.permit_until_ns = time.monotonic_ns() + round(seconds * 1e9)
 
-    def keep_watch(self, memory: Allowance) -> Permit | None:
-        """Call off the capture that has begun if memory runs out. Returns the permit that it has."""
+    def cancel_if_short(self, memory: Allowance) -> Permit | None:
+        """Cancel the running capture if free memory is below its floor. Return that capture's permit."""
         permit = self._permits.get(bool(self.control.was_in_place))
         if permit and memory.free_bytes < permit.floor_bytes:
             self.call_off()
@@ -135,14 +140,14 @@ class Captures:
         self.control.permit_until_ns, self.control.allowed_bytes = 0, -1
 
     def note_shortage(self, memory: Allowance) -> None:
-        needed = room_in_place(self._last_needed)
+        needed = room_in_place(self._last_table_bytes)
         self.shortage = (
             f"Skipped checkpoints: one needs at least {format_size(needed)}, but only "
             f"{format_size(memory.free_bytes)} of memory was left. Raise the limit to see more."
         )
 
     def failure(self) -> str | None:
-        """Why the last capture left no checkpoint."""
+        """Return why the last capture left no checkpoint, or None if it left one."""
         return describe_failure(self.control, self.folder)
 
     def files(self, number: int) -> tuple[Path, Path]:
@@ -151,5 +156,5 @@ class Captures:
 
 
 def known_filters() -> int:
-    """The seccomp filters that the launcher has too are known to allow new processes."""
+    """Return how many seccomp filters are safe: the launcher's own, under which it starts processes."""
     return sys.maxsize if os.environ.get("STANCH_TRUST_SECCOMP") == "1" else seccomp_filters("self")

@@ -1,4 +1,4 @@
-"""The launcher's end of the page that it shares with the probe. Mirrors _native/probe/control.h."""
+"""The launcher's side of the control page. _native/probe/control.h explains it and has the same layout."""
 
 import ctypes
 import mmap
@@ -7,6 +7,8 @@ TEXT_BYTES = 3072
 
 
 class Control(ctypes.Structure):
+    __slots__ = ()  # so that assigning to a misspelt field raises
+
     requested: int
     call_goal: int
     watchdog_seconds: int
@@ -45,7 +47,7 @@ class Control(ctypes.Structure):
 
     @property
     def fields(self) -> list[str]:
-        """The probe's last message."""
+        """The probe's last message, split into its fields."""
         return self.message.decode(errors="replace").split("\x1f")
 
 
@@ -56,8 +58,8 @@ Control._fields_ = [
 
 
 def open_control() -> tuple[Control, int]:
-    """A zeroed page, and the descriptor from which a child can map it."""
-    from ..._native import _core  # which not every installation has
+    """Make a zeroed page. Return it, and the descriptor from which a child can map it."""
+    from ..._native import _core  # imported late, because some installations lack the C core
 
     descriptor = _core.new_page()
     return map_control(descriptor), descriptor

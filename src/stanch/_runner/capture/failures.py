@@ -23,6 +23,7 @@ _PROCESS_LIMIT = "a limit on processes is reached. Raise pids.max or ulimit -u."
 
 
 def describe_failure(control: Control, folder: Path) -> str | None:
+    """Explain the outcome of the last capture, or return None if it succeeded."""
     outcome = control.outcome
     if outcome >= CLONE_REFUSED:
         return f"A capture could not start: {_refusal(outcome - CLONE_REFUSED)}"

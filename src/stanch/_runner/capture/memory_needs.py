@@ -11,17 +11,17 @@ from ..._system.memory import Allowance
 
 _MIB = 1 << 20
 
-# A copy gets this much for its tables, or more if the last capture needed more.
+# A copy's tables get this share of the program's size plus the base, or more if the last needed more.
 _TABLE_SHARE = 0.2
 _TABLE_BASE_BYTES = 16 * _MIB
 _PAGE_TABLE_SHARE = 1 / 256
 
-# This much must be left for the program's own growth, even if a copy costs all that it can.
+# Even at its worst, a copy must leave this share of the limit free, clamped between these sizes.
 _SPARE_SHARE = 1 / 8
 _SPARE_BYTES = (64 * _MIB, 256 * _MIB)
 
 _SLACK_BYTES = 2 * _MIB
-_HIGHEST_FLOOR = 1024 * _MIB
+_HIGHEST_FLOOR_BYTES = 1024 * _MIB
 
 
 class Permit(NamedTuple):
@@ -31,29 +31,34 @@ class Permit(NamedTuple):
     cost_bytes: int
     """The most that the capture can take in all."""
     floor_bytes: int
-    """Less free memory than this means that something else grows, and the capture is called off."""
+    """The capture is cancelled if free memory falls below this, since something else is growing."""
 
 
-def permit_to_copy(memory: Allowance, resident: int, needed: int) -> Permit | None:
-    """`needed` is what the tables of this process's last capture took."""
-    pages = round(resident * (1 + _PAGE_TABLE_SHARE))
-    tables = round(max(resident * _TABLE_SHARE, needed * 1.5)) + _TABLE_BASE_BYTES
+def permit_to_copy(memory: Allowance, resident_bytes: int, needed_bytes: int) -> Permit | None:
+    """Return the terms for a copy whose tables should take `needed_bytes`, or None if none fits."""
+    pages = round(resident_bytes * (1 + _PAGE_TABLE_SHARE))
+    tables = round(max(resident_bytes * _TABLE_SHARE, needed_bytes * 1.5)) + _TABLE_BASE_BYTES
     spare = memory.free_bytes - pages - tables
     least, most = _SPARE_BYTES
     if spare < min(max(memory.limit_bytes * _SPARE_SHARE, least), most):
         return None
-    tables += min(spare // 4, resident)
-    return Permit(False, tables, pages + tables, min(spare // 2, _HIGHEST_FLOOR))
+    tables += min(spare // 4, resident_bytes)
+    return Permit(False, tables, pages + tables, min(spare // 2, _HIGHEST_FLOOR_BYTES))
 
 
-def permit_in_place(memory: Allowance, needed: int) -> Permit | None:
-    """The paused program takes nothing meanwhile, but its neighbours and its native threads may."""
+def permit_in_place(memory: Allowance, needed_bytes: int) -> Permit | None:
+    """Return the terms for a capture in place, or None if none fits.
+
+    A quarter of the free memory is left for other processes and native threads, which do not pause.
+    """
     tables = memory.free_bytes * 3 // 4
-    if memory.free_bytes < room_in_place(needed):
+    if memory.free_bytes < room_in_place(needed_bytes):
         return None
-    return Permit(True, tables, tables, min((memory.free_bytes - tables) * 3 // 4, _HIGHEST_FLOOR))
+    return Permit(
+        True, tables, tables, min((memory.free_bytes - tables) * 3 // 4, _HIGHEST_FLOOR_BYTES)
+    )
 
 
-def room_in_place(needed: int) -> int:
-    """The free memory below which it is not worth pausing the program to try."""
-    return (needed + _SLACK_BYTES) * 4 // 3
+def room_in_place(needed_bytes: int) -> int:
+    """Return the least free memory with which a capture in place is worth trying."""
+    return (needed_bytes + _SLACK_BYTES) * 4 // 3

@@ -21,14 +21,14 @@ _FEWEST_CALLS = 2 * FEWEST_UNITS
 _ROUND_BYTES = 512 << 20
 _CHEAP_BYTES = 16 << 20
 _MORE_ROUNDS = 3
-_PATIENCE_SECONDS = 180
+_LONGEST_SECONDS = 180
 
 Progress = Callable[[int, int | None], None]
 """Receives the calls made, and the calls planned once that is known."""
 
 
 class Caller(Protocol):
-    """The process that calls the function."""
+    """The process that calls the function: a child under `check`, or the test's own process."""
 
     pid: int
 
@@ -38,8 +38,10 @@ class Caller(Protocol):
 
 
 def goals(done: int, last: int, count: int) -> Iterator[int]:
-    """Call counts for `count` checkpoints. They are uneven, so that no period of the program's can
-    line up with them and make a sawtooth look like a slope."""
+    """Yield the call counts for up to `count` checkpoints, after `done` and up to `last`.
+
+    The gaps are uneven, so that no period in the program can make a sawtooth look like a slope.
+    """
     first = done
     for step in range(1, count + 1):
         jitter = 0.6 * (step * step * 0.6180339887 % 1 - 0.5) if step < count else 0
@@ -49,8 +51,8 @@ def goals(done: int, last: int, count: int) -> Iterator[int]:
 
 
 class CheckPlan:
-    def __init__(self, worker: Caller, recorder: Recorder, progress: Progress) -> None:
-        self._worker = worker
+    def __init__(self, caller: Caller, recorder: Recorder, progress: Progress) -> None:
+        self._caller = caller
         self._recorder = recorder
         self._progress = progress
         self._deadline = float("inf")
@@ -60,21 +62,22 @@ class CheckPlan:
         return self._recorder.control.units
 
     def measure(self, units: int | None) -> Report:
+        """Make `units` calls. With None, keep doubling the calls until the verdict is sure."""
         if units is not None:
             self._round(units, CHECKPOINTS)
             return self._recorder.report()
-        self._deadline = time.monotonic() + _PATIENCE_SECONDS
-        is_whole = self._round(self._size_first_round(), CHECKPOINTS)
+        self._deadline = time.monotonic() + _LONGEST_SECONDS
+        is_complete = self._round(self._size_first_round(), CHECKPOINTS)
         report = self._recorder.report()
         for _ in range(_MORE_ROUNDS):
-            if not is_whole or self._is_sure(report):
+            if not is_complete or self._is_sure(report):
                 break
-            is_whole = self._round(2 * self._done, CHECKPOINTS // 2)
+            is_complete = self._round(2 * self._done, CHECKPOINTS // 2)
             report = self._recorder.report()
         return report
 
     def _is_sure(self, report: Report) -> bool:
-        """While calls are cheap, go on after a leak too: a cache may have a limit that it does not declare."""
+        """Whether to stop here. A small, quick leak gets more calls, as it may be a cache that fills."""
         if report.verdict is not Verdict.LEAK:
             return report.verdict is not Verdict.INCONCLUSIVE
         kept = sum(each.cost.value for each in report.findings) * self._done
@@ -83,11 +86,11 @@ class CheckPlan:
 
     def _size_first_round(self) -> int:
         warm, timed = _TRIAL_CALLS
-        self._worker.call_until(warm, lambda done: self._progress(done, None))
-        began, resident = time.monotonic(), resident_bytes(self._worker.pid) or 0
-        self._worker.call_until(timed, lambda done: self._progress(done, None))
+        self._caller.call_until(warm, lambda done: self._progress(done, None))
+        began, resident = time.monotonic(), resident_bytes(self._caller.pid) or 0
+        self._caller.call_until(timed, lambda done: self._progress(done, None))
         seconds = (time.monotonic() - began) / (timed - warm)
-        kept = ((resident_bytes(self._worker.pid) or 0) - resident) / (timed - warm)
+        kept = ((resident_bytes(self._caller.pid) or 0) - resident) / (timed - warm)
         memory = allowance()
         room = min(_ROUND_BYTES, memory.free_bytes // 2) if memory else _ROUND_BYTES
         fewest, most = _USUAL_CALLS
@@ -95,18 +98,18 @@ class CheckPlan:
         return max(round(min(calls, room / max(kept, 1))), _FEWEST_CALLS)
 
     def _round(self, last: int, checkpoints: int) -> bool:
-        """Returns False when it had to stop early."""
-        taken_by_last_calls, at_first = 0, resident_bytes(self._worker.pid) or 0
+        """Call up to number `last`, with checkpoints. Return False if memory or time ran out first."""
+        last_growth_bytes, first_bytes = 0, resident_bytes(self._caller.pid) or 0
         for goal in goals(self._done, last, checkpoints):
-            before, memory = resident_bytes(self._worker.pid) or 0, allowance()
-            # What has grown so far may hold a table that is about to double.
-            wanted = 2 * taken_by_last_calls + (before - at_first) // 4
+            before, memory = resident_bytes(self._caller.pid) or 0, allowance()
+            # Leave room for the next calls, and for a hash table among the growth so far to double.
+            wanted = 2 * last_growth_bytes + (before - first_bytes) // 4
             has_room = memory is None or memory.free_bytes > wanted
             if has_room:
-                self._worker.call_until(goal, lambda done: self._progress(done, last))
-                taken_by_last_calls = (resident_bytes(self._worker.pid) or 0) - before
+                self._caller.call_until(goal, lambda done: self._progress(done, last))
+                last_growth_bytes = (resident_bytes(self._caller.pid) or 0) - before
             if not has_room or not self._recorder.capture(
-                self._worker.pid, self._worker.wait_for_capture
+                self._caller.pid, self._caller.wait_for_capture
             ):
                 self._recorder.note_stop()
                 return False

@@ -37,22 +37,22 @@ class Outcome:
 def check(target: Target, options: CheckOptions, progress: Progress) -> Outcome:
     run = describe("check", str(target), options.tolerance_bytes)
     with Recorder(run, options.out) as recorder:
-        worker = Worker(
+        process = Worker(
             target, options.python, recorder, options.timeout_seconds, options.show_output
         )
         failure: StanchError | KeyboardInterrupt
         try:
-            worker.wait_until_imported()
-            report = CheckPlan(worker, recorder, progress).measure(options.units)
+            process.wait_until_imported()
+            report = CheckPlan(process, recorder, progress).measure(options.units)
         except (StanchError, KeyboardInterrupt) as error:
             failure = error
         except BaseException:
-            worker.close(gently=False)
+            process.close(gently=False)
             raise
         else:
-            worker.close(gently=True)
+            process.close(gently=True)
             return Outcome(report)
-        worker.close(gently=bool(recorder.control.message))
+        process.close(gently=bool(recorder.control.message))
         if isinstance(failure, UsageError):
             raise failure
         message = str(failure) or f"Interrupted after {recorder.control.units:,} calls."

@@ -1,4 +1,4 @@
-"""Judge a function that another process calls in its own time, as `stanch.testing` does."""
+"""Direct and judge `assert_no_leak`, from a child of the test's process."""
 
 import os
 import time
@@ -15,8 +15,8 @@ from .recorder import Recorder
 _POLL_SECONDS = 0.002
 
 
-class _Guest:
-    """Our parent. Its test runner has its own ideas about time limits, so there are none here."""
+class _TestProcess:
+    """The test's process, which is this one's parent. Time limits are left to its test runner."""
 
     def __init__(self, control: Control) -> None:
         self.pid = os.getppid()
@@ -39,7 +39,10 @@ class _Guest:
 def judge_parent(
     descriptor: int, main: str, name: str, units: int | None, tolerance: int | None
 ) -> Report:
-    """`descriptor` is the parent's control page, and `main` stands in for its `__main__`."""
+    """Check the function `name`, which the parent calls. `descriptor` is the parent's control page.
+
+    `main` is the parent's script, which reports show in place of `__main__`.
+    """
     with Recorder(describe("check", main, tolerance, os.getppid()), None, descriptor) as recorder:
-        rounds = CheckPlan(_Guest(recorder.control), recorder, lambda done, total: None)
-        return replace(rounds.measure(units), program=name)
+        plan = CheckPlan(_TestProcess(recorder.control), recorder, lambda done, total: None)
+        return replace(plan.measure(units), program=name)

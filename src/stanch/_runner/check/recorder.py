@@ -21,7 +21,7 @@ from ..launch.shim import shim_path
 
 
 class Recorder:
-    """`descriptor` is a control page that the program has made already."""
+    """Makes a control page for a child to inherit, unless it is given the `descriptor` of one."""
 
     def __init__(self, run: Run, out: Path | None, descriptor: int | None = None) -> None:
         self._folder = Folder(run, out)
@@ -32,7 +32,7 @@ class Recorder:
         self._captures: Captures | None = None
         self._permits = Permits()
         self._notes: list[str] = []
-        self._stop: str | None = None
+        self._stop_note: str | None = None
         adopt_orphans()
 
     def __enter__(self) -> "Recorder":
@@ -44,11 +44,11 @@ class Recorder:
         self._folder.close()
 
     def environment(self) -> dict[str, str]:
-        """For the program, which must also inherit `descriptor`. The probe undoes all of this."""
+        """Return the child's environment. The child must inherit `descriptor`, and undoes these changes."""
         return with_shim({**os.environ, "STANCH_CONTROL": str(self.descriptor)}, shim_path())
 
     def capture(self, pid: int, wait: Callable[[Callable[[], bool]], None]) -> bool:
-        """Take a checkpoint, unless there is no memory for it. `wait` polls until its argument holds."""
+        """Take a checkpoint, or return False if memory is too short. `wait` polls its argument until true."""
         if self._captures is None:
             self._captures = Captures(self.control, self._folder.path, pid, is_live=False)
         captures = self._captures
@@ -69,13 +69,13 @@ class Recorder:
         return problem is None
 
     def note_stop(self) -> None:
-        self._stop = f"Stopped after {self.control.units:,} calls, before memory ran out."
+        self._stop_note = f"Stopped after {self.control.units:,} calls, before memory ran out."
 
     def report(self) -> Report:
         report = diagnose(read_recording(self._folder.path, self._folder.run), read_line)
         notes = [*report.notes, *self._notes]
-        if self._stop and report.growth is None:
-            report = replace(report, reason=f"{self._stop} That was too soon for a verdict.")
-        elif self._stop:
-            notes.append(self._stop)
+        if self._stop_note and report.growth is None:
+            report = replace(report, reason=f"{self._stop_note} That was too soon for a verdict.")
+        elif self._stop_note:
+            notes.append(self._stop_note)
         return replace(report, units=self.control.units or None, notes=notes)

@@ -49,7 +49,7 @@ def parse_target(text: str) -> Target:
 
 
 def explain(target: Target, fields: list[str], call: int) -> StanchError | None:
-    """Turn the probe's last message into an error. _probe/check/check_loop.py writes the messages."""
+    """Turn the message that _probe/check/check_loop.py left into an error, or return None if none."""
     match fields:
         case ["no module", name]:
             return UsageError(

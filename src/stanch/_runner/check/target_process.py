@@ -22,12 +22,12 @@ _TAIL_BYTES = 4096
 _TAIL_LINES = 12
 _POLL_SECONDS = 0.002
 _EXIT_GRACE_SECONDS = 3
-_IMPORT_TIMEOUTS = 5
+_IMPORT_TIMEOUT_FACTOR = 5
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
 
 
 class Worker:
-    """It has a process group of its own, so that Ctrl-C reaches only us and nothing outlives us."""
+    """Runs the target in its own process group, which Ctrl-C does not reach and `close` kills."""
 
     def __init__(
         self, target: Target, python: str, recorder: Recorder, timeout: float, show_output: bool
@@ -59,13 +59,13 @@ class Worker:
         self.pid = self._process.pid
 
     def wait_until_imported(self) -> None:
-        deadline = time.monotonic() + self._timeout * _IMPORT_TIMEOUTS
+        deadline = time.monotonic() + self._timeout * _IMPORT_TIMEOUT_FACTOR
         while not self._control.ready:
             self._poll()
             if time.monotonic() > deadline:
                 raise self._hung(
                     f"Importing {self._target.location}",
-                    self._timeout * _IMPORT_TIMEOUTS,
+                    self._timeout * _IMPORT_TIMEOUT_FACTOR,
                     'If it starts a server or a loop, put that under `if __name__ == "__main__":`; '
                     "if it is only slow, raise --timeout.",
                 )
@@ -91,7 +91,7 @@ class Worker:
                 raise self._hung("A checkpoint", allowed, "Another thread may be holding the GIL.")
 
     def close(self, *, gently: bool) -> None:
-        """Gently, the program gets a moment to run its exit handlers."""
+        """Kill the process and its children. With `gently`, first give it time for its exit handlers."""
         self._control.probe_off = 1
         try:
             deadline = time.monotonic() + _EXIT_GRACE_SECONDS * gently
@@ -149,7 +149,7 @@ class Worker:
         )
 
     def _where(self) -> str:
-        """The probe has faulthandler print the stack on this signal."""
+        """Say where the user's code is stuck. The probe prints its stack when it gets SIGRTMAX - 1."""
         if not self._control.attached:
             return ""
         self._tail, self._show_output = b"", False

@@ -25,9 +25,9 @@ class Program:
 
     @property
     def title(self) -> str:
-        """For reports. A server is named for its app, since the leak is seldom the server's."""
+        """The name in reports. A server is named for its app, since the leak is seldom the server's."""
         apps = filter(None, map(_APP.fullmatch, self.arguments if self.name in _SERVERS else ()))
-        # Only a module that is here: user:password has the same form.
+        # Accept module:app only if the module's file exists, because user:password has the same form.
         here = (each[0] for each in apps if os.path.isfile(each[1].replace(".", "/") + ".py"))
         return next(here, self.name)
 
@@ -63,7 +63,7 @@ def script_or_command(
 
 
 def _name_of(command: str, arguments: tuple[str, ...]) -> str:
-    """The script or module rather than `python`, but no other argument: it may be a secret."""
+    """Name `python` after its script or module. No other argument is used, as it may be a secret."""
     is_python = os.path.basename(command).startswith("python")
     program = PythonCommand(list(arguments)).program if is_python else ""
     return os.path.basename(program) or os.path.basename(command)

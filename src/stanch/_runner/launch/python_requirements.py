@@ -12,7 +12,7 @@ from ..._model.errors import StanchError, UsageError
 
 _NEEDS = "Finding leaks needs 64-bit Linux and CPython 3.11 to 3.15 with the GIL"
 
-# Valid in any Python, so that even a very old one can say what it is.
+# Prints the version and ABI. This is valid in any Python, so that even a very old one can answer.
 _IDENTIFY = (
     "import sys, sysconfig; print('stanch %d.%d %s' % "
     "(sys.version_info[0], sys.version_info[1], sysconfig.get_config_var('SOABI')))"
@@ -42,7 +42,7 @@ def require_core() -> None:
 
 
 def find_python(given: str | None) -> str:
-    """Accepts an executable, a name on PATH, or a virtual environment's folder."""
+    """Resolve --python, which is an executable, a name on PATH or a virtual environment's folder."""
     if given is None:
         return sys.executable
     path = os.path.expanduser(given)

@@ -10,7 +10,7 @@ from ..._system.this_process import descriptor_path
 
 @cache
 def shim_path() -> str:
-    """A path that LD_PRELOAD can spell while this process lives. Empty if it was not built."""
+    """Return a path of the shim that works in LD_PRELOAD while this process lives, or "" if not built."""
     spec = find_spec("stanch._native._shim")
     path = (spec and spec.origin) or ""
     if re.search(r"[\s:$]", path):  # LD_PRELOAD has no way to quote these

@@ -2,7 +2,8 @@
 
 A terminal, `timeout` and `kill -PGID` signal the whole process group, so the program has the signal
 already. `docker stop` and a plain `kill` signal only the launcher, which must forward it. Nothing
-in a signal says which way it was sent, so an idle process in the same group serves as a witness.
+in a signal says which way it was sent. So an idle process in the same group, the witness, blocks every
+such signal, and tells the launcher whether it got one too.
 
 A signal of job control may stop the program or, as in gunicorn, mean something else to it. So the
 launcher stops only once the program has, and the shell sees what it would without stanch.
@@ -21,18 +22,18 @@ _STOPPING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
 
 
 class Forwarder:
-    """Blocks the signals until closed. Create it before any thread, since it forks."""
+    """Blocks and forwards signals until closed. Create it before any thread, since it forks."""
 
     def __init__(self) -> None:
         excluded = {getattr(signal, f"SIG{name}") for name in _NOT_FORWARDED.split()}
         self._awaited = {*(signal.valid_signals() - excluded), signal.SIGCHLD}
         self.original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._awaited)
         self._asked_to_stop: int | None = None
-        questions, self._ask = os.pipe()
-        self._hear, answers = os.pipe()
+        questions, self._questions = os.pipe()
+        self._answers, answers = os.pipe()
         self.witness = os.fork()
         if not self.witness:
-            _bear_witness(questions, answers)
+            _run_witness(questions, answers)
         os.close(questions)
         os.close(answers)
 
@@ -49,29 +50,31 @@ class Forwarder:
         number = received.number
         has_it = self._went_to_group(number) and os.getpgid(pid) == os.getpgrp()
         if number in _STOPPING or number == signal.SIGCONT:
-            # Each of these cancels its opposite, in the witness too.
+            # SIGCONT and a stop signal cancel each other, in the witness too. Forward only the later one.
             opposites = {signal.SIGCONT} if number in _STOPPING else _STOPPING
             has_it |= not opposites.isdisjoint(signal.sigpending())
             self._asked_to_stop = number if number in _STOPPING else None
-        # One that the program sent was meant for its parent, and must not bounce back.
+        # A signal that the program sent was meant for its parent, so it is not sent back.
         if not has_it and received.sender != pid:
             os.kill(pid, number)
 
     def _went_to_group(self, number: int) -> bool:
         time.sleep(_SETTLE_SECONDS)
         try:
-            os.write(self._ask, bytes([number]))
-            witnessed = os.read(self._hear, 1) == b"\1"
+            os.write(self._questions, bytes([number]))
+            witnessed = os.read(self._answers, 1) == b"\1"
         except OSError:
             return False
-        if witnessed:  # a second one in the meantime has merged with the first in the witness
+        if (
+            witnessed
+        ):  # A quick repeat merged with the first signal in the witness, so drop it here.
             signal.sigtimedwait([number], 0)
         return witnessed
 
     def close(self) -> None:
-        """Signals that came after the program ended were meant for it, and are dropped."""
-        os.close(self._ask)
-        os.close(self._hear)
+        """End the witness and unblock the signals. Drop pending ones, which were for the program."""
+        os.close(self._questions)
+        os.close(self._answers)
         with suppress(ChildProcessError):
             os.waitpid(self.witness, 0)
         while signal.sigtimedwait(self._awaited, 0):
@@ -80,7 +83,10 @@ class Forwarder:
 
 
 def _stop_with(pid: int, number: int) -> bool:
-    """Stop too, if `number` has stopped the program. A handler of SIGTSTP may end in SIGSTOP."""
+    """Stop the launcher if `number` has stopped the program, and return whether it had.
+
+    For SIGTSTP any stop counts, because a handler of SIGTSTP may stop the program with SIGSTOP.
+    """
 
     def is_stopped() -> bool:
         state = os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
@@ -88,7 +94,7 @@ def _stop_with(pid: int, number: int) -> bool:
 
     if not is_stopped() or signal.SIGCONT in signal.sigpending():
         return False
-    signal.raise_signal(number)  # From here on, a SIGCONT cancels this.
+    signal.raise_signal(number)  # It stays pending while blocked, and a SIGCONT now cancels it.
     if is_stopped():
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
         signal.pthread_sigmask(signal.SIG_BLOCK, [number])
@@ -97,7 +103,8 @@ def _stop_with(pid: int, number: int) -> bool:
     return True
 
 
-def _bear_witness(questions: int, answers: int) -> None:
+def _run_witness(questions: int, answers: int) -> None:
+    """For each signal number that is read, answer whether that signal is pending here."""
     try:
         low, high = sorted((questions, answers))
         for begin, end in ((0, low), (low + 1, high), (high + 1, 1 << 20)):
