@@ -168,15 +168,21 @@ def test_no_time_limit_is_lost_in_the_hook_that_follows_subprocesses(shop):
     assert (result.status, result.stdout, "unhooked" in result.stderr) == (0, "", False)
 
 
-def test_exception_that_a_thread_is_sent_reaches_the_program_through_a_hook(shop):
+@pytest.mark.parametrize(
+    "action",
+    ["interrupt", "sys.modules['_stanch._probe.live.frameworks']._counting(interrupt)"],
+    ids=["in hooks.py", "in a subpackage"],
+)
+def test_exception_that_a_thread_is_sent_reaches_the_program_through_a_hook(shop, action):
     """As `stopit` sets a time limit. The action is no Python function, so it lands in the probe."""
     shop.write("library.py", "def work(): pass")
-    source = """
+    source = f"""
     import ctypes, functools, library, threading
     class TimeIsUp(Exception): pass
     send = ctypes.pythonapi["PyThreadState_SetAsyncExc"]
     send.argtypes = ctypes.c_ulong, ctypes.py_object, ctypes.py_object
-    hooks.wrap("library:work", functools.partial(send, threading.get_ident(), TimeIsUp))
+    interrupt = functools.partial(send, threading.get_ident(), TimeIsUp)
+    hooks.wrap("library:work", {action})
     try:
         library.work()
     except TimeIsUp:

@@ -160,7 +160,8 @@ def _is_interruption(error: BaseException) -> bool:
         for value in entry.tb_frame.f_locals.values():
             if any(each is caller for each in (value if type(value) is tuple else [value])):
                 return True
-    is_in_probe = entry is not None and entry.tb_frame.f_globals.get("__package__") == __package__
+    package = entry and entry.tb_frame.f_globals.get("__package__")
+    is_in_probe = f"{package}.".startswith(f"{__package__}.")
     return is_in_probe and type(error).__module__ != "builtins"
 
 
