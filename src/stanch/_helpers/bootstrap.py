@@ -11,9 +11,8 @@ if __name__ == "__main__":
     # The folder that holds stanch goes last, so that its other files hide no standard module.
     sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
     if name == "sidecar":
-        if (
-            os.fork()
-        ):  # The sidecar must be no child of the program, which may wait for all of its own.
+        # The sidecar must be no child of the program, which may wait for all of its children.
+        if os.fork():
             os._exit(0)
         from stanch._helpers.sidecar import main
     else:

@@ -74,7 +74,7 @@ class Hook:
         self._install = install
         self._may_be_missing = may_be_missing
         self._undo: Callable[[], object] | None = None
-        self._pending_warning = ""
+        self._warning = ""  # why the hook failed, until that has been printed
 
     def apply(self, module: object) -> None:
         if self.is_on:
@@ -95,7 +95,7 @@ class Hook:
     def run(self, argument: object) -> "Any":
         if self.is_on:
             return self.guard(self.action, argument)
-        if self._pending_warning:
+        if self._warning:
             self._warn()
         return None
 
@@ -118,7 +118,7 @@ class Hook:
             if is_the_programs:
                 raise
         if self.is_on:
-            self.is_on, self._pending_warning = False, reason
+            self.is_on, self._warning = False, reason
         try:  # noqa: SIM105
             self._warn()
         except (RecursionError, MemoryError):
@@ -127,16 +127,14 @@ class Hook:
 
     def _warn(self) -> None:
         """Write the warning to descriptor 2. The program may have closed or captured `sys.stderr`."""
-        line = (
-            f"stanch: {self.place} is left unhooked, and runs as usual: {self._pending_warning}\n"
-        )
+        line = f"stanch: {self.place} is left unhooked, and runs as usual: {self._warning}\n"
         try:
             # If stderr was closed and a file took its number, that descriptor is not inheritable.
             if get_inheritable(2):
                 write(2, line.encode(errors="replace"))
         except OSError:
             pass
-        self._pending_warning = ""
+        self._warning = ""
 
 
 def pass_on_interruption(error: BaseException) -> None:

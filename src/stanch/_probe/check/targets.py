@@ -48,9 +48,7 @@ def import_target(name: str, path: str | None) -> object:
         assert spec.loader is not None
         module = sys.modules[name] = module_from_spec(spec)
         spec.loader.exec_module(module)
-        sys.modules[name] = sys.modules.pop(
-            name, module
-        )  # an import moves its module to the end too
+        sys.modules[name] = sys.modules.pop(name, module)  # an import also moves it to the end
         return module
     try:
         __import__(name)

@@ -67,9 +67,7 @@ def _granian_async(arguments: "Arguments") -> Work | None:
     scope = arguments[0].scope
     if isinstance(scope, dict):
         return _server_request(scope["path"]) if scope["type"] == "http" else None
-    return (
-        _server_request(scope.path) if scope.proto == "http" else None
-    )  # RSGI, granian's own interface
+    return _server_request(scope.path) if scope.proto == "http" else None  # granian's own RSGI
 
 
 def _granian_wsgi(arguments: "Arguments") -> Work:
@@ -82,9 +80,8 @@ def _app_request(path: str) -> Work | None:
 
 
 def _asgi(arguments: "Arguments") -> Work | None:
-    return (
-        _app_request(arguments[1].get("path", "")) if arguments[1].get("type") == "http" else None
-    )
+    scope = arguments[1]
+    return _app_request(scope.get("path", "")) if scope.get("type") == "http" else None
 
 
 def _wsgi(arguments: "Arguments") -> Work | None:

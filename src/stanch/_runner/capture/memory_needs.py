@@ -54,9 +54,8 @@ def permit_in_place(memory: Allowance, needed_bytes: int) -> Permit | None:
     tables = memory.free_bytes * 3 // 4
     if memory.free_bytes < room_in_place(needed_bytes):
         return None
-    return Permit(
-        True, tables, tables, min((memory.free_bytes - tables) * 3 // 4, _HIGHEST_FLOOR_BYTES)
-    )
+    floor = min((memory.free_bytes - tables) * 3 // 4, _HIGHEST_FLOOR_BYTES)
+    return Permit(True, tables, tables, floor)
 
 
 def room_in_place(needed_bytes: int) -> int:

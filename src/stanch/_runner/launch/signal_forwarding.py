@@ -65,9 +65,7 @@ class Forwarder:
             witnessed = os.read(self._answers, 1) == b"\1"
         except OSError:
             return False
-        if (
-            witnessed
-        ):  # A quick repeat merged with the first signal in the witness, so drop it here.
+        if witnessed:  # The witness merged any quick repeat with the first, so drop it here too.
             signal.sigtimedwait([number], 0)
         return witnessed
 
