@@ -1,4 +1,4 @@
-/* The Python face of the core. _core.pyi documents each function. */
+/* The functions of the Python module `_core`. _core.pyi documents each function. */
 #include "common/compat.h"
 
 #include "common/text.h"
@@ -12,8 +12,6 @@
 #include "sampling/resources.h"
 
 #include <pthread.h>
-#include <signal.h>
-#include <sys/prctl.h>
 
 /* A forked child keeps the hooks, switched off, until it announces itself. */
 static void leave_forked_child_alone(void)
@@ -47,8 +45,8 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments)
     Py_RETURN_NONE;
 }
 
-/* Leave the last launcher, if there was one. */
-static void let_go(void)
+/* Stop working for the previous launcher, if there was one. */
+static void disconnect(void)
 {
     Py_BEGIN_ALLOW_THREADS
     ticker_stop();
@@ -58,12 +56,12 @@ static void let_go(void)
     capture_reset();
 }
 
-static PyObject *obey(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *map_control(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     int descriptor;
     if (!PyArg_ParseTuple(arguments, "i", &descriptor))
         return NULL;
-    let_go();
+    disconnect();
     seccomp_remember();
     return control_map(descriptor) ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
 }
@@ -73,7 +71,7 @@ static PyObject *announce(PyObject *Py_UNUSED(module), PyObject *arguments)
     const char *address, *message;
     if (!PyArg_ParseTuple(arguments, "sy", &address, &message))
         return NULL;
-    let_go();
+    disconnect();
     seccomp_remember();
     return control_announce(address, message) ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
 }
@@ -84,16 +82,16 @@ static PyObject *new_page(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unuse
     return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
 }
 
-static PyObject *stand_down(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *switch_off(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
     if (control)
-        control->goal = -1;
+        control->probe_off = 1;
     Py_RETURN_NONE;
 }
 
 static PyObject *is_watched(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
-    return PyBool_FromLong(control && control->goal >= 0);
+    return PyBool_FromLong(control && !control->probe_off);
 }
 
 static PyObject *has_new_filter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
@@ -101,18 +99,12 @@ static PyObject *has_new_filter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     return PyBool_FromLong(seccomp_has_new_filter());
 }
 
-static PyObject *die_with_parent(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
-{
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    Py_RETURN_NONE;
-}
-
 static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *argument)
 {
     double per_second = PyFloat_AsDouble(argument);
     if (PyErr_Occurred())
         return NULL;
-    if (per_second > 0 && control && control->goal >= 0) {
+    if (per_second > 0 && control && !control->probe_off) {
         sampler_start(per_second);
         foreign_start(per_second);
     } else {
@@ -151,7 +143,7 @@ static PyObject *suspend_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
         ticker_suspend();
         Py_END_ALLOW_THREADS
         sampler_hurry();
-        /* A program that forks all the time never leaves the thread room to start again. */
+        /* In a program that forks all the time the thread never restarts, so capture from here. */
         capture_begin();
     }
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
@@ -235,11 +227,9 @@ static PyObject *next_call(PyObject *Py_UNUSED(module), PyObject *argument)
     if (PyErr_Occurred())
         return NULL;
     if (!control)
-        _exit(0); /* a process that the target forked has returned into our loop */
+        _exit(0); /* this is a child that the target forked, and it has returned into the check's loop */
     control->units = done;
-    if (done < control->goal)
-        Py_RETURN_TRUE;
-    while (control->goal >= 0 && control->goal <= done) {
+    while (!control->probe_off && done >= control->call_goal) {
         capture_begin();
         if (PyErr_Occurred())
             return NULL;
@@ -250,10 +240,10 @@ static PyObject *next_call(PyObject *Py_UNUSED(module), PyObject *argument)
         Py_END_ALLOW_THREADS
         control->idle_ns += (int64_t)(now_ns() - since);
     }
-    return PyBool_FromLong(control->goal > done);
+    return PyBool_FromLong(!control->probe_off);
 }
 
-static PyObject *tell(PyObject *Py_UNUSED(module), PyObject *argument)
+static PyObject *set_message(PyObject *Py_UNUSED(module), PyObject *argument)
 {
     const char *message = PyBytes_AsString(argument);
     if (!message)
@@ -265,13 +255,12 @@ static PyObject *tell(PyObject *Py_UNUSED(module), PyObject *argument)
 
 static PyMethodDef functions[] = {
     {"prepare", prepare, METH_VARARGS, NULL},
-    {"obey", obey, METH_VARARGS, NULL},
+    {"map_control", map_control, METH_VARARGS, NULL},
     {"announce", announce, METH_VARARGS, NULL},
     {"new_page", new_page, METH_NOARGS, NULL},
-    {"stand_down", stand_down, METH_NOARGS, NULL},
+    {"switch_off", switch_off, METH_NOARGS, NULL},
     {"is_watched", is_watched, METH_NOARGS, NULL},
     {"has_new_filter", has_new_filter, METH_NOARGS, NULL},
-    {"die_with_parent", die_with_parent, METH_NOARGS, NULL},
     {"sample", sample, METH_O, NULL},
     {"start_ticker", start_ticker, METH_NOARGS, NULL},
     {"start_ticker_soon", start_ticker_soon, METH_NOARGS, NULL},
@@ -286,7 +275,7 @@ static PyMethodDef functions[] = {
     {"set_environment", set_environment, METH_O, NULL},
     {"intercept", builtins_intercept, METH_VARARGS, NULL},
     {"next_call", next_call, METH_O, NULL},
-    {"tell", tell, METH_O, NULL},
+    {"set_message", set_message, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -8,7 +8,8 @@ import os
 import sys
 
 from ..._native import _core
-from ..core_setup import DENSE_SAMPLING, GENTLE_SAMPLING, PACKAGE, pack, prepare
+from ..core_setup import DENSE_SAMPLING, GENTLE_SAMPLING, pack, prepare
+from ..environment import PACKAGE
 from . import targets
 
 TYPE_CHECKING = False
@@ -24,9 +25,8 @@ def main() -> None:
     name, home = targets.prepare(location, kind == "file")
     prepare(home)
     descriptor = int(os.environ.pop("STANCH_CONTROL"))
-    _core.obey(descriptor)
+    _core.map_control(descriptor)
     os.close(descriptor)
-    _core.die_with_parent()
     _core.sample(GENTLE_SAMPLING)
     faulthandler.enable()
     faulthandler.register(STACK_SIGNAL, all_threads=False)
@@ -35,19 +35,20 @@ def main() -> None:
         module = targets.import_target(name, home if kind == "file" else None)
         function = targets.find_function(module, function_name)
         stage = "call"
-        _tell("ready")
+        _core.mark_ready()
         _core.sample(DENSE_SAMPLING)
         call(function)
     except targets.Unusable as problem:
-        _tell(*problem.args)
+        _report_failure(*problem.args)
     except SystemExit as exit_:
-        _tell("exited", stage, str(exit_.code or 0), *_where(exit_))
+        _report_failure("exited", stage, str(exit_.code or 0), *_where(exit_))
     except BaseException as error:
-        _tell("raised", stage, type(error).__name__, _message(error), *_where(error))
+        _report_failure("raised", stage, type(error).__name__, _message(error), *_where(error))
     _core.sample(0)
 
 
 def call(function: Any, done: int = 0) -> None:
+    """Call `function` until the launcher has had enough. `done` calls have been made already."""
     while _core.next_call(done):
         result = _call_once(function)
         if _is_async(result):
@@ -63,12 +64,12 @@ def call(function: Any, done: int = 0) -> None:
 
 
 async def call_on_loop(function: Any, begun: list[Any], done: int = 0) -> None:
-    """`begun` has the result of a call that was made already."""
+    """Like `call`, on the running event loop. `begun` holds the result of a first call, to await."""
     from asyncio import sleep
 
     while True:
         await _finish_async(begun.pop() if begun else _call_once(function))
-        # A server's loop turns between requests, which lets cancelled tasks end.
+        # Let the loop run, as a server's does between requests, so that cancelled tasks can end.
         await sleep(0)
         await sleep(0)
         done += 1
@@ -92,7 +93,7 @@ def _is_async(result: object) -> bool:
 
 
 def _finish(result: Any) -> None:
-    """A generator function, such as a streaming reply, has done nothing until it is consumed."""
+    """Consume `result` if it is a generator, such as a streaming reply. Only that makes it run."""
     if type(result).__name__ == "generator":
         for _ in result:
             pass
@@ -116,7 +117,7 @@ def _message(error: BaseException) -> str:
 
 
 def _where(error: BaseException) -> tuple[str, str]:
-    """The innermost frame of the user's, or else of anyone's but ours."""
+    """Return the file and line of the innermost frame in the user's code, or else in a library."""
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         return error.filename, str(error.lineno)
     frames = []
@@ -131,5 +132,5 @@ def _where(error: BaseException) -> tuple[str, str]:
     return (own or frames or [("", "")])[-1]
 
 
-def _tell(*fields: str) -> None:
-    _core.tell(pack(*fields))
+def _report_failure(*fields: str) -> None:
+    _core.set_message(pack(*fields))

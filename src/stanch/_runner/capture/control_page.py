@@ -1,4 +1,4 @@
-"""The launcher's end of the page that it shares with the probe. Mirrors _native/probe/control.h."""
+"""The launcher's side of the control page. _native/probe/control.h explains it and has the same layout."""
 
 import ctypes
 import mmap
@@ -7,8 +7,10 @@ TEXT_BYTES = 3072
 
 
 class Control(ctypes.Structure):
+    __slots__ = ()  # so that assigning to a misspelt field raises
+
     requested: int
-    goal: int
+    call_goal: int
     watchdog_seconds: int
     niceness: int
     permit_until_ns: int
@@ -18,6 +20,7 @@ class Control(ctypes.Structure):
     seen_filters: int
     beats: int
     draining: int
+    probe_off: int
     attached: int
     units: int
     waiting_ns: int
@@ -44,7 +47,7 @@ class Control(ctypes.Structure):
 
     @property
     def fields(self) -> list[str]:
-        """The probe's last message."""
+        """The probe's last message, split into its fields."""
         return self.message.decode(errors="replace").split("\x1f")
 
 
@@ -55,8 +58,8 @@ Control._fields_ = [
 
 
 def open_control() -> tuple[Control, int]:
-    """A zeroed page, and the descriptor from which a child can map it."""
-    from ..._native import _core  # which not every installation has
+    """Make a zeroed page. Return it, and the descriptor from which a child can map it."""
+    from ..._native import _core  # imported late, because some installations lack the C core
 
     descriptor = _core.new_page()
     return map_control(descriptor), descriptor

@@ -13,7 +13,7 @@ from contextlib import suppress
 from ..._model.errors import StanchError
 from ..._model.quantities import format_duration
 from ..._probe.environment import BOOT_FOLDER
-from ..._system.processes import kill_descendants, reap_orphans
+from ..._system.processes import die_with_parent, kill_descendants, reap_orphans
 from ..capture.failures import signal_name
 from .recorder import Recorder
 from .target import Target, TargetError, explain
@@ -22,12 +22,12 @@ _TAIL_BYTES = 4096
 _TAIL_LINES = 12
 _POLL_SECONDS = 0.002
 _EXIT_GRACE_SECONDS = 3
-_IMPORT_TIMEOUTS = 5
+_IMPORT_TIMEOUT_FACTOR = 5
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
 
 
 class Worker:
-    """It has a process group of its own, so that Ctrl-C reaches only us and nothing outlives us."""
+    """Runs the target in its own process group, which Ctrl-C does not reach and `close` kills."""
 
     def __init__(
         self, target: Target, python: str, recorder: Recorder, timeout: float, show_output: bool
@@ -52,25 +52,26 @@ class Worker:
             env=recorder.environment(),
             pass_fds=[recorder.descriptor],
             start_new_session=True,
+            preexec_fn=die_with_parent,
         )
         assert self._process.stdout is not None
         self._output = [self._process.stdout.fileno()]
         self.pid = self._process.pid
 
     def wait_until_imported(self) -> None:
-        deadline = time.monotonic() + self._timeout * _IMPORT_TIMEOUTS
-        while self._control.fields != ["ready"]:
+        deadline = time.monotonic() + self._timeout * _IMPORT_TIMEOUT_FACTOR
+        while not self._control.ready:
             self._poll()
             if time.monotonic() > deadline:
                 raise self._hung(
                     f"Importing {self._target.location}",
-                    self._timeout * _IMPORT_TIMEOUTS,
+                    self._timeout * _IMPORT_TIMEOUT_FACTOR,
                     'If it starts a server or a loop, put that under `if __name__ == "__main__":`; '
                     "if it is only slow, raise --timeout.",
                 )
 
     def call_until(self, goal: int, progress: Callable[[int], None]) -> None:
-        self._control.goal = goal
+        self._control.call_goal = goal
         done, since = self._control.units, time.monotonic()
         while done < goal:
             self._poll()
@@ -90,8 +91,8 @@ class Worker:
                 raise self._hung("A checkpoint", allowed, "Another thread may be holding the GIL.")
 
     def close(self, *, gently: bool) -> None:
-        """Gently, the program gets a moment to run its exit handlers."""
-        self._control.goal = -1
+        """Kill the process and its children. With `gently`, first give it time for its exit handlers."""
+        self._control.probe_off = 1
         try:
             deadline = time.monotonic() + _EXIT_GRACE_SECONDS * gently
             while self._is_alive() and time.monotonic() < deadline:
@@ -131,11 +132,8 @@ class Worker:
             if not self._read_output():
                 break
         status = self._process.returncode
-        when = (
-            f"in call {self._control.units + 1:,}"
-            if self._control.fields == ["ready"]
-            else "while it was imported"
-        )
+        call = self._control.units + 1
+        when = f"in call {call:,}" if self._control.ready else "while it was imported"
         if status == -signal.SIGKILL:
             what = f"was killed by SIGKILL {when}. If memory ran out, use fewer --units."
         elif status < 0:
@@ -151,7 +149,7 @@ class Worker:
         )
 
     def _where(self) -> str:
-        """The probe has faulthandler print the stack on this signal."""
+        """Say where the user's code is stuck. The probe prints its stack when it gets SIGRTMAX - 1."""
         if not self._control.attached:
             return ""
         self._tail, self._show_output = b"", False
