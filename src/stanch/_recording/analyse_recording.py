@@ -1,4 +1,4 @@
-"""From a stored recording to its report."""
+"""Read a stored recording, diagnose each of its processes, and merge the results into a report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from .._model.report import Report, Verdict
 from .folders import is_being_made
 from .source_lines import read_line
 
-PROCESSES_JUDGED = 16
+_MOST_PROCESSES_ANALYSED = 16
 _RECORDINGS_KEPT = 4
 
 
@@ -23,20 +23,23 @@ _RECORDINGS_KEPT = 4
 class AnalysedRecording:
     report: Report
     recordings: list[Recording]
-    """One for each of the few worst processes, the worst first."""
+    """The checkpoints of the few processes with the worst reports, worst first."""
     usage: Sequence[Usage] = ()
 
 
 def analyse_recording(
     folder: Path, ceiling: Ceiling | None = None, journal: Journal | None = None
 ) -> AnalysedRecording:
-    """A `journal` stands in for the one in the folder."""
-    judged = _judge(folder, journal)
-    return replace(judged, report=forecast_ceiling(judged.report, ceiling)) if ceiling else judged
+    """Analyse the recording in `folder`.
+
+    With a `ceiling`, the forecast is made against it. A `journal` is used instead of the stored one.
+    """
+    result = _analyse(folder, journal)
+    return replace(result, report=forecast_ceiling(result.report, ceiling)) if ceiling else result
 
 
 def with_failure(report: Report, run: Run) -> Report:
-    """The report on a `check`, saying so if that was cut short."""
+    """Add to the report of a `stanch check` the failure that cut its run short, if any."""
     if run.failure is None:
         return report
     if report.verdict is Verdict.INCONCLUSIVE and not report.findings:
@@ -45,17 +48,17 @@ def with_failure(report: Report, run: Run) -> Report:
     return replace(report, error=run.failure)
 
 
-def _judge(folder: Path, journal: Journal | None) -> AnalysedRecording:
+def _analyse(folder: Path, journal: Journal | None) -> AnalysedRecording:
     run = read_run(folder)
-    journal = journal or _journal(folder, run)
-    if journal is None:
+    journal = journal or _read_or_rebuild_journal(folder, run)
+    if journal is None:  # `stanch check` records one process and keeps no journal.
         recording = read_recording(folder, run)
         _require_checkpoints(folder, [recording])
         return AnalysedRecording(with_failure(diagnose(recording, read_line), run), [recording])
 
-    verdicts: list[Outcome] = []
+    outcomes: list[Outcome] = []
     worst: list[tuple[Report, Recording]] = []
-    for member in _chosen(journal, folder) or [_stand_in("", run)]:
+    for member in _choose_members(journal, folder) or [_placeholder_member("", run)]:
         own = replace(
             run,
             program=member.program,
@@ -65,20 +68,23 @@ def _judge(folder: Path, journal: Journal | None) -> AnalysedRecording:
         )
         recording = read_recording(folder / member.folder, own)
         report = diagnose(recording, read_line)
-        pace = choose_axis(own, recording.checkpoints)
-        verdicts.append(Share(member, report, pace.units_per_second if pace.is_enough else None))
+        axis = choose_axis(own, recording.checkpoints)
+        outcomes.append(Share(member, report, axis.units_per_second if axis.is_enough else None))
         worst = sorted([*worst, (report, recording)], key=lambda each: severity(each[0]))
         del worst[_RECORDINGS_KEPT:]
     recordings = [recording for _, recording in worst]
     _require_checkpoints(folder, recordings)
     is_cut_off = not journal.is_closed and not is_being_made(folder)
     return AnalysedRecording(
-        merge(run, journal, verdicts, is_cut_off=is_cut_off), recordings, journal.usage
+        merge(run, journal, outcomes, is_cut_off=is_cut_off), recordings, journal.usage
     )
 
 
-def _journal(folder: Path, run: Run) -> Journal | None:
-    """A damaged one costs the cgroup's figures and the processes' names, but no checkpoint."""
+def _read_or_rebuild_journal(folder: Path, run: Run) -> Journal | None:
+    """Read the journal or, if it is damaged or lost, make one up from the folders of checkpoints.
+
+    The cgroup's figures and the processes' names are then missing, but no checkpoint is lost.
+    """
     try:
         journal = read_journal(folder)
         if journal or not any(folder.glob("process-*")):
@@ -87,16 +93,16 @@ def _journal(folder: Path, run: Run) -> Journal | None:
     except RecordingError as error:
         problem = str(error)
     names = ["", *sorted(path.name for path in folder.glob("process-*") if path.is_dir())]
-    members = [_stand_in(name, run) for name in names]
+    members = [_placeholder_member(name, run) for name in names]
     return Journal(members, notes=[f"Skipped {JOURNAL_FILE}: {problem}."], is_closed=True)
 
 
-def _stand_in(folder: str, run: Run) -> Member:
+def _placeholder_member(folder: str, run: Run) -> Member:
     return Member(folder, 0, "worker" if folder else "main", run.program, run.folder, 0)
 
 
-def _chosen(journal: Journal, folder: Path) -> list[Member]:
-    """Where there are too many, some of every role: those killed for memory, then the busiest."""
+def _choose_members(journal: Journal, folder: Path) -> list[Member]:
+    """Choose the processes to analyse. Roles take turns: OOM victims first, then the busiest."""
     recorded = [
         each for each in journal.members if any((folder / each.folder).glob("*.checkpoint"))
     ]
@@ -105,7 +111,7 @@ def _chosen(journal: Journal, folder: Path) -> list[Member]:
         peers = [each for each in recorded if each.role == role]
         peers.sort(key=lambda each: (each.was_oom_killed, each.units), reverse=True)
         ranks.update({id(each): rank for rank, each in enumerate(peers)})
-    chosen = sorted(recorded, key=lambda each: ranks[id(each)])[:PROCESSES_JUDGED]
+    chosen = sorted(recorded, key=lambda each: ranks[id(each)])[:_MOST_PROCESSES_ANALYSED]
     return sorted(chosen, key=lambda each: each.began)
 
 

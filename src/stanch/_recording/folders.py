@@ -1,4 +1,4 @@
-"""The folder of a recording that is being made."""
+"""Create, lock and copy the folder of a recording that is being made."""
 
 import fcntl
 import os
@@ -11,25 +11,21 @@ from pathlib import Path
 from .._model.errors import RecordingError, StanchError, UsageError
 from .._model.journal import JOURNAL_FILE, read_journal
 from .._model.recording import DESCRIPTION_FILE, Run
-from .._runner.capture.control_page import TEXT_BYTES
 from .._system.memory import allowance
-from .private_files import write_private
+from .private_files import copy_private, write_private
 
 PACKAGE = Path(__file__).parent.parent
 
-_CONTENTS = (
-    "*.checkpoint",
-    "*.census",
-    "*.partial",
-    "process-[0-9]*",
-    JOURNAL_FILE,
-    DESCRIPTION_FILE,
-)
-_LONGEST_PATH = TEXT_BYTES - 32
+# The control page has 3,072 bytes for a folder's path, and a worker's subfolder takes some of them.
+LONGEST_PATH_BYTES = 3040
+
+_CHECKPOINT_FILES = ("*.checkpoint", "*.census")
+# What belongs to a recording. The user may keep other files in the same folder.
+_CONTENTS = (*_CHECKPOINT_FILES, "*.partial", "process-[0-9]*", JOURNAL_FILE, DESCRIPTION_FILE)
 
 
 def describe(command: str, program: str, tolerance: int | None, pid: int | None = None) -> Run:
-    """`pid` is a process that we did not start, which may be under another limit."""
+    """Describe a new run. Give `pid` for a program that we did not start: its limit may differ."""
     memory = allowance(pid=pid)
     return Run(
         command=command,
@@ -44,9 +40,10 @@ def describe(command: str, program: str, tolerance: int | None, pid: int | None 
 
 
 class Folder:
-    """Without `out`, it is temporary and goes when it is closed.
+    """The folder `out` or, without one, a temporary folder that `close` deletes.
 
-    A recording that `out` holds already is refused, unless `earlier` says how many to keep.
+    If `out` holds a recording already, that is an error, unless `earlier` says how many earlier
+    recordings to keep. The folder is locked until `close`, which is how `is_being_made` can tell.
     """
 
     def __init__(self, run: Run, out: Path | None, earlier: int | None = None) -> None:
@@ -80,24 +77,15 @@ def is_being_made(folder: Path) -> bool:
     return False
 
 
-def _contents(folder: Path) -> list[Path]:
-    """What belongs to the recording. The user may keep other files beside it."""
-    return [path for pattern in _CONTENTS for path in folder.glob(pattern)]
-
-
 def copy_recording(source: Path, target: Path) -> None:
-    """Bring `target` up to date with a recording that is being made, as far as that is still there."""
-    for pattern in (
-        "*.checkpoint",
-        "*.census",
-        "process-[0-9]*/*.checkpoint",
-        "process-[0-9]*/*.census",
-    ):
+    """Bring `target` up to date with `source`, a recording that may change or vanish meanwhile."""
+    for pattern in (*_CHECKPOINT_FILES, *(f"process-[0-9]*/{each}" for each in _CHECKPOINT_FILES)):
         wanted = {path.relative_to(source) for path in source.glob(pattern)}
         present = {path.relative_to(target) for path in target.glob(pattern)}
         for name in wanted - present:
             _copy(source / name, target / name)
-        # A launcher thins one at a time, so many missing at once means that it is clearing up.
+        # Repeat the launcher's thinning, which deletes one checkpoint at a time. If many are
+        # missing at once, the launcher is deleting the whole recording, and our copies must stay.
         if len(present - wanted) < len(wanted) and (source / DESCRIPTION_FILE).exists():
             for name in present - wanted:
                 (target / name).unlink()
@@ -109,18 +97,14 @@ def copy_recording(source: Path, target: Path) -> None:
 def _copy(source: Path, target: Path) -> None:
     try:
         target.parent.mkdir(mode=0o700, exist_ok=True)
-        with source.open("rb") as theirs, open(target, "wb", opener=_private) as ours:
-            shutil.copyfileobj(theirs, ours)
+        with source.open("rb") as file:
+            copy_private(file, target)
     except FileNotFoundError:
         return
     except OSError as error:
         raise StanchError(
             f"Could not copy {source} to {target.parent}: {error.strerror}."
         ) from None
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _temporary_folder() -> Path:
@@ -133,8 +117,10 @@ def _temporary_folder() -> Path:
 
 
 def _empty_folder(out: Path, earlier: int | None) -> Path:
-    if len(os.fsencode(out.absolute())) > _LONGEST_PATH:
-        raise UsageError(f"--out has a path of over {_LONGEST_PATH} bytes. Choose a shorter one.")
+    if len(os.fsencode(out.absolute())) > LONGEST_PATH_BYTES:
+        raise UsageError(
+            f"--out has a path of over {LONGEST_PATH_BYTES} bytes. Choose a shorter one."
+        )
     try:
         out.mkdir(mode=0o700, parents=True, exist_ok=True)
         if any(out.glob("*.checkpoint")) or (out / DESCRIPTION_FILE).exists():
@@ -149,14 +135,17 @@ def _empty_folder(out: Path, earlier: int | None) -> Path:
 
 
 def _set_aside(out: Path, earlier: int) -> None:
-    """Into earlier-1, earlier-2 and so on, inside the folder, since that may be a mounted volume."""
+    """Move the recording in `out` to a subfolder earlier-N, and keep the latest `earlier` of those.
+
+    `out` itself is not renamed, because it may be a mounted volume.
+    """
     names = (path.name.removeprefix("earlier-") for path in out.glob("earlier-*"))
     numbers = sorted(int(name) for name in names if name.isascii() and name.isdigit())
     numbers.append(max(numbers, default=0) + 1)
-    home = out / f"earlier-{numbers[-1]}"
-    home.mkdir(mode=0o700)
-    for path in _contents(out):
-        path.rename(home / path.name)
+    subfolder = out / f"earlier-{numbers[-1]}"
+    subfolder.mkdir(mode=0o700)
+    for path in [path for pattern in _CONTENTS for path in out.glob(pattern)]:
+        path.rename(subfolder / path.name)
     for number in numbers[: max(len(numbers) - earlier, 0)]:
         if (out / f"earlier-{number}" / DESCRIPTION_FILE).exists():
             shutil.rmtree(out / f"earlier-{number}")

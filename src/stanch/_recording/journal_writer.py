@@ -1,8 +1,8 @@
-"""Keep a recording's journal up to date, so that it tells the story however suddenly the run ends."""
+"""Keep a recording's journal up to date, so that it is of use however suddenly the run ends."""
 
 import signal
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,61 +10,62 @@ from pathlib import Path
 from .._model.errors import StanchError
 from .._model.journal import JOURNAL_FILE, Journal, Member
 from .._model.quantities import format_duration
-from .._runner.capture.failures import signal_name, why_in_place
-from .._runner.watch.probed_process import ProbedProcess
+from .._system.signals import signal_name
 from .cgroup_sampler import CgroupSampler
 from .private_files import write_private
 
 _NOTES_KEPT = 20
-_ASKED_TO_STOP = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
-_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
-_AFTERMATH_SECONDS = 5
-_SAMPLE_SECONDS = (0.25, 60)
+_STOP_SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+_SIGKILL_STATUSES = (-signal.SIGKILL, 128 + signal.SIGKILL)
+# A program that is killed within this time of an OOM kill of one of its processes is a victim too.
+_OOM_AFTERMATH_SECONDS = 5
+_SAMPLE_GAP_SECONDS = (0.25, 60)
 
 
 class JournalWriter:
-    """Times are seconds since the run began."""
+    """Times are seconds since the run began. `pid` is the program's, if we did not start it."""
 
     def __init__(
-        self, folder: Path, warn: Callable[[str], None], cpu_share: float, guest: int | None
+        self, folder: Path, warn: Callable[[str], None], cpu_share: float, pid: int | None
     ) -> None:
-        self.surroundings = CgroupSampler(folder, guest)
-        self.next_sample = 0.0
+        self.surroundings = CgroupSampler(folder, pid)
+        self.next_sample_at = 0.0
         self.units_of_ended = 0
         self.latest: Journal | None = None
-        """The last entry, which a full disk may have kept from being written."""
+        """The journal as of the last `write`, even if a full disk kept it from being stored."""
         self._path = folder / JOURNAL_FILE
         self._warn = warn
         self._cpu_share = cpu_share
         self._journal = Journal(usage=self.surroundings.samples)
         self._notes: dict[str, str] = {}
-        self._pauses, self._longest_pause = 0, 0.0
-        self._workers_lost = 0
-        self._last_loss: float | None = None
+        self._pauses, self._longest_pause_seconds = 0, 0.0
+        self._workers_killed = 0
+        self._last_oom_kill_at = -float("inf")
 
     def note(self, topic: str, text: str, *, aloud: bool = False) -> None:
-        """For the report and, `aloud`, for stderr too. Only the first on a topic counts."""
+        """Add a note to the report and, if `aloud`, warn now. Only a topic's first note is kept."""
         if topic not in self._notes and len(self._notes) < _NOTES_KEPT:
             self._notes[topic] = text
             if aloud:
                 self._warn(text)
 
-    def paused(self, seconds: float) -> None:
-        """A capture has worked in place."""
+    def record_pause(self, seconds: float, reason: str) -> None:
+        """Count a capture that paused the program. `reason` says why no copy could be made."""
         self._pauses += 1
-        self._longest_pause = max(self._longest_pause, seconds)
+        self._longest_pause_seconds = max(self._longest_pause_seconds, seconds)
         count = "a capture" if self._pauses == 1 else f"{self._pauses:,} captures"
         self._notes["pauses"] = (
-            f"{why_in_place()}, so {count} paused it instead, for "
-            f"{self._longest_pause * 1000:,.0f} ms at most."
+            f"{reason}, so {count} paused it instead, for "
+            f"{self._longest_pause_seconds * 1000:,.0f} ms at most."
         )
 
-    def died(self, member: Member, now: float) -> None:
+    def record_death(self, member: Member, now: float) -> None:
         if self.surroundings.claim_oom_kill(now):
-            member.was_oom_killed, self._last_loss = True, now
-            self._workers_lost += member.role != "main"
+            member.was_oom_killed, self._last_oom_kill_at = True, now
+            self._workers_killed += member.role != "main"
 
-    def retired(self, member: Member, now: float, *, is_kept: bool) -> None:
+    def record_removal(self, member: Member, now: float, *, is_kept: bool) -> None:
+        """Record that a process is no longer watched. `is_kept` says if its checkpoints stay."""
         member.ended = round(now, 3)
         self.units_of_ended += member.units
         self._journal.fleeting_units += 0 if is_kept else member.units
@@ -72,42 +73,44 @@ class JournalWriter:
             self._journal.fleeting_obstacle = member.obstacle
 
     def close(self, status: int | None, now: float, *, is_gone: bool) -> None:
-        """Without a `status`, `is_gone` says whether the program has ended at all."""
+        """Record how the run ended. If `status` is unknown, `is_gone` says if the program ended."""
         self._journal.is_closed = True
         age = format_duration(now)
-        has_just_lost = self._last_loss is not None and now < self._last_loss + _AFTERMATH_SECONDS
-        may_be_oom = status in _KILLED or (status is None and is_gone)
-        if may_be_oom and (has_just_lost or self.surroundings.claim_oom_kill(now)):
+        follows_oom_kill = now < self._last_oom_kill_at + _OOM_AFTERMATH_SECONDS
+        may_be_oom = status in _SIGKILL_STATUSES or (status is None and is_gone)
+        if may_be_oom and (follows_oom_kill or self.surroundings.claim_oom_kill(now)):
             self._journal.ending = f"The program was killed for memory (OOM) after {age}."
         elif status is not None and status < 0:
             sentence = f"The program was ended by {signal_name(-status)} after {age}."
-            if -status in _ASKED_TO_STOP:
+            if -status in _STOP_SIGNALS:
                 self.note("ending", sentence)
             else:
                 self._journal.ending = sentence
 
-    def sample(self, now: float, roots: Collection[int], recorded_bytes: int) -> None:
-        """The kernel walks page tables for this, so in time it gets a quarter of the budget at most."""
+    def sample_cgroup(self, now: float, roots: Collection[int], recorded_bytes: int) -> None:
+        """Take a sample of the cgroup, and set `next_sample_at`.
+
+        The kernel walks page tables for a sample. After four minutes, samples are therefore spaced
+        to take at most a quarter of the CPU budget.
+        """
         cpu = time.thread_time()
         self.surroundings.sample(now, roots, recorded_bytes)
         affordable = (time.thread_time() - cpu) / self._cpu_share * min(now / 60, 4)
-        shortest, longest = _SAMPLE_SECONDS
-        self.next_sample = now + max(shortest, min(now / 25, longest), affordable)
+        shortest, longest = _SAMPLE_GAP_SECONDS
+        self.next_sample_at = now + max(shortest, min(now / 25, longest), affordable)
 
-    def write(self, now: float, processes: Sequence[ProbedProcess], units: int) -> None:
-        self.latest = entry = replace(
+    def write(self, now: float, members: Iterable[Member], units: int) -> None:
+        ending, killed = self._journal.ending, self._workers_killed
+        if killed and not ending:
+            count = "A worker was" if killed == 1 else f"{killed:,} workers were"
+            ending = f"{count} killed for memory (OOM)."
+        self.latest = replace(
             self._journal,
-            members=sorted((each.member for each in processes), key=lambda each: each.began),
+            members=sorted(members, key=lambda each: each.began),
             notes=list(self._notes.values()),
             units=units,
             seconds=round(now, 3),
-            ending=self._journal.ending or self._losses(),
+            ending=ending,
         )
-        with suppress(StanchError):  # captures meet the same full disk, and report it
-            write_private(self._path, entry.to_json())
-
-    def _losses(self) -> str | None:
-        count = (
-            "A worker was" if self._workers_lost == 1 else f"{self._workers_lost:,} workers were"
-        )
-        return f"{count} killed for memory (OOM)." if self._workers_lost else None
+        with suppress(StanchError):  # If the disk is full, the next capture fails and reports it.
+            write_private(self._path, self.latest.to_json())

@@ -1,16 +1,19 @@
-"""Write files that only their owner can read, and that are whole or absent."""
+"""Write output files. Recordings and reports are readable only by their owner."""
 
 import os
-import re
+import shutil
 import stat
 import tempfile
 from pathlib import Path
+from typing import BinaryIO
 
 from .._model.errors import StanchError, UsageError
+from .._system.this_process import descriptors_behind as descriptors_behind
+from .._system.this_process import may_name_descriptor
 
 
 def check_writable(path: Path, option: str) -> None:
-    """Refuse now, rather than after a long run."""
+    """Raise UsageError now, rather than after a long run, if `path` cannot be written."""
     if path.is_dir():
         raise UsageError(f"{option} {path} is a folder. Give a file name.")
     if not path.parent.is_dir():
@@ -22,19 +25,17 @@ def check_writable(path: Path, option: str) -> None:
 
 
 def _is_special(path: Path) -> bool:
-    """A device, a pipe or one of our own descriptors, which a rename would replace."""
-    is_descriptor = os.path.abspath(path).startswith(("/dev/fd/", "/dev/std", "/proc/"))
-    return is_descriptor or (path.exists() and not stat.S_ISREG(path.stat().st_mode))
+    """Whether `path` is a device, a pipe or an open descriptor, which a rename must not replace."""
+    return may_name_descriptor(path) or (path.exists() and not stat.S_ISREG(path.stat().st_mode))
 
 
-def descriptors_behind(path: Path | None) -> list[int]:
-    """The descriptor of ours that a path such as /dev/stdout or /dev/fd/63 stands for, if any."""
-    name = os.path.abspath(path).replace("/dev/stdout", "/dev/fd/1") if path else ""
-    return [int(number) for number in re.findall(r"^/(?:dev|proc/self)/fd/(\d+)$", name)]
+def copy_private(source: BinaryIO, target: Path) -> None:
+    with open(target, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        shutil.copyfileobj(source, file)
 
 
 def append_lines(path: Path, text: str) -> None:
-    """For a file that others add to as well, and may have left in the middle of a line."""
+    """Append to a file that other programs add to as well, ending their last line if need be."""
     try:
         with path.open("ab") as file:
             if path.is_file() and path.stat().st_size and not _ends_with_newline(path):
@@ -51,6 +52,7 @@ def _ends_with_newline(path: Path) -> bool:
 
 
 def write_private(path: Path, text: str | bytes) -> None:
+    """Replace a file in one step, so that no reader sees a part. A device or pipe is appended to."""
     data = text if isinstance(text, bytes) else text.encode("utf-8", "backslashreplace")
     try:
         if _is_special(path):

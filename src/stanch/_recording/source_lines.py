@@ -24,7 +24,7 @@ _LONGEST_FIELD = 2000
 _MOST_COPIED_CHARACTERS = 1 << 27
 
 _OPENING = re.compile(r"""(\w*)("{3}|'{3}|["'])""")
-# A named character has braces that are not a field, and an escaped backslash starts no such name.
+# The braces of \N{NAME} are not an f-string's field. \\ is matched so that \\N is not taken for \N.
 _BRACE = re.compile(r"\\N\{[^{}]*\}|\\\\|[{}]")
 _RAW_BRACE = re.compile(r"[{}]")
 # The program may be written for a newer Python than ours, which has more soft keywords.
@@ -45,6 +45,7 @@ class _Span(NamedTuple):
 
 
 def read_line(path: str, number: int) -> str | None:
+    """Return line `number` of a Python file with its secrets masked, or None if that is unsafe."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -60,7 +61,7 @@ def _quote(path: str, number: int, version: object) -> str | None:
     try:
         with tokenize.open(path) as file:
             text = file.read(_MOST_CHARACTERS)
-            # A line that the limit has cut is dropped.
+            # If the file is longer than the limit, drop the last line, which may be incomplete.
             text = text[: text.rfind("\n") + 1] if file.read(1) else text + "\n"
         with warnings.catch_warnings(action="ignore"):  # The tokenizer warns of bad escapes.
             line = _masked_line(text, number).strip()
@@ -87,9 +88,9 @@ def _masked_line(text: str, number: int) -> str:
 
 
 def _hidden(text: str, until: int) -> Iterator[_Span]:
-    """The comments, and the text of the long literals, that begin before the offset `until`.
+    """Yield the comments, and the text of the long literals, that begin before offset `until`.
 
-    Literals that are side by side, or have only `+` between them, are judged as one.
+    Literals that are side by side, or have only `+` between them, are measured as one.
     """
     pieces: list[_Span] = []
     for token in _tokens(text):
@@ -109,7 +110,7 @@ def _hidden(text: str, until: int) -> Iterator[_Span]:
 
 
 def _tokens(text: str) -> Iterator[_Token]:
-    """Each literal is one STRING, as in Python 3.11, whatever its prefix and its fields."""
+    """Tokenize as Python 3.11 does, where even an f-string or a t-string is one STRING token."""
     end = literal_start = depth = copied = 0
     previous = _Token(tokenize.NEWLINE, 0, 0, "")
     for kind, string, _, _, line in tokenize.generate_tokens(io.StringIO(text).readline):
@@ -129,7 +130,8 @@ def _tokens(text: str) -> Iterator[_Token]:
         is_after_name = previous.kind == tokenize.NAME and previous.string not in _KEYWORDS
         if kind == tokenize.ERRORTOKEN and string not in ("!", " "):
             raise SyntaxError("This is not a token.")
-        # Code that was compiled from a template bears the template's file name.
+        # Code compiled from a template bears the template's file name, so the file may be prose.
+        # Two names in a row give that away.
         if is_after_name and kind == tokenize.NAME and string not in _KEYWORDS:
             raise SyntaxError("This is prose.")
         # Before Python 3.14, the prefix of a t-string is taken for a name.
@@ -144,7 +146,7 @@ def _tokens(text: str) -> Iterator[_Token]:
 
 
 def _text_of(literal: str, offset: int) -> Iterator[_Span]:
-    """All that is between the quotes, except for the code in fields."""
+    """Yield the spans between a literal's quotes, except for the code in an f-string's fields."""
     opening = _OPENING.match(literal)
     if opening is None:
         raise SyntaxError("This is not a literal.")
@@ -176,7 +178,7 @@ def _text_of(literal: str, offset: int) -> Iterator[_Span]:
 
 
 def _field(text: str, offset: int) -> tuple[int, list[_Span]]:
-    """The length of a field up to its closing brace or its format spec, and the text inside it."""
+    """Return a field's length up to its `}` or `:`, and the literals and comments inside it."""
     inner: list[_Span] = []
     depth = 0
     for token in _tokens(text):

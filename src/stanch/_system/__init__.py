@@ -1,1 +1,1 @@
-"""What the operating system says about processes and memory."""
+"""What Linux says about processes, memory and sockets. No other folder reads /proc or cgroups."""

@@ -1,4 +1,4 @@
-"""Read HOST:PORT, and listen there."""
+"""Parse a HOST:PORT address, and open a listening socket at it."""
 
 import errno
 import re
@@ -20,7 +20,7 @@ class Address:
 
 
 def parse_address(text: str) -> Address:
-    """A port alone is on loopback. With an empty host, as in `:8000`, it is on every interface."""
+    """Parse HOST:PORT. A port alone means loopback, and `:8000` means every interface."""
     match = re.fullmatch(r"(?:(?:\[(.+)\]|([^\s:/]*)):)?([0-9]{1,5})", text.strip())
     if not match or int(match[3]) > 65535:
         raise UsageError(
@@ -31,13 +31,14 @@ def parse_address(text: str) -> Address:
 
 
 def listen(address: Address, option: str) -> socket.socket:
+    """Open a listening TCP socket. `option` names the flag in error messages."""
     try:
         found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         raise UsageError(
             f"{option} {address}: no such host. Use 127.0.0.1, or 0.0.0.0 for every interface."
         ) from None
-    family, _, _, _, where = min(found, key=lambda each: each[0])  # IPv4, for localhost
+    family, _, _, _, where = min(found, key=lambda each: each[0])  # Prefer IPv4, as for localhost.
     try:
         both = address.host == "::" and socket.has_dualstack_ipv6()
         return socket.create_server(where, family=family, backlog=BACKLOG, dualstack_ipv6=both)

@@ -1,4 +1,4 @@
-"""GPU memory, from NVIDIA's driver. Read in the launcher, never in the program."""
+"""Read GPU memory from NVIDIA's driver. This runs in the launcher, never in the program."""
 
 import ctypes
 import os
@@ -11,7 +11,7 @@ from typing import Any
 
 from .._model.errors import StanchError
 
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 class NoDriverError(StanchError):
@@ -20,7 +20,7 @@ class NoDriverError(StanchError):
 
 @dataclass(frozen=True)
 class Device:
-    """What the driver would not say is None."""
+    """One GPU. A field is None if the driver does not report it."""
 
     index: int
     name: str | None
@@ -47,11 +47,11 @@ def _start_nvml() -> Any:
     except pynvml.NVMLError_DriverNotLoaded:
         raise NoDriverError("NVIDIA's driver is not loaded.") from None
     except pynvml.NVMLError as error:
-        raise _broken(error) from None
+        raise _driver_error(error) from None
     return pynvml
 
 
-def _broken(cause: object) -> StanchError:
+def _driver_error(cause: object) -> StanchError:
     return StanchError(f"NVIDIA's driver does not work: {cause}. See what nvidia-smi says.")
 
 
@@ -74,16 +74,16 @@ def visible_devices() -> list[Device]:
         except Exception as error:
             answer.set_exception(error)
 
-    # A call to a wedged driver never returns.
+    # Ask in a thread that can be abandoned, because a call to a hung driver never returns.
     threading.Thread(target=ask, daemon=True).start()
     try:
-        return _visible(answer.result(_PATIENCE_SECONDS))
+        return _visible(answer.result(_TIMEOUT_SECONDS))
     except TimeoutError:
-        raise _broken(f"it did not answer in {_PATIENCE_SECONDS} s") from None
+        raise _driver_error(f"it did not answer in {_TIMEOUT_SECONDS} s") from None
 
 
 def _visible(devices: list[Device]) -> list[Device]:
-    """CUDA reads CUDA_VISIBLE_DEVICES only as far as the first entry that names no GPU."""
+    """Apply CUDA_VISIBLE_DEVICES as CUDA does, stopping at the first entry that names no GPU."""
     chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
     if chosen is None:
         return devices
@@ -96,7 +96,7 @@ def _visible(devices: list[Device]) -> list[Device]:
 
 
 def _meant_by(entry: str, devices: list[Device]) -> list[Device]:
-    """Where we cannot tell which GPU it is, all that it may be."""
+    """Return the GPU that an entry of CUDA_VISIBLE_DEVICES names, or all that it could name."""
     if entry.startswith("MIG-"):
         return devices
     if entry.startswith("GPU-"):
@@ -113,7 +113,7 @@ def _meant_by(entry: str, devices: list[Device]) -> list[Device]:
 
 def _devices() -> list[Device]:
     nvml = _start_nvml()
-    untold = (
+    unreported = (
         nvml.NVMLError_NotSupported,
         nvml.NVMLError_NoPermission,
         nvml.NVMLError_FunctionNotFound,
@@ -122,7 +122,7 @@ def _devices() -> list[Device]:
     def ask(question: Callable[[object], Any], handle: object) -> Any:
         try:
             return question(handle)
-        except untold:
+        except unreported:
             return None
 
     devices = []
@@ -134,12 +134,12 @@ def _devices() -> list[Device]:
             used, total = (memory.used, memory.total) if memory else (None, None)
             devices.append(Device(index, name, uuid, used, total))
     except nvml.NVMLError as error:
-        raise _broken(error) from None
+        raise _driver_error(error) from None
     return devices
 
 
 def gpu_bytes(pids: Collection[int]) -> int | None:
-    """None when the driver reports none of them, as it may not inside a container."""
+    """Sum the GPU memory of these processes. None if the driver lists none, as in a container."""
     nvml = _nvml()
     if nvml is None:
         return None
@@ -150,6 +150,6 @@ def gpu_bytes(pids: Collection[int]) -> int | None:
         ]
     except nvml.NVMLError:
         return None
-    # A process that the driver lists always holds some memory, so 0 means that it will not say.
+    # A process that the driver lists always holds some memory, so 0 means "not reported".
     sizes = [each.usedGpuMemory for each in users if each.pid in pids and each.usedGpuMemory]
     return sum(sizes) if sizes else None

@@ -1,48 +1,60 @@
-"""How much memory a process has, and how much more it may take. Linux only."""
+"""How much memory a process has, and how much more it may take."""
 
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .cgroup_files import PROC, groups_around, read_numbers
-from .status import read_briefly
+from .cgroup import cgroups_of
+from .kernel_files import PROC, read_numbers, read_short_file
 
 
 @dataclass(frozen=True)
 class Allowance:
-    """The tightest of the machine's memory and the limits of the cgroups around a process."""
+    """The memory that a process may use: the machine's, or less if a cgroup limits it."""
 
     limit_bytes: int
     free_bytes: int
     is_cgroup: bool
     cgroup: Path | None = field(default=None, compare=False)
-    """The folder of the cgroup whose limit that is."""
+    """The folder of the cgroup that sets `limit_bytes`, if a cgroup does."""
 
 
 def resident_bytes(pid: int) -> int | None:
-    """Resident memory that no file backs, or None when the process is gone."""
+    """Return the resident memory that no file backs, or None when the process is gone."""
     sizes = resident_parts(pid)
     return sizes and sizes[0]
 
 
 def resident_parts(pid: int | str) -> tuple[int, int] | None:
-    """The resident bytes that no file backs, and those that one does."""
-    fields = read_briefly(f"/proc/{pid}/statm").split()
+    """Return the anonymous and the file-backed resident bytes, or None when the process is gone."""
+    fields = read_short_file(f"/proc/{pid}/statm").split()
     if len(fields) < 3:
         return None
     resident, backed = (int(each) * os.sysconf("SC_PAGE_SIZE") for each in fields[1:3])
     return resident - backed, backed
 
 
+def anonymous_pss_bytes(pid: int | str) -> int:
+    """Return a process's anonymous memory, with each shared page divided among its users."""
+    kib = read_numbers(PROC / f"{pid}/smaps_rollup")
+    return kib.get("Pss_Anon:", kib.get("Anonymous:", 0)) * 1024
+
+
+def bytes_charged_to_others(pid: int) -> int:
+    """Return the part of a process's anonymous memory that PSS charges to other processes."""
+    kib = read_numbers(PROC / f"{pid}/smaps_rollup")
+    return (kib["Anonymous:"] - kib["Pss_Anon:"]) * 1024 if "Pss_Anon:" in kib else 0
+
+
 class Gauge:
-    """Finds the limits around a process once, so that its allowance is cheap to read again."""
+    """Reads a process's allowance again and again. It looks up the cgroups' limits only once."""
 
     def __init__(self, proc: Path = PROC, pid: int | None = None) -> None:
         self._proc = proc
-        self._limits = {group: size for group in groups_around(pid, proc) if (size := group.limit)}
+        self._limits = {each: size for each in cgroups_of(pid, proc) if (size := each.limit_bytes)}
 
     def read(self) -> Allowance | None:
-        """None where /proc does not say."""
+        """Return the allowance now, or None if /proc/meminfo cannot be read."""
         machine = read_numbers(self._proc / "meminfo")
         if not {"MemTotal:", "MemAvailable:"} <= machine.keys():
             return None
@@ -54,24 +66,24 @@ class Gauge:
         return Allowance(limit, free, cgroup is not None, cgroup)
 
     def cgroups(self) -> dict[Path, tuple[int, int]]:
-        """The bytes in use and the limit of each that has a limit."""
+        """Map the folder of each cgroup that has a limit to its bytes in use and its limit."""
         return {
             group.folder: (used, limit)
             for group, limit in self._limits.items()
-            if (used := group.unreclaimable) is not None
+            if (used := group.unreclaimable_bytes) is not None
         }
 
 
 def allowance(proc: Path = PROC, pid: int | None = None) -> Allowance | None:
-    """By default this process's, which its children share. None where /proc does not say."""
+    """Read the allowance of a process once. The default is ours, which our children share."""
     return Gauge(proc, pid).read()
 
 
 def tightest_cgroup(proc: Path = PROC) -> tuple[int, int] | None:
-    """The bytes in use and the limit of this process's fullest cgroup, or None when none has a limit."""
+    """Return the bytes in use and the limit of our fullest cgroup, or None if none has a limit."""
     return max(Gauge(proc).cgroups().values(), key=lambda group: group[0] / group[1], default=None)
 
 
 def counts_copies_in_full() -> bool:
-    """With overcommit off, even an untouched copy of a process takes from what all may allocate."""
-    return read_briefly("/proc/sys/vm/overcommit_memory") == b"2\n"
+    """Whether overcommit is off, so that even an untouched fork is charged its full size."""
+    return read_short_file("/proc/sys/vm/overcommit_memory") == b"2\n"

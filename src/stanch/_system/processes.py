@@ -1,22 +1,21 @@
-"""A program's descriptors and its descendants, seen from the launcher. Linux only."""
+"""Adopt, reap and kill descendants, and take a census of a program's descriptors and children."""
 
 import ctypes
 import os
 import signal
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
 from .._model.census import Census, Child, Descriptor
 from .gpu import gpu_bytes
-from .status import read_status
+from .status import descriptor_targets, read_status, started_with_variable
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
-# A process's fair share of shared pages takes the kernel a walk of its page tables.
+# Only this many children are measured by PSS, for which the kernel walks their page tables.
 _CHILDREN_MEASURED_EXACTLY = 500
 
 
@@ -26,12 +25,12 @@ def adopt_orphans() -> None:
 
 
 def die_with_parent() -> None:
-    """It outlasts an exec(), and is not passed on to children."""
+    """Have the kernel kill us when our parent ends. This survives exec(), but not fork()."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def reap_orphans(but: Collection[int]) -> None:
-    """Collect the adopted ones that have ended, as init would have."""
+    """Reap children that have ended, as init would, and stop at any whose pid is in `but`."""
     with suppress(ChildProcessError):
         while (
             ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -45,10 +44,21 @@ def kill_descendants() -> None:
             process.kill()
 
 
-def take_census(pid: int, helpers: Collection[int] = (), *, with_orphans: bool) -> Census | None:
-    """None when the program is gone or has become unreadable.
+def with_descendants(pids: Collection[int]) -> set[int]:
+    """Return those of `pids` that still exist, and all their descendants."""
+    found: set[int] = set()
+    for pid in pids:
+        if pid not in found:
+            with suppress(psutil.Error):
+                found |= {pid, *(each.pid for each in psutil.Process(pid).children(recursive=True))}
+    return found
 
-    `helpers` are processes of stanch's. `with_orphans`, our other descendants are the program's too.
+
+def take_census(pid: int, helpers: Collection[int] = (), *, with_orphans: bool) -> Census | None:
+    """List a program's descriptors and descendants. Returns None if it is gone or unreadable.
+
+    `helpers` are stanch's own processes, which are left out. With `with_orphans`, every other
+    descendant of the calling process counts as an orphan of the program.
     """
     try:
         program = psutil.Process(pid)
@@ -64,7 +74,7 @@ def take_census(pid: int, helpers: Collection[int] = (), *, with_orphans: bool) 
     others = [
         each
         for each in everyone
-        if each.pid not in (pid, *helpers) and (each.pid in related or not is_helper(each.pid))
+        if each.pid not in (pid, *helpers) and (each.pid in related or not _is_helper(each.pid))
     ]
     children = [
         _child(each, is_orphan=each.pid not in related, exactly=index < _CHILDREN_MEASURED_EXACTLY)
@@ -78,11 +88,8 @@ def take_census(pid: int, helpers: Collection[int] = (), *, with_orphans: bool) 
     )
 
 
-def is_helper(pid: int) -> bool:
-    try:
-        return b"STANCH_HELPER=1" in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-    except OSError:
-        return False
+def _is_helper(pid: int) -> bool:
+    return started_with_variable(pid, "STANCH_HELPER=1")
 
 
 def _child(process: psutil.Process, *, is_orphan: bool, exactly: bool) -> Child | None:
@@ -99,10 +106,7 @@ def _child(process: psutil.Process, *, is_orphan: bool, exactly: bool) -> Child 
 
 
 def _descriptors(program: psutil.Process) -> list[Descriptor]:
-    targets = {}
-    for entry in os.scandir(f"/proc/{program.pid}/fd"):
-        with suppress(FileNotFoundError):
-            targets[int(entry.name)] = os.readlink(entry.path)
+    targets = descriptor_targets(program.pid)
     peers = {}
     if any(target.startswith("socket:") for target in targets.values()):
         connections = program.net_connections("inet")
@@ -112,7 +116,8 @@ def _descriptors(program: psutil.Process) -> list[Descriptor]:
             if each.laddr and each.status == psutil.CONN_LISTEN
         }
         for each in connections:
-            # Clients' addresses are data, and each would make a group of its own.
+            # Name an accepted connection by our port. A client's address is private data,
+            # and grouping by it would put every connection in a group of its own.
             if each.laddr and each.laddr.port in listening:
                 peers[each.fd] = f"socket on port {each.laddr.port}"
             elif each.raddr:

@@ -1,6 +1,7 @@
-"""Wait for a blocked signal. 64-bit Linux only."""
+"""Name signals, and wait for blocked ones. The waiting works only on 64-bit Linux."""
 
 import ctypes
+import signal
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -11,12 +12,17 @@ class Received(NamedTuple):
 
 
 def await_signal(numbers: Collection[int], seconds: float) -> Received | None:
-    """None after `seconds`, or sooner if the process is stopped and continued.
+    """Wait for one of these blocked signals.
 
-    In that case `signal.sigtimedwait` returns uninitialised memory as if it were a signal.
+    Returns None after `seconds`, or sooner if this process is stopped and continued. In the second
+    case Python's `signal.sigtimedwait` returns uninitialised memory, which is why libc is called.
     """
     mask = (ctypes.c_uint64 * 16)(sum(1 << number - 1 for number in numbers))
     timeout = (ctypes.c_int64 * 2)(*divmod(int(max(seconds, 0) * 1e9), 10**9))
     info = (ctypes.c_int32 * 32)()
     number = ctypes.CDLL(None).sigtimedwait(mask, info, timeout)
     return Received(number, sender=info[4]) if number > 0 else None
+
+
+def signal_name(number: int) -> str:
+    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"

@@ -1,11 +1,12 @@
-"""What processes do with TCP sockets, seen from outside. Linux only."""
+"""What processes do with TCP sockets, seen from outside."""
 
-import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from .status import descriptor_targets
 
 _LISTENING = "0A"
 
@@ -18,7 +19,7 @@ class TcpSocket:
 
 
 def tcp_sockets(pids: Collection[int]) -> list[TcpSocket]:
-    """Those that any of the processes has open, by their local port."""
+    """List the TCP sockets that any of the processes has open. `port` is the local port."""
     held = {target[8:-1] for _, _, target in _descriptors(pids) if target.startswith("socket:[")}
     found = []
     for table in ("tcp", "tcp6") if held else ():
@@ -45,9 +46,7 @@ def is_awaited(inode: int, pids: Collection[int]) -> bool:
     return False
 
 
-def _descriptors(pids: Collection[int]) -> Iterator[tuple[int, str, str]]:
+def _descriptors(pids: Collection[int]) -> Iterator[tuple[int, int, str]]:
     for pid in pids:
         with suppress(OSError):
-            for number in os.listdir(f"/proc/{pid}/fd"):
-                with suppress(OSError):
-                    yield pid, number, os.readlink(f"/proc/{pid}/fd/{number}")
+            yield from ((pid, *each) for each in descriptor_targets(pid).items())

@@ -1,9 +1,11 @@
-"""What /proc/PID/stat and /proc/PID/status say of a process. Linux only."""
+"""What /proc/PID says about one process."""
 
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
-from .cgroup_files import PROC, read_numbers
+from .kernel_files import PROC, read_file, read_numbers, read_short_file
+from .memory import resident_bytes
 
 
 class Status(NamedTuple):
@@ -14,11 +16,12 @@ class Status(NamedTuple):
     started_boot_ns: int
     has_ended: bool
     is_capture: bool
+    """Whether it is the short-lived clone in which stanch takes a checkpoint."""
 
 
 def read_status(pid: int) -> Status | None:
-    """None once it is gone."""
-    name, _, rest = read_briefly(f"/proc/{pid}/stat").rpartition(b")")
+    """Parse /proc/PID/stat. Returns None if the process is gone."""
+    name, _, rest = read_short_file(f"/proc/{pid}/stat").rpartition(b")")
     fields = rest.split()
     if len(fields) < 36:
         return None
@@ -31,40 +34,82 @@ def read_status(pid: int) -> Status | None:
         started_boot_ns=int(fields[19]) * 10**9 // os.sysconf("SC_CLK_TCK"),
         # A zombie with threads is a live process whose first thread has ended.
         has_ended=fields[0] in b"ZX" and threads <= 1,
-        # A capture is told by sending no signal at its end: it takes its name only later.
+        # A capture is recognised by its exit signal of 0, since it sets its name only later.
         is_capture=fields[35] == b"0",
     )
 
 
 def seccomp_filters(pid: int | str) -> int:
-    """How many its main thread is under. Before Linux 5.9, any number of them counts as 1."""
+    """Count the seccomp filters on the main thread. Before Linux 5.9 the count is at most 1."""
     status = read_numbers(PROC / f"{pid}/status")
     return status.get("Seccomp_filters:") or min(status.get("Seccomp:", 0), 1)
 
 
-def read_briefly(path: str) -> bytes:
-    """A line of /proc, or nothing. These are polled, and a file object would triple the cost."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            return os.read(descriptor, 4096)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return b""
+def process_of_thread(thread_id: int) -> int:
+    """Return the pid of the process that a thread belongs to, or `thread_id` if that is unknown."""
+    return read_numbers(PROC / f"{thread_id}/status").get("Tgid:", thread_id)
 
 
-class Life:
-    """One process, which a later one with the same id is not taken for."""
+def require_right_to_inspect(pid: int) -> None:
+    """Raise PermissionError if we may not read a process's memory map, or OSError if it is gone."""
+    (PROC / f"{pid}/maps").open("rb").close()
+
+
+def mapped_files(pid: int) -> list[str]:
+    """Return the name behind each named mapping. Empty if the process is exiting or unreadable."""
+    rows = (line.split(maxsplit=5) for line in read_file(PROC / f"{pid}/maps").split("\n"))
+    return [row[5].removesuffix(" (deleted)") for row in rows if len(row) > 5]
+
+
+def descriptor_targets(pid: int) -> dict[int, str]:
+    """Map each open descriptor to its target, such as a path or `socket:[123]`. Raises OSError."""
+    targets = {}
+    for number in os.listdir(f"/proc/{pid}/fd"):
+        with suppress(FileNotFoundError):
+            targets[int(number)] = os.readlink(f"/proc/{pid}/fd/{number}")
+    return targets
+
+
+def started_with_variable(pid: int, entry: str) -> bool:
+    """Whether a process was started with `entry`, written as NAME=value, in its environment."""
+    return entry in read_file(PROC / f"{pid}/environ").split("\0")
+
+
+def runs_executable(pid: int, path: str) -> bool:
+    return bool(_is_same_file(f"/proc/{pid}/exe", path))
+
+
+def sees_same_file(pid: int, path: str) -> bool:
+    """Whether an absolute path leads to the same file for the process as it does for us."""
+    return bool(_is_same_file(f"/proc/{pid}/root{path}", path))
+
+
+def is_in_other_network_namespace(pid: int) -> bool:
+    return _is_same_file(f"/proc/{pid}/ns/net", "/proc/self/ns/net") is False
+
+
+def _is_same_file(one: str, other: str) -> bool | None:
+    with suppress(OSError):
+        return os.path.samefile(one, other)
+    return None
+
+
+class ProcessHandle:
+    """Follows one process. Raises ProcessLookupError if the process is gone already."""
 
     def __init__(self, pid: int) -> None:
-        """Raises ProcessLookupError if it is gone already."""
         status = read_status(pid)
         if status is None:
             raise ProcessLookupError(pid)
         self._pid, self._started = pid, status.started_boot_ns
 
-    @property
-    def goes_on(self) -> bool:
+    def is_alive(self) -> bool:
+        """False once the process has ended, even if a later process has been given its pid."""
         status = read_status(self._pid)
         return bool(status and not status.has_ended and status.started_boot_ns == self._started)
+
+    def resident_bytes(self) -> int:
+        return resident_bytes(self._pid) or 0
+
+    def mapped_files(self) -> list[str]:
+        return mapped_files(self._pid)

@@ -1,7 +1,7 @@
-"""What has passed over TCP connections, by the kernel's counters. See sock_diag(7).
+"""Read the kernel's counters of what has passed over TCP connections. See sock_diag(7).
 
-It needs no privilege, and covers our network namespace. gVisor, and a kernel that was built without
-INET_DIAG, do not have the counters.
+Reading needs no privilege, and covers our network namespace. The counters are missing under gVisor,
+and from a kernel that was built without INET_DIAG.
 """
 
 import socket
@@ -16,7 +16,7 @@ _REQUEST_A_DUMP = 0x301
 _INET_DIAG_INFO = 2
 _ESTABLISHED = 1
 _STATES = 0xFFF & ~(1 << 6 | 1 << 10)  # all but TIME_WAIT and LISTEN
-_PATIENCE_SECONDS = 1
+_TIMEOUT_SECONDS = 1
 
 _HEADER = struct.Struct("=IHH8x")  # nlmsghdr: length, type, flags
 _REQUEST = struct.Struct("=BBBxI48x")  # inet_diag_req_v2: family, protocol, extensions, states
@@ -28,10 +28,10 @@ _INFO = struct.Struct("=44xI4xI64xQQ16xI")
 
 @dataclass(frozen=True, kw_only=True)
 class Traffic:
-    """Times are as fine as the kernel's tick, which is 1 to 10 ms."""
+    """One connection's counters. Times are as fine as the kernel's tick, which is 1 to 10 ms."""
 
     is_established: bool
-    """Neither side has closed it."""
+    """Neither side has closed the connection."""
     received_bytes: int
     received_segments: int
     delivered_bytes: int
@@ -42,7 +42,7 @@ class Traffic:
 
 
 def traffic_of(inodes: Collection[int]) -> dict[int, Traffic | None]:
-    """For each of these connections. None where the kernel does not say."""
+    """Map each socket's inode to its counters, or to None if the kernel does not report them."""
     found: dict[int, Traffic | None] = dict.fromkeys(inodes)
     for family in (socket.AF_INET, socket.AF_INET6):
         with suppress(OSError, struct.error):
@@ -66,7 +66,7 @@ def _dump(family: int) -> Iterator[bytes]:
     request = _REQUEST.pack(family, socket.IPPROTO_TCP, 1 << _INET_DIAG_INFO - 1, _STATES)
     header = _HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _REQUEST_A_DUMP)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_SOCK_DIAG) as kernel:
-        kernel.settimeout(_PATIENCE_SECONDS)
+        kernel.settimeout(_TIMEOUT_SECONDS)
         kernel.send(header + request)
         while batch := kernel.recv(1 << 16):
             offset = 0

@@ -1,34 +1,32 @@
-"""Which processes belong to one start of a command, and what they use together. Linux only.
+"""Find the processes that belong to one start of a command, and add up what they use.
 
 A process belongs if its parent does, if it is in the root's session, or if the launcher has adopted
-it and it has the tree's mark in its environment. One that is orphaned, leaves the session and drops
-its environment, all between two looks, is missed.
+it and it has the tree's mark in its environment. A process is missed if, between two refreshes, it
+is orphaned, leaves the session and drops its environment.
 """
 
 import os
 import time
 from contextlib import suppress
-from pathlib import Path
 
-from .cgroup_files import PROC, read_numbers
-from .memory import resident_parts
-from .status import Status, read_status
+from .memory import bytes_charged_to_others, resident_parts
+from .status import Status, read_status, started_with_variable
 
 _SHARING_SECONDS = 1
 _SHARING_CPU_SHARE = 0.02
 
 
 class ProcessTree:
-    """`mark` is an entry of the root's environment, as `NAME=value`."""
+    """The process `root` and its family. `mark` is a NAME=value of the root's environment."""
 
     def __init__(self, root: int, mark: str | None = None) -> None:
         self.root = root
-        self._mark = mark.encode() if mark else None
+        self._mark = mark
         self._members: dict[int, Status] = {}
-        self._strangers: set[int] = set()
+        self._outsiders: set[int] = set()
         self._shared_bytes: dict[int, int] = {}
         self._sharing_due = 0.0
-        if status := _status(root):
+        if status := _live_status(root):
             self._members[root] = status
 
     @property
@@ -41,30 +39,28 @@ class ProcessTree:
         return sum(self._members[pid].threads for pid in self.pids)
 
     def refresh(self) -> None:
-        """Cheap enough for ten times a second: a stranger is read once, when it first appears."""
+        """Update the members. Unrelated processes are read only once, so this can be polled."""
         present = {int(name) for name in os.listdir("/proc") if name.isdigit()}
-        self._strangers &= present
-        found = {pid: status for pid in present - self._strangers if (status := _status(pid))}
+        self._outsiders &= present
+        found = {pid: status for pid in present - self._outsiders if (status := _live_status(pid))}
         members = {pid: found.pop(pid) for pid in self._members if pid in found}
         while joining := [pid for pid in found if self._belongs(pid, found[pid], members)]:
             members.update({pid: found.pop(pid) for pid in joining})
-        # A child of ours may be in the middle of an exec, when it shows no environment.
-        self._strangers |= {pid for pid, status in found.items() if status.parent != os.getpid()}
+        # Our own children are read again, since one that is in exec() shows no environment yet.
+        self._outsiders |= {pid for pid, status in found.items() if status.parent != os.getpid()}
         self._members = members
 
     def _belongs(self, pid: int, status: Status, members: dict[int, Status]) -> bool:
         if status.parent in members or status.session == self.root:
             return True
-        if self._mark and status.parent == os.getpid():
-            with suppress(OSError):
-                return self._mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-        return False
+        is_adopted = status.parent == os.getpid()
+        return bool(self._mark and is_adopted and started_with_variable(pid, self._mark))
 
     def resident_bytes(self) -> int:
         """The sum of the members' RSS, with the pages that they share counted once."""
         self._measure_sharing()
         private = mapped = 0
-        # A fresh fork looks as large as its parent, so it counts once its share is known.
+        # A fresh fork looks as large as its parent, so it counts only once its sharing is measured.
         for pid in {self.root, *self._shared_bytes}.intersection(self._members):
             anonymous, backed = resident_parts(pid) or (0, 0)
             private += max(anonymous - self._shared_bytes.get(pid, 0), 0)
@@ -72,18 +68,18 @@ class ProcessTree:
         return private + mapped
 
     def _measure_sharing(self) -> None:
-        """The kernel walks page tables for this, so it is done seldom."""
+        """Measure the pages that members share. The kernel walks page tables, so do it seldom."""
         pids, began = self.pids, time.monotonic()
         if len(pids) == 1:
             self._shared_bytes = {pids[0]: 0}
         elif began >= self._sharing_due and len(pids) == len(self._members):
             cpu = time.thread_time()
-            self._shared_bytes = {pid: _others_share(pid) for pid in pids}
+            self._shared_bytes = {pid: bytes_charged_to_others(pid) for pid in pids}
             cost = time.thread_time() - cpu
             self._sharing_due = began + max(_SHARING_SECONDS, cost / _SHARING_CPU_SHARE)
 
     def descriptors(self) -> int | None:
-        """None when a member's cannot be read, as after it changes its user."""
+        """Count the members' descriptors. None if a member is unreadable, as after setuid()."""
         count = 0
         for pid in self.pids:
             try:
@@ -100,13 +96,6 @@ class ProcessTree:
                 os.kill(pid, number)
 
 
-def _status(pid: int) -> Status | None:
-    """None once it has ended."""
+def _live_status(pid: int) -> Status | None:
     status = read_status(pid)
     return status if status and not status.has_ended else None
-
-
-def _others_share(pid: int) -> int:
-    """The part of a process's anonymous memory that falls to those it shares pages with."""
-    kib = read_numbers(PROC / f"{pid}/smaps_rollup")
-    return (kib["Anonymous:"] - kib["Pss_Anon:"]) * 1024 if "Pss_Anon:" in kib else 0

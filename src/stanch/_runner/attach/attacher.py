@@ -1,4 +1,8 @@
-"""`stanch attach`: diagnose a program that is running already."""
+"""`stanch attach`: diagnose a program that is running already.
+
+If the program has a probe, its launcher's recording is copied. Otherwise the probe is injected or,
+where that is not possible, the program is measured from outside.
+"""
 
 import math
 import os
@@ -18,8 +22,8 @@ from ..._model.recording import read_run
 from ..._model.report import Rate, Report
 from ..._recording.analyse_recording import analyse_recording
 from ..._recording.folders import Folder, copy_recording
-from ..._system.status import Life
-from ..watch.control_socket import address_in, ask
+from ..._system.status import ProcessHandle, process_of_thread, require_right_to_inspect
+from ..watch.control_socket import ask_launcher, launcher_address_of
 from ..watch.watcher import Watcher
 from .injector import HAS_REMOTE_EXEC, OUR_VERSION, Injector, python_version, sees_our_files
 from .outside_view import OutsideView
@@ -27,7 +31,7 @@ from .outside_view import OutsideView
 DEFAULT_SECONDS = 30
 
 _MOST_INJECTED = 8
-_LOOKS = 40
+_OUTSIDE_SAMPLES = 40
 _LARGEST_PID = 1 << 22
 
 
@@ -40,33 +44,28 @@ class AttachOptions:
 
 
 def attach(pid: int, options: AttachOptions, say: Callable[[str], None]) -> Report:
-    """Ctrl-C ends the watching early, and still gives a report."""
-    process, life = _find(pid)
+    """Watch a process and its descendants. Ctrl-C ends that early, and still gives a report."""
+    process, handle = _find(pid)
     family = [pid]
     with suppress(psutil.Error):
         family += [each.pid for each in process.children(recursive=True) if each.pid != os.getpid()]
-    for address in dict.fromkeys(filter(None, map(address_in, family))):
-        if folder := ask(address, "hurry 0"):
+    for address in dict.fromkeys(filter(None, map(launcher_address_of, family))):
+        # A launcher answers "hurry" with its recording's folder, and 0 seconds changes nothing.
+        if folder := ask_launcher(address, "hurry 0"):
             return _through_launcher(address, Path(os.fsdecode(folder)), options, say)
-    return _with_own_watcher(process, life, family, options, say)
+    return _with_own_watcher(process, handle, family, options, say)
 
 
-def _find(pid: int) -> tuple[psutil.Process, Life]:
+def _find(pid: int) -> tuple[psutil.Process, ProcessHandle]:
     try:
         if pid > _LARGEST_PID or pid == os.getpid():
             raise psutil.NoSuchProcess(0)
-        process, life = psutil.Process(pid), Life(pid)
-        if not life.goes_on:
+        process, handle = psutil.Process(pid), ProcessHandle(pid)
+        if not handle.is_alive():
             raise psutil.NoSuchProcess(pid)
-        group = (
-            Path(f"/proc/{pid}/status")
-            .read_text(errors="replace")
-            .partition("\nTgid:")[2]
-            .split()[0]
-        )
-        if int(group) != pid:
-            raise UsageError(f"{pid} is a thread. Give its process, {group}.")
-        Path(f"/proc/{pid}/maps").open("rb").close()
+        if (owner := process_of_thread(pid)) != pid:
+            raise UsageError(f"{pid} is a thread. Give its process, {owner}.")
+        require_right_to_inspect(pid)
     except (psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
         raise UsageError(
             f"There is no process {pid}. If it has ended, stanch report reads what --out recorded of it."
@@ -75,13 +74,13 @@ def _find(pid: int) -> tuple[psutil.Process, Life]:
         raise UsageError(
             f"Process {pid} is another user's, or is closed to inspection. Run stanch as that user or as root."
         ) from None
-    return process, life
+    return process, handle
 
 
 def _through_launcher(
     address: str, theirs: Path, options: AttachOptions, say: Callable[[str], None]
 ) -> Report:
-    """The launcher has the program's whole history, so there may be nothing to wait for."""
+    """Report from a copy of the launcher's recording, which may be long enough already."""
     run = read_run(theirs)
     if options.tolerance_bytes is not None:
         run = replace(run, tolerance_bytes=options.tolerance_bytes)
@@ -94,10 +93,10 @@ def _through_launcher(
             return report
         seconds = options.seconds or DEFAULT_SECONDS
         say(f"It has the probe. Watching for {format_duration(seconds)}; Ctrl-C stops sooner.")
-        ask(address, f"hurry {math.ceil(seconds)}")
+        ask_launcher(address, f"hurry {math.ceil(seconds)}")
         deadline = time.monotonic() + seconds
         with suppress(KeyboardInterrupt):
-            # Copy as it goes: a temporary recording is deleted when its program ends.
+            # Copy every second, because a temporary recording is deleted when its program ends.
             while (left := deadline - time.monotonic()) > 0 and theirs.exists():
                 time.sleep(min(left, 1))
                 copy_recording(theirs, ours.path)
@@ -106,12 +105,12 @@ def _through_launcher(
 
 def _with_own_watcher(
     process: psutil.Process,
-    life: Life,
+    handle: ProcessHandle,
     family: list[int],
     options: AttachOptions,
     say: Callable[[str], None],
 ) -> Report:
-    pythons, obstacle = _choose(family, options.inject)
+    pythons, obstacle = _choose_processes(family, options.inject)
     seconds = options.seconds or DEFAULT_SECONDS
     name = f"process {process.pid}"
     view = OutsideView(process)
@@ -125,12 +124,12 @@ def _with_own_watcher(
                 watcher.tend()
             say(f"Watching {name} for {format_duration(seconds)}; Ctrl-C stops sooner.")
             watcher.hurry(seconds)
-            end, next_look = watcher.age + seconds, 0.0
-            while watcher.age < end and life.goes_on:
+            end, next_sample_at = watcher.age + seconds, 0.0
+            while watcher.age < end and handle.is_alive():
                 watcher.tend()
-                if not watcher.announced and watcher.age >= next_look:
-                    view.look(watcher.age)
-                    next_look = watcher.age + min(seconds / _LOOKS, 5)
+                if not watcher.announced and watcher.age >= next_sample_at:
+                    view.sample(watcher.age)
+                    next_sample_at = watcher.age + min(seconds / _OUTSIDE_SAMPLES, 5)
                 time.sleep(watcher.rest_seconds)
         except KeyboardInterrupt:
             pass
@@ -159,8 +158,8 @@ def _with_own_watcher(
     )
 
 
-def _choose(family: list[int], inject: bool) -> tuple[list[int], str | None]:
-    """The processes to load the probe into, or else why there are none and how to get more."""
+def _choose_processes(family: list[int], inject: bool) -> tuple[list[int], str | None]:
+    """Return the processes to load the probe into or, if there are none, why and what to do."""
     versions = {pid: version for pid in family if (version := python_version(pid))}
     pythons = [pid for pid, version in versions.items() if version == OUR_VERSION]
     restart = "restart it under stanch run"
@@ -188,7 +187,7 @@ def _choose(family: list[int], inject: bool) -> tuple[list[int], str | None]:
 
 
 def _is_resource_tracker(pid: int) -> bool:
-    """This helper of multiprocessing runs none of the program, and sleeps until that ends."""
+    """Whether this is multiprocessing's helper, which only sleeps until the program ends."""
     with suppress(psutil.Error):
         return any("multiprocessing.resource_tracker" in e for e in psutil.Process(pid).cmdline())
     return False

@@ -1,6 +1,7 @@
 """Follow the probe on its way into a running process, and say why it did not arrive.
 
-The process writes each step to a file. Where it writes nothing, only what /proc shows is claimed.
+The process appends each step of the loading to a file. If it writes nothing, the explanation claims
+only what can be seen from outside.
 """
 
 import os
@@ -11,25 +12,29 @@ from contextlib import suppress
 import psutil
 
 from ..._probe.live.injected import FAILED, LOADED
+from ..._system.status import is_in_other_network_namespace
 
-_LONGEST_PROGRESS = 4096
+_LONGEST_PROGRESS_BYTES = 4096
 _SETTLE_SECONDS = 0.02
-_SETTLE_LOOKS = 10
+_SETTLE_ATTEMPTS = 10
 
 
-class Arrival:
+class InjectionProgress:
     def __init__(self, pid: int) -> None:
         self._process = psutil.Process(pid)
         user = self._process.uids().effective
         self._descriptor, self.progress_file = tempfile.mkstemp(prefix="stanch-attach-", dir="/tmp")
-        with suppress(OSError):  # root may attach to another user's process
+        with suppress(OSError):  # Root may attach to another user's process.
             os.fchown(self._descriptor, user, -1)
         self._switches_at_rest: int | None = None
 
     def note_queued(self) -> None:
-        """A debugger wakes the main thread, so wait briefly for that to go back to sleep."""
+        """Note the main thread's count of context switches, to tell later whether it has run.
+
+        A debugger wakes the main thread, so first wait briefly for it to go back to sleep.
+        """
         self._switches_at_rest = None
-        for _ in range(_SETTLE_LOOKS):
+        for _ in range(_SETTLE_ATTEMPTS):
             before = self._main_thread_switches()
             time.sleep(_SETTLE_SECONDS)
             if before is not None and before == self._main_thread_switches():
@@ -42,12 +47,12 @@ class Arrival:
 
     @property
     def main_thread_has_slept(self) -> bool:
-        """Without a break, ever since the call was queued."""
+        """Whether the main thread has slept without a break since the call was queued."""
         switches = self._main_thread_switches()
         return switches is not None and switches == self._switches_at_rest
 
     def obstacle(self) -> str | None:
-        """Why the probe is not loaded, in whole sentences. None if it is."""
+        """Say in whole sentences why the probe has not loaded. Returns None if it has loaded."""
         step, cause = self._last_step()
         if step == LOADED:
             return None
@@ -72,12 +77,12 @@ class Arrival:
             os.unlink(self.progress_file)
 
     def _last_step(self) -> tuple[str, str]:
-        lines = os.pread(self._descriptor, _LONGEST_PROGRESS, 0).decode(errors="replace")
+        lines = os.pread(self._descriptor, _LONGEST_PROGRESS_BYTES, 0).decode(errors="replace")
         step, _, cause = (lines.splitlines() or [""])[-1].partition(" ")
         return step, "".join(filter(str.isprintable, cause))
 
     def _main_thread_switches(self) -> int | None:
-        """How often it has left the processor. None while it runs, or if that cannot be read."""
+        """Count the main thread's context switches. None while it runs, or if they are unreadable."""
         with suppress(psutil.Error, NotImplementedError):
             if self._process.status() != psutil.STATUS_RUNNING:
                 return sum(self._process.num_ctx_switches()) or None
@@ -92,10 +97,9 @@ class Arrival:
 
     def _network_hint(self) -> str:
         pid = self._process.pid
-        with suppress(OSError):
-            if not os.path.samefile(f"/proc/{pid}/ns/net", "/proc/self/ns/net"):
-                return (
-                    " It is in another network namespace, from which the probe cannot reach stanch: "
-                    f"attach with nsenter --net --target {pid}."
-                )
-        return ""
+        if not is_in_other_network_namespace(pid):
+            return ""
+        return (
+            " It is in another network namespace, from which the probe cannot reach stanch: "
+            f"attach with nsenter --net --target {pid}."
+        )

@@ -1,7 +1,7 @@
 """Load the probe into a Python that is running without it.
 
-Either route only queues a call, which the main thread makes when it next runs Python code.
-`_probe/live/injected.py` is that call.
+There are two ways in: `sys.remote_exec` from Python 3.14, and gdb. Either only queues the code of
+`_probe/live/injected.py`, which the program's main thread executes when it next runs Python code.
 """
 
 import os
@@ -21,16 +21,15 @@ import psutil
 from ..._model.errors import StanchError
 from ..._probe.environment import BOOT_FOLDER
 from ..._probe.live import injected
-from .injection_progress import Arrival
+from ..._system.status import mapped_files, runs_executable, sees_same_file
+from .injection_progress import InjectionProgress
 
 HAS_REMOTE_EXEC = hasattr(sys, "remote_exec")
 OUR_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 _GDB_SECONDS = 60
 _REMOTE_EXEC_SECONDS = 2
-_VERSION = re.compile(
-    r"/(?:lib)?python(\d\.\d+t?)[dm]*(?:\.so[.\d]*)?(?: \(deleted\))?$", re.MULTILINE
-)
+_VERSION = re.compile(r"/(?:lib)?python(\d\.\d+t?)[dm]*(?:\.so[.\d]*)?$")
 _RIGHTS = (
     "It needs the right to trace that process: run as root, or with the SYS_PTRACE capability in a "
     "container."
@@ -39,7 +38,7 @@ _UPGRADE = "Try a newer gdb, or restart the program under stanch run."
 _TRY_GDB = "If Python refused the script, its stderr says why, and --inject with gdb may work."
 _RESTART = "To be sure of the probe, restart it under stanch run, or call stanch.start() in it."
 
-# The text goes into fresh pages, since the thread that gdb stopped may hold malloc's lock.
+# The source goes into pages from mmap, since the thread that gdb stopped may hold malloc's lock.
 _GDB_SCRIPT = """
 set language c
 sharedlibrary libpython
@@ -53,47 +52,40 @@ printf "queued %d\\n", $queue((void *) &PyRun_SimpleString, $text)
 
 
 def python_version(pid: int) -> str | None:
-    """Such as "3.12", going by the files that it has mapped. None for a program that is no Python."""
-    with suppress(OSError):
-        if found := _VERSION.search(Path(f"/proc/{pid}/maps").read_text(errors="replace")):
-            return found[1]
-        if os.path.samefile(f"/proc/{pid}/exe", sys.executable):
-            return OUR_VERSION
-    return None
+    """Return a process's version of Python, such as "3.12", or None if it is not a Python."""
+    for found in filter(None, map(_VERSION.search, mapped_files(pid))):
+        return found[1]
+    return OUR_VERSION if runs_executable(pid, sys.executable) else None
 
 
 def sees_our_files(pid: int) -> bool:
-    try:
-        folders = BOOT_FOLDER, "/tmp", tempfile.gettempdir()
-        return all(os.path.samefile(f"/proc/{pid}/root{each}", each) for each in folders)
-    except OSError:
-        return False
+    return all(sees_same_file(pid, each) for each in (BOOT_FOLDER, "/tmp", tempfile.gettempdir()))
 
 
 class Injector:
     def __init__(self, address: str, *, may_use_gdb: bool) -> None:
         self._address = address
-        self._may_use_gdb = may_use_gdb
-        self._arrivals: dict[int, Arrival] = {}
+        self._can_use_gdb = may_use_gdb and bool(shutil.which("gdb"))
+        self._progress: dict[int, InjectionProgress] = {}
         self._refusals: dict[int, str] = {}
         self._scripts: dict[int, Path] = {}
 
     def inject(self, pid: int) -> None:
-        """Queue the call. If that fails, `obstacles` says why."""
+        """Queue the code that loads the probe. If that fails, `obstacles` says why."""
         try:
-            arrival = self._arrivals[pid] = Arrival(pid)
+            progress = self._progress[pid] = InjectionProgress(pid)
             boot_file = os.path.join(BOOT_FOLDER, "sitecustomize.py")
             source = Path(injected.__file__).read_text()
-            source += f"begin({boot_file!a}, {self._address!a}, {arrival.progress_file!a})\n"
+            source += f"begin({boot_file!a}, {self._address!a}, {progress.progress_file!a})\n"
             if HAS_REMOTE_EXEC:
                 self._remote_exec(pid, source)
-                arrival.note_queued()
-                if not (self._may_use_gdb and shutil.which("gdb") and _is_ignored(arrival)):
+                progress.note_queued()
+                if not (self._can_use_gdb and _is_ignored(progress)):
                     return
-                self._scripts[pid].write_text("")
-            _rehearse()
+                self._scripts[pid].write_text("")  # Only gdb's copy of the code may run.
+            _try_gdb_on_spare_process()
             _call_with_gdb(pid, source)
-            arrival.note_queued()
+            progress.note_queued()
         except psutil.NoSuchProcess:
             self._refusals[pid] = "It ended before the probe had loaded."
         except (StanchError, OSError) as error:
@@ -102,30 +94,30 @@ class Injector:
     def obstacles(self) -> dict[int, str]:
         """For each process that has not loaded the probe, why not and what to do."""
         found = {}
-        for pid, arrival in self._arrivals.items():
-            if pid not in self._refusals and (obstacle := arrival.obstacle()):
-                found[pid] = f"{obstacle} {self._next_step(arrival)}"
+        for pid, progress in self._progress.items():
+            if pid not in self._refusals and (obstacle := progress.obstacle()):
+                found[pid] = f"{obstacle} {self._next_step(progress)}"
         return {**found, **self._refusals}
 
-    def _next_step(self, arrival: Arrival) -> str:
-        has_tried_gdb = not HAS_REMOTE_EXEC or (self._may_use_gdb and shutil.which("gdb"))
-        if has_tried_gdb or arrival.has_begun or arrival.main_thread_has_slept:
+    def _next_step(self, progress: InjectionProgress) -> str:
+        has_tried_gdb = not HAS_REMOTE_EXEC or self._can_use_gdb
+        if has_tried_gdb or progress.has_begun or progress.main_thread_has_slept:
             return _RESTART
         return f"{_TRY_GDB} {_RESTART}"
 
     def close(self) -> None:
-        """A process that has yet to run its script would complain if the file were gone."""
+        """Delete our files. A script yet to be run is emptied, since Python reports a missing one."""
         for pid, script in self._scripts.items():
             with suppress(OSError):
-                if self._arrivals[pid].has_begun or not psutil.pid_exists(pid):
+                if self._progress[pid].has_begun or not psutil.pid_exists(pid):
                     script.unlink()
                 else:
                     script.write_text("")
-        for arrival in self._arrivals.values():
-            arrival.close()
+        for progress in self._progress.values():
+            progress.close()
 
     def _remote_exec(self, pid: int, source: str) -> None:
-        # Readable by all, since the process may be another user's. It holds no secret.
+        # Anyone may read the script, since the process may be another user's. It holds no secret.
         descriptor, name = tempfile.mkstemp(prefix="stanch-attach-", suffix=".py", dir="/tmp")
         with open(descriptor, "w") as file:
             os.fchmod(descriptor, 0o644)
@@ -141,24 +133,27 @@ class Injector:
         self._scripts[pid] = Path(name)
 
 
-def _is_ignored(arrival: Arrival) -> bool:
-    """Python reads the script in the main thread, which a program that forbids blocking may refuse."""
+def _is_ignored(progress: InjectionProgress) -> bool:
+    """Whether the main thread has run since `sys.remote_exec`, and yet has not begun the script.
+
+    That happens in a program that forbids blocking calls, where Python cannot read the script.
+    """
     deadline = time.monotonic() + _REMOTE_EXEC_SECONDS
-    while not arrival.has_begun and time.monotonic() < deadline:
+    while not progress.has_begun and time.monotonic() < deadline:
         time.sleep(0.02)
-    return not arrival.has_begun and not arrival.main_thread_has_slept
+    return not progress.has_begun and not progress.main_thread_has_slept
 
 
 @cache
-def _rehearse() -> None:
-    """An old gdb cannot restore the registers of some new processors. Let a process of ours find out."""
+def _try_gdb_on_spare_process() -> None:
+    """Try gdb on a process of our own, since an old gdb corrupts the registers of some new CPUs."""
     idle = [sys.executable, "-I", "-S", "-c", "print(flush=True); open(0).read()"]
     pipes: dict[str, Any] = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen(idle, **pipes) as double:
-        assert double.stdout is not None
-        double.stdout.readline()
-        _call_with_gdb(double.pid, "print('called')")
-        if double.communicate()[0] != b"called\n" or double.returncode:
+    with subprocess.Popen(idle, **pipes) as spare:
+        assert spare.stdout is not None
+        spare.stdout.readline()
+        _call_with_gdb(spare.pid, "print('called')")
+        if spare.communicate()[0] != b"called\n" or spare.returncode:
             raise StanchError(f"A trial of gdb on a spare process went wrong. {_UPGRADE}")
 
 
@@ -182,7 +177,7 @@ def _call_with_gdb(pid: int, source: str) -> None:
 
 
 def _run_to_its_end(command: list[str], folder: str) -> str:
-    """Killing gdb in the middle of a call would leave the program with the call's registers."""
+    """Run gdb and return its output. Never SIGKILL it: it must restore the program's registers."""
     with subprocess.Popen(
         command,
         cwd=folder,

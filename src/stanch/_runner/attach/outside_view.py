@@ -1,4 +1,4 @@
-"""What can be said of a process with no probe in it."""
+"""Sample the memory, descriptors, threads and children of a process that has no probe."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,10 +10,10 @@ from ..._model.quantities import format_duration, format_size
 from ..._model.recording import most_crowded
 from ..._system.memory import resident_bytes
 
-_LOOKS_KEPT = 256
+_SAMPLES_KEPT = 256
 
 
-class _Look(NamedTuple):
+class _Sample(NamedTuple):
     seconds: float
     resident: int
     descriptors: int
@@ -25,31 +25,32 @@ class _Look(NamedTuple):
 class OutsideView:
     def __init__(self, process: psutil.Process) -> None:
         self._process = process
-        self._looks: list[_Look] = []
+        self._samples: list[_Sample] = []
 
-    def look(self, seconds: float) -> None:
+    def sample(self, seconds: float) -> None:
         with suppress(psutil.Error):
             process = self._process
             children = process.children(recursive=True)
             sizes = [resident_bytes(each.pid) or 0 for each in (process, *children)]
             counts = process.num_fds(), process.num_threads(), len(children)
             if sizes[0]:
-                self._looks.append(_Look(seconds, sizes[0], *counts, sum(sizes[1:])))
-        if len(self._looks) > _LOOKS_KEPT:
-            del self._looks[most_crowded([each.seconds for each in self._looks], keep_last=1)]
+                self._samples.append(_Sample(seconds, sizes[0], *counts, sum(sizes[1:])))
+        if len(self._samples) > _SAMPLES_KEPT:
+            del self._samples[most_crowded([each.seconds for each in self._samples], keep_last=1)]
 
     @property
     def resident_bytes(self) -> int | None:
-        return self._looks[-1].resident if self._looks else None
+        return self._samples[-1].resident if self._samples else None
 
     def per_second(self, name: str) -> int:
-        times = [each.seconds for each in self._looks]
-        return round(slope(times, [getattr(each, name) for each in self._looks])) if times else 0
+        """Return the slope of the field `name` of the samples."""
+        times = [each.seconds for each in self._samples]
+        return round(slope(times, [getattr(each, name) for each in self._samples])) if times else 0
 
     def summary(self) -> str:
-        if not self._looks:
+        if not self._samples:
             return "It ended before it could be measured."
-        first, last = self._looks[0], self._looks[-1]
+        first, last = self._samples[0], self._samples[-1]
 
         def memory(name: str) -> str:
             sizes = f"{format_size(getattr(first, name))} to {format_size(getattr(last, name))}"

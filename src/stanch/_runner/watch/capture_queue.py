@@ -1,82 +1,86 @@
 """Choose which of a program's processes takes the next checkpoint.
 
-A verdict needs a dozen checkpoints of one process, and two of each of sixteen workers give none. So
-the oldest two at work in each role come first, with any whose memory has jumped.
+A verdict needs about a dozen checkpoints of one process. Sharing the CPU budget evenly among sixteen
+workers could give each two checkpoints, and no verdict. So the two oldest working processes of each
+role have priority, along with any process whose memory has jumped.
 """
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..._model.recording import Run
-from ..._system.memory import resident_bytes
 from .probed_process import ProbedProcess
-from .schedule import Budget, Need
+from .schedule import Budget, Priority
 
-_LEADERS_PER_ROLE = 2
-_PASSING_SECONDS = 1
+_PREFERRED_PER_ROLE = 2
+# A child process younger than this may be a short-lived tool, which is not worth a checkpoint.
+_SHORT_LIVED_SECONDS = 1
 
 
-class Turn(NamedTuple):
+class NextCapture(NamedTuple):
     process: ProbedProcess
-    need: Need
-    resident: int
+    priority: Priority
+    resident_bytes: int
     can_wait: bool
+    """Whether the capture may give way to other processes for the CPU."""
 
 
-def next_in_line(
+def choose_next_capture(
     processes: Sequence[ProbedProcess],
     now: float,
     budget: Budget,
-    run: Run,
+    limit_bytes: int | None,
     hurry_gap: float | None,
-) -> Turn | None:
-    """With `hurry_gap`, someone is waiting for a verdict and wants checkpoints that far apart."""
-    at_work: Counter[str] = Counter()
-    claims = []
+) -> NextCapture | None:
+    """Return the most pressing capture that the budget allows. A tie goes to the longest wait.
+
+    `processes` are ordered oldest first. `hurry_gap` is given while a user waits for a verdict, and
+    is the number of seconds wanted between checkpoints.
+    """
+    has_peers = len(processes) > 1
+    working: Counter[str] = Counter()
+    candidates = []
     for process in processes:
-        resident = resident_bytes(process.pid) or 0
+        resident, role = process.handle.resident_bytes(), process.member.role
         is_idle = process.schedule.is_quiet(process.control.units, resident)
-        at_work[process.member.role] += not is_idle or process.control.units > 0
+        working[role] += not is_idle or process.control.units > 0
         if process.captures.is_capturing:
             continue
-        need = _need(process, now, resident, run, hurry_gap, len(processes) > 1)
-        is_calm = need is Need.CALM
-        is_behind = at_work[process.member.role] > _LEADERS_PER_ROLE or (is_idle and processes[1:])
-        is_allowed = need and budget.allows(now, need)
-        if Need.NONE < need < Need.URGENT and is_behind and not _has_jumped(process, resident):
-            need = Need.SPARE
-        if is_allowed and budget.allows(now, need):
-            claims.append(Turn(process, need, resident, can_wait=is_calm))
-    return max(claims, key=lambda turn: (turn.need, -turn.process.requested_at), default=None)
+        priority = _priority(process, now, resident, limit_bytes, hurry_gap, has_peers)
+        if not priority or not budget.allows(now, priority):
+            continue
+        can_wait = priority is Priority.CALM
+        is_preferred = working[role] <= _PREFERRED_PER_ROLE and not (is_idle and has_peers)
+        has_jumped = process.checkpoint_bytes and process.schedule.has_jumped(resident)
+        if priority < Priority.URGENT and not (is_preferred or has_jumped):
+            priority = Priority.SPARE
+        if budget.allows(now, priority):
+            candidates.append(NextCapture(process, priority, resident, can_wait))
+    return max(candidates, key=lambda it: (it.priority, -it.process.requested_at), default=None)
 
 
-def _has_jumped(process: ProbedProcess, resident: int) -> bool:
-    return process.checkpoints > 0 and process.schedule.has_grown(resident)
-
-
-def _need(
+def _priority(
     process: ProbedProcess,
     now: float,
     resident: int,
-    run: Run,
+    limit_bytes: int | None,
     hurry_gap: float | None,
     has_peers: bool,
-) -> Need:
+) -> Priority:
     schedule, control, age = process.schedule, process.control, now - process.member.began
     is_importing = schedule.is_importing(age, control.imports)
-    is_passing = process.member.folder and age < _PASSING_SECONDS
-    if process.is_wanted:
-        return Need.URGENT
-    if schedule.is_urgent(resident, run.memory_limit_bytes) and (
-        process.checkpoints or not is_passing
+    is_young_child = process.member.folder and age < _SHORT_LIVED_SECONDS
+    if process.is_checkpoint_forced:
+        return Priority.URGENT
+    if schedule.is_urgent(resident, limit_bytes) and (
+        process.checkpoint_bytes or not is_young_child
     ):
-        return Need.URGENT
-    if age < schedule.rests_until or (not control.units and (is_importing or is_passing)):
-        return Need.NONE
+        return Priority.URGENT
+    if age < schedule.rests_until or (not control.units and (is_importing or is_young_child)):
+        return Priority.NONE
     if hurry_gap is not None and age - schedule.last_time >= hurry_gap:
-        return Need.ASKED
+        return Priority.HURRIED
     may_idle = has_peers or bool(control.requests + control.tasks)
     if not schedule.is_due(age, control.units, resident, may_idle=may_idle, has_peers=has_peers):
-        return Need.NONE
-    return schedule.need(age, control.units, resident)
+        return Priority.NONE
+    return schedule.priority(age, control.units, resident)

@@ -1,7 +1,8 @@
 """The control socket, at which probes announce themselves and `stanch attach` asks for a report.
 
-It has an abstract name, so that a worker that has changed its user or its root can still call. Root
-and our own user may ask for anything. Others may only announce, and only from among our descendants.
+The socket has an abstract name, so that a worker that has changed its user or its root folder can
+still connect. Root and our own user may send any message. Other users may only announce a probe or
+an unsupported Python, and only from one of the program's processes.
 """
 
 import fcntl
@@ -9,29 +10,32 @@ import os
 import re
 import socket
 import struct
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 
+from ..._system.status import mapped_files
 from ..capture.control_page import Control, map_control
 
 _BACKLOG = 128
-_PATIENCE_SECONDS = 5
-_LONGEST_MESSAGE = 4096
-_PAGE_NAME = re.compile(rb"/memfd:(stanch-[0-9a-f]+)")
+_TIMEOUT_SECONDS = 5
+_LONGEST_MESSAGE_BYTES = 4096
+_PAGE_NAME = re.compile(r"/memfd:(stanch-[0-9a-f]+)")
 _CREDENTIALS = struct.Struct("iII")
-_F_GET_SEALS, _F_SEAL_SHRINK = 1034, 2  # not every build of Python has these
+_F_GET_SEALS, _F_SEAL_SHRINK = 1034, 2  # Not every build of Python's fcntl has these.
 
 
 @dataclass(frozen=True)
 class Call:
+    """One message from the process `pid`. A connection carries a single message."""
+
     pid: int
     words: list[str]
+    """The first word and, if there is more, the rest."""
     control: Control | None
+    """The control page, if the message is a probe's announcement."""
     line: socket.socket
 
     def reply(self, data: bytes) -> None:
@@ -51,86 +55,86 @@ def _listen() -> socket.socket:
 
 
 class ControlSocket:
-    def __init__(self, listener: socket.socket | None, guest: int | None) -> None:
-        """`guest` and its descendants may announce themselves too, whoever their user."""
+    """The launcher's end. `external_pid` is the program's process, if we did not start it."""
+
+    def __init__(
+        self, listener: socket.socket | None, external_pid: int | None, clock: Callable[[], float]
+    ) -> None:
         self._listener = listener or _listen()
         self._listener.setblocking(False)
         self.address: str = self._listener.getsockname()[1:].decode()
-        self._waiting: dict[socket.socket, tuple[int, bool, float]] = {}
-        self._hosts = {os.getpid(), guest}
+        self._pending: dict[socket.socket, tuple[int, bool, float]] = {}
+        self._roots = {os.getpid(), external_pid}
+        self._clock = clock
 
-    def calls(self) -> Iterator[Call]:
-        """Those that have come in full. Never waits."""
+    def receive(self) -> Iterator[Call]:
+        """Yield the messages that have arrived, without waiting. Each is closed after its turn."""
         self._accept()
-        for line, (pid, is_trusted, since) in list(self._waiting.items()):
+        for connection, (pid, is_trusted, deadline) in list(self._pending.items()):
             try:
-                data, descriptors, _, _ = socket.recv_fds(line, _LONGEST_MESSAGE, 1)
+                data, descriptors, _, _ = socket.recv_fds(connection, _LONGEST_MESSAGE_BYTES, 1)
             except OSError as error:
-                is_slow = time.monotonic() < since + _PATIENCE_SECONDS
-                if isinstance(error, BlockingIOError) and is_slow:
+                if isinstance(error, BlockingIOError) and self._clock() < deadline:
                     continue
                 data, descriptors = b"", []
-            del self._waiting[line]
-            with line:
-                control = _take_page(descriptors[0]) if descriptors else None
+            del self._pending[connection]
+            with connection:
+                control = _map_page(descriptors[0]) if descriptors else None
                 words = data.decode(errors="replace").split(" ", 1)
-                # gVisor gives our own pid as every peer's, so there the probe's word has to do.
+                # gVisor reports our own pid for every peer, so use the pid that the probe sent.
                 if control and pid == os.getpid() and words[-1].isdecimal():
                     pid = int(words[-1])
                 if control or (data and (is_trusted or words[0] == "unfit")):
-                    yield Call(pid, words, control, line)
+                    yield Call(pid, words, control, connection)
 
     def _accept(self) -> None:
-        for _ in range(_BACKLOG - len(self._waiting)):
+        for _ in range(_BACKLOG - len(self._pending)):
             try:
-                line, _ = self._listener.accept()
+                connection, _ = self._listener.accept()
             except OSError:
                 return
-            pid, user = _peer(line)
+            pid, user = _peer(connection)
             is_trusted = user in (0, os.geteuid())
-            if is_trusted or self._is_invited(pid):
-                line.setblocking(False)
-                self._waiting[line] = pid, is_trusted, time.monotonic()
+            if is_trusted or self._belongs_to_program(pid):
+                connection.setblocking(False)
+                self._pending[connection] = pid, is_trusted, self._clock() + _TIMEOUT_SECONDS
             else:
-                line.close()
+                connection.close()
 
-    def _is_invited(self, pid: int) -> bool:
+    def _belongs_to_program(self, pid: int) -> bool:
         with suppress(psutil.Error):
             lineage = {pid, *(each.pid for each in psutil.Process(pid).parents())}
-            return not lineage.isdisjoint(self._hosts)
+            return not lineage.isdisjoint(self._roots)
         return False
 
     def close(self) -> None:
-        for line in (self._listener, *self._waiting):
-            line.close()
+        for each in (self._listener, *self._pending):
+            each.close()
 
 
-def address_in(pid: int) -> str | None:
-    """Where a process's probe last reported to, going by the name of its control page."""
-    try:
-        found = _PAGE_NAME.search(Path(f"/proc/{pid}/maps").read_bytes())
-    except OSError:
-        return None
-    return found[1].decode() if found else None
+def launcher_address_of(pid: int) -> str | None:
+    """Find the socket that a process's probe reported to. Its control page is named after that."""
+    return next((found[1] for found in map(_PAGE_NAME.search, mapped_files(pid)) if found), None)
 
 
-def ask(address: str, question: str) -> bytes | None:
-    """The launcher's answer, or None if it is gone or does not answer us."""
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as line, suppress(OSError):
-        line.settimeout(2 * _PATIENCE_SECONDS)
-        line.connect("\0" + address)
-        line.send(question.encode())
-        return line.recv(_LONGEST_MESSAGE) or None
+def ask_launcher(address: str, question: str) -> bytes | None:
+    """Send a message and return the reply, or None if the launcher is gone or does not answer."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection, suppress(OSError):
+        connection.settimeout(2 * _TIMEOUT_SECONDS)
+        connection.connect("\0" + address)
+        connection.send(question.encode())
+        return connection.recv(_LONGEST_MESSAGE_BYTES) or None
     return None
 
 
-def _peer(line: socket.socket) -> tuple[int, int]:
-    stored = line.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+def _peer(connection: socket.socket) -> tuple[int, int]:
+    stored = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     pid, user, _ = _CREDENTIALS.unpack(stored)
     return pid, user
 
 
-def _take_page(descriptor: int) -> Control | None:
+def _map_page(descriptor: int) -> Control | None:
+    """Map a probe's control page, unless its sender could shrink it and crash us with SIGBUS."""
     try:
         is_sealed = fcntl.fcntl(descriptor, _F_GET_SEALS) & _F_SEAL_SHRINK
         return map_control(descriptor) if is_sealed else None

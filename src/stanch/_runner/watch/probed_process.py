@@ -12,7 +12,8 @@ import psutil
 from ..._model.census import Census
 from ..._model.journal import Member
 from ..._model.recording import checkpoint_path
-from ..._system.status import Life
+from ..._recording.private_files import copy_private
+from ..._system.status import ProcessHandle
 from ..capture.captures import Captures
 from ..capture.control_page import Control
 from ..capture.failures import FOR_WANT_OF_MEMORY
@@ -20,56 +21,54 @@ from .schedule import KEPT_CHECKPOINTS, Schedule
 
 
 class ProbedProcess:
-    """Times are seconds since the run began. Raises ProcessLookupError if the process is gone already."""
+    """Requests and stores the checkpoints of one process. Times are seconds since the run began."""
 
-    def __init__(self, member: Member, control: Control, recording: Path) -> None:
+    def __init__(
+        self, member: Member, control: Control, handle: ProcessHandle, recording: Path
+    ) -> None:
         self.member = member
         self.pid = member.pid
         self.control = control
+        self.handle = handle
         self.schedule = Schedule()
         self.captures = Captures(control, recording / member.folder, member.pid, is_live=True)
-        self.is_wanted = False
-        """A checkpoint was asked for, whatever the schedule says."""
+        self.checkpoint_bytes: dict[int, int] = {}
+        """The disk space that each stored checkpoint takes, by the checkpoint's number."""
+        self.is_checkpoint_forced = False
         self.requested_at = 0.0
-        self.failures = 0
-        """In a row. Those for want of memory do not count, since that may pass."""
+        self.failures_in_a_row = 0
+        """Captures that failed for lack of memory do not count, because a shortage may pass."""
         self._missed = 0
-        self._life = Life(member.pid)
-        self._seen = 0
-        self._clone = 0, 0.0
-        self._sizes: dict[int, int] = {}
+        self._last_collected = 0
+        self._last_started, self._started_at = 0, 0.0
         self._spool: Path | None = None
         self._spool_user = -1
 
     @property
-    def is_alive(self) -> bool:
-        return self._life.goes_on
+    def is_probe_on(self) -> bool:
+        return self.control.goal >= 0
 
-    @property
+    def turn_probe_off(self) -> None:
+        self.control.goal = -1
+
     def has_lost_probe(self) -> bool:
-        """As after an exec()."""
-        try:
-            mappings = Path(f"/proc/{self.pid}/maps").read_bytes()
-        except OSError:
-            return False
-        return bool(mappings) and b"/memfd:stanch-" not in mappings  # empty while it exits
+        """Whether the control page is no longer mapped, as after exec(). False during an exit."""
+        files = self.handle.mapped_files()
+        return bool(files) and not any("/memfd:stanch-" in each for each in files)
 
-    @property
-    def disk_bytes(self) -> int:
-        return sum(self._sizes.values())
+    def is_capture_running(self, now: float) -> bool:
+        """Whether a capture has begun and not ended.
 
-    @property
-    def checkpoints(self) -> int:
-        return len(self._sizes)
+        A capture that is killed while its program is stopped never reports its end, so every
+        capture counts as ended once its watchdog's time has passed.
+        """
+        control = self.control
+        if self._last_started != (started := control.started):
+            self._last_started, self._started_at = started, now
+        return control.finished < started and now < self._started_at + control.watchdog_seconds
 
-    def is_cloned(self, now: float) -> bool:
-        """A capture that is killed while its host is stopped never reports, so its watchdog is the limit."""
-        number, since = self._clone
-        if number != self.control.started:
-            self._clone = number, since = self.control.started, now
-        return self.control.finished < number and now < since + self.control.watchdog_seconds
-
-    def read_counters(self) -> None:
+    def update_member(self) -> None:
+        """Copy the probe's counts of units and imports into the journal's entry."""
         control = self.control
         kinds = {"request": control.requests, "task": control.tasks, "run": control.runs}
         self.member.units, self.member.imports = control.units, control.imports
@@ -79,14 +78,14 @@ class ProbedProcess:
             )
 
     def request(self, now: float, census: Census | None, *, can_wait: bool) -> None:
-        with suppress(OSError, psutil.Error):  # the capture then fails, and says why
+        with suppress(OSError, psutil.Error):  # The capture then fails, and reports why.
             self.captures.folder.mkdir(mode=0o700, exist_ok=True)
-            self._spool_if_foreign()
+            self._make_spool_if_needed()
         self.requested_at = now
         self.captures.request(census, can_wait=can_wait)
 
-    def _spool_if_foreign(self) -> None:
-        """A worker that has changed its user cannot write into our folder, so it gets its own."""
+    def _make_spool_if_needed(self) -> None:
+        """Give a worker that has changed its user a folder of its own: it cannot write to ours."""
         user = psutil.Process(self.pid).uids().effective
         if user != os.geteuid() and self._spool is None:
             self._spool_user = user
@@ -95,70 +94,70 @@ class ProbedProcess:
             self.control.folder = os.fsencode(self._spool)
 
     def collect(self) -> float | None:
-        """File a capture that has ended. Returns the CPU seconds it cost, or None if there is none."""
+        """Take in the result of a capture. Returns its CPU seconds, or None if none has ended."""
         number = min(self.control.finished, self.control.requested)
-        if number <= self._seen:
+        if number <= self._last_collected:
             return None
-        self._seen = number
+        self._last_collected = number
         try:
-            self._unspool(number)
-            files = self.captures.files(number)
-            self._sizes[number] = files[0].stat().st_size + files[1].exists() * 4096
+            self._move_from_spool(number)
+            checkpoint, census = self.captures.files(number)
+            self.checkpoint_bytes[number] = checkpoint.stat().st_size + census.exists() * 4096
         except OSError as error:
-            self.failures += self.control.outcome not in FOR_WANT_OF_MEMORY
-            self.miss(self.captures.failure() or f"A checkpoint went missing: {error.strerror}.")
+            self.failures_in_a_row += self.control.outcome not in FOR_WANT_OF_MEMORY
+            cause = self.captures.failure() or f"A checkpoint went missing: {error.strerror}."
+            self.record_miss(cause)
             self._delete(number)
         else:
-            self.failures = 0
-            if self.checkpoints > 2 * self._missed:
+            self.failures_in_a_row = 0
+            if len(self.checkpoint_bytes) > 2 * self._missed:
                 self.member.obstacle = None
             self.schedule.note_taken(number, self.control.reached_bytes)
-        if self.checkpoints > KEPT_CHECKPOINTS:
-            self.thin()
+        if len(self.checkpoint_bytes) > KEPT_CHECKPOINTS:
+            self.delete_one_checkpoint()
         if self.control.was_in_place:
             return self.control.capture_cpu_ns / 1e9
-        # Taking the copy down and the page faults that follow cost about what making it does.
+        # Count the pause twice: tearing down the clone, and the page faults that the program then
+        # takes, cost about as much as making the clone.
         return (self.control.capture_cpu_ns + 2 * self.control.pause_ns) / 1e9
 
-    def miss(self, cause: str) -> None:
-        """A checkpoint could not be taken. If the process ends with too few, its report says why."""
+    def record_miss(self, cause: str) -> None:
+        """Record why a checkpoint is missing, so that the report can explain having too few."""
         self._missed += 1
         self.member.obstacle = cause
 
-    def _unspool(self, number: int) -> None:
+    def _move_from_spool(self, number: int) -> None:
         if self._spool is None or self.control.outcome:
             return
         source, target = checkpoint_path(self._spool, number), self.captures.files(number)[0]
         partial = target.with_suffix(".partial")
-        # The folder is another user's, who must not be able to make us read some other file.
+        # Another user owns the spool. Follow no link, and accept only a plain file of that user's,
+        # so that the user cannot make us read some other file.
         with open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as theirs:
             source.unlink()
             status = os.fstat(theirs.fileno())
             if stat.S_ISREG(status.st_mode) and status.st_uid == self._spool_user:
-                with open(os.open(partial, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as ours:
-                    shutil.copyfileobj(theirs, ours)
+                copy_private(theirs, partial)
                 partial.rename(target)
 
-    def thin(self) -> None:
-        self._delete(self.schedule.give_up_one())
+    def delete_one_checkpoint(self) -> None:
+        self._delete(self.schedule.drop_least_useful())
 
     def _delete(self, number: int) -> None:
-        self._sizes.pop(number, None)
+        self.checkpoint_bytes.pop(number, None)
         checkpoint, census = self.captures.files(number)
         for path in (checkpoint, census, checkpoint.with_suffix(".partial")):
             with suppress(OSError):
                 path.unlink()
 
-    def forget(self) -> None:
-        """Delete its checkpoints."""
-        for number in [*self._sizes, self.control.requested]:
+    def delete_all_checkpoints(self) -> None:
+        for number in [*self.checkpoint_bytes, self.control.requested]:
             self._delete(number)
         if self.member.folder:
             shutil.rmtree(self.captures.folder, ignore_errors=True)
 
     def close(self) -> None:
-        """Tell the probe to stand down."""
-        self.control.goal = -1
-        self.captures.call_off()  # Nobody would watch its memory.
+        self.turn_probe_off()
+        self.captures.call_off()  # We would no longer stop the capture if memory ran out.
         if self._spool is not None:
             shutil.rmtree(self._spool, ignore_errors=True)
