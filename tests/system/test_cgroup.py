@@ -1,4 +1,4 @@
-from stanch._system.cgroup import Breakdown, Cgroup
+from stanch._system.cgroup import Breakdown, own_and_limiting_cgroup
 
 
 def test_v2_reads_the_limiting_ancestor_and_its_own_kills(shop):
@@ -13,13 +13,13 @@ def test_v2_reads_the_limiting_ancestor_and_its_own_kills(shop):
         )
         shop.write(f"cg/{group}/memory.events", f"max 9\noom 5\noom_kill {2 * scale}\n")
 
-    cgroup = Cgroup.around(7, shop.folder / "proc")
+    own, limiting = own_and_limiting_cgroup(7, shop.folder / "proc")
 
-    assert cgroup.breakdown() == Breakdown(
+    assert limiting.breakdown() == Breakdown(
         1000, page_cache=500, tmpfs=300, kernel=100, working_set=1700
     )
-    assert cgroup.oom_kills() == 2
+    assert own.oom_kills() == 2
 
 
 def test_machine_without_a_memory_controller(shop):
-    assert Cgroup.around(7, shop.folder) is None
+    assert own_and_limiting_cgroup(7, shop.folder) == (None, None)

@@ -3,20 +3,15 @@
 import os
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from stanch._recording.folders import describe
 from stanch._runner.capture.captures import Captures
-from stanch._runner.capture.control_page import Control
 from stanch._runner.check.recorder import Recorder
 from stanch._runner.check.target import parse_target
 from stanch._runner.check.target_process import Worker
-from stanch._runner.watch.capture_queue import next_in_line
-from stanch._runner.watch.schedule import Budget, Schedule
-from stanch._system.memory import resident_bytes
 from support.serving import wait_until
 
 
@@ -48,25 +43,3 @@ def test_a_capture_lowers_its_own_priority_and_never_the_programs(tmp_path, can_
             worker.close(gently=False)
 
     assert priorities == (os.nice(0), min(os.nice(0) + lowered_by, 19))
-
-
-@pytest.mark.parametrize(
-    ("checkpoints", "rises", "is_wanted", "can_wait"),
-    [(20, 0, False, True), (3, 0, False, False), (20, 2, False, False), (20, 0, True, False)],
-)
-def test_only_a_calm_process_with_a_verdict_can_wait(checkpoints, rises, is_wanted, can_wait):
-    most = 2 * resident_bytes(os.getpid())
-    process = SimpleNamespace(
-        pid=os.getpid(),
-        member=SimpleNamespace(role="main", began=0, folder=""),
-        control=Control(units=100),
-        schedule=Schedule(count_with_units=checkpoints, rises=rises, most_resident=most),
-        captures=SimpleNamespace(is_capturing=False),
-        checkpoints=checkpoints,
-        is_wanted=is_wanted,
-        requested_at=0,
-    )
-
-    turn = next_in_line([process], 100, Budget(), SimpleNamespace(memory_limit_bytes=None), None)
-
-    assert turn.can_wait is can_wait

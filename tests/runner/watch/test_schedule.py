@@ -16,15 +16,15 @@ def simulate(
     schedule, budget, times = Schedule(), Budget(share), []
     for now in (step * tick for step in range(int(seconds / tick))):
         resident = (100 << 20) + int(leak * now)
-        need = schedule.need(now, units(now), resident)
+        priority = schedule.priority(now, units(now), resident)
         is_due = schedule.is_due(now, units(now), resident, may_idle=may_idle)
-        if is_due and budget.allows(now, need):
+        if is_due and budget.allows(now, priority):
             schedule.note_attempt(now, units(now), resident)
-            budget.spend(now, cost)
+            budget.charge_capture(now, cost)
             times.append(now)
             schedule.note_taken(len(times), heap(now))
             if len(schedule.taken_at) > KEPT_CHECKPOINTS:
-                schedule.give_up_one()
+                schedule.drop_least_useful()
     return times, list(schedule.taken_at.values())
 
 
@@ -49,7 +49,7 @@ def test_a_calm_program_gets_enough_checkpoints_for_a_verdict_whenever_it_ends(s
 
 
 def courses(heap_at):
-    """Of runs of 20 to 90 s whose resident memory shows nothing."""
+    """Count the courses found in runs of 20 to 90 s whose resident memory shows no growth."""
     found = Counter()
     for seconds in range(20, 90):
 
@@ -99,7 +99,7 @@ def test_a_week_keeps_few_checkpoints_spread_over_it_and_a_fresh_one():
 
 @pytest.mark.parametrize("share", [0.001, 0.01, 0.05])
 @pytest.mark.parametrize("cost", [0.5, 30])
-def test_no_stretch_costs_more_than_the_budget_and_its_advance(share, cost):
+def test_no_stretch_costs_more_than_the_budget_and_its_credit(share, cost):
     times, _ = simulate(
         86400, cost, tick=1, share=share, units=lambda now: int(1.0001**now * now), leak=1 << 20
     )
