@@ -20,21 +20,10 @@ from .._runner.launch.python_requirements import require_core
 from .._system.this_process import ptrace_scope
 
 _UNITS = 24
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
-_LEAK = "kept = []\ndef step():\n    kept.append(bytes(20_000))\n"
-_IDLER = """
-import select
-print(flush=True)
-while not select.select([0], [], [], 0.02)[0]:
-    pass
-"""
-# PTRACE_SEIZE does not stop its target, and lets go when the tracer ends.
-_SEIZE = """
-import ctypes, os, sys
-if ctypes.CDLL(None, use_errno=True).ptrace(0x4206, int(sys.argv[1]), None, None):
-    sys.exit(os.strerror(ctypes.get_errno()))
-"""
+_LEAKING_MODULE = "kept = []\ndef step():\n    kept.append(bytes(20_000))\n"
+_HELPERS = Path(__file__).parents[1] / "_helpers"
 _REMOTE_EXEC = "import sys; sys.remote_exec(int(sys.argv[1]), sys.argv[2])"
 
 
@@ -42,8 +31,8 @@ def try_capture(python: str) -> Result:
     require_core()
     with tempfile.TemporaryDirectory(prefix="stanch-doctor-") as folder:
         path = Path(folder, "stanch_trial.py")
-        path.write_text(_LEAK)
-        options = CheckOptions(python, _UNITS, timeout_seconds=_PATIENCE_SECONDS)
+        path.write_text(_LEAKING_MODULE)
+        options = CheckOptions(python, _UNITS, timeout_seconds=_TIMEOUT_SECONDS)
         outcome = check(parse_target(f"{path}:step"), options, lambda done, total: None)
     if outcome.failure:
         raise outcome.failure
@@ -85,9 +74,9 @@ def try_attach(python: str) -> Result:
 
 
 @contextmanager
-def _idler(python: str) -> Iterator["subprocess.Popen[bytes]"]:
+def _idle_process(python: str) -> Iterator["subprocess.Popen[bytes]"]:
     with subprocess.Popen(
-        [python, "-P", "-S", "-c", _IDLER],
+        [python, "-P", "-S", _HELPERS / "idle_process.py"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -103,16 +92,16 @@ def _idler(python: str) -> Iterator["subprocess.Popen[bytes]"]:
 
 def _prints_a_line(process: "subprocess.Popen[bytes]") -> bool:
     pipe = process.stdout
-    return bool(pipe and select.select([pipe], [], [], _PATIENCE_SECONDS)[0] and pipe.readline())
+    return bool(pipe and select.select([pipe], [], [], _TIMEOUT_SECONDS)[0] and pipe.readline())
 
 
-def _refusal(python: str, source: str, *arguments: object) -> str | None:
-    """Run `source` as the idler's sibling, since Yama lets a parent do more than a stranger may."""
+def _error_of(python: str, *arguments: object) -> str | None:
+    """Run `source` as the target's sibling, since Yama lets a parent do more than a stranger may."""
     answer = subprocess.run(
-        [python, "-P", "-S", "-c", source, *map(str, arguments)],
+        [python, "-P", "-S", *map(str, arguments)],
         stdin=subprocess.DEVNULL,
         capture_output=True,
-        timeout=_PATIENCE_SECONDS,
+        timeout=_TIMEOUT_SECONDS,
         check=False,
     )
     lines = answer.stderr.decode(errors="replace").splitlines() or ["the attempt was killed"]
@@ -120,15 +109,16 @@ def _refusal(python: str, source: str, *arguments: object) -> str | None:
 
 
 def _ptrace_refusal(python: str) -> str | None:
-    with _idler(python) as idler:
-        return _refusal(python, _SEIZE, idler.pid)
+    with _idle_process(python) as target:
+        return _error_of(python, _HELPERS / "ptrace_process.py", target.pid)
 
 
 def _remote_exec_works(python: str) -> bool:
-    with _idler(python) as idler, tempfile.NamedTemporaryFile("w", suffix=".py") as script:
+    with _idle_process(python) as target, tempfile.NamedTemporaryFile("w", suffix=".py") as script:
         script.write("print(flush=True)")
         script.flush()
-        return not _refusal(python, _REMOTE_EXEC, idler.pid, script.name) and _prints_a_line(idler)
+        error = _error_of(python, "-c", _REMOTE_EXEC, target.pid, script.name)
+        return not error and _prints_a_line(target)
 
 
 def _ptrace_advice() -> str:
