@@ -4,13 +4,13 @@ import sys
 
 # Each message is larger than a pipe, so the first one stalls the writer.
 TALKER = """
-from stanch._cli.stderr_queue import Outbox
-outbox = Outbox()
+from stanch._cli.stderr_queue import StderrQueue
+messages = StderrQueue()
 for number in range(100):
-    outbox.say(f"Message {number}.", "x" * 70_000)
+    messages.say(f"Message {number}.", "x" * 70_000)
 print("said", flush=True)
 input()
-outbox.close()
+messages.close()
 """
 
 

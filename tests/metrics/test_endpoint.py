@@ -78,7 +78,7 @@ def test_prometheus_scrapes_the_leak_and_the_endpoint_explains_it(shop, launch, 
     assert fetch(port, "/metrics", "POST").status == 405
 
 
-def test_readiness_follows_the_copy_and_recycles_are_counted(shop, launch):
+def test_readiness_follows_the_instance_and_recycles_are_counted(shop, launch):
     flags = "--metrics", "0", "--ready-cmd", "test -e ready"
     service = launch("supervise", *flags, "--", "sleep", "600")
     port = service.metrics_port

@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 from prometheus_client import generate_latest
@@ -75,9 +74,11 @@ def test_holders_stay_text_and_their_labels_are_bounded():
         pytest.param(unjudged(), unjudged(), True, id="still no verdict"),
     ],
 )
-def test_a_leak_stands_until_a_later_copy_has_done_enough_to_show_it(earlier, later, is_superseded):
+def test_a_leak_stands_until_a_later_instance_has_done_enough_to_show_it(
+    earlier, later, is_superseded
+):
     earlier, later = (Analysis.of(render_json(each)) for each in (earlier, later))
-    exporter = Exporter(Telemetry(), SimpleNamespace(name="bot"), print)
+    exporter = Exporter(Telemetry(), "bot", print)
 
     exporter.note(earlier)
     exporter.note(later)

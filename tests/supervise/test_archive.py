@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from stanch._supervise.archive.index import telling_copy
+from stanch._supervise.archive.index import folder_to_report
 from stanch._supervise.archive.writer import Archive
 from support.serving import wait_until
 
@@ -20,7 +20,7 @@ def start(root, keep):
     return Archive(root, keep, print, print)
 
 
-def begin_copy(archive):
+def begin_instance(archive):
     """Nothing holds the lock on its recording, so it looks as it does after a kill."""
     folder = archive.new_folder()
     (folder / "recording.json").write_text("{}")
@@ -44,11 +44,11 @@ def test_the_folders_of_killed_supervisors_are_bounded_and_the_last_is_reported(
     assert not (root / "0004/unfinished").exists()
 
 
-def test_a_kill_during_a_handover_keeps_and_reports_the_older_copy(tmp_path):
-    begin_copy(start(tmp_path, 9))
+def test_a_kill_during_a_handover_keeps_and_reports_the_older_instance(tmp_path):
+    begin_instance(start(tmp_path, 9))
     killed = start(tmp_path, 9)
-    old, _ = begin_copy(killed), begin_copy(killed)
-    assert telling_copy(tmp_path) == old
+    old, _ = begin_instance(killed), begin_instance(killed)
+    assert folder_to_report(tmp_path) == old
 
     start(tmp_path, 1)
 
@@ -58,14 +58,14 @@ def test_a_kill_during_a_handover_keeps_and_reports_the_older_copy(tmp_path):
 def test_later_crashes_push_out_neither_the_kill_nor_the_last_limit(tmp_path):
     archive = start(tmp_path, 9)
     for ending in ['{"trigger": "memory"}', None, "{}", "{}", "{}"]:
-        folder = begin_copy(archive)
+        folder = begin_instance(archive)
         if ending:
             (folder / "ending.json").write_text(ending)
 
     start(tmp_path, 3)
 
     assert names(tmp_path) == ["0001", "0002", "0005"]
-    assert telling_copy(tmp_path).name == "0002"
+    assert folder_to_report(tmp_path).name == "0002"
 
 
 @pytest.mark.parametrize("has_locks", [True, False])
@@ -73,7 +73,7 @@ def test_a_neighbours_live_folder_and_a_users_recording_stay(tmp_path, monkeypat
     def refuse(*arguments):
         raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
 
-    live = begin_copy(start(tmp_path, 9))
+    live = begin_instance(start(tmp_path, 9))
     shutil.copytree(live, tmp_path / "2025", ignore=shutil.ignore_patterns("unfinished"))
     with (live / "recording.json").open() as held:
         if has_locks:

@@ -55,21 +55,6 @@ def test_it_exits_as_the_last_try_did(shop, script, status, words):
     assert f"Try 2 of 2 {words}" in result.stderr
 
 
-@pytest.mark.parametrize(
-    ("trap", "status"),
-    [("-", -signal.SIGTERM), ("'exit 0'", 124), ("''", -signal.SIGKILL)],
-    ids=["ends", "claims success", "ignores it"],
-)
-def test_a_try_that_outstays_max_age_fails(shop, trap, status):
-    script = f"trap {trap} TERM; while :; do sleep 0.1; done"
-    flags = "--retries", "0", "--max-age", "1s", "--drain-timeout", "2s"
-
-    result = shop.stanch("supervise", *flags, "--", "sh", "-c", script)
-
-    assert result.status == status
-    assert "Try 1 is being stopped: it has run for" in result.stderr
-
-
 def test_the_job_has_the_standard_streams(shop):
     result = shop.stanch("supervise", "--retries", "0", "--", "cat", stdin="naïve\n")
 

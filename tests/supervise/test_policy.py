@@ -21,7 +21,7 @@ def cgroup(free):
 
 
 @pytest.mark.parametrize(
-    ("limits", "copy", "memory", "reason"),
+    ("limits", "instance", "memory", "reason"),
     [
         (Limits(), vitals(900, 50), ROOMY, None),
         (Limits(500 * MB), vitals(499), ROOMY, None),
@@ -44,8 +44,8 @@ def cgroup(free):
         (Limits(age_seconds=60), vitals(200), ROOMY, Reason.AGE),
     ],
 )
-def test_triggers(limits, copy, memory, reason):
-    trigger = policy.recycle_trigger(limits, copy, memory)
+def test_triggers(limits, instance, memory, reason):
+    trigger = policy.recycle_trigger(limits, instance, memory)
 
     assert (trigger and trigger.reason) == reason
 
@@ -65,7 +65,7 @@ def test_harsher_measures_come_later_as_memory_runs_out():
     assert policy.is_exhausted(cgroup(free=10))
 
 
-def test_the_nearest_limit_says_how_far_a_copy_has_come():
+def test_the_nearest_limit_says_how_far_an_instance_has_come():
     assert policy.share_used(Limits(), vitals(300)) == 0
     assert policy.share_used(Limits(500 * MB), vitals(300)) == 0.5
     assert policy.share_used(Limits(500 * MB, age_seconds=80), vitals(300)) == 0.75
@@ -87,8 +87,8 @@ def test_a_steady_leak_is_handed_over_just_short_of_the_limit(seed):
         size = 100 + rate * now
         history.add(now, round(size * MB))
         seen = history.bytes_per_second(max(policy.lead_seconds(start) / 2, 2)) / MB
-        copy = vitals(size, seen, age_seconds=now, start_seconds=start)
-        if policy.recycle_trigger(Limits(round(limit * MB)), copy, None):
+        instance = vitals(size, seen, age_seconds=now, start_seconds=start)
+        if policy.recycle_trigger(Limits(round(limit * MB)), instance, None):
             break
 
     assert limit - rate * (start / 4 + 1) < size + rate * start < limit

@@ -1,9 +1,7 @@
 """The supervisor as a parent: crashes, signals, orphans, process 1, and what it refuses."""
 
 import fcntl
-import json
 import os
-import re
 import shutil
 import signal
 import socket
@@ -58,7 +56,7 @@ def test_supervisor_survives_being_suspended_and_continued(launch):
     assert service.stop() == 0, service.log
 
 
-def test_a_recycle_ends_the_old_copys_processes_and_only_those(shop, launch):
+def test_a_recycle_ends_the_old_instances_processes_and_only_those(shop, launch):
     service = launch("supervise", "--drain-timeout", "1s", "--", "sh", "-c", FAMILY)
     service.pid_of(1)
     wait_until(lambda: len(family(shop)) == 4, "the family never grew")
@@ -99,28 +97,9 @@ def test_as_process_1_it_reaps_and_obeys_signals(shop, launch):
 
     shop.wait_for("got-usr1")
     assert (shop.folder / "parent").read_text() == "1\n"
-    wait_until(lambda: len(first.children()) == 2, "more than the copy and the sentinel are left")
+    wait_until(lambda: len(first.children()) == 2, "more than the instance and the cleanup process")
     first.terminate()
     assert service.process.wait(60) == 0
-
-
-def test_a_crash_loop_backs_off(launch):
-    script = "until [ -e asked ]; do sleep 0.05; done; sleep 1; exit 7"
-    service = launch("supervise", "--ready-cmd", "touch asked", "--", "sh", "-c", script)
-
-    service.wait_for("Copy 3 exited with status 7")
-
-    assert re.findall(r"Starting another in (.+)\.", service.log)[:3] == ["0.5 s", "1 s", "2 s"]
-    assert service.stop() == 0
-
-
-def test_a_service_that_never_comes_up_is_given_up(shop):
-    flags = "--listen", "0", "--ready-cmd", "false"
-    result = shop.stanch("supervise", *flags, "--", "sh", "-c", "echo >> starts; exit 5")
-
-    assert (result.status, (shop.folder / "starts").read_text()) == (5, "\n" * 4)
-    assert "gives up" in result.stderr
-    assert "--fd {fd}" in result.stderr
 
 
 def test_a_ready_cmd_that_keeps_failing_is_quoted(shop):
@@ -166,60 +145,6 @@ def test_a_worker_that_outgrows_its_limit_while_importing_is_not_recycled(shop):
     result = shop.stanch("supervise", "--max-memory", "65MB", "worker.py")
 
     result.assert_one_clear_message(2, "as it starts", "Raise --max-memory")
-
-
-def test_a_worker_that_settles_above_its_limit_after_a_pause_is_not_recycled_for_ever(shop):
-    load = f"{PYTHON} -I -S -c \"import time; kept = b'x' * 30_000_000; time.sleep(600)\""
-
-    result = shop.stanch(
-        "supervise", "--max-memory", "30MB", "--", "sh", "-c", f"sleep 2; exec {load}"
-    )
-
-    assert result.status == 2
-    assert "3 copies in a row have settled" in result.stderr
-
-
-@pytest.mark.soak
-def test_a_leak_that_comes_in_steps_is_not_taken_for_the_start_up_size(shop, launch):
-    source = "import time\nkept = []\nwhile True:\n    time.sleep(2)\n    kept.append(b'x' * 2**24)"
-    shop.write("worker.py", source)
-
-    service = launch("supervise", "--max-memory", "54MiB", "worker.py")
-
-    assert is_alive(service.pid_of(5))
-    assert "settled" not in service.log
-
-
-def test_a_crash_loop_does_not_push_out_the_copy_that_reached_a_limit(shop):
-    script = "[ -e tried ] && exit 1; touch tried; exec sleep 600"
-    flags = "--retries", "2", "--max-age", "2s", "--out", "kept", "--keep", "2"
-
-    shop.stanch("supervise", *flags, "--", "sh", "-c", script)
-
-    assert sorted(each.name for each in (shop.folder / "kept").iterdir()) == ["0001", "0003"]
-
-
-def test_only_the_newest_folders_are_kept_and_others_files_are_safe(shop):
-    shop.write("kept/0007/notes.txt", "mine")
-
-    shop.stanch("supervise", "--retries", "2", "--out", "kept", "--keep", "2", "--", "false")
-
-    assert sorted(each.name for each in (shop.folder / "kept").iterdir()) == [
-        "0007",
-        "0009",
-        "0010",
-    ]
-    ending = json.loads((shop.folder / "kept/0010/ending.json").read_text())
-    assert {**ending, "seconds": 0, "peak_resident_bytes": 0} == {
-        "format_version": 1,
-        "status": 1,
-        "oom_killed": False,
-        "trigger": None,
-        "seconds": 0,
-        "units": None,
-        "peak_resident_bytes": 0,
-        "max_memory_bytes": None,
-    }
 
 
 @pytest.mark.parametrize("option", ["--listen", "--metrics"])

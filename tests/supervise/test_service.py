@@ -2,11 +2,9 @@
 
 import http.client
 import json
-import os
 import re
 import shutil
 import signal
-import textwrap
 import time
 
 import pytest
@@ -105,7 +103,7 @@ def serve(shop, launch):
 
 
 def recycle(service, number):
-    """Ask for copy `number`, and wait until the one before it is gone."""
+    """Ask for instance `number`, and wait until the one before it is gone."""
     old = service.pid_of(number - 1)
     service.process.send_signal(signal.SIGHUP)
     service.pid_of(number)
@@ -138,7 +136,7 @@ def test_recycling_drops_no_request(serve, source, command):
     with Clients(service.port) as clients:
         seen = set(wait_until(lambda: clients.pids, "no reply"))
         recycle(service, 2)
-        wait_until(lambda: clients.pids - seen, "the new copy never answered")
+        wait_until(lambda: clients.pids - seen, "the new instance never answered")
 
     assert clients.failures == [], service.log
     assert service.stop() == 0
@@ -160,22 +158,14 @@ def test_memory_recycles_it_and_the_report_names_the_holder(shop, serve):
     assert ending["trigger"] in ("forecast", "memory")
 
 
-@pytest.mark.parametrize(
-    ("flags", "cause"),
-    [
-        (("--max-units", "40"), r"it has done \d+ units"),
-        (("--max-leaked", "2MiB"), r"it has leaked [\d.]+ MiB"),
-        pytest.param(("--max-age", "1s"), "it has run for", marks=pytest.mark.soak),
-    ],
-)
-def test_other_triggers(serve, flags, cause):
-    service = serve(*flags)
+def test_leaked_bytes_start_a_replacement(serve):
+    service = serve("--max-leaked", "2MiB")
 
     with Clients(service.port, count=1) as clients:
         service.pid_of(2)
 
     assert clients.failures == []
-    assert re.search(f"Copy 1 is being replaced: {cause}", service.log)
+    assert re.search(r"Copy 1 is being replaced: it has leaked [\d.]+ MiB", service.log)
 
 
 def test_a_stream_finishes_and_an_idle_client_is_told_to_close(shop, serve):
@@ -202,7 +192,7 @@ def test_a_stream_finishes_and_an_idle_client_is_told_to_close(shop, serve):
     stream.request("GET", "/")
     assert stream.getresponse().will_close
     stream.close()
-    wait_until(lambda: not is_alive(old), "the old copy lives on")
+    wait_until(lambda: not is_alive(old), "the old instance lives on")
 
 
 @pytest.mark.parametrize(
@@ -229,7 +219,7 @@ def test_the_request_after_a_long_stream_is_answered(shop, serve, source, comman
 
     reply = client.getresponse()
     assert (reply.read(), reply.will_close) == (answer, True)
-    wait_until(lambda: not is_alive(old), "the old copy lives on")
+    wait_until(lambda: not is_alive(old), "the old instance lives on")
 
 
 def test_a_stream_that_never_ends_is_cut_at_the_deadline(serve):
@@ -247,49 +237,7 @@ def test_a_stream_that_never_ends_is_cut_at_the_deadline(serve):
     stream.close()
 
 
-def test_a_replacement_that_fails_leaves_the_old_one_serving(shop, serve):
-    service = serve()
-
-    with Clients(service.port, count=2) as clients:
-        (shop.folder / "broken").touch()
-        service.process.send_signal(signal.SIGHUP)
-        service.wait_for(
-            r"Copy 3 exited with status 3 before it was ready\. Copy 1 goes on serving"
-        )
-        assert clients.pids == {service.pid_of(1)}
-        (shop.folder / "broken").unlink()
-        service.wait_for("is ready after .* Draining copy 1")
-
-    assert clients.failures == []
-    assert re.findall(r"another in (.+)\.", service.log)[:2] == ["0.5 s", "1 s"]
-
-
-def test_a_sighup_while_a_copy_starts_replaces_that_copy_too(shop, serve):
-    (shop.folder / "hang").touch()
-    service = serve(source="open('begun', 'w').close()" + ASGI_APP)
-    shop.wait_for("begun")
-
-    service.process.send_signal(signal.SIGHUP)
-    time.sleep(0.5)
-    (shop.folder / "hang").unlink()
-
-    service.wait_for(r"(?s)Copy 1 is being replaced: stanch got SIGHUP.*Copy 2 .* is ready")
-
-
-def test_a_replacement_that_balloons_is_killed_before_it_crowds_the_old_one_out(shop, serve):
-    greedy = (
-        "import os, time\nif os.path.exists('greedy'): kept = b'x' * 200_000_000; time.sleep(600)\n"
-    )
-    service = serve("--max-memory", "100MiB", source=greedy + textwrap.dedent(ASGI_APP))
-    service.wait_for("Copy 1 .* is ready")
-
-    (shop.folder / "greedy").touch()
-    service.process.send_signal(signal.SIGHUP)
-
-    service.wait_for(r"Copy 2 took .* before it was ready, .* Copy 1 goes on serving")
-
-
-def test_neither_the_old_copys_answers_nor_a_side_port_pass_for_readiness(shop, serve):
+def test_neither_the_old_instances_answers_nor_a_side_port_pass_for_readiness(shop, serve):
     flags = "--ready-cmd", "true", "--ready-timeout", "8s"
     service = serve(*flags, source=PLAIN_APP, command=(PYTHON, "app.py"))
 
@@ -301,21 +249,6 @@ def test_neither_the_old_copys_answers_nor_a_side_port_pass_for_readiness(shop, 
 
     assert len(list(shop.folder.glob("importing-*"))) >= 2
     assert (clients.failures, clients.pids) == ([], {service.pid_of(1)})
-
-
-@pytest.mark.soak
-def test_a_crash_is_made_good_while_an_earlier_copy_still_drains(shop, serve):
-    service = serve("--drain-timeout", "10m")
-    stream = http.client.HTTPConnection("127.0.0.1", service.port)
-    stream.request("GET", "/stream")
-    stream.getresponse()
-    service.process.send_signal(signal.SIGHUP)
-
-    os.kill(service.pid_of(2), signal.SIGKILL)
-
-    assert is_alive(service.pid_of(3))
-    assert is_alive(service.pid_of(1))
-    stream.close()
 
 
 def test_a_server_that_accepts_in_a_thread_is_seen_to_be_ready(serve):
@@ -338,6 +271,7 @@ def test_stopping_first_lets_connections_queue(serve):
 
     assert clients.failures == []
     assert "Copy 1 stops first, as --stop-first asks" in service.log
+    assert re.search(r"Copy 1 is being replaced: it has done \d+ units", service.log)
 
 
 @pytest.mark.soak

@@ -20,7 +20,7 @@ from support.serving import fetch, wait_until
 PYTHON = sys.executable
 UVICORN = (PYTHON, "-m", "uvicorn", "app:app", "--fd", "{fd}", "--log-level", "warning")
 
-# Files named `broken` and `hang` in its folder spoil the copies that start afterwards.
+# Files named `broken` and `hang` in its folder spoil the instances that start afterwards.
 ASGI_APP = """
 import asyncio, os, time
 
@@ -157,7 +157,7 @@ class Clients:
 
 
 def in_step_with_checkpoints(folder, requests_for_each):
-    """A `pause` that keeps a copy on a busy machine from leaking faster than it can be captured."""
+    """A `pause` that keeps an instance on a busy machine from leaking faster than it can be captured."""
     lock, last = threading.Lock(), {"requests": 0, "seen": set()}
 
     def pause(requests):

@@ -1,5 +1,6 @@
 """The `stanch` command."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -36,8 +37,10 @@ class _Commands(click.Group):
         try:
             command: click.Command = import_module(f".commands.{cmd_name}", __package__).command
         except (ImportError, AttributeError):
-            if sys.platform != "linux":  # such as Windows, which lacks fcntl and most signals
-                import_module(".._runner.support", __package__).require_core()
+            if sys.platform != "linux":  # Windows lacks fcntl and most signals.
+                from .._runner.launch.python_requirements import require_core
+
+                require_core()
             raise
         return command
 
@@ -83,6 +86,9 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Escape the characters that the encoding lacks. Python always does this for stderr.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = cli.main(prog_name="stanch", standalone_mode=False)
     except click.ClickException as error:

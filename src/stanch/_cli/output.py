@@ -34,13 +34,13 @@ def check_destination(path: Path | None, option: str) -> None:
         check_writable(path, option)
 
 
-def save(judged: AnalysedRecording, form: str, path: Path) -> None:
+def save(analysed: AnalysedRecording, form: str, path: Path) -> None:
     if path != STANDARD_OUTPUT:
-        write_private(path, render(judged, form))
+        write_private(path, render(analysed, form))
     elif form == "text":
-        show(judged.report, sys.stdout)
+        show(analysed.report, sys.stdout)
     else:
-        write(render(judged, form), sys.stdout)
+        write(render(analysed, form), sys.stdout)
 
 
 def save_json(report: Report, path: Path | None) -> None:

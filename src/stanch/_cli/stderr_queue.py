@@ -55,7 +55,7 @@ class StderrQueue:
 
 def _write(text: str) -> None:
     """Not through sys.stderr, whose lock a stalled thread would still hold as Python exits."""
-    rest = text.encode((sys.stderr and sys.stderr.encoding) or "ascii", "backslashreplace")
+    rest = text.encode(sys.stderr.encoding, sys.stderr.errors or "strict") if sys.stderr else b""
     with suppress(OSError):
         while rest:
             try:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
@@ -11,21 +11,27 @@ from .._report.wording import printable
 
 
 def write(text: str | bytes, stream: TextIO | None) -> None:
-    """A reader that has gone away, as `head` does, is no error."""
+    write_all([text], stream, "report")
+
+
+def write_all(pieces: Iterable[str | bytes], stream: TextIO | None, what: str) -> bool:
+    """Write and flush. Returns False if the reader has gone, as `head` does, which is no error."""
     if stream is None:
-        return
-    encoding = stream.encoding or "ascii"
+        return False
     try:
-        if isinstance(text, bytes):
-            stream.buffer.write(text)
-        else:
-            stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        for piece in pieces:
+            if isinstance(piece, bytes):
+                stream.buffer.write(piece)
+            else:
+                stream.write(piece)
         stream.flush()
     except OSError as error:
-        # Python would try again, and complain, as it exits.
+        # Discard what is still buffered, or Python would flush it at exit and print the same error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         if not isinstance(error, BrokenPipeError) and stream is not sys.stderr:
-            raise StanchError(f"Could not print the report: {error.strerror}.") from None
+            raise StanchError(f"Could not print the {what}: {error.strerror}.") from None
+        return False
+    return True
 
 
 def as_message(message: str, detail: str = "") -> str:

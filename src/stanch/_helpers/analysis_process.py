@@ -18,15 +18,15 @@ def _answer(folder: str, question: str, *ceiling: str) -> bytes:
     from .._report.formats import render
     from .._report.gate import load_gate
 
-    judged = analyse_recording(Path(folder), Ceiling(*map(int, ceiling)) if ceiling else None)
+    analysed = analyse_recording(Path(folder), Ceiling(*map(int, ceiling)) if ceiling else None)
     if question == "pprof":
-        return render(judged, "pprof")
+        return render(analysed, "pprof")
     try:
-        report = load_gate().apply(judged.report)
+        report = load_gate().apply(analysed.report)
     except UsageError as error:  # it was sound when the launcher started
-        report = replace(judged.report, notes=[*judged.report.notes, str(error)])
-    judged = replace(judged, report=report)
-    return json.dumps([render(judged, form).decode() for form in ("json", "text")]).encode()
+        report = replace(analysed.report, notes=[*analysed.report.notes, str(error)])
+    analysed = replace(analysed, report=report)
+    return json.dumps([render(analysed, form).decode() for form in ("json", "text")]).encode()
 
 
 def _main() -> None:

@@ -11,7 +11,6 @@ from .._model.errors import StanchError
 from .._model.quantities import format_size
 from .._model.report import Report
 from .._report.json import render_json
-from .._runner.launch.programs import Program
 from .._system.addresses import address_of, listen
 from .._system.gpu import gpu_bytes
 from .._system.memory import Allowance, allowance
@@ -37,16 +36,16 @@ class Exporter:
     Without an address or a gateway it does nothing, and imports nothing.
     """
 
-    def __init__(self, telemetry: Telemetry, program: Program, warn: Callable[[str], None]) -> None:
+    def __init__(self, telemetry: Telemetry, program: str, warn: Callable[[str], None]) -> None:
         self.status = Status()
         self._telemetry = telemetry
-        self._job = PurePath(program.name).name
+        self._job = PurePath(program).name
         self._warn = warn
         self._listener = listen(telemetry.address, "--metrics") if telemetry.address else None
         self._pusher: Pusher | None = None
-        self._subject: InstanceStats | None = None
+        self._stats: InstanceStats | None = None
         self._analysis: Analysis | None = None
-        self._seen: Analysis | None = None
+        self._last_noted: Analysis | None = None
         self._tended_at = time.monotonic()
         self._publish_at = 0.0
         self._why_unready: str | None = None
@@ -69,34 +68,34 @@ class Exporter:
                 self._telemetry.gateway, self._job, lambda: self.status, self._warn
             )
 
-    def tend(self, subject: InstanceStats | None, *, why_unready: str | None = None) -> None:
+    def tend(self, stats: InstanceStats | None, *, why_unready: str | None = None) -> None:
         """Call at least every 250 ms, with the start of the program that is at work, if any.
 
         Never raises, since the end of the launcher would be the program's too.
         """
         if not self._telemetry:
             return
-        self._subject, self._tended_at = subject, time.monotonic()
+        self._stats, self._tended_at = stats, time.monotonic()
         try:
-            self._update(subject, why_unready)
+            self._update(stats, why_unready)
         except Exception as error:
             if not self._has_failed:
                 self._warn(f"Metrics may be out of date: stanch failed with {error!r}.")
             self._has_failed = True
 
-    def _update(self, subject: InstanceStats | None, why_unready: str | None) -> None:
-        if subject:
-            subject.measure()
-            subject.judge_if_due()
-            if subject.analysis and subject.analysis is not self._seen:
-                self._seen = subject.analysis
-                self.note(subject.analysis)
-        self._tend_capture(subject)
+    def _update(self, stats: InstanceStats | None, why_unready: str | None) -> None:
+        if stats:
+            stats.measure()
+            stats.analyse_if_due()
+            if stats.analysis and stats.analysis is not self._last_noted:
+                self._last_noted = stats.analysis
+                self.note(stats.analysis)
+        self._tend_capture(stats)
         if why_unready != self._why_unready:
             self._why_unready, self._publish_at = why_unready, 0
         if self._tended_at >= self._publish_at:
             self._publish_at = self._tended_at + _PUBLISH_SECONDS
-            self._publish(subject, why_unready)
+            self._publish(stats, why_unready)
 
     def note(self, analysis: Analysis) -> None:
         """A verdict outlasts a recycle, so that alerts do not flap while the next copy is young."""
@@ -119,30 +118,32 @@ class Exporter:
         if self._pusher:
             self._pusher.close()
 
-    def _publish(self, subject: InstanceStats | None, why_unready: str | None) -> None:
+    def _publish(self, stats: InstanceStats | None, why_unready: str | None) -> None:
         status = replace(self.status, analysis=self._analysis, why_unready=why_unready)
-        if subject and subject.tree.pids:
-            memory, limit = allowance(), subject.limit_bytes
-            room, pressure = _room(subject.resident_bytes, limit, memory)
-            rate = subject.history.bytes_per_second(min(subject.age / 2, LONGEST_WINDOW_SECONDS))
+        if stats and stats.tree.pids:
+            memory, limit = allowance(), stats.limit_bytes
+            room, pressure = _room(stats.resident_bytes, limit, memory)
+            rate = stats.history.bytes_per_second(
+                min(stats.age_seconds / 2, LONGEST_WINDOW_SECONDS)
+            )
             status = replace(
                 status,
-                resident_bytes=subject.resident_bytes,
+                resident_bytes=stats.resident_bytes,
                 limit_bytes=limit or (memory.limit_bytes if memory else None),
                 seconds_to_limit=round(room / rate, 1) if rate and room is not None else None,
-                descriptors=subject.tree.descriptors(),
-                threads=subject.tree.threads,
-                gpu_bytes=gpu_bytes(subject.tree.pids),
-                has_probe=subject.has_probe,
+                descriptors=stats.tree.descriptors(),
+                threads=stats.tree.threads,
+                gpu_bytes=gpu_bytes(stats.tree.pids),
+                has_probe=stats.has_probe,
                 why_unready=why_unready or pressure,
             )
         self.status = status
 
-    def _tend_capture(self, subject: InstanceStats | None) -> None:
-        if self._capture_wanted and subject:
-            self._capture_wanted, self._capturing = False, subject
-            subject.watcher.request_checkpoints()
-        elif self._capturing and not (self._capturing is subject and subject.watcher.is_capturing):
+    def _tend_capture(self, stats: InstanceStats | None) -> None:
+        if self._capture_wanted and stats:
+            self._capture_wanted, self._capturing = False, stats
+            stats.watcher.request_checkpoints()
+        elif self._capturing and not (self._capturing is stats and stats.watcher.is_capturing):
             self._capturing = None
             self._captured.set()
 
@@ -153,10 +154,10 @@ class Exporter:
         return f"Stanch has been stuck for {silence:.0f} s." if silence > _STUCK_SECONDS else None
 
     def require_probe(self) -> InstanceStats:
-        subject = self._subject
-        if subject is None or not subject.has_probe:
+        stats = self._stats
+        if stats is None or not stats.has_probe:
             raise StanchError("No Python process is being watched, so there is no diagnosis.")
-        return subject
+        return stats
 
     def report(self) -> str:
         if self._analysis is None:
@@ -166,11 +167,11 @@ class Exporter:
 
     def heap_profile(self) -> bytes:
         """From a fresh checkpoint, or from the latest if there is no room for one."""
-        subject = self.require_probe()
+        stats = self.require_probe()
         self._captured.clear()
         self._capture_wanted = True
         self._captured.wait(_CAPTURE_SECONDS)
-        return profile(subject.watcher.folder)
+        return profile(stats.watcher.folder)
 
 
 def _room(

@@ -2,51 +2,71 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
 
 from .._analysis.verdict.forecast import Ceiling
 from .._model.errors import StanchError
-from .._runner.watch.watcher import Watcher
 from .._system.tree import ProcessTree
 from .analysis_client import Analysis, analyse
 from .growth_rate import MemoryHistory
 from .threads import in_background
 
 _MEASURE_SECONDS = 0.04
-_JUDGE_SECONDS = 3
-_AGE_PER_JUDGEMENT = 10
-_JUDGE_CPU_SHARE = 0.1
+_SHORTEST_GAP_SECONDS = 3
+_LONGEST_GAP_SECONDS = 300
+_CPU_SHARE = 0.1
 _EARLY_CPU_SHARE = 0.4
 _EARLY_SECONDS = 60
 
 
+class Watcher(Protocol):
+    """The part of the runner's watcher, which records the instance, that the metrics use."""
+
+    folder: Path
+    announced: int
+
+    @property
+    def is_capturing(self) -> bool: ...
+
+    def request_checkpoints(self) -> None: ...
+
+
 class InstanceStats:
-    """`limit_bytes` is the supervisor's limit for it."""
+    """`mark` is passed to ProcessTree, and `limit_bytes` is the supervisor's --max-memory."""
 
     def __init__(
-        self, watcher: Watcher, pid: int, mark: str | None = None, limit_bytes: int | None = None
+        self,
+        watcher: Watcher,
+        pid: int,
+        mark: str | None = None,
+        limit_bytes: int | None = None,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self._clock = clock
         self.watcher = watcher
         self.limit_bytes = limit_bytes
         self.tree = ProcessTree(pid, mark)
         self.history = MemoryHistory()
-        self.began = time.monotonic()
+        self.started_at = self._clock()
         self.resident_bytes = 0
         self.analysis: Analysis | None = None
         self._measure_at = 0.0
-        self._judge_at = self.began + _JUDGE_SECONDS
-        self._judging: threading.Thread | None = None
+        self._analyse_at = self.started_at + _SHORTEST_GAP_SECONDS
+        self._analysing: threading.Thread | None = None
 
     @property
-    def age(self) -> float:
-        return time.monotonic() - self.began
+    def age_seconds(self) -> float:
+        return self._clock() - self.started_at
 
     @property
     def has_probe(self) -> bool:
         return self.watcher.announced > 0
 
     def measure(self) -> None:
-        now = time.monotonic()
+        now = self._clock()
         if now < self._measure_at:
             return
         self._measure_at = now + _MEASURE_SECONDS
@@ -60,18 +80,18 @@ class InstanceStats:
         ceiling = Ceiling(self.limit_bytes, self.resident_bytes) if self.limit_bytes else None
         return analyse(self.watcher.folder, ceiling)
 
-    def judge_if_due(self) -> None:
+    def analyse_if_due(self) -> None:
         """Keep `analysis` fresh. Like checkpoints, judgements thin out as the program ages."""
-        is_judging = self._judging is not None and self._judging.is_alive()
-        if self.has_probe and not is_judging and time.monotonic() >= self._judge_at:
+        is_analysing = self._analysing is not None and self._analysing.is_alive()
+        if self.has_probe and not is_analysing and self._clock() >= self._analyse_at:
             with suppress(RuntimeError):  # no thread to be had just now
-                self._judging = in_background(self._judge)
+                self._analysing = in_background(self._refresh_analysis)
 
-    def _judge(self) -> None:
-        began = time.monotonic()
+    def _refresh_analysis(self) -> None:
+        began = self._clock()
         with suppress(StanchError):  # the last one stands, and the final report tells of a fault
             self.analysis = self.analyse()
-        cost = time.monotonic() - began
-        share = _EARLY_CPU_SHARE if self.age < _EARLY_SECONDS else _JUDGE_CPU_SHARE
-        gap = max(_JUDGE_SECONDS, min(self.age / _AGE_PER_JUDGEMENT, 300), cost / share)
-        self._judge_at = began + gap
+        cost = self._clock() - began
+        share = _EARLY_CPU_SHARE if self.age_seconds < _EARLY_SECONDS else _CPU_SHARE
+        gap = min(self.age_seconds / 10, _LONGEST_GAP_SECONDS)
+        self._analyse_at = began + max(gap, _SHORTEST_GAP_SECONDS, cost / share)

@@ -1,17 +1,22 @@
 """The copies that are alive: start them, tend them, and file each one when it is gone."""
 
+import os
 import shutil
 import socket
+import time
 from collections import Counter
 from collections.abc import Callable
 from enum import StrEnum
+from pathlib import Path
 
+from .._metrics.instance_stats import InstanceStats
 from .._model.errors import StanchError
+from .._runner.watch.watcher import Watcher
 from .archive.writer import Archive
-from .children import Children
+from .children import Child, Children
 from .instance import Instance
 from .policy import Reason
-from .settings import Settings
+from .settings import LISTENER_PLACEHOLDER, Settings
 
 
 class Failure(StrEnum):
@@ -29,12 +34,14 @@ class Instances:
         children: Children,
         archive: Archive,
         say: Callable[[str], None],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.settings = settings
         self.listener = listener
         self.children = children
         self.say = say
-        self.copies: list[Instance] = []
+        self.clock = clock
+        self.alive: list[Instance] = []
         # Each is there from the start, since Prometheus sees no increase in a series that is new.
         self.recycles = Counter[str](dict.fromkeys(map(str, Reason), 0))
         self.failures = Counter[str](dict.fromkeys(map(str, Failure), 0))
@@ -42,27 +49,55 @@ class Instances:
         self._started = 0
 
     def start(self, noun: str) -> Instance:
+        """Start the command in a new folder. Messages call the instance `noun` and its number."""
         self._started += 1
         name, folder = f"{noun} {self._started}", self._archive.new_folder()
         try:
-            copy = Instance(name, folder, self.settings, self.listener, self.children, self.say)
+            child, watcher, stats = self._spawn(folder)
         except StanchError:
             shutil.rmtree(folder, ignore_errors=True)
             raise
-        self.copies.append(copy)
+        port = self.listener.getsockname()[1] if self.listener else None
+        instance = Instance(name, child, watcher, stats, self.settings, port, self.say, self.clock)
+        self.alive.append(instance)
         self._guard()
-        return copy
+        return instance
+
+    def _spawn(self, folder: Path) -> tuple[Child, Watcher, InstanceStats]:
+        program, limit = self.settings.program, self.settings.limits.memory_bytes
+        watcher = Watcher(
+            "run", program.title, folder, None, self.say, limits=self.settings.recording
+        )
+        mark = f"{os.getpid()}.{folder.name}"
+        command, passing = list(program.arguments), []
+        environment = {**watcher.environment(), "STANCH_COPY": mark}
+        if self.listener:
+            number = self.listener.fileno()
+            command = [word.replace(LISTENER_PLACEHOLDER, str(number)) for word in command]
+            environment["STANCH_LISTEN_FD"] = str(number)
+            environment["STANCH_LISTENER"] = str(os.fstat(number).st_ino)
+            passing.append(number)
+        try:
+            child = self.children.start(command, environment, passing)
+        except OSError as error:
+            watcher.__exit__()
+            raise StanchError(
+                f"Could not start {command[0]}: {error.strerror}. Check that it runs by itself."
+            ) from None
+        watcher.started(child.pid)
+        stats = InstanceStats(watcher, child.pid, f"STANCH_COPY={mark}", limit, self.clock)
+        return child, watcher, stats
 
     def tend(self) -> None:
-        for copy in list(self.copies):
-            copy.tend()
-            if copy.is_gone:
-                self.copies.remove(copy)
-                copy.close()
+        for instance in list(self.alive):
+            instance.tend()
+            if instance.is_gone:
+                self.alive.remove(instance)
+                instance.close()
                 # A service that never came up has nothing to judge, and has printed its own error.
-                has_worked = copy.ready_at is not None or self.settings.retries is not None
-                self._archive.file(copy, with_report=has_worked)
+                has_worked = instance.ready_at is not None or not self.settings.is_service
+                self._archive.file(instance, with_report=has_worked)
         self._guard()
 
     def _guard(self) -> None:
-        self.children.guard([pid for copy in self.copies for pid in copy.pids])
+        self.children.guard([pid for instance in self.alive for pid in instance.pids])

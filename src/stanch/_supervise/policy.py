@@ -1,4 +1,4 @@
-"""When to replace a copy, and whether its replacement fits beside it. Pure functions."""
+"""When to replace a instance, and whether its replacement fits beside it. Pure functions."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -135,7 +135,7 @@ def must_make_room(vitals: Vitals, memory: Allowance | None) -> bool:
 
 
 def is_exhausted(memory: Allowance | None) -> bool:
-    """Whether to kill a draining copy, before the kernel picks a victim of its own."""
+    """Whether to kill a draining instance, before the kernel picks a victim of its own."""
     return memory is not None and memory.free_bytes < _reserve(memory) / 5
 
 

@@ -3,54 +3,57 @@
 import fcntl
 import os
 import signal
-import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from .._model.errors import UsageError
 from .children import NOT_RUNNABLE, Child, Children, describe_status
 
-_ASK_SECONDS = 0.2
-_ANSWER_SECONDS = 10
+_RETRY_SECONDS = 0.2
+_TIMEOUT_SECONDS = 10
 _PIPE_BYTES = 1 << 20
 _KEPT_BYTES = 400
 
 
 class ReadyCommand:
-    def __init__(self, command: str, pid: int, children: Children) -> None:
-        self.complaint: str | None = None
+    def __init__(
+        self, command: str, pid: int, children: Children, clock: Callable[[], float]
+    ) -> None:
+        self.failure_message: str | None = None
         """How its last run failed."""
         self._command = command
         self._pid = pid
         self._children = children
+        self._clock = clock
         self._running: tuple[Child, int] | None = None
         """With the pipe that it prints to."""
         self._printed = b""
-        self._asked_at = 0.0
+        self._started_at = 0.0
 
     def has_passed(self) -> bool:
-        waited = time.monotonic() - self._asked_at
+        waited = self._clock() - self._started_at
         if self._running is None:
-            if waited >= _ASK_SECONDS:
+            if waited >= _RETRY_SECONDS:
                 self._start()
             return False
         child, pipe = self._running
         with suppress(BlockingIOError):
             self._printed = (self._printed + os.read(pipe, _PIPE_BYTES))[-_KEPT_BYTES:]
-        if child.status is None and waited <= _ANSWER_SECONDS:
+        if child.status is None and waited <= _TIMEOUT_SECONDS:
             return False
         self.close()
-        silence = f"gave no answer in {_ANSWER_SECONDS} s"
+        silence = f"gave no answer in {_TIMEOUT_SECONDS} s"
         failure = silence if child.status is None else describe_status(child.status)
-        self.complaint = f"--ready-cmd {failure}{self._last_words()}"
+        self.failure_message = f"--ready-cmd {failure}{self._quoted_output()}"
         if child.status in NOT_RUNNABLE:
             raise UsageError(
                 f"--ready-cmd could not be run: the shell gave status {child.status}"
-                f"{self._last_words()} Check that its program is installed and executable."
+                f"{self._quoted_output()} Check that its program is installed and executable."
             )
         return child.status == 0
 
     def _start(self) -> None:
-        self._asked_at, self._printed = time.monotonic(), b""
+        self._started_at, self._printed = self._clock(), b""
         try:
             self._running = self._spawn()
         except OSError as error:
@@ -59,20 +62,20 @@ class ReadyCommand:
             ) from None
 
     def _spawn(self) -> tuple[Child, int]:
-        ours, theirs = os.pipe()
-        os.set_blocking(ours, False)
+        reader, writer = os.pipe()
+        os.set_blocking(reader, False)
         with suppress(OSError):  # it is read once a turn, and `curl` may print a whole page
-            fcntl.fcntl(ours, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         command, variables = ["/bin/sh", "-c", self._command], {"STANCH_PID": str(self._pid)}
         try:
-            return self._children.start_helper(command, variables, theirs), ours
+            return self._children.start_helper(command, variables, writer), reader
         except OSError:
-            os.close(ours)
+            os.close(reader)
             raise
         finally:
-            os.close(theirs)
+            os.close(writer)
 
-    def _last_words(self) -> str:
+    def _quoted_output(self) -> str:
         words = " ".join(self._printed.decode(errors="replace").split())
         return f', and printed "{words}".' if words else "."
 

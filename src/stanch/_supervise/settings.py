@@ -31,11 +31,15 @@ class Settings:
     keep: int
 
     @property
+    def is_service(self) -> bool:
+        return self.retries is None
+
+    @property
     def passes_listener(self) -> bool:
         return any(LISTENER_PLACEHOLDER in word for word in self.program.arguments)
 
     def __post_init__(self) -> None:
-        if self.retries is not None and (self.listen or self.ready_command or self.stop_first):
+        if not self.is_service and (self.listen or self.ready_command or self.stop_first):
             raise UsageError(
                 "--retries is for jobs, and --listen, --ready-cmd and --stop-first are for "
                 "services, which are always restarted. Leave one kind out."

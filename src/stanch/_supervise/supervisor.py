@@ -21,10 +21,10 @@ from .policy import DEFAULT_CGROUP_SHARE
 from .service import Service
 from .settings import Settings
 
-_CALM_SECONDS = 0.2
-_CALM_GROWTH = 1 << 20  # bytes a second
-_BRISK_SECONDS = 0.05
-_SHORTEST_SECONDS = 0.025
+_CALM_SLEEP_SECONDS = 0.2
+_CALM_BYTES_PER_SECOND = 1 << 20
+_BUSY_SLEEP_SECONDS = 0.05
+_SHORTEST_SLEEP_SECONDS = 0.025
 
 
 def supervise(settings: Settings, telemetry: Telemetry, say: Callable[..., None]) -> int:
@@ -41,7 +41,7 @@ def supervise(settings: Settings, telemetry: Telemetry, say: Callable[..., None]
             # Connections inherit this. uvicorn takes an inherited socket for a Unix one and does
             # not set it, which delays every reply by 40 ms.
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        exporter = Exporter(telemetry, settings.program, say)
+        exporter = Exporter(telemetry, settings.program.name, say)
 
         def publish(name: str, analysis: Analysis) -> None:
             exporter.note(analysis)
@@ -51,27 +51,29 @@ def supervise(settings: Settings, telemetry: Telemetry, say: Callable[..., None]
         children = stack.enter_context(closing(Children()))
         exporter.start()
         stack.callback(exporter.close)
-        return _Loop(Instances(settings, listener, children, archive, say), archive, exporter).run()
+        instances = Instances(settings, listener, children, archive, say)
+        work = Service(instances) if settings.retries is None else Job(instances, settings.retries)
+        return Supervisor(work, instances, archive, exporter).run()
 
 
 def _with_default_limit(settings: Settings) -> Settings:
     memory = allowance()
-    is_service = settings.retries is None
-    if is_service and not settings.limits.memory_bytes and memory and memory.is_cgroup:
+    if settings.is_service and not settings.limits.memory_bytes and memory and memory.is_cgroup:
         limit = round(memory.limit_bytes * DEFAULT_CGROUP_SHARE)
         return replace(settings, limits=replace(settings.limits, memory_bytes=limit))
     return settings
 
 
-class _Loop:
-    def __init__(self, crew: Instances, archive: Archive, exporter: Exporter) -> None:
-        retries = crew.settings.retries
-        self._work = Service(crew) if retries is None else Job(crew, retries)
-        self._crew = crew
+class Supervisor:
+    def __init__(
+        self, work: Service | Job, instances: Instances, archive: Archive, exporter: Exporter
+    ) -> None:
+        self._work = work
+        self._instances = instances
         self._archive = archive
         self._exporter = exporter
         self._is_stopping = False
-        self._is_impatient = False
+        self._is_forced = False
 
     def run(self) -> int:
         try:
@@ -79,44 +81,47 @@ class _Loop:
                 self._work.step()
                 if self._work.status is not None:
                     return self._work.status
-                self._turn()
+                self._wait_and_tend()
         except StanchError:
-            for copy in self._crew.copies:  # none has ever been ready, so there is nothing to drain
-                copy.kill()
+            for (
+                instance
+            ) in self._instances.alive:  # none has ever been ready, so there is nothing to drain
+                instance.kill()
             raise
         finally:
             self._work.stop(signal.SIGTERM)
-            while self._crew.copies or (self._archive.is_busy and not self._is_impatient):
-                self._turn()
-            self._exporter.count(self._crew.recycles, self._crew.failures)
+            while self._instances.alive or (self._archive.is_busy and not self._is_forced):
+                self._wait_and_tend()
+            self._exporter.count(self._instances.recycles, self._instances.failures)
 
-    def _turn(self) -> None:
-        crew, work = self._crew, self._work
+    def _wait_and_tend(self) -> None:
+        instances, work = self._instances, self._work
         is_calm = work.why_unready is None and all(
-            copy is work.working and copy.subject.history.burst_bytes_per_second() < _CALM_GROWTH
-            for copy in crew.copies
+            instance is work.working
+            and instance.stats.history.burst_bytes_per_second() < _CALM_BYTES_PER_SECOND
+            for instance in instances.alive
         )
-        rests = [copy.subject.watcher.rest_seconds for copy in crew.copies]
-        rest = min([_CALM_SECONDS if is_calm else _BRISK_SECONDS, *rests])
-        if number := crew.children.wait(max(rest, _SHORTEST_SECONDS)):
-            self._obey(number)
-        crew.tend()
-        self._exporter.count(crew.recycles, crew.failures)
+        rests = [instance.watcher.rest_seconds for instance in instances.alive]
+        rest = min([_CALM_SLEEP_SECONDS if is_calm else _BUSY_SLEEP_SECONDS, *rests])
+        if number := instances.children.wait(max(rest, _SHORTEST_SLEEP_SECONDS)):
+            self._handle_signal(number)
+        instances.tend()
+        self._exporter.count(instances.recycles, instances.failures)
         self._exporter.tend(
-            work.working.subject if work.working in crew.copies else None,
+            work.working.stats if work.working in instances.alive else None,
             why_unready=work.why_unready,
         )
 
-    def _obey(self, number: int) -> None:
+    def _handle_signal(self, number: int) -> None:
         if number == signal.SIGHUP:
-            self._work.hang_up()
+            self._work.on_sighup()
         elif number not in STOP_SIGNALS:
             if self._work.working:
                 self._work.working.child.signal(number)
         elif self._is_stopping and number != signal.SIGTERM:  # timeout(1) sends that twice
-            self._is_impatient = True
-            for copy in self._crew.copies:
-                copy.kill()
+            self._is_forced = True
+            for instance in self._instances.alive:
+                instance.kill()
         else:
             self._is_stopping = True
             self._work.stop(number)

@@ -141,12 +141,12 @@ def _check_files(files: dict[str, Path]) -> None:
             raise UsageError(f"--{other} and --{form} both go to {path}. Give each its own file.")
 
 
-def _save_all(judged: AnalysedRecording, files: dict[str, Path]) -> None:
+def _save_all(analysed: AnalysedRecording, files: dict[str, Path]) -> None:
     """One file that cannot be written does not cost the others."""
     errors = []
     for form, path in files.items():
         try:
-            save(judged, form, path)
+            save(analysed, form, path)
         except StanchError as error:
             errors.append(error)
     if errors:

@@ -1,6 +1,5 @@
 """`stanch log`."""
 
-import os
 import shutil
 import sys
 import time
@@ -10,7 +9,7 @@ from itertools import chain, islice
 
 import click
 
-from ..._model.errors import StanchError, UsageError
+from ..._model.errors import UsageError
 from ..._model.quantities import format_size, parse_duration, parse_size
 from ...bounded._errors import StoreError
 from ...bounded._log.export import export_lines, summary_line
@@ -18,7 +17,7 @@ from ...bounded._log.records import PastExecution, find_executions
 from ...bounded._store import Store, open_existing
 from .. import log_text
 from ..options import parsed_by
-from ..terminal import say
+from ..terminal import say, write_all
 
 _POLL_SECONDS = 0.2
 _execution_id = click.argument("id", required=False)
@@ -230,16 +229,4 @@ def _width() -> int:
 
 
 def _print(pieces: Iterable[str]) -> bool:
-    """False if the reader has gone away, as `head` does, which is no error."""
-    encoding = sys.stdout.encoding or "ascii"
-    try:
-        for piece in pieces:
-            sys.stdout.write(piece.encode(encoding, "backslashreplace").decode(encoding))
-        sys.stdout.flush()
-    except OSError as error:
-        # Python would try again, and complain, as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
-            raise StanchError(f"Could not print the log: {error.strerror}.") from None
-        return False
-    return True
+    return write_all(pieces, sys.stdout, "log")

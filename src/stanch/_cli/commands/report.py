@@ -14,7 +14,7 @@ from ..._recording.analyse_recording import AnalysedRecording, analyse_recording
 from ..._report.formats import FORMATS
 from ..._report.gate import load_gate
 from ..._supervise.archive.ending import ENDING_FILE, read_ending
-from ..._supervise.archive.index import telling_copy
+from ..._supervise.archive.index import folder_to_report
 from ..exits import EXIT_FAILED
 from ..options import PATH, config_option
 from ..output import STANDARD_OUTPUT, check_destination, save
@@ -90,24 +90,24 @@ def command(
             "go tool pprof -diff_base."
         )
     gate = load_gate(config)
-    earlier = _judge(against).report if against else None
-    judged = _judge(folder)
-    report = compare(judged.report, earlier, str(against)) if earlier else judged.report
-    judged = replace(judged, report=gate.apply(report))
-    save(judged, form, output)
-    if form == "pprof" and not any(each.checkpoints for each in judged.recordings):
+    earlier = _analyse(against).report if against else None
+    analysed = _analyse(folder)
+    report = compare(analysed.report, earlier, str(against)) if earlier else analysed.report
+    analysed = replace(analysed, report=gate.apply(report))
+    save(analysed, form, output)
+    if form == "pprof" and not any(each.checkpoints for each in analysed.recordings):
         say(f"The profile is empty, since {folder} has no checkpoint of a heap.")
     if not fail_on_leak:
         return 0
-    return EXIT_FAILED if report.error else int(judged.report.fails)
+    return EXIT_FAILED if report.error else int(analysed.report.fails)
 
 
-def _judge(folder: Path) -> AnalysedRecording:
-    if chosen := telling_copy(folder):
+def _analyse(folder: Path) -> AnalysedRecording:
+    if chosen := folder_to_report(folder):
         say(f"{folder} has a recording for each copy. This is {chosen}.")
         folder = chosen
     ending = read_ending(folder)
-    judged = analyse_recording(folder, ending.ceiling if ending else None)
-    if judged.report.error:
-        say(f"{folder} is of a run that was cut short. {judged.report.error}")
-    return judged
+    analysed = analyse_recording(folder, ending.ceiling if ending else None)
+    if analysed.report.error:
+        say(f"{folder} is of a run that was cut short. {analysed.report.error}")
+    return analysed

@@ -89,21 +89,21 @@ def command(
     check_destination(json_path, "--json")
     gate = load_gate()
     if is_module:
-        what = programs.module(find_python(python), program, arguments)
+        launched = programs.module(find_python(python), program, arguments)
     else:
         has_dashes = context.meta[_ARGUMENTS][: -len(arguments) - 1][-1:] == ["--"]
-        what = programs.script_or_command(
+        launched = programs.script_or_command(
             find_python(python), program, arguments, prefer_command=has_dashes
         )
     launcher = Launcher(keep=descriptors_behind(json_path))
     limits = Limits(cpu_share, disk_bytes, earlier)
-    outbox = StderrQueue()
-    exporter = Exporter(telemetry, what, outbox.say)
+    messages = StderrQueue()
+    exporter = Exporter(telemetry, launched.name, messages.say)
     with (
-        closing(outbox),
-        Watcher("run", what.title, out, tolerance, outbox.say, limits=limits) as watcher,
+        closing(messages),
+        Watcher("run", launched.title, out, tolerance, messages.say, limits=limits) as watcher,
     ):
-        outcome = launcher.run(what, watcher, exporter)
+        outcome = launcher.run(launched, watcher, exporter)
     report = gate.apply(outcome.report)
     if report.error:
         say(report.error)
@@ -115,7 +115,7 @@ def command(
     except StanchError as error:
         say(str(error))
     exporter.close(report)
-    outbox.close()
+    messages.close()
     if outcome.status < 0:
         die_by(-outcome.status)
     return outcome.status or int(fail_on_leak and report.fails)

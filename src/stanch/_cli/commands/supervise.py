@@ -150,8 +150,8 @@ def command(
         keep=keep,
     )
     load_gate()  # each report reads it anew, but a mistake is best heard of now
-    with closing(StderrQueue()) as outbox:
-        status = supervise(settings, telemetry, outbox.say)
+    with closing(StderrQueue()) as messages:
+        status = supervise(settings, telemetry, messages.say)
     if status < 0:
         die_by(-status)
     return status

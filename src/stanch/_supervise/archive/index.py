@@ -21,7 +21,7 @@ def numbered_folders(root: Path) -> dict[int, Path]:
     }
 
 
-def telling_copy(root: Path) -> Path | None:
+def folder_to_report(root: Path) -> Path | None:
     """The last copy that reached a limit, or that was at work when its supervisor was killed.
 
     The very last may have been young or idle. None where `root` is no such folder.
@@ -32,9 +32,9 @@ def telling_copy(root: Path) -> Path | None:
         folders = [each for _, each in sorted(numbered_folders(root).items(), reverse=True)]
     except OSError:
         return None
-    copies = [each for each in folders if os.path.exists(each / DESCRIPTION_FILE)]
-    killed = last_killed(copies[::-1])
-    return max(copies, key=lambda each: each == killed or reached_a_limit(each), default=None)
+    recorded = [each for each in folders if os.path.exists(each / DESCRIPTION_FILE)]
+    killed = last_killed(recorded[::-1])
+    return max(recorded, key=lambda each: each == killed or reached_a_limit(each), default=None)
 
 
 def reached_a_limit(folder: Path) -> bool:

@@ -73,16 +73,16 @@ class Archive:
                 write_private(folder / UNFINISHED_FILE, self._token)
             return folder
 
-    def file(self, copy: Instance, *, with_report: bool) -> None:
-        folder = copy.subject.watcher.folder
+    def file(self, instance: Instance, *, with_report: bool) -> None:
+        folder = instance.watcher.folder
         ending = Ending(
-            status=copy.child.status,
-            oom_killed=copy.was_oom_killed,
-            trigger=copy.trigger.reason if copy.trigger else None,
-            seconds=round(copy.subject.age, 3),
-            units=copy.subject.watcher.units or None,
-            peak_resident_bytes=copy.peak_bytes or None,
-            max_memory_bytes=copy.subject.limit_bytes,
+            status=instance.child.status,
+            oom_killed=instance.was_oom_killed,
+            trigger=instance.trigger.reason if instance.trigger else None,
+            seconds=round(instance.stats.age_seconds, 3),
+            units=instance.watcher.units or None,
+            peak_resident_bytes=instance.peak_bytes or None,
+            max_memory_bytes=instance.stats.limit_bytes,
         )
         self._in_use.add(folder)
         try:
@@ -92,12 +92,14 @@ class Archive:
         else:
             with suppress(OSError):
                 (folder / UNFINISHED_FILE).unlink()
-        if with_report and copy.subject.has_probe:
+        if with_report and instance.stats.has_probe:
             try:
-                self._waiting.put_nowait((copy.name, folder, ending))
+                self._waiting.put_nowait((instance.name, folder, ending))
                 return
             except queue.Full:
-                self._excuse(copy.name, folder, "Copies are ending faster than they can be judged.")
+                self._excuse(
+                    instance.name, folder, "Copies are ending faster than they can be judged."
+                )
         self._release(folder)
 
     def close(self) -> None:
