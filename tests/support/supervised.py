@@ -20,14 +20,9 @@ from support.serving import fetch, wait_until
 PYTHON = sys.executable
 UVICORN = (PYTHON, "-m", "uvicorn", "app:app", "--fd", "{fd}", "--log-level", "warning")
 
-# Files named `broken` and `hang` in its folder spoil the instances that start afterwards.
 ASGI_APP = """
-import asyncio, os, time
+import asyncio, os
 
-if os.path.exists("broken"):
-    raise SystemExit(3)
-while os.path.exists("hang"):
-    time.sleep(0.05)
 transcripts = []
 
 async def app(scope, receive, send):

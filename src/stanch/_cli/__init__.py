@@ -1,1 +1,1 @@
-"""Parse, call, print, exit."""
+"""The command line: parse the options, call the other packages, print the result and exit."""

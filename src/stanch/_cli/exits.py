@@ -1,4 +1,4 @@
-"""How the commands end."""
+"""The commands' exit codes, and the signals that end them."""
 
 import os
 import signal
@@ -14,14 +14,14 @@ EXIT_INTERRUPTED = 130
 
 
 def take_stop_signals_as_interrupts() -> None:
-    """So that a pipeline's timeout or a closed terminal still leaves a report, as Ctrl-C does."""
+    """Treat SIGTERM and SIGHUP like Ctrl-C, so that a timeout or a closed terminal leaves a report."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
 
 
 def die_by(number: int) -> NoReturn:
-    """So that the caller sees what it would have seen without stanch."""
+    """Die of the signal that killed the program, so that the caller sees the program's status."""
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -29,4 +29,4 @@ def die_by(number: int) -> NoReturn:
         signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     os.kill(os.getpid(), number)
-    sys.exit(128 + number)  # as process 1, which no signal of its own can kill
+    sys.exit(128 + number)  # Only process 1 gets here, since it cannot kill itself with a signal.

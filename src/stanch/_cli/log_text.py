@@ -1,4 +1,4 @@
-"""The lines that `stanch log` prints. Every name and value in them is the user's, and is escaped."""
+"""Format the lines of `stanch log`. Names and values come from the user, so all are escaped."""
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
@@ -42,7 +42,7 @@ def tree(run: PastExecution, depth: int | None, width: int) -> Iterator[str]:
 
 
 def event(node: PastSpan | ToolCall, width: int) -> str:
-    """For following: a span appears as it starts, and again as it ends."""
+    """Format a line of `stanch log follow`, where a span appears as it starts and as it ends."""
     if isinstance(node, PastSpan) and node.seconds is None:
         text = f"{_label(node)}  started"
     else:

@@ -12,7 +12,7 @@ from .. import __version__
 from .._model.errors import RecordingError, StanchError, UsageError
 from .exits import EXIT_FAILED, EXIT_INTERRUPTED, EXIT_USAGE
 
-# Each is a module in commands/. They are in the order in which a newcomer needs them.
+# Each command is a module in commands/. They are listed in the order a newcomer needs them.
 _SUMMARIES = {
     "demo": "See a leak found and fixed, in a bundled bot.",
     "check": "Call a function many times, and say what it keeps.",
@@ -26,7 +26,7 @@ _SUMMARIES = {
 
 
 class _Commands(click.Group):
-    """Imports only the command that is used: a launcher shares the program's memory limit."""
+    """Imports only the command in use, because a launcher shares the program's memory limit."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_SUMMARIES)
@@ -47,7 +47,11 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in _SUMMARIES and not ctx.resilient_parsing and (meant := _meant(args[0])):
+        if (
+            args[0] not in _SUMMARIES
+            and not ctx.resilient_parsing
+            and (meant := _suggestion(args[0]))
+        ):
             ctx.fail(f"No such command {args[0]!r}. Did you mean: stanch {meant}")
         return super().resolve_command(ctx, args)
 
@@ -56,7 +60,7 @@ class _Commands(click.Group):
             formatter.write_dl(list(_SUMMARIES.items()))
 
 
-def _meant(word: str) -> str | None:
+def _suggestion(word: str) -> str | None:
     from difflib import get_close_matches
 
     if word in ("help", "version"):
@@ -95,22 +99,22 @@ def main() -> NoReturn:
         error.show()
         code = error.exit_code
     except (click.Abort, KeyboardInterrupt):
-        _give_up("Interrupted.", EXIT_INTERRUPTED)
+        _exit_with("Interrupted.", EXIT_INTERRUPTED)
     except (UsageError, RecordingError) as error:
-        _give_up(str(error), EXIT_USAGE)
+        _exit_with(str(error), EXIT_USAGE)
     except StanchError as error:
-        _give_up(str(error), EXIT_FAILED)
+        _exit_with(str(error), EXIT_FAILED)
     except Exception as error:
-        # Python's own status for this is 1, which would read as "leak".
+        # An uncaught exception would exit with 1, which means that a leak was found.
         if os.environ.get("STANCH_DEBUG"):
             raise
         advice = "Please report this; STANCH_DEBUG=1 shows the traceback."
-        _give_up(f"Failed with {error!r}. {advice}", EXIT_FAILED)
+        _exit_with(f"Failed with {error!r}. {advice}", EXIT_FAILED)
     sys.exit(code)
 
 
-def _give_up(message: str, code: int) -> NoReturn:
-    from .terminal import say  # --help and --version do without it
+def _exit_with(message: str, code: int) -> NoReturn:
+    from .terminal import say  # Imported late to keep --help and --version quick.
 
     say(message)
     sys.exit(code)

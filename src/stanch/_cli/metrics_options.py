@@ -10,9 +10,9 @@ import click
 from .._metrics.settings import Gateway, Telemetry, parse_gateway_url, parse_label
 from .._model.errors import UsageError
 from .._system.addresses import Address, parse_address
-from .options import parsed_by
+from .options import combined, parsed_by
 
-_OPTIONS = (
+_OPTIONS = combined(
     click.option(
         "--metrics",
         metavar="HOST:PORT",
@@ -42,10 +42,10 @@ _OPTIONS = (
 
 
 def telemetry_options(command: Callable[..., int]) -> Callable[..., int]:
-    """Adds the options, and passes them on as one argument, `telemetry`."""
+    """Add the options to `command`, which receives them as one argument, `telemetry`."""
 
     @functools.wraps(command)
-    def gathering(
+    def with_telemetry(
         metrics: Address | None,
         pushgateway: str | None,
         push_job: str | None,
@@ -55,11 +55,8 @@ def telemetry_options(command: Callable[..., int]) -> Callable[..., int]:
         gateway = Gateway(pushgateway, push_job, push_label) if pushgateway else None
         if not gateway and (push_job or push_label):
             raise UsageError("--push-job and --push-label need --pushgateway URL. Add that too.")
-        # Taken out, since the program and its tools have no business with it.
+        # Remove the token from the environment, so that the program and its tools cannot read it.
         token = os.environ.pop("STANCH_METRICS_TOKEN", "").strip() or None
         return command(telemetry=Telemetry(metrics, token, gateway), **others)
 
-    decorated: Callable[..., int] = gathering
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return _OPTIONS(with_telemetry)

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,7 +25,7 @@ config_option = click.option(
 
 
 def whole_number(least: int, most: int | None = None) -> Callable[..., int | None]:
-    """A callback. As a type, click's range would show in the help as [1<=x<=1000000000]."""
+    """Return a callback that checks a range. As a type, click's range would clutter the help."""
     numbers = click.IntRange(least, most)
     return lambda context, option, given: (
         None if given is None else numbers.convert(given, option, context)
@@ -32,7 +33,7 @@ def whole_number(least: int, most: int | None = None) -> Callable[..., int | Non
 
 
 def parsed_by(parse: Callable[[str], Value], *, above_zero: bool = False) -> Callable[..., Any]:
-    """A callback for an option, which may be one that repeats. A complaint names the option."""
+    """Return a callback that parses an option's value or values, and names the option in errors."""
 
     def parse_one(text: str) -> Value:
         if not (value := parse(text)) and above_zero:
@@ -50,54 +51,46 @@ def parsed_by(parse: Callable[[str], Value], *, above_zero: bool = False) -> Cal
     return callback
 
 
-def output_options(command: Command) -> Command:
-    for option in (
-        click.option(
-            "--out", type=PATH, metavar="DIR", help="Keep the recording here, for stanch report."
-        ),
-        click.option(
-            "--json", "json_path", type=PATH, metavar="FILE", help="Also write the report as JSON."
-        ),
-        click.option(
-            "--max-growth-per-unit",
-            "tolerance",
-            metavar="SIZE",
-            callback=parsed_by(parse_size),
-            help="Growth to tolerate for each call or request, such as 2KiB.  [default: 100 bytes]",
-        ),
-    ):
-        command = option(command)
-    return command
+def combined(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Combine several options into one decorator. The help lists them in the order given."""
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
-def recording_options(command: Command) -> Command:
-    """For a command that starts the program."""
-    python = click.option(
-        "--python", metavar="EXE", help="Use this Python, which need not have stanch installed."
-    )
-    return python(output_options(command))
-
-
-def limit_options(command: Command) -> Command:
-    for option in (
-        click.option(
-            "--max-disk",
-            "disk_bytes",
-            metavar="SIZE",
-            default="256MiB",
-            show_default=True,
-            callback=parsed_by(parse_size),
-            help="Thin the recording to stay under this.",
-        ),
-        click.option(
-            "--cpu-budget",
-            "cpu_share",
-            metavar="PERCENT",
-            default="1%",
-            show_default=True,
-            callback=parsed_by(parse_share),
-            help="The share of one core that checkpoints may use in the long run.",
-        ),
-    ):
-        command = option(command)
-    return command
+output_options = combined(
+    click.option(
+        "--max-growth-per-unit",
+        "tolerance",
+        metavar="SIZE",
+        callback=parsed_by(parse_size),
+        help="Growth to tolerate for each call or request, such as 2KiB.  [default: 100 bytes]",
+    ),
+    click.option(
+        "--json", "json_path", type=PATH, metavar="FILE", help="Also write the report as JSON."
+    ),
+    click.option(
+        "--out", type=PATH, metavar="DIR", help="Keep the recording here, for stanch report."
+    ),
+)
+python_option = click.option(
+    "--python", metavar="EXE", help="Use this Python, which need not have stanch installed."
+)
+limit_options = combined(
+    click.option(
+        "--cpu-budget",
+        "cpu_share",
+        metavar="PERCENT",
+        default="1%",
+        show_default=True,
+        callback=parsed_by(parse_share),
+        help="The share of one core that checkpoints may use in the long run.",
+    ),
+    click.option(
+        "--max-disk",
+        "disk_bytes",
+        metavar="SIZE",
+        default="256MiB",
+        show_default=True,
+        callback=parsed_by(parse_size),
+        help="Thin the recording to stay under this.",
+    ),
+)

@@ -1,4 +1,4 @@
-"""Messages for stderr from a loop that must not wait for whoever reads it."""
+"""Print messages to stderr without blocking the caller, even if nobody is reading stderr."""
 
 import os
 import queue
@@ -12,12 +12,13 @@ from .._metrics.threads import in_background
 from .terminal import as_message
 
 _MOST_WAITING = 64
-_PATIENCE_SECONDS = 5
+_CLOSE_SECONDS = 5
 _STDERR = 2
 
 
 class StderrQueue:
-    """A thread does the writing. It starts with the first message, so a launcher may fork until then.
+    """A thread does the writing. It starts with the first message, so a launcher may fork until
+    then.
 
     Once a stalled reader has left too many messages waiting, further ones are counted and dropped.
     """
@@ -34,12 +35,12 @@ class StderrQueue:
                 self._waiting.put_nowait(as_message(message, detail))
             except queue.Full:
                 self._dropped += 1
-            with suppress(RuntimeError):  # no thread to be had; the next message tries again
+            with suppress(RuntimeError):  # If no thread can start, the next message tries again.
                 self._writer = self._writer or in_background(self._keep_writing)
 
     def close(self) -> None:
-        """Wait a little for what is still to be written."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        """Wait a few seconds at most for the queued messages to be written."""
+        deadline = time.monotonic() + _CLOSE_SECONDS
         while self._waiting.unfinished_tasks and time.monotonic() < deadline:
             time.sleep(0.005)
 
@@ -54,11 +55,11 @@ class StderrQueue:
 
 
 def _write(text: str) -> None:
-    """Not through sys.stderr, whose lock a stalled thread would still hold as Python exits."""
+    """Write straight to the descriptor. A thread stalled in sys.stderr would hold its lock at exit."""
     rest = text.encode(sys.stderr.encoding, sys.stderr.errors or "strict") if sys.stderr else b""
     with suppress(OSError):
         while rest:
             try:
                 rest = rest[os.write(_STDERR, rest) :]
-            except BlockingIOError:  # the program shares it, and Node makes it non-blocking
+            except BlockingIOError:  # The program shares stderr, and Node makes it non-blocking.
                 select.select([], [_STDERR], [])

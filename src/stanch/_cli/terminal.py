@@ -1,4 +1,4 @@
-"""Messages and progress. This imports little, since every command starts with it."""
+"""Print messages and progress bars. Every command loads this module, so it imports little."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""`stanch doctor`: is this a fit place to run an agent, and can stanch watch it here?"""
+"""`stanch doctor`: check that an agent has room to run here, and that stanch can watch it."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ def examine(options: DoctorOptions) -> Health:
 
 
 def _run(check: Callable[[], Result]) -> Result:
-    """One check that cannot be made does not stop the others."""
+    """Run a check, and turn an error into a failed result so that the other checks still run."""
     try:
         return check()
     except StanchError as error:

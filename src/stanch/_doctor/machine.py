@@ -1,4 +1,4 @@
-"""How much memory there is to use, on the machine and on its GPUs."""
+"""Check how much memory is available, on the machine and on its GPUs."""
 
 from dataclasses import asdict
 
@@ -7,7 +7,7 @@ from .._model.quantities import format_size
 from .._system.gpu import Device, NoDriverError, visible_devices
 from .._system.memory import Allowance
 
-# With less than this share free, an ordinary capture has no room for a copy.
+# With less than this share of memory free, a capture may have no room to clone the process.
 _COMFORTABLE_SHARE = 0.2
 _UNKNOWN = Result(Status.SKIPPED, "There is no /proc to read memory limits from.")
 

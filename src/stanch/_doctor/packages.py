@@ -34,7 +34,7 @@ def check_packages(python: str) -> Result:
             if other.version != package.version and key not in installed:
                 versions = f"{other.version} and {package.version}"
                 conflicts.append(f"{package.name} is installed twice in one folder, as {versions}.")
-        installed = here | installed  # an earlier folder hides a later one
+        installed = here | installed  # An earlier folder on sys.path hides a later one.
     missing = []
     for package in installed.values():
         for wanted in _requirements(package):
@@ -68,7 +68,7 @@ def _import_path(python: str) -> list[str]:
         timeout=60,
         check=True,
     )
-    # A .pth file may print too.
+    # Pick out our line, since a .pth file may print too.
     line = next((each for each in answer.stdout.splitlines() if each.startswith(b'["')), b"[]")
     return list(dict.fromkeys(json.loads(line)))
 
@@ -81,13 +81,13 @@ def _packages_in(folder: str) -> list[_Package]:
             if fields and "Name" in fields and "Version" in fields:
                 requires = distribution.requires or []
                 packages.append(_Package(fields["Name"], fields["Version"], requires))
-        except (OSError, ValueError, TypeError):  # what an interrupted installer left
+        except (OSError, ValueError, TypeError):  # An interrupted installer leaves broken metadata.
             continue
     return sorted(packages, key=lambda each: each.version)
 
 
 def _requirements(package: _Package) -> Iterator[Requirement]:
-    """Those that apply here. Installers do not record which extras were asked for."""
+    """Yield the requirements that apply here. Extras are skipped, as installers do not record them."""
     for text in package.requires:
         try:
             requirement = Requirement(text)
@@ -100,5 +100,5 @@ def _requirements(package: _Package) -> Iterator[Requirement]:
 def _satisfies(version: str, requirement: Requirement) -> bool:
     try:
         return requirement.specifier.contains(Version(version), prereleases=True)
-    except InvalidVersion:  # a private build, of which nothing can be said
+    except InvalidVersion:  # A version that is not standard cannot be compared.
         return True

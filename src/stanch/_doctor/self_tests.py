@@ -1,6 +1,6 @@
-"""Find out whether capture and attach work here by trying them, on small programs of our own.
+"""Find out whether capture and attach work here by trying them on small programs of our own.
 
-Seccomp, gVisor, Yama and read-only folders each forbid something, and none of them says so.
+Seccomp, gVisor, Yama and read-only folders can each prevent them, and only a trial shows that.
 """
 
 import select
@@ -47,7 +47,7 @@ def try_capture(python: str) -> Result:
 
 
 def try_attach(python: str) -> Result:
-    """Never a failure: a program under `stanch run` needs none of this."""
+    """Try each way of attaching. Finding none is only a warning, since `stanch run` needs none."""
     try:
         require_core()
     except StanchError:
@@ -96,7 +96,11 @@ def _prints_a_line(process: "subprocess.Popen[bytes]") -> bool:
 
 
 def _error_of(python: str, *arguments: object) -> str | None:
-    """Run `source` as the target's sibling, since Yama lets a parent do more than a stranger may."""
+    """Run Python with `arguments`, and return the last line of its stderr if it fails.
+
+    The attempt runs as a sibling of its target, because Yama allows a parent more than other
+    processes.
+    """
     answer = subprocess.run(
         [python, "-P", "-S", *map(str, arguments)],
         stdin=subprocess.DEVNULL,

@@ -1,4 +1,7 @@
-"""The child process of analysis.py: `python -m ... FOLDER (pprof | report [LIMIT USED])`."""
+"""Analyse a recording for _metrics/analysis_client.py, and print the answer after its size.
+
+The arguments are `FOLDER pprof`, or `FOLDER report [LIMIT_BYTES USED_BYTES]`.
+"""
 
 import json
 import sys
@@ -12,7 +15,7 @@ _NICENESS = 5
 
 
 def _answer(folder: str, question: str, *ceiling: str) -> bytes:
-    # Only now, at the lower priority.
+    # These imports are slow, so they come after the priority has been lowered.
     from .._analysis.verdict.forecast import Ceiling
     from .._recording.analyse_recording import analyse_recording
     from .._report.formats import render
@@ -23,7 +26,7 @@ def _answer(folder: str, question: str, *ceiling: str) -> bytes:
         return render(analysed, "pprof")
     try:
         report = load_gate().apply(analysed.report)
-    except UsageError as error:  # it was sound when the launcher started
+    except UsageError as error:  # The configuration has been broken since the launcher started.
         report = replace(analysed.report, notes=[*analysed.report.notes, str(error)])
     analysed = replace(analysed, report=report)
     return json.dumps([render(analysed, form).decode() for form in ("json", "text")]).encode()

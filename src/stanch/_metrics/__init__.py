@@ -1,1 +1,1 @@
-"""What a launcher knows of a running program, for Prometheus and for probes. Start at exporter.py."""
+"""Prometheus metrics and health checks for a running program. Start at exporter.py."""

@@ -1,7 +1,7 @@
-"""Judge a recording in a process of its own.
+"""Analyse a recording in a child process, _helpers/analysis_process.py.
 
 The launcher lives as long as the program and shares its memory limit. An analysis takes tens of
-megabytes and a second of CPU, so it runs in a child that gives both back, one at a time.
+megabytes, which a child gives back when it exits. Only one analysis runs at a time.
 """
 
 import json
@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from .._model.report import Verdict
 from .._system.memory import allowance
 
 HELPER_ENVIRONMENT = {"STANCH_HELPER": "1"}
-"""Marks a child of the launcher that is no part of the program."""
+"""Marks a child of the launcher that is not part of the watched program."""
 
 _TIMEOUT_SECONDS = 120
 _BASE_BYTES = 24 << 20
@@ -28,7 +29,7 @@ _BYTES_PER_RECORDED_BYTE = 2
 _AMPLE_UNITS = 1000
 _AMPLE_SECONDS = 3600
 
-_turn = threading.Lock()
+_one_at_a_time = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,11 @@ class Analysis:
         return self.verdict not in (Verdict.INCONCLUSIVE, Verdict.ERROR)
 
     def supersedes(self, earlier: "Analysis") -> bool:
-        """A new copy is steady while it is young or idle, which says nothing against a leak."""
+        """Whether this verdict replaces `earlier` in the metrics.
+
+        A young or idle instance looks steady, so a leak stands until a later one has done enough
+        work.
+        """
         if not self.is_conclusive:
             return not earlier.is_conclusive
         if earlier.verdict is not Verdict.LEAK or self.verdict is Verdict.LEAK:
@@ -80,23 +85,30 @@ class Analysis:
         )
 
 
-def analyse(folder: Path, ceiling: Ceiling | None, *, patience_seconds: float = 0) -> Analysis:
-    """Blocks. Waits up to `patience_seconds` for memory to come free."""
-    question = ["report", *map(str, ceiling or ())]
-    return Analysis.of(*json.loads(_ask(folder, question, patience_seconds)))
+def analyse(folder: Path, ceiling: Ceiling | None, *, memory_wait_seconds: float = 0) -> Analysis:
+    """Analyse the recording, waiting up to `memory_wait_seconds` for enough free memory. Blocks."""
+    arguments = ["report", *map(str, ceiling or ())]
+    return Analysis.of(*json.loads(_run_child(folder, arguments, memory_wait_seconds)))
 
 
 def profile(folder: Path) -> bytes:
-    """The recording in pprof's format. Blocks."""
-    return _ask(folder, ["pprof"], 0)
+    """Return the recording in pprof's format. Blocks."""
+    return _run_child(folder, ["pprof"], 0)
 
 
-def _ask(folder: Path, question: list[str], patience_seconds: float) -> bytes:
-    with _turn:
+def _run_child(folder: Path, arguments: list[str], memory_wait_seconds: float) -> bytes:
+    with _one_at_a_time:
         try:
-            _wait_for_room(folder, patience_seconds)
+            _wait_for_memory(folder, memory_wait_seconds)
             child = subprocess.run(
-                [sys.executable, "-P", "-m", "stanch._helpers.analysis_process", folder, *question],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "stanch._helpers.analysis_process",
+                    folder,
+                    *arguments,
+                ],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 env={**os.environ, **HELPER_ENVIRONMENT},
@@ -110,7 +122,8 @@ def _ask(folder: Path, question: list[str], patience_seconds: float) -> bytes:
             ) from None
         except OSError as error:
             raise StanchError(f"The analysis could not start: {error.strerror}.") from None
-    # The launcher reaps every child and may have taken the status, so the answer states its size.
+    # The launcher reaps every child, so the exit status may be lost. To show that it finished, the
+    # child prints the size of its answer first.
     size, _, answer = child.stdout.partition(b"\n")
     if size != b"%d" % len(answer):
         *_, cause = "it was killed.", *child.stderr.decode(errors="replace").splitlines()
@@ -118,7 +131,7 @@ def _ask(folder: Path, question: list[str], patience_seconds: float) -> bytes:
     return answer
 
 
-def _wait_for_room(folder: Path, seconds: float) -> None:
+def _wait_for_memory(folder: Path, seconds: float) -> None:
     needed = _BASE_BYTES + _BYTES_PER_RECORDED_BYTE * _recorded_bytes(folder)
     deadline = time.monotonic() + seconds
     while (memory := allowance()) and memory.free_bytes < needed:
@@ -133,8 +146,6 @@ def _wait_for_room(folder: Path, seconds: float) -> None:
 def _recorded_bytes(folder: Path) -> int:
     total = 0
     for path in folder.rglob("*.checkpoint"):
-        try:
+        with suppress(FileNotFoundError):  # The disk quota may have removed it meanwhile.
             total += path.stat().st_size
-        except FileNotFoundError:  # thinned out meanwhile
-            continue
     return total

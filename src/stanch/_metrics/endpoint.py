@@ -1,4 +1,4 @@
-"""The HTTP endpoint: metrics and health for anyone, reports and dumps for those who may."""
+"""The HTTP endpoint. Metrics and health are open; reports and dumps need loopback or a token."""
 
 import hmac
 import ipaddress
@@ -28,7 +28,7 @@ DUMP_SECONDS = 60
 
 _MOST_CONNECTIONS = 64
 _MOST_ANALYSES = 4
-_CLIENT_SECONDS = 5
+_CLIENT_TIMEOUT_SECONDS = 5
 _GUARDED = ("/report", "/heapdump")
 
 
@@ -54,9 +54,9 @@ class Endpoint(socketserver.ThreadingTCPServer):
         self._source = source
         self._registry = registry_of(lambda: source.status)
         self._connections: list[socket.socket] = []
-        self._listing = threading.Lock()
+        self._connections_lock = threading.Lock()
         self._analyses = threading.Semaphore(_MOST_ANALYSES)
-        self._dumping = threading.Lock()
+        self._dump_lock = threading.Lock()
         self._next_dump = 0.0
         self._routes: dict[str, Callable[[], _Reply]] = {
             "/metrics": self._metrics,
@@ -70,21 +70,23 @@ class Endpoint(socketserver.ThreadingTCPServer):
         in_background(lambda: self.serve_forever(poll_interval=60))
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        """The oldest connection makes way, so that slow clients cannot keep a health check out."""
-        with self._listing:
+        """Drop the oldest connection if there are too many, so slow clients cannot block a health
+        check.
+        """
+        with self._connections_lock:
             self._connections.append(request)
             if len(self._connections) > _MOST_CONNECTIONS:
                 with suppress(OSError):
-                    self._connections.pop(0).shutdown(socket.SHUT_RDWR)  # which ends its thread
+                    self._connections.pop(0).shutdown(socket.SHUT_RDWR)  # This ends its thread.
         super().process_request(request, client_address)
 
     def shutdown_request(self, request: Any) -> None:
-        with self._listing, suppress(ValueError):
+        with self._connections_lock, suppress(ValueError):
             self._connections.remove(request)
         super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A client that hangs up is not worth a traceback in the program's log."""
+        """Print nothing: a client that hangs up must not put a traceback in the program's log."""
 
     def answer(self, target: str, authorization: str, host: str) -> _Reply:
         path = target.partition("?")[0].rstrip("/")
@@ -94,7 +96,7 @@ class Endpoint(socketserver.ThreadingTCPServer):
             return self._routes[path]()
         if refusal := self._refusal(authorization, host):
             return refusal
-        # A thread that waits for an analysis does not notice that its connection has gone.
+        # Limit these requests, since a thread that waits for an analysis outlives its connection.
         if not self._analyses.acquire(blocking=False):
             return _plain(HTTPStatus.SERVICE_UNAVAILABLE, "Too many are waiting. Try again soon.")
         try:
@@ -116,7 +118,7 @@ class Endpoint(socketserver.ThreadingTCPServer):
                 "Send the token, as in: Authorization: Bearer TOKEN",
                 {"WWW-Authenticate": "Bearer"},
             )
-        # A web page can reach loopback under a name of its own, so the name must be local too.
+        # Check the Host header too, since a web page can reach loopback by DNS rebinding.
         if _is_loopback(self.socket.getsockname()[0]) and _names_loopback(host):
             return None
         return _plain(
@@ -132,7 +134,7 @@ class Endpoint(socketserver.ThreadingTCPServer):
         return _Reply(HTTPStatus.OK, self._source.report().encode(), "application/json")
 
     def _heapdump(self) -> _Reply:
-        with self._dumping:
+        with self._dump_lock:
             wait = math.ceil(self._next_dump - time.monotonic())
             if wait > 0:
                 return _plain(
@@ -140,7 +142,8 @@ class Endpoint(socketserver.ThreadingTCPServer):
                     f"One dump is allowed every {DUMP_SECONDS} s. Try again in {wait} s.",
                     {"Retry-After": str(wait)},
                 )
-            self._source.require_probe()  # a refusal costs nothing, and uses up no turn
+            # Raise first, so that a refused request does not use up the allowed dump.
+            self._source.require_probe()
             self._next_dump = time.monotonic() + DUMP_SECONDS
         return _Reply(
             HTTPStatus.OK,
@@ -152,14 +155,14 @@ class Endpoint(socketserver.ThreadingTCPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: Endpoint
-    timeout = _CLIENT_SECONDS
+    timeout = _CLIENT_TIMEOUT_SECONDS
 
     def do_GET(self) -> None:
         asked = self.headers.get("Authorization", ""), self.headers.get("Host", "localhost")
         self._send(self.server.answer(self.path, *asked))
 
     def do_HEAD(self) -> None:
-        if self.path.startswith("/heapdump"):  # it would use up the turn, and deliver nothing
+        if self.path.startswith("/heapdump"):  # HEAD would use up the allowed dump.
             self._refuse_method()
         else:
             self.do_GET()
@@ -187,11 +190,11 @@ class _Handler(BaseHTTPRequestHandler):
         return "stanch"
 
     def log_message(self, format: str, *arguments: Any) -> None:
-        """Standard error is the program's log."""
+        """Log no requests, since standard error belongs to the program."""
 
 
-def _health(complaint: str | None) -> _Reply:
-    return _plain(HTTPStatus.SERVICE_UNAVAILABLE if complaint else HTTPStatus.OK, complaint or "ok")
+def _health(problem: str | None) -> _Reply:
+    return _plain(HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK, problem or "ok")
 
 
 def _names_loopback(host: str) -> bool:

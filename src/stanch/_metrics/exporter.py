@@ -1,4 +1,4 @@
-"""Publish what is known of a running program: the one object that a launcher talks to."""
+"""Keep a running program's status up to date, and serve or push it. Launchers use only Exporter."""
 
 import threading
 import time
@@ -31,9 +31,9 @@ _CAPTURE_SECONDS = 30
 
 
 class Exporter:
-    """Binds its port at once, so that a busy one is refused before the program starts.
+    """Binds its port when created, so that a busy port is refused before the program starts.
 
-    Without an address or a gateway it does nothing, and imports nothing.
+    Without an address or a gateway it does nothing, and does not import prometheus_client.
     """
 
     def __init__(self, telemetry: Telemetry, program: str, warn: Callable[[str], None]) -> None:
@@ -55,7 +55,7 @@ class Exporter:
         self._captured = threading.Event()
 
     def start(self) -> None:
-        """Starts threads, so call it after any fork."""
+        """Start serving and pushing. This starts threads, so call it after any fork."""
         if self._listener:
             from .endpoint import Endpoint
 
@@ -69,9 +69,10 @@ class Exporter:
             )
 
     def tend(self, stats: InstanceStats | None, *, why_unready: str | None = None) -> None:
-        """Call at least every 250 ms, with the start of the program that is at work, if any.
+        """Update the status from the working instance, if there is one. Call this every 250 ms or
+        so.
 
-        Never raises, since the end of the launcher would be the program's too.
+        It never raises, because the program would die with its launcher.
         """
         if not self._telemetry:
             return
@@ -98,7 +99,7 @@ class Exporter:
             self._publish(stats, why_unready)
 
     def note(self, analysis: Analysis) -> None:
-        """A verdict outlasts a recycle, so that alerts do not flap while the next copy is young."""
+        """Offer an analysis to publish. A leak outlasts its instance, so that alerts do not flap."""
         if self._analysis is None or analysis.supersedes(self._analysis):
             self._analysis = analysis
 
@@ -106,7 +107,7 @@ class Exporter:
         self.status = replace(self.status, recycles=dict(recycles), failures=dict(failures))
 
     def close(self, report: Report | None = None) -> None:
-        """Make the last push, with `report` if the caller has judged the recording itself."""
+        """Make the last push. `report` is the final report, if the caller has made one itself."""
         if report and self._pusher:
             self.note(Analysis.of(render_json(report)))
         self.status = replace(
@@ -122,7 +123,7 @@ class Exporter:
         status = replace(self.status, analysis=self._analysis, why_unready=why_unready)
         if stats and stats.tree.pids:
             memory, limit = allowance(), stats.limit_bytes
-            room, pressure = _room(stats.resident_bytes, limit, memory)
+            headroom, pressure = _headroom(stats.resident_bytes, limit, memory)
             rate = stats.history.bytes_per_second(
                 min(stats.age_seconds / 2, LONGEST_WINDOW_SECONDS)
             )
@@ -130,7 +131,9 @@ class Exporter:
                 status,
                 resident_bytes=stats.resident_bytes,
                 limit_bytes=limit or (memory.limit_bytes if memory else None),
-                seconds_to_limit=round(room / rate, 1) if rate and room is not None else None,
+                seconds_to_limit=round(headroom / rate, 1)
+                if rate and headroom is not None
+                else None,
                 descriptors=stats.tree.descriptors(),
                 threads=stats.tree.threads,
                 gpu_bytes=gpu_bytes(stats.tree.pids),
@@ -147,11 +150,15 @@ class Exporter:
             self._capturing = None
             self._captured.set()
 
-    # The endpoint's threads call the rest.
+    # The methods below are called from the endpoint's threads.
 
     def why_unhealthy(self) -> str | None:
-        silence = time.monotonic() - self._tended_at
-        return f"Stanch has been stuck for {silence:.0f} s." if silence > _STUCK_SECONDS else None
+        idle_seconds = time.monotonic() - self._tended_at
+        return (
+            f"Stanch has been stuck for {idle_seconds:.0f} s."
+            if idle_seconds > _STUCK_SECONDS
+            else None
+        )
 
     def require_probe(self) -> InstanceStats:
         stats = self._stats
@@ -166,7 +173,7 @@ class Exporter:
         return self._analysis.json
 
     def heap_profile(self) -> bytes:
-        """From a fresh checkpoint, or from the latest if there is no room for one."""
+        """Return a pprof profile, after asking for a new checkpoint and waiting a while for it."""
         stats = self.require_probe()
         self._captured.clear()
         self._capture_wanted = True
@@ -174,16 +181,16 @@ class Exporter:
         return profile(stats.watcher.folder)
 
 
-def _room(
+def _headroom(
     resident: int, limit: int | None, memory: Allowance | None
 ) -> tuple[int | None, str | None]:
-    """The bytes left before the nearest limit, and a complaint if they are too few."""
-    rooms = [max(limit - resident, 0)] if limit else []
-    rooms += [memory.free_bytes] if memory else []
+    """Return the bytes left before the nearest limit, and a message if too few are left."""
+    headrooms = [max(limit - resident, 0)] if limit else []
+    headrooms += [memory.free_bytes] if memory else []
     pressure = None
     if limit and resident >= limit:
         pressure = f"Memory is at {format_size(resident)}, over the {format_size(limit)} limit."
     elif memory and memory.free_bytes < memory.limit_bytes * (1 - PRESSURE_SHARE):
         left, whole = format_size(memory.free_bytes), format_size(memory.limit_bytes)
         pressure = f"Only {left} of {whole} of memory is left."
-    return min(rooms, default=None), pressure
+    return min(headrooms, default=None), pressure

@@ -24,19 +24,18 @@ class MemoryHistory:
         self._samples.clear()
 
     def burst_bytes_per_second(self) -> float:
-        """Over the last half second or so, sustained or not."""
+        """Return the growth over the last three samples, about half a second, sustained or not."""
         if len(self._samples) < 2:
             return 0
-        (began, first), (ended, last) = (
-            self._samples[-min(len(self._samples), 3)],
-            self._samples[-1],
-        )
+        began, first = self._samples[-min(len(self._samples), 3)]
+        ended, last = self._samples[-1]
         return max((last - first) / (ended - began), 0)
 
     def bytes_per_second(self, window_seconds: float) -> float:
-        """Sustained growth, or zero.
+        """Return the rate of sustained growth over the window, or zero.
 
-        The median of the window's thirds ignores one jump, and the slope of the whole a sawtooth.
+        This is the lower of two slopes. The median slope of the window's thirds ignores a single
+        jump, and the slope of the whole window ignores a sawtooth.
         """
         samples, last = self._samples, len(self._samples) - 1
         first = bisect_left(samples, (samples[-1][0] - window_seconds,)) if samples else 0

@@ -1,4 +1,4 @@
-"""One start of a program, as measured from outside: its size, its growth and its latest report."""
+"""The size, growth and latest analysis of an instance, which is one start of a program."""
 
 import threading
 import time
@@ -35,7 +35,7 @@ class Watcher(Protocol):
 
 
 class InstanceStats:
-    """`mark` is passed to ProcessTree, and `limit_bytes` is the supervisor's --max-memory."""
+    """`mark` is an environment entry that identifies its orphans. `limit_bytes` is --max-memory."""
 
     def __init__(
         self,
@@ -45,14 +45,14 @@ class InstanceStats:
         limit_bytes: int | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._clock = clock
         self.watcher = watcher
         self.limit_bytes = limit_bytes
         self.tree = ProcessTree(pid, mark)
         self.history = MemoryHistory()
-        self.started_at = self._clock()
+        self.started_at = clock()
         self.resident_bytes = 0
         self.analysis: Analysis | None = None
+        self._clock = clock
         self._measure_at = 0.0
         self._analyse_at = self.started_at + _SHORTEST_GAP_SECONDS
         self._analysing: threading.Thread | None = None
@@ -76,20 +76,21 @@ class InstanceStats:
             self.history.add(now, self.resident_bytes)
 
     def analyse(self) -> Analysis:
-        """Blocks."""
+        """Analyse the recording so far. Blocks."""
         ceiling = Ceiling(self.limit_bytes, self.resident_bytes) if self.limit_bytes else None
         return analyse(self.watcher.folder, ceiling)
 
     def analyse_if_due(self) -> None:
-        """Keep `analysis` fresh. Like checkpoints, judgements thin out as the program ages."""
+        """Refresh `analysis` in a thread if that is due, which it is less often as the program ages."""
         is_analysing = self._analysing is not None and self._analysing.is_alive()
         if self.has_probe and not is_analysing and self._clock() >= self._analyse_at:
-            with suppress(RuntimeError):  # no thread to be had just now
+            with suppress(RuntimeError):  # If no thread can start, the next call tries again.
                 self._analysing = in_background(self._refresh_analysis)
 
     def _refresh_analysis(self) -> None:
         began = self._clock()
-        with suppress(StanchError):  # the last one stands, and the final report tells of a fault
+        # On failure the last analysis stands. The final report will show the error.
+        with suppress(StanchError):
             self.analysis = self.analyse()
         cost = self._clock() - began
         share = _EARLY_CPU_SHARE if self.age_seconds < _EARLY_SECONDS else _CPU_SHARE

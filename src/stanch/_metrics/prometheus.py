@@ -1,4 +1,4 @@
-"""A status as Prometheus metrics. docs/metrics.md lists them."""
+"""Turn a Status into Prometheus metrics. docs/metrics.md lists them."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -53,7 +53,7 @@ def _metrics(status: Status) -> Iterator[Metric]:
 
 def _holders(leaks: list[Leak]) -> Iterator[Metric]:
     def family(name: str, meaning: str, figure: Callable[[Leak], int | None]) -> Metric:
-        # Prometheus refuses a series that appears twice.
+        # Add up leaks with the same labels, because Prometheus refuses a repeated series.
         totals: dict[tuple[str, ...], int] = {}
         for leak in leaks:
             labels = leak.fingerprint, _label(leak.holder), leak.kind
@@ -79,5 +79,5 @@ def _counter(name: str, meaning: str, counts: Mapping[str, int]) -> Iterator[Met
 
 
 def _label(text: str) -> str:
-    """A lone surrogate, which a file name can bring in, could not be encoded."""
+    """Shorten a label and replace unprintable characters, such as a file name's lone surrogates."""
     return "".join(each if each.isprintable() else "?" for each in text[:LONGEST_LABEL])

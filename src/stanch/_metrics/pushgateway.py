@@ -1,4 +1,4 @@
-"""Push metrics to a Pushgateway, from a thread that nothing waits long for."""
+"""Push metrics to a Pushgateway from a thread, so that a slow gateway delays nothing."""
 
 import threading
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from .settings import Gateway
 from .status import Status
 from .threads import in_background
 
-_EVERY_SECONDS = 15
+_INTERVAL_SECONDS = 15
 _TIMEOUT_SECONDS = 5
 _LAST_PUSH_SECONDS = 2
 
@@ -23,7 +23,7 @@ class Pusher:
         self, gateway: Gateway, job: str, status: Callable[[], Status], warn: Callable[[str], None]
     ) -> None:
         self._address = urlsplit(gateway.url)
-        # Without the password, which must reach no message.
+        # This URL appears in messages, so the user name and password are removed from it.
         self._url = self._address._replace(netloc=self._address.netloc.rpartition("@")[2]).geturl()
         self._job = gateway.job or job
         self._labels = dict(gateway.labels)
@@ -38,10 +38,10 @@ class Pusher:
         self._closing.set()
         self._thread.join(_LAST_PUSH_SECONDS)
         if self._thread.is_alive():
-            self._complain(f"no answer in {_LAST_PUSH_SECONDS} s")
+            self._warn_once(f"no answer in {_LAST_PUSH_SECONDS} s")
 
     def _keep_pushing(self) -> None:
-        while not self._closing.wait(_EVERY_SECONDS):
+        while not self._closing.wait(_INTERVAL_SECONDS):
             self._push()
         self._push()
 
@@ -50,8 +50,8 @@ class Pusher:
             push_to_gateway(
                 self._url, self._job, self._registry, self._labels, _TIMEOUT_SECONDS, self._request
             )
-        except Exception as error:  # whatever answers there, the program goes on
-            self._complain(str(getattr(error, "reason", error)).strip())
+        except Exception as error:  # No reply from the gateway may disturb the program.
+            self._warn_once(str(getattr(error, "reason", error)).strip())
         else:
             self._is_failing = False
 
@@ -61,7 +61,7 @@ class Pusher:
             **request, username=unquote(user) if user else None, password=unquote(password)
         )
 
-    def _complain(self, cause: str) -> None:
+    def _warn_once(self, cause: str) -> None:
         if not self._is_failing:
             self._warn(
                 f"Could not push metrics to {self._url}: {cause:.200}. The program is unaffected; "

@@ -36,7 +36,7 @@ def parse_gateway_url(text: str) -> str:
         is_plain = not (parts.query or parts.fragment or re.search(r"\s", url))
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and is_plain:
             return url
-    # The text is not repeated, since it may hold a password.
+    # The message does not quote the text, which may hold a password.
     raise UsageError("that is not a gateway's address. Write it like http://pushgateway:9091.")
 
 

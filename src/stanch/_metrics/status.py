@@ -1,4 +1,4 @@
-"""What is published. The launcher's loop writes it, and the endpoint's threads only read."""
+"""The figures that are published. The launcher's loop writes them, and other threads only read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

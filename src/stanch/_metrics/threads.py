@@ -1,4 +1,4 @@
-"""Threads that stay out of the launcher's way."""
+"""Start threads that do not interfere with the launcher's main loop."""
 
 import signal
 import threading
@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 def in_background(work: Callable[[], object]) -> threading.Thread:
-    """The thread never holds up our exit, and takes no signal that the main loop waits for."""
+    """Run `work` in a daemon thread with all signals blocked, so that the main loop receives them."""
     thread = threading.Thread(target=work, daemon=True)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:

@@ -1,1 +1,4 @@
-"""`stanch supervise`. policy.py decides, service.py and job.py act, and supervisor.py runs them."""
+"""`stanch supervise`. Each start of the command is an instance, which messages call a copy or try.
+
+Start at supervisor.py, whose loop runs service.py or job.py. Those apply the rules in policy.py.
+"""

@@ -1,4 +1,4 @@
-"""The duties of a parent, and of process 1: take signals, reap everyone, and leave no one behind."""
+"""Start child processes, receive signals and reap every descendant, as process 1 has to."""
 
 import os
 import signal
@@ -18,12 +18,13 @@ from .._system.this_process import proc_shows_our_pids
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 NOT_RUNNABLE = (126, 127)
-"""What a shell exits with when its command is missing, or is not executable."""
+"""The statuses of a shell whose command is not executable, or is missing."""
 
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTTIN, signal.SIGTTOU)
 # Process 1 receives a signal only if it blocks or handles it.
 _AWAITED = {*STOP_SIGNALS, *_PASSED_ON, signal.SIGHUP, signal.SIGCHLD}
-_SILENCE = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1, 2)]
+_NULL_STREAMS = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1, 2)]
+_CLEANUP_SCRIPT = Path(__file__).parents[1] / "_helpers/cleanup_process.py"
 
 
 def describe_status(status: int) -> str:
@@ -34,7 +35,7 @@ def describe_status(status: int) -> str:
 class Child:
     pid: int
     status: int | None = None
-    """Once it has ended: its exit code, or minus the signal that killed it."""
+    """None while the child runs, and then its exit code, or minus the signal that killed it."""
 
     def signal(self, number: int, *, group: bool = False) -> None:
         if self.status is None:
@@ -43,7 +44,7 @@ class Child:
 
 
 class Children:
-    """Each child has a session of its own, so a signal reaches it only as we pass it on."""
+    """Each child gets a session of its own, so it receives only the signals that we pass on."""
 
     def __init__(self) -> None:
         if not proc_shows_our_pids():
@@ -56,35 +57,30 @@ class Children:
         adopt_orphans()
         self._running: dict[int, Child] = {}
         self._guarded: set[int] = set()
-        orders, self._orders = os.pipe()
-        self._sentinel = self._spawn(
-            [
-                sys.executable,
-                "-I",
-                "-S",
-                str(Path(__file__).parents[1] / "_helpers/cleanup_process.py"),
-            ],
+        reader, self._cleanup_pipe = os.pipe()
+        self._cleanup_process = self._spawn(
+            [sys.executable, "-I", "-S", str(_CLEANUP_SCRIPT)],
             {**os.environ, **HELPER_ENVIRONMENT},
-            [(os.POSIX_SPAWN_DUP2, orders, 0), *_SILENCE[1:]],
+            [(os.POSIX_SPAWN_DUP2, reader, 0), *_NULL_STREAMS[1:]],
         )
-        os.close(orders)
+        os.close(reader)
 
     def start(
-        self, command: Sequence[str], environment: Mapping[str, str], passing: Collection[int]
+        self, command: Sequence[str], environment: Mapping[str, str], inherited: Collection[int]
     ) -> Child:
-        for descriptor in passing:
+        for descriptor in inherited:
             os.set_inheritable(descriptor, True)
         try:
             return self._spawn(command, environment, [])
         finally:
-            for descriptor in passing:
+            for descriptor in inherited:
                 os.set_inheritable(descriptor, False)
 
     def start_helper(
         self, command: Sequence[str], variables: Mapping[str, str], output: int
     ) -> Child:
-        """Its stdout and stderr both go to the descriptor `output`."""
-        streams = [_SILENCE[0], *((os.POSIX_SPAWN_DUP2, output, number) for number in (1, 2))]
+        """Start a child that is no part of the program, with its stdout and stderr on `output`."""
+        streams = [_NULL_STREAMS[0], *((os.POSIX_SPAWN_DUP2, output, number) for number in (1, 2))]
         return self._spawn(command, {**os.environ, **HELPER_ENVIRONMENT, **variables}, streams)
 
     def _spawn(
@@ -103,7 +99,9 @@ class Children:
         return child
 
     def wait(self, seconds: float) -> int | None:
-        """Sleep until a child ends or a signal comes, or for `seconds`. Returns that signal."""
+        """Sleep until a child ends, a signal comes or `seconds` pass. Returns any signal but
+        SIGCHLD.
+        """
         received = await_signal(_AWAITED, seconds)
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -112,18 +110,18 @@ class Children:
         return received.number if received and received.number != signal.SIGCHLD else None
 
     def guard(self, descendants: Collection[int]) -> None:
-        """Tell the sentinel who must not outlive us, besides our own children."""
-        pids = {*descendants, *self._running} - {self._sentinel.pid}
-        orders = [f"+{pid}\n" for pid in pids - self._guarded]
-        orders += [f"-{pid}\n" for pid in self._guarded - pids]
+        """Have the cleanup process kill these and our own children if the supervisor is killed."""
+        pids = {*descendants, *self._running} - {self._cleanup_process.pid}
+        lines = [f"+{pid}\n" for pid in pids - self._guarded]
+        lines += [f"-{pid}\n" for pid in self._guarded - pids]
         self._guarded = pids
         with suppress(BrokenPipeError):
-            for order in orders:
-                os.write(self._orders, order.encode())
+            for line in lines:
+                os.write(self._cleanup_pipe, line.encode())
 
     def close(self) -> None:
-        """Signals stay blocked: one that comes now must not change our exit status."""
+        """Kill and reap all descendants. Signals stay blocked, so none can change our exit status."""
         kill_descendants()
-        os.close(self._orders)
+        os.close(self._cleanup_pipe)
         while self._running and self.wait(1) is None:
             kill_descendants()

@@ -36,7 +36,7 @@ class Instance:
         self.watcher = watcher
         self.stats = stats
         self.trigger: Trigger | None = None
-        """Why we ended it, where a limit was the cause."""
+        """The limit or the SIGHUP for which the supervisor stopped this instance, if it did."""
         self.ready_at: float | None = None
         self.peak_bytes = 0
         self._settings = settings
@@ -47,7 +47,7 @@ class Instance:
         self._checkpoint_step = 0
         self._drain: Drain | None = None
         self._stop_signal: int | None = None
-        """What to send it once it has drained. None again when that has been sent."""
+        """The signal to send once the instance has drained, or None after it has been sent."""
         self._capture_until = 0.0
         self.is_killed = False
         self._leftovers_until: float | None = None
@@ -63,7 +63,7 @@ class Instance:
 
     @property
     def is_gone(self) -> bool:
-        """A leftover that even SIGKILL does not end, as another user's, is not waited for."""
+        """Whether all its processes have ended. We give up on any that SIGKILL cannot end."""
         if self._leftovers_until is None:
             return False
         return not self.pids or self._clock() > self._leftovers_until + _ABANDON_SECONDS
@@ -74,24 +74,24 @@ class Instance:
 
     @property
     def probe_reports_ready(self) -> bool:
-        """The probe has seen a server that it knows take to our socket."""
+        """Whether the probe has seen a server begin to accept on the supervisor's socket."""
         return any(process.control.ready for process in self.watcher.processes)
 
     @property
     def connections(self) -> set[int]:
-        """The inodes of those that it accepted: from our socket, or else on its own ports."""
+        """The inodes of the connections accepted on the --listen port, or else on its own ports."""
         sockets = tcp_sockets(self.pids)
         ports = {self._port} if self._port else {each.port for each in sockets if each.is_listening}
         return {each.inode for each in sockets if each.port in ports and not each.is_listening}
 
     @property
     def was_oom_killed(self) -> bool:
-        """It failed just as the OOM killer struck in our cgroup. The victim may be its child."""
+        """Whether it failed just as the cgroup had an OOM kill, whose victim may be its child."""
         return self._met_oom_killer and bool(self.child.status) and not self.is_killed
 
     @property
     def how_it_ended(self) -> str:
-        """To follow its name."""
+        """A phrase to follow the name in a message, such as "exited with status 3"."""
         status = self.child.status or 0
         how = describe_status(status)
         if not self.was_oom_killed:
@@ -103,17 +103,16 @@ class Instance:
     def mark_ready(self, start_bytes: int) -> None:
         self.ready_at = self._clock()
         self._start_bytes = start_bytes
-        self.stats.history.clear()  # starting up is not growth
+        self.stats.history.clear()  # Growth during start-up must not count towards a forecast.
 
     def vitals(self) -> Vitals:
         stats = self.stats
         ready_at = self.ready_at or stats.started_at
         start_seconds = ready_at - stats.started_at
+        window_seconds = max(lead_seconds(start_seconds) / 2, 2)
         return Vitals(
             resident_bytes=stats.resident_bytes,
-            bytes_per_second=stats.history.bytes_per_second(
-                max(lead_seconds(start_seconds) / 2, 2)
-            ),
+            bytes_per_second=stats.history.bytes_per_second(window_seconds),
             burst_bytes_per_second=stats.history.burst_bytes_per_second(),
             leaked_bytes=stats.analysis.leaked_bytes if stats.analysis else 0,
             units=self.watcher.units,
@@ -123,10 +122,10 @@ class Instance:
         )
 
     def drain(self, number: int = signal.SIGTERM, *, is_urgent: bool = False) -> None:
-        """Let it finish what it has, then send it the signal, and kill it at the deadline.
+        """Let the instance finish its work, then send signal `number`, and kill it if it stays.
 
-        A server that the probe does not know takes on more work until it gets the signal. When
-        memory is running out, which `is_urgent` says, such a server gets the signal at once.
+        A server that the probe has no hooks for takes on more work until it gets the signal. If
+        memory is running out (`is_urgent`), such a server therefore gets the signal at once.
         """
         if self._drain:
             return
@@ -146,6 +145,7 @@ class Instance:
         self.stats.tree.signal(signal.SIGKILL)
 
     def tend(self) -> None:
+        """Measure the instance, and advance its drain or clean-up. Called on every pass of the loop."""
         now = self._clock()
         self.stats.measure()
         self.peak_bytes = max(self.peak_bytes, self.stats.resident_bytes)
@@ -158,7 +158,7 @@ class Instance:
             self._checkpoint_along_the_way()
 
     def _checkpoint_along_the_way(self) -> None:
-        """However short its life turns out to be, a verdict needs checkpoints all along it."""
+        """Take checkpoints at even steps towards a limit, so that a short life gets a verdict too."""
         limits = self._settings.limits
         step = int(share_used(limits, self.vitals()) * _CHECKPOINTS_PER_LIFE)
         if step > self._checkpoint_step:
@@ -172,7 +172,7 @@ class Instance:
             process.control.draining = 1
         if self._stop_signal is not None:
             if self._is_time_to_signal(drain, now):
-                # Not its children: it may need them to finish, as with a tool server.
+                # Signal only the main process, which may need its children to finish its work.
                 self.child.signal(self._stop_signal)
                 self._stop_signal = None
                 drain.note_signal(now)
@@ -197,8 +197,11 @@ class Instance:
         return True
 
     def _end_leftovers(self, now: float) -> None:
-        """Clear its leftovers: a shell that started the server dies on a signal, and passes none on."""
-        if self._leftovers_until is None:  # it has only just exited
+        """Terminate, and later kill, the processes that outlive the main one.
+
+        A shell that started the server dies on a signal without passing that signal on.
+        """
+        if self._leftovers_until is None:  # This is the first call since the exit.
             cgroup, age = self.watcher.chronicle.surroundings, self.watcher.age
             self._met_oom_killer = cgroup.seconds_since_oom_kill(age) < _OOM_SECONDS
             self._leftovers_until = self._drain.kill_at if self._drain else now + EXIT_SECONDS

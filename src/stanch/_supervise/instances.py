@@ -1,4 +1,4 @@
-"""The copies that are alive: start them, tend them, and file each one when it is gone."""
+"""Start instances, tend those that are alive, and archive each when its processes are gone."""
 
 import os
 import shutil
@@ -42,7 +42,7 @@ class Instances:
         self.say = say
         self.clock = clock
         self.alive: list[Instance] = []
-        # Each is there from the start, since Prometheus sees no increase in a series that is new.
+        # Every count starts at zero, because Prometheus sees no increase in a series that is new.
         self.recycles = Counter[str](dict.fromkeys(map(str, Reason), 0))
         self.failures = Counter[str](dict.fromkeys(map(str, Failure), 0))
         self._archive = archive
@@ -69,16 +69,16 @@ class Instances:
             "run", program.title, folder, None, self.say, limits=self.settings.recording
         )
         mark = f"{os.getpid()}.{folder.name}"
-        command, passing = list(program.arguments), []
+        command, inherited = list(program.arguments), []
         environment = {**watcher.environment(), "STANCH_COPY": mark}
         if self.listener:
             number = self.listener.fileno()
             command = [word.replace(LISTENER_PLACEHOLDER, str(number)) for word in command]
             environment["STANCH_LISTEN_FD"] = str(number)
             environment["STANCH_LISTENER"] = str(os.fstat(number).st_ino)
-            passing.append(number)
+            inherited.append(number)
         try:
-            child = self.children.start(command, environment, passing)
+            child = self.children.start(command, environment, inherited)
         except OSError as error:
             watcher.__exit__()
             raise StanchError(
@@ -94,9 +94,10 @@ class Instances:
             if instance.is_gone:
                 self.alive.remove(instance)
                 instance.close()
-                # A service that never came up has nothing to judge, and has printed its own error.
+                # An instance that never became ready has nothing to analyse, and has printed its own
+                # error.
                 has_worked = instance.ready_at is not None or not self.settings.is_service
-                self._archive.file(instance, with_report=has_worked)
+                self._archive.finish(instance, with_report=has_worked)
         self._guard()
 
     def _guard(self) -> None:

@@ -1,4 +1,4 @@
-"""Run a job until it succeeds or its tries are used up, each in a fresh process."""
+"""Run a job until it succeeds or its tries are used up. Each try is a new instance."""
 
 import signal
 
@@ -8,15 +8,16 @@ from .instances import Failure, Instances
 from .policy import delay_after, limit_reached
 
 EXIT_STOPPED = 124
-"""As with timeout(1): for a job that exited 0 only because we stopped it at a limit."""
+"""The status of a job that exited 0 after we stopped it at a limit. timeout(1) uses 124 too."""
 
 
 class Job:
     def __init__(self, instances: Instances, retries: int) -> None:
         self.status: int | None = None
-        """How to exit, once it is over."""
+        """None until the job is over, and then the supervisor's exit code, or minus a signal."""
         self.working: Instance | None = None
         self._instances = instances
+        self._say = instances.say
         self._tries = retries + 1
         self._failures = 0
         self._last_status = 0
@@ -45,25 +46,20 @@ class Job:
                 self.working = self._instances.start("Try")
         elif instance.is_gone:
             self.working = None
-            self._settle(instance)
+            self._retry_or_finish(instance)
         elif not (instance.is_draining or instance.has_exited):
             instance.trigger = limit_reached(self._instances.settings.limits, instance.vitals())
             if instance.trigger:
-                self._instances.say(
-                    f"{instance.name} is being stopped: {instance.trigger.explanation}."
-                )
+                self._say(f"{instance.name} is being stopped: {instance.trigger.explanation}.")
                 instance.watcher.request_checkpoints()
                 instance.drain()
 
-    def _settle(self, instance: Instance) -> None:
-        status = self._last_status = instance.child.status or (
-            EXIT_STOPPED if instance.trigger else 0
-        )
+    def _retry_or_finish(self, instance: Instance) -> None:
+        status = instance.child.status or (EXIT_STOPPED if instance.trigger else 0)
+        self._last_status = status
         age = format_duration(instance.stats.age_seconds)
-        message = f"{instance.name} of {self._tries} {instance.how_it_ended} after {age}"
-        message += (
-            f", at a peak of {format_size(instance.peak_bytes)}." if instance.peak_bytes else "."
-        )
+        peak = f", at a peak of {format_size(instance.peak_bytes)}" if instance.peak_bytes else ""
+        message = f"{instance.name} of {self._tries} {instance.how_it_ended} after {age}{peak}."
         if status:
             self._failures += 1
             cause = Failure.LIMIT if instance.trigger else Failure.EXIT
@@ -74,4 +70,4 @@ class Job:
             message += f" Trying again in {format_duration(delay)}."
         else:
             self.status = status
-        self._instances.say(message)
+        self._say(message)

@@ -1,4 +1,4 @@
-"""When to replace a instance, and whether its replacement fits beside it. Pure functions."""
+"""Pure functions that say when to replace an instance, and whether two instances fit in memory."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -13,7 +13,7 @@ _HANDOVER_SECONDS = 0.5
 _LOADING_SECONDS = 30
 _STILL_BYTES_PER_SECOND = 100_000
 _RESERVE_SHARE = 0.1
-_LARGEST_RESERVE = 512 << 20
+_LARGEST_RESERVE_BYTES = 512 << 20
 _FIRST_DELAY_SECONDS = 0.5
 _LONGEST_DELAY_SECONDS = 30
 
@@ -44,7 +44,10 @@ class Limits:
 
 @dataclass(frozen=True, kw_only=True)
 class Vitals:
-    """One copy, now. Its age counts from when it was ready."""
+    """An instance's current figures. `age_seconds` counts from when it became ready.
+
+    `start_bytes` is its size at that moment, and `start_seconds` is how long it took to get there.
+    """
 
     resident_bytes: int
     bytes_per_second: float = 0
@@ -57,7 +60,7 @@ class Vitals:
 
 
 def lead_seconds(start_seconds: float) -> float:
-    """How long a copy goes on working, and growing, once its replacement is started."""
+    """How long an instance goes on working, and growing, after its replacement is started."""
     return start_seconds * _START_MARGIN + _HANDOVER_SECONDS
 
 
@@ -75,7 +78,7 @@ def limit_reached(limits: Limits, vitals: Vitals) -> Trigger | None:
 
 
 def share_used(limits: Limits, vitals: Vitals) -> float:
-    """How far it has come towards its nearest limit, from 0 when it was ready to 1."""
+    """How far an instance has come towards its nearest limit, from 0 (just ready) to 1."""
     room = limits.memory_bytes and limits.memory_bytes - vitals.start_bytes
     pairs = [
         (vitals.resident_bytes - vitals.start_bytes, room),
@@ -88,10 +91,11 @@ def share_used(limits: Limits, vitals: Vitals) -> float:
 def recycle_trigger(limits: Limits, vitals: Vitals, memory: Allowance | None) -> Trigger | None:
     if trigger := limit_reached(limits, vitals):
         return trigger
-    if memory and memory.is_cgroup and _is_squeezed(vitals, memory):
+    if memory and memory.is_cgroup and _has_filled_cgroup(vitals, memory):
         left, whole = format_size(memory.free_bytes), format_size(memory.limit_bytes)
         return Trigger(Reason.CGROUP, f"only {left} of the cgroup's {whole} is left")
-    # Going early buys time for the replacement to start, which is of no use if it must wait.
+    # Replace an instance before its limit only if the replacement can start beside it, and the
+    # instance has run for long enough that its growth is more than warm-up.
     lead = lead_seconds(vitals.start_seconds)
     is_worthwhile = fits_beside(vitals, memory) and vitals.age_seconds >= lead / 4
     if limits.memory_bytes and vitals.bytes_per_second and is_worthwhile:
@@ -106,45 +110,46 @@ def recycle_trigger(limits: Limits, vitals: Vitals, memory: Allowance | None) ->
 
 
 def looks_like_loading(vitals: Vitals, lifelong_bytes_per_second: float) -> bool:
-    """A young copy that has done no work and has stopped growing has shown its start-up size.
+    """Whether an instance is young, has done no work and has stopped growing, as after loading.
 
-    A leak that comes in steps is still between them, but keeps up a pace over the copy's life.
+    A leak that comes in steps also stands still at times, so the rate over the whole life counts
+    too.
     """
     is_young = vitals.age_seconds < _LOADING_SECONDS
-    pace = max(vitals.burst_bytes_per_second, lifelong_bytes_per_second)
-    return is_young and not vitals.units and pace < _STILL_BYTES_PER_SECOND
+    rate = max(vitals.burst_bytes_per_second, lifelong_bytes_per_second)
+    return is_young and not vitals.units and rate < _STILL_BYTES_PER_SECOND
 
 
-def _is_squeezed(vitals: Vitals, memory: Allowance) -> bool:
-    """A new copy would not help if it is the neighbours, or the start-up size, that fill it."""
-    has_grown = vitals.resident_bytes - vitals.start_bytes >= _reserve(memory) / 2
-    return has_grown and memory.free_bytes < _reserve(memory) + _growth_in_handover(vitals)
+def _has_filled_cgroup(vitals: Vitals, memory: Allowance) -> bool:
+    """Whether the cgroup is nearly full, and the instance has grown enough that replacing it helps."""
+    has_grown = vitals.resident_bytes - vitals.start_bytes >= _reserve_bytes(memory) / 2
+    return has_grown and memory.free_bytes < _reserve_bytes(memory) + _growth_in_handover(vitals)
 
 
 def fits_beside(vitals: Vitals, memory: Allowance | None) -> bool:
-    """Whether a second copy can start while this one goes on growing."""
+    """Whether a second instance can start while this one goes on growing."""
     growth = vitals.bytes_per_second * lead_seconds(vitals.start_seconds)
-    growth = max(growth, _growth_in_handover(vitals))
-    return memory is None or memory.free_bytes >= vitals.start_bytes + growth + _reserve(memory)
+    needed = vitals.start_bytes + max(growth, _growth_in_handover(vitals))
+    return memory is None or memory.free_bytes >= needed + _reserve_bytes(memory)
 
 
 def must_make_room(vitals: Vitals, memory: Allowance | None) -> bool:
-    """Whether a copy that is due for replacement has to go now, with no successor ready."""
+    """Whether an instance must stop now, without waiting for its replacement to be ready."""
     growth = _growth_in_handover(vitals)
-    return memory is not None and memory.free_bytes < _reserve(memory) / 2 + growth
+    return memory is not None and memory.free_bytes < _reserve_bytes(memory) / 2 + growth
 
 
 def is_exhausted(memory: Allowance | None) -> bool:
-    """Whether to kill a draining instance, before the kernel picks a victim of its own."""
-    return memory is not None and memory.free_bytes < _reserve(memory) / 5
+    """Whether to kill a draining instance, before the OOM killer picks a victim of its own."""
+    return memory is not None and memory.free_bytes < _reserve_bytes(memory) / 5
 
 
 def _growth_in_handover(vitals: Vitals) -> float:
     return max(vitals.bytes_per_second, vitals.burst_bytes_per_second) * _HANDOVER_SECONDS
 
 
-def _reserve(memory: Allowance) -> float:
-    return min(memory.limit_bytes * _RESERVE_SHARE, _LARGEST_RESERVE)
+def _reserve_bytes(memory: Allowance) -> float:
+    return min(memory.limit_bytes * _RESERVE_SHARE, _LARGEST_RESERVE_BYTES)
 
 
 def delay_after(failures: int) -> float:

@@ -1,8 +1,9 @@
-"""Decide when a new copy is really ready.
+"""Decide when a new instance is ready to take over.
 
-Connecting to a shared socket proves nothing: the kernel queues the connection, and the old copy
-answers it. So the copy itself must be seen to accept, by its probe or through /proc. Whatever its
-predecessor was seen to do is demanded of it too, with or without --ready-cmd.
+Connecting to the shared socket proves nothing, because the kernel queues the connection and the old
+instance answers it. So the new instance itself must be seen to accept, by its probe or through
+/proc. If the last instance was seen to accept, the new one must be too (`must_accept`), even with
+--ready-cmd. A program that gives no sign at all is guessed to be ready after a while.
 """
 
 import os
@@ -21,9 +22,8 @@ _UNPROBED_SERVER_SECONDS = 5
 def is_accepting(instance: Instance, listener: socket.socket | None) -> bool:
     if listener is None:
         return any(each.is_listening for each in tcp_sockets(instance.pids))
-    return instance.probe_reports_ready or is_awaited(
-        os.fstat(listener.fileno()).st_ino, instance.pids
-    )
+    inode = os.fstat(listener.fileno()).st_ino
+    return instance.probe_reports_ready or is_awaited(inode, instance.pids)
 
 
 class Readiness:
@@ -32,23 +32,19 @@ class Readiness:
         self.was_seen_accepting = False
         self.is_a_guess = False
         self.was_reported_slow = False
-        """And the user has been told so."""
         self.start_bytes = 0
-        """Its size before any traffic, which may come before --ready-cmd has passed."""
+        """The instance's size before it served traffic, which can begin before --ready-cmd passes."""
         self._timeout_seconds = instances.settings.ready_seconds
         self._listener = instances.listener
         self._must_accept = must_accept
-        self._command: ReadyCommand | None = None
-        if text := instances.settings.ready_command:
-            self._command = ReadyCommand(
-                text, instance.child.pid, instances.children, instances.clock
-            )
+        text, pid = instances.settings.ready_command, instance.child.pid
+        self._command = ReadyCommand(text, pid, instances) if text else None
         self._imported_at = 0.0
         self._imports = 0
 
     @property
     def obstacle(self) -> str | None:
-        """Why it is not ready, where more is known than that."""
+        """A sentence that says why the instance is not ready, if the reason is known."""
         if self._command and self._command.failure_message:
             return self._command.failure_message
         if self._must_accept and not self.was_seen_accepting:
@@ -60,12 +56,12 @@ class Readiness:
         if not self.was_seen_accepting:
             self.start_bytes = instance.stats.resident_bytes
             self.was_seen_accepting = is_accepting(instance, self._listener)
-        # Work proves it too, but needs traffic, and so cannot be demanded of the next copy.
+        # Doing work shows readiness too, but needs traffic, so the next instance need not show it.
         has_sign = self.was_seen_accepting or self._has_work()
         if self._must_accept and not has_sign:
             return False
         if self._command:
-            # A check that only connects to our socket passes while the program still imports.
+            # Hold --ready-cmd back during imports: a check that only connects would pass too early.
             may_ask = has_sign or self._listener is None or self._has_imported()
             return may_ask and self._command.has_passed()
         self.is_a_guess = not has_sign
@@ -77,21 +73,21 @@ class Readiness:
         return bool(self.instance.connections)
 
     def _has_had_time(self) -> bool:
+        if self._listener is None:
+            return self._has_imported()
+        # A Python server nearly always gives a sign in the end, so it gets the whole timeout.
         stats, timeout = self.instance.stats, self._timeout_seconds
-        if self._listener:  # Python nearly always shows a sign in the end
-            return stats.age_seconds >= (
-                timeout if stats.has_probe else min(_UNPROBED_SERVER_SECONDS, timeout)
-            )
-        return self._has_imported()
+        wait_seconds = timeout if stats.has_probe else min(_UNPROBED_SERVER_SECONDS, timeout)
+        return stats.age_seconds >= wait_seconds
 
     def _has_imported(self) -> bool:
-        stats, timeout = self.instance.stats, self._timeout_seconds
+        """Whether the program has stopped importing modules, or has had long enough to."""
+        age = self.instance.stats.age_seconds
         imports = sum(process.control.imports for process in self.instance.watcher.processes)
         if imports != self._imports:
-            self._imports, self._imported_at = imports, stats.age_seconds
-        return stats.age_seconds >= min(
-            self._imported_at + _SECONDS_AFTER_LAST_IMPORT, _LONGEST_IMPORT_SECONDS, timeout
-        )
+            self._imports, self._imported_at = imports, age
+        quiet_at = self._imported_at + _SECONDS_AFTER_LAST_IMPORT
+        return age >= min(quiet_at, _LONGEST_IMPORT_SECONDS, self._timeout_seconds)
 
     def close(self) -> None:
         if self._command:

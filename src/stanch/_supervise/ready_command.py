@@ -1,13 +1,13 @@
-"""Run --ready-cmd until it passes, without ever waiting for it, and remember why it has not."""
+"""Run --ready-cmd again and again until it passes, without blocking the supervisor's loop."""
 
 import fcntl
 import os
 import signal
-from collections.abc import Callable
 from contextlib import suppress
 
 from .._model.errors import UsageError
-from .children import NOT_RUNNABLE, Child, Children, describe_status
+from .children import NOT_RUNNABLE, Child, describe_status
+from .instances import Instances
 
 _RETRY_SECONDS = 0.2
 _TIMEOUT_SECONDS = 10
@@ -16,17 +16,15 @@ _KEPT_BYTES = 400
 
 
 class ReadyCommand:
-    def __init__(
-        self, command: str, pid: int, children: Children, clock: Callable[[], float]
-    ) -> None:
+    def __init__(self, command: str, pid: int, instances: Instances) -> None:
         self.failure_message: str | None = None
-        """How its last run failed."""
+        """How the command's last run failed, with the end of what it printed."""
         self._command = command
         self._pid = pid
-        self._children = children
-        self._clock = clock
+        self._children = instances.children
+        self._clock = instances.clock
         self._running: tuple[Child, int] | None = None
-        """With the pipe that it prints to."""
+        """The running command, and the pipe from which we read its output."""
         self._printed = b""
         self._started_at = 0.0
 
@@ -64,7 +62,8 @@ class ReadyCommand:
     def _spawn(self) -> tuple[Child, int]:
         reader, writer = os.pipe()
         os.set_blocking(reader, False)
-        with suppress(OSError):  # it is read once a turn, and `curl` may print a whole page
+        # Enlarge the pipe: we read it only once per pass, and `curl` may print a whole page.
+        with suppress(OSError):
             fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
         command, variables = ["/bin/sh", "-c", self._command], {"STANCH_PID": str(self._pid)}
         try:

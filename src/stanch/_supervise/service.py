@@ -1,6 +1,6 @@
-"""Keep one copy of a service at work: start its replacement, wait until that is ready, then drain.
+"""Keep a service running. To replace an instance, start another, wait for it, and drain the first.
 
-At any time at most one instance is working and one is starting. The rest of the instances is leaving.
+At any time, at most one instance is working and one is starting. Any others are on their way out.
 """
 
 import signal
@@ -41,11 +41,13 @@ class Service:
         self, instances: Instances, read_memory: Callable[[], Allowance | None] = allowance
     ) -> None:
         self.status: int | None = None
-        """How to exit, once the instances is gone."""
+        """None until the service is over, and then the supervisor's exit code, or minus a signal."""
         self.working: Instance | None = None
         self._instances = instances
         self._settings = instances.settings
         self._say = instances.say
+        self._clock = instances.clock
+        self._listener = instances.listener
         self._read_memory = read_memory
         self._starting: Readiness | None = None
         self._must_exit_first: Instance | None = None
@@ -68,22 +70,18 @@ class Service:
             return "The service is stopping."
         return None if self.working else "No copy is ready."
 
-    @property
-    def _runs_alone(self) -> bool:
-        """Without our socket, what is left of the last copy may still hold the program's port."""
-        return self._settings.stop_first or self._instances.listener is None
-
     def stop(self, number: int) -> None:
         self._is_stopping = True
         for instance in self._instances.alive:
             instance.drain()
         if self._starting:
             self._starting.close()
-        if self._instances.listener:  # or connections would queue while the last report is made
-            self._instances.listener.close()
+        if self._listener:  # Otherwise connections would queue while the last report is made.
+            self._listener.close()
 
     def on_sighup(self) -> None:
-        if self._starting:  # It may have read the old code or settings already.
+        # The starting instance may have read the old code or settings, so it is replaced too.
+        if self._starting:
             self._outdated = self._starting.instance
         elif self.working and not self._trigger and not self._is_stopping:
             self._recycle(self.working, Trigger(Reason.SIGNAL, "stanch got SIGHUP"))
@@ -102,17 +100,16 @@ class Service:
             self.on_sighup()
         if self.working and self.status is None:
             self._watch_working(self.working, memory)
-        if self.status is None and not self._starting and self._instances.clock() >= self._start_at:
+        if self.status is None and not self._starting and self._clock() >= self._start_at:
             self._start_if_needed(memory)
         if is_exhausted(memory):
             self._kill_a_draining_instance()
 
     def _current_memory(self) -> Allowance | None:
-        """Reading it is most of the cost of a quiet turn, so a figure is kept while little moves."""
-        now, size = (
-            self._instances.clock(),
-            self.working.stats.resident_bytes if self.working else 0,
-        )
+        """Return the free memory. Reading it is costly, so the figure is reused while little
+        changes.
+        """
+        now, size = self._clock(), self.working.stats.resident_bytes if self.working else 0
         read_at, size_then = self._last_memory_read
         is_quiet = self._instances.alive == [self.working] and abs(size - size_then) < _QUIET_BYTES
         if not is_quiet or now - read_at > _QUIET_SECONDS:
@@ -129,13 +126,10 @@ class Service:
                 return
             if vitals.age_seconds >= _STABLE_SECONDS:
                 self._failures = 0
-            self._back_off(
-                f"{instance.name} {instance.how_it_ended}.",
-                Failure.OOM if instance.was_oom_killed else Failure.EXIT,
-            )
+            failure = Failure.OOM if instance.was_oom_killed else Failure.EXIT
+            self._back_off(f"{instance.name} {instance.how_it_ended}.", failure)
         elif not self._trigger:
-            limits = self._settings.limits
-            trigger = recycle_trigger(limits, vitals, memory)
+            trigger = recycle_trigger(self._settings.limits, vitals, memory)
             if trigger and (trigger.reason is not Reason.FORECAST or self._may_go_early(instance)):
                 self._recycle(instance, trigger)
         elif must_make_room(vitals, memory):
@@ -145,40 +139,40 @@ class Service:
     def _recycle(self, instance: Instance, trigger: Trigger) -> None:
         self._say(f"{instance.name} is being replaced: {trigger.explanation}.")
         self._trigger, self._has_failed_replacement = trigger, False
-        self._expects_accepting = (
-            is_accepting(instance, self._instances.listener) or self._expects_accepting
-        )
+        self._expects_accepting |= is_accepting(instance, self._listener)
         instance.watcher.request_checkpoints()
 
     def _may_go_early(self, instance: Instance) -> bool:
-        """Where readiness was a guess, the growth may be that of a program still loading."""
+        """Whether to act on a forecast. If readiness was a guess, the program may still be loading."""
         return not self._readiness_was_guessed and not self._why_exclusive(instance)
 
     def _why_exclusive(self, instance: Instance) -> str | None:
-        """Why two copies cannot run at once, whatever their size."""
+        """Why two instances cannot run at once, whatever their size. None if they can."""
         if self._settings.stop_first:
             return "as --stop-first asks"
-        if self._instances.listener is None and is_accepting(instance, None):
+        if self._listener is None and is_accepting(instance, None):
             return "since it has bound a port of its own (--listen would avoid the gap)"
         return None
 
     def _start_if_needed(self, memory: Allowance | None) -> None:
+        alive = self._instances.alive
+        # Without --listen, what is left of the last instance may still hold the program's port.
+        runs_alone = self._settings.stop_first or self._listener is None
         if instance := self.working:
             if not self._trigger:
                 return
             cause = self._why_exclusive(instance)
             if not cause and not fits_beside(instance.vitals(), memory):
-                # One that is leaving will make room. If replacements fail, it serves while it can.
-                if len(self._instances.alive) > 1 or self._has_failed_replacement:
+                # Wait if a draining instance is about to make room. If a replacement has failed
+                # already, let the old instance serve for as long as it can.
+                if len(alive) > 1 or self._has_failed_replacement:
                     return
                 cause = "since two copies would not fit in memory"
             if cause:
                 self._say(f"{instance.name} stops first, {cause}.")
                 self._retire_before_replacing(instance)
                 return
-        elif self._must_exit_first in self._instances.alive or (
-            self._instances.alive and self._runs_alone
-        ):
+        elif self._must_exit_first in alive or (alive and runs_alone):
             return
         try:
             instance = self._instances.start("Copy")
@@ -191,6 +185,7 @@ class Service:
 
     def _watch_starting(self, starting: Readiness) -> None:
         instance, limit = starting.instance, self._settings.limits.memory_bytes
+        size, age = instance.stats.resident_bytes, instance.stats.age_seconds
         try:
             if instance.has_exited:
                 self._died_starting(instance)
@@ -201,28 +196,20 @@ class Service:
                         f"starts, which is over its {format_size(limit)} limit. Raise --max-memory."
                     )
                 self._promote(starting)
-            elif (
-                self.working
-                and limit
-                and instance.stats.resident_bytes > _STARTING_SIZE_FACTOR * limit
-            ):
-                instance.kill()  # or it would take the memory that the old copy is serving with
+            elif self.working and limit and size > _STARTING_SIZE_FACTOR * limit:
+                instance.kill()  # Otherwise it would take the memory that the old instance needs.
                 raise StanchError(
-                    f"{instance.name} took {format_size(instance.stats.resident_bytes)} before it was "
+                    f"{instance.name} took {format_size(size)} before it was "
                     f"ready, far over its {format_size(limit)} limit, and was killed."
                 )
-            elif instance.stats.age_seconds > self._settings.ready_seconds:
+            elif age > self._settings.ready_seconds:
                 check = " and check --ready-cmd" if self._settings.ready_command else ""
                 obstacle = f" {starting.obstacle}" if starting.obstacle else ""
                 raise StanchError(
-                    f"{instance.name} was not ready within {format_duration(instance.stats.age_seconds)}."
+                    f"{instance.name} was not ready within {format_duration(age)}."
                     f"{obstacle} Raise --ready-timeout{check}."
                 )
-            elif (
-                instance.stats.age_seconds > _SLOW_SECONDS
-                and starting.obstacle
-                and not starting.was_reported_slow
-            ):
+            elif age > _SLOW_SECONDS and starting.obstacle and not starting.was_reported_slow:
                 starting.was_reported_slow = True
                 self._say(f"{instance.name} is not ready yet. {starting.obstacle}")
         except StanchError as error:
@@ -253,22 +240,22 @@ class Service:
             self._say(f"{message} No copy has ever come up, so stanch gives up.{self._hint()}")
 
     def _hint(self) -> str:
-        if self._instances.listener and not self._settings.passes_listener:
+        if self._listener and not self._settings.passes_listener:
             return " The port is stanch's, so pass the command its socket, as in: uvicorn --fd {fd}"
         return " See its own output for the cause."
 
     def _promote(self, starting: Readiness) -> None:
         instance = starting.instance
         instance.mark_ready(starting.start_bytes)
-        self._expects_accepting, self._readiness_was_guessed = (
-            starting.was_seen_accepting,
-            starting.is_a_guess,
-        )
-        listener, old = self._instances.listener, self.working
+        self._expects_accepting = starting.was_seen_accepting
+        self._readiness_was_guessed = starting.is_a_guess
+        listener, old = self._listener, self.working
         age = format_duration(instance.stats.age_seconds)
         message = f"{instance.name} (pid {instance.child.pid}) is ready after {age}"
         if listener:
-            listener.listen(BACKLOG)  # servers set their own, and a short one would drop the queue
+            # Restore our backlog: servers set their own, and a short one would drop queued
+            # connections.
+            listener.listen(BACKLOG)
             message += "" if self._was_ever_ready else f", on {address_of(listener)}"
         self._say(f"{message}. Draining {old.name.lower()}." if old else f"{message}.")
         if old:
@@ -276,7 +263,7 @@ class Service:
         self.working, self._was_ever_ready = instance, True
 
     def _retire_before_replacing(self, instance: Instance, *, is_urgent: bool = False) -> None:
-        """No other is started until it is gone."""
+        """Drain the working instance, and start no replacement until it is gone."""
         self._must_exit_first = instance
         self._retire(instance, is_urgent=is_urgent)
 
@@ -289,15 +276,15 @@ class Service:
         instance.drain(is_urgent=is_urgent)
 
     def _notice_oversize(self, instance: Instance) -> None:
-        """A guess at readiness can come before the program has loaded its data."""
+        """End the service if several instances in a row were over the limit just from loading.
+
+        The usual check of the start-up size misses these, since a guess at readiness can come too
+        early.
+        """
         is_over = instance.trigger is not None and instance.trigger.reason is Reason.MEMORY
-        bytes_per_second = instance.stats.history.bytes_per_second(instance.stats.age_seconds)
-        is_suspect = (
-            is_over
-            and self._readiness_was_guessed
-            and looks_like_loading(instance.vitals(), bytes_per_second)
-        )
-        self._oversized_starts = self._oversized_starts + 1 if is_suspect else 0
+        rate = instance.stats.history.bytes_per_second(instance.stats.age_seconds)
+        is_loaded = self._readiness_was_guessed and looks_like_loading(instance.vitals(), rate)
+        self._oversized_starts = self._oversized_starts + 1 if is_over and is_loaded else 0
         if self._oversized_starts == _MOST_OVERSIZED_STARTS:
             self._say(
                 f"{self._oversized_starts} copies in a row have settled at about "
@@ -311,7 +298,7 @@ class Service:
         self._has_failed_replacement = self.working is not None
         self._instances.failures[failure] += 1
         delay = delay_after(self._failures)
-        self._start_at = self._instances.clock() + delay
+        self._start_at = self._clock() + delay
         still_serving = f" {self.working.name} goes on serving." if self.working else ""
         self._say(f"{message}{still_serving} Starting another in {format_duration(delay)}.")
 

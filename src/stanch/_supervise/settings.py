@@ -26,7 +26,7 @@ class Settings:
     drain_seconds: float
     stop_first: bool
     retries: int | None
-    """None for a service."""
+    """How many times a failed job is tried again. None for a service."""
     out: Path | None
     keep: int
 
@@ -52,7 +52,7 @@ class Settings:
 
 
 def parse_memory_limit(text: str) -> int:
-    """A size, or a share of the cgroup's limit such as `80%`."""
+    """Parse a size, or a share of the cgroup's limit such as `80%`, into bytes."""
     if not text.strip().endswith("%"):
         return parse_size(text)
     try:

@@ -28,9 +28,10 @@ _SHORTEST_SLEEP_SECONDS = 0.025
 
 
 def supervise(settings: Settings, telemetry: Telemetry, say: Callable[..., None]) -> int:
-    """Returns an exit code, or minus a signal.
+    """Run the service or job to its end, and return an exit code, or minus a signal.
 
-    `say` takes a message, and perhaps the lines below it. It must not block, or copies go untended.
+    `say` takes a message and, optionally, detail to print below it. It must not block, because the
+    loop that calls it also watches the instances' memory.
     """
     reserve_standard_descriptors()
     settings = _with_default_limit(settings)
@@ -38,8 +39,8 @@ def supervise(settings: Settings, telemetry: Telemetry, say: Callable[..., None]
         listener = None
         if settings.listen:
             listener = stack.enter_context(listen(settings.listen, "--listen"))
-            # Connections inherit this. uvicorn takes an inherited socket for a Unix one and does
-            # not set it, which delays every reply by 40 ms.
+            # Accepted connections inherit TCP_NODELAY. uvicorn takes an inherited socket for a Unix
+            # one and does not set the option, which would delay every reply by 40 ms.
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         exporter = Exporter(telemetry, settings.program.name, say)
 
@@ -83,9 +84,8 @@ class Supervisor:
                     return self._work.status
                 self._wait_and_tend()
         except StanchError:
-            for (
-                instance
-            ) in self._instances.alive:  # none has ever been ready, so there is nothing to drain
+            # These errors arise only while no instance is working, so nothing needs a drain.
+            for instance in self._instances.alive:
                 instance.kill()
             raise
         finally:
@@ -107,10 +107,8 @@ class Supervisor:
             self._handle_signal(number)
         instances.tend()
         self._exporter.count(instances.recycles, instances.failures)
-        self._exporter.tend(
-            work.working.stats if work.working in instances.alive else None,
-            why_unready=work.why_unready,
-        )
+        stats = work.working.stats if work.working in instances.alive else None
+        self._exporter.tend(stats, why_unready=work.why_unready)
 
     def _handle_signal(self, number: int) -> None:
         if number == signal.SIGHUP:
@@ -118,7 +116,8 @@ class Supervisor:
         elif number not in STOP_SIGNALS:
             if self._work.working:
                 self._work.working.child.signal(number)
-        elif self._is_stopping and number != signal.SIGTERM:  # timeout(1) sends that twice
+        elif self._is_stopping and number != signal.SIGTERM:
+            # A second stop signal kills at once, except SIGTERM, which timeout(1) sends twice.
             self._is_forced = True
             for instance in self._instances.alive:
                 instance.kill()

@@ -1,1 +1,1 @@
-"""One module for each command, named as the command is and defining `command`. main.py lists them."""
+"""Each command has a module of the same name, which defines `command`. main.py lists them."""

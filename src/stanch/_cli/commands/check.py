@@ -16,7 +16,7 @@ from ..._model.report import Verdict
 from ..._recording.analyse_recording import AnalysedRecording
 from ..._report.ci_outputs import publish
 from ..._report.gate import load_gate
-from ..._runner.check import checker as checking
+from ..._runner.check.checker import CheckOptions, check
 from ..._runner.check.target import TargetError, parse_target
 from ..._runner.launch.python_requirements import find_python, require_core
 from ..exits import (
@@ -27,7 +27,7 @@ from ..exits import (
     EXIT_PASSED,
     take_stop_signals_as_interrupts,
 )
-from ..options import PATH, config_option, parsed_by, recording_options, whole_number
+from ..options import PATH, config_option, output_options, parsed_by, python_option, whole_number
 from ..output import STANDARD_OUTPUT, check_destination, save, show
 from ..terminal import progress_bar, say
 
@@ -44,7 +44,8 @@ _EXIT_CODES = {"pass": EXIT_PASSED, "fail": EXIT_LEAK, "undecided": EXIT_INCONCL
     metavar="N",
     help="Make exactly this many calls, warm-up included.  [default: until sure]",
 )
-@recording_options
+@python_option
+@output_options
 @click.option("--html", type=PATH, metavar="FILE", help="Also write the report as a page.")
 @click.option("--junit", type=PATH, metavar="FILE", help="Also write the report as JUnit XML.")
 @click.option("--markdown", type=PATH, metavar="FILE", help="Also write the report as Markdown.")
@@ -102,19 +103,17 @@ def command(
     files = {form: path for form, path in wanted.items() if path}
     _check_files(files)
     gate = load_gate(config, max_leaked)
-    options = checking.CheckOptions(
-        find_python(python), units, tolerance, timeout, out, show_output
-    )
+    options = CheckOptions(find_python(python), units, tolerance, timeout, out, show_output)
     take_stop_signals_as_interrupts()
     recordings = []
     with ExitStack() as stack:
-        if html and not out:  # the page draws on the checkpoints themselves
+        if html and not out:  # The HTML report needs the checkpoints themselves.
             folder = stack.enter_context(TemporaryDirectory(prefix="stanch-"))
             options = replace(options, out=Path(folder))
         with progress_bar(str(parsed)) as progress:
-            outcome = checking.check(parsed, options, progress)
+            outcome = check(parsed, options, progress)
         if html and options.out:
-            with suppress(RecordingError):  # the report says what went wrong
+            with suppress(RecordingError):  # The report already says what went wrong.
                 recordings = [read_recording(options.out, read_run(options.out))]
     report, failure = gate.apply(outcome.report), outcome.failure
     if report.error:
@@ -142,7 +141,7 @@ def _check_files(files: dict[str, Path]) -> None:
 
 
 def _save_all(analysed: AnalysedRecording, files: dict[str, Path]) -> None:
-    """One file that cannot be written does not cost the others."""
+    """Write every file that can be written, and then raise the first error, if there was one."""
     errors = []
     for form, path in files.items():
         try:

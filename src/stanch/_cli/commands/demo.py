@@ -18,7 +18,7 @@ from ..output import show
 from ..terminal import progress_bar, write
 
 _UNITS = 400
-_ACTS = [
+_STEPS = [
     ("A support bot that is killed for memory every few hours:", "handle_ticket", Verdict.LEAK),
     ("The same bot with one more line, bot.close(ticket):", "handle_ticket_fixed", Verdict.STEADY),
 ]
@@ -35,11 +35,11 @@ def command() -> int:
     """
     require_core()
     with tempfile.TemporaryDirectory(prefix="stanch-demo-") as folder, chdir(folder):
-        # Inside the package it would count as a library rather than as the user's code.
+        # Copy the bot out: inside stanch's package it would count as a library, not the user's code.
         shutil.copy(PACKAGE / "_demo" / "support_bot.py", Path(folder))
-        for story, function, expected in _ACTS:
+        for heading, function, expected in _STEPS:
             target = parse_target(f"support_bot.py:{function}")
-            write(f"{story}\n\n$ stanch check {target} --units {_UNITS}\n", sys.stdout)
+            write(f"{heading}\n\n$ stanch check {target} --units {_UNITS}\n", sys.stdout)
             with progress_bar(str(target)) as progress:
                 outcome = check(target, CheckOptions(sys.executable, _UNITS), progress)
             if outcome.failure:

@@ -24,7 +24,7 @@ _execution_id = click.argument("id", required=False)
 
 
 class _Log(click.Group):
-    """Takes the command on either side of the store, and `list`'s options without its name."""
+    """Accepts the command before or after the store, and the options of `list` without `list`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if len(args) < 2 or args[0].startswith("-"):
@@ -38,7 +38,7 @@ class _Log(click.Group):
                 args = ["STORE", *args]
         elif second not in self.commands:
             if first not in self.commands:
-                # It is not quoted, since it may be an address with a password.
+                # Neither word is quoted, since one may be an address with a password.
                 ctx.fail(f"After the store comes one of: {', '.join(self.commands)}.")
             args = [second, first, *rest]
         return super().parse_args(ctx, args)
@@ -126,7 +126,7 @@ def _following(store: Store, run: PastExecution, width: int) -> Iterator[str]:
     yield log_text.heading(run, width)
     was_running, batch = run.status == "running", 0
     while True:
-        # The status was read first, so nothing that came before the end is missed.
+        # The status was read before these events, so the last pass misses none of them.
         for number, node in run._events(after_batch=batch):
             batch = number
             yield log_text.event(node, width)

@@ -17,7 +17,7 @@ from ..._runner.run import Launcher
 from ..._runner.watch.watcher import Limits, Watcher
 from ..exits import die_by
 from ..metrics_options import telemetry_options
-from ..options import limit_options, recording_options, whole_number
+from ..options import limit_options, output_options, python_option, whole_number
 from ..output import STANDARD_OUTPUT, check_destination, save_json, show
 from ..stderr_queue import StderrQueue
 from ..terminal import say, write
@@ -26,7 +26,7 @@ _ARGUMENTS = "stanch.arguments"
 
 
 class _Run(click.Command):
-    """Click drops the `--`, which here says that a command follows."""
+    """Keeps the raw arguments, because click drops the `--` that says a command follows."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[_ARGUMENTS] = list(args)
@@ -34,7 +34,8 @@ class _Run(click.Command):
 
 
 @click.command("run", cls=_Run, context_settings={"allow_interspersed_args": False})
-@recording_options
+@python_option
+@output_options
 @click.option(
     "--fail-on-leak",
     is_flag=True,

@@ -149,7 +149,7 @@ def command(
         out=out,
         keep=keep,
     )
-    load_gate()  # each report reads it anew, but a mistake is best heard of now
+    load_gate()  # Each report reads the configuration again, but a mistake should show at once.
     with closing(StderrQueue()) as messages:
         status = supervise(settings, telemetry, messages.say)
     if status < 0:

@@ -1,4 +1,4 @@
-"""How a copy ended, as stored beside its recording. docs/formats.md lists the fields."""
+"""How an instance ended, as stored beside its recording. docs/formats.md lists the fields."""
 
 import json
 from dataclasses import asdict, dataclass, fields
@@ -12,7 +12,7 @@ from ..policy import Reason
 FORMAT_VERSION = 1
 ENDING_FILE = "ending.json"
 
-_LARGEST_FILE = 1 << 16
+_LARGEST_FILE_BYTES = 1 << 16
 _LARGEST_SIZE = 2**62
 
 
@@ -42,9 +42,9 @@ class Ending:
 
 
 def read_ending(folder: Path) -> Ending | None:
-    """None where it is missing or damaged, since the recording can be judged without it."""
+    """Return None if the file is missing or damaged, since a recording can be analysed without it."""
     try:
-        stored = json.loads(read_stored(folder / ENDING_FILE, _LARGEST_FILE))
+        stored = json.loads(read_stored(folder / ENDING_FILE, _LARGEST_FILE_BYTES))
         return Ending(
             **{each.name: stored[each.name] for each in fields(Ending) if each.name in stored}
         )

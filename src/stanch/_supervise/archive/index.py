@@ -1,4 +1,4 @@
-"""Find one's way among the folders that `supervise --out` keeps."""
+"""List the folders that `supervise --out` keeps, and find those that matter most."""
 
 import fcntl
 import os
@@ -10,7 +10,7 @@ from ..._model.recording import DESCRIPTION_FILE, read_stored
 from .ending import ENDING_FILE, read_ending
 
 UNFINISHED_FILE = "unfinished"
-"""It is in a copy's folder until that has an ending, and holds a token that names the supervisor."""
+"""Marks a folder that has no ending yet. It holds a token that identifies the supervisor."""
 
 _LARGEST_TOKEN_BYTES = 64
 
@@ -22,9 +22,10 @@ def numbered_folders(root: Path) -> dict[int, Path]:
 
 
 def folder_to_report(root: Path) -> Path | None:
-    """The last copy that reached a limit, or that was at work when its supervisor was killed.
+    """Choose the folder under `root` for `stanch report`. None if `root` is not a supervisor's.
 
-    The very last may have been young or idle. None where `root` is no such folder.
+    This is the last instance that reached a limit, or that was working when its supervisor was
+    killed. The newest instance is only the fallback, since it may have been young or idle.
     """
     if os.path.lexists(root / DESCRIPTION_FILE):
         return None
@@ -43,9 +44,10 @@ def reached_a_limit(folder: Path) -> bool:
 
 
 def last_killed(folders: list[Path]) -> Path | None:
-    """Of folders in order, the oldest that the last supervisor to be killed left unfinished.
+    """Find the oldest folder left unfinished by the supervisor that was killed most recently.
 
-    If it left a younger one too, that is a replacement which had only just started.
+    `folders` is in order of age, oldest first. A younger folder of the same supervisor belongs to a
+    replacement that had only just started.
     """
     left = {each: token for each in folders if (token := abandoned_by(each))}
     last_token = next(reversed(left.values()), None)
@@ -53,10 +55,10 @@ def last_killed(folders: list[Path]) -> Path | None:
 
 
 def abandoned_by(folder: Path) -> bytes | None:
-    """The token of the supervisor that died before it could finish this folder, if one did.
+    """Return the token of the supervisor that died before it finished this folder, if one did.
 
-    A supervisor that lives holds a lock on the recording. On a file system without locks we cannot
-    tell, so no folder counts as abandoned there.
+    A live supervisor holds a lock on the recording. On a file system without locks we cannot tell,
+    so no folder counts as abandoned there.
     """
     try:
         token = read_stored(folder / UNFINISHED_FILE, _LARGEST_TOKEN_BYTES)

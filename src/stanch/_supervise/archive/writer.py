@@ -1,4 +1,4 @@
-"""A folder for each copy, with its recording, how it ended and its report."""
+"""Keep a folder for each instance, with its recording, its ending and its report."""
 
 import os
 import queue
@@ -17,7 +17,7 @@ from .ending import ENDING_FILE, Ending
 from .index import UNFINISHED_FILE, abandoned_by, last_killed, numbered_folders, reached_a_limit
 
 _MOST_WAITING = 8
-_ROOM_SECONDS = 10
+_MEMORY_WAIT_SECONDS = 10
 
 
 class Archive:
@@ -45,9 +45,9 @@ class Archive:
             ) from None
         self._waiting: queue.Queue[tuple[str, Path, Ending]] = queue.Queue(_MOST_WAITING)
         self._in_use: set[Path] = set()
-        # Not the process ID, which in a container is the same each time.
+        # The token is random because, in a container, every supervisor has the same process ID.
         self._token = os.urandom(8).hex()
-        # A supervisor that is killed each time never gets as far as finishing a folder.
+        # Prune now too: a supervisor that is killed on every run never gets to finish a folder.
         self._remove_oldest()
         in_background(self._keep_reporting)
 
@@ -56,7 +56,7 @@ class Archive:
         return self._waiting.unfinished_tasks > 0
 
     def new_folder(self) -> Path:
-        """Numbers go on from those of earlier runs, and skip any that a neighbour takes."""
+        """Make the next folder. Numbering goes on from earlier runs, and skips names that are taken."""
         while True:
             self._last += 1
             folder = self._root / f"{self._last:04}"
@@ -73,7 +73,8 @@ class Archive:
                 write_private(folder / UNFINISHED_FILE, self._token)
             return folder
 
-    def file(self, instance: Instance, *, with_report: bool) -> None:
+    def finish(self, instance: Instance, *, with_report: bool) -> None:
+        """Store how the instance ended, and queue its report."""
         folder = instance.watcher.folder
         ending = Ending(
             status=instance.child.status,
@@ -97,9 +98,8 @@ class Archive:
                 self._waiting.put_nowait((instance.name, folder, ending))
                 return
             except queue.Full:
-                self._excuse(
-                    instance.name, folder, "Copies are ending faster than they can be judged."
-                )
+                cause = "Copies are ending faster than they can be judged."
+                self._say_no_report(instance.name, folder, cause)
         self._release(folder)
 
     def close(self) -> None:
@@ -110,16 +110,16 @@ class Archive:
         while True:
             name, folder, ending = self._waiting.get()
             try:
-                analysis = analyse(folder, ending.ceiling, patience_seconds=_ROOM_SECONDS)
+                analysis = analyse(folder, ending.ceiling, memory_wait_seconds=_MEMORY_WAIT_SECONDS)
                 self._publish(name, analysis)
                 write_private(folder / "report.txt", analysis.text)
                 write_private(folder / "report.json", analysis.json)
-            except Exception as error:  # the next copy needs this thread too
-                self._excuse(name, folder, str(error))
+            except Exception as error:  # The thread must survive to report on later instances.
+                self._say_no_report(name, folder, str(error))
             self._release(folder)
             self._waiting.task_done()
 
-    def _excuse(self, name: str, folder: Path, cause: str) -> None:
+    def _say_no_report(self, name: str, folder: Path, cause: str) -> None:
         advice = (
             "Keep recordings with --out." if self._is_temporary else f"Try stanch report {folder}"
         )
@@ -130,7 +130,7 @@ class Archive:
         self._remove_oldest()
 
     def _remove_oldest(self) -> None:
-        """Only of the folders that a supervisor has finished with or was killed over."""
+        """Remove folders beyond --keep, but only finished ones and those of killed supervisors."""
         with suppress(OSError):
             folders = [
                 each
@@ -139,7 +139,7 @@ class Archive:
                 and each not in self._in_use
             ]
             newest = [each for each in folders[-1:] if (each / ENDING_FILE).exists()]
-            # A crash loop must not push out the evidence of what began it.
+            # Remove last the newest folder, and the evidence of what may have begun a crash loop.
             earlier = (each for each in reversed(folders) if each not in newest)
             evidence = (next(filter(reached_a_limit, earlier), None), last_killed(folders))
             folders.sort(key=lambda each: (each in newest, each in evidence))
