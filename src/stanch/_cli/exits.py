@@ -14,7 +14,7 @@ EXIT_INTERRUPTED = 130
 
 
 def take_stop_signals_as_interrupts() -> None:
-    """Treat SIGTERM and SIGHUP like Ctrl-C, so that a timeout or a closed terminal leaves a report."""
+    """Treat SIGTERM and SIGHUP like Ctrl-C, so a timeout or a closed terminal leaves a report."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)

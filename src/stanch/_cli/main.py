@@ -47,11 +47,8 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if (
-            args[0] not in _SUMMARIES
-            and not ctx.resilient_parsing
-            and (meant := _suggestion(args[0]))
-        ):
+        is_unknown = args[0] not in _SUMMARIES and not ctx.resilient_parsing
+        if is_unknown and (meant := _suggest(args[0])):
             ctx.fail(f"No such command {args[0]!r}. Did you mean: stanch {meant}")
         return super().resolve_command(ctx, args)
 
@@ -60,7 +57,7 @@ class _Commands(click.Group):
             formatter.write_dl(list(_SUMMARIES.items()))
 
 
-def _suggestion(word: str) -> str | None:
+def _suggest(word: str) -> str | None:
     from difflib import get_close_matches
 
     if word in ("help", "version"):

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import click
 
 from .._model.errors import UsageError
-from .._model.quantities import parse_size
+from .._model.quantities import parse_duration, parse_size
 from .._model.shares import parse_share
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 Value = TypeVar("Value")
+Decorator = Callable[[Callable[..., int]], Callable[..., int]]
 
 PATH = click.Path(path_type=Path, readable=False, allow_dash=True)
 
@@ -22,14 +22,6 @@ config_option = click.option(
     metavar="FILE",
     help="Read accepted leaks from here.  [default: the nearest pyproject.toml]",
 )
-
-
-def whole_number(least: int, most: int | None = None) -> Callable[..., int | None]:
-    """Return a callback that checks a range. As a type, click's range would clutter the help."""
-    numbers = click.IntRange(least, most)
-    return lambda context, option, given: (
-        None if given is None else numbers.convert(given, option, context)
-    )
 
 
 def parsed_by(parse: Callable[[str], Value], *, above_zero: bool = False) -> Callable[..., Any]:
@@ -51,17 +43,35 @@ def parsed_by(parse: Callable[[str], Value], *, above_zero: bool = False) -> Cal
     return callback
 
 
-def combined(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def size_option(*names: str, above_zero: bool = False, **others: Any) -> Decorator:
+    parse = parsed_by(parse_size, above_zero=above_zero)
+    return click.option(*names, metavar="SIZE", callback=parse, show_default=True, **others)
+
+
+def duration_option(*names: str, above_zero: bool = True, **others: Any) -> Decorator:
+    parse = parsed_by(parse_duration, above_zero=above_zero)
+    return click.option(*names, metavar="TIME", callback=parse, show_default=True, **others)
+
+
+def count_option(*names: str, least: int, most: int | None = None, **others: Any) -> Decorator:
+    """A callback checks the range, since as a type it would show in the help as [1<=x<=1000]."""
+    numbers = click.IntRange(least, most)
+
+    def check(context: click.Context, option: click.Parameter, given: int | None) -> Any:
+        return None if given is None else numbers.convert(given, option, context)
+
+    return click.option(*names, type=int, metavar="N", callback=check, show_default=True, **others)
+
+
+def combined(*options: Decorator) -> Decorator:
     """Combine several options into one decorator. The help lists them in the order given."""
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 output_options = combined(
-    click.option(
+    size_option(
         "--max-growth-per-unit",
         "tolerance",
-        metavar="SIZE",
-        callback=parsed_by(parse_size),
         help="Growth to tolerate for each call or request, such as 2KiB.  [default: 100 bytes]",
     ),
     click.option(
@@ -84,13 +94,7 @@ limit_options = combined(
         callback=parsed_by(parse_share),
         help="The share of one core that checkpoints may use in the long run.",
     ),
-    click.option(
-        "--max-disk",
-        "disk_bytes",
-        metavar="SIZE",
-        default="256MiB",
-        show_default=True,
-        callback=parsed_by(parse_size),
-        help="Thin the recording to stay under this.",
+    size_option(
+        "--max-disk", "disk_bytes", default="256MiB", help="Thin the recording to stay under this."
     ),
 )

@@ -17,8 +17,7 @@ _STDERR = 2
 
 
 class StderrQueue:
-    """A thread does the writing. It starts with the first message, so a launcher may fork until
-    then.
+    """A thread writes the messages. It starts with the first, so a launcher may fork until then.
 
     Once a stalled reader has left too many messages waiting, further ones are counted and dropped.
     """
@@ -55,7 +54,7 @@ class StderrQueue:
 
 
 def _write(text: str) -> None:
-    """Write straight to the descriptor. A thread stalled in sys.stderr would hold its lock at exit."""
+    """Write to the descriptor, since a thread stalled in sys.stderr would hold its lock at exit."""
     rest = text.encode(sys.stderr.encoding, sys.stderr.errors or "strict") if sys.stderr else b""
     with suppress(OSError):
         while rest:

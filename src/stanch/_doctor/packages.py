@@ -87,7 +87,7 @@ def _packages_in(folder: str) -> list[_Package]:
 
 
 def _requirements(package: _Package) -> Iterator[Requirement]:
-    """Yield the requirements that apply here. Extras are skipped, as installers do not record them."""
+    """Yield the requirements that apply here, without extras, which installers do not record."""
     for text in package.requires:
         try:
             requirement = Requirement(text)

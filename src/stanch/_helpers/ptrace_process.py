@@ -1,4 +1,4 @@
-"""A script that tries ptrace on the given PID for `stanch doctor`, and exits with any error's text."""
+"""A script for `stanch doctor`: try ptrace on the given PID, and exit with the error, if any."""
 
 import ctypes
 import os

@@ -23,6 +23,7 @@ from .._system.memory import allowance
 HELPER_ENVIRONMENT = {"STANCH_HELPER": "1"}
 """Marks a child of the launcher that is not part of the watched program."""
 
+_CHILD_MODULE = "stanch._helpers.analysis_process"
 _TIMEOUT_SECONDS = 120
 _BASE_BYTES = 24 << 20
 _BYTES_PER_RECORDED_BYTE = 2
@@ -77,12 +78,9 @@ class Analysis:
             for finding in report["findings"]
             if finding["verdict"] == Verdict.LEAK
         ]
-        leaked, units, seconds = (
-            report[name] or 0 for name in ("leaked_bytes", "units", "seconds")
-        )
-        return Analysis(
-            Verdict(report["verdict"]), leaked, leaks, report_json, text, units, seconds
-        )
+        leaked, units = report["leaked_bytes"] or 0, report["units"] or 0
+        verdict, seconds = Verdict(report["verdict"]), report["seconds"] or 0
+        return Analysis(verdict, leaked, leaks, report_json, text, units, seconds)
 
 
 def analyse(folder: Path, ceiling: Ceiling | None, *, memory_wait_seconds: float = 0) -> Analysis:
@@ -101,14 +99,7 @@ def _run_child(folder: Path, arguments: list[str], memory_wait_seconds: float) -
         try:
             _wait_for_memory(folder, memory_wait_seconds)
             child = subprocess.run(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "stanch._helpers.analysis_process",
-                    folder,
-                    *arguments,
-                ],
+                [sys.executable, "-P", "-m", _CHILD_MODULE, folder, *arguments],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 env={**os.environ, **HELPER_ENVIRONMENT},

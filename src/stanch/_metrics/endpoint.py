@@ -70,9 +70,7 @@ class Endpoint(socketserver.ThreadingTCPServer):
         in_background(lambda: self.serve_forever(poll_interval=60))
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        """Drop the oldest connection if there are too many, so slow clients cannot block a health
-        check.
-        """
+        """Drop the oldest of too many connections, so slow clients cannot block a health check."""
         with self._connections_lock:
             self._connections.append(request)
             if len(self._connections) > _MOST_CONNECTIONS:

@@ -69,8 +69,7 @@ class Exporter:
             )
 
     def tend(self, stats: InstanceStats | None, *, why_unready: str | None = None) -> None:
-        """Update the status from the working instance, if there is one. Call this every 250 ms or
-        so.
+        """Update the status from the working instance, if any. Call this about every 250 ms.
 
         It never raises, because the program would die with its launcher.
         """
@@ -123,17 +122,14 @@ class Exporter:
         status = replace(self.status, analysis=self._analysis, why_unready=why_unready)
         if stats and stats.tree.pids:
             memory, limit = allowance(), stats.limit_bytes
-            headroom, pressure = _headroom(stats.resident_bytes, limit, memory)
-            rate = stats.history.bytes_per_second(
-                min(stats.age_seconds / 2, LONGEST_WINDOW_SECONDS)
-            )
+            left, pressure = _headroom(stats.resident_bytes, limit, memory)
+            window_seconds = min(stats.age_seconds / 2, LONGEST_WINDOW_SECONDS)
+            rate = stats.history.bytes_per_second(window_seconds)
             status = replace(
                 status,
                 resident_bytes=stats.resident_bytes,
                 limit_bytes=limit or (memory.limit_bytes if memory else None),
-                seconds_to_limit=round(headroom / rate, 1)
-                if rate and headroom is not None
-                else None,
+                seconds_to_limit=round(left / rate, 1) if rate and left is not None else None,
                 descriptors=stats.tree.descriptors(),
                 threads=stats.tree.threads,
                 gpu_bytes=gpu_bytes(stats.tree.pids),
@@ -153,12 +149,8 @@ class Exporter:
     # The methods below are called from the endpoint's threads.
 
     def why_unhealthy(self) -> str | None:
-        idle_seconds = time.monotonic() - self._tended_at
-        return (
-            f"Stanch has been stuck for {idle_seconds:.0f} s."
-            if idle_seconds > _STUCK_SECONDS
-            else None
-        )
+        seconds = time.monotonic() - self._tended_at
+        return f"Stanch has been stuck for {seconds:.0f} s." if seconds > _STUCK_SECONDS else None
 
     def require_probe(self) -> InstanceStats:
         stats = self._stats

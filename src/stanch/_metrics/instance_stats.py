@@ -81,7 +81,7 @@ class InstanceStats:
         return analyse(self.watcher.folder, ceiling)
 
     def analyse_if_due(self) -> None:
-        """Refresh `analysis` in a thread if that is due, which it is less often as the program ages."""
+        """Refresh `analysis` in a thread when due. The gaps grow as the instance ages."""
         is_analysing = self._analysing is not None and self._analysing.is_alive()
         if self.has_probe and not is_analysing and self._clock() >= self._analyse_at:
             with suppress(RuntimeError):  # If no thread can start, the next call tries again.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 def in_background(work: Callable[[], object]) -> threading.Thread:
-    """Run `work` in a daemon thread with all signals blocked, so that the main loop receives them."""
+    """Run `work` in a daemon thread that blocks all signals, so the main loop receives them."""
     thread = threading.Thread(target=work, daemon=True)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:

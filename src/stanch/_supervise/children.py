@@ -99,9 +99,7 @@ class Children:
         return child
 
     def wait(self, seconds: float) -> int | None:
-        """Sleep until a child ends, a signal comes or `seconds` pass. Returns any signal but
-        SIGCHLD.
-        """
+        """Sleep for `seconds`, or until a child ends, or until a signal comes, which is returned."""
         received = await_signal(_AWAITED, seconds)
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -120,7 +118,7 @@ class Children:
                 os.write(self._cleanup_pipe, line.encode())
 
     def close(self) -> None:
-        """Kill and reap all descendants. Signals stay blocked, so none can change our exit status."""
+        """Kill and reap all descendants. Signals stay blocked, to protect our exit status."""
         kill_descendants()
         os.close(self._cleanup_pipe)
         while self._running and self.wait(1) is None:

@@ -36,7 +36,7 @@ def _awaits_reply(traffic: Traffic) -> bool:
 
 
 def _is_in_use(traffic: Traffic) -> bool:
-    """Whether a connection is busy or was recently. A new one is silent since it was opened."""
+    """Whether a connection is busy, was used lately, or was opened lately."""
     silence = min(traffic.seconds_since_received, traffic.seconds_since_sent)
     return is_mid_request(traffic) or _may_await_reply(traffic) or silence < IDLE_SECONDS
 
@@ -101,8 +101,7 @@ class Drain:
             each is None or is_mid_request(each) for each in connections.values()
         )
         if self.has_work:
-            # A reply that began before the drain had no `Connection: close`, so the client may send
-            # another request.
+            # A reply begun before the drain lacks `Connection: close`, so a request may follow.
             self._idle_until = now + IDLE_SECONDS
         # Let clients close idle connections: if the server did, it could race with a new request.
         self.is_done = not self.has_work and (not connections or now >= self._idle_until)

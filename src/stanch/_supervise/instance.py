@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from .._metrics.instance_stats import InstanceStats
 from .._model.quantities import format_duration
@@ -19,39 +20,30 @@ _OOM_SECONDS = 3
 _ABANDON_SECONDS = 10
 
 
+@dataclass(eq=False)
 class Instance:
-    def __init__(
-        self,
-        name: str,
-        child: Child,
-        watcher: Watcher,
-        stats: InstanceStats,
-        settings: Settings,
-        port: int | None,
-        say: Callable[[str], None],
-        clock: Callable[[], float],
-    ) -> None:
-        self.name = name
-        self.child = child
-        self.watcher = watcher
-        self.stats = stats
-        self.trigger: Trigger | None = None
-        """The limit or the SIGHUP for which the supervisor stopped this instance, if it did."""
-        self.ready_at: float | None = None
-        self.peak_bytes = 0
-        self._settings = settings
-        self._port = port
-        self._clock = clock
-        self._say = say
-        self._start_bytes = 0
-        self._checkpoint_step = 0
-        self._drain: Drain | None = None
-        self._stop_signal: int | None = None
-        """The signal to send once the instance has drained, or None after it has been sent."""
-        self._capture_until = 0.0
-        self.is_killed = False
-        self._leftovers_until: float | None = None
-        self._met_oom_killer = False
+    name: str
+    child: Child
+    watcher: Watcher
+    stats: InstanceStats
+    _settings: Settings
+    _port: int | None
+    _say: Callable[[str], None]
+    _clock: Callable[[], float]
+
+    trigger: Trigger | None = None
+    """The limit or the SIGHUP for which the supervisor stopped this instance, if it did."""
+    ready_at: float | None = None
+    peak_bytes: int = 0
+    is_killed: bool = False
+    _start_bytes: int = 0
+    _checkpoint_step: int = 0
+    _drain: Drain | None = None
+    _stop_signal: int | None = None
+    """The signal to send once the instance has drained, or None after it has been sent."""
+    _capture_until: float = 0
+    _leftovers_until: float | None = None
+    _met_oom_killer: bool = False
 
     @property
     def pids(self) -> list[int]:
@@ -145,7 +137,7 @@ class Instance:
         self.stats.tree.signal(signal.SIGKILL)
 
     def tend(self) -> None:
-        """Measure the instance, and advance its drain or clean-up. Called on every pass of the loop."""
+        """Measure the instance, and advance its drain or clean-up. The loop calls this often."""
         now = self._clock()
         self.stats.measure()
         self.peak_bytes = max(self.peak_bytes, self.stats.resident_bytes)
@@ -158,7 +150,7 @@ class Instance:
             self._checkpoint_along_the_way()
 
     def _checkpoint_along_the_way(self) -> None:
-        """Take checkpoints at even steps towards a limit, so that a short life gets a verdict too."""
+        """Take checkpoints at even steps towards a limit, so even a short life gets a verdict."""
         limits = self._settings.limits
         step = int(share_used(limits, self.vitals()) * _CHECKPOINTS_PER_LIFE)
         if step > self._checkpoint_step:

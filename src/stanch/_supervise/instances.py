@@ -94,8 +94,7 @@ class Instances:
             if instance.is_gone:
                 self.alive.remove(instance)
                 instance.close()
-                # An instance that never became ready has nothing to analyse, and has printed its own
-                # error.
+                # A service's instance that was never ready has nothing to analyse.
                 has_worked = instance.ready_at is not None or not self.settings.is_service
                 self._archive.finish(instance, with_report=has_worked)
         self._guard()

@@ -112,8 +112,7 @@ def recycle_trigger(limits: Limits, vitals: Vitals, memory: Allowance | None) ->
 def looks_like_loading(vitals: Vitals, lifelong_bytes_per_second: float) -> bool:
     """Whether an instance is young, has done no work and has stopped growing, as after loading.
 
-    A leak that comes in steps also stands still at times, so the rate over the whole life counts
-    too.
+    A leak that comes in steps also stands still at times, so the lifelong rate counts too.
     """
     is_young = vitals.age_seconds < _LOADING_SECONDS
     rate = max(vitals.burst_bytes_per_second, lifelong_bytes_per_second)
@@ -121,7 +120,7 @@ def looks_like_loading(vitals: Vitals, lifelong_bytes_per_second: float) -> bool
 
 
 def _has_filled_cgroup(vitals: Vitals, memory: Allowance) -> bool:
-    """Whether the cgroup is nearly full, and the instance has grown enough that replacing it helps."""
+    """Whether the cgroup is nearly full, and the instance has grown enough to be to blame."""
     has_grown = vitals.resident_bytes - vitals.start_bytes >= _reserve_bytes(memory) / 2
     return has_grown and memory.free_bytes < _reserve_bytes(memory) + _growth_in_handover(vitals)
 

@@ -33,7 +33,7 @@ class Readiness:
         self.is_a_guess = False
         self.was_reported_slow = False
         self.start_bytes = 0
-        """The instance's size before it served traffic, which can begin before --ready-cmd passes."""
+        """The instance's size before any traffic, which can begin before --ready-cmd passes."""
         self._timeout_seconds = instances.settings.ready_seconds
         self._listener = instances.listener
         self._must_accept = must_accept

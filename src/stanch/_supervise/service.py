@@ -106,9 +106,7 @@ class Service:
             self._kill_a_draining_instance()
 
     def _current_memory(self) -> Allowance | None:
-        """Return the free memory. Reading it is costly, so the figure is reused while little
-        changes.
-        """
+        """Read the free memory. That is costly, so the figure is reused while little changes."""
         now, size = self._clock(), self.working.stats.resident_bytes if self.working else 0
         read_at, size_then = self._last_memory_read
         is_quiet = self._instances.alive == [self.working] and abs(size - size_then) < _QUIET_BYTES
@@ -143,7 +141,7 @@ class Service:
         instance.watcher.request_checkpoints()
 
     def _may_go_early(self, instance: Instance) -> bool:
-        """Whether to act on a forecast. If readiness was a guess, the program may still be loading."""
+        """Whether to act on a forecast. If readiness was a guess, the growth may be loading."""
         return not self._readiness_was_guessed and not self._why_exclusive(instance)
 
     def _why_exclusive(self, instance: Instance) -> str | None:
@@ -253,8 +251,7 @@ class Service:
         age = format_duration(instance.stats.age_seconds)
         message = f"{instance.name} (pid {instance.child.pid}) is ready after {age}"
         if listener:
-            # Restore our backlog: servers set their own, and a short one would drop queued
-            # connections.
+            # Servers set a backlog of their own, and a short one would drop queued connections.
             listener.listen(BACKLOG)
             message += "" if self._was_ever_ready else f", on {address_of(listener)}"
         self._say(f"{message}. Draining {old.name.lower()}." if old else f"{message}.")

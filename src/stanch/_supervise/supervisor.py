@@ -4,7 +4,7 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from .._metrics.analysis_client import Analysis
 from .._metrics.exporter import Exporter
@@ -65,16 +65,14 @@ def _with_default_limit(settings: Settings) -> Settings:
     return settings
 
 
+@dataclass
 class Supervisor:
-    def __init__(
-        self, work: Service | Job, instances: Instances, archive: Archive, exporter: Exporter
-    ) -> None:
-        self._work = work
-        self._instances = instances
-        self._archive = archive
-        self._exporter = exporter
-        self._is_stopping = False
-        self._is_forced = False
+    _work: Service | Job
+    _instances: Instances
+    _archive: Archive
+    _exporter: Exporter
+    _is_stopping: bool = False
+    _is_forced: bool = False
 
     def run(self) -> int:
         try:

@@ -5,23 +5,20 @@ from pathlib import Path
 
 import click
 
-from ..._model.quantities import parse_duration
 from ..._report.gate import load_gate
 from ..._runner.attach.attacher import DEFAULT_SECONDS, AttachOptions, attach
 from ..._runner.launch.python_requirements import require_core
 from ..exits import take_stop_signals_as_interrupts
-from ..options import output_options, parsed_by
+from ..options import duration_option, output_options
 from ..output import STANDARD_OUTPUT, check_destination, save_json, show
 from ..terminal import say
 
 
 @click.command("attach")
 @click.argument("pid", type=click.IntRange(min=1))
-@click.option(
+@duration_option(
     "--duration",
     "seconds",
-    metavar="TIME",
-    callback=parsed_by(parse_duration, above_zero=True),
     help=f"Watch for this long.  [default: {DEFAULT_SECONDS}s, or not at all if its probe has seen enough]",
 )
 @click.option("--inject", is_flag=True, help="Before Python 3.14, load the probe with gdb.")

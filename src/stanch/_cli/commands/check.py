@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 import click
 
 from ..._model.errors import RecordingError, StanchError, UsageError
-from ..._model.quantities import parse_duration, parse_size
 from ..._model.recording import read_recording, read_run
 from ..._model.report import Verdict
 from ..._recording.analyse_recording import AnalysedRecording
@@ -27,7 +26,15 @@ from ..exits import (
     EXIT_PASSED,
     take_stop_signals_as_interrupts,
 )
-from ..options import PATH, config_option, output_options, parsed_by, python_option, whole_number
+from ..options import (
+    PATH,
+    config_option,
+    count_option,
+    duration_option,
+    output_options,
+    python_option,
+    size_option,
+)
 from ..output import STANDARD_OUTPUT, check_destination, save, show
 from ..terminal import progress_bar, say
 
@@ -37,11 +44,10 @@ _EXIT_CODES = {"pass": EXIT_PASSED, "fail": EXIT_LEAK, "undecided": EXIT_INCONCL
 
 @click.command("check")
 @click.argument("target")
-@click.option(
+@count_option(
     "--units",
-    type=int,
-    callback=whole_number(1, _MOST_UNITS),
-    metavar="N",
+    least=1,
+    most=_MOST_UNITS,
     help="Make exactly this many calls, warm-up included.  [default: until sure]",
 )
 @python_option
@@ -49,19 +55,14 @@ _EXIT_CODES = {"pass": EXIT_PASSED, "fail": EXIT_LEAK, "undecided": EXIT_INCONCL
 @click.option("--html", type=PATH, metavar="FILE", help="Also write the report as a page.")
 @click.option("--junit", type=PATH, metavar="FILE", help="Also write the report as JUnit XML.")
 @click.option("--markdown", type=PATH, metavar="FILE", help="Also write the report as Markdown.")
-@click.option(
+@size_option(
     "--max-leaked",
-    metavar="SIZE",
-    callback=parsed_by(parse_size),
     help="Fail when leaks keep more than this in all, such as 200MiB. Give --units too.",
 )
 @config_option
-@click.option(
+@duration_option(
     "--timeout",
-    metavar="TIME",
     default="60s",
-    show_default=True,
-    callback=parsed_by(parse_duration, above_zero=True),
     help="The longest that one call may take. The import gets five times this.",
 )
 @click.option("--show-output", is_flag=True, help="Pass on what the target prints, to stderr.")

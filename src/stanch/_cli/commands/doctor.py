@@ -9,11 +9,10 @@ import click
 from ..._doctor import CHECKS, DoctorOptions, examine
 from ..._model.errors import UsageError
 from ..._model.health import Status
-from ..._model.quantities import parse_size
 from ..._recording.private_files import write_private
 from ..._report.health import render_health_json, render_health_text
 from ..._runner.launch.python_requirements import find_python
-from ..options import PATH, parsed_by
+from ..options import PATH, parsed_by, size_option
 from ..output import STANDARD_OUTPUT, check_destination, look_of
 from ..terminal import write
 
@@ -27,14 +26,7 @@ def _parse_percent(text: str) -> float:
 
 
 @click.command("doctor")
-@click.option(
-    "--min-headroom",
-    metavar="SIZE",
-    default="64MiB",
-    show_default=True,
-    callback=parsed_by(parse_size),
-    help="Fail when less memory than this is free.",
-)
+@size_option("--min-headroom", default="64MiB", help="Fail when less memory than this is free.")
 @click.option(
     "--gpu-threshold",
     metavar="PERCENT",

@@ -10,13 +10,13 @@ from itertools import chain, islice
 import click
 
 from ..._model.errors import UsageError
-from ..._model.quantities import format_size, parse_duration, parse_size
+from ..._model.quantities import format_size
 from ...bounded._errors import StoreError
 from ...bounded._log.export import export_lines, summary_line
 from ...bounded._log.records import PastExecution, find_executions
 from ...bounded._store import Store, open_existing
 from .. import log_text
-from ..options import parsed_by
+from ..options import duration_option, size_option
 from ..terminal import say, write_all
 
 _POLL_SECONDS = 0.2
@@ -155,24 +155,14 @@ def export(location: str, id: str | None) -> int:
 
 
 @command.command("prune")
-@click.option(
-    "--max-age",
-    metavar="TIME",
-    callback=parsed_by(parse_duration),
-    help="Delete what ended longer ago, such as 7d.",
-)
+@duration_option("--max-age", above_zero=False, help="Delete what ended longer ago, such as 7d.")
 @click.option(
     "--max-executions",
     type=click.IntRange(min=0, max=2**31),
     metavar="N",
     help="Keep the newest N.",
 )
-@click.option(
-    "--max-bytes",
-    metavar="SIZE",
-    callback=parsed_by(parse_size),
-    help="Keep the newest that fit, such as 2GB.",
-)
+@size_option("--max-bytes", help="Keep the newest that fit, such as 2GB.")
 @click.option("--running", is_flag=True, help="Also delete the oldest entries of running ones.")
 @click.pass_obj
 def prune(

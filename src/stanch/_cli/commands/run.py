@@ -17,7 +17,7 @@ from ..._runner.run import Launcher
 from ..._runner.watch.watcher import Limits, Watcher
 from ..exits import die_by
 from ..metrics_options import telemetry_options
-from ..options import limit_options, output_options, python_option, whole_number
+from ..options import count_option, limit_options, output_options, python_option
 from ..output import STANDARD_OUTPUT, check_destination, save_json, show
 from ..stderr_queue import StderrQueue
 from ..terminal import say, write
@@ -43,12 +43,11 @@ class _Run(click.Command):
 )
 @limit_options
 @telemetry_options
-@click.option(
+@count_option(
     "--keep-earlier",
     "earlier",
-    type=int,
-    callback=whole_number(1, 1000),
-    metavar="N",
+    least=1,
+    most=1000,
     help="If --out holds a recording, as after a restart, set it aside, and keep the last N.",
 )
 @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as with python -m.")

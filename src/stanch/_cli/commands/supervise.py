@@ -8,7 +8,6 @@ import click
 
 from ..._metrics.settings import Telemetry
 from ..._model.errors import UsageError
-from ..._model.quantities import parse_duration, parse_size
 from ..._report.gate import load_gate
 from ..._runner.launch.programs import script_or_command
 from ..._runner.launch.python_requirements import require_core
@@ -19,7 +18,7 @@ from ..._supervise.supervisor import supervise
 from ..._system.addresses import Address, parse_address
 from ..exits import die_by
 from ..metrics_options import telemetry_options
-from ..options import limit_options, parsed_by, whole_number
+from ..options import count_option, duration_option, limit_options, parsed_by, size_option
 from ..stderr_queue import StderrQueue
 
 
@@ -31,25 +30,9 @@ from ..stderr_queue import StderrQueue
     help="Replace a copy before it and its children take this much: a size like 512MiB, or a "
     "share of the container's limit.  [default for a service: 80%]",
 )
-@click.option(
-    "--max-leaked",
-    metavar="SIZE",
-    callback=parsed_by(parse_size, above_zero=True),
-    help="Replace it when its leaks hold this much.",
-)
-@click.option(
-    "--max-units",
-    metavar="N",
-    type=int,
-    callback=whole_number(1),
-    help="Replace it after this many requests or tasks.",
-)
-@click.option(
-    "--max-age",
-    metavar="TIME",
-    callback=parsed_by(parse_duration, above_zero=True),
-    help="Replace it after this long, such as 6h.",
-)
+@size_option("--max-leaked", above_zero=True, help="Replace it when its leaks hold this much.")
+@count_option("--max-units", least=1, help="Replace it after this many requests or tasks.")
+@duration_option("--max-age", help="Replace it after this long, such as 6h.")
 @click.option(
     "--listen",
     metavar="HOST:PORT",
@@ -59,29 +42,13 @@ from ..stderr_queue import StderrQueue
 @click.option(
     "--ready-cmd", metavar="CMD", help="A shell command that succeeds once a copy is ready."
 )
-@click.option(
-    "--ready-timeout",
-    metavar="TIME",
-    default="2m",
-    show_default=True,
-    callback=parsed_by(parse_duration, above_zero=True),
-    help="The longest that a copy may take to start.",
-)
-@click.option(
-    "--drain-timeout",
-    metavar="TIME",
-    default="30s",
-    show_default=True,
-    callback=parsed_by(parse_duration, above_zero=True),
-    help="The longest that a copy may take to finish its work.",
+@duration_option("--ready-timeout", default="2m", help="The longest that a copy may take to start.")
+@duration_option(
+    "--drain-timeout", default="30s", help="The longest that a copy may take to finish its work."
 )
 @click.option("--stop-first", is_flag=True, help="Never run two copies at once.")
-@click.option(
-    "--retries",
-    metavar="N",
-    type=int,
-    callback=whole_number(0),
-    help="It is a job: run it once, and up to N more times if it fails.",
+@count_option(
+    "--retries", least=0, help="It is a job: run it once, and up to N more times if it fails."
 )
 @click.option(
     "--out",
@@ -89,15 +56,7 @@ from ..stderr_queue import StderrQueue
     type=click.Path(path_type=Path),
     help="Keep each copy's recording and report in a folder under this one.",
 )
-@click.option(
-    "--keep",
-    metavar="N",
-    type=int,
-    callback=whole_number(1),
-    default=20,
-    show_default=True,
-    help="How many of those folders to keep.",
-)
+@count_option("--keep", least=1, default=20, help="How many of those folders to keep.")
 @limit_options
 @telemetry_options
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)

@@ -42,7 +42,7 @@ class Ending:
 
 
 def read_ending(folder: Path) -> Ending | None:
-    """Return None if the file is missing or damaged, since a recording can be analysed without it."""
+    """Return None if the file is missing or damaged, since the analysis can do without it."""
     try:
         stored = json.loads(read_stored(folder / ENDING_FILE, _LARGEST_FILE_BYTES))
         return Ending(

@@ -56,7 +56,7 @@ class Archive:
         return self._waiting.unfinished_tasks > 0
 
     def new_folder(self) -> Path:
-        """Make the next folder. Numbering goes on from earlier runs, and skips names that are taken."""
+        """Make the next folder. Numbers go on from earlier runs, and skip any that are taken."""
         while True:
             self._last += 1
             folder = self._root / f"{self._last:04}"
@@ -120,10 +120,8 @@ class Archive:
             self._waiting.task_done()
 
     def _say_no_report(self, name: str, folder: Path, cause: str) -> None:
-        advice = (
-            "Keep recordings with --out." if self._is_temporary else f"Try stanch report {folder}"
-        )
-        self._say(f"{name} has no saved report. {cause} {advice}")
+        tip = "Keep recordings with --out." if self._is_temporary else f"Try stanch report {folder}"
+        self._say(f"{name} has no saved report. {cause} {tip}")
 
     def _release(self, folder: Path) -> None:
         self._in_use.discard(folder)
