@@ -20,14 +20,9 @@ from support.serving import fetch, wait_until
 PYTHON = sys.executable
 UVICORN = (PYTHON, "-m", "uvicorn", "app:app", "--fd", "{fd}", "--log-level", "warning")
 
-# Files named `broken` and `hang` in its folder spoil the copies that start afterwards.
 ASGI_APP = """
-import asyncio, os, time
+import asyncio, os
 
-if os.path.exists("broken"):
-    raise SystemExit(3)
-while os.path.exists("hang"):
-    time.sleep(0.05)
 transcripts = []
 
 async def app(scope, receive, send):
@@ -157,7 +152,7 @@ class Clients:
 
 
 def in_step_with_checkpoints(folder, requests_for_each):
-    """A `pause` that keeps a copy on a busy machine from leaking faster than it can be captured."""
+    """A `pause` that keeps an instance on a busy machine from leaking faster than it can be captured."""
     lock, last = threading.Lock(), {"requests": 0, "seen": set()}
 
     def pause(requests):

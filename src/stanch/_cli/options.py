@@ -1,17 +1,18 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from .._model.errors import UsageError
-from .._model.quantities import parse_size
+from .._model.quantities import parse_duration, parse_size
 from .._model.shares import parse_share
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 Value = TypeVar("Value")
+Decorator = Callable[[Callable[..., int]], Callable[..., int]]
 
 PATH = click.Path(path_type=Path, readable=False, allow_dash=True)
 
@@ -23,16 +24,8 @@ config_option = click.option(
 )
 
 
-def whole_number(least: int, most: int | None = None) -> Callable[..., int | None]:
-    """A callback. As a type, click's range would show in the help as [1<=x<=1000000000]."""
-    numbers = click.IntRange(least, most)
-    return lambda context, option, given: (
-        None if given is None else numbers.convert(given, option, context)
-    )
-
-
 def parsed_by(parse: Callable[[str], Value], *, above_zero: bool = False) -> Callable[..., Any]:
-    """A callback for an option, which may be one that repeats. A complaint names the option."""
+    """Return a callback that parses an option's value or values, and names the option in errors."""
 
     def parse_one(text: str) -> Value:
         if not (value := parse(text)) and above_zero:
@@ -50,54 +43,58 @@ def parsed_by(parse: Callable[[str], Value], *, above_zero: bool = False) -> Cal
     return callback
 
 
-def output_options(command: Command) -> Command:
-    for option in (
-        click.option(
-            "--out", type=PATH, metavar="DIR", help="Keep the recording here, for stanch report."
-        ),
-        click.option(
-            "--json", "json_path", type=PATH, metavar="FILE", help="Also write the report as JSON."
-        ),
-        click.option(
-            "--max-growth-per-unit",
-            "tolerance",
-            metavar="SIZE",
-            callback=parsed_by(parse_size),
-            help="Growth to tolerate for each call or request, such as 2KiB.  [default: 100 bytes]",
-        ),
-    ):
-        command = option(command)
-    return command
+def size_option(*names: str, above_zero: bool = False, **others: Any) -> Decorator:
+    parse = parsed_by(parse_size, above_zero=above_zero)
+    return click.option(*names, metavar="SIZE", callback=parse, show_default=True, **others)
 
 
-def recording_options(command: Command) -> Command:
-    """For a command that starts the program."""
-    python = click.option(
-        "--python", metavar="EXE", help="Use this Python, which need not have stanch installed."
-    )
-    return python(output_options(command))
+def duration_option(*names: str, above_zero: bool = True, **others: Any) -> Decorator:
+    parse = parsed_by(parse_duration, above_zero=above_zero)
+    return click.option(*names, metavar="TIME", callback=parse, show_default=True, **others)
 
 
-def limit_options(command: Command) -> Command:
-    for option in (
-        click.option(
-            "--max-disk",
-            "disk_bytes",
-            metavar="SIZE",
-            default="256MiB",
-            show_default=True,
-            callback=parsed_by(parse_size),
-            help="Thin the recording to stay under this.",
-        ),
-        click.option(
-            "--cpu-budget",
-            "cpu_share",
-            metavar="PERCENT",
-            default="1%",
-            show_default=True,
-            callback=parsed_by(parse_share),
-            help="The share of one core that checkpoints may use in the long run.",
-        ),
-    ):
-        command = option(command)
-    return command
+def count_option(*names: str, least: int, most: int | None = None, **others: Any) -> Decorator:
+    """A callback checks the range, since as a type it would show in the help as [1<=x<=1000]."""
+    numbers = click.IntRange(least, most)
+
+    def check(context: click.Context, option: click.Parameter, given: int | None) -> Any:
+        return None if given is None else numbers.convert(given, option, context)
+
+    return click.option(*names, type=int, metavar="N", callback=check, show_default=True, **others)
+
+
+def combined(*options: Decorator) -> Decorator:
+    """Combine several options into one decorator. The help lists them in the order given."""
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+output_options = combined(
+    size_option(
+        "--max-growth-per-unit",
+        "tolerance",
+        help="Growth to tolerate for each call or request, such as 2KiB.  [default: 100 bytes]",
+    ),
+    click.option(
+        "--json", "json_path", type=PATH, metavar="FILE", help="Also write the report as JSON."
+    ),
+    click.option(
+        "--out", type=PATH, metavar="DIR", help="Keep the recording here, for stanch report."
+    ),
+)
+python_option = click.option(
+    "--python", metavar="EXE", help="Use this Python, which need not have stanch installed."
+)
+limit_options = combined(
+    click.option(
+        "--cpu-budget",
+        "cpu_share",
+        metavar="PERCENT",
+        default="1%",
+        show_default=True,
+        callback=parsed_by(parse_share),
+        help="The share of one core that checkpoints may use in the long run.",
+    ),
+    size_option(
+        "--max-disk", "disk_bytes", default="256MiB", help="Thin the recording to stay under this."
+    ),
+)

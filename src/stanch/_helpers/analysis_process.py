@@ -1,4 +1,7 @@
-"""The child process of analysis.py: `python -m ... FOLDER (pprof | report [LIMIT USED])`."""
+"""Analyse a recording for _metrics/analysis_client.py, and print the answer after its size.
+
+The arguments are `FOLDER pprof`, or `FOLDER report [LIMIT_BYTES USED_BYTES]`.
+"""
 
 import json
 import sys
@@ -12,21 +15,21 @@ _NICENESS = 5
 
 
 def _answer(folder: str, question: str, *ceiling: str) -> bytes:
-    # Only now, at the lower priority.
+    # These imports are slow, so they come after the priority has been lowered.
     from .._analysis.verdict.forecast import Ceiling
     from .._recording.analyse_recording import analyse_recording
     from .._report.formats import render
     from .._report.gate import load_gate
 
-    judged = analyse_recording(Path(folder), Ceiling(*map(int, ceiling)) if ceiling else None)
+    analysed = analyse_recording(Path(folder), Ceiling(*map(int, ceiling)) if ceiling else None)
     if question == "pprof":
-        return render(judged, "pprof")
+        return render(analysed, "pprof")
     try:
-        report = load_gate().apply(judged.report)
-    except UsageError as error:  # it was sound when the launcher started
-        report = replace(judged.report, notes=[*judged.report.notes, str(error)])
-    judged = replace(judged, report=report)
-    return json.dumps([render(judged, form).decode() for form in ("json", "text")]).encode()
+        report = load_gate().apply(analysed.report)
+    except UsageError as error:  # The configuration has been broken since the launcher started.
+        report = replace(analysed.report, notes=[*analysed.report.notes, str(error)])
+    analysed = replace(analysed, report=report)
+    return json.dumps([render(analysed, form).decode() for form in ("json", "text")]).encode()
 
 
 def _main() -> None:

@@ -1,4 +1,4 @@
-"""Publish what is known of a running program: the one object that a launcher talks to."""
+"""Keep a running program's status up to date, and serve or push it. Launchers use only Exporter."""
 
 import threading
 import time
@@ -11,7 +11,6 @@ from .._model.errors import StanchError
 from .._model.quantities import format_size
 from .._model.report import Report
 from .._report.json import render_json
-from .._runner.launch.programs import Program
 from .._system.addresses import address_of, listen
 from .._system.gpu import gpu_bytes
 from .._system.memory import Allowance, allowance
@@ -32,21 +31,21 @@ _CAPTURE_SECONDS = 30
 
 
 class Exporter:
-    """Binds its port at once, so that a busy one is refused before the program starts.
+    """Binds its port when created, so that a busy port is refused before the program starts.
 
-    Without an address or a gateway it does nothing, and imports nothing.
+    Without an address or a gateway it does nothing, and does not import prometheus_client.
     """
 
-    def __init__(self, telemetry: Telemetry, program: Program, warn: Callable[[str], None]) -> None:
+    def __init__(self, telemetry: Telemetry, program: str, warn: Callable[[str], None]) -> None:
         self.status = Status()
         self._telemetry = telemetry
-        self._job = PurePath(program.name).name
+        self._job = PurePath(program).name
         self._warn = warn
         self._listener = listen(telemetry.address, "--metrics") if telemetry.address else None
         self._pusher: Pusher | None = None
-        self._subject: InstanceStats | None = None
+        self._stats: InstanceStats | None = None
         self._analysis: Analysis | None = None
-        self._seen: Analysis | None = None
+        self._last_noted: Analysis | None = None
         self._tended_at = time.monotonic()
         self._publish_at = 0.0
         self._why_unready: str | None = None
@@ -56,7 +55,7 @@ class Exporter:
         self._captured = threading.Event()
 
     def start(self) -> None:
-        """Starts threads, so call it after any fork."""
+        """Start serving and pushing. This starts threads, so call it after any fork."""
         if self._listener:
             from .endpoint import Endpoint
 
@@ -69,37 +68,37 @@ class Exporter:
                 self._telemetry.gateway, self._job, lambda: self.status, self._warn
             )
 
-    def tend(self, subject: InstanceStats | None, *, why_unready: str | None = None) -> None:
-        """Call at least every 250 ms, with the start of the program that is at work, if any.
+    def tend(self, stats: InstanceStats | None, *, why_unready: str | None = None) -> None:
+        """Update the status from the working instance, if any. Call this about every 250 ms.
 
-        Never raises, since the end of the launcher would be the program's too.
+        It never raises, because the program would die with its launcher.
         """
         if not self._telemetry:
             return
-        self._subject, self._tended_at = subject, time.monotonic()
+        self._stats, self._tended_at = stats, time.monotonic()
         try:
-            self._update(subject, why_unready)
+            self._update(stats, why_unready)
         except Exception as error:
             if not self._has_failed:
                 self._warn(f"Metrics may be out of date: stanch failed with {error!r}.")
             self._has_failed = True
 
-    def _update(self, subject: InstanceStats | None, why_unready: str | None) -> None:
-        if subject:
-            subject.measure()
-            subject.judge_if_due()
-            if subject.analysis and subject.analysis is not self._seen:
-                self._seen = subject.analysis
-                self.note(subject.analysis)
-        self._tend_capture(subject)
+    def _update(self, stats: InstanceStats | None, why_unready: str | None) -> None:
+        if stats:
+            stats.measure()
+            stats.analyse_if_due()
+            if stats.analysis and stats.analysis is not self._last_noted:
+                self._last_noted = stats.analysis
+                self.note(stats.analysis)
+        self._tend_capture(stats)
         if why_unready != self._why_unready:
             self._why_unready, self._publish_at = why_unready, 0
         if self._tended_at >= self._publish_at:
             self._publish_at = self._tended_at + _PUBLISH_SECONDS
-            self._publish(subject, why_unready)
+            self._publish(stats, why_unready)
 
     def note(self, analysis: Analysis) -> None:
-        """A verdict outlasts a recycle, so that alerts do not flap while the next copy is young."""
+        """Offer an analysis to publish. A leak outlasts its instance, so that alerts do not flap."""
         if self._analysis is None or analysis.supersedes(self._analysis):
             self._analysis = analysis
 
@@ -107,7 +106,7 @@ class Exporter:
         self.status = replace(self.status, recycles=dict(recycles), failures=dict(failures))
 
     def close(self, report: Report | None = None) -> None:
-        """Make the last push, with `report` if the caller has judged the recording itself."""
+        """Make the last push. `report` is the final report, if the caller has made one itself."""
         if report and self._pusher:
             self.note(Analysis.of(render_json(report)))
         self.status = replace(
@@ -119,44 +118,45 @@ class Exporter:
         if self._pusher:
             self._pusher.close()
 
-    def _publish(self, subject: InstanceStats | None, why_unready: str | None) -> None:
+    def _publish(self, stats: InstanceStats | None, why_unready: str | None) -> None:
         status = replace(self.status, analysis=self._analysis, why_unready=why_unready)
-        if subject and subject.tree.pids:
-            memory, limit = allowance(), subject.limit_bytes
-            room, pressure = _room(subject.resident_bytes, limit, memory)
-            rate = subject.history.bytes_per_second(min(subject.age / 2, LONGEST_WINDOW_SECONDS))
+        if stats and stats.tree.pids:
+            memory, limit = allowance(), stats.limit_bytes
+            left, pressure = _headroom(stats.resident_bytes, limit, memory)
+            window_seconds = min(stats.age_seconds / 2, LONGEST_WINDOW_SECONDS)
+            rate = stats.history.bytes_per_second(window_seconds)
             status = replace(
                 status,
-                resident_bytes=subject.resident_bytes,
+                resident_bytes=stats.resident_bytes,
                 limit_bytes=limit or (memory.limit_bytes if memory else None),
-                seconds_to_limit=round(room / rate, 1) if rate and room is not None else None,
-                descriptors=subject.tree.descriptors(),
-                threads=subject.tree.threads,
-                gpu_bytes=gpu_bytes(subject.tree.pids),
-                has_probe=subject.has_probe,
+                seconds_to_limit=round(left / rate, 1) if rate and left is not None else None,
+                descriptors=stats.tree.descriptors(),
+                threads=stats.tree.threads,
+                gpu_bytes=gpu_bytes(stats.tree.pids),
+                has_probe=stats.has_probe,
                 why_unready=why_unready or pressure,
             )
         self.status = status
 
-    def _tend_capture(self, subject: InstanceStats | None) -> None:
-        if self._capture_wanted and subject:
-            self._capture_wanted, self._capturing = False, subject
-            subject.watcher.request_checkpoints()
-        elif self._capturing and not (self._capturing is subject and subject.watcher.is_capturing):
+    def _tend_capture(self, stats: InstanceStats | None) -> None:
+        if self._capture_wanted and stats:
+            self._capture_wanted, self._capturing = False, stats
+            stats.watcher.request_checkpoints()
+        elif self._capturing and not (self._capturing is stats and stats.watcher.is_capturing):
             self._capturing = None
             self._captured.set()
 
-    # The endpoint's threads call the rest.
+    # The methods below are called from the endpoint's threads.
 
     def why_unhealthy(self) -> str | None:
-        silence = time.monotonic() - self._tended_at
-        return f"Stanch has been stuck for {silence:.0f} s." if silence > _STUCK_SECONDS else None
+        seconds = time.monotonic() - self._tended_at
+        return f"Stanch has been stuck for {seconds:.0f} s." if seconds > _STUCK_SECONDS else None
 
     def require_probe(self) -> InstanceStats:
-        subject = self._subject
-        if subject is None or not subject.has_probe:
+        stats = self._stats
+        if stats is None or not stats.has_probe:
             raise StanchError("No Python process is being watched, so there is no diagnosis.")
-        return subject
+        return stats
 
     def report(self) -> str:
         if self._analysis is None:
@@ -165,24 +165,24 @@ class Exporter:
         return self._analysis.json
 
     def heap_profile(self) -> bytes:
-        """From a fresh checkpoint, or from the latest if there is no room for one."""
-        subject = self.require_probe()
+        """Return a pprof profile, after asking for a new checkpoint and waiting a while for it."""
+        stats = self.require_probe()
         self._captured.clear()
         self._capture_wanted = True
         self._captured.wait(_CAPTURE_SECONDS)
-        return profile(subject.watcher.folder)
+        return profile(stats.watcher.folder)
 
 
-def _room(
+def _headroom(
     resident: int, limit: int | None, memory: Allowance | None
 ) -> tuple[int | None, str | None]:
-    """The bytes left before the nearest limit, and a complaint if they are too few."""
-    rooms = [max(limit - resident, 0)] if limit else []
-    rooms += [memory.free_bytes] if memory else []
+    """Return the bytes left before the nearest limit, and a message if too few are left."""
+    headrooms = [max(limit - resident, 0)] if limit else []
+    headrooms += [memory.free_bytes] if memory else []
     pressure = None
     if limit and resident >= limit:
         pressure = f"Memory is at {format_size(resident)}, over the {format_size(limit)} limit."
     elif memory and memory.free_bytes < memory.limit_bytes * (1 - PRESSURE_SHARE):
         left, whole = format_size(memory.free_bytes), format_size(memory.limit_bytes)
         pressure = f"Only {left} of {whole} of memory is left."
-    return min(rooms, default=None), pressure
+    return min(headrooms, default=None), pressure

@@ -26,16 +26,20 @@ class Settings:
     drain_seconds: float
     stop_first: bool
     retries: int | None
-    """None for a service."""
+    """How many times a failed job is tried again. None for a service."""
     out: Path | None
     keep: int
+
+    @property
+    def is_service(self) -> bool:
+        return self.retries is None
 
     @property
     def passes_listener(self) -> bool:
         return any(LISTENER_PLACEHOLDER in word for word in self.program.arguments)
 
     def __post_init__(self) -> None:
-        if self.retries is not None and (self.listen or self.ready_command or self.stop_first):
+        if not self.is_service and (self.listen or self.ready_command or self.stop_first):
             raise UsageError(
                 "--retries is for jobs, and --listen, --ready-cmd and --stop-first are for "
                 "services, which are always restarted. Leave one kind out."
@@ -48,7 +52,7 @@ class Settings:
 
 
 def parse_memory_limit(text: str) -> int:
-    """A size, or a share of the cgroup's limit such as `80%`."""
+    """Parse a size, or a share of the cgroup's limit such as `80%`, into bytes."""
     if not text.strip().endswith("%"):
         return parse_size(text)
     try:

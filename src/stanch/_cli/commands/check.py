@@ -10,13 +10,12 @@ from tempfile import TemporaryDirectory
 import click
 
 from ..._model.errors import RecordingError, StanchError, UsageError
-from ..._model.quantities import parse_duration, parse_size
 from ..._model.recording import read_recording, read_run
 from ..._model.report import Verdict
 from ..._recording.analyse_recording import AnalysedRecording
 from ..._report.ci_outputs import publish
 from ..._report.gate import load_gate
-from ..._runner.check import checker as checking
+from ..._runner.check.checker import CheckOptions, check
 from ..._runner.check.target import TargetError, parse_target
 from ..._runner.launch.python_requirements import find_python, require_core
 from ..exits import (
@@ -27,7 +26,15 @@ from ..exits import (
     EXIT_PASSED,
     take_stop_signals_as_interrupts,
 )
-from ..options import PATH, config_option, parsed_by, recording_options, whole_number
+from ..options import (
+    PATH,
+    config_option,
+    count_option,
+    duration_option,
+    output_options,
+    python_option,
+    size_option,
+)
 from ..output import STANDARD_OUTPUT, check_destination, save, show
 from ..terminal import progress_bar, say
 
@@ -37,30 +44,25 @@ _EXIT_CODES = {"pass": EXIT_PASSED, "fail": EXIT_LEAK, "undecided": EXIT_INCONCL
 
 @click.command("check")
 @click.argument("target")
-@click.option(
+@count_option(
     "--units",
-    type=int,
-    callback=whole_number(1, _MOST_UNITS),
-    metavar="N",
+    least=1,
+    most=_MOST_UNITS,
     help="Make exactly this many calls, warm-up included.  [default: until sure]",
 )
-@recording_options
+@python_option
+@output_options
 @click.option("--html", type=PATH, metavar="FILE", help="Also write the report as a page.")
 @click.option("--junit", type=PATH, metavar="FILE", help="Also write the report as JUnit XML.")
 @click.option("--markdown", type=PATH, metavar="FILE", help="Also write the report as Markdown.")
-@click.option(
+@size_option(
     "--max-leaked",
-    metavar="SIZE",
-    callback=parsed_by(parse_size),
     help="Fail when leaks keep more than this in all, such as 200MiB. Give --units too.",
 )
 @config_option
-@click.option(
+@duration_option(
     "--timeout",
-    metavar="TIME",
     default="60s",
-    show_default=True,
-    callback=parsed_by(parse_duration, above_zero=True),
     help="The longest that one call may take. The import gets five times this.",
 )
 @click.option("--show-output", is_flag=True, help="Pass on what the target prints, to stderr.")
@@ -102,19 +104,17 @@ def command(
     files = {form: path for form, path in wanted.items() if path}
     _check_files(files)
     gate = load_gate(config, max_leaked)
-    options = checking.CheckOptions(
-        find_python(python), units, tolerance, timeout, out, show_output
-    )
+    options = CheckOptions(find_python(python), units, tolerance, timeout, out, show_output)
     take_stop_signals_as_interrupts()
     recordings = []
     with ExitStack() as stack:
-        if html and not out:  # the page draws on the checkpoints themselves
+        if html and not out:  # The HTML report needs the checkpoints themselves.
             folder = stack.enter_context(TemporaryDirectory(prefix="stanch-"))
             options = replace(options, out=Path(folder))
         with progress_bar(str(parsed)) as progress:
-            outcome = checking.check(parsed, options, progress)
+            outcome = check(parsed, options, progress)
         if html and options.out:
-            with suppress(RecordingError):  # the report says what went wrong
+            with suppress(RecordingError):  # The report already says what went wrong.
                 recordings = [read_recording(options.out, read_run(options.out))]
     report, failure = gate.apply(outcome.report), outcome.failure
     if report.error:
@@ -141,12 +141,12 @@ def _check_files(files: dict[str, Path]) -> None:
             raise UsageError(f"--{other} and --{form} both go to {path}. Give each its own file.")
 
 
-def _save_all(judged: AnalysedRecording, files: dict[str, Path]) -> None:
-    """One file that cannot be written does not cost the others."""
+def _save_all(analysed: AnalysedRecording, files: dict[str, Path]) -> None:
+    """Write every file that can be written, and then raise the first error, if there was one."""
     errors = []
     for form, path in files.items():
         try:
-            save(judged, form, path)
+            save(analysed, form, path)
         except StanchError as error:
             errors.append(error)
     if errors:

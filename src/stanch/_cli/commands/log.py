@@ -1,6 +1,5 @@
 """`stanch log`."""
 
-import os
 import shutil
 import sys
 import time
@@ -10,22 +9,22 @@ from itertools import chain, islice
 
 import click
 
-from ..._model.errors import StanchError, UsageError
-from ..._model.quantities import format_size, parse_duration, parse_size
+from ..._model.errors import UsageError
+from ..._model.quantities import format_size
 from ...bounded._errors import StoreError
 from ...bounded._log.export import export_lines, summary_line
 from ...bounded._log.records import PastExecution, find_executions
 from ...bounded._store import Store, open_existing
 from .. import log_text
-from ..options import parsed_by
-from ..terminal import say
+from ..options import duration_option, size_option
+from ..terminal import say, write_all
 
 _POLL_SECONDS = 0.2
 _execution_id = click.argument("id", required=False)
 
 
 class _Log(click.Group):
-    """Takes the command on either side of the store, and `list`'s options without its name."""
+    """Accepts the command before or after the store, and the options of `list` without `list`."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if len(args) < 2 or args[0].startswith("-"):
@@ -39,7 +38,7 @@ class _Log(click.Group):
                 args = ["STORE", *args]
         elif second not in self.commands:
             if first not in self.commands:
-                # It is not quoted, since it may be an address with a password.
+                # Neither word is quoted, since one may be an address with a password.
                 ctx.fail(f"After the store comes one of: {', '.join(self.commands)}.")
             args = [second, first, *rest]
         return super().parse_args(ctx, args)
@@ -127,7 +126,7 @@ def _following(store: Store, run: PastExecution, width: int) -> Iterator[str]:
     yield log_text.heading(run, width)
     was_running, batch = run.status == "running", 0
     while True:
-        # The status was read first, so nothing that came before the end is missed.
+        # The status was read before these events, so the last pass misses none of them.
         for number, node in run._events(after_batch=batch):
             batch = number
             yield log_text.event(node, width)
@@ -156,24 +155,14 @@ def export(location: str, id: str | None) -> int:
 
 
 @command.command("prune")
-@click.option(
-    "--max-age",
-    metavar="TIME",
-    callback=parsed_by(parse_duration),
-    help="Delete what ended longer ago, such as 7d.",
-)
+@duration_option("--max-age", above_zero=False, help="Delete what ended longer ago, such as 7d.")
 @click.option(
     "--max-executions",
     type=click.IntRange(min=0, max=2**31),
     metavar="N",
     help="Keep the newest N.",
 )
-@click.option(
-    "--max-bytes",
-    metavar="SIZE",
-    callback=parsed_by(parse_size),
-    help="Keep the newest that fit, such as 2GB.",
-)
+@size_option("--max-bytes", help="Keep the newest that fit, such as 2GB.")
 @click.option("--running", is_flag=True, help="Also delete the oldest entries of running ones.")
 @click.pass_obj
 def prune(
@@ -230,16 +219,4 @@ def _width() -> int:
 
 
 def _print(pieces: Iterable[str]) -> bool:
-    """False if the reader has gone away, as `head` does, which is no error."""
-    encoding = sys.stdout.encoding or "ascii"
-    try:
-        for piece in pieces:
-            sys.stdout.write(piece.encode(encoding, "backslashreplace").decode(encoding))
-        sys.stdout.flush()
-    except OSError as error:
-        # Python would try again, and complain, as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
-            raise StanchError(f"Could not print the log: {error.strerror}.") from None
-        return False
-    return True
+    return write_all(pieces, sys.stdout, "log")

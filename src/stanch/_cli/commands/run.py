@@ -17,7 +17,7 @@ from ..._runner.run import Launcher
 from ..._runner.watch.watcher import Limits, Watcher
 from ..exits import die_by
 from ..metrics_options import telemetry_options
-from ..options import limit_options, recording_options, whole_number
+from ..options import count_option, limit_options, output_options, python_option
 from ..output import STANDARD_OUTPUT, check_destination, save_json, show
 from ..stderr_queue import StderrQueue
 from ..terminal import say, write
@@ -26,7 +26,7 @@ _ARGUMENTS = "stanch.arguments"
 
 
 class _Run(click.Command):
-    """Click drops the `--`, which here says that a command follows."""
+    """Keeps the raw arguments, because click drops the `--` that says a command follows."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[_ARGUMENTS] = list(args)
@@ -34,7 +34,8 @@ class _Run(click.Command):
 
 
 @click.command("run", cls=_Run, context_settings={"allow_interspersed_args": False})
-@recording_options
+@python_option
+@output_options
 @click.option(
     "--fail-on-leak",
     is_flag=True,
@@ -42,12 +43,11 @@ class _Run(click.Command):
 )
 @limit_options
 @telemetry_options
-@click.option(
+@count_option(
     "--keep-earlier",
     "earlier",
-    type=int,
-    callback=whole_number(1, 1000),
-    metavar="N",
+    least=1,
+    most=1000,
     help="If --out holds a recording, as after a restart, set it aside, and keep the last N.",
 )
 @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as with python -m.")
@@ -89,21 +89,21 @@ def command(
     check_destination(json_path, "--json")
     gate = load_gate()
     if is_module:
-        what = programs.module(find_python(python), program, arguments)
+        launched = programs.module(find_python(python), program, arguments)
     else:
         has_dashes = context.meta[_ARGUMENTS][: -len(arguments) - 1][-1:] == ["--"]
-        what = programs.script_or_command(
+        launched = programs.script_or_command(
             find_python(python), program, arguments, prefer_command=has_dashes
         )
     launcher = Launcher(keep=descriptors_behind(json_path))
     limits = Limits(cpu_share, disk_bytes, earlier)
-    outbox = StderrQueue()
-    exporter = Exporter(telemetry, what, outbox.say)
+    messages = StderrQueue()
+    exporter = Exporter(telemetry, launched.name, messages.say)
     with (
-        closing(outbox),
-        Watcher("run", what.title, out, tolerance, outbox.say, limits=limits) as watcher,
+        closing(messages),
+        Watcher("run", launched.title, out, tolerance, messages.say, limits=limits) as watcher,
     ):
-        outcome = launcher.run(what, watcher, exporter)
+        outcome = launcher.run(launched, watcher, exporter)
     report = gate.apply(outcome.report)
     if report.error:
         say(report.error)
@@ -115,7 +115,7 @@ def command(
     except StanchError as error:
         say(str(error))
     exporter.close(report)
-    outbox.close()
+    messages.close()
     if outcome.status < 0:
         die_by(-outcome.status)
     return outcome.status or int(fail_on_leak and report.fails)
