@@ -1,0 +1,94 @@
+"""One report on several processes, from their checkpoints and the journal."""
+
+import pytest
+
+from stanch._recording.analyse_recording import analyse_recording
+from support.recordings import MIB, Service, per_unit, recording
+
+
+def idle(seconds=40, **run):
+    return recording(seconds=seconds, **run)
+
+
+def worker(bytes_per_unit, units=400):
+    return recording(units=units, command="run").holder("agent.history", each=bytes_per_unit)
+
+
+def test_leak_in_two_workers_is_one_finding():
+    service = Service().process("main", idle())
+    service.process("worker", worker(10_000)).process("worker", worker(20_000))
+
+    report = service.report()
+
+    [finding] = report.findings
+    assert (report.unit_name, report.units, finding.processes) == ("request", 800, 2)
+    assert (finding.bytes_per_unit, finding.bytes_per_second) == (15_000, 300_000)
+    assert [each.verdict for each in report.processes] == ["steady", "leak", "leak"]
+
+
+def test_worker_and_its_replacement_do_not_count_twice():
+    service = Service().process("main", idle(80)).process("worker", worker(10_000), ended=40)
+
+    finding = service.process("worker", worker(10_000), began=40).finding()
+
+    assert (finding.bytes_per_second, finding.processes) == (100_000, 1)
+
+
+def test_leak_of_a_helper_that_has_long_ended_is_bounded():
+    helper = recording(seconds=24).holder("agent.pages")
+
+    finding = Service().process("main", idle(240)).process("child", helper, ended=24).finding()
+
+    assert finding.verdict == "bounded"
+    assert finding.advice.startswith("This process ended, which freed it.")
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "reason"),
+    [(None, "did not live long enough"), ("No room.", "could be taken for a verdict. No room.")],
+)
+def test_idle_main_process_does_not_vouch_for_a_worker_that_was_not_judged(obstacle, reason):
+    service = Service().process("main", idle())
+
+    report = service.process("worker", worker(10_000, units=5), obstacle=obstacle).report()
+
+    assert report.verdict == "inconclusive"
+    assert reason in report.reason
+
+
+def test_forecast_counts_everything_that_grows_in_the_cgroup():
+    main = idle(memory_limit_bytes=1000 * MIB, limit_is_cgroup=True)
+    service = Service().process("main", main).process("worker", worker(MIB // 10))
+
+    report = service.cgroup(application=per_unit(MIB), tmpfs=per_unit(4 * MIB)).report()
+
+    assert report.platform.growing == "both"
+    assert report.memory_forecast.seconds == pytest.approx((1000 - 200) / 5, rel=0.01)
+
+
+def test_growth_of_the_platform_is_no_leak_of_the_programs():
+    service = Service().process("main", idle(memory_limit_bytes=1000 * MIB))
+
+    report = service.cgroup(application=50 * MIB, tmpfs=per_unit(4 * MIB)).report()
+
+    assert (report.verdict, report.platform.growing) == ("steady", "platform")
+    assert "files in tmpfs" in report.platform.summary
+
+
+@pytest.mark.parametrize(("used_bytes", "blames_memory"), [(95 * MIB, True), (30 * MIB, False)])
+def test_journal_that_was_never_closed_says_that_stanch_was_killed(used_bytes, blames_memory):
+    service = Service(is_closed=False).process("main", idle(memory_limit_bytes=100 * MIB))
+
+    ending = service.cgroup(application=used_bytes).report().ending
+
+    assert "stanch was killed" in ending
+    assert ("probably for memory" in ending) == blames_memory
+
+
+def test_workers_are_still_judged_without_the_journal(tmp_path):
+    Service().process("main", idle()).process("worker", worker(10_000)).write(tmp_path)
+    (tmp_path / "journal.json").unlink()
+
+    report = analyse_recording(tmp_path).report
+
+    assert (report.verdict, report.notes) == ("leak", ["Skipped journal.json: it is missing."])
