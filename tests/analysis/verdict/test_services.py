@@ -26,12 +26,14 @@ def test_leak_in_two_workers_is_one_finding():
     assert [each.verdict for each in report.processes] == ["steady", "leak", "leak"]
 
 
-def test_worker_and_its_replacement_do_not_count_twice():
-    service = Service().process("main", idle(80)).process("worker", worker(10_000), ended=40)
+@pytest.mark.parametrize(("replaced_at", "processes"), [(40, 1), (160, 2)], ids=["early", "late"])
+def test_worker_and_its_replacement_do_not_count_twice(replaced_at, processes):
+    service = Service().process("main", idle(replaced_at + 40))
+    service.process("worker", worker(10_000, units=10 * replaced_at), ended=replaced_at)
 
-    finding = service.process("worker", worker(10_000), began=40).finding()
+    finding = service.process("worker", worker(10_000), began=replaced_at).finding()
 
-    assert (finding.bytes_per_second, finding.processes) == (100_000, 1)
+    assert (finding.bytes_per_second, finding.processes) == (100_000, processes)
 
 
 def test_leak_of_a_helper_that_has_long_ended_is_bounded():
