@@ -21,6 +21,7 @@ from support.limits import ALWAYS_IN_PLACE
 from support.needs import require
 
 pytest_plugins = ["support.databases"]
+pytest.register_assert_rewrite("support.planted")
 
 os.environ.update(LANGSMITH_TRACING="false", ANONYMIZED_TELEMETRY="False", DO_NOT_TRACK="1")
 os.environ.pop("OPENAI_API_KEY", None)  # without one, the Agents SDK exports no traces
@@ -50,9 +51,12 @@ class Result:
         return self.report["findings"][0]
 
     def assert_explained(self):
-        """Under 15% of the growth of resident memory is left over."""
+        """The parts of the growth add up to what the kernel counted, to within 15% either way.
+
+        A positive remainder is memory that stanch missed. A negative one was counted twice.
+        """
         growth = {name: rate["bytes_per_unit"] for name, rate in self.report["growth"].items()}
-        assert growth["unexplained"] < 0.15 * (growth["resident"] + growth["children"]), growth
+        assert abs(growth["unexplained"]) < 0.15 * (growth["resident"] + growth["children"]), growth
 
     def assert_one_clear_message(self, status, *words):
         assert self.status == status, self.stderr
@@ -105,10 +109,15 @@ class Workshop:
         path = self.folder / "report.json"
         report = json.loads(path.read_text()) if path.exists() else None
         path.unlink(missing_ok=True)
-        if report and "ASAN_OPTIONS" in os.environ:  # the sanitizer is another allocator
+        if report and "ASAN_OPTIONS" in os.environ:
+            # AddressSanitizer replaces malloc and pads every block. Stanch cannot see into that
+            # allocator, so it rightly notes that and may report the padding as a leak of its own.
+            # The tests expect only the leak that they planted, so drop that note and that finding.
             report["notes"] = [note for note in report["notes"] if "Another allocator" not in note]
             report["findings"] = [
-                each for each in report["findings"] if "unexplained" not in each["holder"]
+                each
+                for each in report["findings"]
+                if each["holder"] != "unexplained resident memory"
             ]
         if report and "TEST_IN_PLACE" in os.environ:
             report["notes"] = [note for note in report["notes"] if "paused it" not in note]

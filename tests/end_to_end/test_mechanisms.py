@@ -1,29 +1,13 @@
-"""Each way to leak, planted at a known size, beside a twin that does not leak.
+"""Each kind of container, attribute and chain that a module's variable can leak through.
 
-In every program, LEAK chooses between the two, and `# site` marks the line that allocates.
+support/planted.py says how the programs are written.
 """
 
 import sys
-import textwrap
-from dataclasses import dataclass
 
 import pytest
 
-SIZE = 20_000
-
-
-@dataclass
-class Planted:
-    holder: str
-    source: str
-    kind: str = "container"
-    holds: str = ""
-    rate: int = SIZE
-    units: int = 400
-
-    def program(self, leak):
-        return f"LEAK, SIZE = {leak}, {SIZE}\n" + textwrap.dedent(self.source)
-
+from support.planted import SIZE, Planted
 
 PLANTED = {
     "list": Planted(
@@ -75,19 +59,6 @@ PLANTED = {
                 del session.messages[:-2]
         """,
         holds="Session",
-    ),
-    "lists in sessions that are still arriving": Planted(
-        "agent.sessions[*]",
-        """
-        import collections, random
-        sessions, rng = collections.defaultdict(list), random.Random(1)
-        def step():
-            messages = sessions[rng.randrange(100)]
-            messages.append(bytes(SIZE))  # site
-            if not LEAK:
-                messages.clear()
-        """,
-        units=1000,
     ),
     "field of a state dict": Planted(
         "agent.state['append']",
@@ -321,104 +292,6 @@ PLANTED = {
             ("StringIO", "io.StringIO()", "write('x' * SIZE)"),
         ]
     },
-    "local of a thread's loop": Planted(
-        "agent.serve.<locals>.done",
-        """
-        import queue, threading
-        jobs = queue.Queue()
-        def serve():
-            done = []
-            while jobs.get():
-                done.append(bytes(SIZE))  # site
-                if not LEAK:
-                    done.clear()
-                jobs.task_done()
-        threading.Thread(target=serve, daemon=True).start()
-        def step():
-            jobs.put(True)
-            jobs.join()
-        """,
-    ),
-    "local of a generator": Planted(
-        "agent.replies.<locals>.past",
-        """
-        def replies():
-            past = []
-            while True:
-                past = past if LEAK else []
-                past.append(bytes(SIZE))  # site
-                yield
-        stream = replies()
-        def step():
-            next(stream)
-        """,
-    ),
-    "local of a task": Planted(
-        "agent.consume.<locals>.batch",
-        """
-        import asyncio
-        jobs, task = asyncio.Queue(), None
-        async def consume():
-            batch = []
-            while await jobs.get():
-                batch.append(bytes(SIZE))  # site
-                if not LEAK:
-                    batch.clear()
-        async def step():
-            global task
-            task = task or asyncio.create_task(consume())
-            await jobs.put(True)
-        """,
-    ),
-    "thread local": Planted(
-        "agent.local.notes",
-        """
-        import threading
-        local = threading.local()
-        local.notes = []
-        def step():
-            local.notes.append(bytes(SIZE))  # site
-            if not LEAK:
-                local.notes.clear()
-        """,
-    ),
-    "threads": Planted(
-        "threads running watch",
-        """
-        import threading
-        def watch(stop, notes):
-            stop.wait()
-        def step():
-            stop = threading.Event()
-            notes = bytes(SIZE * 20)  # site
-            thread = threading.Thread(target=watch, args=(stop, notes), daemon=True)
-            thread.start()
-            if not LEAK:
-                stop.set()
-                thread.join()
-        """,
-        kind="thread",
-        holds="parked at agent.py:5",
-        rate=SIZE * 20,
-        units=100,
-    ),
-    "tasks": Planted(
-        "tasks running heartbeat",
-        """
-        import asyncio
-        async def heartbeat():
-            notes = bytes(SIZE * 2)  # site
-            await asyncio.sleep(3600)
-        async def step():
-            task = asyncio.create_task(heartbeat())
-            await asyncio.sleep(0)
-            if not LEAK:
-                task.cancel()
-        """,
-        kind="task",
-        holds="parked at agent.py:6",
-        rate=SIZE * 2,
-    ),
     "finished tasks": Planted(
         "agent.tasks",
         """
@@ -434,102 +307,6 @@ PLANTED = {
             await task
         """,
         holds="Task",
-    ),
-    "timers": Planted(
-        "<event loop>._scheduled",
-        """
-        import asyncio
-        async def step():
-            timer = asyncio.get_running_loop().call_later(3600, print, bytes(SIZE))  # site
-            if not LEAK:
-                timer.cancel()
-        """,
-        holds="TimerHandle",
-    ),
-    "context variable": Planted(
-        "<contextvar trail>",
-        """
-        import contextvars
-        trail = contextvars.ContextVar("trail")
-        trail.set([])
-        def step():
-            if not LEAK:
-                trail.set([])
-            trail.get().append(bytes(SIZE))  # site
-        """,
-    ),
-    "atexit": Planted(
-        "atexit callbacks",
-        """
-        import atexit
-        class Client:
-            def __init__(self):
-                self.buffer = bytes(SIZE)  # site
-                atexit.register(self.close)
-            def close(self):
-                atexit.unregister(self.close)
-        def step():
-            client = Client()
-            if not LEAK:
-                client.close()
-        """,
-        holds="bound method Client.close",
-    ),
-    "fork hook": Planted(
-        "os.register_at_fork(after_in_child)",
-        """
-        import os
-        class Exporter:
-            def __init__(self):
-                self.buffer = bytes(SIZE)  # site
-                if LEAK:
-                    os.register_at_fork(after_in_child=self.restart)
-            def restart(self):
-                pass
-        def step():
-            Exporter()
-        """,
-        holds="Exporter.restart",
-    ),
-    "list held only from C": Planted(
-        "<list held from C>",
-        """
-        import ctypes
-        hidden = []
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(hidden))
-        address = id(hidden)
-        del hidden
-        def step():
-            hidden = ctypes.cast(address, ctypes.py_object).value
-            hidden.append(bytes(SIZE))  # site
-            if not LEAK:
-                hidden.clear()
-        """,
-    ),
-    "extra reference to an object": Planted(
-        "Reply objects that no variable reaches",
-        """
-        import ctypes
-        class Reply:
-            def __init__(self):
-                self.text = bytes(SIZE)  # site
-        def step():
-            reply = Reply()
-            if LEAK:
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object(reply))
-        """,
-        kind="native",
-    ),
-    "extra reference to a string": Planted(
-        "str objects that no variable reaches",
-        """
-        import ctypes
-        def step():
-            text = "x" * SIZE  # site
-            if LEAK:
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object(text))
-        """,
-        kind="native",
     ),
     "weak table whose values hold their keys": Planted(
         "agent.owners.data",
@@ -562,39 +339,6 @@ PLANTED = {
         holds="TimeoutError",
         units=1000,
     ),
-    "cycles with the collector off": Planted(
-        "reference cycle Tool.agent -> Agent.tools[*]",
-        """
-        import gc, weakref
-        gc.disable()
-        class Tool:
-            def __init__(self, agent):
-                self.agent = agent if LEAK else weakref.proxy(agent)
-        class Agent:
-            def __init__(self):
-                self.notes = bytes(SIZE)  # site
-                self.tools = [Tool(self)]
-        def step():
-            Agent()
-        """,
-        kind="cycle",
-        holds="collector is off",
-    ),
-    "cycles with the collector behind": Planted(
-        "reference cycle Agent.me",
-        """
-        import gc
-        gc.set_threshold(1_000_000)
-        class Agent:
-            def __init__(self):
-                self.notes = bytes(SIZE)  # site
-                self.me = self if LEAK else None
-        def step():
-            Agent()
-        """,
-        kind="cycle",
-        holds="too seldom",
-    ),
     "160 bytes": Planted(
         "agent.marks",
         """
@@ -607,44 +351,6 @@ PLANTED = {
         """,
         rate=152,
         units=1000,
-    ),
-    "task parked below the coroutines that it awaits": Planted(
-        "tasks running serve",
-        """
-        import asyncio
-        async def listen():
-            notes = bytes(SIZE * 2)  # site
-            await asyncio.sleep(3600)
-        async def serve():
-            await listen()
-        async def step():
-            task = asyncio.create_task(serve())
-            await asyncio.sleep(0)
-            if not LEAK:
-                task.cancel()
-        """,
-        kind="task",
-        holds="parked at agent.py:6",
-        rate=SIZE * 2,
-    ),
-    # From 3.14 on, a frame in a handler or a loop has bare integers among its references.
-    "local of a generator paused in a handler": Planted(
-        "agent.retry.<locals>.replies",
-        """
-        import contextlib
-        def retry():
-            replies = []
-            for _ in [None] * 10_000:
-                try:
-                    raise TimeoutError
-                except TimeoutError:
-                    with contextlib.nullcontext():
-                        replies.append(bytes(SIZE))  # site
-                        yield LEAK or replies.clear()
-        attempts = retry()
-        def step():
-            next(attempts)
-        """,
     ),
 }
 
@@ -664,26 +370,9 @@ if sys.version_info >= (3, 15):
 
 @pytest.mark.parametrize("name", PLANTED)
 def test_leak_is_named_with_its_site_and_rate(shop, name):
-    planted = PLANTED[name]
-
-    result = shop.check(planted.program(leak=True), units=planted.units)
-
-    assert (result.verdict, result.status) == ("leak", 1), result.stdout + result.stderr
-    [finding] = result.report["findings"]
-    assert finding["holder"] == planted.holder
-    assert finding["kind"] == planted.kind
-    assert planted.holds in finding["holds"]
-    assert (finding["site"]["file"], finding["site"]["line"]) == (
-        "agent.py",
-        shop.line_of("# site"),
-    )
-    assert finding["bytes_per_unit"] == pytest.approx(planted.rate, rel=0.1)
-    assert finding["advice"]
-    assert result.report["notes"] == []
+    PLANTED[name].assert_leak_is_named(shop)
 
 
 @pytest.mark.parametrize("name", PLANTED)
 def test_twin_is_steady(shop, name):
-    result = shop.check(PLANTED[name].program(leak=False), units=PLANTED[name].units)
-
-    assert (result.verdict, result.status) == ("steady", 0), result.stdout + result.stderr
+    PLANTED[name].assert_twin_is_steady(shop)
