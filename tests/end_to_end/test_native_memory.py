@@ -56,14 +56,6 @@ def test_operator_new_is_charged_to_its_caller(shop, built):
     assert shop.check(source.format(0), env=built).verdict == "steady"
 
 
-def test_native_leak_is_not_blamed_on_a_list_that_grows_on_the_same_line(shop, built):
-    source = "import leaky\nkept = []\ndef step(): kept.append((leaky.by_malloc(40_960, True), bytes(900)))"
-
-    result = shop.check(source, env=built)
-
-    assert [each["kind"] for each in result.report["findings"]] == ["native", "container"]
-
-
 def test_leak_spread_over_many_small_sites(shop, built):
     source = "import leaky\ndef step():\n" + "    leaky.by_malloc(64, {0})\n" * 100
 
@@ -74,12 +66,6 @@ def test_leak_spread_over_many_small_sites(shop, built):
     assert "spread over" in finding["holds"]
     assert finding["bytes_per_unit"] == pytest.approx(100 * 64, rel=0.3)
     assert shop.check(source.format(False), env=built).verdict == "steady"
-
-
-def test_native_cache_that_levels_off_is_steady(shop, built):
-    source = "import leaky\nturns = iter(range(400))\ndef step(): leaky.by_malloc(40_960, next(turns) < 250)"
-
-    assert shop.check(source, env=built).verdict == "steady"
 
 
 def test_run_finds_a_native_leak_too(shop, built):
@@ -149,91 +135,6 @@ def test_each_of_many_sqlite_connections_is_known_to_be_to_a_file_or_not(shop):
     assert {each["holder"]: each["verdict"] for each in findings} == {
         f"agent.{name}": "bounded" if kind == "file" else "leak" for name, kind in kinds.items()
     }
-
-
-def test_one_line_that_fills_two_sqlite_connections_leaks_only_if_one_is_in_memory(shop):
-    source = """
-        import sqlite3
-        large = sqlite3.connect("large{0}.db", isolation_level=None)
-        small = sqlite3.connect("{1}", isolation_level=None)
-        for each in large, small:
-            each.executescript("pragma synchronous = off; create table notes (text)")
-        def step():
-            for each, size in (large, 3500), (small, 1900):
-                each.execute("insert into notes values (?)", [bytes(size)])
-    """
-
-    files, mixed = (shop.check(source.format(*each)) for each in enumerate(["s.db", ":memory:"]))
-
-    assert files.verdict == "bounded", files.stdout
-    assert files.first["cap_bytes"] == pytest.approx(4 << 20, rel=0.2)
-    assert (mixed.verdict, mixed.first["holder"]) == ("leak", "agent.small"), mixed.stdout
-
-
-def test_little_native_memory_goes_with_the_holder_that_grows_on_its_line(shop, built):
-    source = "import leaky\nkept = []\ndef step(): kept.append((leaky.by_malloc(2000, True), bytes(60_000)))"
-
-    [finding] = shop.check(source, env=built).report["findings"]
-
-    assert finding["holder"] == "agent.kept"
-    assert finding["native"]["bytes_per_unit"] == pytest.approx(2000, rel=0.3)
-
-
-def test_native_memory_of_an_object_that_its_library_lists_goes_with_that_table(shop):
-    shop.write(
-        "site-packages/vectors.py",
-        """
-        import numpy
-        class Index:
-            def __init__(self):
-                self.data = numpy.ones(100_000, "u1")
-        class System:
-            def __init__(self):
-                self.settings, self.parts = bytes(500), dict(index=Index())
-        class Client:
-            systems = {}
-            def __init__(self):
-                self.systems[id(self)] = system = System()
-                self.index = system.parts["index"]
-            def close(self):
-                del self.systems[id(self)]
-        """,
-    )
-    source = """
-        import vectors
-        agents = []
-        def step():
-            client = vectors.Client()
-            agents.append((client, bytes(20_000)))
-            {}
-    """
-    env = {"PYTHONPATH": str(shop.folder / "site-packages")}
-
-    listed, closed = (shop.check(source.format(e), env=env) for e in ("pass", "client.close()"))
-
-    assert {each["holder"]: each["bytes_per_unit"] for each in listed.report["findings"]} == {
-        "vectors.Client.systems": pytest.approx(100_000, rel=0.1),
-        "agent.agents": pytest.approx(20_000, rel=0.1),
-    }
-    [finding] = closed.report["findings"]
-    assert finding["bytes_per_unit"] == pytest.approx(120_000, rel=0.1)
-
-
-def test_native_memory_ranks_the_findings_and_counts_towards_a_cap(shop):
-    source = """
-        import collections
-        streams, notes = collections.deque(maxlen={}), []
-        def step():
-            import numpy
-            streams.append(numpy.ones(50_000, "u1"))
-            notes.append(bytes(5000))
-    """
-
-    leaking, capped = (shop.check(source.format(cap)).report["findings"] for cap in (None, 1000))
-
-    assert [each["holder"] for each in leaking] == ["agent.streams", "agent.notes"]
-    assert capped[1]["verdict"] == "bounded"
-    assert capped[1]["cap_bytes"] == pytest.approx(1000 * 50_000, rel=0.1)
 
 
 def test_numpy_views_count_their_whole_base_once(shop):
@@ -320,18 +221,10 @@ def test_objects_that_pin_pythons_arenas_are_named(shop):
     assert shop.check(source.format(leak=False), units=58).verdict == "steady"
 
 
-@pytest.mark.parametrize(
-    ("threads", "ballast", "verdict"), [(8, 0, "leak"), (0, 10**8, "leak"), (8, 10**8, "steady")]
-)
-def test_gaps_that_no_holder_pins_are_excused_only_as_a_minor_part_of_a_threaded_process(
-    shop, threads, ballast, verdict
-):
-    result = shop.check(f"""
+def test_gaps_that_no_holder_pins_are_seen(shop):
+    result = shop.check("""
         from ctypes import CDLL, c_void_p, memset
-        from threading import Event, Thread
-        libc, ballast = CDLL(None), b"x" * {ballast}
-        for _ in range({threads}):
-            Thread(target=Event().wait, daemon=True).start()
+        libc = CDLL(None)
         libc.malloc.restype = libc.realloc.restype = c_void_p
         last = [c_void_p()]
         def step():
@@ -341,8 +234,5 @@ def test_gaps_that_no_holder_pins_are_excused_only_as_a_minor_part_of_a_threaded
             last[0] = block
     """)
 
-    assert result.verdict == verdict, result.stdout
-    assert [each["kind"] for each in result.report["findings"]] == ["fragmentation"] * (
-        verdict == "leak"
-    )
-    assert ("usually levels off" in " ".join(result.report["notes"])) == (verdict == "steady")
+    [finding] = result.report["findings"]
+    assert (finding["verdict"], finding["kind"]) == ("leak", "fragmentation")

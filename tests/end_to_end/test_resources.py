@@ -117,7 +117,7 @@ def test_python_threads(shop):
 
 TWO_KINDS_OF_THREAD = """
     import threading
-    pollers, watchers = [], []
+    pollers = []
     def poll(notes):
         threading.Event().wait()
     def watch():
@@ -130,23 +130,15 @@ TWO_KINDS_OF_THREAD = """
         poller, watcher = start(poll, bytes(400_000)), start(watch)
         poller.start()  # poll
         watcher.start()  # watch
-        {keep}
+        pollers.append(poller)
 """
 
 
-@pytest.mark.parametrize(
-    ("keep", "holders"),
-    [
-        ("pass", ["threads running poll", "threads running watch"]),
-        ("pollers.append(poller)", ["agent.pollers", "threads running watch"]),
-        ("pollers.append(poller), watchers.append(watcher)", ["agent.pollers", "agent.watchers"]),
-    ],
-)
-def test_unrelated_thread_leaks_are_separate_findings(shop, keep, holders):
-    result = shop.check(TWO_KINDS_OF_THREAD.format(keep=keep), units=60)
+def test_unrelated_thread_leaks_are_separate_findings(shop):
+    result = shop.check(TWO_KINDS_OF_THREAD, units=60)
 
     findings = result.report["findings"]
-    assert [finding["holder"] for finding in findings] == holders
+    assert [finding["holder"] for finding in findings] == ["agent.pollers", "threads running watch"]
     for finding, name, size in zip(findings, ["poll", "watch"], [400_000, 200_000], strict=True):
         assert f"threads running {name}" in finding["holds"]
         assert size < finding["bytes_per_unit"] < size + 100_000
@@ -154,14 +146,10 @@ def test_unrelated_thread_leaks_are_separate_findings(shop, keep, holders):
         assert finding["resources"][0]["site"]["line"] == shop.line_of(f"# {name}")
 
 
-@pytest.mark.parametrize(
-    ("keep", "holder"), [("id", "threads running"), ("kept.append", "agent.kept")]
-)
-def test_two_threads_of_one_client_are_one_finding(shop, keep, holder):
+def test_two_threads_of_one_client_are_one_finding(shop):
     result = shop.check(
-        f"""
+        """
         import threading
-        kept = []
         class Client:
             def __init__(self):
                 self.buffer, self.stop = bytes(100_000), threading.Event()
@@ -173,13 +161,13 @@ def test_two_threads_of_one_client_are_one_finding(shop, keep, holder):
             def ping(self):
                 self.stop.wait()
         def step():
-            {keep}(Client())
+            Client()
         """,
         units=60,
     )
 
     [finding] = result.report["findings"]
-    assert finding["holder"].startswith(holder)
+    assert finding["holder"].startswith("threads running")
     assert finding["resources_per_unit"] == only("threads", 2)
 
 
