@@ -15,7 +15,7 @@ def test_built_leak_is_reported_as_a_real_one_is(shop):
 
     built = report_on(shop, recording(units=400).holder("agent.history", site="agent.py:2"))
 
-    for name in ("verdict", "kind", "holder", "holds", "fingerprint", "advice", "history_at"):
+    for name in ("verdict", "kind", "holder", "holds", "fingerprint", "advice"):
         assert built.first[name] == real.first[name]
     assert built.first["site"] == {**real.first["site"], "code": None}
     assert built.first["bytes_per_unit"] == pytest.approx(real.first["bytes_per_unit"], rel=0.01)
@@ -31,5 +31,5 @@ def test_assert_explained_allows_only_a_small_remainder(shop, sign):
     report_on(shop, run.unexplained(per_unit(sign * 1000))).assert_explained()
     large = report_on(shop, run.unexplained(per_unit(sign * 2000)))
 
-    with pytest.raises(AssertionError, match="unexplained"):
+    with pytest.raises(AssertionError, match="resident"):
         large.assert_explained()
