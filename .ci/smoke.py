@@ -31,7 +31,7 @@ def step():
     ctypes.memset(libc.malloc(50_000), 1, 50_000)
 """
 # These need an extra, or do something when they are imported.
-NOT_IMPORTED = ("stanch.integrations.", "._postgres", "._shim", ".__main__", ".sentinel")
+NOT_IMPORTED = ("stanch.integrations.", "._db.postgres", "._shim", ".__main__")
 
 
 def run(*arguments, status=0, **streams):

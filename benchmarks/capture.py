@@ -12,7 +12,7 @@ from figures import Figure, print_table
 from stanch._recording.folders import describe
 from stanch._runner.check.recorder import Recorder
 from stanch._runner.check.target import parse_target
-from stanch._runner.check.target_process import Worker
+from stanch._runner.check.target_process import TargetProcess
 from stanch._system.memory import resident_bytes
 
 HEAP = Path(__file__).with_name("heap.py")
@@ -40,12 +40,10 @@ def watch_memory(pid, peaks, stop):
 def measure_stanch(objects):
     os.environ["OBJECTS"] = str(objects)
     with Recorder(describe("check", "heap", None), None) as recorder:
-        worker = Worker(parse_target(f"{HEAP}:step"), sys.executable, recorder, 600, False)
+        worker = TargetProcess(parse_target(f"{HEAP}:step"), sys.executable, recorder, 600, False)
 
         def capture():
-            assert recorder.request(worker.pid)
-            worker.wait_for_capture()
-            assert recorder.failure() is None
+            assert recorder.capture(worker.pid, worker.wait_for_capture)
             return recorder.control.pause_ns / 1e9, recorder.control.capture_ns / 1e9
 
         try:

@@ -1,6 +1,6 @@
 import pytest
 
-from stanch._analysis.verdict.merge_processes import Share, merge
+from stanch._analysis.verdict.merge_processes import ProcessValue, merge
 from stanch._model.journal import Journal, Member
 from stanch._model.recording import Run
 from stanch._model.report import Finding, Forecast, Kind, Rate, Report, Verdict
@@ -37,7 +37,9 @@ def process(
         growth=dict.fromkeys(["resident", "children", "unexplained"], rate) if judged else None,
         findings=[finding] if leak else [],
     )
-    return Share(Member("", 1, role, "", "", began, ended, units), report, units / 100 or None)
+    return ProcessValue(
+        Member("", 1, role, "", "", began, ended, units), report, units / 100 or None
+    )
 
 
 def merged(*shares):

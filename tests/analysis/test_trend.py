@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from stanch._analysis.series.trend import Course, judge
+from stanch._analysis.series.trend import TrendKind, judge
 from stanch._runner.check.check_plan import CHECKPOINTS, goals
 
 TRIALS = 300
@@ -17,13 +17,13 @@ def judged(per_unit, units=600):
     return judge(xs, [10**7 + totals[x - 1] for x in xs], 4096)
 
 
-def share(course, make, **options):
+def share(kind, make, **options):
     rng = random.Random(7)
-    return sum(judged(make(rng), **options).course is course for _ in range(TRIALS)) / TRIALS
+    return sum(judged(make(rng), **options).kind is kind for _ in range(TRIALS)) / TRIALS
 
 
 def test_random_walks_are_not_leaks():
-    assert share(Course.RISING, lambda rng: lambda unit: rng.gauss(0, 10_000)) <= 0.01
+    assert share(TrendKind.RISING, lambda rng: lambda unit: rng.gauss(0, 10_000)) <= 0.01
 
 
 def test_steady_leaks_of_uneven_size_are_found_at_their_rate():
@@ -31,7 +31,7 @@ def test_steady_leaks_of_uneven_size_are_found_at_their_rate():
     for _ in range(TRIALS):
         trend = judged(lambda unit: rng.uniform(0, 2000))
 
-        assert trend.course is Course.RISING
+        assert trend.kind is TrendKind.RISING
         assert trend.rate == pytest.approx(1000, rel=0.12)  # the sizes alone vary by 3%
 
 
@@ -39,8 +39,8 @@ def test_leaks_on_one_call_in_fifty_are_found_and_hardly_ever_called_flat():
     def make(rng):
         return lambda unit: 50_000 * (rng.random() < 0.02)
 
-    assert share(Course.RISING, make, units=1000) >= 0.9
-    assert share(Course.FLAT, make, units=1000) <= 0.03
+    assert share(TrendKind.RISING, make, units=1000) >= 0.9
+    assert share(TrendKind.FLAT, make, units=1000) <= 0.03
 
 
 def test_leak_under_a_sawtooth_is_found():
@@ -48,26 +48,26 @@ def test_leak_under_a_sawtooth_is_found():
         period = rng.randrange(5, 40)
         return lambda unit: 1000 + (-3000 * (period - 1) if unit % period == 0 else 3000)
 
-    assert share(Course.RISING, make) >= 0.9
-    assert share(Course.FLAT, make) == 0
+    assert share(TrendKind.RISING, make) >= 0.9
+    assert share(TrendKind.FLAT, make) == 0
 
 
 def test_sawtooth_that_has_dropped_is_never_a_leak():
     for period in range(2, 560):
         trend = judged(lambda unit, n=period: -1000 * (n - 1) if unit % n == n - 1 else 1000)
 
-        assert trend.course is Course.FLAT, period
+        assert trend.kind is TrendKind.FLAT, period
 
 
 def test_cache_that_fills_before_the_last_tenth_is_flat():
     for full in range(10, 540):
-        assert judged(lambda unit, full=full: 1000 * (unit < full)).course is Course.FLAT, full
+        assert judged(lambda unit, full=full: 1000 * (unit < full)).kind is TrendKind.FLAT, full
 
 
 def test_trickle_after_a_cache_has_filled_does_not_make_the_filling_a_leak():
     trend = judged(lambda unit: 10_000 if unit < 300 else 9000 * (unit == 520))
 
-    assert trend.course is Course.FLAT
+    assert trend.kind is TrendKind.FLAT
 
 
 def test_a_few_lazy_loads_are_not_a_leak():
@@ -75,7 +75,7 @@ def test_a_few_lazy_loads_are_not_a_leak():
         loads = {rng.randrange(600): rng.lognormvariate(12, 1.5) for _ in range(3)}
         return lambda unit: loads.get(unit, 0)
 
-    assert share(Course.RISING, make) == 0
+    assert share(TrendKind.RISING, make) == 0
 
 
 def one_burst(rng, units):
@@ -97,27 +97,27 @@ def step_in_noise(rng, units):
 @pytest.mark.parametrize("units", [60, 400])
 @pytest.mark.parametrize("make", [one_burst, step_among_smaller_loads, step_in_noise])
 def test_a_one_off_step_is_not_a_leak(make, units):
-    assert share(Course.RISING, lambda rng: make(rng, units), units=units) <= 0.01
+    assert share(TrendKind.RISING, lambda rng: make(rng, units), units=units) <= 0.01
 
 
 def test_a_one_off_step_does_not_hide_a_leak_or_add_to_its_rate():
     trend = judged(lambda unit: 1000 + 5_000_000 * (unit == 40), units=60)
 
-    assert trend.course is Course.RISING
+    assert trend.kind is TrendKind.RISING
     assert trend.rate == pytest.approx(1000, rel=0.1)
 
 
 def test_growth_that_dies_away_is_slowing_with_its_remainder():
     trend = judged(lambda unit: 10_000 * 0.995**unit)
 
-    assert trend.course is Course.SLOWING
+    assert trend.kind is TrendKind.SLOWING
     assert trend.still_to_come == pytest.approx(10_000 * 0.995**600 / 0.005, rel=0.3)
 
 
 def test_growth_that_speeds_up_is_reported_at_its_recent_rate():
     trend = judged(lambda unit: 10 * unit)
 
-    assert trend.course is Course.RISING
+    assert trend.kind is TrendKind.RISING
     assert 4000 < trend.rate < 6000
 
 
@@ -135,17 +135,17 @@ def test_growth_that_speeds_up_is_reported_at_its_recent_rate():
     ],
 )
 def test_requests_in_flight_that_happen_to_rise_at_the_end_are_not_growth(xs, ys):
-    assert judge(xs, ys, 4096).course is Course.FLAT
+    assert judge(xs, ys, 4096).kind is TrendKind.FLAT
 
 
 def test_the_same_late_rise_of_something_that_never_fell_is_in_doubt():
     xs = [9, 84, 196, 254, 329, 418, 493, 566, 644]
 
-    assert judge(xs, [3872] * 7 + [22496, 70880], 4096).course is Course.UNSURE
+    assert judge(xs, [3872] * 7 + [22496, 70880], 4096).kind is TrendKind.UNSURE
 
 
-@pytest.mark.parametrize(("gap", "course"), [(1, Course.RISING), (20, Course.FLAT)])
-def test_quiet_checkpoints_at_the_end_count_for_the_work_that_they_cover(gap, course):
+@pytest.mark.parametrize(("gap", "kind"), [(1, TrendKind.RISING), (20, TrendKind.FLAT)])
+def test_quiet_checkpoints_at_the_end_count_for_the_work_that_they_cover(gap, kind):
     xs = [*range(20, 401, 20), *range(400 + gap, 400 + 5 * gap, gap)]
 
-    assert judge(xs, [20_000 * min(x, 400) for x in xs], 4096).course is course
+    assert judge(xs, [20_000 * min(x, 400) for x in xs], 4096).kind is kind

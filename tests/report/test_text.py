@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from stanch._report.text import Look
+from stanch._report.text import TextStyle
 from stanch._report.wording import sparkline
 
 
@@ -22,7 +22,7 @@ def test_straight_leak_is_drawn_straight_however_checkpoints_are_spaced():
 
 def test_a_number_stays_on_the_line_of_its_unit():
     for padding in range(20, 32):
-        lines = Look(width=30).wrap(f"{'x' * padding} 722 B, 26 h 42 min")
+        lines = TextStyle(width=30).wrap(f"{'x' * padding} 722 B, 26 h 42 min")
 
         assert not any(line[-1].isdigit() for line in lines), lines
 

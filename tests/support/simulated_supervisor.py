@@ -115,7 +115,7 @@ class _FakeWatcher:
         self._process = process
         since_kill = 0 if process.behaviour.is_oom_killed else inf
         sampler = SimpleNamespace(seconds_since_oom_kill=lambda age: since_kill)
-        self.chronicle = SimpleNamespace(surroundings=sampler)
+        self.journal = SimpleNamespace(cgroup_sampler=sampler)
 
     @property
     def units(self):

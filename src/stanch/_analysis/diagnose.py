@@ -18,7 +18,7 @@ from .series.axis import FEWEST_SECONDS, FEWEST_UNITS, Axis, choose_axis, fallba
 from .series.path_names import PathNamer
 from .series.sites import Locator, ReadLine
 from .series.timeline import Timeline
-from .series.trend import FEWEST_POINTS, Course, slope
+from .series.trend import FEWEST_POINTS, TrendKind, slope
 
 DEFAULT_TOLERANCE_BYTES = 100
 """Growth up to this, per unit or second, is no leak. A million requests at it keep 100 MB."""
@@ -170,7 +170,7 @@ def _fragmentation_notes(
         "with no holder to pin it. With many threads that usually levels off, so it is a finding "
         "only once it is half of the process."
         for each in resources
-        if each.heap and each.trend.course is Course.RISING
+        if each.heap and each.trend.kind is TrendKind.RISING
     ]
 
 

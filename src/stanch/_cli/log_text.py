@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
 from .._model.quantities import format_duration, format_size
-from .._report.text import printable
+from .._report.wording import printable
 from ..bounded._log.reader import PrunedError
 from ..bounded._log.records import PastExecution, PastSpan, ToolCall
 

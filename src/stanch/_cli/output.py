@@ -10,15 +10,15 @@ from .._model.report import Report
 from .._recording.analyse_recording import AnalysedRecording
 from .._recording.private_files import check_writable, write_private
 from .._report.formats import render
-from .._report.text import Look, render_text
+from .._report.text import TextStyle, render_text
 from .terminal import write
 
 STANDARD_OUTPUT = Path("-")
 
 
-def look_of(stream: TextIO | None) -> Look:
+def look_of(stream: TextIO | None) -> TextStyle:
     is_terminal = stream is not None and stream.isatty()
-    return Look(
+    return TextStyle(
         width=min(shutil.get_terminal_size((100, 24)).columns, 110) if is_terminal else 100,
         colour=is_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb",
         unicode=stream is not None and (stream.encoding or "").lower().startswith("utf"),

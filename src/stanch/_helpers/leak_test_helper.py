@@ -6,7 +6,7 @@ import sys
 from .._model.errors import StanchError
 from .._model.report import Verdict
 from .._report.gate import load_gate
-from .._report.text import Look, render_text
+from .._report.text import TextStyle, render_text
 from .._runner.check.in_process_target import judge_parent
 
 
@@ -18,4 +18,4 @@ def main(argument: str) -> None:
         json.dump({"error": str(error)}, sys.stdout)
         return
     has_passed = not report.fails and report.verdict not in (Verdict.INCONCLUSIVE, Verdict.ERROR)
-    json.dump({"has_passed": has_passed, "text": render_text(report, Look())}, sys.stdout)
+    json.dump({"has_passed": has_passed, "text": render_text(report, TextStyle())}, sys.stdout)

@@ -12,7 +12,7 @@ from .._cli.terminal import say, write
 from .._model.errors import StanchError
 from .._recording.analyse_recording import analyse_recording
 from .._recording.folders import is_being_made
-from .._runner.watch.control_socket import Call
+from .._runner.watch.control_socket import Message
 from .._runner.watch.watcher import Limits, Watcher
 
 _EARLIER_KEPT = 3
@@ -34,13 +34,13 @@ def main(argument: str) -> None:
             None,
             say,
             limits=Limits(settings["cpu_share"], settings["disk_bytes"], _EARLIER_KEPT),
-            guest=settings["pid"],
+            external_pid=settings["pid"],
             listener=socket.socket(fileno=settings["listener"]),
         ) as watcher:
             exiting = _watch(watcher)
-            watcher.switchboard.close()  # a program that starts now must get a new sidecar
+            watcher.control_socket.close()  # a program that starts now must get a new sidecar
             watcher.ended()
-            report = analyse_recording(watcher.folder, journal=watcher.chronicle.latest).report
+            report = analyse_recording(watcher.folder, journal=watcher.journal.latest).report
         write("\n", sys.stderr)
         show(report, sys.stderr)
         for connection in exiting:
@@ -58,14 +58,14 @@ def _watch(watcher: Watcher) -> list[socket.socket]:
     leaving: set[int] = set()
     connections: list[socket.socket] = []
 
-    def note_exit(call: Call) -> None:
-        if call.words == ["leave"]:
+    def note_exit(message: Message) -> None:
+        if message.words == ["leave"]:
             leaving.intersection_update(each.pid for each in watcher.processes)
-            leaving.add(call.pid)
+            leaving.add(message.pid)
             if all(each.pid in leaving for each in watcher.processes):
-                connections.append(call.line.dup())
+                connections.append(message.connection.dup())
 
-    watcher.on_other_call = note_exit
+    watcher.on_other_message = note_exit
     while True:
         watcher.tend()
         has_begun = watcher.announced or watcher.age > _CONNECT_SECONDS

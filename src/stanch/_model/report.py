@@ -143,7 +143,7 @@ class Acceptance:
     """How the leak has outgrown its budget, if it has."""
 
 
-class Shift(StrEnum):
+class ChangeStatus(StrEnum):
     """What became of a leak between two recordings, worst first."""
 
     NEW = "new"
@@ -158,7 +158,7 @@ class Shift(StrEnum):
 class Change:
     """One leak, in an earlier recording and in this one."""
 
-    status: Shift
+    status: ChangeStatus
     fingerprint: str
     holder: str
     before: Rate | None
@@ -174,7 +174,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Ruling:
+class GateDecision:
     """Whether the report should stop a pipeline."""
 
     result: Literal["pass", "fail", "undecided"]
@@ -272,7 +272,7 @@ class Report:
     error: str | None = None
     notes: list[str] = field(default_factory=list)
     comparison: Comparison | None = None
-    gate: Ruling | None = None
+    gate: GateDecision | None = None
 
     @property
     def leaks(self) -> list[Finding]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from .._analysis.diagnose import diagnose
 from .._analysis.series.axis import choose_axis
 from .._analysis.verdict.forecast import Ceiling, forecast_ceiling
-from .._analysis.verdict.merge_processes import Outcome, Share, merge, severity
+from .._analysis.verdict.merge_processes import ProcessReport, ProcessValue, merge, severity
 from .._model.errors import RecordingError
 from .._model.journal import JOURNAL_FILE, Journal, Member, Usage, read_journal
 from .._model.recording import Recording, Run, read_recording, read_run
@@ -56,7 +56,7 @@ def _analyse(folder: Path, journal: Journal | None) -> AnalysedRecording:
         _require_checkpoints(folder, [recording])
         return AnalysedRecording(with_failure(diagnose(recording, read_line), run), [recording])
 
-    outcomes: list[Outcome] = []
+    reports: list[ProcessReport] = []
     worst: list[tuple[Report, Recording]] = []
     for member in _choose_members(journal, folder) or [_placeholder_member("", run)]:
         own = replace(
@@ -69,14 +69,16 @@ def _analyse(folder: Path, journal: Journal | None) -> AnalysedRecording:
         recording = read_recording(folder / member.folder, own)
         report = diagnose(recording, read_line)
         axis = choose_axis(own, recording.checkpoints)
-        outcomes.append(Share(member, report, axis.units_per_second if axis.is_enough else None))
+        reports.append(
+            ProcessValue(member, report, axis.units_per_second if axis.is_enough else None)
+        )
         worst = sorted([*worst, (report, recording)], key=lambda each: severity(each[0]))
         del worst[_RECORDINGS_KEPT:]
     recordings = [recording for _, recording in worst]
     _require_checkpoints(folder, recordings)
     is_cut_off = not journal.is_closed and not is_being_made(folder)
     return AnalysedRecording(
-        merge(run, journal, outcomes, is_cut_off=is_cut_off), recordings, journal.usage
+        merge(run, journal, reports, is_cut_off=is_cut_off), recordings, journal.usage
     )
 
 

@@ -28,7 +28,7 @@ class JournalWriter:
     def __init__(
         self, folder: Path, warn: Callable[[str], None], cpu_share: float, pid: int | None
     ) -> None:
-        self.surroundings = CgroupSampler(folder, pid)
+        self.cgroup_sampler = CgroupSampler(folder, pid)
         self.next_sample_at = 0.0
         self.units_of_ended = 0
         self.latest: Journal | None = None
@@ -36,7 +36,7 @@ class JournalWriter:
         self._path = folder / JOURNAL_FILE
         self._warn = warn
         self._cpu_share = cpu_share
-        self._journal = Journal(usage=self.surroundings.samples)
+        self._journal = Journal(usage=self.cgroup_sampler.samples)
         self._notes: dict[str, str] = {}
         self._pauses, self._longest_pause_seconds = 0, 0.0
         self._workers_killed = 0
@@ -60,7 +60,7 @@ class JournalWriter:
         )
 
     def record_death(self, member: Member, now: float) -> None:
-        if self.surroundings.claim_oom_kill(now):
+        if self.cgroup_sampler.claim_oom_kill(now):
             member.was_oom_killed, self._last_oom_kill_at = True, now
             self._workers_killed += member.role != "main"
 
@@ -78,7 +78,7 @@ class JournalWriter:
         age = format_duration(now)
         follows_oom_kill = now < self._last_oom_kill_at + _OOM_AFTERMATH_SECONDS
         may_be_oom = status in _SIGKILL_STATUSES or (status is None and is_gone)
-        if may_be_oom and (follows_oom_kill or self.surroundings.claim_oom_kill(now)):
+        if may_be_oom and (follows_oom_kill or self.cgroup_sampler.claim_oom_kill(now)):
             self._journal.ending = f"The program was killed for memory (OOM) after {age}."
         elif status is not None and status < 0:
             sentence = f"The program was ended by {signal_name(-status)} after {age}."
@@ -94,7 +94,7 @@ class JournalWriter:
         to take at most a quarter of the CPU budget.
         """
         cpu = time.thread_time()
-        self.surroundings.sample(now, roots, recorded_bytes)
+        self.cgroup_sampler.sample(now, roots, recorded_bytes)
         affordable = (time.thread_time() - cpu) / self._cpu_share * min(now / 60, 4)
         shortest, longest = _SAMPLE_GAP_SECONDS
         self.next_sample_at = now + max(shortest, min(now / 25, longest), affordable)

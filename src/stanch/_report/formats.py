@@ -5,7 +5,7 @@ Formats are imported when they are asked for, since a launcher shares the progra
 
 from .._recording.analyse_recording import AnalysedRecording
 from .json import render_json
-from .text import Look, render_text
+from .text import TextStyle, render_text
 
 FORMATS = ("text", "json", "html", "markdown", "junit", "pprof")
 
@@ -14,7 +14,7 @@ def render(judged: AnalysedRecording, form: str) -> bytes:
     report, recordings = judged.report, judged.recordings
     match form:
         case "text":
-            text = render_text(report, Look())
+            text = render_text(report, TextStyle())
         case "json":
             text = render_json(report)
         case "html":

@@ -10,7 +10,15 @@ from difflib import get_close_matches
 
 from .._model.accepted import AcceptedLeak
 from .._model.quantities import format_size
-from .._model.report import Acceptance, Finding, Report, Ruling, Shift, Verdict, format_count
+from .._model.report import (
+    Acceptance,
+    ChangeStatus,
+    Finding,
+    GateDecision,
+    Report,
+    Verdict,
+    format_count,
+)
 
 _COUNT_SLACK = 1.1
 """A count may exceed its budget by this ratio, as one descriptor a call may measure as 1.02."""
@@ -70,11 +78,11 @@ def _check_budget(leaks: list[Finding], entry: AcceptedLeak, unit: str) -> Accep
     return Acceptance(entry.reason, " and ".join(budget), " and ".join(excesses) or None)
 
 
-def decide(report: Report, max_leaked: int | None) -> Ruling:
+def decide(report: Report, max_leaked: int | None) -> GateDecision:
     leaked = report.leaked_bytes or 0
     if max_leaked is not None and leaked > max_leaked:
         summary = f"Fails: {format_size(leaked)} leaked in all, over the {format_size(max_leaked)} allowed."
-        return Ruling("fail", [each.fingerprint for each in report.leaks], summary)
+        return GateDecision("fail", [each.fingerprint for each in report.leaks], summary)
 
     changes = report.comparison.changes if report.comparison else []
     shifts = {each.fingerprint: each.status for each in changes}
@@ -90,21 +98,23 @@ def decide(report: Report, max_leaked: int | None) -> Ruling:
     )
     if failing:
         is_plain = list(reasons) == [(True, "not accepted")]
-        return Ruling("fail", failing, None if is_plain else f"Fails: {counted}.")
+        return GateDecision("fail", failing, None if is_plain else f"Fails: {counted}.")
     if _is_undecided(report):
         summary = f"Undecided: {counted}, but not all could be judged."
-        return Ruling("undecided", [], summary if counted else None)
-    return Ruling("pass", [], f"Passes: {counted}." if counted else None)
+        return GateDecision("undecided", [], summary if counted else None)
+    return GateDecision("pass", [], f"Passes: {counted}." if counted else None)
 
 
-def _judge_leak(leak: Finding, shift: Shift | None, max_leaked: int | None) -> tuple[bool, str]:
+def _judge_leak(
+    leak: Finding, status: ChangeStatus | None, max_leaked: int | None
+) -> tuple[bool, str]:
     """Return whether the leak fails the gate, and the reason, worded to follow "it is"."""
     if leak.accepted:
         return (True, "over budget") if leak.accepted.excess else (False, "accepted")
-    if shift in (Shift.SAME, Shift.BETTER):
+    if status in (ChangeStatus.SAME, ChangeStatus.BETTER):
         return False, "no worse than before"
-    if shift in (Shift.NEW, Shift.WORSE):
-        return True, shift.value
+    if status in (ChangeStatus.NEW, ChangeStatus.WORSE):
+        return True, status.value
     if max_leaked is None:
         return True, "not accepted"
     if leak.resources:

@@ -6,9 +6,9 @@ it, so that a CI server can follow one leak from build to build.
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from .._model.report import Finding, Report, Shift, Verdict
+from .._model.report import ChangeStatus, Finding, Report, Verdict
 from . import wording
-from .text import Look, render_finding, render_text
+from .text import TextStyle, render_finding, render_text
 from .wording import printable
 
 _LONGEST_FIELD = 8000
@@ -39,7 +39,7 @@ def render_junit(report: Report) -> str:
     failing = report.gate.failing if report.gate else [each.fingerprint for each in report.leaks]
     sentences = [report.error, f"{report.verdict.capitalize()}: {wording.answer(report)}"]
     message = " ".join(filter(None, [*sentences, *wording.news(report)]))
-    whole = render_text(report, Look())
+    whole = render_text(report, TextStyle())
     add(
         "memory was measured", _outcome_of_run(report, failing), message, whole, report.seconds or 0
     )
@@ -48,12 +48,12 @@ def render_junit(report: Report) -> str:
         name = finding.holder + (f" ({finding.fingerprint})" if finding.holder in names else "")
         names.append(finding.holder)
         rate = wording.rate_with_tags(finding, report)
-        body = "\n".join(render_finding(number, finding, report, Look()))
+        body = "\n".join(render_finding(number, finding, report, TextStyle()))
         case = add(name, _outcome(finding, failing), f"{finding.holder} keeps {rate}", body)
         if finding.site:
             case.attrib.update(file=_field(finding.site.file), line=str(finding.site.line))
     for change in report.comparison.changes if report.comparison else []:
-        if change.status is Shift.FIXED and change.holder not in names:
+        if change.status is ChangeStatus.FIXED and change.holder not in names:
             before, _ = wording.change_rates(change, report)
             add(change.holder, None, "", f"Fixed: it kept {before}.")
 

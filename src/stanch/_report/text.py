@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .._model.report import Finding, Report, Verdict
 from . import wording
-from .wording import printable as printable
+from .wording import printable
 
 _COLOURS = {Verdict.LEAK: 31, Verdict.ERROR: 31, Verdict.INCONCLUSIVE: 33}
 _GREEN, _BOLD, _DIM = 32, 1, 2
@@ -16,7 +16,7 @@ _BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[KMGT]iB|B|ms|s|min|h|d)\b)")
 
 
 @dataclass(frozen=True)
-class Look:
+class TextStyle:
     width: int = 100
     colour: bool = False
     unicode: bool = True
@@ -37,32 +37,32 @@ class Look:
         ]
 
 
-def render_text(report: Report, look: Look) -> str:
+def render_text(report: Report, style: TextStyle) -> str:
     label = report.verdict.capitalize() + ":"
-    first, *rest = look.wrap(f"{label} {wording.answer(report)}")
+    first, *rest = style.wrap(f"{label} {wording.answer(report)}")
     colour = _COLOURS.get(report.verdict, _GREEN)
-    opening = [look.paint(label, _BOLD, colour) + first.removeprefix(label), *rest]
-    opening += [line for sentence in wording.news(report) for line in look.wrap(sentence)]
-    blocks = [opening, _comparison(report, look)]
+    opening = [style.paint(label, _BOLD, colour) + first.removeprefix(label), *rest]
+    opening += [line for sentence in wording.news(report) for line in style.wrap(sentence)]
+    blocks = [opening, _comparison(report, style)]
     for number, finding in enumerate(report.findings[: wording.MOST_FINDINGS], 1):
-        blocks.append(render_finding(number, finding, report, look))
+        blocks.append(render_finding(number, finding, report, style))
     blocks += [
-        look.wrap(wording.left_out(report) or ""),
+        style.wrap(wording.left_out(report) or ""),
         _columns(wording.process_rows(report)),
-        [look.paint(line, _DIM) for each in wording.remarks(report) for line in look.wrap(each)],
+        [style.paint(line, _DIM) for each in wording.remarks(report) for line in style.wrap(each)],
     ]
     text = "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
-    return text if look.unicode else text.replace("…", "...")
+    return text if style.unicode else text.replace("…", "...")
 
 
-def render_finding(number: int, finding: Finding, report: Report, look: Look) -> list[str]:
+def render_finding(number: int, finding: Finding, report: Report, style: TextStyle) -> list[str]:
     rate = wording.rate_with_tags(finding, report)
-    spark = wording.sparkline(finding) if look.unicode else ""
-    title = look.paint(f"{number}. {printable(finding.holder)}", _BOLD)
+    spark = wording.sparkline(finding) if style.unicode else ""
+    title = style.paint(f"{number}. {printable(finding.holder)}", _BOLD)
     lines = [f"{title}    {rate}  {spark}".rstrip()]
 
     def add(label: str, text: str) -> None:
-        lines.extend(look.wrap(text, f"   {label}".ljust(_LABEL_WIDTH)))
+        lines.extend(style.wrap(text, f"   {label}".ljust(_LABEL_WIDTH)))
 
     add("also", ", ".join(wording.other_holders(finding)))
     for label, text in wording.facts(finding, report):
@@ -70,7 +70,7 @@ def render_finding(number: int, finding: Finding, report: Report, look: Look) ->
     if site := finding.site:
         where = wording.where(site)
         both = f"{where}    {site.code or ''}"
-        if len(both) + _LABEL_WIDTH <= look.width:
+        if len(both) + _LABEL_WIDTH <= style.width:
             add("allocated", both)
         else:
             add("allocated", where)
@@ -79,7 +79,7 @@ def render_finding(number: int, finding: Finding, report: Report, look: Look) ->
     return lines
 
 
-def _comparison(report: Report, look: Look) -> list[str]:
+def _comparison(report: Report, style: TextStyle) -> list[str]:
     if report.comparison is None:
         return []
     rows = [
@@ -91,7 +91,7 @@ def _comparison(report: Report, look: Look) -> list[str]:
         )
         for each in report.comparison.changes
     ]
-    return look.wrap(wording.comparison_summary(report.comparison)) + _columns(rows)
+    return style.wrap(wording.comparison_summary(report.comparison)) + _columns(rows)
 
 
 def _columns(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -8,12 +8,12 @@ from .._model.quantities import format_duration, format_size
 from .._model.report import (
     RESOURCE_KINDS,
     Change,
+    ChangeStatus,
     Comparison,
     Finding,
     Process,
     Rate,
     Report,
-    Shift,
     Site,
     Verdict,
     format_count,
@@ -141,7 +141,7 @@ def tags(finding: Finding, report: Report) -> list[str]:
         each.status.value
         for each in changes
         if each.fingerprint == finding.fingerprint
-        and each.status in (Shift.NEW, Shift.WORSE, Shift.BETTER)
+        and each.status in (ChangeStatus.NEW, ChangeStatus.WORSE, ChangeStatus.BETTER)
     ][:1]
     if len(report.processes) > 1:
         found.append(f"in {finding.processes} of {len(report.processes)} processes")
@@ -218,7 +218,7 @@ def left_out(report: Report) -> str | None:
 
 def comparison_summary(comparison: Comparison) -> str:
     statuses = [each.status for each in comparison.changes]
-    counts = [f"{statuses.count(each)} {each}" for each in Shift if each in statuses]
+    counts = [f"{statuses.count(each)} {each}" for each in ChangeStatus if each in statuses]
     summary = f"Against {comparison.against}: {', '.join(counts) or 'no leak in either'}."
     return " ".join(filter(None, [summary, comparison.caveat]))
 
@@ -228,7 +228,7 @@ def change_rates(change: Change, report: Report) -> tuple[str, str]:
 
     def words(rate: Rate | None) -> str:
         if rate is None:
-            return "?" if change.status is Shift.UNKNOWN else "none"
+            return "?" if change.status is ChangeStatus.UNKNOWN else "none"
         unit = "unit" if report.unit_name == "second" else report.unit_name
         return f"{format_size(rate.value)}/{'second' if rate.bytes_per_unit is None else unit}"
 

@@ -65,7 +65,7 @@ def _until_exit(pid: int, watcher: Watcher, forwarder: Forwarder, exporter: Expo
 
 
 def _report(name: str, watcher: Watcher, status: int) -> Report:
-    journal = watcher.chronicle.latest
+    journal = watcher.journal.latest
     try:
         report = analyse_recording(watcher.folder, journal=journal).report
     except Exception as fault:  # the program's exit status must still be returned

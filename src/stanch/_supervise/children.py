@@ -11,9 +11,8 @@ from typing import Any
 
 from .._metrics.analysis_client import HELPER_ENVIRONMENT
 from .._model.errors import StanchError
-from .._runner.capture.failures import signal_name
 from .._system.processes import adopt_orphans, kill_descendants
-from .._system.signals import await_signal
+from .._system.signals import await_signal, signal_name
 from .._system.this_process import proc_shows_our_pids
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)

@@ -194,7 +194,7 @@ class Instance:
         A shell that started the server dies on a signal without passing that signal on.
         """
         if self._leftovers_until is None:  # This is the first call since the exit.
-            cgroup, age = self.watcher.chronicle.surroundings, self.watcher.age
+            cgroup, age = self.watcher.journal.cgroup_sampler, self.watcher.age
             self._met_oom_killer = cgroup.seconds_since_oom_kill(age) < _OOM_SECONDS
             self._leftovers_until = self._drain.kill_at if self._drain else now + EXIT_SECONDS
             self.stats.tree.refresh()

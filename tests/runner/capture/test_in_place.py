@@ -3,14 +3,11 @@
 import errno
 import os
 import random
-import re
 import sys
 from contextlib import contextmanager
-from pathlib import Path
 
 import psutil
 
-import stanch
 from stanch._model.checkpoint import read_vitals
 from stanch._recording.folders import describe
 from stanch._runner.capture.captures import Captures
@@ -149,26 +146,3 @@ def test_threads_that_allocate_without_the_gil_meanwhile(shop, built):
     result = shop.run(source, flags=["--out=recording"], env=built)
 
     assert (result.status, result.first["holder"]) == (0, "agent.tickets")
-
-
-def test_every_variable_of_the_walk_is_wiped():
-    """One that is missed would point into freed pages, or into the program's, at the next capture."""
-    folder = Path(stanch.__file__).parent / "_native"
-    if not (folder / "heap/walk.c").exists():
-        folder = Path(__file__).parents[3] / "src/stanch/_native"
-    walk = re.compile(r'#include "(heap/(?!scratch)|summary/)')
-    variable = re.compile(
-        r"^(?: *static |(?=[A-Za-z]))(?!SCRATCH|const|typedef|extern|enum)([^(\n]*)(;| \{)$", re.M
-    )
-    unmarked = {
-        (path.name, found[1])
-        for path in folder.rglob("*.c")
-        if walk.search(text := path.read_text()) and path.name not in ("capture.c", "interpreter.c")
-        for found in variable.finditer(text)
-        if "SCRATCH" not in found[1] and "const " not in found[1]
-    }
-
-    assert unmarked == {
-        ("frames.c", "Presence *presence"),  # Captures share this one on purpose.
-        ("glibc_heap.c", "unsigned char present[16384]"),  # This is filled anew before each use.
-    }

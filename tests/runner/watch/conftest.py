@@ -94,7 +94,7 @@ class Simulation:
             open_process=self._processes.__getitem__,
         )
         self._oom_kills, self._events = 0, folder / "memory.events"
-        sampler = self.watcher.chronicle.surroundings
+        sampler = self.watcher.journal.cgroup_sampler
         sampler._own, sampler._oom_kills = Cgroup(folder, is_v2=True), 0
 
     def start(self, role="", **behaviour):
@@ -106,7 +106,7 @@ class Simulation:
         if len(self._processes) == 1:
             self.watcher.started(process.pid)
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
-            connection.connect("\0" + self.watcher.switchboard.address)
+            connection.connect("\0" + self.watcher.control_socket.address)
             # The watcher believes the pid in a message that seems to come from its own process.
             socket.send_fds(connection, [b"probe %d" % process.pid], [descriptor])
         os.close(descriptor)

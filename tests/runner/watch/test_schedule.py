@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from stanch._analysis.series.trend import FEWEST_POINTS, Course, judge
+from stanch._analysis.series.trend import FEWEST_POINTS, TrendKind, judge
 from stanch._runner.watch.schedule import KEPT_CHECKPOINTS, LONGEST_GAP_SECONDS, Budget, Schedule
 
 WEEK = 7 * 86400
@@ -48,7 +48,7 @@ def test_a_calm_program_gets_enough_checkpoints_for_a_verdict_whenever_it_ends(s
     assert times[-FEWEST_POINTS] > times[-1] / 5  # so little of the warm-up is judged
 
 
-def courses(heap_at):
+def trend_kinds(heap_at):
     """Count the courses found in runs of 20 to 90 s whose resident memory shows no growth."""
     found = Counter()
     for seconds in range(20, 90):
@@ -57,18 +57,18 @@ def courses(heap_at):
             return 10**7 + round(10**6 * heap_at(now / seconds))
 
         times, _ = simulate(seconds, cost=0.1, tick=0.05, heap=heap)
-        found[judge(times, list(map(heap, times)), 4096).course] += 1
+        found[judge(times, list(map(heap, times)), 4096).kind] += 1
     return found
 
 
 def test_small_leak_that_begins_late_is_not_called_steady():
-    assert courses(lambda share: max(share - 0.66, 0))[Course.RISING] == 70
-    assert courses(lambda share: max(share - 0.75, 0))[Course.FLAT] == 0
+    assert trend_kinds(lambda share: max(share - 0.66, 0))[TrendKind.RISING] == 70
+    assert trend_kinds(lambda share: max(share - 0.75, 0))[TrendKind.FLAT] == 0
 
 
 def test_cache_that_fills_late_is_no_leak():
-    assert courses(lambda share: min(share, 0.7))[Course.FLAT] == 70
-    assert courses(lambda share: min(share, 0.8))[Course.RISING] == 0
+    assert trend_kinds(lambda share: min(share, 0.7))[TrendKind.FLAT] == 70
+    assert trend_kinds(lambda share: min(share, 0.8))[TrendKind.RISING] == 0
 
 
 def test_once_a_calm_server_has_a_verdict_its_captures_take_a_twentieth_of_a_core():

@@ -50,7 +50,7 @@ def _assign_by_pointer(
         owner = _owner(timeline, resource, by_row)
         if isinstance(owner, Path) and owner not in by_path and _is_notable(timeline, resource):
             # This holder does not grow in the Python heap, so it has no cause yet.
-            trend = Trend(resource.trend.course, resource.trend.start)
+            trend = Trend(resource.trend.kind, resource.trend.start)
             by_path[owner] = cause_of([Growth(owner, [], [0] * len(timeline.xs), trend)], locator)
         if cause := by_path.get(owner) if isinstance(owner, Path) else owner:
             owned[cause] = (*owned.get(cause, ()), resource)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..._model.checkpoint import Edge, Family
 from ..detect.resource_growth import Source
 from ..series.timeline import Path
-from ..series.trend import Course
+from ..series.trend import TrendKind
 from .causes import Cause, is_dependent, is_thread_machinery
 
 
@@ -39,8 +39,8 @@ def project_cap(cause: Cause) -> Cap | None:
             to_come = (max(limits) - counts[-1]) * (history[-1] - history[start]) / added
             return Cap(round(history[-1] + to_come), max(limits))
     trends = [growth.trend for growth in named or cause.parts]
-    is_rising_outside = any(each.trend.course is Course.RISING for each in cause.resources)
-    if all(trend.course is Course.SLOWING for trend in trends) and not is_rising_outside:
+    is_rising_outside = any(each.trend.kind is TrendKind.RISING for each in cause.resources)
+    if all(trend.kind is TrendKind.SLOWING for trend in trends) and not is_rising_outside:
         trends += [each.trend for each in cause.resources if each.source is Source.NATIVE]
         return Cap(round(history[-1] + sum(trend.still_to_come for trend in trends)), None)
     return None

@@ -9,7 +9,7 @@ from ..detect.resource_growth import ResourceGrowth
 from ..series.axis import Axis
 from ..series.path_names import fingerprint
 from ..series.timeline import Timeline
-from ..series.trend import Course, slope
+from ..series.trend import TrendKind, slope
 
 _LEAST_UNEXPLAINED_BYTES = 8 << 20
 _LEAST_GPU_BYTES = 32 << 20
@@ -154,7 +154,7 @@ class RssBreakdown:
     def _finding(self, series: list[int], wording: _CounterWording) -> list[Finding]:
         least = _LEAST_GPU_BYTES if wording.is_on_gpu else _LEAST_UNEXPLAINED_BYTES
         trend = self._timeline.judge(series, least)
-        if trend.course is not Course.RISING:
+        if trend.kind is not TrendKind.RISING:
             return []
         in_process = self._axis.rate(0 if wording.is_on_gpu else trend.rate)
         finding = Finding(

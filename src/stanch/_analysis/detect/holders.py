@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from ..._model.checkpoint import Edge, Family, Root
 from ..series.timeline import Path, Timeline
-from ..series.trend import Course, Trend, slope
+from ..series.trend import Trend, TrendKind, slope
 
 LEAST_GAIN_BYTES = 4096
 """Smaller gains are ignored, because checkpoints leave out paths of under 2 KiB."""
@@ -159,13 +159,15 @@ def _growth_if_any(
     if series[-1] - series[timeline.start] >= LEAST_GAIN_BYTES:
         # A hash table's bytes grow in jumps, but its count of entries grows evenly.
         by_count = timeline.judge(counts, _LEAST_GAIN_ENTRIES)
-        if by_count.course is Course.RISING and trend.course is not Course.RISING:
+        if by_count.kind is TrendKind.RISING and trend.kind is not TrendKind.RISING:
             start = by_count.start
             rate = slope(timeline.xs[start:], series[start:])
-            trend = Trend(Course.RISING, start, rate, is_every_interval=by_count.is_every_interval)
-        elif by_count.course is Course.FLAT and _has_filled(counts, series, timeline.start):
+            trend = Trend(
+                TrendKind.RISING, start, rate, is_every_interval=by_count.is_every_interval
+            )
+        elif by_count.kind is TrendKind.FLAT and _has_filled(counts, series, timeline.start):
             return []
-    if trend.course is Course.FLAT or trend.rate <= 0:
+    if trend.kind is TrendKind.FLAT or trend.rate <= 0:
         return []
     return [Growth(path, members, series, trend)]
 

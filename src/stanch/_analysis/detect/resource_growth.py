@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ..._model.checkpoint import Checkpoint, Place, Root, Stack, Tally
 from ..series.sites import Locator, innermost_own
 from ..series.timeline import Timeline
-from ..series.trend import Course, Trend, slope
+from ..series.trend import Trend, TrendKind, slope
 
 _LEAST_NATIVE_BYTES = 32 << 10
 _FLOORS_WHEN_SCATTERED = 8
@@ -192,7 +192,7 @@ class _Finder:
             trend = timeline.judge(group.sizes, least)
             late = group.sizes[timeline.start :]
             is_arena = is_mapped and group.counts[-1] - group.counts[trend.start] < _LEAST_HANDLES
-            if trend.course is not Course.FLAT and trend.rate > 0 and not is_arena:
+            if trend.kind is not TrendKind.FLAT and trend.rate > 0 and not is_arena:
                 resource = _summarise(Source.NATIVE, trend, trend.rate, group)
                 yield self._with_page_cache_limit(replace(resource, is_mapped=is_mapped))
             elif not is_mapped and max(late) - min(late) < least:
@@ -220,7 +220,9 @@ class _Finder:
         room = sum(limits.values()) - resource.sizes[-1]
         if room <= 0 or 2 * rest[0] > resource.owners.total():
             return resource
-        trend = Trend(Course.SLOWING, resource.trend.start, resource.trend.rate, still_to_come=room)
+        trend = Trend(
+            TrendKind.SLOWING, resource.trend.start, resource.trend.rate, still_to_come=room
+        )
         return replace(resource, trend=trend, is_page_cache=True)
 
     def _scattered(self, groups: list[_Group], least: int) -> ResourceGrowth | None:
@@ -231,7 +233,7 @@ class _Finder:
         sizes = [sum(each) for each in zip(*(group.sizes for group in groups), strict=True)]
         trend = self._timeline.judge(sizes, least)
         grown = [each for each in groups if each.sizes[-1] > 1.25 * each.sizes[trend.start]]
-        if trend.course is not Course.RISING or trend.rate <= 0 or not grown:
+        if trend.kind is not TrendKind.RISING or trend.rate <= 0 or not grown:
             return None
         pooled = _Group(sizes, [], [each for group in grown for each in group.latest])
         resource = _summarise(Source.NATIVE, trend, trend.rate, pooled)
@@ -247,7 +249,7 @@ class _Finder:
 
         for group in self._grouped(items, key):
             trend = timeline.judge(group.counts, _LEAST_HANDLES)
-            if trend.course is not Course.FLAT and trend.rate > 0:
+            if trend.kind is not TrendKind.FLAT and trend.rate > 0:
                 rate = slope(timeline.xs[trend.start :], group.sizes[trend.start :])
                 yield _summarise(source, trend, max(rate, 0), group)
 
@@ -278,7 +280,7 @@ def _gpu(timeline: Timeline) -> Iterator[ResourceGrowth]:
             owners[holder][row] += size * (index == length - 1)
     for key, series in sizes.items():
         trend = timeline.judge(series, _LEAST_GPU_BYTES)
-        if trend.course is not Course.FLAT:
+        if trend.kind is not TrendKind.FLAT:
             yield ResourceGrowth(Source.GPU, trend, series, trend.rate, owners=+owners[key])
 
 
@@ -286,7 +288,7 @@ def _fragmentation(timeline: Timeline) -> Iterator[ResourceGrowth]:
     vitals = [checkpoint.vitals for checkpoint in timeline.checkpoints]
     sizes = [each.malloc_free_bytes + each.pymalloc_free_bytes for each in vitals]
     trend = timeline.judge(sizes, _LEAST_FRAGMENTED_BYTES)
-    if trend.course is Course.FLAT:
+    if trend.kind is TrendKind.FLAT:
         return
     is_malloc = (
         vitals[-1].malloc_free_bytes - vitals[trend.start].malloc_free_bytes

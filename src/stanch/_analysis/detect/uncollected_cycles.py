@@ -12,7 +12,7 @@ from statistics import median_high
 from ..._model.checkpoint import Edge, Family, Root, Step, Tally
 from ..series.path_names import name_shape, name_step
 from ..series.timeline import Path, Timeline
-from ..series.trend import Course, Series, Trend, slope
+from ..series.trend import Series, Trend, TrendKind, slope
 from .holders import LEAST_GAIN_BYTES
 
 _NOTABLE_GARBAGE_BYTES = 32 << 20
@@ -56,27 +56,27 @@ def find_uncollected_cycles(timeline: Timeline) -> UncollectedCycles | None:
     trend = timeline.judge(sizes, LEAST_GAIN_BYTES)
     is_off = not last.gc_enabled or not last.gc_young_threshold
     # A program may switch the collector off and run it by hand; then the garbage rises and falls.
-    if is_off and trend.course is Course.RISING:
+    if is_off and trend.kind is TrendKind.RISING:
         why = "the garbage collector is off"
         return UncollectedCycles(garbage, sizes, trend, why, None, _cycle(garbage, -1))
     frozen = timeline.group("frozen", garbage)
     frozen_sizes = _bytes_with_native(frozen)
     frozen_trend = timeline.judge(frozen_sizes, LEAST_GAIN_BYTES)
-    if frozen_trend.course is Course.RISING:
+    if frozen_trend.kind is TrendKind.RISING:
         why = "gc.freeze() hides them from the garbage collector"
         return UncollectedCycles(frozen, frozen_sizes, frozen_trend, why, None, _cycle(frozen, -1))
 
     peak = max(sizes[timeline.start :])
-    rate = trend.rate if trend.course is Course.RISING else 0.0
+    rate = trend.rate if trend.kind is TrendKind.RISING else 0.0
     for name, period in _collection_periods(timeline).items():
         generation_sizes = _bytes_with_native(timeline.group(name, garbage))
         generation = timeline.judge(generation_sizes, LEAST_GAIN_BYTES)
-        if generation.course is Course.RISING and not is_off:
+        if generation.kind is TrendKind.RISING and not is_off:
             peak = max(peak, round(generation.rate * period))
             rate = max(rate, generation.rate)
     if peak < _NOTABLE_GARBAGE_BYTES:
         return None
-    trend = Trend(Course.RISING, timeline.start, rate or _median_rising_rate(timeline.xs, sizes))
+    trend = Trend(TrendKind.RISING, timeline.start, rate or _median_rising_rate(timeline.xs, sizes))
     why = "the garbage collector runs too seldom for objects this large"
     cycle = _cycle(garbage, fullest_checkpoint(garbage))
     return UncollectedCycles(garbage, sizes, trend, why, peak, cycle)

@@ -28,7 +28,7 @@ from ..series.sites import (
     total_by_stack,
 )
 from ..series.timeline import Path, Timeline
-from ..series.trend import Course
+from ..series.trend import TrendKind
 from .advice import AdviceFacts, advise
 from .contents import Workers, describe_contents, find_workers, kind_of
 from .resource_wording import heaviest, library_of, make_resource, with_costs
@@ -56,7 +56,7 @@ class FindingWriter:
         limit = self._run.memory_limit_bytes
         cap_fits = cap is not None and (limit is None or cap.size_bytes + rest <= limit)
         trends = [each.trend for each in cause.parts] + [each.trend for each in cause.resources]
-        is_sure = any(trend.course is Course.RISING for trend in trends)
+        is_sure = any(trend.kind is TrendKind.RISING for trend in trends)
         verdict = Verdict.LEAK if is_sure or cap else Verdict.INCONCLUSIVE
         kind = kind_of(cause, counts, workers, has_cap=bool(cap and cap.entries))
 

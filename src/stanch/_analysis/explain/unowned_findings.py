@@ -8,7 +8,7 @@ from ..detect.resource_growth import IN_PROCESS, ResourceGrowth, Source
 from ..series.axis import Axis
 from ..series.path_names import fingerprint
 from ..series.sites import Locator
-from ..series.trend import Course
+from ..series.trend import TrendKind
 from .advice import advise_without_holder
 from .resource_wording import describe_memory, heaviest, library_of, library_stem, with_costs
 
@@ -36,8 +36,8 @@ def _unowned_finding(resources: list[ResourceGrowth], axis: Axis, locator: Locat
     ]
     rate = sum(each.bytes_rate for each in counted)
     history = [sum(sizes) for sizes in zip(*(each.sizes for each in counted), strict=True)]
-    verdicts = {Course.RISING: Verdict.LEAK, Course.SLOWING: Verdict.BOUNDED}
-    verdict = verdicts.get(max(each.trend.course for each in resources), Verdict.INCONCLUSIVE)
+    verdicts = {TrendKind.RISING: Verdict.LEAK, TrendKind.SLOWING: Verdict.BOUNDED}
+    verdict = verdicts.get(max(each.trend.kind for each in resources), Verdict.INCONCLUSIVE)
     to_come = main.trend.still_to_come * main.bytes_rate / main.trend.rate
     finding = Finding(
         verdict=verdict,

@@ -28,7 +28,7 @@ _SLOWING_RATIO = 0.78
 """Growth is slowing if each third of the window has under this share of the rate before it."""
 
 
-class Course(IntEnum):
+class TrendKind(IntEnum):
     FLAT = 0
     UNSURE = 1
     SLOWING = 2
@@ -37,7 +37,7 @@ class Course(IntEnum):
 
 @dataclass(frozen=True)
 class Trend:
-    course: Course
+    kind: TrendKind
     start: int
     """The index at which the judged window begins."""
     rate: float = 0.0
@@ -62,22 +62,22 @@ def judge(xs: Series, ys: Series, least_gain: float) -> Trend:
     whole = _judge_window(xs, ys, first, least_gain)
     # Later windows catch growth that began late, changed its rate, or went on after a cache filled.
     # A short window rises by chance more easily, so only an even rise counts there.
-    tolerance = 0.1 if whole.course is Course.SLOWING else 0.4
+    tolerance = 0.1 if whole.kind is TrendKind.SLOWING else 0.4
     for start in sorted({window_start(xs, 0.5), len(xs) - FEWEST_POINTS} - {first}):
         if _is_significant(ys, start, least_gain) and _is_even(xs[start:], ys[start:], tolerance):
             rate = slope(xs[start:], ys[start:])
             has_changed = abs(rate - whole.rate) > 0.15 * whole.rate
-            if whole.course is not Course.RISING or (
+            if whole.kind is not TrendKind.RISING or (
                 has_changed and _is_regular(xs[start:], ys[start:])
             ):
-                return Trend(Course.RISING, start, rate, is_every_interval=True)
-    for late in range(len(xs) - 5, len(xs) - 2) if whole.course is Course.FLAT else ():
+                return Trend(TrendKind.RISING, start, rate, is_every_interval=True)
+    for late in range(len(xs) - 5, len(xs) - 2) if whole.kind is TrendKind.FLAT else ():
         is_long = late == len(xs) - 5 or xs[late] <= xs[-1] * (1 - _LEAST_LATE_SHARE)
         # The memory of requests in flight often rises a few times in a row, so a late rise must
         # dwarf the deepest fall.
         least = max(least_gain, _LATE_GAIN_OVER_NOISE * _deepest_fall(seen))
         if is_long and ys[-1] - ys[late] >= least and _is_even(xs[late:], ys[late:], 0.2):
-            return Trend(Course.UNSURE, late, slope(xs[late:], ys[late:]))
+            return Trend(TrendKind.UNSURE, late, slope(xs[late:], ys[late:]))
     return whole
 
 
@@ -125,10 +125,10 @@ def _rates_by_part(xs: Series, ys: Series, parts: int) -> list[float]:
 
 def _judge_window(xs: Series, ys: Series, start: int, least_gain: float) -> Trend:
     if not _is_significant(ys, start, least_gain):
-        return Trend(Course.FLAT, start)
+        return Trend(TrendKind.FLAT, start)
     ys = _without_jump(ys, start)
     if ys[-1] - ys[start] < least_gain:
-        return Trend(Course.FLAT, start)
+        return Trend(TrendKind.FLAT, start)
     steps = _increments(ys[start:])
     if -sum(step for step in steps if step < 0) > 0.05 * sum(step for step in steps if step > 0):
         return _judge_noisy(xs[start:], ys[start:], start)
@@ -161,9 +161,9 @@ def _judge_noisy(xs: Series, ys: Series, start: int) -> Trend:
     is_near_line = len(xs) >= 12 and rate * (xs[-1] - xs[0]) > 12 * spread and autocorrelation < 0.1
     early, _, late = _rates_by_part(xs, ys, 3)
     if is_near_line or (score >= _LEAST_SURE_SCORE and late > 0.3 * early):
-        return Trend(Course.RISING, start, rate)
+        return Trend(TrendKind.RISING, start, rate)
     is_unsure = score >= _LEAST_UNSURE_SCORE and late > 0.3 * early
-    return Trend(Course.UNSURE if is_unsure else Course.FLAT, start, rate)
+    return Trend(TrendKind.UNSURE if is_unsure else TrendKind.FLAT, start, rate)
 
 
 def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
@@ -182,32 +182,34 @@ def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
         alike = len(rises) > 1 and max(sizes) < 1.25 * min(sizes) * (len(rises) - 1)
         is_spread = xs[rises[-1]] - xs[rises[0]] > 0.2 * (xs[-1] - xs[0])
         may_recur = alike and is_spread and still_going > 0.2
-        return Trend(Course.UNSURE if may_recur else Course.FLAT, start, rate)
+        return Trend(TrendKind.UNSURE if may_recur else TrendKind.FLAT, start, rate)
 
     is_unbroken = len(rises) == rises[-1] + 1
     # Checkpoints crowd together as a server drains, so a quiet spell counts for the work it covers.
     quiet_work = (xs[-1] - xs[rises[-1] + 1]) / median(_increments(xs[: rises[-1] + 2]))
     quiet_intervals = min(len(steps) - 1 - rises[-1], round(quiet_work))
     if is_unbroken and quiet_intervals and (quiet_intervals > 1 or _is_regular(xs, ys, rises[-1])):
-        return Trend(Course.UNSURE if quiet_intervals == 1 else Course.FLAT, start, rate)
+        return Trend(TrendKind.UNSURE if quiet_intervals == 1 else TrendKind.FLAT, start, rate)
     is_one_burst = len(rises) == rises[-1] - rises[0] + 1 and quiet_intervals > 2
     if is_one_burst or still_going < 0.005:
-        return Trend(Course.FLAT, start, rate)
+        return Trend(TrendKind.FLAT, start, rate)
 
     early, middle, late = _rates_by_part(xs, ys, 3)
     is_dense = len(rises) >= 0.9 * len(steps)
     has_many_events = sum(sizes) >= 25 * min(sizes) or (is_dense and _is_smooth(sizes))
     if has_many_events and middle < _SLOWING_RATIO * early and late < _SLOWING_RATIO * middle:
         ratio = late / middle
-        return Trend(Course.SLOWING, start, late, late * (xs[-1] - xs[0]) / 3 * ratio / (1 - ratio))
+        return Trend(
+            TrendKind.SLOWING, start, late, late * (xs[-1] - xs[0]) / 3 * ratio / (1 - ratio)
+        )
     # An unbroken run of rises at the end is left flat here; `judge` tries later windows for it.
     is_late_run = len(rises) == len(steps) - rises[0]
     if still_going < 0.06 or xs[rises[0]] > xs[0] + 0.55 * (xs[-1] - xs[0]):
-        return Trend(Course.FLAT if is_late_run else Course.UNSURE, start, rate)
+        return Trend(TrendKind.FLAT if is_late_run else TrendKind.UNSURE, start, rate)
 
     if not is_dense and abs(slope(all_xs, all_ys) - rate) < 0.3 * rate:
         rate = slope(all_xs, all_ys)  # with so few rises, those of the warm-up improve the estimate
-    return Trend(Course.RISING, start, rate, is_every_interval=is_dense)
+    return Trend(TrendKind.RISING, start, rate, is_every_interval=is_dense)
 
 
 def _typical_rise(steps: Series) -> float:

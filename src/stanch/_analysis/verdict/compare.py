@@ -6,7 +6,16 @@ so two runs are compared per unit where both counted units.
 
 from dataclasses import replace
 
-from ..._model.report import Change, Comparison, Finding, Rate, Report, Shift, Verdict, format_count
+from ..._model.report import (
+    Change,
+    ChangeStatus,
+    Comparison,
+    Finding,
+    Rate,
+    Report,
+    Verdict,
+    format_count,
+)
 
 _NOISE = 1.2
 """Two runs of one program differ by less than this ratio."""
@@ -19,12 +28,12 @@ def compare(report: Report, earlier: Report, against: str) -> Report:
     for leak in report.leaks:
         old = _counterpart(leak, unmatched)
         unmatched = [each for each in unmatched if each is not old]
-        status, detail = _shift(old, leak) if old else (Shift.NEW, None)
+        status, detail = _shift(old, leak) if old else (ChangeStatus.NEW, None)
         changes.append(
             Change(status, leak.fingerprint, leak.holder, _rate(old), _rate(leak), detail)
         )
     changes += [_gone(old, report) for old in unmatched]
-    changes.sort(key=lambda each: list(Shift).index(each.status))
+    changes.sort(key=lambda each: list(ChangeStatus).index(each.status))
     return replace(report, comparison=Comparison(against, changes, _caveat(report, earlier)))
 
 
@@ -43,29 +52,29 @@ def _rate(leak: Finding | None) -> Rate | None:
     return Rate(leak.cost.bytes_per_unit, leak.cost_per_second) if leak else None
 
 
-def _shift(old: Finding, new: Finding) -> tuple[Shift, str | None]:
+def _shift(old: Finding, new: Finding) -> tuple[ChangeStatus, str | None]:
     if (old.bytes_per_unit is None) != (new.bytes_per_unit is None):
-        return Shift.UNKNOWN, "only one of the runs counted units"
+        return ChangeStatus.UNKNOWN, "only one of the runs counted units"
     before, after = old.cost.value, new.cost.value
     if after > max(before * _NOISE, before + _LEAST_BYTES):
-        return Shift.WORSE, None
+        return ChangeStatus.WORSE, None
     counts = [
         (kind, old.counts.get(kind, 0), new.counts.get(kind, 0)) for kind in old.counts | new.counts
     ]
     for kind, had, has in counts:
         if has > had * _NOISE:
-            return Shift.WORSE, f"{format_count(kind, has)}, up from {had:.2g}"
+            return ChangeStatus.WORSE, f"{format_count(kind, has)}, up from {had:.2g}"
     if before > max(after * _NOISE, after + _LEAST_BYTES):
-        return Shift.BETTER, None
+        return ChangeStatus.BETTER, None
     for kind, had, has in counts:
         if had > has * _NOISE:
-            return Shift.BETTER, f"{format_count(kind, has)}, down from {had:.2g}"
-    return Shift.SAME, None
+            return ChangeStatus.BETTER, f"{format_count(kind, has)}, down from {had:.2g}"
+    return ChangeStatus.SAME, None
 
 
 def _gone(old: Finding, report: Report) -> Change:
     now = _counterpart(old, [each for each in report.findings if each.verdict is not Verdict.LEAK])
-    status, detail = Shift.UNKNOWN, None
+    status, detail = ChangeStatus.UNKNOWN, None
     is_same_measure = (old.bytes_per_unit is None) == (report.unit_name == "second")
     is_measured_in_bytes = is_same_measure and not old.resources
     if report.smallest_visible_bytes is None:
@@ -77,7 +86,7 @@ def _gone(old: Finding, report: Report) -> Change:
     elif is_measured_in_bytes and old.cost.value <= (report.tolerance_bytes or 0):
         detail = "this run's tolerance would hide it"
     else:
-        status, detail = Shift.FIXED, "it now has a limit" if now else None
+        status, detail = ChangeStatus.FIXED, "it now has a limit" if now else None
     return Change(status, old.fingerprint, old.holder, _rate(old), _rate(now), detail)
 
 

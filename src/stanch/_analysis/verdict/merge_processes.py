@@ -25,7 +25,7 @@ _LAST_SAMPLES = 6
 _NOTABLE_SHARE = 0.05
 
 
-class Share(NamedTuple, Generic[Value]):
+class ProcessValue(NamedTuple, Generic[Value]):
     """A value from one process, such as a finding or a rate, with that process and its report."""
 
     member: Member
@@ -33,7 +33,7 @@ class Share(NamedTuple, Generic[Value]):
     value: Value
 
 
-Outcome = Share[float | None]
+ProcessReport = ProcessValue[float | None]
 """The report on one process, with its units per second."""
 
 
@@ -43,9 +43,11 @@ def severity(report: Report) -> tuple[bool, int, int, int]:
     return not _is_judged(report), list(Verdict).index(report.verdict), -cost, -(report.units or 0)
 
 
-def merge(run: Run, journal: Journal, outcomes: Sequence[Outcome], *, is_cut_off: bool) -> Report:
-    outcomes = _discount_ended_processes(outcomes, journal)
-    values = sorted(outcomes, key=lambda each: severity(each.report))
+def merge(
+    run: Run, journal: Journal, reports: Sequence[ProcessReport], *, is_cut_off: bool
+) -> Report:
+    reports = _discount_ended_processes(reports, journal)
+    values = sorted(reports, key=lambda each: severity(each.report))
     judged = [each for each in values if _is_judged(each.report)]
     report = _combined(judged) if len(judged) > 1 else values[0].report
     unjudged_units = journal.fleeting_units + sum(
@@ -73,7 +75,7 @@ def merge(run: Run, journal: Journal, outcomes: Sequence[Outcome], *, is_cut_off
         report,
         program=run.program,
         units=journal.units or report.units,
-        processes=[_process(member, own) for member, own, _ in outcomes if _is_judged(own)],
+        processes=[_process(member, own) for member, own, _ in reports if _is_judged(own)],
         platform=judge_platform(journal.usage, run.memory_limit_bytes),
         ending=_describe_cut_off(run, journal) if is_cut_off else journal.ending,
         notes=list(dict.fromkeys([*journal.notes, *notes])),
@@ -81,7 +83,7 @@ def merge(run: Run, journal: Journal, outcomes: Sequence[Outcome], *, is_cut_off
     return _with_forecast(report, journal, _units_per_second(judged))
 
 
-def _obstacle(journal: Journal, judged: Sequence[Outcome]) -> str | None:
+def _obstacle(journal: Journal, judged: Sequence[ProcessReport]) -> str | None:
     """Return what kept the main process or a worker from a verdict, if anything did."""
     unjudged = [
         member.obstacle
@@ -91,7 +93,9 @@ def _obstacle(journal: Journal, judged: Sequence[Outcome]) -> str | None:
     return next(filter(None, [*unjudged, journal.fleeting_obstacle]), None)
 
 
-def _discount_ended_processes(outcomes: Sequence[Outcome], journal: Journal) -> list[Outcome]:
+def _discount_ended_processes(
+    reports: Sequence[ProcessReport], journal: Journal
+) -> list[ProcessReport]:
     """Discount the processes that ended well before the program did, which freed their memory.
 
     If such a process did no units, its findings become bounded. Otherwise it is dropped, but only
@@ -100,11 +104,11 @@ def _discount_ended_processes(outcomes: Sequence[Outcome], journal: Journal) -> 
     late = journal.seconds * _NEAR_THE_END - _STOPPING_SECONDS
     current = [
         each
-        for each in outcomes
+        for each in reports
         if each.member.ended is None or each.member.ended >= late or each.member.was_oom_killed
     ]
     kept = []
-    for each in outcomes:
+    for each in reports:
         member, report, _ = each
         if any(each is other for other in current) or not any(
             _is_judged(e.report) for e in current
@@ -146,21 +150,21 @@ def _process(member: Member, report: Report) -> Process:
     return Process(pid, member.role, report.verdict, units, report.seconds, report.resident_bytes)
 
 
-def _combined(judged: Sequence[Outcome]) -> Report:
+def _combined(judged: Sequence[ProcessReport]) -> Report:
     worst = judged[0]
     counting = [each for each in judged if each.report.unit_name != "second"]
     units_per_second = _units_per_second(judged)
-    by_fingerprint: dict[str, list[Share[Finding]]] = defaultdict(list)
+    by_fingerprint: dict[str, list[ProcessValue[Finding]]] = defaultdict(list)
     for member, report, _ in judged:
         for finding in report.findings:
-            by_fingerprint[finding.fingerprint].append(Share(member, report, finding))
+            by_fingerprint[finding.fingerprint].append(ProcessValue(member, report, finding))
     findings = [_one_finding(each, units_per_second) for each in by_fingerprint.values()]
     findings.sort(key=lambda each: (list(Verdict).index(each.verdict), -each.cost.value))
 
     peers = [each for each in judged if each.member.role == worst.member.role]
     growth = {
         name: _rate(
-            [Share(m, r, r.growth[name]) for m, r, _ in peers if r.growth], units_per_second
+            [ProcessValue(m, r, r.growth[name]) for m, r, _ in peers if r.growth], units_per_second
         )
         for name in worst.report.growth or {}
     }
@@ -179,7 +183,7 @@ def _combined(judged: Sequence[Outcome]) -> Report:
     )
 
 
-def _one_finding(values: list[Share[Finding]], units_per_second: float | None) -> Finding:
+def _one_finding(values: list[ProcessValue[Finding]], units_per_second: float | None) -> Finding:
     values = sorted(
         values, key=lambda each: (list(Verdict).index(each.value.verdict), -each.member.units)
     )
@@ -187,7 +191,9 @@ def _one_finding(values: list[Share[Finding]], units_per_second: float | None) -
     alike = [each for each in values if each.value.verdict is first.verdict]
 
     def rate(read: Callable[[Finding], Rate]) -> Rate:
-        return _rate([Share(m, r, read(finding)) for m, r, finding in alike], units_per_second)
+        return _rate(
+            [ProcessValue(m, r, read(finding)) for m, r, finding in alike], units_per_second
+        )
 
     def total(read: Callable[[Finding], int | None]) -> int | None:
         sizes = [read(each.value) for each in _side_by_side(alike)]
@@ -215,7 +221,7 @@ def _one_finding(values: list[Share[Finding]], units_per_second: float | None) -
     )
 
 
-def _rate(values: Sequence[Share[Rate]], units_per_second: float | None) -> Rate:
+def _rate(values: Sequence[ProcessValue[Rate]], units_per_second: float | None) -> Rate:
     """Combine rates. `units_per_second` gives a rate per unit to processes that count no units."""
     seconds = [each.value.bytes_per_second for each in _side_by_side(values)]
     per_second = sum(filter(None, seconds)) if any(e is not None for e in seconds) else None
@@ -232,7 +238,7 @@ def _rate(values: Sequence[Share[Rate]], units_per_second: float | None) -> Rate
     return Rate(None, per_second)
 
 
-def _side_by_side(values: Sequence[Share[Value]]) -> list[Share[Value]]:
+def _side_by_side(values: Sequence[ProcessValue[Value]]) -> list[ProcessValue[Value]]:
     """Return the processes that were alive halfway through the life of the youngest."""
     youngest = max(values, key=lambda each: each.member.began)
     moment = youngest.member.began + (youngest.report.seconds or 0) / 2
@@ -243,7 +249,7 @@ def _side_by_side(values: Sequence[Share[Value]]) -> list[Share[Value]]:
     ]
 
 
-def _units_per_second(judged: Sequence[Outcome]) -> float | None:
+def _units_per_second(judged: Sequence[ProcessReport]) -> float | None:
     counting = [each for each in judged if each.report.unit_name != "second"]
     throughputs = [each.value or 0 for each in _side_by_side(counting)] if counting else []
     return sum(throughputs) or None

@@ -10,7 +10,7 @@ typedef struct {
 } Region;
 
 /* Call `visit` for each mapping, in order of address, or for none if /proc cannot be read. Uses a static buffer,
- * so callers in the program must hold samples_lock(). */
+ * so callers in the program must hold live_samples_lock(). */
 void regions_each(void (*visit)(const Region *region));
 
 /* Return how many bytes of a range are in memory. A range over 64 GiB is taken for a reservation, and gives 0. */

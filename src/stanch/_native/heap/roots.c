@@ -37,7 +37,7 @@ static void add_module(NodeId root, PyObject *key, PyObject *module)
     PyObject *name = dict_lookup(dict, "__name__");
     name = name && PyUnicode_CheckExact(name) ? name : key;
     bool is_user = is_user_file(file);
-    NodeId node = paths_enter(root, MEMBER_OF_ROOT, shapes_add_module(name, dict, is_user));
+    NodeId node = paths_enter(root, MEMBER_OF_ROOT, type_info_add_module(name, dict, is_user));
     node_get(root)->entries++;
     walk_absorb(node, dict);
     *PUSH(modules, Module) = (Module){module, name, dict, node, is_user};
@@ -48,9 +48,9 @@ static void add_module(NodeId root, PyObject *key, PyObject *module)
 static void find_modules(void)
 {
     NodeId root = paths_group(0, "modules");
-    walk_absorb(root, host.modules);
-    PyObject *key, *module, *main_key = NULL, *main = dict_lookup(host.modules, "__main__");
-    for (Py_ssize_t position = 0; PyDict_Next(host.modules, &position, &key, &module);)
+    walk_absorb(root, cpython.modules);
+    PyObject *key, *module, *main_key = NULL, *main = dict_lookup(cpython.modules, "__main__");
+    for (Py_ssize_t position = 0; PyDict_Next(cpython.modules, &position, &key, &module);)
         if (module == main)
             main_key = key;
         else
@@ -110,7 +110,7 @@ static void reach_modules(void)
 
     NodeId root = paths_group(0, "modules");
     PyObject *key, *entry;
-    for (Py_ssize_t position = 0; PyDict_Next(host.modules, &position, &key, &entry);) {
+    for (Py_ssize_t position = 0; PyDict_Next(cpython.modules, &position, &key, &entry);) {
         walk_reach(root, UNNAMED, key);
         walk_reach(root, ITEM, entry);
     }
@@ -153,10 +153,10 @@ static void reach_atexit(NodeId root, const struct atexit_state *state)
  * this is skipped, and the callbacks are found later as objects held from C. */
 static void reach_interpreter(void)
 {
-    if (!host.layout_matches)
+    if (!cpython.layout_matches)
         return;
     NodeId root = paths_group(0, "interpreter");
-    PyInterpreterState *interpreter = host.interpreter;
+    PyInterpreterState *interpreter = cpython.interpreter;
     reach_if_tracked(root, "os.register_at_fork(before)", interpreter->before_forkers);
     reach_if_tracked(root, "os.register_at_fork(after_in_parent)", interpreter->after_forkers_parent);
     reach_if_tracked(root, "os.register_at_fork(after_in_child)", interpreter->after_forkers_child);
@@ -167,7 +167,7 @@ static void reach_interpreter(void)
 void roots_walk(int64_t checkpoint)
 {
     glibc_heap_survey();
-    shapes_init();
+    type_info_init();
     paths_init();
     walk_init();
     frames_begin(checkpoint);

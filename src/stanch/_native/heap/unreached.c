@@ -26,8 +26,8 @@ static SCRATCH size_t next;
 
 static PyGC_Head *list_of(int generation)
 {
-    return generation < NUM_GENERATIONS ? &host.collector->generations[generation].head
-                                        : &host.collector->permanent_generation.head;
+    return generation < NUM_GENERATIONS ? &cpython.collector->generations[generation].head
+                                        : &cpython.collector->permanent_generation.head;
 }
 
 /* Following the collector's linked lists is slow, and collect_unreached() needs them again. So this pass caches
@@ -70,7 +70,7 @@ static void collect_if_unvisited(PyObject *object, int generation)
 static void collect_unreached(void)
 {
     for (int generation = GENERATIONS; generation--;) {
-        int age = host.collects_incrementally && generation == 1 ? 2 : generation;
+        int age = cpython.collects_incrementally && generation == 1 ? 2 : generation;
         PyGC_Head *head = list_of(generation), *link = head;
         for (size_t i = 0; i < COUNT(cached_links[generation], PyGC_Head *); i++) {
             link = ITEMS(cached_links[generation], PyGC_Head *)[i];
@@ -185,10 +185,10 @@ static void claim(const void *block)
  * method cache alone keeps up to a few thousand strings that nothing else refers to. */
 static void claim_interpreter_caches(void)
 {
-    void **words = (void **)host.interpreter;
-    for (size_t i = 0; i < sizeof *host.interpreter / sizeof *words; i++)
+    void **words = (void **)cpython.interpreter;
+    for (size_t i = 0; i < sizeof *cpython.interpreter / sizeof *words; i++)
         claim(words[i]);
-    void **keys = host.layout_matches ? free_dict_keys(host.interpreter) : NULL;
+    void **keys = cpython.layout_matches ? free_dict_keys(cpython.interpreter) : NULL;
     for (int i = 0; keys && i < MOST_FREE_KEYS; i++, keys = *keys)
         claim(keys);
 }

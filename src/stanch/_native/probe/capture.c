@@ -112,7 +112,7 @@ static __attribute__((noinline)) void run_in_place(Assignment *task, int flags)
 {
     task->ending = end_in_place;
     in_place.has_ended = in_place.is_tidy = false;
-    samples_lend();
+    live_samples_lend();
     void *stack = (void *)(((uintptr_t)__builtin_frame_address(0) - STACK_GAP) & ~(uintptr_t)63);
     pid_t pid = clone(clone_main, stack, flags | CLONE_VM | CLONE_VFORK, task);
     int status = 0;
@@ -121,7 +121,7 @@ static __attribute__((noinline)) void run_in_place(Assignment *task, int flags)
     else
         wait_for(pid, &status, 0);
     scratch_wipe();
-    samples_take_back(in_place.is_tidy);
+    live_samples_take_back(in_place.is_tidy);
     note_pause();
     if (in_place.has_ended)
         report(in_place.outcome);
@@ -133,18 +133,18 @@ static __attribute__((noinline)) void run_in_place(Assignment *task, int flags)
  * only Python code that the probe's thread runs, and only if the program has started CUDA itself. */
 static void read_torch_counters(Moment *moment)
 {
-    PyObject *cuda = host.read_torch_counters ? dict_lookup(host.modules, "torch.cuda") : NULL;
+    PyObject *cuda = cpython.read_torch_counters ? dict_lookup(cpython.modules, "torch.cuda") : NULL;
     if (!cuda || !PyModule_Check(cuda) || dict_lookup(PyModule_GetDict(cuda), "_initialized") != Py_True)
         return;
-    foreign_avoid_malloc(false);
-    host.collector->collecting = 1; /* blocks collections, which would run finalizers on this thread */
-    PyObject *counters = PyObject_CallOneArg(host.read_torch_counters, cuda);
-    host.collector->collecting = 0;
+    malloc_sampler_avoid_malloc(false);
+    cpython.collector->collecting = 1; /* blocks collections, which would run finalizers on this thread */
+    PyObject *counters = PyObject_CallOneArg(cpython.read_torch_counters, cuda);
+    cpython.collector->collecting = 0;
     if (!counters || !PyArg_ParseTuple(counters, "LL", &moment->torch_allocated_bytes, &moment->torch_reserved_bytes)) {
         /* Keep an exception such as KeyboardInterrupt: a signal's handler raised it for the program. */
         if (PyErr_ExceptionMatches(PyExc_Exception))
             PyErr_Clear();
-        Py_CLEAR(host.read_torch_counters);
+        Py_CLEAR(cpython.read_torch_counters);
     }
     Py_XDECREF(counters);
 }
@@ -155,9 +155,9 @@ static void start_clone(Assignment *task)
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    if (samples_lock()) {
+    if (live_samples_lock()) {
         (task->is_in_place ? run_in_place : start_copy)(task, task->shares_descriptors ? CLONE_FILES : 0);
-        samples_unlock();
+        live_samples_unlock();
     } else {
         report(EDEADLK);
     }
@@ -166,20 +166,21 @@ static void start_clone(Assignment *task)
 
 void capture_begin(void)
 {
-    if (!capture_is_due() || host.collector->collecting || PyInterpreterState_Get() != host.interpreter)
+    if (!capture_is_due() || cpython.collector->collecting || PyInterpreterState_Get() != cpython.interpreter)
         return;
     capture_reap(false);
     if (child)
         return;
     began_ns = now_ns();
-    Moment moment = {control->requested, control->units, began_ns - attached_ns - (uint64_t)control->idle_ns, 0, -1, -1};
+    uint64_t working_ns = began_ns - attached_ns - (uint64_t)control->idle_ns;
+    Moment moment = {control->requested, control->units, working_ns, 0, -1, -1};
     Assignment task = {moment, partial_path, final_path, control->in_place, false, NULL};
     control->was_in_place = task.is_in_place;
     control->pause_ns = control->capture_cpu_ns = control->capture_bytes = 0;
     control->started = moment.number;
     snprintf(final_path, sizeof final_path, "%.3071s/%08lld.checkpoint", control->folder, (long long)moment.number);
     snprintf(partial_path, sizeof partial_path, "%.3071s/%08lld.partial", control->folder, (long long)moment.number);
-    sampler_repair();
+    python_sampler_repair();
     read_torch_counters(&task.moment);
     if (seccomp_filters() > control->known_filters)
         report(OUTCOME_UNKNOWN_FILTER);

@@ -2,7 +2,7 @@
 
 #include "heap/cpython/frames.h"
 
-Host host;
+CPythonState cpython;
 
 /* Find the garbage collector's state, whose offset differs between patch releases. A new object is the
  * last in the youngest generation, so its link points at that generation's head, inside the state. */
@@ -14,28 +14,28 @@ static Collector *find_collector(void)
     PyGC_Head *young = next_tracked((PyGC_Head *)newest - 1);
     Py_DECREF(newest);
     Collector *found = (void *)((char *)young - offsetof(Collector, generations));
-    host.collects_incrementally = found->generation0 != young;
-    if (!host.collects_incrementally || may_collect_incrementally())
+    cpython.collects_incrementally = found->generation0 != young;
+    if (!cpython.collects_incrementally || may_collect_incrementally())
         return found;
     PyErr_SetString(PyExc_RuntimeError, "this Python's garbage collector is not laid out as expected");
     return NULL;
 }
 
-bool host_init(void)
+bool interpreter_init(void)
 {
     PyObject *spec = PySys_GetObject("__spec__");
     if (!spec || !(Py_TYPE(spec)->tp_flags & Py_TPFLAGS_HEAPTYPE)) {
         PyErr_SetString(PyExc_RuntimeError, "sys.__spec__ is not a module spec");
         return false;
     }
-    host.class_traverse = Py_TYPE(spec)->tp_traverse;
-    host.interpreter = PyInterpreterState_Get();
-    host.modules = PyImport_GetModuleDict();
-    host.layout_matches = interpreter_modules(host.interpreter) == host.modules &&
-                          PyInterpreterState_GetDict(host.interpreter) == host.interpreter->dict;
+    cpython.class_traverse = Py_TYPE(spec)->tp_traverse;
+    cpython.interpreter = PyInterpreterState_Get();
+    cpython.modules = PyImport_GetModuleDict();
+    cpython.layout_matches = interpreter_modules(cpython.interpreter) == cpython.modules &&
+                             PyInterpreterState_GetDict(cpython.interpreter) == cpython.interpreter->dict;
     if (!frames_init()) {
         PyErr_NoMemory();
         return false;
     }
-    return (host.collector = find_collector());
+    return (cpython.collector = find_collector());
 }

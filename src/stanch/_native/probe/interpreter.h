@@ -11,9 +11,9 @@ typedef struct {
     traverseproc class_traverse; /* the tp_traverse of every class written in Python */
     bool layout_matches;         /* PyInterpreterState is laid out as in our headers */
     bool collects_incrementally;
-} Host;
+} CPythonState;
 
-extern Host host;
+extern CPythonState cpython;
 
-/* Fill in `host`. Needs the GIL. Returns false with an exception set. */
-bool host_init(void);
+/* Fill in `cpython`. Needs the GIL. Returns false with an exception set. */
+bool interpreter_init(void);

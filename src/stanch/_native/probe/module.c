@@ -17,10 +17,10 @@
 static void leave_forked_child_alone(void)
 {
     control = NULL;
-    samples_forked();
+    live_samples_after_fork();
     ticker_forget();
-    sampler_stop();
-    foreign_forked();
+    python_sampler_stop();
+    malloc_sampler_after_fork();
 }
 
 static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -35,12 +35,12 @@ static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments)
         Py_RETURN_NONE;
     if (!text_set_prefixes(own, (size_t)own_size, libraries, (size_t)libraries_size))
         return PyErr_Format(PyExc_ValueError, "the library paths are too long");
-    if (!host_init())
+    if (!interpreter_init())
         return NULL;
     if (!stacks_init() || pthread_atfork(resources_spawning, ticker_forked, leave_forked_child_alone))
         return PyErr_NoMemory();
-    foreign_init();
-    host.read_torch_counters = Py_NewRef(read_torch_counters);
+    malloc_sampler_init();
+    cpython.read_torch_counters = Py_NewRef(read_torch_counters);
     is_prepared = true;
     Py_RETURN_NONE;
 }
@@ -105,11 +105,11 @@ static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *argument)
     if (PyErr_Occurred())
         return NULL;
     if (per_second > 0 && control && !control->probe_off) {
-        sampler_start(per_second);
-        foreign_start(per_second);
+        python_sampler_start(per_second);
+        malloc_sampler_start(per_second);
     } else {
-        sampler_stop();
-        foreign_stop();
+        python_sampler_stop();
+        malloc_sampler_stop();
     }
     Py_RETURN_NONE;
 }
@@ -142,7 +142,7 @@ static PyObject *suspend_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
         Py_BEGIN_ALLOW_THREADS
         ticker_suspend();
         Py_END_ALLOW_THREADS
-        sampler_hurry();
+        python_sampler_hurry();
         /* In a program that forks all the time the thread never restarts, so capture from here. */
         capture_begin();
     }
@@ -164,9 +164,9 @@ static PyObject *end_unit(PyObject *Py_UNUSED(module), PyObject *const *argument
 static PyObject *note_import(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
     static Py_ssize_t modules;
-    if (control && modules != PyDict_GET_SIZE(host.modules))
+    if (control && modules != PyDict_GET_SIZE(cpython.modules))
         control->imports++;
-    modules = PyDict_GET_SIZE(host.modules);
+    modules = PyDict_GET_SIZE(cpython.modules);
     Py_RETURN_NONE;
 }
 

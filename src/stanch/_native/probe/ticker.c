@@ -46,7 +46,7 @@ static bool sleep_one_tick(void)
 
 static void *tick(void *Py_UNUSED(argument))
 {
-    foreign_avoid_malloc(true);
+    malloc_sampler_avoid_malloc(true);
     /* Keep one thread state for the thread's whole life. Making a state calls the raw allocator
      * without the GIL, which crashes if the program stops tracemalloc just then. */
     PyGILState_STATE gil = PyGILState_Ensure();
@@ -60,12 +60,12 @@ static void *tick(void *Py_UNUSED(argument))
         if (silent_ticks > SILENT_TICKS_ALLOWED)
             control->probe_off = 1;
         if (control->probe_off) {
-            sampler_stop();
-            foreign_stop();
+            python_sampler_stop();
+            malloc_sampler_stop();
             capture_reap(true);
             break;
         }
-        sampler_adapt();
+        python_sampler_adapt();
         capture_reap(false);
         if (units != control->units) {
             units = control->units;

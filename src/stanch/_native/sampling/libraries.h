@@ -1,4 +1,4 @@
-/* Find which shared library a call came from. The caller must hold samples_lock().
+/* Find which shared library a call came from. The caller must hold live_samples_lock().
  *
  * dladdr() and the unwinder take locks that a caller of malloc may already hold, so this reads the kernel's list
  * of mappings instead. */

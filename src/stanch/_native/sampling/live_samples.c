@@ -33,7 +33,7 @@ bool live_samples_try_lock(void)
     return !abandoned && atomic_compare_exchange_strong(&owner, &unlocked, (uintptr_t)pthread_self());
 }
 
-bool samples_lock(void)
+bool live_samples_lock(void)
 {
     for (int spins = 0; !live_samples_try_lock(); spins++) {
         if (is_capturing_in_place)
@@ -51,23 +51,23 @@ bool samples_lock(void)
     return true;
 }
 
-void samples_unlock(void)
+void live_samples_unlock(void)
 {
     atomic_store_explicit(&owner, 0, memory_order_release);
 }
 
-void samples_forked(void)
+void live_samples_after_fork(void)
 {
     abandoned |= owner != 0;
 }
 
-void samples_lend(void)
+void live_samples_lend(void)
 {
     is_capturing_in_place = true;
     stacks_begin_in_place();
 }
 
-void samples_take_back(bool is_tidy)
+void live_samples_take_back(bool is_tidy)
 {
     if (is_tidy) {
         stacks_end_in_place();
@@ -145,9 +145,9 @@ static void live_samples_remove(const void *block)
 
 void live_samples_forget(const void *block)
 {
-    if (samples_lock()) {
+    if (live_samples_lock()) {
         live_samples_remove(block);
-        samples_unlock();
+        live_samples_unlock();
     }
 }
 

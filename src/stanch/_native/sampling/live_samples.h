@@ -39,14 +39,14 @@ static inline bool may_be_python_sample(const void *block)
 /* Take the lock, or return false in two cases. Either this thread holds it already, and has re-entered through a
  * signal handler. Or the tables are abandoned for good, which happens when a thread has waited about ten seconds
  * for the lock: its owner may have left by a longjmp from a signal handler. */
-bool samples_lock(void);
+bool live_samples_lock(void);
 bool live_samples_try_lock(void);
-void samples_unlock(void);
+void live_samples_unlock(void);
 
 /* Call this in the child of a fork. If a thread held the lock at the fork, the tables may be half updated, and
  * are abandoned. Taking the lock before the fork would avoid that, but could deadlock: other threads hold libc's
  * locks while they allocate, and fork() needs those locks. */
-void samples_forked(void);
+void live_samples_after_fork(void);
 
 /* Drop the sample of a block that is about to be freed, if it has one. Takes the lock itself. */
 void live_samples_forget(const void *block);
@@ -56,8 +56,8 @@ void live_samples_forget(const void *block);
 /* Call these before and after a capture that works in the program's own memory. In between, other threads wait
  * for the lock without a time limit. If `is_tidy` is false, the capture may have left the tables half updated,
  * and they are abandoned. */
-void samples_lend(void);
-void samples_take_back(bool is_tidy);
+void live_samples_lend(void);
+void live_samples_take_back(bool is_tidy);
 
 /* Add a sample. The table takes over the reference to its stack, and never dereferences `block`. Returns false,
  * having released the stack, if there is no memory for the table. */

@@ -73,7 +73,7 @@ void malloc_sampler_record_next(uint32_t count)
     thread->countdown = 0;
 }
 
-void foreign_avoid_malloc(bool is_on)
+void malloc_sampler_avoid_malloc(bool is_on)
 {
     if (preloaded_shim) {
         preloaded_shim->thread()->avoids_malloc = is_on;
@@ -88,7 +88,7 @@ static void picked(ShimThread *thread, const void *block, size_t size, Caller ca
     bool is_certain = size >= LARGE_BLOCK || thread->certain;
     if (is_certain && thread->paused && thread->countdown > 0)
         return;
-    if (!samples_lock()) {
+    if (!live_samples_lock()) {
         thread->countdown = 1;
         return;
     }
@@ -104,7 +104,7 @@ static void picked(ShimThread *thread, const void *block, size_t size, Caller ca
     thread->certain -= thread->certain > 0;
     thread->countdown = thread->certain ? 0 : sample_rate_draw(&rate);
     thread->interval = (float)rate.interval;
-    samples_unlock();
+    live_samples_unlock();
 }
 
 static const ShimHooks HOOKS = {
@@ -125,7 +125,7 @@ static bool shim_sees_malloc(Shim *shim)
     return seen;
 }
 
-void foreign_init(void)
+void malloc_sampler_init(void)
 {
     Shim *(*find)(void) = (Shim * (*)(void)) dlsym(RTLD_DEFAULT, "stanch_shim");
     dlerror();
@@ -138,29 +138,29 @@ void foreign_init(void)
     }
 }
 
-void foreign_start(double samples_per_second)
+void malloc_sampler_start(double samples_per_second)
 {
-    if (!preloaded_shim || !samples_lock())
+    if (!preloaded_shim || !live_samples_lock())
         return;
     sample_rate_start(&rate, samples_per_second);
     enabled = true;
     preloaded_shim->hooks = &HOOKS;
     preloaded_shim->thread()->countdown = 0;
     preloaded_shim->thread()->interval = 0;
-    samples_unlock();
+    live_samples_unlock();
 }
 
-void foreign_stop(void)
+void malloc_sampler_stop(void)
 {
-    bool locked = samples_lock();
+    bool locked = live_samples_lock();
     enabled = false;
     if (preloaded_shim)
         preloaded_shim->hooks = NULL;
     if (locked)
-        samples_unlock();
+        live_samples_unlock();
 }
 
-void foreign_forked(void)
+void malloc_sampler_after_fork(void)
 {
     enabled = false;
     resources_forget_other_threads();

@@ -6,24 +6,24 @@
 /* NULL when the shim was not preloaded. */
 extern Shim *preloaded_shim;
 
-/* Look for the shim, without which this sampler stays off. Call this before sampler_start(). */
-void foreign_init(void);
+/* Look for the shim, without which this sampler stays off. Call this before python_sampler_start(). */
+void malloc_sampler_init(void);
 
-void foreign_start(double samples_per_second);
+void malloc_sampler_start(double samples_per_second);
 
 /* Remove the hooks, so that none reads a Python frame again. Call this before the interpreter shuts down,
  * because shutdown frees the state of threads that may still be running C code. */
-void foreign_stop(void);
+void malloc_sampler_stop(void);
 
 /* Call this in the child of a fork. It stops taking samples but still tracks frees, so that the inherited
- * samples are correct if foreign_start() follows. */
-void foreign_forked(void);
+ * samples are correct if malloc_sampler_start() follows. */
+void malloc_sampler_after_fork(void);
 
 /* Return the mean number of bytes between samples, or 0 if the sampler is off or malloc bypasses the shim. */
 uint64_t malloc_sampler_interval(void);
 
 /* Return a new reference to the stack of a native call on this thread: the calling library, then the Python
- * frames. A thread with no Python frames gets those that started it. Needs samples_lock(), but not the GIL. */
+ * frames. A thread with no Python frames gets those that started it. Needs live_samples_lock(), but not the GIL. */
 StackId native_call_stack(Caller caller);
 
 /* Like native_call_stack(), for a call that a signal handler may make, such as open(). Inside a handler it does
@@ -35,7 +35,7 @@ void malloc_sampler_record_next(uint32_t count);
 
 /* While this is on, the shim serves the calling thread's small requests from its own buffer, because glibc would
  * reserve 64 MiB of address space at the thread's first malloc. Only the probe's own thread may turn it on. */
-void foreign_avoid_malloc(bool is_on);
+void malloc_sampler_avoid_malloc(bool is_on);
 
 /* Stop sampling this thread's mallocs until the result is passed to malloc_sampler_resume(). Pauses nest. */
 static inline ShimThread *malloc_sampler_pause(void)

@@ -33,7 +33,7 @@ static void draw_countdown(void)
  * Python. If there is no memory for the table, the sampler switches off. */
 static void record(void *block, size_t size)
 {
-    if (!samples_lock())
+    if (!live_samples_lock())
         return;
     int saved_errno = errno;
     if (enabled && block && size) {
@@ -45,7 +45,7 @@ static void record(void *block, size_t size)
         sample_rate_count(&rate);
     }
     draw_countdown();
-    samples_unlock();
+    live_samples_unlock();
     ticker_resume();
     errno = saved_errno;
 }
@@ -151,14 +151,14 @@ static void install(void)
 
 static void restart(double samples_per_second)
 {
-    if (samples_lock()) {
+    if (live_samples_lock()) {
         sample_rate_start(&rate, samples_per_second);
         draw_countdown();
-        samples_unlock();
+        live_samples_unlock();
     }
 }
 
-void sampler_start(double samples_per_second)
+void python_sampler_start(double samples_per_second)
 {
     enabled = true;
     restart(samples_per_second);
@@ -167,32 +167,32 @@ void sampler_start(double samples_per_second)
     installed = true;
 }
 
-void sampler_stop(void)
+void python_sampler_stop(void)
 {
     enabled = false;
     countdown = INT64_MAX;
 }
 
-void sampler_adapt(void)
+void python_sampler_adapt(void)
 {
     if (!live_samples_try_lock())
         return;
     if (enabled && !is_testing_hooks && sample_rate_adapt_if_quiet(&rate))
         draw_countdown();
-    samples_unlock();
+    live_samples_unlock();
 }
 
-void sampler_hurry(void)
+void python_sampler_hurry(void)
 {
     restart(rate.per_second);
 }
 
 static void set_testing_hooks(bool is_on)
 {
-    if (samples_lock()) {
+    if (live_samples_lock()) {
         is_testing_hooks = is_on;
         draw_countdown();
-        samples_unlock();
+        live_samples_unlock();
     }
 }
 
@@ -211,17 +211,17 @@ static bool is_hooked(PyMemAllocatorDomain domain, void *(*allocate)(size_t), vo
     return seen;
 }
 
-void sampler_repair(void)
+void python_sampler_repair(void)
 {
     if (!enabled)
         return;
     bool has_object = is_hooked(PYMEM_DOMAIN_OBJ, PyObject_Malloc, PyObject_Free);
     bool has_memory = is_hooked(PYMEM_DOMAIN_MEM, PyMem_Malloc, PyMem_Free);
-    if ((has_object && has_memory) || !samples_lock())
+    if ((has_object && has_memory) || !live_samples_lock())
         return;
     live_samples_drop_python();
     repairs++;
-    samples_unlock();
+    live_samples_unlock();
     if (!has_object)
         object_install(PYMEM_DOMAIN_OBJ);
     if (!has_memory)

@@ -4,20 +4,20 @@
 #include "sampling/live_samples.h"
 
 /* Install the hooks if this is the first call, and start sampling with this budget. Needs the GIL. */
-void sampler_start(double samples_per_second);
+void python_sampler_start(double samples_per_second);
 
 /* Stop sampling. The hooks stay installed, because another tool may have wrapped them since. */
-void sampler_stop(void);
+void python_sampler_stop(void);
 
 /* Sample more densely if the program has gone quiet. Safe without the GIL. */
-void sampler_adapt(void);
+void python_sampler_adapt(void);
 
 /* Go back to the smallest interval, so that one of the next allocations is likely to be sampled. */
-void sampler_hurry(void);
+void python_sampler_hurry(void);
 
 /* Reinstall the hooks if another tool removed them, as tracemalloc.stop() does when tracing began before stanch.
  * Frees were missed meanwhile, so this drops all samples of Python's blocks. Needs the GIL. */
-void sampler_repair(void);
+void python_sampler_repair(void);
 
 /* Return the mean number of bytes between samples, or 0 if the sampler is off. */
 uint64_t python_sampler_interval(void);

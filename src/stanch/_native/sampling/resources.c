@@ -25,20 +25,20 @@ static void release_thread(Thread *thread)
 static void end_thread(void *entry)
 {
     preloaded_shim->thread()->origin = 0;
-    if (!samples_lock())
+    if (!live_samples_lock())
         return;
     release_thread(entry);
-    samples_unlock();
+    live_samples_unlock();
 }
 
 void resources_forget_other_threads(void)
 {
-    if (!resources || !samples_lock())
+    if (!resources || !live_samples_lock())
         return;
     for (Thread *each = resources->threads; each < resources->threads + resources->thread_count; each++)
         if (each->start.function && each != pthread_getspecific(thread_key))
             release_thread(each);
-    samples_unlock();
+    live_samples_unlock();
 }
 
 bool resources_init(void)
@@ -99,21 +99,21 @@ static int remove_mappings(uintptr_t start, uintptr_t end)
 
 void resources_mapped(const void *start, size_t size, int flags, Caller caller)
 {
-    if (!samples_lock())
+    if (!live_samples_lock())
         return;
     int saved_errno = errno;
     remove_mappings((uintptr_t)start, page_end(start, size));
     insert_mapping((Mapping){(uintptr_t)start, page_end(start, size), native_call_stack_signal_safe(caller), flags});
     errno = saved_errno;
-    samples_unlock();
+    live_samples_unlock();
 }
 
 int resources_unmapping(const void *start, size_t size)
 {
-    if (!samples_lock())
+    if (!live_samples_lock())
         return 0;
     int flags = remove_mappings((uintptr_t)start, page_end(start, size));
-    samples_unlock();
+    live_samples_unlock();
     return flags;
 }
 
@@ -126,7 +126,7 @@ static void replace_stack(StackId *slot, Caller caller)
 
 void resources_opened(int descriptor, Caller caller)
 {
-    if (descriptor >= DESCRIPTOR_LIMIT || !samples_lock())
+    if (descriptor >= DESCRIPTOR_LIMIT || !live_samples_lock())
         return;
     /* Record SQLite's next blocks. They show the analysis that their owner is a connection to a file, whose
      * pages are only a cache, unlike those of an in-memory database. */
@@ -134,19 +134,19 @@ void resources_opened(int descriptor, Caller caller)
         malloc_sampler_record_next(BLOCKS_AFTER_OPENING);
     replace_stack(&resources->descriptors[descriptor], caller);
     resources->descriptor_count = Py_MAX(resources->descriptor_count, (size_t)descriptor + 1);
-    samples_unlock();
+    live_samples_unlock();
 }
 
 void resources_spawning(void)
 {
-    if (!resources || !samples_lock())
+    if (!resources || !live_samples_lock())
         return;
     struct timespec now;
     clock_gettime(CLOCK_BOOTTIME, &now);
     Spawn *spawn = &resources->spawns[resources->spawn_count++ % SPAWN_LIMIT];
     spawn->boot_ns = (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
     replace_stack(&spawn->stack, (Caller){0});
-    samples_unlock();
+    live_samples_unlock();
 }
 
 static void *run_thread(void *entry)
@@ -160,7 +160,7 @@ static void *run_thread(void *entry)
 
 ThreadStart resources_starting_thread(ThreadStart start, Caller caller)
 {
-    if (!samples_lock())
+    if (!live_samples_lock())
         return start;
     Thread *thread = NULL;
     if (free_threads) {
@@ -171,7 +171,7 @@ ThreadStart resources_starting_thread(ThreadStart start, Caller caller)
     }
     if (thread)
         *thread = (Thread){start, NULL, native_call_stack(caller), 0};
-    samples_unlock();
+    live_samples_unlock();
     return thread ? (ThreadStart){run_thread, thread} : start;
 }
 

@@ -38,7 +38,7 @@ typedef struct {
     Spawn spawns[SPAWN_LIMIT]; /* a ring buffer, indexed by spawn_count */
 } Resources;
 
-/* NULL without the shim. Read it under samples_lock(), or in the capture process. */
+/* NULL without the shim. Read it under live_samples_lock(), or in the capture process. */
 extern Resources *resources;
 
 bool resources_init(void);

@@ -1,7 +1,7 @@
 /* Call stacks, stored once each in tables of bounded size.
  *
  * Names are copied when a stack is first seen, so no code object is kept alive. These functions may run inside
- * the allocator, so none calls malloc or runs Python code. Callers must hold samples_lock(). The capture process
+ * the allocator, so none calls malloc or runs Python code. Callers must hold live_samples_lock(). The capture process
  * starts with that lock held, and adds the stacks of threads, tasks and tracebacks to the same tables. */
 #pragma once
 

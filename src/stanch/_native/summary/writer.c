@@ -199,9 +199,10 @@ static void write_section(const char tag[8], const void *data, uint64_t size)
 
 static void write_vitals(const Moment *moment)
 {
-    const Collector *collector = host.collector;
-    Py_ssize_t long_lived = host.collects_incrementally ? collector_heap_size(collector) : collector->long_lived_total;
-    Py_ssize_t pending = host.collects_incrementally ? -1 : collector->long_lived_pending;
+    const Collector *collector = cpython.collector;
+    Py_ssize_t long_lived =
+        cpython.collects_incrementally ? collector_heap_size(collector) : collector->long_lived_total;
+    Py_ssize_t pending = cpython.collects_incrementally ? -1 : collector->long_lived_pending;
     uint64_t vitals[] = {
         (uint64_t)moment->number, (uint64_t)moment->units, moment->busy_ns,
         moment->resident_bytes + shared_resident_bytes, live_samples_resident_bytes(), python_sampler_interval(),

@@ -87,5 +87,5 @@ class InProcessCheck:
         except ValueError:
             last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
             return {
-                "error": f"Its referee ended with status {self._helper.returncode}. {last_line}"
+                "error": f"Its helper process ended with status {self._helper.returncode}. {last_line}"
             }

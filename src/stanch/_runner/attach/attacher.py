@@ -115,9 +115,9 @@ def _with_own_watcher(
     name = f"process {process.pid}"
     view = OutsideView(process)
     with Watcher(
-        "attach", name, options.out, options.tolerance_bytes, say, guest=process.pid
+        "attach", name, options.out, options.tolerance_bytes, say, external_pid=process.pid
     ) as watcher:
-        injector = Injector(watcher.switchboard.address, may_use_gdb=options.inject)
+        injector = Injector(watcher.control_socket.address, may_use_gdb=options.inject)
         try:
             for pid in pythons:
                 injector.inject(pid)
@@ -141,11 +141,11 @@ def _with_own_watcher(
             if obstacle and pythons[0] != process.pid:
                 obstacle = f"Process {pythons[0]} could not be probed. {obstacle}"
         for pid, cause in obstacles.items():
-            watcher.chronicle.note(f"probe {pid}", f"Process {pid} could not be probed. {cause}")
+            watcher.journal.note(f"probe {pid}", f"Process {pid} could not be probed. {cause}")
         if not watcher.announced:
-            watcher.chronicle.note("outside", view.summary())
+            watcher.journal.note("outside", view.summary())
         watcher.ended()
-        report = analyse_recording(watcher.folder, journal=watcher.chronicle.latest).report
+        report = analyse_recording(watcher.folder, journal=watcher.journal.latest).report
         if watcher.announced:
             return report
     growth = {"resident": "resident", "children": "childrens_resident"}

@@ -2,11 +2,11 @@
 
 import errno
 import os
-import signal
 from pathlib import Path
 
 from ..._model.quantities import format_size
 from ..._system.memory import counts_copies_in_full
+from ..._system.signals import signal_name
 from .control_page import Control
 
 OVER_ALLOWANCE, UNKNOWN_FILTER, CLONE_REFUSED = 1000, 1001, 2000
@@ -58,10 +58,6 @@ def why_in_place() -> str:
     if counts_copies_in_full():
         return "With overcommit off, a copy of the program could make its allocations fail"
     return "Memory was too tight to risk a copy of the program"
-
-
-def signal_name(number: int) -> str:
-    return signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
 
 
 def _refusal(number: int) -> str:

@@ -13,7 +13,7 @@ from ..._recording.private_files import write_private
 from .check_plan import CheckPlan, Progress
 from .recorder import Recorder
 from .target import Target
-from .target_process import Worker
+from .target_process import TargetProcess
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,17 @@ class CheckOptions:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckOutcome:
     """A report on whatever was recorded, and what cut the run short if something did."""
 
     report: Report
     failure: StanchError | KeyboardInterrupt | None = None
 
 
-def check(target: Target, options: CheckOptions, progress: Progress) -> Outcome:
+def check(target: Target, options: CheckOptions, progress: Progress) -> CheckOutcome:
     run = describe("check", str(target), options.tolerance_bytes)
     with Recorder(run, options.out) as recorder:
-        process = Worker(
+        process = TargetProcess(
             target, options.python, recorder, options.timeout_seconds, options.show_output
         )
         failure: StanchError | KeyboardInterrupt
@@ -51,7 +51,7 @@ def check(target: Target, options: CheckOptions, progress: Progress) -> Outcome:
             raise
         else:
             process.close(gently=True)
-            return Outcome(report)
+            return CheckOutcome(report)
         process.close(gently=bool(recorder.control.message))
         if isinstance(failure, UsageError):
             raise failure
@@ -61,4 +61,4 @@ def check(target: Target, options: CheckOptions, progress: Progress) -> Outcome:
         if options.out:
             with suppress(StanchError):  # the failure itself may be a full disk
                 write_private(options.out / DESCRIPTION_FILE, run.to_json())
-        return Outcome(with_failure(recorder.report(), run), failure)
+        return CheckOutcome(with_failure(recorder.report(), run), failure)

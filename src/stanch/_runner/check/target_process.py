@@ -14,7 +14,7 @@ from ..._model.errors import StanchError
 from ..._model.quantities import format_duration
 from ..._probe.environment import BOOT_FOLDER
 from ..._system.processes import die_with_parent, kill_descendants, reap_orphans
-from ..capture.failures import signal_name
+from ..._system.signals import signal_name
 from .recorder import Recorder
 from .target import Target, TargetError, explain
 
@@ -26,7 +26,7 @@ _IMPORT_TIMEOUT_FACTOR = 5
 _FRAME = re.compile(r'File "(.+)", line (\d+) in (\S+)')
 
 
-class Worker:
+class TargetProcess:
     """Runs the target in its own process group, which Ctrl-C does not reach and `close` kills."""
 
     def __init__(

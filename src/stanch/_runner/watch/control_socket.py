@@ -5,6 +5,7 @@ still connect. Root and our own user may send any message. Other users may only 
 an unsupported Python, and only from one of the program's processes.
 """
 
+import ctypes
 import fcntl
 import os
 import re
@@ -28,7 +29,7 @@ _F_GET_SEALS, _F_SEAL_SHRINK = 1034, 2  # Not every build of Python's fcntl has 
 
 
 @dataclass(frozen=True)
-class Call:
+class Message:
     """One message from the process `pid`. A connection carries a single message."""
 
     pid: int
@@ -36,11 +37,11 @@ class Call:
     """The first word and, if there is more, the rest."""
     control: Control | None
     """The control page, if the message is a probe's announcement."""
-    line: socket.socket
+    connection: socket.socket
 
     def reply(self, data: bytes) -> None:
         with suppress(OSError):
-            self.line.send(data, socket.MSG_NOSIGNAL)
+            self.connection.send(data, socket.MSG_NOSIGNAL)
 
 
 def _listen() -> socket.socket:
@@ -67,7 +68,7 @@ class ControlSocket:
         self._roots = {os.getpid(), external_pid}
         self._clock = clock
 
-    def receive(self) -> Iterator[Call]:
+    def receive(self) -> Iterator[Message]:
         """Yield the messages that have arrived, without waiting. Each is closed after its turn."""
         self._accept()
         for connection, (pid, is_trusted, deadline) in list(self._pending.items()):
@@ -85,7 +86,7 @@ class ControlSocket:
                 if control and pid == os.getpid() and words[-1].isdecimal():
                     pid = int(words[-1])
                 if control or (data and (is_trusted or words[0] == "unfit")):
-                    yield Call(pid, words, control, connection)
+                    yield Message(pid, words, control, connection)
 
     def _accept(self) -> None:
         for _ in range(_BACKLOG - len(self._pending)):
@@ -134,10 +135,14 @@ def _peer(connection: socket.socket) -> tuple[int, int]:
 
 
 def _map_page(descriptor: int) -> Control | None:
-    """Map a probe's control page, unless its sender could shrink it and crash us with SIGBUS."""
+    """Map a probe's control page, unless its sender could shrink it and crash us with SIGBUS.
+
+    A page of another size comes from another release of stanch, whose fields lie elsewhere.
+    """
     try:
         is_sealed = fcntl.fcntl(descriptor, _F_GET_SEALS) & _F_SEAL_SHRINK
-        return map_control(descriptor) if is_sealed else None
+        has_our_layout = os.fstat(descriptor).st_size == ctypes.sizeof(Control)
+        return map_control(descriptor) if is_sealed and has_our_layout else None
     except (OSError, ValueError):
         return None
     finally:

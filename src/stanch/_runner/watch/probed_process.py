@@ -46,10 +46,10 @@ class ProbedProcess:
 
     @property
     def is_probe_on(self) -> bool:
-        return self.control.goal >= 0
+        return not self.control.probe_off
 
     def turn_probe_off(self) -> None:
-        self.control.goal = -1
+        self.control.probe_off = True
 
     def has_lost_probe(self) -> bool:
         """Whether the control page is no longer mapped, as after exec(). False during an exit."""

@@ -33,7 +33,7 @@ from ..capture.failures import (
 from ..capture.permits import Permits
 from ..launch.shim import shim_path
 from .capture_queue import choose_next_capture
-from .control_socket import Call, ControlSocket
+from .control_socket import ControlSocket, Message
 from .probed_process import ProbedProcess
 from .schedule import DEFAULT_CPU_SHARE, Budget
 
@@ -61,7 +61,7 @@ class Limits:
 class Watcher:
     """Records a program into `out`, or into a temporary folder.
 
-    `guest` is the program's pid, if we did not start it. `listener` is a control socket that is
+    `external_pid` is the program's pid, if we did not start it. `listener` is a control socket that is
     bound already. Tests replace `clock` and `open_process` to run a program that does not exist.
     """
 
@@ -74,13 +74,13 @@ class Watcher:
         warn: Callable[[str], None],
         *,
         limits: Limits | None = None,
-        guest: int | None = None,
+        external_pid: int | None = None,
         listener: socket.socket | None = None,
         clock: Callable[[], float] = time.monotonic,
         open_process: Callable[[int], ProcessHandle] = ProcessHandle,
     ) -> None:
         self._limits = limits or Limits()
-        run = describe(command, program, tolerance, guest)
+        run = describe(command, program, tolerance, external_pid)
         self._folder = Folder(run, out, self._limits.earlier)
         self.folder = self._folder.path
         self.processes: list[ProbedProcess] = []
@@ -91,10 +91,10 @@ class Watcher:
         """Why one of the program's Pythons could not load the probe."""
         self.helpers: list[int] | None = None
         """The pids of stanch's helpers. If set, our other descendants are the program's orphans."""
-        self.switchboard = ControlSocket(listener, guest, clock)
-        self.on_other_call: Callable[[Call], None] = lambda message: None
-        self.chronicle = JournalWriter(self.folder, warn, self._limits.cpu_share, guest)
-        self._roots = [guest] if guest else []
+        self.control_socket = ControlSocket(listener, external_pid, clock)
+        self.on_other_message: Callable[[Message], None] = lambda message: None
+        self.journal = JournalWriter(self.folder, warn, self._limits.cpu_share, external_pid)
+        self._roots = [external_pid] if external_pid else []
         self._ended: list[ProbedProcess] = []
         self._budget = Budget(self._limits.cpu_share)
         self._permits = Permits()
@@ -107,7 +107,7 @@ class Watcher:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.switchboard.close()
+        self.control_socket.close()
         for process in self.processes:
             process.close()
         self._permits.close()
@@ -115,7 +115,7 @@ class Watcher:
 
     def environment(self) -> dict[str, str]:
         """Return our environment with the variables that make a new Python load the probe."""
-        return LauncherAddress(self.switchboard.address, shim_path()).added_to(dict(os.environ))
+        return LauncherAddress(self.control_socket.address, shim_path()).added_to(dict(os.environ))
 
     def started(self, pid: int) -> None:
         self._roots.append(pid)
@@ -134,7 +134,7 @@ class Watcher:
 
     @property
     def units(self) -> int:
-        return self.chronicle.units_of_ended + sum(each.control.units for each in self.processes)
+        return self.journal.units_of_ended + sum(each.control.units for each in self.processes)
 
     @property
     def is_capturing(self) -> bool:
@@ -159,10 +159,10 @@ class Watcher:
         cpu = time.thread_time()
         try:
             self._handle_messages()
-            self.chronicle.surroundings.poll_oom_kills(self.age)
+            self.journal.cgroup_sampler.poll_oom_kills(self.age)
             self._poll_processes()
             self._poll_cpu_seconds += (time.thread_time() - cpu - self._poll_cpu_seconds) / 16
-            if self.age >= self.chronicle.next_sample_at and not self._is_capture_running():
+            if self.age >= self.journal.next_sample_at and not self._is_capture_running():
                 self._sample_cgroup()
             self._request_next()
             self._renew_permits()
@@ -185,36 +185,36 @@ class Watcher:
             self._renew_permits()
             time.sleep(0.005)
         self._poll_processes()
-        self.chronicle.close(status, self.age, is_gone=not self.processes)
+        self.journal.close(status, self.age, is_gone=not self.processes)
         self._write_journal()
 
     def _handle_messages(self) -> None:
-        for message in self.switchboard.receive():
+        for message in self.control_socket.receive():
             match message:
-                case Call(control=Control() as control):
+                case Message(control=Control() as control):
                     self._admit(message.pid, control)
-                case Call(words=["unfit", version]):
+                case Message(words=["unfit", version]):
                     ours = f"{sys.version_info.major}.{sys.version_info.minor}"
                     self.unfit = (
                         f"Process {message.pid} runs a Python {version[:12]} that this stanch, built for "
                         f"Python {ours}, cannot probe. Install stanch under that Python."
                     )
-                    self.chronicle.note("unfit", self.unfit)
-                case Call(words=["hurry", seconds]) if seconds.isascii() and seconds.isdigit():
+                    self.journal.note("unfit", self.unfit)
+                case Message(words=["hurry", seconds]) if seconds.isascii() and seconds.isdigit():
                     if int(seconds):
                         self.hurry(int(seconds))
                     self._write_journal()
                     message.reply(os.fsencode(self.folder))
                 case _:
-                    self.on_other_call(message)
+                    self.on_other_message(message)
 
     def _admit(self, pid: int, control: Control) -> None:
         # A process announces itself again after exec(), and is then recorded as a new one.
         for earlier in [each for each in self.processes if each.pid == pid]:
             self._retire(earlier)
         if len(self.processes) >= MOST_PROCESSES:
-            control.goal = -1  # This turns the probe off.
-            self.chronicle.note("crowd", f"Only {MOST_PROCESSES} processes at a time were watched.")
+            control.probe_off = True
+            self.journal.note("crowd", f"Only {MOST_PROCESSES} processes at a time were watched.")
             return
         self.announced += 1
         kind, program, working_folder = [*control.fields, "", ""][:3]
@@ -226,7 +226,7 @@ class Watcher:
             handle = self._open_process(pid)
             self.processes.append(ProbedProcess(member, control, handle, self.folder))
         except ProcessLookupError:
-            self.chronicle.units_of_ended += control.units
+            self.journal.units_of_ended += control.units
 
     def _poll_processes(self) -> None:
         # Newest first, so that an OOM kill is attributed to the worker rather than to a parent
@@ -249,7 +249,7 @@ class Watcher:
         if process.control.thread_error and not process.member.obstacle:
             process.record_miss(describe_thread_failure(process.control.thread_error))
         if not is_alive:
-            self.chronicle.record_death(process.member, self.age)
+            self.journal.record_death(process.member, self.age)
             self._retire(process)
         elif self._is_overdue(process) and process.is_probe_on and process.has_lost_probe():
             if process.pid in self._roots:
@@ -260,11 +260,11 @@ class Watcher:
         control, cause = process.control, process.member.obstacle or ""
         if control.was_in_place and control.capture_cpu_ns:
             process.schedule.note_pause(self.age - process.member.began, control.pause_ns / 1e9)
-            self.chronicle.record_pause(control.pause_ns / 1e9, why_in_place())
+            self.journal.record_pause(control.pause_ns / 1e9, why_in_place())
         if control.outcome in FOR_WANT_OF_MEMORY:
-            self.chronicle.note("shortage", cause)
+            self.journal.note("shortage", cause)
         elif control.outcome in FOR_WANT_OF_DISK:
-            self.chronicle.note("disk full", f"{cause} Stanch will try again.", aloud=True)
+            self.journal.note("disk full", f"{cause} Stanch will try again.", aloud=True)
         elif process.failures_in_a_row >= _FAILURES_ALLOWED or control.outcome == UNKNOWN_FILTER:
             self._give_up_on(process, cause)
 
@@ -276,7 +276,7 @@ class Watcher:
         for process in self._probed:
             if process.captures.shortage and process.captures.is_capturing:
                 process.member.obstacle = process.captures.shortage
-                self.chronicle.note("shortage", process.captures.shortage)
+                self.journal.note("shortage", process.captures.shortage)
 
     def _is_overdue(self, process: ProbedProcess) -> bool:
         """Whether a checkpoint is late. True only on every tenth poll, as finding out why is slow."""
@@ -292,7 +292,7 @@ class Watcher:
         member = process.member
         too_few = 0 if member.was_oom_killed else FEWEST_POINTS
         is_kept = len(process.checkpoint_bytes) > too_few or not member.folder
-        self.chronicle.record_removal(member, self.age, is_kept=is_kept)
+        self.journal.record_removal(member, self.age, is_kept=is_kept)
         if is_kept:
             self._ended.append(process)
             self._enforce_disk_quota()
@@ -301,7 +301,7 @@ class Watcher:
 
     def _enforce_disk_quota(self) -> None:
         if not enforce_quota(self.processes, self._ended, self._limits.disk_bytes):
-            self.chronicle.note(
+            self.journal.note(
                 "disk",
                 f"The recording is over its cap of {format_size(self._limits.disk_bytes)}: it keeps the "
                 "fewest checkpoints that a verdict needs.",
@@ -314,7 +314,7 @@ class Watcher:
         process.record_miss(cause)
         whose = "the program" if process.member.role == "main" else f"process {process.pid}"
         message = f"{cause} The probe is now off, and {whose} goes on without it."
-        self.chronicle.note(cause, message, aloud=True)
+        self.journal.note(cause, message, aloud=True)
 
     def _is_capture_running(self) -> bool:
         return any(each.is_capture_running(self.age) for each in self.processes)
@@ -342,7 +342,7 @@ class Watcher:
             return
         if not process.captures.has_room() and (shortage := process.captures.shortage):
             process.record_miss(shortage)
-            self.chronicle.note("shortage", shortage)
+            self.journal.note("shortage", shortage)
             return
         with_orphans = self.helpers is not None and process is self.processes[0]
         helpers = [os.getpid(), *(self.helpers or ())]
@@ -351,11 +351,11 @@ class Watcher:
 
     def _sample_cgroup(self) -> None:
         roots = [*self._roots, *(each.pid for each in self.processes)]
-        self.chronicle.sample_cgroup(self.age, roots, disk_bytes(*self._ended, *self.processes))
+        self.journal.sample_cgroup(self.age, roots, disk_bytes(*self._ended, *self.processes))
         self._write_journal()
 
     def _write_journal(self) -> None:
         for process in self.processes:
             process.update_member()
         members = [each.member for each in (*self._ended, *self.processes)]
-        self.chronicle.write(self.age, members, self.units)
+        self.journal.write(self.age, members, self.units)

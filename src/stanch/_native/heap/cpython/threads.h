@@ -7,7 +7,7 @@
 #include "summary/paths.h"
 
 #define EACH_THREAD(thread) \
-    for (PyThreadState *thread = PyInterpreterState_ThreadHead(host.interpreter); thread; thread = thread->next)
+    for (PyThreadState *thread = PyInterpreterState_ThreadHead(cpython.interpreter); thread; thread = thread->next)
 
 /* Postpone `threading._active`, so that Thread objects are not named after that table. Pass threading's globals. */
 void threads_postpone_registry(NodeId module, PyObject *globals);

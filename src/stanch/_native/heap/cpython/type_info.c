@@ -85,7 +85,7 @@ static ShapeId intern_shape(Family family, const char *module, const char *name,
     return id;
 }
 
-void shapes_init(void)
+void type_info_init(void)
 {
     *PUSH(shapes, Shape) = (Shape){"", "", FAMILY_OTHER, false};
     PUSH(infos, TypeInfo);
@@ -105,7 +105,7 @@ ShapeId shape_wildcard(ShapeId shape)
     return by_family[family];
 }
 
-ShapeId shapes_add_module(PyObject *name, PyObject *dict, bool is_user)
+ShapeId type_info_add_module(PyObject *name, PyObject *dict, bool is_user)
 {
     char text[TEXT_LIMIT];
     text_encode(name, text);
@@ -214,7 +214,7 @@ static TypeInfo describe_type(PyTypeObject *type)
 {
     PyTypeObject *base = type;
     bool has_slots = false;
-    for (; base->tp_traverse == host.class_traverse && base->tp_base; base = base->tp_base)
+    for (; base->tp_traverse == cpython.class_traverse && base->tp_base; base = base->tp_base)
         has_slots |= (base->tp_flags & Py_TPFLAGS_HEAPTYPE) && Py_SIZE(base) > 0;
     TypeInfo info = classify_c_type(base);
     info.base = base;

@@ -77,11 +77,11 @@ typedef struct {
     bool has_slots;
 } TypeInfo;
 
-void shapes_init(void);
+void type_info_init(void);
 
 /* Return the shape of a module whose globals are `dict`. Functions and classes get their module from this
  * record. */
-ShapeId shapes_add_module(PyObject *name, PyObject *dict, bool is_user);
+ShapeId type_info_add_module(PyObject *name, PyObject *dict, bool is_user);
 
 TypeInfo type_info(PyTypeObject *type);
 /* Whether type_info() has seen a type at `address`. The address may be any word, and is not dereferenced. */
