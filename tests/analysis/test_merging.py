@@ -1,7 +1,7 @@
 import pytest
 
 from stanch._analysis.verdict.merge_processes import ProcessValue, merge
-from stanch._model.journal import Journal, Member
+from stanch._model.journal import Journal, ProcessEntry
 from stanch._model.recording import Run
 from stanch._model.report import Finding, Forecast, Kind, Rate, Report, Verdict
 
@@ -38,7 +38,7 @@ def process(
         findings=[finding] if leak else [],
     )
     return ProcessValue(
-        Member("", 1, role, "", "", began, ended, units), report, units / 100 or None
+        ProcessEntry("", 1, role, "", "", began, ended, units), report, units / 100 or None
     )
 
 

@@ -9,8 +9,8 @@ from stanch._recording.folders import LONGEST_PATH_BYTES, Folder, copy_recording
 from stanch._runner.capture.control_page import Control
 
 
-def record(out, program="agent.py", earlier=None):
-    return closing(Folder(describe("run", program, None), out, earlier))
+def record(out, program="agent.py", earlier_kept=None):
+    return closing(Folder(describe("run", program, None), out, earlier_kept))
 
 
 def names_in(folder):
@@ -21,7 +21,7 @@ def test_restarts_keep_the_latest_recordings_and_the_users_files(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
 
     for number in range(1, 5):
-        with record(tmp_path, f"run {number}", earlier=2):
+        with record(tmp_path, f"run {number}", earlier_kept=2):
             (tmp_path / "journal.json").touch()
             (tmp_path / f"{number:08}.checkpoint").touch()
 
@@ -34,7 +34,7 @@ def test_restarts_keep_the_latest_recordings_and_the_users_files(tmp_path):
 
 def test_recording_in_use_is_never_moved(tmp_path):
     with record(tmp_path), pytest.raises(UsageError, match="holds a recording"):
-        record(tmp_path, earlier=2)
+        record(tmp_path, earlier_kept=2)
 
     assert names_in(tmp_path) == {"recording.json"}
 

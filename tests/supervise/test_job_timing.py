@@ -5,7 +5,7 @@ from signal import SIGINT, SIGKILL, SIGTERM
 
 import pytest
 
-from stanch._supervise.policy import Limits
+from stanch._supervise.policy import RecycleLimits
 from support.simulated_supervisor import MB, Behaviour, simulate
 
 FAILS = Behaviour(exits_at=1, status=1)
@@ -45,7 +45,7 @@ def test_a_stop_between_tries_exits_as_the_last_try_did(tmp_path):
     ids=["ends", "claims success", "ignores it"],
 )
 def test_a_try_that_outstays_max_age_fails(tmp_path, on_stop, status, ends_at):
-    limits, job = Limits(age_seconds=10), Behaviour(status_on_stop=on_stop)
+    limits, job = RecycleLimits(age_seconds=10), Behaviour(status_on_stop=on_stop)
 
     run = simulate(tmp_path, job, retries=0, limits=limits, drain_seconds=20)
 
@@ -55,7 +55,7 @@ def test_a_try_that_outstays_max_age_fails(tmp_path, on_stop, status, ends_at):
 
 
 def test_a_crash_loop_does_not_push_out_the_instance_that_reached_a_limit(tmp_path):
-    simulate(tmp_path, Behaviour(), FAILS, retries=2, limits=Limits(age_seconds=2), keep=2)
+    simulate(tmp_path, Behaviour(), FAILS, retries=2, limits=RecycleLimits(age_seconds=2), keep=2)
 
     assert names(tmp_path) == ["0001", "0003"]
 

@@ -4,7 +4,7 @@ import pytest
 
 from stanch._metrics.growth_rate import MemoryHistory
 from stanch._supervise import policy
-from stanch._supervise.policy import Limits, Reason, Vitals
+from stanch._supervise.policy import InstanceVitals, Reason, RecycleLimits
 from stanch._system.memory import Allowance
 
 MB = 1_000_000
@@ -13,7 +13,7 @@ ROOMY = Allowance(10_000 * MB, 9_000 * MB, is_cgroup=True)
 
 def vitals(size, rate=0, **others):
     others = {"age_seconds": 60, "start_bytes": 100 * MB, "start_seconds": 6, **others}
-    return Vitals(resident_bytes=size * MB, bytes_per_second=rate * MB, **others)
+    return InstanceVitals(resident_bytes=size * MB, bytes_per_second=rate * MB, **others)
 
 
 def cgroup(free):
@@ -23,25 +23,30 @@ def cgroup(free):
 @pytest.mark.parametrize(
     ("limits", "instance", "memory", "reason"),
     [
-        (Limits(), vitals(900, 50), ROOMY, None),
-        (Limits(500 * MB), vitals(499), ROOMY, None),
-        (Limits(500 * MB), vitals(500), None, Reason.MEMORY),
-        (Limits(500 * MB), vitals(410, 10), ROOMY, None),
-        (Limits(500 * MB), vitals(430, 10), ROOMY, Reason.FORECAST),
-        (Limits(500 * MB), vitals(430, 10, start_seconds=1), ROOMY, None),
+        (RecycleLimits(), vitals(900, 50), ROOMY, None),
+        (RecycleLimits(500 * MB), vitals(499), ROOMY, None),
+        (RecycleLimits(500 * MB), vitals(500), None, Reason.MEMORY),
+        (RecycleLimits(500 * MB), vitals(410, 10), ROOMY, None),
+        (RecycleLimits(500 * MB), vitals(430, 10), ROOMY, Reason.FORECAST),
+        (RecycleLimits(500 * MB), vitals(430, 10, start_seconds=1), ROOMY, None),
         # A second of warm-up says little about the next eight.
-        (Limits(500 * MB), vitals(200, 90, age_seconds=1), ROOMY, None),
+        (RecycleLimits(500 * MB), vitals(200, 90, age_seconds=1), ROOMY, None),
         # With no room for a replacement, going early would only shorten its life.
-        (Limits(500 * MB), vitals(430, 10), cgroup(free=250), None),
-        (Limits(), vitals(800), cgroup(free=99), Reason.CGROUP),
-        (Limits(), vitals(800, 50), cgroup(free=120), Reason.CGROUP),
-        (Limits(), vitals(600, burst_bytes_per_second=500 * MB), cgroup(free=300), Reason.CGROUP),
-        (Limits(), vitals(110), cgroup(free=50), None),
-        (Limits(), vitals(800), Allowance(1000 * MB, 50 * MB, is_cgroup=False), None),
-        (Limits(leaked_bytes=MB), vitals(200, leaked_bytes=MB), ROOMY, Reason.LEAKED),
-        (Limits(units=10), vitals(200, units=9), ROOMY, None),
-        (Limits(units=10), vitals(200, units=10), ROOMY, Reason.UNITS),
-        (Limits(age_seconds=60), vitals(200), ROOMY, Reason.AGE),
+        (RecycleLimits(500 * MB), vitals(430, 10), cgroup(free=250), None),
+        (RecycleLimits(), vitals(800), cgroup(free=99), Reason.CGROUP),
+        (RecycleLimits(), vitals(800, 50), cgroup(free=120), Reason.CGROUP),
+        (
+            RecycleLimits(),
+            vitals(600, burst_bytes_per_second=500 * MB),
+            cgroup(free=300),
+            Reason.CGROUP,
+        ),
+        (RecycleLimits(), vitals(110), cgroup(free=50), None),
+        (RecycleLimits(), vitals(800), Allowance(1000 * MB, 50 * MB, is_cgroup=False), None),
+        (RecycleLimits(leaked_bytes=MB), vitals(200, leaked_bytes=MB), ROOMY, Reason.LEAKED),
+        (RecycleLimits(units=10), vitals(200, units=9), ROOMY, None),
+        (RecycleLimits(units=10), vitals(200, units=10), ROOMY, Reason.UNITS),
+        (RecycleLimits(age_seconds=60), vitals(200), ROOMY, Reason.AGE),
     ],
 )
 def test_triggers(limits, instance, memory, reason):
@@ -66,10 +71,10 @@ def test_harsher_measures_come_later_as_memory_runs_out():
 
 
 def test_the_nearest_limit_says_how_far_an_instance_has_come():
-    assert policy.share_used(Limits(), vitals(300)) == 0
-    assert policy.share_used(Limits(500 * MB), vitals(300)) == 0.5
-    assert policy.share_used(Limits(500 * MB, age_seconds=80), vitals(300)) == 0.75
-    assert policy.share_used(Limits(units=10), vitals(300, units=99)) == 1
+    assert policy.share_used(RecycleLimits(), vitals(300)) == 0
+    assert policy.share_used(RecycleLimits(500 * MB), vitals(300)) == 0.5
+    assert policy.share_used(RecycleLimits(500 * MB, age_seconds=80), vitals(300)) == 0.75
+    assert policy.share_used(RecycleLimits(units=10), vitals(300, units=99)) == 1
 
 
 def test_delays_double_up_to_half_a_minute():
@@ -88,7 +93,7 @@ def test_a_steady_leak_is_handed_over_just_short_of_the_limit(seed):
         history.add(now, round(size * MB))
         seen = history.bytes_per_second(max(policy.lead_seconds(start) / 2, 2)) / MB
         instance = vitals(size, seen, age_seconds=now, start_seconds=start)
-        if policy.recycle_trigger(Limits(round(limit * MB)), instance, None):
+        if policy.recycle_trigger(RecycleLimits(round(limit * MB)), instance, None):
             break
 
     assert limit - rate * (start / 4 + 1) < size + rate * start < limit

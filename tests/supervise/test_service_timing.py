@@ -8,7 +8,7 @@ from signal import SIGHUP, SIGINT, SIGKILL, SIGTERM, SIGUSR1
 import pytest
 
 from stanch._model.errors import UsageError
-from stanch._supervise.policy import Limits
+from stanch._supervise.policy import RecycleLimits
 from support.simulated_supervisor import MB, Behaviour, simulate
 
 HEALTHY = Behaviour()
@@ -30,7 +30,9 @@ def pauses_between(processes):
 
 
 def test_a_healthy_instance_is_left_alone_until_the_service_is_stopped(tmp_path):
-    run = simulate(tmp_path, HEALTHY, signals={5: SIGUSR1}, stop_at=300, limits=Limits(100 * MB))
+    run = simulate(
+        tmp_path, HEALTHY, signals={5: SIGUSR1}, stop_at=300, limits=RecycleLimits(100 * MB)
+    )
 
     [only] = run.processes
     assert only.signals == {SIGUSR1: about(5), SIGTERM: about(300)}
@@ -49,8 +51,8 @@ def test_the_old_instance_is_stopped_only_once_its_replacement_is_ready(tmp_path
 @pytest.mark.parametrize(
     ("limits", "reason", "cause", "seconds"),
     [
-        (Limits(units=40), "units", r"it has done 4\d units", 4),
-        (Limits(age_seconds=20), "age", "it has run for 20", 21),
+        (RecycleLimits(units=40), "units", r"it has done 4\d units", 4),
+        (RecycleLimits(age_seconds=20), "age", "it has run for 20", 21),
     ],
 )
 def test_a_limit_starts_a_replacement(tmp_path, limits, reason, cause, seconds):
@@ -62,7 +64,7 @@ def test_a_limit_starts_a_replacement(tmp_path, limits, reason, cause, seconds):
 
 
 def test_a_leak_is_replaced_early_enough_never_to_reach_the_limit(tmp_path):
-    run = simulate(tmp_path, leaking(20, 2, accepts_at=4), HEALTHY, limits=Limits(100 * MB))
+    run = simulate(tmp_path, leaking(20, 2, accepts_at=4), HEALTHY, limits=RecycleLimits(100 * MB))
 
     assert run.time_of("will reach its") == about(34.5)  # It would reach the limit at 40 s.
     assert run.recycles == {"forecast": 1}
@@ -119,7 +121,7 @@ def test_a_replacement_that_balloons_is_killed_before_it_crowds_the_old_instance
     greedy = leaking(0, 50, accepts_at=inf)
 
     run = simulate(
-        tmp_path, HEALTHY, greedy, HEALTHY, signals={10: SIGHUP}, limits=Limits(100 * MB)
+        tmp_path, HEALTHY, greedy, HEALTHY, signals={10: SIGHUP}, limits=RecycleLimits(100 * MB)
     )
 
     assert re.search(r"Copy 2 took .* before it was ready, .* Copy 1 goes on serving", run.log)
@@ -184,7 +186,7 @@ def test_without_any_sign_readiness_is_guessed_from_the_time(tmp_path, listens, 
 def test_a_ready_cmd_that_always_passes_does_not_hide_the_start_up_size(tmp_path):
     server = leaking(0, 40, accepts_at=0.75)
 
-    run = simulate(tmp_path, server, ready_cmd=PASSES, limits=Limits(20 * MB))
+    run = simulate(tmp_path, server, ready_cmd=PASSES, limits=RecycleLimits(20 * MB))
 
     assert isinstance(run.error, UsageError)
     assert re.search("as it starts.* Raise --max-memory", str(run.error))
@@ -193,7 +195,7 @@ def test_a_ready_cmd_that_always_passes_does_not_hide_the_start_up_size(tmp_path
 def test_a_worker_that_settles_above_its_limit_after_a_pause_is_not_recycled_for_ever(tmp_path):
     worker = Behaviour(size=lambda age: (40 if age > 2 else 1) * MB)
 
-    run = simulate(tmp_path, worker, listens=False, limits=Limits(30 * MB))
+    run = simulate(tmp_path, worker, listens=False, limits=RecycleLimits(30 * MB))
 
     assert run.status == 2
     assert "3 copies in a row have settled" in run.log
@@ -202,7 +204,7 @@ def test_a_worker_that_settles_above_its_limit_after_a_pause_is_not_recycled_for
 def test_a_leak_that_comes_in_steps_is_not_taken_for_the_start_up_size(tmp_path):
     worker = Behaviour(size=lambda age: (10 + 16 * (age // 2)) * MB)
 
-    run = simulate(tmp_path, worker, listens=False, limits=Limits(54 * MB))
+    run = simulate(tmp_path, worker, listens=False, limits=RecycleLimits(54 * MB))
 
     assert (run.status, run.recycles["memory"] > 5) == (0, True)
     assert "settled" not in run.log

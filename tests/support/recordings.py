@@ -31,7 +31,7 @@ from pathlib import Path
 
 from stanch._model.census import Census, Child, Descriptor
 from stanch._model.checkpoint import FORMAT_VERSION, Edge, Family, Place, Shape, Step, Vitals
-from stanch._model.journal import JOURNAL_FILE, Journal, Member, Usage, member_folder
+from stanch._model.journal import JOURNAL_FILE, Journal, ProcessEntry, Usage, member_folder
 from stanch._model.recording import DESCRIPTION_FILE, Run, census_path, checkpoint_path
 from stanch._recording.analyse_recording import analyse_recording
 
@@ -269,11 +269,11 @@ class Service(_Builder):
         self._processes, self._journal = [], Journal(**{"is_closed": True, **journal})
 
     def process(self, role, process, *, began=0, **member):
-        """Add a `recording(...)`. The first gives the `Run`. `member` sets fields of `Member`."""
+        """Add a `recording(...)`. The first gives the `Run`. `member` sets its `ProcessEntry`."""
         journal, run, number = self._journal, process.run, len(self._processes) + 1
         identity = member_folder(number), 1000 + number, role, run.program, run.folder, began
         units = process.units or 0
-        journal.members.append(Member(*identity, units=units, unit_name="request", **member))
+        journal.members.append(ProcessEntry(*identity, units=units, unit_name="request", **member))
         journal.units += units
         journal.seconds = max(journal.seconds, began + process.seconds)
         self._processes.append(process)

@@ -19,11 +19,11 @@ from stanch._metrics.instance_stats import InstanceStats
 from stanch._metrics.settings import Telemetry
 from stanch._model.errors import StanchError
 from stanch._runner.launch.programs import Program
-from stanch._runner.watch.watcher import Limits as RecordingLimits
+from stanch._runner.watch.watcher import RecordingLimits
 from stanch._supervise.archive.writer import Archive
 from stanch._supervise.instances import Instances
 from stanch._supervise.job import Job
-from stanch._supervise.policy import Limits
+from stanch._supervise.policy import RecycleLimits
 from stanch._supervise.service import Service
 from stanch._supervise.settings import Settings
 from stanch._supervise.supervisor import Supervisor
@@ -105,7 +105,7 @@ class FakeProcess:
 
 
 class _FakeWatcher:
-    announced = age = 0
+    probe_count = age = 0
     is_capturing = False
     rest_seconds = 1
 
@@ -190,7 +190,7 @@ def simulate(
     `signals` maps times to the signals that the supervisor gets, and SIGTERM comes at `stop_at`.
     `ready_cmd` is the Behaviour of each run of --ready-cmd. `options` are fields of Settings.
     """
-    defaults = {"limits": Limits(), "stop_first": False, "retries": None, "keep": 20}
+    defaults = {"limits": RecycleLimits(), "stop_first": False, "retries": None, "keep": 20}
     settings = Settings(
         program=Program("app", "app", ("app",)),
         recording=RecordingLimits(),

@@ -13,7 +13,7 @@ from .._model.errors import StanchError
 from .._recording.analyse_recording import analyse_recording
 from .._recording.folders import is_being_made
 from .._runner.watch.control_socket import Message
-from .._runner.watch.watcher import Limits, Watcher
+from .._runner.watch.watcher import RecordingLimits, Watcher
 
 _EARLIER_KEPT = 3
 _CONNECT_SECONDS = 30
@@ -33,7 +33,7 @@ def main(argument: str) -> None:
             settings["out"] and Path(settings["out"]),
             None,
             say,
-            limits=Limits(settings["cpu_share"], settings["disk_bytes"], _EARLIER_KEPT),
+            limits=RecordingLimits(settings["cpu_share"], settings["disk_bytes"], _EARLIER_KEPT),
             external_pid=settings["pid"],
             listener=socket.socket(fileno=settings["listener"]),
         ) as watcher:
@@ -68,7 +68,7 @@ def _watch(watcher: Watcher) -> list[socket.socket]:
     watcher.on_other_message = note_exit
     while True:
         watcher.tend()
-        has_begun = watcher.announced or watcher.age > _CONNECT_SECONDS
+        has_begun = watcher.probe_count or watcher.age > _CONNECT_SECONDS
         if connections or (has_begun and not watcher.processes):
             return connections
         time.sleep(watcher.rest_seconds)

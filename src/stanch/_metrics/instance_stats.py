@@ -26,7 +26,7 @@ class Watcher(Protocol):
     """The part of the runner's watcher, which records the instance, that the metrics use."""
 
     folder: Path
-    announced: int
+    probe_count: int
 
     @property
     def is_capturing(self) -> bool: ...
@@ -35,7 +35,11 @@ class Watcher(Protocol):
 
 
 class InstanceStats:
-    """`mark` is an environment entry that identifies its orphans. `limit_bytes` is --max-memory."""
+    """The memory use and the latest analysis of one instance.
+
+    `mark` is an environment entry by which the instance's orphaned children are recognised.
+    `limit_bytes` is --max-memory.
+    """
 
     def __init__(
         self,
@@ -63,7 +67,7 @@ class InstanceStats:
 
     @property
     def has_probe(self) -> bool:
-        return self.watcher.announced > 0
+        return self.watcher.probe_count > 0
 
     def measure(self) -> None:
         now = self._clock()

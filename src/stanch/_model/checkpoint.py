@@ -45,7 +45,7 @@ class Tally(StrEnum):
     PINNED = "pinned"  # free bytes that the node's blocks keep malloc from returning
     MAPPINGS = "mappings"  # the resident bytes of one mapping
     THREADS = "threads"  # the resident bytes of one thread
-    FILES = "files"  # the number of one descriptor
+    DESCRIPTORS = "files"  # the number of one descriptor
     SPAWNS = "spawns"  # when one child was started, in nanoseconds since boot
 
 

@@ -30,7 +30,7 @@ class Usage(NamedTuple):
 
 
 @dataclass
-class Member:
+class ProcessEntry:
     """One watched process. Times are seconds since the run began."""
 
     folder: str
@@ -46,12 +46,12 @@ class Member:
     was_oom_killed: bool = False
     imports: int = 0
     obstacle: str | None = None
-    """Why checkpoints of this process are missing, if the last or a good part of them are."""
+    """Why a checkpoint was last missed. A success clears it, unless a third or more were missed."""
 
 
 @dataclass
 class Journal:
-    members: list[Member] = field(default_factory=list)
+    members: list[ProcessEntry] = field(default_factory=list)
     usage: list[Usage] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     units: int = 0
@@ -95,11 +95,11 @@ def read_journal(folder: Path) -> Journal | None:
         raise RecordingError(f"it is damaged ({error})") from None
 
 
-def _member(stored: Any) -> Member:
+def _member(stored: Any) -> ProcessEntry:
     folder = str(stored["folder"])
     if folder and folder != member_folder(int(folder.removeprefix("process-"))):
         raise ValueError("a process's folder has a strange name")
-    return Member(
+    return ProcessEntry(
         folder,
         _whole(stored["pid"]),
         str(stored["role"]),

@@ -100,7 +100,10 @@ class Hook:
         return None
 
     def guard(self, function: "Callable[[Any], Any]", argument: object) -> "Any":
-        """Call `function`. If it fails, switch this hook off and return None."""
+        """Call `function`. If it fails, switch this hook off and return None.
+
+        An exception that is the program's own, such as one from its signal handler, is raised again.
+        """
         try:
             return function(argument)
         except Exception as error:

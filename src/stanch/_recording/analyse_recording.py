@@ -9,7 +9,7 @@ from .._analysis.series.axis import choose_axis
 from .._analysis.verdict.forecast import Ceiling, forecast_ceiling
 from .._analysis.verdict.merge_processes import ProcessReport, ProcessValue, merge, severity
 from .._model.errors import RecordingError
-from .._model.journal import JOURNAL_FILE, Journal, Member, Usage, read_journal
+from .._model.journal import JOURNAL_FILE, Journal, ProcessEntry, Usage, read_journal
 from .._model.recording import Recording, Run, read_recording, read_run
 from .._model.report import Report, Verdict
 from .folders import is_being_made
@@ -99,11 +99,11 @@ def _read_or_rebuild_journal(folder: Path, run: Run) -> Journal | None:
     return Journal(members, notes=[f"Skipped {JOURNAL_FILE}: {problem}."], is_closed=True)
 
 
-def _placeholder_member(folder: str, run: Run) -> Member:
-    return Member(folder, 0, "worker" if folder else "main", run.program, run.folder, 0)
+def _placeholder_member(folder: str, run: Run) -> ProcessEntry:
+    return ProcessEntry(folder, 0, "worker" if folder else "main", run.program, run.folder, 0)
 
 
-def _choose_members(journal: Journal, folder: Path) -> list[Member]:
+def _choose_members(journal: Journal, folder: Path) -> list[ProcessEntry]:
     """Choose the processes to analyse. Roles take turns: OOM victims first, then the busiest."""
     recorded = [
         each for each in journal.members if any((folder / each.folder).glob("*.checkpoint"))

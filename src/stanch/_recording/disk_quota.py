@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
 from .._analysis.series.trend import FEWEST_POINTS
-from .._model.journal import Member
+from .._model.journal import ProcessEntry
 
 DEFAULT_DISK_BYTES = 256 << 20
 ENDED_PROCESSES_KEPT = 8
@@ -14,7 +14,7 @@ _FEWEST_CHECKPOINTS = FEWEST_POINTS + 3
 
 
 class RecordedProcess(Protocol):
-    member: Member
+    member: ProcessEntry
     checkpoint_bytes: dict[int, int]
     """The disk space that each stored checkpoint takes, by the checkpoint's number."""
 

@@ -42,14 +42,14 @@ def describe(command: str, program: str, tolerance: int | None, pid: int | None 
 class Folder:
     """The folder `out` or, without one, a temporary folder that `close` deletes.
 
-    If `out` holds a recording already, that is an error, unless `earlier` says how many earlier
+    If `out` holds a recording already, that is an error, unless `earlier_kept` says how many earlier
     recordings to keep. The folder is locked until `close`, which is how `is_being_made` can tell.
     """
 
-    def __init__(self, run: Run, out: Path | None, earlier: int | None = None) -> None:
+    def __init__(self, run: Run, out: Path | None, earlier_kept: int | None = None) -> None:
         self.run = run
         self._is_temporary = out is None
-        self.path = _temporary_folder() if out is None else _empty_folder(out, earlier)
+        self.path = _temporary_folder() if out is None else _empty_folder(out, earlier_kept)
         try:
             write_private(self.path / DESCRIPTION_FILE, run.to_json())
             self._lock = os.open(self.path / DESCRIPTION_FILE, os.O_RDONLY)
@@ -116,7 +116,7 @@ def _temporary_folder() -> Path:
         ) from None
 
 
-def _empty_folder(out: Path, earlier: int | None) -> Path:
+def _empty_folder(out: Path, earlier_kept: int | None) -> Path:
     if len(os.fsencode(out.absolute())) > LONGEST_PATH_BYTES:
         raise UsageError(
             f"--out has a path of over {LONGEST_PATH_BYTES} bytes. Choose a shorter one."
@@ -124,18 +124,18 @@ def _empty_folder(out: Path, earlier: int | None) -> Path:
     try:
         out.mkdir(mode=0o700, parents=True, exist_ok=True)
         if any(out.glob("*.checkpoint")) or (out / DESCRIPTION_FILE).exists():
-            if earlier is None or is_being_made(out):
+            if earlier_kept is None or is_being_made(out):
                 raise UsageError(
                     f"--out {out} holds a recording already. Remove it, or choose another folder."
                 )
-            _set_aside(out, earlier)
+            _set_aside(out, earlier_kept)
     except OSError as error:
         raise UsageError(f"--out {out}: {error.strerror}. Choose another folder.") from None
     return out.absolute()
 
 
-def _set_aside(out: Path, earlier: int) -> None:
-    """Move the recording in `out` to a subfolder earlier-N, and keep the latest `earlier` of those.
+def _set_aside(out: Path, earlier_kept: int) -> None:
+    """Move the recording in `out` to a subfolder earlier-N, and keep the latest `earlier_kept`.
 
     `out` itself is not renamed, because it may be a mounted volume.
     """
@@ -146,6 +146,6 @@ def _set_aside(out: Path, earlier: int) -> None:
     subfolder.mkdir(mode=0o700)
     for path in [path for pattern in _CONTENTS for path in out.glob(pattern)]:
         path.rename(subfolder / path.name)
-    for number in numbers[: max(len(numbers) - earlier, 0)]:
+    for number in numbers[: max(len(numbers) - earlier_kept, 0)]:
         if (out / f"earlier-{number}" / DESCRIPTION_FILE).exists():
             shutil.rmtree(out / f"earlier-{number}")

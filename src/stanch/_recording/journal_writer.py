@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._model.errors import StanchError
-from .._model.journal import JOURNAL_FILE, Journal, Member
+from .._model.journal import JOURNAL_FILE, Journal, ProcessEntry
 from .._model.quantities import format_duration
 from .._system.signals import signal_name
 from .cgroup_sampler import CgroupSampler
@@ -59,12 +59,12 @@ class JournalWriter:
             f"{self._longest_pause_seconds * 1000:,.0f} ms at most."
         )
 
-    def record_death(self, member: Member, now: float) -> None:
+    def record_death(self, member: ProcessEntry, now: float) -> None:
         if self.cgroup_sampler.claim_oom_kill(now):
             member.was_oom_killed, self._last_oom_kill_at = True, now
             self._workers_killed += member.role != "main"
 
-    def record_removal(self, member: Member, now: float, *, is_kept: bool) -> None:
+    def record_removal(self, member: ProcessEntry, now: float, *, is_kept: bool) -> None:
         """Record that a process is no longer watched. `is_kept` says if its checkpoints stay."""
         member.ended = round(now, 3)
         self.units_of_ended += member.units
@@ -99,7 +99,7 @@ class JournalWriter:
         shortest, longest = _SAMPLE_GAP_SECONDS
         self.next_sample_at = now + max(shortest, min(now / 25, longest), affordable)
 
-    def write(self, now: float, members: Iterable[Member], units: int) -> None:
+    def write(self, now: float, members: Iterable[ProcessEntry], units: int) -> None:
         ending, killed = self._journal.ending, self._workers_killed
         if killed and not ending:
             count = "A worker was" if killed == 1 else f"{killed:,} workers were"

@@ -79,8 +79,8 @@ def _report(name: str, watcher: Watcher, status: int) -> Report:
             checkpoints=0,
             error=f"There is no report. {cause}",
         )
-    if not watcher.announced:
-        error = watcher.unfit or (
+    if not watcher.probe_count:
+        error = watcher.probe_load_error or (
             "No Python loaded the probe, so nothing was recorded. The command must start Python "
             "without -I, -E or -S, and pass PYTHONPATH on to it."
         )

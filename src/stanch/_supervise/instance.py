@@ -11,7 +11,7 @@ from .._system.sockets import tcp_sockets
 from .._system.traffic import traffic_of
 from .children import Child, describe_status
 from .draining import EXIT_SECONDS, Drain
-from .policy import Trigger, Vitals, lead_seconds, share_used
+from .policy import InstanceVitals, Trigger, lead_seconds, share_used
 from .settings import Settings
 
 _LAST_CAPTURE_SECONDS = 2
@@ -97,12 +97,12 @@ class Instance:
         self._start_bytes = start_bytes
         self.stats.history.clear()  # Growth during start-up must not count towards a forecast.
 
-    def vitals(self) -> Vitals:
+    def vitals(self) -> InstanceVitals:
         stats = self.stats
         ready_at = self.ready_at or stats.started_at
         start_seconds = ready_at - stats.started_at
         window_seconds = max(lead_seconds(start_seconds) / 2, 2)
-        return Vitals(
+        return InstanceVitals(
             resident_bytes=stats.resident_bytes,
             bytes_per_second=stats.history.bytes_per_second(window_seconds),
             burst_bytes_per_second=stats.history.burst_bytes_per_second(),

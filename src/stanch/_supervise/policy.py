@@ -35,7 +35,7 @@ class Trigger:
 
 
 @dataclass(frozen=True)
-class Limits:
+class RecycleLimits:
     memory_bytes: int | None = None
     leaked_bytes: int | None = None
     units: int | None = None
@@ -43,7 +43,7 @@ class Limits:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Vitals:
+class InstanceVitals:
     """An instance's current figures. `age_seconds` counts from when it became ready.
 
     `start_bytes` is its size at that moment, and `start_seconds` is how long it took to get there.
@@ -64,7 +64,7 @@ def lead_seconds(start_seconds: float) -> float:
     return start_seconds * _START_MARGIN + _HANDOVER_SECONDS
 
 
-def limit_reached(limits: Limits, vitals: Vitals) -> Trigger | None:
+def limit_reached(limits: RecycleLimits, vitals: InstanceVitals) -> Trigger | None:
     if limits.memory_bytes and vitals.resident_bytes >= limits.memory_bytes:
         size, limit = format_size(vitals.resident_bytes), format_size(limits.memory_bytes)
         return Trigger(Reason.MEMORY, f"it takes {size}, and its limit is {limit}")
@@ -77,8 +77,8 @@ def limit_reached(limits: Limits, vitals: Vitals) -> Trigger | None:
     return None
 
 
-def share_used(limits: Limits, vitals: Vitals) -> float:
-    """How far an instance has come towards its nearest limit, from 0 (just ready) to 1."""
+def share_used(limits: RecycleLimits, vitals: InstanceVitals) -> float:
+    """How far an instance has come towards its limit of memory, units or age, from 0 to 1."""
     room = limits.memory_bytes and limits.memory_bytes - vitals.start_bytes
     pairs = [
         (vitals.resident_bytes - vitals.start_bytes, room),
@@ -88,7 +88,9 @@ def share_used(limits: Limits, vitals: Vitals) -> float:
     return min(max((used / whole for used, whole in pairs if whole), default=0), 1)
 
 
-def recycle_trigger(limits: Limits, vitals: Vitals, memory: Allowance | None) -> Trigger | None:
+def recycle_trigger(
+    limits: RecycleLimits, vitals: InstanceVitals, memory: Allowance | None
+) -> Trigger | None:
     if trigger := limit_reached(limits, vitals):
         return trigger
     if memory and memory.is_cgroup and _has_filled_cgroup(vitals, memory):
@@ -109,7 +111,7 @@ def recycle_trigger(limits: Limits, vitals: Vitals, memory: Allowance | None) ->
     return None
 
 
-def looks_like_loading(vitals: Vitals, lifelong_bytes_per_second: float) -> bool:
+def looks_like_loading(vitals: InstanceVitals, lifelong_bytes_per_second: float) -> bool:
     """Whether an instance is young, has done no work and has stopped growing, as after loading.
 
     A leak that comes in steps also stands still at times, so the lifelong rate counts too.
@@ -119,20 +121,20 @@ def looks_like_loading(vitals: Vitals, lifelong_bytes_per_second: float) -> bool
     return is_young and not vitals.units and rate < _STILL_BYTES_PER_SECOND
 
 
-def _has_filled_cgroup(vitals: Vitals, memory: Allowance) -> bool:
+def _has_filled_cgroup(vitals: InstanceVitals, memory: Allowance) -> bool:
     """Whether the cgroup is nearly full, and the instance has grown enough to be to blame."""
     has_grown = vitals.resident_bytes - vitals.start_bytes >= _reserve_bytes(memory) / 2
     return has_grown and memory.free_bytes < _reserve_bytes(memory) + _growth_in_handover(vitals)
 
 
-def fits_beside(vitals: Vitals, memory: Allowance | None) -> bool:
+def fits_beside(vitals: InstanceVitals, memory: Allowance | None) -> bool:
     """Whether a second instance can start while this one goes on growing."""
     growth = vitals.bytes_per_second * lead_seconds(vitals.start_seconds)
     needed = vitals.start_bytes + max(growth, _growth_in_handover(vitals))
     return memory is None or memory.free_bytes >= needed + _reserve_bytes(memory)
 
 
-def must_make_room(vitals: Vitals, memory: Allowance | None) -> bool:
+def must_make_room(vitals: InstanceVitals, memory: Allowance | None) -> bool:
     """Whether an instance must stop now, without waiting for its replacement to be ready."""
     growth = _growth_in_handover(vitals)
     return memory is not None and memory.free_bytes < _reserve_bytes(memory) / 2 + growth
@@ -143,7 +145,7 @@ def is_exhausted(memory: Allowance | None) -> bool:
     return memory is not None and memory.free_bytes < _reserve_bytes(memory) / 5
 
 
-def _growth_in_handover(vitals: Vitals) -> float:
+def _growth_in_handover(vitals: InstanceVitals) -> float:
     return max(vitals.bytes_per_second, vitals.burst_bytes_per_second) * _HANDOVER_SECONDS
 
 

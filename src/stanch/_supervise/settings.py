@@ -7,10 +7,10 @@ from .._model.errors import UsageError
 from .._model.quantities import parse_size
 from .._model.shares import parse_share
 from .._runner.launch.programs import Program
-from .._runner.watch.watcher import Limits as RecordingLimits
+from .._runner.watch.watcher import RecordingLimits
 from .._system.addresses import Address
 from .._system.memory import allowance
-from .policy import Limits
+from .policy import RecycleLimits
 
 LISTENER_PLACEHOLDER = "{fd}"
 
@@ -19,7 +19,7 @@ LISTENER_PLACEHOLDER = "{fd}"
 class Settings:
     program: Program
     recording: RecordingLimits
-    limits: Limits
+    limits: RecycleLimits
     listen: Address | None
     ready_command: str | None
     ready_seconds: float

@@ -26,6 +26,6 @@ def read_short_file(path: str) -> bytes:
 
 
 def read_numbers(path: Path) -> dict[str, int]:
-    """Parse the lines that begin with a name and a number, such as `MemTotal: 8388608 kB`."""
+    """Parse the lines that begin with a name and a number. `MemTotal: 8 kB` gives {"MemTotal:": 8}."""
     rows = map(str.split, read_file(path).splitlines())
     return {row[0]: int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}

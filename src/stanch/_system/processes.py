@@ -3,8 +3,9 @@
 import ctypes
 import os
 import signal
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import cache
 
 import psutil
 
@@ -19,14 +20,24 @@ _PR_SET_CHILD_SUBREAPER = 36
 _CHILDREN_MEASURED_EXACTLY = 500
 
 
+@cache
+def _prctl() -> Callable[..., int]:
+    """Look prctl up once. `adopt_orphans` comes first, so no child needs the loader after a fork."""
+    return ctypes.CDLL(None).prctl
+
+
 def adopt_orphans() -> None:
     """Have descendants whose parent dies become our children, so that they stay in sight."""
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _prctl()(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def die_with_parent() -> None:
-    """Have the kernel kill us when our parent ends. This survives exec(), but not fork()."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    """Have the kernel kill us when our parent ends.
+
+    The setting survives exec(), unless the new program is setuid or has file capabilities. A forked
+    child does not inherit it.
+    """
+    _prctl()(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def reap_orphans(but: Collection[int]) -> None:

@@ -13,7 +13,7 @@ from ..guard._limits import MemoryGuard
 from ..guard._loops import off_loop
 from ._arguments import check_callable, required
 from ._closing import Closeable
-from ._db.database import Database
+from ._db.database import DEFAULT_TIMEOUT_SECONDS, Database
 from ._db.engine import to_key
 from ._db.langgraph_tables import GRAPHS
 from ._db.locations import engine_for
@@ -35,7 +35,7 @@ _stores: weakref.WeakSet["Store"] = weakref.WeakSet()
 
 
 def open_store(
-    location: str | os.PathLike[str] = "stanch.db", *, timeout: Duration = 30
+    location: str | os.PathLike[str] = "stanch.db", *, timeout: Duration = DEFAULT_TIMEOUT_SECONDS
 ) -> "Store":
     """Open the store at `location`, and create its file and tables if they are missing.
 
@@ -47,8 +47,8 @@ def open_store(
 
 
 def open_existing(location: str) -> "Store":
-    """Open a store without creating one. Any other database raises StoreError, unchanged."""
-    return _open(Database(engine_for(location, create=False), timeout=30), create=False)
+    """Open a store without creating one. A database that is no store is left as it is."""
+    return _open(Database(engine_for(location, create=False)), create=False)
 
 
 def _open(database: Database, *, create: bool) -> "Store":

@@ -15,7 +15,7 @@ from stanch._runner.capture.failures import OVER_ALLOWANCE
 from stanch._runner.capture.memory_needs import Permit
 from stanch._runner.check.recorder import Recorder
 from stanch._runner.check.target import parse_target
-from stanch._runner.check.target_process import Worker
+from stanch._runner.check.target_process import TargetProcess
 from support.limits import ALWAYS_IN_PLACE
 from support.serving import wait_until
 
@@ -51,7 +51,7 @@ class Host:
 def hosting(shop, source):
     program = shop.write("agent.py", source)
     with Recorder(describe("check", "agent", None), None) as recorder:
-        worker = Worker(parse_target(f"{program}:step"), sys.executable, recorder, 60, False)
+        worker = TargetProcess(parse_target(f"{program}:step"), sys.executable, recorder, 60, False)
         try:
             worker.wait_until_imported()
             yield Host(worker, recorder.control, shop.folder)

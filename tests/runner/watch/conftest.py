@@ -12,7 +12,7 @@ import pytest
 from stanch._model.journal import read_journal
 from stanch._model.recording import checkpoint_path
 from stanch._runner.capture.control_page import open_control
-from stanch._runner.watch.watcher import Limits, Watcher
+from stanch._runner.watch.watcher import RecordingLimits, Watcher
 from stanch._system.cgroup import Cgroup
 
 TICK_SECONDS = 0.05
@@ -140,7 +140,7 @@ def simulate(tmp_path):
     with ExitStack() as stack:
 
         def make(**limits):
-            simulation = Simulation(tmp_path, Limits(**limits))
+            simulation = Simulation(tmp_path, RecordingLimits(**limits))
             stack.enter_context(simulation.watcher)
             return simulation
 

@@ -11,7 +11,7 @@ from stanch._recording.folders import describe
 from stanch._runner.capture.captures import Captures
 from stanch._runner.check.recorder import Recorder
 from stanch._runner.check.target import parse_target
-from stanch._runner.check.target_process import Worker
+from stanch._runner.check.target_process import TargetProcess
 from support.serving import wait_until
 
 
@@ -21,7 +21,7 @@ def test_a_capture_lowers_its_own_priority_and_never_the_programs(tmp_path, can_
     program.write_text("def step(): pass\n")
 
     with Recorder(describe("check", "program", None), None) as recorder:
-        worker = Worker(parse_target(f"{program}:step"), sys.executable, recorder, 60, False)
+        worker = TargetProcess(parse_target(f"{program}:step"), sys.executable, recorder, 60, False)
         try:
             worker.wait_until_imported()
             host = psutil.Process(worker.pid)

@@ -118,7 +118,7 @@ def _rows(checkpoint: Checkpoint, section: Tally) -> Iterator[_Item]:
 
 
 def _descriptors(checkpoint: Checkpoint) -> Iterator[_Item]:
-    opened = {number: (row, stack) for row, stack, number in checkpoint.tallies(Tally.FILES)}
+    opened = {number: (row, stack) for row, stack, number in checkpoint.tallies(Tally.DESCRIPTORS)}
     for number, kind in checkpoint.census.descriptors if checkpoint.census else ():
         row, stack = opened.get(number, (0, None))
         yield _Item(row, stack, 0, kind)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
-from ..._model.journal import Journal, Member
+from ..._model.journal import Journal, ProcessEntry
 from ..._model.quantities import format_duration, format_size
 from ..._model.recording import Run
 from ..._model.report import Finding, Forecast, Process, Rate, Report, Verdict
@@ -28,7 +28,7 @@ _NOTABLE_SHARE = 0.05
 class ProcessValue(NamedTuple, Generic[Value]):
     """A value from one process, such as a finding or a rate, with that process and its report."""
 
-    member: Member
+    member: ProcessEntry
     report: Report
     value: Value
 
@@ -145,7 +145,7 @@ def _is_judged(report: Report) -> bool:
     return report.growth is not None
 
 
-def _process(member: Member, report: Report) -> Process:
+def _process(member: ProcessEntry, report: Report) -> Process:
     pid, units = member.pid or None, member.units or None
     return Process(pid, member.role, report.verdict, units, report.seconds, report.resident_bytes)
 

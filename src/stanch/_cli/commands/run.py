@@ -14,7 +14,7 @@ from ..._report.gate import load_gate
 from ..._runner.launch import programs
 from ..._runner.launch.python_requirements import find_python, require_core
 from ..._runner.run import Launcher
-from ..._runner.watch.watcher import Limits, Watcher
+from ..._runner.watch.watcher import RecordingLimits, Watcher
 from ..exits import die_by
 from ..metrics_options import telemetry_options
 from ..options import count_option, limit_options, output_options, python_option
@@ -45,7 +45,7 @@ class _Run(click.Command):
 @telemetry_options
 @count_option(
     "--keep-earlier",
-    "earlier",
+    "earlier_kept",
     least=1,
     most=1000,
     help="If --out holds a recording, as after a restart, set it aside, and keep the last N.",
@@ -63,7 +63,7 @@ def command(
     fail_on_leak: bool,
     cpu_share: float,
     disk_bytes: int,
-    earlier: int | None,
+    earlier_kept: int | None,
     telemetry: Telemetry,
     is_module: bool,
     program: str,
@@ -96,7 +96,7 @@ def command(
             find_python(python), program, arguments, prefer_command=has_dashes
         )
     launcher = Launcher(keep=descriptors_behind(json_path))
-    limits = Limits(cpu_share, disk_bytes, earlier)
+    limits = RecordingLimits(cpu_share, disk_bytes, earlier_kept)
     messages = StderrQueue()
     exporter = Exporter(telemetry, launched.name, messages.say)
     with (

@@ -11,8 +11,8 @@ from ..._model.errors import UsageError
 from ..._report.gate import load_gate
 from ..._runner.launch.programs import script_or_command
 from ..._runner.launch.python_requirements import require_core
-from ..._runner.watch.watcher import Limits as RecordingLimits
-from ..._supervise.policy import Limits
+from ..._runner.watch.watcher import RecordingLimits
+from ..._supervise.policy import RecycleLimits
 from ..._supervise.settings import Settings, parse_memory_limit
 from ..._supervise.supervisor import supervise
 from ..._system.addresses import Address, parse_address
@@ -98,7 +98,7 @@ def command(
     settings = Settings(
         program=script_or_command(sys.executable, words[0], words[1:], prefer_command=True),
         recording=RecordingLimits(cpu_share, disk_bytes),
-        limits=Limits(max_memory, max_leaked, max_units, max_age),
+        limits=RecycleLimits(max_memory, max_leaked, max_units, max_age),
         listen=listen,
         ready_command=ready_cmd,
         ready_seconds=ready_timeout,

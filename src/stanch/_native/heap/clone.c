@@ -19,7 +19,7 @@
 /* The walk touches about this much new memory between two checks by the watchdog. */
 #define BYTES_PER_INTERVAL (1 << 20)
 
-static SCRATCH Assignment task;
+static SCRATCH CaptureRequest request;
 static SCRATCH uint64_t deadline_ns, faults;
 static SCRATCH int statm;
 static SCRATCH sigjmp_buf *recovery, *inside_traverse;
@@ -27,7 +27,7 @@ static SCRATCH volatile sig_atomic_t is_measured, deferrals, pending_error;
 
 bool clone_is_in_place(void)
 {
-    return task.is_in_place;
+    return request.is_in_place;
 }
 
 static _Noreturn void finish(int outcome, bool is_tidy)
@@ -36,11 +36,11 @@ static _Noreturn void finish(int outcome, bool is_tidy)
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
     if (outcome)
-        unlink(task.partial_path);
+        unlink(request.partial_path);
     struct timespec used;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
     control->capture_cpu_ns = used.tv_sec * 1000000000 + used.tv_nsec;
-    task.ending(outcome, is_tidy);
+    request.ending(outcome, is_tidy);
     _exit(0);
 }
 
@@ -81,8 +81,8 @@ static uint64_t anonymous_bytes(void)
 static int64_t table_bytes(void)
 {
     static SCRATCH int64_t grown_at_count, counted;
-    int64_t grown = is_measured ? (int64_t)(anonymous_bytes() - task.moment.resident_bytes) : 0;
-    if (task.is_in_place && llabs(grown - grown_at_count) > BYTES_PER_INTERVAL) {
+    int64_t grown = is_measured ? (int64_t)(anonymous_bytes() - request.start.resident_bytes) : 0;
+    if (request.is_in_place && llabs(grown - grown_at_count) > BYTES_PER_INTERVAL) {
         counted = (int64_t)scratch_resident_bytes();
         grown_at_count = grown;
     }
@@ -176,7 +176,7 @@ static int visit_guarded(PyObject *child, void *argument)
 
 void clone_traverse(traverseproc traverse, PyObject *object, visitproc visit, void *argument)
 {
-    if (task.is_in_place)
+    if (request.is_in_place)
         UNINTERRUPTED(traverse(object, visit_guarded, &(Visitor){visit, argument}));
     else
         traverse(object, visit, argument);
@@ -217,7 +217,7 @@ static void close_listed_descriptors(int listing)
 static void close_descriptors(void)
 {
 #ifdef SYS_close_range
-    if (task.shares_descriptors) {
+    if (request.shares_descriptors) {
         if (syscall(SYS_close_range, 0, ~0u, 2 /* CLOSE_RANGE_UNSHARE */) < 0)
             clone_abort(errno);
         return;
@@ -254,13 +254,13 @@ static void start_watchdog(void)
 _Noreturn int clone_main(void *argument)
 {
     static const int FAULTS[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE};
-    task = *(const Assignment *)argument;
+    request = *(const CaptureRequest *)argument;
     for (size_t i = 0; i < Py_ARRAY_LENGTH(FAULTS); i++)
         handle(FAULTS[i], on_fault, SA_NODEFER);
     start_watchdog();
     close_descriptors();
     prctl(PR_SET_NAME, "stanch-capture");
-    if (task.is_in_place) {
+    if (request.is_in_place) {
         /* Die with the program, or this process would keep all of its memory alive. The OOM score is left alone,
          * because processes that share their memory also share that score. */
         prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -270,12 +270,12 @@ _Noreturn int clone_main(void *argument)
             setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + (int)control->niceness);
     }
     statm = open("/proc/self/statm", O_RDONLY);
-    task.moment.resident_bytes = anonymous_bytes();
+    request.start.resident_bytes = anonymous_bytes();
     is_measured = true;
 
-    roots_walk(task.moment.number);
-    write_checkpoint(task.partial_path, &task.moment);
+    roots_walk(request.start.number);
+    write_checkpoint(request.partial_path, &request.start);
     check_allowance(0);
     clone_defer_watchdog();
-    finish(rename(task.partial_path, task.final_path) < 0 ? errno : 0, true);
+    finish(rename(request.partial_path, request.final_path) < 0 ? errno : 0, true);
 }

@@ -11,24 +11,24 @@
 /* The state of the program when the capture began. */
 typedef struct {
     int64_t number, units; /* the checkpoint's number, and the units of work done so far */
-    uint64_t busy_ns; /* time since the probe attached, less the time spent waiting for the launcher */
+    uint64_t busy_ns;      /* wall time since the recording began, less any that a check waited for its launcher */
     uint64_t resident_bytes;
     long long torch_allocated_bytes, torch_reserved_bytes; /* -1 when unknown */
-} Moment;
+} CaptureStart;
 
 typedef struct {
-    Moment moment;
+    CaptureStart start;
     const char *partial_path, *final_path;
     bool is_in_place, shares_descriptors;
 
     /* Called just before the process exits, with an outcome as probe/control.h defines it. `is_tidy` is false if
      * the watchdog had to end the capture while it was deferred, so that a table may be half updated. */
     void (*ending)(int outcome, bool is_tidy);
-} Assignment;
+} CaptureRequest;
 
-/* Take the checkpoint that `task`, a pointer to Assignment, describes, and exit. Must start with every signal
+/* Take the checkpoint that `request` describes, and exit. It points to a CaptureRequest. Must start with every signal
  * blocked. Never calls malloc, runs Python code or changes a reference count. */
-_Noreturn int clone_main(void *task);
+_Noreturn int clone_main(void *request);
 
 bool clone_is_in_place(void);
 

@@ -85,12 +85,12 @@ static void end_copy(int outcome, bool Py_UNUSED(is_tidy))
 
 /* Capture in a copy of the program. Unlike fork(), a bare clone runs no library's fork handlers. The
  * copy has no exit signal, so the program gets no SIGCHLD and its wait() does not see the copy. */
-static void start_copy(Assignment *task, int flags)
+static void start_copy(CaptureRequest *request, int flags)
 {
-    task->ending = end_copy;
+    request->ending = end_copy;
     long pid = syscall(SYS_clone, flags, 0, 0, 0, 0);
     if (pid == 0)
-        clone_main(task);
+        clone_main(request);
     note_pause();
     if (pid < 0)
         report(OUTCOME_CLONE_REFUSED + errno);
@@ -108,13 +108,13 @@ static void end_in_place(int outcome, bool is_tidy)
 /* Capture in the program's own memory, while this thread waits. No page is copied, not even when a
  * thread writes without the GIL. The capture is still a separate process, so that it has its own
  * signal handlers and descriptors. */
-static __attribute__((noinline)) void run_in_place(Assignment *task, int flags)
+static __attribute__((noinline)) void run_in_place(CaptureRequest *request, int flags)
 {
-    task->ending = end_in_place;
+    request->ending = end_in_place;
     in_place.has_ended = in_place.is_tidy = false;
     live_samples_lend();
     void *stack = (void *)(((uintptr_t)__builtin_frame_address(0) - STACK_GAP) & ~(uintptr_t)63);
-    pid_t pid = clone(clone_main, stack, flags | CLONE_VM | CLONE_VFORK, task);
+    pid_t pid = clone(clone_main, stack, flags | CLONE_VM | CLONE_VFORK, request);
     int status = 0;
     if (pid < 0)
         end_in_place(OUTCOME_CLONE_REFUSED + errno, true);
@@ -131,7 +131,7 @@ static __attribute__((noinline)) void run_in_place(Assignment *task, int flags)
 
 /* Read torch's GPU counters before the clone, because a forked process must not touch CUDA. This is the
  * only Python code that the probe's thread runs, and only if the program has started CUDA itself. */
-static void read_torch_counters(Moment *moment)
+static void read_torch_counters(CaptureStart *start)
 {
     PyObject *cuda = cpython.read_torch_counters ? dict_lookup(cpython.modules, "torch.cuda") : NULL;
     if (!cuda || !PyModule_Check(cuda) || dict_lookup(PyModule_GetDict(cuda), "_initialized") != Py_True)
@@ -140,7 +140,7 @@ static void read_torch_counters(Moment *moment)
     cpython.collector->collecting = 1; /* blocks collections, which would run finalizers on this thread */
     PyObject *counters = PyObject_CallOneArg(cpython.read_torch_counters, cuda);
     cpython.collector->collecting = 0;
-    if (!counters || !PyArg_ParseTuple(counters, "LL", &moment->torch_allocated_bytes, &moment->torch_reserved_bytes)) {
+    if (!counters || !PyArg_ParseTuple(counters, "LL", &start->torch_allocated_bytes, &start->torch_reserved_bytes)) {
         /* Keep an exception such as KeyboardInterrupt: a signal's handler raised it for the program. */
         if (PyErr_ExceptionMatches(PyExc_Exception))
             PyErr_Clear();
@@ -149,14 +149,14 @@ static void read_torch_counters(Moment *moment)
     Py_XDECREF(counters);
 }
 
-static void start_clone(Assignment *task)
+static void start_clone(CaptureRequest *request)
 {
-    task->shares_descriptors = has_close_range();
+    request->shares_descriptors = has_close_range();
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     if (live_samples_lock()) {
-        (task->is_in_place ? run_in_place : start_copy)(task, task->shares_descriptors ? CLONE_FILES : 0);
+        (request->is_in_place ? run_in_place : start_copy)(request, request->shares_descriptors ? CLONE_FILES : 0);
         live_samples_unlock();
     } else {
         report(EDEADLK);
@@ -173,19 +173,19 @@ void capture_begin(void)
         return;
     began_ns = now_ns();
     uint64_t working_ns = began_ns - attached_ns - (uint64_t)control->idle_ns;
-    Moment moment = {control->requested, control->units, working_ns, 0, -1, -1};
-    Assignment task = {moment, partial_path, final_path, control->in_place, false, NULL};
-    control->was_in_place = task.is_in_place;
+    CaptureStart start = {control->requested, control->units, working_ns, 0, -1, -1};
+    CaptureRequest request = {start, partial_path, final_path, control->in_place, false, NULL};
+    control->was_in_place = request.is_in_place;
     control->pause_ns = control->capture_cpu_ns = control->capture_bytes = 0;
-    control->started = moment.number;
-    snprintf(final_path, sizeof final_path, "%.3071s/%08lld.checkpoint", control->folder, (long long)moment.number);
-    snprintf(partial_path, sizeof partial_path, "%.3071s/%08lld.partial", control->folder, (long long)moment.number);
+    control->started = start.number;
+    snprintf(final_path, sizeof final_path, "%.3071s/%08lld.checkpoint", control->folder, (long long)start.number);
+    snprintf(partial_path, sizeof partial_path, "%.3071s/%08lld.partial", control->folder, (long long)start.number);
     python_sampler_repair();
-    read_torch_counters(&task.moment);
+    read_torch_counters(&request.start);
     if (seccomp_filters() > control->known_filters)
         report(OUTCOME_UNKNOWN_FILTER);
     else
-        start_clone(&task);
+        start_clone(&request);
 }
 
 void capture_reap(bool wait)

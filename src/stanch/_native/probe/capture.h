@@ -15,5 +15,6 @@ bool capture_is_due(void);
  * collector's lists are then inconsistent. */
 void capture_begin(void);
 
-/* Reap the capture process if it has ended. With `wait`, block until it has. Needs no GIL. */
+/* Reap the capture process if it has ended. With `wait`, block until it has, unless another thread
+ * is reaping it already. Needs no GIL. */
 void capture_reap(bool wait);

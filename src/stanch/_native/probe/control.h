@@ -1,7 +1,8 @@
 /* The control page: shared memory through which a launcher directs the probe in one process.
  *
- * The launcher makes every decision. So the probe runs no Python code on a timer, and keeps no
- * descriptor that the program could close or reuse. Every command of stanch uses this protocol:
+ * The launcher makes every decision. So the probe runs no Python code on a timer, except to read
+ * torch's GPU counters for a capture, and keeps no descriptor that the program could close or
+ * reuse. Every command of stanch uses this protocol:
  *
  * 1. Connect. A live program's probe makes the page and sends it over the launcher's socket, with
  *    its role, name and working folder in `message`. Under `check` and `assert_no_leak` the parent

@@ -197,28 +197,28 @@ static void write_section(const char tag[8], const void *data, uint64_t size)
     write_all(data, size);
 }
 
-static void write_vitals(const Moment *moment)
+static void write_vitals(const CaptureStart *start)
 {
     const Collector *collector = cpython.collector;
     Py_ssize_t long_lived =
         cpython.collects_incrementally ? collector_heap_size(collector) : collector->long_lived_total;
     Py_ssize_t pending = cpython.collects_incrementally ? -1 : collector->long_lived_pending;
     uint64_t vitals[] = {
-        (uint64_t)moment->number, (uint64_t)moment->units, moment->busy_ns,
-        moment->resident_bytes + shared_resident_bytes, live_samples_resident_bytes(), python_sampler_interval(),
+        (uint64_t)start->number, (uint64_t)start->units, start->busy_ns,
+        start->resident_bytes + shared_resident_bytes, live_samples_resident_bytes(), python_sampler_interval(),
         stacks_lost(), python_sampler_repair_count(), clone_faults(),
         paths_truncated, (uint64_t)collector->enabled, (uint64_t)collector->generations[0].count,
         (uint64_t)collector->generations[0].threshold, (uint64_t)collector->generations[1].threshold,
         (uint64_t)collector->generations[2].threshold, (uint64_t)collector_runs(collector, 0),
         (uint64_t)collector_runs(collector, 1), (uint64_t)collector_runs(collector, 2),
         (uint64_t)long_lived, (uint64_t)pending,
-        malloc_sampler_interval(), malloc_free_bytes, pymalloc_free_bytes, (uint64_t)moment->torch_allocated_bytes,
-        (uint64_t)moment->torch_reserved_bytes, python_sampler_allocated_bytes(),
+        malloc_sampler_interval(), malloc_free_bytes, pymalloc_free_bytes, (uint64_t)start->torch_allocated_bytes,
+        (uint64_t)start->torch_reserved_bytes, python_sampler_allocated_bytes(),
     };
     write_section("vitals  ", vitals, sizeof vitals);
 }
 
-void write_checkpoint(const char *path, const Moment *moment)
+void write_checkpoint(const char *path, const CaptureStart *start)
 {
     string_number("");
     place_nodes();
@@ -234,7 +234,7 @@ void write_checkpoint(const char *path, const Moment *moment)
     sum = 1;
     uint64_t version = FORMAT_VERSION;
     write_section("stanchcp", &version, sizeof version);
-    write_vitals(moment);
+    write_vitals(start);
     const struct {
         const char *tag;
         Buffer *rows;

@@ -4,4 +4,4 @@
 #include "heap/clone.h"
 
 /* Aborts the capture if the file cannot be written. */
-void write_checkpoint(const char *path, const Moment *moment);
+void write_checkpoint(const char *path, const CaptureStart *start);

@@ -70,7 +70,9 @@ def memory_charts(
     if not series:
         return []
     limit = report.memory_forecast.limit if report.memory_forecast else report.memory_limit_bytes
-    is_cgroups = report.limit_is_cgroup and limit == report.memory_limit_bytes  # not --max-memory
+    is_cgroup_limit = (
+        report.limit_is_cgroup and limit == report.memory_limit_bytes
+    )  # not --max-memory
     peak = _peak(series)
     is_alone = len(report.processes) <= 1
     is_near = limit is not None and limit <= _NEAR_LIMIT_RATIO * peak and is_alone
@@ -85,7 +87,7 @@ def memory_charts(
         first = grown if (report.leaked_bytes or 0) < _VISIBLE_SHARE * peak else whole
     if limit:
         # The limit applies to the whole cgroup, so chart the cgroup where it was measured.
-        shared = _cgroup(usage) if is_cgroups and len(usage) > 1 else []
+        shared = _cgroup(usage) if is_cgroup_limit and len(usage) > 1 else []
         now = (shared or series)[0].values[-1]
         if not shared and not is_alone:
             now = (report.seconds or 0, report.resident_bytes or 0)
@@ -102,7 +104,8 @@ def _peak(series: list[_Series]) -> int:
 
 
 def _cgroup(usage: Sequence[Usage]) -> list[_Series]:
-    # End at the highest of the last few samples, since the others may show the shutdown.
+    # The last few samples may show memory falling as the program exits. So end the chart at the one
+    # of them in which the program is largest.
     last = max(range(len(usage))[-_ENDING_SAMPLES:], key=lambda i: (usage[i].application, i))
     usage = usage[: last + 1]
     shown = [*usage[: -1 : len(usage) // _MOST_POINTS + 1], usage[-1]]

@@ -127,7 +127,7 @@ def _with_own_watcher(
             end, next_sample_at = watcher.age + seconds, 0.0
             while watcher.age < end and handle.is_alive():
                 watcher.tend()
-                if not watcher.announced and watcher.age >= next_sample_at:
+                if not watcher.probe_count and watcher.age >= next_sample_at:
                     view.sample(watcher.age)
                     next_sample_at = watcher.age + min(seconds / _OUTSIDE_SAMPLES, 5)
                 time.sleep(watcher.rest_seconds)
@@ -136,22 +136,24 @@ def _with_own_watcher(
         finally:
             obstacles = injector.obstacles()
             injector.close()
-        if pythons and not watcher.announced:
+        if pythons and not watcher.probe_count:
             obstacle = obstacles.pop(pythons[0], None)
             if obstacle and pythons[0] != process.pid:
                 obstacle = f"Process {pythons[0]} could not be probed. {obstacle}"
         for pid, cause in obstacles.items():
             watcher.journal.note(f"probe {pid}", f"Process {pid} could not be probed. {cause}")
-        if not watcher.announced:
+        if not watcher.probe_count:
             watcher.journal.note("outside", view.summary())
         watcher.ended()
         report = analyse_recording(watcher.folder, journal=watcher.journal.latest).report
-        if watcher.announced:
+        if watcher.probe_count:
             return report
     growth = {"resident": "resident", "children": "childrens_resident"}
     return replace(
         report,
-        reason=obstacle or watcher.unfit or "Watching ended before the probe had reported.",
+        reason=obstacle
+        or watcher.probe_load_error
+        or "Watching ended before the probe had reported.",
         seconds=round(watcher.age, 3),
         resident_bytes=view.resident_bytes,
         growth={key: Rate(None, view.per_second(name)) for key, name in growth.items()},

@@ -20,7 +20,10 @@ class Target:
 
 
 class TargetError(StanchError):
-    """`detail` is the program's own text. It may hold data, so it goes to the terminal only."""
+    """The target failed. `detail` is its exception's message, or its last output.
+
+    That text may hold private values, so it is shown on the terminal and left out of reports.
+    """
 
     def __init__(self, message: str, detail: str = "") -> None:
         super().__init__(message)

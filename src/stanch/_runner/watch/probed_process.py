@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from ..._model.census import Census
-from ..._model.journal import Member
+from ..._model.journal import ProcessEntry
 from ..._model.recording import checkpoint_path
 from ..._recording.private_files import copy_private
 from ..._system.status import ProcessHandle
@@ -24,7 +24,7 @@ class ProbedProcess:
     """Requests and stores the checkpoints of one process. Times are seconds since the run began."""
 
     def __init__(
-        self, member: Member, control: Control, handle: ProcessHandle, recording: Path
+        self, member: ProcessEntry, control: Control, handle: ProcessHandle, recording: Path
     ) -> None:
         self.member = member
         self.pid = member.pid
@@ -94,7 +94,7 @@ class ProbedProcess:
             self.control.folder = os.fsencode(self._spool)
 
     def collect(self) -> float | None:
-        """Take in the result of a capture. Returns its CPU seconds, or None if none has ended."""
+        """Take in the result of a capture. Returns its cost in CPU seconds, or None if none has ended."""
         number = min(self.control.finished, self.control.requested)
         if number <= self._last_collected:
             return None

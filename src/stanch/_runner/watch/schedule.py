@@ -16,29 +16,39 @@ from ..._model.recording import most_crowded
 
 FIRST_GAP_SECONDS = 0.4
 LONGEST_GAP_SECONDS = 900
-KEPT_CHECKPOINTS = 64
 DEFAULT_CPU_SHARE = 0.01
+KEPT_CHECKPOINTS = 64
+"""How many stay on disk for each process. An analysis reads fewer: see _model/recording.py."""
 
-# The share by which the age, or the count of units, grows from one checkpoint to the next.
+# The share by which the age, or the count of units, grows from one checkpoint to the next. An onset
+# is the start of growth in a process that was calm.
 _RISING_STEP = 0.08
 _RISING_STEP_AMONG_PEERS = 0.12
 _CALM_STEP = 0.2
 _ONSET_STEP = 0.04
+
+# How many checkpoints are taken at the start, at an onset, and after growth has stopped.
+_FIRST_CHECKPOINTS = FEWEST_POINTS + 2
 _ONSET_CHECKPOINTS = FEWEST_POINTS - 1
 _LEVELLING_CHECKPOINTS = 2
+
+# Resident memory has risen when it passes its peak by both this share and this size.
 _RISE_SHARE = 1 / 256
 _SMALLEST_RISE_BYTES = 256 << 10
+# A checkpoint is due early when resident memory has grown by this factor since the last one. It is
+# urgent when memory has passed its peak by one of this many equal steps of the limit.
 _JUMP_FACTOR = 1.08
 _STEPS_TO_THE_LIMIT = 24
+# A process that has grown by less than this and finished no unit is quiet, and gets longer gaps.
 _QUIET_BYTES = 64 << 10
 _QUIET_GAP_FACTOR = 4
 _IMPORTS_IN_A_BURST = 3
 _REST_PER_PAUSE = 4
 
+# `Budget` explains these three.
 _CREDIT_SECONDS = 1200
 _BURST_FACTOR = 40
 _MOST_BURST_SHARE = 0.4
-_FIRST_CHECKPOINTS = FEWEST_POINTS + 2
 
 
 class Priority(IntEnum):
@@ -206,8 +216,8 @@ class Schedule:
         time before resident memory shows it.
         """
         self.taken_at[number] = self.last_time
-        # Requests in flight make a server's heap jitter and reach new peaks by chance, so a rise
-        # must exceed the jitter seen so far.
+        # Requests in flight make a server's heap go up and down. So a new peak counts as a rise only
+        # if it beats the old one by the deepest dip so far, or by _SMALLEST_RISE_BYTES.
         self.deepest_dip = max(self.deepest_dip, self.peak_heap - heap)
         least = max(LEAST_GAIN_BYTES, min(self.deepest_dip, _SMALLEST_RISE_BYTES))
         self.rises = self.rises + 1 if heap >= self.peak_heap + least else 0
@@ -216,7 +226,7 @@ class Schedule:
         self.peak_heap = max(self.peak_heap, heap)
 
     def drop_least_useful(self) -> int:
-        """Forget the most crowded checkpoint, never the first or latest, and return its number."""
+        """Forget the most crowded checkpoint and return its number. The first and the latest few stay."""
         times = list(self.taken_at.values())
         surplus = list(self.taken_at)[most_crowded(times, keep_last=min(12, len(times) // 4 + 1))]
         del self.taken_at[surplus]

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..._analysis.series.trend import FEWEST_POINTS
-from ..._model.journal import Member, member_folder
+from ..._model.journal import ProcessEntry, member_folder
 from ..._model.quantities import format_size
 from ..._probe.environment import LauncherAddress
 from ..._recording.disk_quota import DEFAULT_DISK_BYTES, disk_bytes, enforce_quota
@@ -51,10 +51,10 @@ _HURRIED_CHECKPOINTS = 16
 
 
 @dataclass(frozen=True)
-class Limits:
+class RecordingLimits:
     cpu_share: float = DEFAULT_CPU_SHARE
     disk_bytes: int = DEFAULT_DISK_BYTES
-    earlier: int | None = None
+    earlier_kept: int | None = None
     """How many earlier recordings to keep in `out`. With None, finding one is an error."""
 
 
@@ -73,21 +73,21 @@ class Watcher:
         tolerance: int | None,
         warn: Callable[[str], None],
         *,
-        limits: Limits | None = None,
+        limits: RecordingLimits | None = None,
         external_pid: int | None = None,
         listener: socket.socket | None = None,
         clock: Callable[[], float] = time.monotonic,
         open_process: Callable[[int], ProcessHandle] = ProcessHandle,
     ) -> None:
-        self._limits = limits or Limits()
+        self._limits = limits or RecordingLimits()
         run = describe(command, program, tolerance, external_pid)
-        self._folder = Folder(run, out, self._limits.earlier)
+        self._folder = Folder(run, out, self._limits.earlier_kept)
         self.folder = self._folder.path
         self.processes: list[ProbedProcess] = []
         """The live processes, oldest first."""
-        self.announced = 0
+        self.probe_count = 0
         """How many probes have been admitted in all."""
-        self.unfit: str | None = None
+        self.probe_load_error: str | None = None
         """Why one of the program's Pythons could not load the probe."""
         self.helpers: list[int] | None = None
         """The pids of stanch's helpers. If set, our other descendants are the program's orphans."""
@@ -195,11 +195,11 @@ class Watcher:
                     self._admit(message.pid, control)
                 case Message(words=["unfit", version]):
                     ours = f"{sys.version_info.major}.{sys.version_info.minor}"
-                    self.unfit = (
+                    self.probe_load_error = (
                         f"Process {message.pid} runs a Python {version[:12]} that this stanch, built for "
                         f"Python {ours}, cannot probe. Install stanch under that Python."
                     )
-                    self.journal.note("unfit", self.unfit)
+                    self.journal.note("unfit", self.probe_load_error)
                 case Message(words=["hurry", seconds]) if seconds.isascii() and seconds.isdigit():
                     if int(seconds):
                         self.hurry(int(seconds))
@@ -216,12 +216,12 @@ class Watcher:
             control.probe_off = True
             self.journal.note("crowd", f"Only {MOST_PROCESSES} processes at a time were watched.")
             return
-        self.announced += 1
+        self.probe_count += 1
         kind, program, working_folder = [*control.fields, "", ""][:3]
-        is_main = pid in self._roots or (self.announced == 1 and self._folder.run.is_preloaded)
+        is_main = pid in self._roots or (self.probe_count == 1 and self._folder.run.is_preloaded)
         role = kind or ("main" if is_main else os.path.basename(program))
-        folder = member_folder(self.announced)
-        member = Member(folder, pid, role, program, working_folder, round(self.age, 3))
+        folder = member_folder(self.probe_count)
+        member = ProcessEntry(folder, pid, role, program, working_folder, round(self.age, 3))
         try:
             handle = self._open_process(pid)
             self.processes.append(ProbedProcess(member, control, handle, self.folder))

@@ -30,7 +30,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Limits:
+class CacheLimits:
     """A cache's limits. With `evict_before_build`, a value that is being built counts as held."""
 
     items: int | None
@@ -52,7 +52,7 @@ class BusyKey:
 
 
 class CacheIndex:
-    def __init__(self, name: str, limits: Limits) -> None:
+    def __init__(self, name: str, limits: CacheLimits) -> None:
         self.name = name
         self.limits = limits
         # A heap capture looks for an attribute called `maxsize` to tell a filling cache from a

@@ -18,7 +18,7 @@ from typing import Any
 
 from ...guard._loops import blocking_the_loop, running_loop
 from .._multiprocessing_exit import at_worker_exit
-from .cache_index import BusyKey, CacheIndex, Limits, Slot
+from .cache_index import BusyKey, CacheIndex, CacheLimits, Slot
 
 _log = logging.getLogger("stanch")
 _RETRY_SECONDS = 10
@@ -38,7 +38,7 @@ class LeasedCache:
     def __init__(
         self,
         container: object,
-        limits: Limits,
+        limits: CacheLimits,
         dispose: Callable[[Slot], None],
         *,
         measure: Callable[[Any], int] | None = None,

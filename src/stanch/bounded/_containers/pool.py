@@ -10,7 +10,7 @@ from ..._model.quantities import Duration, as_count, as_seconds
 from ...guard._relief import shrink_under_pressure
 from .._arguments import check_callable
 from .._closing import Closeable
-from .cache_index import Limits, Slot
+from .cache_index import CacheLimits, Slot
 from .callbacks import as_function_of_key, run_callback
 from .lease import Lease
 from .leased_cache import LeasedCache
@@ -44,7 +44,7 @@ class Pool(Closeable, Generic[Client]):
         # Evict before building, because two models may not fit in memory at once.
         # Reports name the first attribute, and users have accepted leaks by that holder path.
         self._shelf = self._cache = LeasedCache(
-            self, Limits(count, None, idle_seconds, evict_before_build=True), dispose
+            self, CacheLimits(count, None, idle_seconds, evict_before_build=True), dispose
         )
         shrink_under_pressure(self._cache)
 

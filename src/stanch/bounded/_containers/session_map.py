@@ -12,7 +12,7 @@ from .._arguments import check_callable, database_of
 from .._closing import Closeable
 from .._codec.values import decode, encode
 from .._stored_sessions import StoredSessions
-from .cache_index import Limits, Slot
+from .cache_index import CacheLimits, Slot
 from .callbacks import as_function_of_key, run_callback
 from .footprint import footprint
 from .lease import Lease
@@ -126,7 +126,7 @@ class SessionMap(Closeable, Generic[Session]):
             raise ValueError("ttl, dump and load need store=. To evict by time alone, use idle=.")
         if dump and not load:
             raise ValueError("dump needs load, which turns its result into a session again.")
-        limits = Limits(
+        limits = CacheLimits(
             as_count(max_items, "max_items"),
             as_bytes(max_bytes, "max_bytes"),
             as_seconds(idle, "idle"),

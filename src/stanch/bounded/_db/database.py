@@ -18,6 +18,8 @@ from .engine import Connection, DatabaseFailure, Engine, Row, Transaction
 
 T = TypeVar("T")
 
+DEFAULT_TIMEOUT_SECONDS = 30
+
 _jitter = random.SystemRandom()  # leaves the program's own seeded generator untouched
 _VERSIONS = "CREATE TABLE stanch_versions (component TEXT PRIMARY KEY, version BIGINT NOT NULL)"
 
@@ -45,7 +47,7 @@ class TableGroup:
 class Database:
     """A store's database. Threads, tasks and both sides of a fork can share it."""
 
-    def __init__(self, engine: Engine, timeout: float) -> None:
+    def __init__(self, engine: Engine, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> None:
         self.name = engine.name
         self.timeout = timeout
         self._engine = engine

@@ -69,7 +69,7 @@ class SpillList(Sequence[T]):
                 f"Could not make a file for a SpillList in {folder or 'the temporary folder'}: "
                 f"{error.strerror}. Give another folder."
             ) from error
-        database = Database(SQLite(Path(scratch, "list.db"), create=True, scratch=True), timeout=30)
+        database = Database(SQLite(Path(scratch, "list.db"), create=True, scratch=True))
         writer = LogWriter(database, is_persistent=False)
         weakref.finalize(self, _remove, writer, scratch, os.getpid())
         self._set_up("items", RunAppender(writer, new_run("list")), None)

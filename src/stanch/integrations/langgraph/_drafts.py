@@ -62,7 +62,9 @@ class Draft:
         self._id = to_key(checkpoint["id"], "A checkpoint's id")
         self._run = optional_key(metadata.get("run_id"), "A run_id")
         self._anchor = None
-        if ":" in parent.ns:  # A namespace with a task id belongs to one call of a subgraph.
+        # A namespace such as "node:task_id" belongs to one call of a subgraph. Its anchor is the
+        # top-level checkpoint, in namespace "", that made the call. Pruning hides both together.
+        if ":" in parent.ns:
             self._anchor = optional_key((metadata.get("parents") or {}).get(""), "A parent's id")
         self._versions, self._new_versions = checkpoint["channel_versions"], new_versions
         self._values = checkpoint["channel_values"]

@@ -71,7 +71,7 @@ static void read_opaque(NodeId node, PyObject *object, PyTypeObject *base)
     scan_struct(node, object, base);
 }
 
-static void read_items(NodeId node, PyObject *dict)
+static void read_dict(NodeId node, PyObject *dict)
 {
     bool is_record = PyDict_GET_SIZE(dict) <= RECORD_KEYS && !node_get(node)->plural;
     node_get(node)->entries += (uint64_t)PyDict_GET_SIZE(dict);
@@ -82,7 +82,7 @@ static void read_items(NodeId node, PyObject *dict)
     }
 }
 
-static void read_array(NodeId node, PyObject *const *items, Py_ssize_t count)
+static void read_pointer_array(NodeId node, PyObject *const *items, Py_ssize_t count)
 {
     node_get(node)->entries += (uint64_t)count;
     for (Py_ssize_t i = 0; i < count; i++) {
@@ -104,7 +104,7 @@ static void read_deque(NodeId node, Deque *deque)
     for (DequeBlock *block = deque->first; block; block = block == deque->last ? NULL : block->right) {
         Py_ssize_t first = block == deque->first ? deque->first_index : 0;
         Py_ssize_t last = block == deque->last ? deque->last_index : 63;
-        read_array(node, block->items + first, Py_MAX(last - first + 1, 0));
+        read_pointer_array(node, block->items + first, Py_MAX(last - first + 1, 0));
     }
 }
 
@@ -213,10 +213,10 @@ static void read_string_io(NodeId node, StringIO *stream)
 static bool read_contents(NodeId node, PyObject *object, TypeInfo info)
 {
     switch ((Reader)info.reader) {
-    case READ_PLAIN:
+    case READ_SCALAR:
     case READ_STR:
     case READ_BYTES:
-    case READ_NOTHING:
+    case READ_BASE_OBJECT:
     case READ_BYTEARRAY:
     case READ_ARRAY:
         return true;
@@ -225,13 +225,13 @@ static bool read_contents(NodeId node, PyObject *object, TypeInfo info)
         return true;
     case READ_DICT:
     case READ_ORDERED_DICT:
-        read_items(node, object);
+        read_dict(node, object);
         return is_any_dict_type(info.base);
     case READ_LIST:
-        read_array(node, ((PyListObject *)object)->ob_item, Py_SIZE(object));
+        read_pointer_array(node, ((PyListObject *)object)->ob_item, Py_SIZE(object));
         return info.base == &PyList_Type;
     case READ_TUPLE:
-        read_array(node, ((PyTupleObject *)object)->ob_item, Py_SIZE(object));
+        read_pointer_array(node, ((PyTupleObject *)object)->ob_item, Py_SIZE(object));
         return info.base == &PyTuple_Type;
     case READ_SET:
         read_set(node, (PySetObject *)object);
@@ -281,7 +281,7 @@ static bool read_contents(NodeId node, PyObject *object, TypeInfo info)
         return false;
     case READ_MODULE:
         return false;
-    case READ_DESCRIPTOR:
+    case READ_FD_OWNER:
         ownership_note_descriptor(node, ((Descriptor *)object)->descriptor);
         return false;
     case READ_NUMPY_ARRAY:

@@ -31,8 +31,8 @@ static const struct {
     {"_thread._local", 0, READ_THREAD_LOCAL, FAMILY_OTHER},
     {"_queue.SimpleQueue", 0, READ_OPAQUE, FAMILY_CONTAINER},
     {"_asyncio.Task", 0, READ_OPAQUE, FAMILY_TASK},
-    {"_socket.socket", 0, READ_DESCRIPTOR, FAMILY_OTHER},
-    {"_io.FileIO", 0, READ_DESCRIPTOR, FAMILY_OTHER},
+    {"_socket.socket", 0, READ_FD_OWNER, FAMILY_OTHER},
+    {"_io.FileIO", 0, READ_FD_OWNER, FAMILY_OTHER},
     {"numpy.ndarray", 0, READ_NUMPY_ARRAY, FAMILY_TENSOR},
     {"torch._C.TensorBase", 0, READ_TORCH_TENSOR, FAMILY_TENSOR},
     {"torch._C._TensorBase", 0, READ_TORCH_TENSOR, FAMILY_TENSOR},
@@ -173,9 +173,9 @@ static TypeInfo classify_c_type(PyTypeObject *base)
         PyTypeObject *type;
         TypeInfo info;
     } exported[] = {
-        {&PyLong_Type, AS(READ_PLAIN, FAMILY_OTHER)},
-        {&PyFloat_Type, AS(READ_PLAIN, FAMILY_OTHER)},
-        {Py_TYPE(Py_None), AS(READ_PLAIN, FAMILY_OTHER)},
+        {&PyLong_Type, AS(READ_SCALAR, FAMILY_OTHER)},
+        {&PyFloat_Type, AS(READ_SCALAR, FAMILY_OTHER)},
+        {Py_TYPE(Py_None), AS(READ_SCALAR, FAMILY_OTHER)},
         {&PyUnicode_Type, AS(READ_STR, FAMILY_TEXT)},
         {&PyBytes_Type, AS(READ_BYTES, FAMILY_TEXT)},
         {&PyByteArray_Type, AS(READ_BYTEARRAY, FAMILY_TEXT)},
@@ -206,7 +206,7 @@ static TypeInfo classify_c_type(PyTypeObject *base)
     for (size_t i = 0; i < Py_ARRAY_LENGTH(exported); i++)
         if (inherits(base, exported[i].type))
             return exported[i].info;
-    return AS(base == &PyBaseObject_Type ? READ_NOTHING : READ_OPAQUE, FAMILY_OTHER);
+    return AS(base == &PyBaseObject_Type ? READ_BASE_OBJECT : READ_OPAQUE, FAMILY_OTHER);
 #undef AS
 }
 

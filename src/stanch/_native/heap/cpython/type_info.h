@@ -26,11 +26,11 @@ typedef enum {
 } Family;
 
 typedef enum {
-    READ_PLAIN, /* refers to nothing: numbers, None */
+    READ_SCALAR, /* refers to nothing: numbers, None */
     READ_STR,
     READ_BYTES,
     READ_OPAQUE, /* a C type that is known only through tp_traverse and its members */
-    READ_NOTHING, /* the type `object`, as the base of a class written in Python */
+    READ_BASE_OBJECT, /* the type `object`, as the base of a class written in Python */
     READ_DICT,
     READ_ORDERED_DICT,
     READ_LIST,
@@ -53,7 +53,7 @@ typedef enum {
     READ_THREAD_LOCAL,
     READ_WEAKREF,
     READ_MODULE,
-    READ_DESCRIPTOR,
+    READ_FD_OWNER,
     READ_NUMPY_ARRAY,
     READ_TORCH_TENSOR,
 } Reader;

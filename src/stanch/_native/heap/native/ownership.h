@@ -16,7 +16,7 @@ void ownership_exclude(NodeId node, const void *block);
 
 void ownership_note_descriptor(NodeId node, int descriptor);
 
-/* Call this once, before the first ownership_trace(). */
+/* Account for the strings that fixed-size native caches hold. Call this once, before the first ownership_trace(). */
 void ownership_begin(void);
 
 /* Follow the queued words, and the words in every block that they lead to. */
