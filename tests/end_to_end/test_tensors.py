@@ -46,6 +46,23 @@ def test_tensor_that_drags_its_autograd_graph(shop):
     assert shop.check(source.format(".detach()")).verdict == "steady"
 
 
+def test_a_stale_pointer_into_an_autograd_graph_does_not_take_it(shop):
+    source = """
+        import ctypes, torch
+        layer, total = torch.nn.Linear(256, 1), torch.zeros(())
+        stale = ctypes.c_void_p()
+        def word_at(address):
+            return ctypes.c_void_p.from_address(address).value
+        def step():
+            global total
+            if total.grad_fn:
+                stale.value = word_at(word_at(total._cdata + 24) + 48)  # the graph's last node
+            total = total + layer(torch.ones(100, 256)).sum()
+    """
+
+    assert shop.check(source).first["holder"] == "agent.total"
+
+
 # A tensor on the "meta" device has a size but no memory. With its device type overwritten, it is
 # laid out as a CUDA tensor is.
 FAKE_CUDA = """

@@ -290,6 +290,7 @@ static bool read_contents(NodeId node, PyObject *object, TypeInfo info)
         return true;
     case READ_TORCH_TENSOR:
         tensor_charge_device(node, object);
+        tensor_claim_graph(node, object);
         read_opaque(node, object, info.base);
         return true;
     }

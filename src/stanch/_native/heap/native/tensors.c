@@ -1,6 +1,11 @@
 #include "heap/native/tensors.h"
 
 #include "heap/native/glibc_heap.h"
+#include "heap/native/ownership.h"
+
+/* A graph node's list of edges lies within its first words. */
+#define GRAPH_NODE_WORDS 24
+#define LARGEST_GRAPH_NODE 4096
 
 enum { DEVICE_CPU = 0, DEVICE_META = 14, DEVICE_TYPES = 32 };
 
@@ -22,6 +27,10 @@ typedef struct {
     const AutogradMeta *autograd;
 } TensorImpl;
 
+typedef struct {
+    const void *const *begin, *const *end, *const *limit;
+} Vector;
+
 static const void *if_live_block(const void *pointer, size_t size)
 {
     Block block = glibc_heap_find_block(pointer);
@@ -36,11 +45,47 @@ static const TensorImpl *implementation(PyObject *tensor)
     return direct ? direct : if_live_block(words[1], sizeof(TensorImpl));
 }
 
-bool tensor_has_graph(PyObject *tensor)
+/* Return the last node of a tensor's autograd graph, or NULL. */
+static const void *graph_of(PyObject *tensor)
 {
     const TensorImpl *found = implementation(tensor);
     const AutogradMeta *autograd = found ? if_live_block(found->autograd, sizeof *autograd) : NULL;
-    return autograd && glibc_heap_find_block(autograd->function).start;
+    return autograd && glibc_heap_find_block(autograd->function).start ? autograd->function : NULL;
+}
+
+bool tensor_has_graph(PyObject *tensor)
+{
+    return graph_of(tensor);
+}
+
+/* Return a graph node's edges, or NULL. Their offset depends on the release, but they are its first vector. */
+static const Vector *edges_of(Block graph_node)
+{
+    const void *const *words = (const void *const *)graph_node.start;
+    for (size_t i = 0; i < GRAPH_NODE_WORDS && i * sizeof *words + sizeof(Vector) <= graph_node.size; i++) {
+        const Vector *vector = (const Vector *)(words + i);
+        if (vector->begin < vector->end && vector->end <= vector->limit &&
+            if_live_block(vector->begin, (uintptr_t)vector->limit - (uintptr_t)vector->begin))
+            return vector;
+    }
+    return NULL;
+}
+
+void tensor_claim_graph(NodeId node, PyObject *tensor)
+{
+    static SCRATCH Bitmap seen;
+    static SCRATCH Buffer pending;
+    *PUSH(pending, const void *) = graph_of(tensor);
+    while (pending.used) {
+        pending.used -= sizeof(void *);
+        Block block = glibc_heap_find_block(ITEMS(pending, const void *)[COUNT(pending, const void *)]);
+        if (!block.start || block.size >= LARGEST_GRAPH_NODE || !bitmap_add(&seen, block.start))
+            continue;
+        ownership_follow(node, block.start);
+        const Vector *edges = edges_of(block);
+        for (const void *const *word = edges ? edges->begin : NULL; edges && word < edges->end; word++)
+            *PUSH(pending, const void *) = *word;
+    }
 }
 
 void tensor_charge_device(NodeId node, PyObject *tensor)

@@ -1,13 +1,17 @@
 /* Read a PyTorch tensor's C++ structs, without torch's headers.
  *
  * A tensor's memory on the CPU is ordinary native memory. This adds what malloc cannot show: memory on a GPU,
- * and whether the tensor has an autograd graph. Every pointer is checked against the live blocks first, so a
+ * and the tensor's autograd graph. Every pointer is checked against the live blocks first, so a
  * release with another layout gives no answer rather than a wrong one. */
 #pragma once
 
 #include "summary/paths.h"
 
 bool tensor_has_graph(PyObject *tensor);
+
+/* Make `node` the owner of every node of the tensor's autograd graph. A graph is a long chain, so otherwise one
+ * stale pointer into it, from anywhere, would take all that lies beyond. */
+void tensor_claim_graph(NodeId node, PyObject *tensor);
 
 /* Tally the tensor's storage if it is on a device, once however many views share it. */
 void tensor_charge_device(NodeId node, PyObject *tensor);
