@@ -2,21 +2,26 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet
+PYTEST = $(BIN)/pytest -n auto --dist worksteal
 BUILD_INPUTS := pyproject.toml setup.py $(shell find src/stanch/_native -name '*.[ch]')
 
 # Each target installs the extra that it needs, unless EXTRAS names several to install at once.
 with = $(VENV)/.$(or $(EXTRAS),$1)
 
-.PHONY: demo setup test lint bench clean
+.PHONY: demo setup test test-all lint bench clean
 
 demo: $(VENV)/.core
 	$(BIN)/stanch demo
 
-setup: $(call with,test)
+setup: $(call with,test-all)
 
 test: $(call with,test)
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n auto --dist worksteal $(PYTEST_FLAGS)
+	$(PYTEST) --quick $(PYTEST_FLAGS)
+
+test-all: $(call with,test-all)
+	$(BIN)/python -m compileall -q src
+	$(PYTEST) $(PYTEST_FLAGS)
 
 lint: $(call with,lint)
 	$(BIN)/ruff check .

@@ -17,10 +17,10 @@ export UV_COMPILE_BYTECODE=1
 # A machine may offer pip a CPU build of torch, which is gigabytes smaller.
 [ -z "${PIP_FIND_LINKS:-}" ] || export UV_FIND_LINKS=${PIP_FIND_LINKS// /,}
 
-# make_strictly TARGET...: with C warnings as errors, and one install for all targets.
+# make_strictly TARGET [SETTING...]: with C warnings as errors, and one install for all targets.
 make_strictly() {
-  STANCH_STRICT_BUILD=1 make "$@" EXTRAS=test,lint \
-    INSTALL='uv pip install --quiet --python $(VENV) --reinstall-package stanch'
+  STANCH_STRICT_BUILD=1 make EXTRAS=test-all,lint \
+    INSTALL='uv pip install --quiet --python $(VENV) --reinstall-package stanch' "$@"
 }
 
 # copy_source FOLDER: what a clone would have, and uncommitted work, but nothing that was built.

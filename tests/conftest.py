@@ -20,7 +20,7 @@ import pytest
 from support.limits import ALWAYS_IN_PLACE
 from support.needs import require
 
-pytest_plugins = ["support.databases"]
+pytest_plugins = ["support.databases", "support.quick"]
 pytest.register_assert_rewrite("support.planted")
 
 os.environ.update(LANGSMITH_TRACING="false", ANONYMIZED_TELEMETRY="False", DO_NOT_TRACK="1")

@@ -10,6 +10,8 @@ import pytest
 from stanch.testing import assert_no_leak
 from support.recipes import read_recipes
 
+pytestmark = pytest.mark.slow
+
 SUITE = """
     import asyncio, logging, unittest, warnings
     import pytest

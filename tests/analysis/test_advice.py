@@ -19,6 +19,7 @@ def shape_of(name):
     return types.SimpleNamespace(module=found.__module__, name=found.__qualname__)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "holds", "line"),
     [
@@ -45,12 +46,14 @@ def test_holder_gets_the_matching_line(owner, holds, line):
     assert line in (known_advice(*facts) or known_advice(*facts, "remedy"))
 
 
+@pytest.mark.slow
 def test_messages_that_another_fault_keeps_do_not_hide_its_advice():
     messages = [shape_of("langchain_core.messages.AIMessage")]
     assert "atexit.unregister" in known_advice(["atexit callbacks"], [], messages)
     assert known_advice(["asyncio tasks"], [], messages) is None
 
 
+@pytest.mark.slow
 def test_every_name_in_the_advice_can_be_imported():
     text = " ".join(entry.text for entry in ENTRIES)
     named = re.findall(r"\b(Stanch\w+)\(.*?from (stanch[\w.]*\w)", text)
@@ -67,6 +70,7 @@ def test_memory_classes_of_classic_langchain_get_their_line():
     assert "chat_memory.messages" in known_advice(["agent.memory"], [owner], [])
 
 
+@pytest.mark.slow
 def test_advice_that_uses_a_store_says_how_to_open_one():
     for entry in ENTRIES:
         uses_store = re.search(r"[(= ]store[,)]|\bstore\.history\(", entry.text)

@@ -23,6 +23,7 @@ def test_both_designs_send_the_model_the_same_window_and_lose_nothing(tmp_path, 
         assert len(store.history("ada")) == len(names["sessions"]["ada"]) == 120
 
 
+@pytest.mark.slow
 def test_model_and_client_are_made_once():
     loads = []
     names = run_recipes("fixing-a-leak.md", "Clients and models", load_model=loads.append)

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 REGISTRY = """
     import uuid, weakref
     class Tool:

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 RAISED_AGAIN = """
     REFUSED = PermissionError()
     def look_up(rows):

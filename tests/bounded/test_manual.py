@@ -5,10 +5,13 @@ import shlex
 import subprocess
 import sys
 
+import pytest
+
 from support.manual import ROOT
 from support.recipes import read_recipes, run_recipes
 
 
+@pytest.mark.slow
 def test_the_examples_of_bounded_parts_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = run_recipes("bounded-parts.md")

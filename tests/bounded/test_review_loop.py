@@ -8,6 +8,8 @@ import pytest
 
 from support.needs import require
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "review_loop"
 
 

@@ -3,6 +3,8 @@
 import pytest
 from junitparser import JUnitXml
 
+pytestmark = pytest.mark.slow
+
 LEAKY = "history = []\ndef step():\n    history.append(bytes(10_000))\n"
 
 

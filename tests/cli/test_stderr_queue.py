@@ -2,6 +2,8 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 # Each message is larger than a pipe, so the first one stalls the writer.
 TALKER = """
 from stanch._cli.stderr_queue import StderrQueue
@@ -34,6 +36,7 @@ def test_what_a_stalled_reader_misses_is_counted():
     assert len(heard) + int(lost[1]) == 100
 
 
+@pytest.mark.slow
 def test_a_reader_that_never_returns_does_not_keep_stanch_from_exiting():
     with start_talker() as talker:
         print(file=talker.stdin, flush=True)

@@ -21,6 +21,8 @@ from support.needs import require
 from support.serving import fetch, wait_until
 from support.supervised import UVICORN, memory_cgroup
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 POD = next(yaml.safe_load_all((DEPLOY / "kubernetes/deployment.yaml").read_text()))

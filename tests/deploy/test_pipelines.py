@@ -19,6 +19,8 @@ from junitparser import JUnitXml
 
 from support.needs import require
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 WORKFLOW = DEPLOY / "github/leaks.yml"

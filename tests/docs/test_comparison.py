@@ -12,6 +12,8 @@ import stanch
 from support.manual import ROOT, blocks_of
 from support.recipes import read_recipes
 
+pytestmark = pytest.mark.slow
+
 BLOCKS = blocks_of(ROOT / "docs/comparison.md")
 TRACEMALLOC, MEMRAY, GUPPY = (block.text for block in BLOCKS if block.language == "text")
 [MEMRAY_COMMANDS] = (block.text for block in BLOCKS if block.language == "sh")

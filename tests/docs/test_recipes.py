@@ -4,11 +4,14 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 
 import stanch
 from stanch.integrations.langgraph import StanchSaver
 from support.recipes import read_recipes, run_recipes
+
+pytestmark = pytest.mark.slow
 
 BOT = """
 import uuid

@@ -17,6 +17,8 @@ from support.formats import lost_since
 from support.limits import limited_to
 from support.recipes import DOCS
 
+pytestmark = pytest.mark.slow
+
 MANUAL, FORMATS = ((DOCS / page).read_text() for page in ("doctor.md", "formats.md"))
 
 # Runs a command under a seccomp filter, as a container's runtime does. The system call fails with

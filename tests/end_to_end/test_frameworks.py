@@ -4,6 +4,8 @@ import pytest
 
 from support.seeds import assert_same_on_ten_seeds
 
+pytestmark = pytest.mark.slow
+
 LANGGRAPH = """
     import uuid
     from langchain_core.language_models import FakeListChatModel

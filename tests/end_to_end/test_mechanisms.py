@@ -9,6 +9,8 @@ import pytest
 
 from support.planted import SIZE, Planted
 
+pytestmark = pytest.mark.slow
+
 PLANTED = {
     "list": Planted(
         "agent.history",

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 SIZE = 40_960
 WAYS = "by_malloc by_calloc by_realloc by_aligned_alloc by_posix_memalign by_mmap from_own_thread"
 

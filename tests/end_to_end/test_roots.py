@@ -7,6 +7,8 @@ import pytest
 
 from support.planted import SIZE, Planted
 
+pytestmark = pytest.mark.slow
+
 PLANTED = {
     "local of a thread's loop": Planted(
         "agent.serve.<locals>.done",

@@ -12,6 +12,8 @@ import pytest
 
 from support.serving import wait_until
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "support_service"
 
 GREEDY_SERVER = """

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 MEGABYTE = 1 << 20
 
 RELOADED = """

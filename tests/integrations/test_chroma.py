@@ -8,6 +8,8 @@ import pytest
 
 from support.recipes import run_recipes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def recipe(tmp_path, monkeypatch):

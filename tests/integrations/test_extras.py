@@ -5,6 +5,8 @@ import pytest
 
 from stanch.integrations import _extras
 
+pytestmark = pytest.mark.slow
+
 
 def test_oldest_releases_are_those_of_the_extras():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]

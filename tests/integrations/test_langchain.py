@@ -26,6 +26,8 @@ from support import graphs
 from support.fake_chat import FakeChat, agent
 from support.graphs import thread
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def sqlite(tmp_path):

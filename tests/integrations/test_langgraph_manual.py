@@ -1,8 +1,11 @@
+import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from support.fake_chat import FakeChat, look_up
 from support.graphs import chat, talk
 from support.recipes import run_recipes
+
+pytestmark = pytest.mark.slow
 
 
 def test_recipes_do_what_the_page_says(tmp_path, monkeypatch):

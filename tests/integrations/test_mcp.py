@@ -10,6 +10,8 @@ import stanch
 from stanch.integrations.mcp import StanchClient
 from support.recipes import run_recipes
 
+pytestmark = pytest.mark.slow
+
 BOOK = "é\N{TEACUP WITHOUT HANDLE}" + random.Random(1).randbytes(20_000).hex()
 PICTURE = types.ImageContent(data="AAAA", mime_type="image/png")
 server = MCPServer("library", log_level="CRITICAL")

@@ -16,6 +16,8 @@ from stanch.integrations.openai_agents import StanchSession, StanchTracingProces
 from support.fake_models import for_openai_agents
 from support.recipes import run_recipes
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def no_processors():

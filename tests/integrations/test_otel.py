@@ -27,6 +27,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from stanch.integrations.otel import MemorySpanProcessor, memory_span, register_process_metrics
 from support.recipes import read_recipes
 
+pytestmark = pytest.mark.slow
+
 KB = 40_000  # too large for malloc to serve from memory that it already has
 MANUAL = (Path(__file__).parents[2] / "docs" / "opentelemetry.md").read_text()
 [EXAMPLE] = read_recipes("opentelemetry.md")

@@ -17,6 +17,8 @@ from stanch.integrations.pydantic_ai import StanchHistory
 from support.fake_models import for_pydantic_ai
 from support.recipes import run_recipes
 
+pytestmark = pytest.mark.slow
+
 
 def look_up(topic: str) -> str:
     return f"All about {topic}"

@@ -16,6 +16,8 @@ import stanch
 from stanch.integrations.langgraph import StanchSaver
 from support.graphs import CHANNELS, chat, history, thread, view
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_conformance_test_passes_the_optional_ones_too(new_store_url):
     @checkpointer_test(name="StanchSaver")

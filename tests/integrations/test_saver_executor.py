@@ -12,6 +12,8 @@ import stanch
 from stanch.integrations.langgraph import StanchSaver
 from support.graphs import thread
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def graph(tmp_path):

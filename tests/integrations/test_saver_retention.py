@@ -12,6 +12,8 @@ import stanch
 from stanch.integrations.langgraph import StanchSaver
 from support.graphs import CHANNELS, chat, history, row_counts, talk, thread
 
+pytestmark = pytest.mark.slow
+
 NOTHING = dict.fromkeys(["checkpoints", "writes", "transcripts", "pieces", "threads"], 0)
 
 

@@ -25,6 +25,8 @@ import stanch
 from stanch.integrations.langgraph import StanchSaver
 from support.graphs import CHANNELS, chat, history, talk, thread
 
+pytestmark = pytest.mark.slow
+
 TESTS = Path(__file__).parents[1]
 
 SPEAKER = """

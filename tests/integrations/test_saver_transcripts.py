@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 
+import pytest
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.base import TranscriptConflictError
 from langgraph.checkpoint.conformance.test_utils import generate_checkpoint
@@ -11,6 +12,8 @@ from langgraph.checkpoint.serde.types import _TranscriptEntry, _TranscriptRef, _
 
 from stanch.integrations.langgraph import StanchSaver
 from support.graphs import chat, talk, thread
+
+pytestmark = pytest.mark.slow
 
 
 def outcome(call, *arguments, **options):

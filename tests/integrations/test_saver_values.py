@@ -21,6 +21,8 @@ from stanch.integrations.langgraph import StanchSaver
 from stanch.integrations.langgraph._encoding import digest_sequences
 from support.graphs import CHANNELS, chat, history, talk, thread
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def sqlite(tmp_path):

@@ -18,6 +18,8 @@ from support.needs import require
 from support.serving import fetch, free_port, wait_until
 from support.supervised import PYTHON
 
+pytestmark = pytest.mark.slow
+
 WORKER = """
 import time, stanch
 notes = []

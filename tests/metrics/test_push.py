@@ -13,6 +13,8 @@ from support.needs import require
 from support.serving import fetch, free_port, wait_until
 from support.supervised import PYTHON
 
+pytestmark = pytest.mark.slow
+
 JOB = """
 import time, stanch
 notes = []

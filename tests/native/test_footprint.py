@@ -6,6 +6,8 @@ import pytest
 
 from stanch._model.checkpoint import read_vitals
 
+pytestmark = pytest.mark.slow
+
 # New code objects and random call depths put the most strain on the sampler's tables.
 CHURN = """
 import itertools, json, random

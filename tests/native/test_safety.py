@@ -7,6 +7,8 @@ import textwrap
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 # Gives a program `recorded(count)`, so that it can run until there are that many checkpoints.
 UNTIL = """
 import glob, time

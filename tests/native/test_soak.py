@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 STORM = """
     import _ctypes, ctypes, mmap, os, subprocess, sys, threading, time, warnings
     import leaky, torch

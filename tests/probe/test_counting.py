@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 GRAPHS = """
     import asyncio, concurrent.futures, stanch
     from typing import TypedDict

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 HOOKS = """
     import sys
     hooks = sys.modules["_stanch._probe.hooks"]

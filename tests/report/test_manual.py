@@ -9,6 +9,8 @@ import pytest
 from support.needs import require
 from support.reports import PROGRAMS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("page", "count"), [("reports.md", 7), ("ci.md", 1)])
 def test_commands_in_the_manual_run(shop, page, count):

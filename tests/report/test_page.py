@@ -16,6 +16,8 @@ from stanch._report.gate import Gate
 from support.needs import require
 from support.reports import HOSTILE, leak, record, report_of, unjudged
 
+pytestmark = pytest.mark.slow
+
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",

@@ -14,6 +14,8 @@ from stanch._report.profiles import build_profile
 from support.needs import require
 from support.reports import record, unjudged
 
+pytestmark = pytest.mark.slow
+
 
 def top(path, *flags):
     """The flat and cumulative bytes of each name."""

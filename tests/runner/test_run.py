@@ -11,6 +11,8 @@ import pytest
 
 import stanch
 
+pytestmark = pytest.mark.slow
+
 IDENTITY = """
     import os, signal, sys, threading
     print(__name__, __file__, __spec__ and __spec__.name, sys.argv, sys.orig_argv[1:], sys.path)

@@ -18,6 +18,8 @@ from support.supervised import (
     memory_cgroup,
 )
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 256 << 20
 HOG = PYTHON, "-c", "kept = [b'x' * 10_000_000 for _ in range(100)]"
 

@@ -97,6 +97,7 @@ def read_reply(client):
         return reply.read().lstrip(b".\0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "command", "kinds"),
     [

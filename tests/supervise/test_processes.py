@@ -14,6 +14,8 @@ import pytest
 from support.serving import wait_until
 from support.supervised import PYTHON, is_alive
 
+pytestmark = pytest.mark.slow
+
 # A child, a daemon that has left the session, and one that ignores SIGTERM.
 FAMILY = """
 sleep 600 & echo $! >> pids

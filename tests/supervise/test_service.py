@@ -20,6 +20,8 @@ from support.supervised import (
     is_alive,
 )
 
+pytestmark = pytest.mark.slow
+
 INSISTENT_APP = ASGI_APP.replace('"headers": []', '"headers": [(b"connection", b"keep-alive")]')
 WSGI_APP = """
 import os, time

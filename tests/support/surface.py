@@ -160,4 +160,5 @@ def _distribution():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     yield from _named("script", project["scripts"])
     yield from _named("pytest plugin", project["entry-points"]["pytest11"])
-    yield from _named("extra", project["optional-dependencies"].keys() - {"test", "lint", "bench"})
+    for_development = {"test", "test-all", "lint", "bench"}
+    yield from _named("extra", project["optional-dependencies"].keys() - for_development)

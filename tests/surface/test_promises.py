@@ -8,6 +8,8 @@ import pytest
 
 from support.surface import ROOT, listing, promises
 
+pytestmark = pytest.mark.slow
+
 LISTING = Path(__file__).with_name("promises.txt")
 UPDATE = "STANCH_UPDATE_PROMISES=1 pytest tests/surface"
 

@@ -14,6 +14,8 @@ import pytest
 from support.serving import free_port, wait_until, wait_until_serving
 from support.visitors import McpVisitor, Visitor, WebSocketVisitor
 
+pytestmark = pytest.mark.slow
+
 APPS = Path(__file__).parent / "apps"
 CHECKPOINTS = 12
 

@@ -14,6 +14,8 @@ import pytest
 from support.needs import require
 from support.serving import fetch, free_port, traffic, wait_until, wait_until_serving
 
+pytestmark = pytest.mark.slow
+
 SERVER = """
     import os, sys
     from wsgiref.simple_server import WSGIRequestHandler, make_server

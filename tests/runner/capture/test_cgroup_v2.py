@@ -18,6 +18,8 @@ from support.supervised import (
     memory_cgroup,
 )
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 400 << 20
 RUN = "run", "--out=recording", "--json=report.json", "agent.py"
 

@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager
 
 import psutil
+import pytest
 
 from stanch._model.checkpoint import read_vitals
 from stanch._recording.folders import describe
@@ -18,6 +19,8 @@ from stanch._runner.check.target import parse_target
 from stanch._runner.check.target_process import TargetProcess
 from support.limits import ALWAYS_IN_PLACE
 from support.serving import wait_until
+
+pytestmark = pytest.mark.slow
 
 AMPLE = 1 << 30
 

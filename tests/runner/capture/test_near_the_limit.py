@@ -5,6 +5,8 @@ import pytest
 from support.heaps import rewriting, stop_after
 from support.supervised import memory_cgroup
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 400 << 20
 RUN = "run", "--out=recording", "--json=report.json", "agent.py"
 

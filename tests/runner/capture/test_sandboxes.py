@@ -12,6 +12,8 @@ import pytest
 from support.limits import processes_limited_to
 from support.needs import require
 
+pytestmark = pytest.mark.slow
+
 KILL = 0x80000000
 SOCKET, CLONE, OPENAT, CLONE3, CLOSE_RANGE = 41, 56, 257, 435, 436
 

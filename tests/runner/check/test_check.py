@@ -14,6 +14,8 @@ import pytest
 
 from support.serving import wait_until
 
+pytestmark = pytest.mark.slow
+
 LEAK = "history = []\ndef step():\n    history.append(bytes(5000))\n"
 
 

@@ -10,6 +10,8 @@ import pytest
 
 from support.serving import wait_until
 
+pytestmark = pytest.mark.slow
+
 COUNTS_SIGNALS = """
     import signal, sys, time
     seen = []

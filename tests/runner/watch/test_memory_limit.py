@@ -9,6 +9,8 @@ import pytest
 from support.limits import limited_to
 from support.serving import wait_until
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 256 << 20
 
 GROWING = """

@@ -14,6 +14,8 @@ from stanch._runner.check.target import parse_target
 from stanch._runner.check.target_process import TargetProcess
 from support.serving import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("can_wait", "lowered_by"), [(False, 0), (True, 7)])
 def test_a_capture_lowers_its_own_priority_and_never_the_programs(tmp_path, can_wait, lowered_by):

@@ -10,6 +10,8 @@ import pytest
 
 import stanch
 
+pytestmark = pytest.mark.slow
+
 LEAKER = """
     import time
     kept = []

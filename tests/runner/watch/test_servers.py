@@ -9,6 +9,8 @@ import pytest
 
 from support.serving import fetch, free_port, traffic, wait_until, wait_until_serving
 
+pytestmark = pytest.mark.slow
+
 PATH = {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
 GUNICORN = ["gunicorn", "--no-control-socket", "--timeout=300", "--bind=127.0.0.1:{port}"]
 
