@@ -36,6 +36,7 @@ def test_what_was_not_measured_is_left_out():
     assert names == ["agent_mem_threads 3.0", "agent_mem_ready 0.0"]
 
 
+@pytest.mark.slow
 def test_holders_stay_text_and_their_labels_are_bounded():
     odd = 'bot["a\\b"]} 1\nfake_metric 1\udc80 é'
     leaks = [Leak("0", odd, "cache", 1, 1), Leak("1", "x" * 9999, "cache", 1, None)]

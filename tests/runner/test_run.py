@@ -11,8 +11,6 @@ import pytest
 
 import stanch
 
-pytestmark = pytest.mark.slow
-
 IDENTITY = """
     import os, signal, sys, threading
     print(__name__, __file__, __spec__ and __spec__.name, sys.argv, sys.orig_argv[1:], sys.path)
@@ -25,6 +23,7 @@ IDENTITY = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [["agent.py"], ["-m", "agent"], ["-m", "package"]], ids=" ".join)
 @pytest.mark.parametrize("path", [None, "", "extra"])
 def test_program_cannot_tell_the_difference(shop, form, path, monkeypatch):
@@ -61,6 +60,7 @@ def test_probe_imports_nothing_that_could_shadow_the_users_modules(shop):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "status"),
     [("sys.exit(7)", 7), ("os._exit(9)", 9), ("os.kill(os.getpid(), 15)", -15), ("os.abort()", -6)],
@@ -136,6 +136,7 @@ LOCAL_LIST = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("afterwards", [0, 2])
 def test_ten_seconds_find_a_list_that_is_gone_by_exit(shop, afterwards):
     source = LOCAL_LIST.format(seconds=10, then="pass", afterwards=afterwards)
@@ -150,6 +151,7 @@ def test_ten_seconds_find_a_list_that_is_gone_by_exit(shop, afterwards):
     assert "per second" in result.stderr
 
 
+@pytest.mark.slow
 def test_server_that_idles_before_it_is_stopped(shop):
     result = shop.run("""
         import time
@@ -163,6 +165,7 @@ def test_server_that_idles_before_it_is_stopped(shop):
     assert (result.verdict, result.first["holder"]) == ("leak", "agent.history")
 
 
+@pytest.mark.slow
 def test_cache_that_filled_while_work_went_on_is_steady(shop):
     result = shop.run("""
         import time
@@ -176,6 +179,7 @@ def test_cache_that_filled_while_work_went_on_is_steady(shop):
     assert result.verdict == "steady"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("load", "burst", "verdict"),
     [("__import__(name)", 10, "inconclusive"), ("sys.modules[name] = type(sys)(name)", 1, "leak")],
@@ -196,6 +200,7 @@ def test_start_up_is_no_leak_however_slow(shop, load, burst, verdict):
     assert shop.run(source).verdict == verdict
 
 
+@pytest.mark.slow
 def test_its_twin_is_steady(shop):
     source = LOCAL_LIST.format(seconds=8, then="del results[:-5]", afterwards=0)
 
@@ -204,6 +209,7 @@ def test_its_twin_is_steady(shop):
     assert (result.status, result.verdict) == (0, "steady")
 
 
+@pytest.mark.slow
 def test_comprehension_in_progress_is_charged_to_its_function(shop):
     result = shop.run("""
         import time
@@ -241,6 +247,7 @@ def test_rates_are_per_unit_where_units_are_marked(shop):
     assert result.first["bytes_per_unit"] == pytest.approx(10_000, rel=0.1)
 
 
+@pytest.mark.slow
 def test_report_survives_sigkill_and_can_be_read_again(shop):
     shop.write(
         "agent.py",
@@ -259,6 +266,7 @@ def test_report_survives_sigkill_and_can_be_read_again(shop):
     assert again.report["findings"] == result.report["findings"]
 
 
+@pytest.mark.slow
 def test_probe_that_cannot_write_switches_off_and_the_program_goes_on(shop):
     shop.write("agent.py", "import sys\nprint('ready', flush=True)\nprint(input())")
     process = shop.start(
