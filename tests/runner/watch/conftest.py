@@ -97,9 +97,10 @@ class Simulation:
         sampler = self.watcher.journal.cgroup_sampler
         sampler._own, sampler._oom_kills = Cgroup(folder, is_v2=True), 0
 
-    def start(self, role="", **behaviour):
+    def start(self, role="", *, extra_page_bytes=0, **behaviour):
         """Announce a process at the watcher's socket. The first one is the program's main one."""
         control, descriptor = open_control()
+        os.ftruncate(descriptor, os.fstat(descriptor).st_size + extra_page_bytes)
         control.message = role.encode()
         process = FakeProcess(next(self._pids), control, **behaviour)
         self._processes[process.pid] = process

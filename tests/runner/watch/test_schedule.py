@@ -5,7 +5,9 @@ from itertools import pairwise
 import pytest
 
 from stanch._analysis.series.trend import FEWEST_POINTS, TrendKind, judge
+from stanch._recording.analyse_recording import analyse_recording
 from stanch._runner.watch.schedule import KEPT_CHECKPOINTS, LONGEST_GAP_SECONDS, Budget, Schedule
+from support.recordings import recording
 
 WEEK = 7 * 86400
 
@@ -126,3 +128,14 @@ def test_each_step_towards_the_limit_is_urgent_once():
             urgent.append(resident)
 
     assert urgent == list(range(5, 100, 5))
+
+
+def test_recording_that_was_thinned_to_ten_checkpoints_still_names_the_holder(tmp_path):
+    folder = recording(units=4000, seconds=400, checkpoints=64).holder("agent.kept").write(tmp_path)
+    files = sorted(folder.glob("*.checkpoint"))
+    schedule = Schedule(taken_at={index: index for index in range(len(files))})
+
+    while len(schedule.taken_at) > 10:
+        files[schedule.drop_least_useful()].unlink()
+
+    assert [each.holder for each in analyse_recording(folder).report.leaks] == ["agent.kept"]

@@ -304,3 +304,11 @@ def test_processes_beyond_the_most_are_not_watched(simulate):
 
     assert len(world.watcher.processes) == MOST_PROCESSES
     assert world.end().notes == [f"Only {MOST_PROCESSES} processes at a time were watched."]
+
+
+def test_control_page_of_another_release_is_refused(simulate):
+    world = simulate()
+
+    world.start(extra_page_bytes=8)
+
+    assert not world.watcher.processes
