@@ -147,7 +147,7 @@ def _with_forecasts(report: Report, axis: Axis, resident_rate: float) -> Report:
 
 
 def _rate_change_notes(findings: list[Finding], window: list[float], unit_name: str) -> list[str]:
-    """Note when the worst leak's rate, which is its latest, differs from its mean since warm-up."""
+    """A leak's reported rate is its latest. Note if the worst leak's mean since warm-up differs."""
     if not findings or findings[0].verdict is not Verdict.LEAK or not findings[0].history_bytes:
         return []
     worst = findings[0]

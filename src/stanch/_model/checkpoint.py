@@ -84,7 +84,7 @@ class Family(IntEnum):
 
 
 class Shape(NamedTuple):
-    """The type of some objects. Classes, functions and frames go by their own names instead."""
+    """The type of some objects. A class, function or frame is named after itself, not its type."""
 
     module: str
     name: str
@@ -300,7 +300,6 @@ class Checkpoint:
 
     @property
     def children_bytes(self) -> int:
-        """The memory of the child processes, or 0 where there is no census."""
         return sum(child.memory_bytes for child in self.census.children) if self.census else 0
 
     def node(self, row: int) -> Node:

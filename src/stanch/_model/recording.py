@@ -41,7 +41,7 @@ class Run:
     is_preloaded: bool = True
     unit_name: str = "unit"
     imports: int = 0
-    """The count of imports. It and `unit_name` are filled in from the journal after the run."""
+    """Roughly how many modules were imported. The journal supplies this and `unit_name` later."""
     failure: str | None = None
     """The error that cut a `check` short, if one did."""
     was_interrupted: bool = False

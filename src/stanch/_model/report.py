@@ -7,7 +7,7 @@ from typing import Literal
 SCHEMA_VERSION = 1
 
 TOLERATED = "Within the tolerance"
-"""The start of a note on tolerated growth. Stored reports are searched for it, so it is fixed."""
+"""The start of a note on tolerated growth. Do not reword it: stored reports are searched for it."""
 
 RESOURCE_KINDS = {
     "fds": ("descriptor", "descriptors"),
@@ -300,5 +300,4 @@ class Report:
 
     @property
     def fails(self) -> bool:
-        """Whether the report fails the gate or, where no gate was applied, has a leak."""
         return self.gate.result == "fail" if self.gate else self.verdict is Verdict.LEAK

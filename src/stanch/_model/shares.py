@@ -6,7 +6,7 @@ from .errors import UsageError
 
 
 def parse_share(text: str) -> float:
-    """Turn `1%` into 0.01. The sign is required, since a bare 1 could mean the whole core."""
+    """Turn `1%` into 0.01. The `%` is required, since a bare 1 could mean the whole core."""
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*%", text.strip(), re.ASCII)
     if match is None or not 0 < float(match[1]) <= 100:
         raise UsageError(

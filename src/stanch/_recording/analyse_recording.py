@@ -30,10 +30,7 @@ class AnalysedRecording:
 def analyse_recording(
     folder: Path, ceiling: Ceiling | None = None, journal: Journal | None = None
 ) -> AnalysedRecording:
-    """Analyse the recording in `folder`.
-
-    With a `ceiling`, the forecast is made against it. A `journal` is used instead of the stored one.
-    """
+    """The forecast uses `ceiling` if that is reached first. `journal` overrides the stored one."""
     result = _analyse(folder, journal)
     return replace(result, report=forecast_ceiling(result.report, ceiling)) if ceiling else result
 
@@ -104,7 +101,7 @@ def _placeholder_member(folder: str, run: Run) -> ProcessEntry:
 
 
 def _choose_members(journal: Journal, folder: Path) -> list[ProcessEntry]:
-    """Choose the processes to analyse. Roles take turns: OOM victims first, then the busiest."""
+    """Pick processes from each role in turn. Within a role, OOM victims lead, then the busiest."""
     recorded = [
         each for each in journal.members if any((folder / each.folder).glob("*.checkpoint"))
     ]

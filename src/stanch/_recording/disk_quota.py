@@ -55,7 +55,7 @@ def _thin_largest(processes: Sequence[RecordedProcess], down_to: int) -> bool:
 
 
 def _drop_one(ended: list[Process]) -> None:
-    """Delete the process that ended first, sparing OOM victims, and then those with a verdict."""
+    """Drop the first process to end. Those with a verdict go later, and OOM victims go last."""
     least = min(
         ended,
         key=lambda each: (each.member.was_oom_killed, len(each.checkpoint_bytes) > FEWEST_POINTS),

@@ -25,7 +25,7 @@ _CONTENTS = (*_CHECKPOINT_FILES, "*.partial", "process-[0-9]*", JOURNAL_FILE, DE
 
 
 def describe(command: str, program: str, tolerance: int | None, pid: int | None = None) -> Run:
-    """Describe a new run. Give `pid` for a program that we did not start: its limit may differ."""
+    """Give `pid` for a program that we did not start, since its memory limit may not be ours."""
     memory = allowance(pid=pid)
     return Run(
         command=command,

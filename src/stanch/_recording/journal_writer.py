@@ -50,7 +50,7 @@ class JournalWriter:
                 self._warn(text)
 
     def record_pause(self, seconds: float, reason: str) -> None:
-        """Count a capture that paused the program. `reason` says why no copy could be made."""
+        """Count a capture that paused the program. `reason` says why it was not cloned."""
         self._pauses += 1
         self._longest_pause_seconds = max(self._longest_pause_seconds, seconds)
         count = "a capture" if self._pauses == 1 else f"{self._pauses:,} captures"

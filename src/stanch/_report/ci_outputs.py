@@ -27,7 +27,7 @@ def publish(report: Report, warn: Callable[[str], None]) -> None:
 
 
 def _outputs(report: Report) -> str:
-    """Format the output variables. Scripts paste them in, so none holds the program's own names."""
+    """Format the variables. They are pasted into scripts, so none holds text from the program."""
     failing = report.gate.failing if report.gate else []
     rate = sum(each.cost.value for each in report.leaks)
     values = {

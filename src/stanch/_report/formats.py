@@ -1,6 +1,6 @@
 """Render an analysed recording in any format.
 
-Formats are imported when they are asked for, since a launcher shares the program's memory limit.
+All but text and JSON are imported on demand, since the launcher shares the program's memory limit.
 """
 
 from .._recording.analyse_recording import AnalysedRecording

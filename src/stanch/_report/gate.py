@@ -15,7 +15,6 @@ class Gate:
     max_leaked_bytes: int | None = None
 
     def apply(self, report: Report) -> Report:
-        """Return the report with its accepted leaks marked and the gate's decision filled in."""
         report = mark_accepted(report, self.accepted)
         return replace(report, gate=decide(report, self.max_leaked_bytes))
 

@@ -1,7 +1,7 @@
 """Decide whether a report should stop a pipeline. These functions read no files.
 
-A leak stops it unless the leak is accepted and within its budget, is no worse than in the recording
-that it was compared with, or stays under the allowed total. The verdict itself is never changed.
+Exceeding the allowed total always stops it. Otherwise a leak may be excused by its accepted budget,
+by being no worse than in an earlier recording, or by that total. The verdict is never changed.
 """
 
 from collections.abc import Sequence
@@ -21,11 +21,11 @@ from .._model.report import (
 )
 
 _COUNT_SLACK = 1.1
-"""A count may exceed its budget by this ratio, as one descriptor a call may measure as 1.02."""
+"""A count may exceed its budget by this ratio, since a true 1 per call may be measured as 1.02."""
 
 
 def _entry_for(leak: Finding, accepted: Sequence[AcceptedLeak]) -> int | None:
-    """Find the entry that accepts a leak. Any of its holders matches, since their order varies."""
+    """Find the entry that accepts a leak. It may name any holder, since their order varies."""
     by_fingerprint = (i for i, each in enumerate(accepted) if each.fingerprint == leak.fingerprint)
     names = (leak.holder, *leak.also_held_by)
     by_holder = (i for name in names for i, each in enumerate(accepted) if each.holder == name)

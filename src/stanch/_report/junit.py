@@ -76,7 +76,7 @@ def render_junit(report: Report) -> str:
 def _outcome_of_run(report: Report, failing: list[str]) -> str | None:
     if report.error or report.verdict is Verdict.ERROR:
         return "error"
-    if report.fails and not failing:  # growth within the tolerance went over the total
+    if report.fails and not failing:  # tolerated growth added up to more than is allowed
         return "failure"
     return "skipped" if report.verdict is Verdict.INCONCLUSIVE else None
 

@@ -1,8 +1,8 @@
 """A profile in pprof's format: a gzipped `Profile` message of google/pprof's profile.proto.
 
-One file has both views. A sample is either a stack or a path, and is zero in the other's columns,
-so `-sample_index` chooses between them. The few fields used are encoded here, so that stanch does
-not pin a version of protobuf in the user's environment.
+A sample is either an allocation stack, with values in the `inuse_` columns, or a holder's path,
+with values in the `holder_` columns, so `-sample_index` chooses the view. The few fields used are
+encoded here, so that stanch does not pin a version of protobuf in the user's environment.
 """
 
 import gzip

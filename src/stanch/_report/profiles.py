@@ -109,13 +109,13 @@ def _add_paths(top: Branch, start: Checkpoint, end: Checkpoint, namer: PathNamer
             add(native, earlier.own_native(path), later.own_native(path))
         for child in path.children.values() if len(path.lineage) < _DEEPEST_PATH else ():
             if size := later.total(child):
-                # Growth weighs extra, so that a small leak is not left out for large libraries.
+                # Growth weighs extra, so that a small leak is not crowded out by large libraries.
                 weight = size + 20 * max(size - earlier.total(child), 0)
                 heapq.heappush(waiting, (-weight, next(order), child, branch))
 
 
 def _package(path: Path) -> Frame | None:
-    """Return the frame that groups a library's module with its package. There are thousands."""
+    """Return a frame for a library module's package, since thousands of modules need grouping."""
     if path.shape.family is not Family.MODULE or len(path.lineage) != 2 or path.shape.is_user:
         return None
     package = package_of_module(path.shape.module)

@@ -224,8 +224,6 @@ def comparison_summary(comparison: Comparison) -> str:
 
 
 def change_rates(change: Change, report: Report) -> tuple[str, str]:
-    """Format the leak's rates before and after."""
-
     def words(rate: Rate | None) -> str:
         if rate is None:
             return "?" if change.status is ChangeStatus.UNKNOWN else "none"

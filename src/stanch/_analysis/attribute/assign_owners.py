@@ -62,8 +62,8 @@ def _assign_by_pointer(
 def _causes_by_row(timeline: Timeline, causes: list[Cause]) -> dict[int, Cause]:
     """Map each row of the last checkpoint to the cause that is blamed for what the row owns.
 
-    The walk gives a shared object to its nearest holder. But if a library also lists its own object
-    in a table, dropping the object elsewhere frees nothing, so the table is blamed instead.
+    The walk gives a shared object to its nearest holder. But if the library that defines the object
+    also keeps it in a table, that table is blamed: dropping the object elsewhere frees nothing.
     """
     by_row = {row: cause for cause in causes for each in cause.all_growth for row in each.rows(-1)}
     last, listed = timeline.checkpoints[-1], {}

@@ -22,7 +22,7 @@ class Cause:
     stacks: Counter[Stack]
     """The bytes of Python objects that the parts gained, by the stack that allocated them."""
     other_holders: tuple[Path, ...] = ()
-    """Paths that hold the same objects and little besides."""
+    """Paths that also hold half or more of a part's gain, but were not found to grow in bytes."""
     symptoms: tuple[Growth, ...] = ()
     """Growth that only follows from the parts. It adds to the rate, but is not named."""
     resources: tuple[ResourceGrowth, ...] = ()

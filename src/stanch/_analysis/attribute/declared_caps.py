@@ -47,7 +47,7 @@ def project_cap(cause: Cause) -> Cap | None:
 
 
 def _declared_limit(path: Path) -> int:
-    """Return the path's limit on entries, or that of the queue or cache that it stores, or 0."""
+    """Return the path's limit on entries, or that of the queue or cache it is part of, or 0."""
     if path.nodes[-1].cap:
         return path.nodes[-1].cap
     owner = path.parent

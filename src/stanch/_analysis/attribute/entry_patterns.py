@@ -1,4 +1,4 @@
-"""Recognise, in a holder's entries, why it takes so many or why each costs so much."""
+"""Recognise patterns that explain why a holder has so many entries, or why each is so large."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ _POINTERS = (Edge.ATTRIBUTE, Edge.CLOSURE)
 
 
 def find_object_key(growth: Growth) -> Shape | None:
-    """Find a user's class of which most keys of a cache hold their own instance."""
+    """If most of a cache's keys hold distinct instances of one user's class, return that class."""
     keys = [each for each in growth.members if each.step.edge is Edge.KEY]
     for key in keys:
         for path in [key, *key.children.values()] if key.shape.name == "tuple" else [key]:

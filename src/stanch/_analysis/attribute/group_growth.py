@@ -20,7 +20,7 @@ def _is_threads(growth: Growth) -> bool:
 
 
 def _serves_any_thread(growth: Growth) -> bool:
-    """Whether it is a table of all threads, or the frames of a library's function, like `wait`."""
+    """Whether any kind of thread adds to this growth: a table of threads, or a library's frames."""
     if growth.path.root == Root.FRAMES:
         return growth.is_population and not growth.path.starts_in_user_code
     return is_thread_machinery(growth.path) and not _is_threads(growth)
@@ -44,7 +44,7 @@ def group_growth(timeline: Timeline, found: list[Growth], locator: Locator) -> l
     for pair in joints:
         if pair not in common:
             merge(*pair)
-    # Growth that all threads share joins one kind of thread, and must not merge two kinds.
+    # Threads that run different functions stay separate findings, though they share some growth.
     if threads := max(filter(_is_threads, found), key=lambda each: each.gain, default=None):
         common += [(growth, threads) for growth in found if is_thread_machinery(growth.path)]
     for one, other in common:
@@ -76,7 +76,7 @@ def _waits_for_collector(timeline: Timeline, growth: Growth) -> bool:
 def _shared_bytes(
     timeline: Timeline, found: list[Growth]
 ) -> tuple[Counter[tuple[Growth, Growth]], dict[Growth, list[Path]]]:
-    """Return the bytes of each growth that another also holds, and its holders that did not grow."""
+    """Return the bytes that each pair of growths shares, and each growth's `other_holders`."""
     references: Counter[tuple[Growth | Path, Growth, Path]] = Counter()
     for index, sign in ((-1, 1), (timeline.start, -1)):
         ordered = sorted(found, key=lambda growth: len(growth.path.lineage))
@@ -117,14 +117,14 @@ def _is_strong_holder(path: Path) -> bool:
 
 
 def _is_joint(source: Growth, target: Growth, size: int) -> bool:
-    """Whether two growths share enough to be one. Leaks that only share a request's id are two."""
+    """Whether two growths share enough bytes to be one leak. A shared request id is not enough."""
     if size < 0.3 * target.gain:
         return False
     return is_dependent(source) or is_dependent(target) or size >= 0.15 * source.gain
 
 
 def _naming_priority(growth: Growth, shared: Counter[tuple[Growth, Growth]]) -> tuple[bool, float]:
-    """Rank a growth as the name of its group: independent first, then large and the user's own."""
+    """Rank growths to name a group: independent ones first, then by size, doubled in user code."""
     held = growth.gain + sum(size for (source, _), size in shared.items() if source is growth)
     return not is_dependent(growth), held * (2 if growth.path.starts_in_user_code else 1)
 

@@ -52,7 +52,7 @@ class Growth:
 
     @cached_property
     def is_weak(self) -> bool:
-        """Whether it grows because something else keeps the objects that it refers to weakly."""
+        """Whether the holder's references are weak, so that something else keeps the objects."""
         if any(
             step.shape.family is Family.WEAK_CONTAINER or step.step.name == "__subclasses__()"
             for step in self.path.lineage

@@ -127,8 +127,8 @@ def _descriptors(checkpoint: Checkpoint) -> Iterator[_Item]:
 def _files_by_owner(checkpoint: Checkpoint, openings: Counter[int | None]) -> Counter[int]:
     """Count each row's open files: those opened by a stack that also allocated one of its blocks.
 
-    `openings` counts descriptors by stack. The probe always records some blocks of such a call.
-    Depending on SQLite's build, a connection or a statement owns them, and also owns the pages.
+    `openings` counts descriptors by stack. When SQLite opens a file, the probe records its next few
+    blocks. Their owner, a connection or a statement depending on the build, also owns the pages.
     """
     files: Counter[int] = Counter()
     for row, stack in {(row, stack) for row, stack, _ in checkpoint.tallies(Tally.NATIVE) if row}:

@@ -138,7 +138,7 @@ def _cycle(garbage: Path, index: int) -> list[str]:
 
 
 def _name_edges(steps: list[Step]) -> tuple[str, ...]:
-    """Join each attribute with the containers under it, and put the back reference first."""
+    """Name a cycle's edges, the best one to break first. `Agent.tools[*]` counts as one edge."""
     edges: list[str] = []
     breakable: list[bool] = []
     for before, step in zip([steps[-1], *steps], steps, strict=False):

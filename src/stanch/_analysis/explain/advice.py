@@ -48,8 +48,6 @@ _OPEN_STORE = ' Open the store once, with store = stanch.open_store("agent.db").
 
 @dataclass(frozen=True)
 class AdviceFacts:
-    """What the choice of advice depends on."""
-
     cause: Cause
     kind: Kind
     holders: list[str]
@@ -84,7 +82,7 @@ def advise(facts: AdviceFacts) -> str:
     text = _choose(facts)
     if keeps_array_views(facts.cause):
         text += _VIEWS
-    # The site only allocates what these objects keep. The fault is at the line that creates them.
+    # The site only allocates what the entries hold. The line that makes the entries is at fault.
     if facts.made_at and (words := _how_it_is_made(facts)):
         text += f" {words} at {facts.made_at}."
     return text

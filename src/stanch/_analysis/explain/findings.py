@@ -175,7 +175,7 @@ class FindingWriter:
 
 
 def _leading_stack(cause: Cause, makers: Counter[Place]) -> Stack | None:
-    """Choose the finding's stack, favouring lines that make the entries as nearest to the fault."""
+    """Choose the finding's stack. Lines that make entries count extra, being nearer the fault."""
     start, gains = cause.main.trend.start, cause.stacks.copy()
     for stack in gains:
         gains[stack] *= _MAKER_WEIGHT if innermost_own(stack) in makers else 1

@@ -2,7 +2,7 @@
 
 Takes its value at checkpoints, indexed by units or by seconds. Judges the increments, since
 successive totals are correlated: a test on totals calls a third of all random walks a trend. The
-first quarter of the run is always warm-up, and a later window is tried when that was not enough.
+first quarter of the run is warm-up, unless that leaves too few points. Later windows are tried too.
 
 A cache that declares no cap and has not begun to level off looks like a leak, as does a sawtooth
 whose first drop is still to come. A judgement describes the observed run only.
@@ -82,7 +82,7 @@ def judge(xs: Series, ys: Series, least_gain: float) -> Trend:
 
 
 def _bridge_gaps(ys: Series) -> list[float]:
-    """Fill in isolated zeros, left where a temporary variable reached the path's objects first."""
+    """Fill in lone zeros. They occur if the walk counts the objects under a temporary variable."""
     gaps = [i for i in range(1, len(ys) - 1) if ys[i] == 0 and 0 < ys[i - 1] < ys[i + 1]]
     bridged = list(ys)
     if len(gaps) <= len(ys) // 6:
@@ -112,7 +112,7 @@ def _is_significant(ys: Series, start: int, least_gain: float) -> bool:
 
 
 def _is_even(xs: Series, ys: Series, tolerance: float) -> bool:
-    """Whether every interval adds its share, and the second half keeps up with the first."""
+    """Whether no interval is far below the mean rate, and the second half is not much slower."""
     mean = (ys[-1] - ys[0]) / (xs[-1] - xs[0])
     early, late = _rates_by_part(xs, ys, 2)
     return min(_rates(xs, ys)) >= 0.4 * mean and late >= early * (1 - tolerance)
@@ -148,7 +148,7 @@ def _without_jump(ys: Series, start: int) -> Series:
 
 
 def _judge_noisy(xs: Series, ys: Series, start: int) -> Trend:
-    """Find growth under noise: it either outgrows its increments' spread, or keeps near a line."""
+    """A noisy series rises if its gain far exceeds the noise, or it stays near a rising line."""
     rate, level = linear_regression(xs, ys)
     spans = _increments(xs)
     mean = (ys[-1] - ys[0]) / (xs[-1] - xs[0])
@@ -213,7 +213,7 @@ def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
 
 
 def _typical_rise(steps: Series) -> float:
-    """Return the size of step at which it and the larger steps make up half of the gain."""
+    """Add up the rises, largest first, and return the one that takes the sum to half the total."""
     rises = sorted((step for step in steps if step > 0), reverse=True)
     totals = accumulate(rises)
     return next(step for step, total in zip(rises, totals, strict=True) if total >= sum(rises) / 2)

@@ -1,7 +1,7 @@
 """Say whether it is the application that grows, or the rest of its cgroup.
 
-A part grows when it rises from each quarter of the run to the next after warm-up, keeps close to a
-line, and gains enough to matter against the limit. Neighbours that come and go therefore do not count.
+A kind of memory, such as tmpfs, grows if it rises from quarter to quarter after warm-up, keeps near
+a line, and gains enough to matter against the limit. So processes that come and go do not count.
 """
 
 from collections.abc import Sequence

@@ -9,7 +9,7 @@ from ..._model.report import Forecast, Rate, Report, Verdict
 class Ceiling(NamedTuple):
     limit_bytes: int
     used_bytes: int
-    """The supervisor's count, with the children and mapped files that a checkpoint leaves out."""
+    """As the supervisor measures it. Unlike a checkpoint, it counts children and mapped files."""
 
 
 def forecast_ceiling(report: Report, ceiling: Ceiling) -> Report:

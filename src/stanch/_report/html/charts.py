@@ -18,7 +18,7 @@ _ENDING_SAMPLES = 3
 _NEAR_LIMIT_RATIO = 2.5
 """The chart of the whole run shows the limit only if it is within this many times the peak."""
 _VISIBLE_SHARE = 0.08
-"""A leak under this share of the peak looks flat from zero, so its own chart is shown first."""
+"""A leak under this share of the peak looks flat in "Whole run", so "Since warm-up" comes first."""
 _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 10800, 21600, 43200)
 _DAY = 86400
 
@@ -70,9 +70,8 @@ def memory_charts(
     if not series:
         return []
     limit = report.memory_forecast.limit if report.memory_forecast else report.memory_limit_bytes
-    is_cgroup_limit = (
-        report.limit_is_cgroup and limit == report.memory_limit_bytes
-    )  # not --max-memory
+    # The forecast's limit may be --max-memory rather than the cgroup's.
+    is_cgroup_limit = report.limit_is_cgroup and limit == report.memory_limit_bytes
     peak = _peak(series)
     is_alone = len(report.processes) <= 1
     is_near = limit is not None and limit <= _NEAR_LIMIT_RATIO * peak and is_alone
