@@ -26,7 +26,7 @@ _SUMMARIES = {
 
 
 class _Commands(click.Group):
-    """Imports only the command in use, because a launcher shares the program's memory limit."""
+    """Imports only the command in use, to save memory: a launcher shares the program's limit."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_SUMMARIES)

@@ -54,7 +54,7 @@ def duration_option(*names: str, above_zero: bool = True, **others: Any) -> Deco
 
 
 def count_option(*names: str, least: int, most: int | None = None, **others: Any) -> Decorator:
-    """A callback checks the range, since as a type it would show in the help as [1<=x<=1000]."""
+    # A callback checks the range, because `type=IntRange` would add [1<=x<=1000] to the help.
     numbers = click.IntRange(least, most)
 
     def check(context: click.Context, option: click.Parameter, given: int | None) -> Any:

@@ -17,7 +17,7 @@ _STDERR = 2
 
 
 class StderrQueue:
-    """A thread writes the messages. It starts with the first, so a launcher may fork until then.
+    """Writes in a thread that starts at the first message, so a launcher may fork until then.
 
     Once a stalled reader has left too many messages waiting, further ones are counted and dropped.
     """
@@ -60,5 +60,5 @@ def _write(text: str) -> None:
         while rest:
             try:
                 rest = rest[os.write(_STDERR, rest) :]
-            except BlockingIOError:  # The program shares stderr, and Node makes it non-blocking.
+            except BlockingIOError:  # A program such as Node may make our stderr non-blocking.
                 select.select([], [_STDERR], [])

@@ -47,7 +47,7 @@ def try_capture(python: str) -> Result:
 
 
 def try_attach(python: str) -> Result:
-    """Try each way of attaching. Finding none is only a warning, since `stanch run` needs none."""
+    """Try each way of attaching. If none works, only warn, since `stanch run` works without."""
     try:
         require_core()
     except StanchError:
@@ -98,8 +98,8 @@ def _prints_a_line(process: "subprocess.Popen[bytes]") -> bool:
 def _error_of(python: str, *arguments: object) -> str | None:
     """Run Python with `arguments`, and return the last line of its stderr if it fails.
 
-    The attempt runs as a sibling of its target, because Yama allows a parent more than other
-    processes.
+    This Python is a sibling of the process that it attaches to. A parent would be no fair trial,
+    because Yama lets a parent trace a process that other processes may not.
     """
     answer = subprocess.run(
         [python, "-P", "-S", *map(str, arguments)],

@@ -59,8 +59,8 @@ class Analysis:
     def supersedes(self, earlier: "Analysis") -> bool:
         """Whether this verdict replaces `earlier` in the metrics.
 
-        A young or idle instance looks steady, so a leak stands until a later one has done enough
-        work.
+        A young or idle instance looks steady. So a leak verdict stands until a later instance has
+        done enough work to show that the leak is gone.
         """
         if not self.is_conclusive:
             return not earlier.is_conclusive

@@ -140,7 +140,7 @@ class Endpoint(socketserver.ThreadingTCPServer):
                     f"One dump is allowed every {DUMP_SECONDS} s. Try again in {wait} s.",
                     {"Retry-After": str(wait)},
                 )
-            # Raise first, so that a refused request does not use up the allowed dump.
+            # Check for a probe first, so that a refused request does not use up the allowed dump.
             self._source.require_probe()
             self._next_dump = time.monotonic() + DUMP_SECONDS
         return _Reply(

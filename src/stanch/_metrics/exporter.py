@@ -1,4 +1,4 @@
-"""Keep a running program's status up to date, and serve or push it. Launchers use only Exporter."""
+"""Keep a running program's status up to date, and serve or push it."""
 
 import threading
 import time
@@ -69,7 +69,7 @@ class Exporter:
             )
 
     def tend(self, stats: InstanceStats | None, *, why_unready: str | None = None) -> None:
-        """Update the status from the working instance, if any. Call this about every 250 ms.
+        """Update the status from the working instance, if any. Call this at least once a second.
 
         It never raises, because the program would die with its launcher.
         """
@@ -98,7 +98,7 @@ class Exporter:
             self._publish(stats, why_unready)
 
     def note(self, analysis: Analysis) -> None:
-        """Offer an analysis to publish. A leak outlasts its instance, so that alerts do not flap."""
+        """Publish `analysis` only if it supersedes the last one, so that alerts do not flap."""
         if self._analysis is None or analysis.supersedes(self._analysis):
             self._analysis = analysis
 

@@ -35,9 +35,8 @@ class Watcher(Protocol):
 
 
 class InstanceStats:
-    """The memory use and the latest analysis of one instance.
+    """`mark` is an environment entry by which the instance's orphaned children are recognised.
 
-    `mark` is an environment entry by which the instance's orphaned children are recognised.
     `limit_bytes` is --max-memory.
     """
 

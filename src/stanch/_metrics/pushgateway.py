@@ -50,7 +50,7 @@ class Pusher:
             push_to_gateway(
                 self._url, self._job, self._registry, self._labels, _TIMEOUT_SECONDS, self._request
             )
-        except Exception as error:  # No reply from the gateway may disturb the program.
+        except Exception as error:  # Whatever the gateway replies, the program must go on.
             self._warn_once(str(getattr(error, "reason", error)).strip())
         else:
             self._is_failing = False

@@ -34,7 +34,10 @@ def with_shim(environment: dict[str, str], shim: str) -> dict[str, str]:
 
 
 def _extend(environment: dict[str, str], name: str, *parts: str) -> None:
-    """Set `name` to `parts`. STANCH_`name` records the new part, after "+" if `name` was set or "-"."""
+    """Set the variable `name` to `parts`, and record the added part so that it can be removed.
+
+    The record is in STANCH_`name`. It begins with "+" if `name` was set before, or else with "-".
+    """
     original = environment.get(name)
     added = next(part for part in parts if part and part != original)
     environment[f"STANCH_{name}"] = ("-" if original is None else "+") + added

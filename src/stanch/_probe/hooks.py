@@ -51,7 +51,7 @@ def wrap_product(place: str, before: "Before") -> None:
 
 
 def wrap_builtin(place: str, rewrite: "Callable[[Arguments], Arguments | None]") -> None:
-    """Call `rewrite` with a built-in's positional arguments. It may return others to use instead."""
+    """Call `rewrite` with a built-in's positional arguments. It may return new ones to use."""
     _add(Hook(place, rewrite, _wrap_builtin))
 
 
@@ -102,7 +102,7 @@ class Hook:
     def guard(self, function: "Callable[[Any], Any]", argument: object) -> "Any":
         """Call `function`. If it fails, switch this hook off and return None.
 
-        An exception that is the program's own, such as one from its signal handler, is raised again.
+        An exception that the program raised, such as from its signal handler, is raised again.
         """
         try:
             return function(argument)
@@ -141,9 +141,9 @@ class Hook:
 
 
 def pass_on_interruption(error: BaseException) -> None:
-    """Raise `error` again if it is the program's own, such as the TimeoutError of a time limit.
+    """Raise `error` again if the program raised it, as with the TimeoutError of a time limit.
 
-    A hook that catches errors calls this, so that it never swallows one of the program's.
+    A hook that catches errors calls this, so that it never swallows the program's exceptions.
     """
     if _is_interruption(error):
         raise error
@@ -152,8 +152,8 @@ def pass_on_interruption(error: BaseException) -> None:
 def _is_interruption(error: BaseException) -> bool:
     """Whether a signal handler or another thread raised `error` while a hook ran.
 
-    A handler is recognised by its argument, which is the frame that it interrupted. An exception from
-    another thread seems to come from the probe's code, which itself raises only built-in ones.
+    A handler is recognised by its argument, the frame that it interrupted. Another thread's
+    exception seems to come from the probe's code, so one that is not of a built-in type counts too.
     """
     entry = error.__traceback__
     while entry is not None and entry.tb_next is not None:
@@ -167,7 +167,7 @@ def _is_interruption(error: BaseException) -> bool:
 
 
 class _Call:
-    """The context manager around a call of the original."""
+    """The context manager that runs `after` when a call of the hooked function ends."""
 
     __slots__ = ("after", "hook")
 
@@ -283,7 +283,7 @@ def _add(hook: Hook) -> None:
 
 
 def remove_all() -> None:
-    """Undo every hook, or its module would outlive the exit: the collector cannot see into code."""
+    """Undo all hooks so that hooked modules can be freed: the collector skips code objects."""
     while HOOKS:
         _remove(HOOKS.popitem()[1])
 
@@ -301,7 +301,7 @@ def _after_import(arguments: "Arguments") -> None:
 
 
 def _on_lazy_access(arguments: "Arguments") -> "After | None":
-    """Hook a lazy module after its first use, which runs it without taking its import lock."""
+    """Hook a lazy module after its first use, which executes it without the import lock."""
     name = object.__getattribute__(arguments[0], "__dict__").get("__name__")
     if name not in HOOKS:
         return None

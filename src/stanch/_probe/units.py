@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     Function = TypeVar("Function", bound=Callable[..., Any])
 
-# The unit of this context. A task inherits it and may outlive it, so a depth of 0 means that it ended.
+# The current unit. A task inherits the entry and may outlive the unit, whose depth is then 0.
 # The probe may be another version of stanch, and reads `_current` and `depth` by these names.
 _current: ContextVar[_Entry | None] = ContextVar("stanch_unit", default=None)
 
@@ -28,7 +28,7 @@ class unit:
     """One request, turn or job. Use it in `with` or `async with`, or to decorate a function.
 
     A unit counts when it ends, by an exception too. One inside another does not count again.
-    Outside `stanch run` it does nothing.
+    In a process that stanch is not watching, it does nothing.
     """
 
     def __new__(cls, *arguments: object) -> unit:

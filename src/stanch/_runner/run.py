@@ -27,7 +27,7 @@ class RunOutcome:
 
 
 class Launcher:
-    """Runs a program. Create it before opening any file: the descriptors open then are the program's."""
+    """Create this before opening any file: it takes all open descriptors to be the program's."""
 
     def __init__(self, keep: Collection[int] = ()) -> None:
         """`keep` lists inherited descriptors that the caller still needs."""
@@ -126,7 +126,7 @@ def _spawn(program: Program, environment: dict[str, str], mask: Iterable[int]) -
 
 
 def _release(descriptors: list[int]) -> None:
-    """Replace our copies with /dev/null, so that a pipe's other end sees the program close it."""
+    """Point our copies of `descriptors` at /dev/null, so a pipe ends when the program closes it."""
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in descriptors:
         with suppress(OSError):

@@ -107,7 +107,7 @@ class Children:
         return received.number if received and received.number != signal.SIGCHLD else None
 
     def guard(self, descendants: Collection[int]) -> None:
-        """Have the cleanup process kill these and our own children if the supervisor is killed."""
+        """Have the cleanup process kill `descendants` and our children if we are killed."""
         pids = {*descendants, *self._running} - {self._cleanup_process.pid}
         lines = [f"+{pid}\n" for pid in pids - self._guarded]
         lines += [f"-{pid}\n" for pid in self._guarded - pids]
@@ -117,7 +117,7 @@ class Children:
                 os.write(self._cleanup_pipe, line.encode())
 
     def close(self) -> None:
-        """Kill and reap all descendants. Signals stay blocked, to protect our exit status."""
+        """Kill and reap all descendants. Signals stay blocked, so none changes our exit status."""
         kill_descendants()
         os.close(self._cleanup_pipe)
         while self._running and self.wait(1) is None:

@@ -72,7 +72,7 @@ class Drain:
         self.kill_at = self.deadline + min(EXIT_SECONDS, seconds)
         self.is_done = False
         self.has_work = False
-        """Whether anything remains besides connections that are known to be idle."""
+        """Whether a request may still be in progress. Connections known to be idle do not count."""
         self._seconds = seconds
         self._is_cooperative = is_cooperative
         self._idle_until = now + IDLE_SECONDS

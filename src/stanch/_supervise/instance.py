@@ -71,14 +71,14 @@ class Instance:
 
     @property
     def connections(self) -> set[int]:
-        """The inodes of the connections accepted on the --listen port, or else on its own ports."""
+        """The inodes of its connections on the --listen port, or else on any port it listens on."""
         sockets = tcp_sockets(self.pids)
         ports = {self._port} if self._port else {each.port for each in sockets if each.is_listening}
         return {each.inode for each in sockets if each.port in ports and not each.is_listening}
 
     @property
     def was_oom_killed(self) -> bool:
-        """Whether it failed just as the cgroup had an OOM kill, whose victim may be its child."""
+        """Whether the instance failed right after an OOM kill, which may have hit only a child."""
         return self._met_oom_killer and bool(self.child.status) and not self.is_killed
 
     @property

@@ -78,7 +78,7 @@ def limit_reached(limits: RecycleLimits, vitals: InstanceVitals) -> Trigger | No
 
 
 def share_used(limits: RecycleLimits, vitals: InstanceVitals) -> float:
-    """How far an instance has come towards its limit of memory, units or age, from 0 to 1."""
+    """The largest share that an instance has used of its memory, unit or age limit, at most 1."""
     room = limits.memory_bytes and limits.memory_bytes - vitals.start_bytes
     pairs = [
         (vitals.resident_bytes - vitals.start_bytes, room),
@@ -114,7 +114,7 @@ def recycle_trigger(
 def looks_like_loading(vitals: InstanceVitals, lifelong_bytes_per_second: float) -> bool:
     """Whether an instance is young, has done no work and has stopped growing, as after loading.
 
-    A leak that comes in steps also stands still at times, so the lifelong rate counts too.
+    A leak that grows in steps also pauses, so the rate over the instance's life must be low too.
     """
     is_young = vitals.age_seconds < _LOADING_SECONDS
     rate = max(vitals.burst_bytes_per_second, lifelong_bytes_per_second)

@@ -56,7 +56,7 @@ class Readiness:
         if not self.was_seen_accepting:
             self.start_bytes = instance.stats.resident_bytes
             self.was_seen_accepting = is_accepting(instance, self._listener)
-        # Doing work shows readiness too, but needs traffic, so the next instance need not show it.
+        # Work also shows readiness. It needs traffic, so it never sets the next `must_accept`.
         has_sign = self.was_seen_accepting or self._has_work()
         if self._must_accept and not has_sign:
             return False
@@ -75,7 +75,7 @@ class Readiness:
     def _has_had_time(self) -> bool:
         if self._listener is None:
             return self._has_imported()
-        # A Python server nearly always gives a sign in the end, so it gets the whole timeout.
+        # A server with the probe is nearly always seen to accept, so it gets the whole timeout.
         stats, timeout = self.instance.stats, self._timeout_seconds
         wait_seconds = timeout if stats.has_probe else min(_UNPROBED_SERVER_SECONDS, timeout)
         return stats.age_seconds >= wait_seconds

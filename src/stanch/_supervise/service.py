@@ -141,7 +141,7 @@ class Service:
         instance.watcher.request_checkpoints()
 
     def _may_go_early(self, instance: Instance) -> bool:
-        """Whether to act on a forecast. If readiness was a guess, the growth may be loading."""
+        """Whether to act on a forecast. If readiness was guessed, the growth may be start-up."""
         return not self._readiness_was_guessed and not self._why_exclusive(instance)
 
     def _why_exclusive(self, instance: Instance) -> str | None:
@@ -260,7 +260,6 @@ class Service:
         self.working, self._was_ever_ready = instance, True
 
     def _retire_before_replacing(self, instance: Instance, *, is_urgent: bool = False) -> None:
-        """Drain the working instance, and start no replacement until it is gone."""
         self._must_exit_first = instance
         self._retire(instance, is_urgent=is_urgent)
 

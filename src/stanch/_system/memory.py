@@ -75,7 +75,7 @@ class Gauge:
 
 
 def allowance(proc: Path = PROC, pid: int | None = None) -> Allowance | None:
-    """Read the allowance of a process once. The default is ours, which our children share."""
+    """Read a process's allowance once. The default is this process, whose children share it."""
     return Gauge(proc, pid).read()
 
 

@@ -22,7 +22,7 @@ _CHILDREN_MEASURED_EXACTLY = 500
 
 @cache
 def _prctl() -> Callable[..., int]:
-    """Look prctl up once. `adopt_orphans` comes first, so no child needs the loader after a fork."""
+    """Look prctl up once, in `adopt_orphans`, so that no forked child calls the dynamic loader."""
     return ctypes.CDLL(None).prctl
 
 

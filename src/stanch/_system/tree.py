@@ -60,7 +60,7 @@ class ProcessTree:
         """The sum of the members' RSS, with the pages that they share counted once."""
         self._measure_sharing()
         private = mapped = 0
-        # A fresh fork looks as large as its parent, so it counts only once its sharing is measured.
+        # A new fork looks as large as its parent, so skip it until its shared pages are measured.
         for pid in {self.root, *self._shared_bytes}.intersection(self._members):
             anonymous, backed = resident_parts(pid) or (0, 0)
             private += max(anonymous - self._shared_bytes.get(pid, 0), 0)

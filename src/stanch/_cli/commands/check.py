@@ -142,7 +142,6 @@ def _check_files(files: dict[str, Path]) -> None:
 
 
 def _save_all(analysed: AnalysedRecording, files: dict[str, Path]) -> None:
-    """Write every file that can be written, and then raise the first error, if there was one."""
     errors = []
     for form, path in files.items():
         try:

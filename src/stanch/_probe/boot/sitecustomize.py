@@ -29,7 +29,7 @@ def restore_path():
 
 
 def restore_environment():
-    """Remove the entries that environment.py added. Any that a shell added afterwards stay."""
+    """Remove what environment.py added to these variables. Entries that a shell added stay."""
     for name in ("PYTHONPATH", "LD_PRELOAD"):
         change = os.environ.pop("STANCH_" + name, None)
         if change and name in os.environ:
@@ -62,7 +62,6 @@ def report_unsupported(address):
 
 
 def connect(address, *details):
-    """Start the probe for the launcher at `address`, or report that this Python is unsupported."""
     if has_core():
         launcher = load("_stanch._probe.environment").LauncherAddress(address, *details)
         load("_stanch._probe.watch").start(launcher)

@@ -48,7 +48,7 @@ def main() -> None:
 
 
 def call(function: Any, done: int = 0) -> None:
-    """Call `function` until the launcher has had enough. `done` calls have been made already."""
+    """Call `function` until the launcher says to stop. `done` calls have been made already."""
     while _core.next_call(done):
         result = _call_once(function)
         if _is_async(result):
@@ -93,7 +93,7 @@ def _is_async(result: object) -> bool:
 
 
 def _finish(result: Any) -> None:
-    """Consume `result` if it is a generator, such as a streaming reply. Only that makes it run."""
+    """Consume a generator, such as a streaming reply, since its code runs only when consumed."""
     if type(result).__name__ == "generator":
         for _ in result:
             pass

@@ -72,7 +72,7 @@ class InProcessCheck:
         _core.sample(DENSE_SAMPLING)
 
     def _read_answer(self) -> None:
-        """Read the helper's answer. However the helper ends, end the calls too."""
+        """Read the helper's answer. Then stop calling the function, even if the helper failed."""
         try:
             self._output = self._helper.communicate()
         finally:

@@ -40,7 +40,7 @@ def _is_package(folder: str) -> bool:
 
 
 def import_target(name: str, path: str | None) -> object:
-    """Import a module by name, or from `path` when the name alone would not find that file."""
+    """Import the module `name`. If `path` is a file outside any package, load it from there."""
     if path is not None and not _is_package(os.path.dirname(path)):
         name = name.replace(".", "_") + ("_" if name in sys.modules else "")
         spec = spec_from_file_location(name, path, loader=SourceFileLoader(name, path))

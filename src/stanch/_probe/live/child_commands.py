@@ -1,6 +1,6 @@
 """Add the probe's variables to a new command, if it is sure to load the probe and remove them again.
 
-This calls `posix` rather than `os`, because tests mock `os` and some servers forbid its blocking calls.
+System calls go through `posix`, since tests mock `os` and some servers forbid its blocking calls.
 """
 
 import os
@@ -16,7 +16,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-# A child with one of these is left alone. The first is the user's opt-out, and the rest mark stanch's own.
+# A child with one of these variables is left alone. STANCH_IGNORE is the user's opt-out, and the
+# rest mark processes that stanch itself has set up.
 _KEEP_OUT = {"STANCH_IGNORE", "STANCH_WATCH", "STANCH_CONTROL", "STANCH_HELPER"}
 # Linux's limit on the size of one argument or variable.
 _LONGEST_ENTRY_BYTES = 128 * 1024
@@ -140,7 +141,7 @@ def _first_line(path: str) -> bytes:
 
 
 def _can_load(launcher: LauncherAddress, changes_user: bool) -> bool:
-    """Whether the child can read the probe. If not, the dynamic linker would complain on its stderr."""
+    """Whether the child can read the probe's files. If not, ld.so would warn on its stderr."""
     files = filter(None, [os.path.join(BOOT_FOLDER, "sitecustomize.py"), launcher.shim])
     return all(
         _is_public(each) if changes_user else posix.access(each, posix.R_OK) for each in files

@@ -30,7 +30,7 @@ _open_work: dict[int, Work] = {}
 
 
 def _server_request(path: str) -> Work:
-    """Begin a server's request. It never nests, though its task may inherit an earlier one's context."""
+    """Begin a server's request. It never nests, even if it inherits an old request's context."""
     global _has_known_server
     _has_known_server = True
     return Work(REQUEST, counts=path not in _HEALTH_PATHS, may_nest=False)
@@ -75,7 +75,8 @@ def _granian_wsgi(arguments: "Arguments") -> Work:
 
 
 def _app_request(path: str) -> Work | None:
-    """Begin a framework's request, unless a server counts it. Nesting cannot tell: pools drop contexts."""
+    # If a hooked server counts the requests, the framework must not count them again. The check for
+    # nested work cannot detect this case, because thread pools drop the context.
     return None if _has_known_server else Work(REQUEST, counts=path not in _HEALTH_PATHS)
 
 
@@ -166,7 +167,7 @@ def _begin_task(keywords: "dict[str, Any]") -> None:
 
 
 def _enter_graph(arguments: "Arguments") -> "After | None":
-    """Begin a graph's run. Its generator shares the consumer's context, so no variable is set there."""
+    """Begin a graph's run. Skip `cover_context`: a generator shares its consumer's context."""
     key = id(arguments[0])
     if not _core.is_watched() or getattr(arguments[0], "is_nested", True):
         return None

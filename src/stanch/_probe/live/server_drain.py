@@ -93,7 +93,7 @@ def _decline() -> OSError:
 
 
 def _accept(call: Arguments) -> OSError | None:
-    """Refuse a non-blocking accept while draining. Servers take that for a race lost to a sibling."""
+    """Refuse a non-blocking accept while draining. Servers assume another worker was faster."""
     listener = call[0]
     if listener.gettimeout() == 0:
         return _decline() if _core.is_draining() and _is_supervised(listener) else None

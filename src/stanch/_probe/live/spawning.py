@@ -61,7 +61,7 @@ def _fork_exec(call: "Arguments") -> "Arguments | None":
 def _then_add_variables(
     preexec: "Callable[[], object]", child: Child, given: list[bytes] | None
 ) -> "Callable[[], None]":
-    """Wrap `preexec_fn` to add the variables after it, since it may change environment, user or root."""
+    """Add the variables after `preexec_fn`, which may change the environment, user or root."""
     [hook] = HOOKS["_posixsubprocess"]
 
     def add_variables(_: object) -> None:

@@ -1,9 +1,9 @@
 """Count requests, tasks and agent runs as units, each piece of work once.
 
-Work of one kind nests by context: a mounted app, a subgraph or an agent used as a tool is part of the
-outer one. Across kinds a context is not enough, since thread pools drop it and background tasks
-outlive it. So the kinds are ranked: request, then task, then run. Work does not count while the process
-has work of a higher rank, or had some in the last few seconds.
+A context variable detects nesting: a mounted app, a subgraph or an agent used as a tool is part of
+the outer work. That fails between kinds of work, as thread pools drop the context and background
+tasks outlive it. So the kinds are ranked: request, then task, then run. Work does not count while
+the process has work of a higher rank, or had some in the last few seconds.
 """
 
 import sys
@@ -43,7 +43,7 @@ class Work:
         _open[kind] += self.counts
 
     def cover_context(self) -> None:
-        """Make the work that starts in this context a part of this one.
+        """Make any work that starts later in this context count as part of this work.
 
         The program can see the context variable, so it is not set for a request that a server counts.
         Such a request outranks all other work anyway.

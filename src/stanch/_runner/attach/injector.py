@@ -106,7 +106,7 @@ class Injector:
         return f"{_TRY_GDB} {_RESTART}"
 
     def close(self) -> None:
-        """Delete our files. A script yet to be run is emptied, since Python reports a missing one."""
+        """Delete our files, but only empty a pending script: Python complains if it is missing."""
         for pid, script in self._scripts.items():
             with suppress(OSError):
                 if self._progress[pid].has_begun or not psutil.pid_exists(pid):

@@ -43,7 +43,6 @@ class OutsideView:
         return self._samples[-1].resident if self._samples else None
 
     def per_second(self, name: str) -> int:
-        """Return the slope of the field `name` of the samples."""
         times = [each.seconds for each in self._samples]
         return round(slope(times, [getattr(each, name) for each in self._samples])) if times else 0
 

@@ -47,10 +47,10 @@ class Captures:
         self._gauge = Gauge(pid=pid)
         self._watchdog_seconds = _WATCHDOG_SECONDS
         self._last_table_bytes = self._expected_table_bytes = 0
-        """What the tables of the last capture took, and what the next one's are expected to."""
+        """The size of the last capture's tables, and the size expected for the next capture's."""
         self._may_copy = True
         self._permits: dict[bool, Permit] = {}
-        """The latest permit for each value of `in_place`. The probe may begin just as the kind changes."""
+        """The latest permit by `in_place`. A capture may begin under one that was just replaced."""
         control.folder = os.fsencode(folder)
         control.known_filters = known_filters()
 
@@ -64,7 +64,7 @@ class Captures:
 
     @property
     def is_awake(self) -> bool:
-        """Whether the probe is looking for its permit. A forked worker's does not while it is idle."""
+        """Whether the probe is looking for a permit. In an idle forked worker it does not look."""
         now, looked_at = time.monotonic(), self.control.waiting_ns / 1e9
         if looked_at < self.requested_at:
             return now < self.requested_at + _FIRST_LOOK_SECONDS
@@ -130,7 +130,7 @@ class Captures:
         control.permit_until_ns = time.monotonic_ns() + round(seconds * 1e9)
 
     def cancel_if_short(self, memory: Allowance) -> Permit | None:
-        """Cancel the running capture if free memory is below its floor. Return that capture's permit."""
+        """Cancel the capture if free memory is below its permit's floor. Return the permit."""
         permit = self._permits.get(bool(self.control.was_in_place))
         if permit and memory.free_bytes < permit.floor_bytes:
             self.call_off()
@@ -147,7 +147,6 @@ class Captures:
         )
 
     def failure(self) -> str | None:
-        """Return why the last capture left no checkpoint, or None if it left one."""
         return describe_failure(self.control, self.folder)
 
     def files(self, number: int) -> tuple[Path, Path]:
@@ -156,5 +155,5 @@ class Captures:
 
 
 def known_filters() -> int:
-    """Return how many seccomp filters are safe: the launcher's own, under which it starts processes."""
+    """Return how many seccomp filters are safe. The launcher's are, as it forks under them too."""
     return sys.maxsize if os.environ.get("STANCH_TRUST_SECCOMP") == "1" else seccomp_filters("self")

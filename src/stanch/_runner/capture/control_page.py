@@ -47,7 +47,6 @@ class Control(ctypes.Structure):
 
     @property
     def fields(self) -> list[str]:
-        """The probe's last message, split into its fields."""
         return self.message.decode(errors="replace").split("\x1f")
 
 

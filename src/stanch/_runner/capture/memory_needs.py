@@ -11,7 +11,8 @@ from ..._system.memory import Allowance
 
 _MIB = 1 << 20
 
-# A copy's tables get this share of the program's size plus the base, or more if the last needed more.
+# A copy's tables get this share of the program's size plus the base. They get more if the last
+# capture's tables needed more.
 _TABLE_SHARE = 0.2
 _TABLE_BASE_BYTES = 16 * _MIB
 _PAGE_TABLE_SHARE = 1 / 256
@@ -27,9 +28,9 @@ _HIGHEST_FLOOR_BYTES = 1024 * _MIB
 class Permit(NamedTuple):
     in_place: bool
     table_bytes: int
-    """The capture ends itself if its tables take more."""
+    """The capture ends itself if its tables take more memory than this."""
     cost_bytes: int
-    """The most that the capture can take in all."""
+    """The most memory that the capture can take, counting its tables and any copied pages."""
     floor_bytes: int
     """The capture is cancelled if free memory falls below this, since something else is growing."""
 

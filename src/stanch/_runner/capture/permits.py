@@ -71,7 +71,7 @@ class Permits:
         return permit
 
     def _take_turn(self, memory: Allowance) -> bool:
-        """Whether this launcher may capture now. Those in one cgroup take turns by locking its folder."""
+        """Whether we may capture now. Launchers in one cgroup take turns by locking its folder."""
         if self._lock is not None or memory.cgroup is None or _is_ample(memory):
             return True
         try:

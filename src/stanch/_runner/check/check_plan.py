@@ -77,7 +77,7 @@ class CheckPlan:
         return report
 
     def _is_sure(self, report: Report) -> bool:
-        """Whether to stop here. A small, quick leak gets more calls, as it may be a cache that fills."""
+        """Whether the verdict is final. A small leak in a short run may be a cache that fills."""
         if report.verdict is not Verdict.LEAK:
             return report.verdict is not Verdict.INCONCLUSIVE
         kept = sum(each.cost.value for each in report.findings) * self._done

@@ -44,7 +44,7 @@ class Recorder:
         self._folder.close()
 
     def environment(self) -> dict[str, str]:
-        """Return the child's environment. The child must inherit `descriptor`, and undoes these changes."""
+        """Return the child's environment, which its probe restores. Pass it `descriptor` too."""
         return with_shim({**os.environ, "STANCH_CONTROL": str(self.descriptor)}, shim_path())
 
     def capture(self, pid: int, wait: Callable[[Callable[[], bool]], None]) -> bool:

@@ -5,7 +5,6 @@ import os
 
 
 def suggest_file(path: str) -> str:
-    """Return " Did you mean ...?" if the folder of `path` has a similar script, or else ""."""
     folder, name = os.path.split(path)
     try:
         scripts = [each for each in os.listdir(folder or ".") if each.lower().endswith(".py")]

@@ -114,7 +114,7 @@ class ControlSocket:
 
 
 def launcher_address_of(pid: int) -> str | None:
-    """Find the socket that a process's probe reported to. Its control page is named after that."""
+    """Return the launcher's socket address, which is also the name of the probe's control page."""
     return next((found[1] for found in map(_PAGE_NAME.search, mapped_files(pid)) if found), None)
 
 

@@ -85,7 +85,7 @@ class ProbedProcess:
         self.captures.request(census, can_wait=can_wait)
 
     def _make_spool_if_needed(self) -> None:
-        """Give a worker that has changed its user a folder of its own: it cannot write to ours."""
+        """Make a spool folder for a worker that changed its user and cannot write the recording."""
         user = psutil.Process(self.pid).uids().effective
         if user != os.geteuid() and self._spool is None:
             self._spool_user = user

@@ -153,7 +153,7 @@ class Schedule:
         return _CALM_STEP
 
     def priority(self, age: float, units: int, resident: int) -> Priority:
-        """Rank a due checkpoint. Where captures are slow, the rank decides how many are taken."""
+        """Rank a due checkpoint. When captures are costly, the budget favours the higher ranks."""
         if (self.attempts_with_new_units if units else self.attempts) >= _FIRST_CHECKPOINTS:
             return Priority.USUAL if self._is_growing(resident) else Priority.CALM
         is_spaced = age >= self.last_time + FIRST_GAP_SECONDS
@@ -197,7 +197,7 @@ class Schedule:
         return self.imports > 0 and age < self.imported_at + FIRST_GAP_SECONDS
 
     def is_urgent(self, resident: int, limit: int | None) -> bool:
-        """Whether memory is a step closer to the limit, so that a checkpoint may be the last."""
+        """Whether memory is a step closer to the limit, where the process may soon be killed."""
         return limit is not None and resident > self.peak_resident + limit / _STEPS_TO_THE_LIMIT
 
     def note_attempt(self, age: float, units: int, resident: int) -> None:

@@ -88,7 +88,6 @@ class Watcher:
         self.probe_count = 0
         """How many probes have been admitted in all."""
         self.probe_load_error: str | None = None
-        """Why one of the program's Pythons could not load the probe."""
         self.helpers: list[int] | None = None
         """The pids of stanch's helpers. If set, our other descendants are the program's orphans."""
         self.control_socket = ControlSocket(listener, external_pid, clock)
@@ -284,7 +283,7 @@ class Watcher:
         return is_late and process.captures.is_capturing and process.control.beats % 10 == 0
 
     def _retire(self, process: ProbedProcess) -> None:
-        """Stop watching a process. A child's checkpoints are kept only if they can show something."""
+        """Stop watching a process. Delete a child's checkpoints if they are too few to judge."""
         process.collect()
         process.update_member()
         process.close()

@@ -137,7 +137,7 @@ class Archive:
                 and each not in self._in_use
             ]
             newest = [each for each in folders[-1:] if (each / ENDING_FILE).exists()]
-            # Remove last the newest folder, and the evidence of what may have begun a crash loop.
+            # The newest folder is removed last, after those that may show why a crash loop began.
             earlier = (each for each in reversed(folders) if each not in newest)
             evidence = (next(filter(reached_a_limit, earlier), None), last_killed(folders))
             folders.sort(key=lambda each: (each in newest, each in evidence))
