@@ -29,9 +29,9 @@ def has_new_filter() -> bool:
     """Whether this thread has come under an unknown seccomp filter since the probe was started."""
 
 def sample(per_second: float, /) -> None:
-    """Sample allocations at up to this many a second. Zero switches the samplers off.
+    """Take about this many samples per second of CPU time. Zero switches the samplers off.
 
-    They must be off before the interpreter shuts down.
+    The samplers must be off before the interpreter shuts down.
     """
 
 def start_ticker() -> None:
@@ -49,7 +49,7 @@ def suspend_ticker() -> None:
 def end_unit(kind: int = 0, /) -> None:
     """Count one unit, and take a checkpoint if one is due.
 
-    Once the program has marked a unit itself, which is kind 0, the other kinds no longer count.
+    Kind 0 is a `stanch.unit()` block. Once one has ended, units of other kinds no longer count.
     """
 
 def note_import() -> None:
@@ -82,7 +82,7 @@ def intercept(
     """
 
 def next_call(done: int, /) -> bool:
-    """Report `done` calls. Wait, taking checkpoints, until another is due (True) or none will be."""
+    """Report `done` calls, and take checkpoints until the next call is due. False means stop."""
 
 def set_message(message: bytes, /) -> None:
     """Leave a message for the launcher, in place of the last one."""

@@ -7,8 +7,8 @@
 
 #include "common/compat.h"
 
-/* Start an empty table, in the program. Call it again whenever checkpoints are numbered anew: in a forked
- * worker, and under a new launcher. Without memory it keeps the old table, or returns false if there is none. */
+/* Start an empty table. The program calls this again whenever checkpoints are numbered anew: in a forked worker,
+ * and under a new launcher. If memory runs out, this keeps the old table, or returns false if there is none. */
 bool frames_init(void);
 
 /* Record that `code` has a frame at checkpoint `now`, and return the checkpoint since which it has always had

@@ -7,7 +7,7 @@
 
 #include "common/pages.h"
 
-/* Marks a static variable that a capture writes. Every such variable needs the mark, and must start at zero. */
+/* Marks a static variable that each capture expects to find zeroed. All of a capture's own state needs the mark. */
 #define SCRATCH __attribute__((section("stanch_scratch")))
 
 /* The pages that the capture has mapped. The limit is enough for the bitmaps of a heap of 100 GiB. */

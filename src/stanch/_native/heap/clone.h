@@ -11,7 +11,7 @@
 /* The state of the program when the capture began. */
 typedef struct {
     int64_t number, units; /* the checkpoint's number, and the units of work done so far */
-    uint64_t busy_ns;      /* wall time since the recording began, less any that a check waited for its launcher */
+    uint64_t busy_ns;      /* wall time since the recording began, minus a check's waits for its launcher */
     uint64_t resident_bytes;
     long long torch_allocated_bytes, torch_reserved_bytes; /* -1 when unknown */
 } CaptureStart;
@@ -22,11 +22,11 @@ typedef struct {
     bool is_in_place, shares_descriptors;
 
     /* Called just before the process exits, with an outcome as probe/control.h defines it. `is_tidy` is false if
-     * the watchdog had to end the capture while it was deferred, so that a table may be half updated. */
+     * the watchdog had to end the capture despite clone_defer_watchdog(), so a table may be half updated. */
     void (*ending)(int outcome, bool is_tidy);
 } CaptureRequest;
 
-/* Take the checkpoint that `request` describes, and exit. It points to a CaptureRequest. Must start with every signal
+/* Take the checkpoint that `request`, a CaptureRequest, describes, and exit. Must start with every signal
  * blocked. Never calls malloc, runs Python code or changes a reference count. */
 _Noreturn int clone_main(void *request);
 
@@ -45,12 +45,12 @@ bool clone_guarded(void (*step)(void));
 uint64_t clone_faults(void);
 void clone_set_faults(uint64_t count);
 
-/* Call a type's tp_traverse. In place, this lets it return even if the capture has to end meanwhile. PyO3, for
+/* Call a type's tp_traverse. A capture in place waits for it to return, even if the capture has to end. PyO3, for
  * example, marks the thread and the object while it traverses, and the program must not find those marks. */
 void clone_traverse(traverseproc traverse, PyObject *object, visitproc visit, void *argument);
 
-/* Between these two calls the watchdog does not end the capture, unless it is a second past its deadline. They
- * nest. */
+/* Between these two calls the watchdog does not end the capture, unless the capture is a second past its
+ * deadline. The calls nest. */
 void clone_defer_watchdog(void);
 void clone_allow_watchdog(void);
 

@@ -1,5 +1,5 @@
-/* Tell names in the program's code from other strings. Any other key may be the user's data, and must not be
- * written to a checkpoint. */
+/* Tell names in the program's code from other strings. A dict key or an attribute name that is not a name in code
+ * may be the user's data, and must not be written to a checkpoint. */
 #pragma once
 
 #include "common/compat.h"

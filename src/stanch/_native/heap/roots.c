@@ -43,8 +43,8 @@ static void add_module(NodeId root, PyObject *key, PyObject *module)
     *PUSH(modules, Module) = (Module){module, name, dict, node, is_user};
 }
 
-/* List the modules so that one that defines an object comes before those that import it. sys.modules is in the
- * order in which imports finished, which does that, except that __main__ must be moved to the end. */
+/* List the modules so that a module that defines an object comes before those that import it. sys.modules has
+ * that order, because it lists modules as their imports finish. Only __main__ must be moved to the end. */
 static void find_modules(void)
 {
     NodeId root = paths_group(0, "modules");

@@ -17,8 +17,8 @@
 #define SHARED_REFERENCES 32
 #define SHARED_LIMIT 1500000
 
-/* A container with a size limit of at least this is walked late. A smaller one more likely holds a singleton,
- * which should be named after it. */
+/* A container with a size limit of at least this is walked late. A container with a smaller limit more likely
+ * holds a singleton, and the singleton should be named after that container. */
 #define POSTPONED_CAP 8
 
 #define RELEASE_STEP (1u << 20)

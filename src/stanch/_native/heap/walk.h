@@ -14,7 +14,7 @@ typedef struct __attribute__((packed)) {
 
 typedef struct {
     Buffer visits;
-    size_t done, released; /* visits expanded, and bytes of them given back to the kernel */
+    size_t done, released; /* how many visits are finished, and how many bytes of `visits` the kernel got back */
 } Queue;
 
 /* The objects that the walk has reached, and those that the garbage collector tracks. */
@@ -47,8 +47,8 @@ bool walk_absorb(NodeId node, PyObject *part);
 void walk_hint(NodeId node, PyObject *object);
 NodeId walk_hinted_holder(PyObject *object);
 
-/* The first function notes each weak reference. Once only garbage is unvisited, the second counts those that
- * point at garbage in their nodes' `doomed`. */
+/* The first function notes a weak reference. Call the second once only garbage is unvisited: for each noted
+ * reference that points at garbage, it increments the node's `doomed`. */
 void walk_note_weakref(NodeId node, PyObject *referent);
 void walk_count_doomed_weakrefs(void);
 

@@ -190,7 +190,7 @@ void capture_begin(void)
 
 void capture_reap(bool wait)
 {
-    /* -1 marks the child as taken, so that two threads never wait for the same number. */
+    /* `child` is -1 while a thread waits for it, so that two threads never wait for the same PID. */
     pid_t pid = child;
     if (pid <= 0 || !control || !atomic_compare_exchange_strong(&child, &pid, -1))
         return;

@@ -6,8 +6,8 @@
 /* Start the clock of a new recording. No capture may be under way. */
 void capture_reset(void);
 
-/* Whether the launcher has asked for a checkpoint and its permit is still valid. Also records the
- * time of this look, from which the launcher knows that the probe is waiting. */
+/* Whether the launcher has asked for a checkpoint and its permit is still valid. If a checkpoint
+ * is requested, this also updates `waiting_ns`, which shows the launcher that the probe is waiting. */
 bool capture_is_due(void);
 
 /* Start a capture if one is due. A capture in place has ended when this returns. Needs the GIL, and

@@ -13,7 +13,7 @@
 
 Control *control;
 
-/* Each new page is mapped at the same address, so a thread that has read `control` never dangles. */
+/* Each new page is mapped at the same address, so a thread's earlier copy of `control` stays valid. */
 static Control *page;
 
 bool control_map(int descriptor)

@@ -35,13 +35,13 @@ enum { OUTCOME_OVER_ALLOWANCE = 1000, OUTCOME_UNKNOWN_FILTER, OUTCOME_CLONE_REFU
 
 typedef struct {
     /* Written by the launcher. */
-    _Atomic int64_t requested;        /* the number of the latest checkpoint that it has asked for */
+    _Atomic int64_t requested;        /* the number of the latest checkpoint that was asked for */
     _Atomic int64_t call_goal;        /* a check calls its function until `units` reaches this */
     _Atomic int64_t watchdog_seconds; /* a capture that takes longer than this ends itself */
     _Atomic int64_t niceness;         /* by how much the capture process lowers its priority */
     _Atomic int64_t permit_until_ns;  /* permit: the capture may begin only before this time */
     _Atomic int64_t in_place;         /* permit: pause the program instead of copying it */
-    _Atomic int64_t allowed_bytes;    /* permit: the limit on the capture's tables; -1 cancels it */
+    _Atomic int64_t allowed_bytes;    /* permit: the limit on the capture's tables; -1 cancels the capture */
     _Atomic int64_t known_filters;    /* no capture begins under more seccomp filters than this */
     _Atomic int64_t seen_filters;     /* how many filters the launcher last saw the program under */
     _Atomic int64_t beats;            /* a heartbeat, which rises while a live program's launcher runs */
@@ -62,7 +62,7 @@ typedef struct {
     _Atomic int64_t capture_ns;     /* how long it took in all */
     _Atomic int64_t capture_cpu_ns; /* the CPU time of the capture process */
     _Atomic int64_t capture_bytes;  /* the peak size of its tables; the launcher zeroes it once read */
-    _Atomic int64_t reached_bytes;  /* the size of the objects that it could reach from a root */
+    _Atomic int64_t reached_bytes;  /* the size of the objects that the capture reached from a root */
     _Atomic int64_t idle_ns;        /* how long a check has waited for the launcher, in all */
     _Atomic int64_t thread_error;   /* why the probe's thread did not start: an errno or an OUTCOME */
     _Atomic int64_t imports;        /* roughly how many modules the program has imported */

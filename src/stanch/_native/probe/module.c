@@ -13,7 +13,7 @@
 
 #include <pthread.h>
 
-/* A forked child keeps the hooks, switched off, until it announces itself. */
+/* In a forked child the allocator hooks stay installed, but take no samples until it connects to a launcher. */
 static void leave_forked_child_alone(void)
 {
     control = NULL;
@@ -143,7 +143,7 @@ static PyObject *suspend_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
         ticker_suspend();
         Py_END_ALLOW_THREADS
         python_sampler_hurry();
-        /* In a program that forks all the time the thread never restarts, so capture from here. */
+        /* If the program forks constantly, the ticker never gets to restart, so start a due capture here. */
         capture_begin();
     }
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);

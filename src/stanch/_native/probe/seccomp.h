@@ -1,6 +1,6 @@
 /* A seccomp filter may kill the process for a system call that only the probe makes, and there is no
- * way to ask what a filter allows. So the probe works only under as many filters as its launcher has.
- * Any further filter is called unknown.
+ * way to ask what a filter allows. So the probe works only under as many filters as the launcher process
+ * is itself under. Any further filter is called unknown.
  */
 #pragma once
 
@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 /* How many filters the calling thread is under, or 0 if /proc cannot be read. Before Linux 5.9, any
- * number of them counts as 1. */
+ * number of filters counts as 1. Needs the GIL. */
 int64_t seccomp_filters(void);
 
 /* Remember the present number of filters. Call this as the probe connects to a launcher. */

@@ -68,8 +68,8 @@ static void refresh(uint64_t cost_multiple)
 SEARCHES_MEMORY uint32_t libraries_find(Caller caller)
 {
     const Range *range = range_of(caller.address);
-    /* An unknown address suggests a newly loaded library. So may an address in the runtime, though less often: a
-     * library that allocates only through operator new is never the direct caller of malloc. */
+    /* An unknown address suggests a newly loaded library. Refresh also for a caller in libc or the C++ runtime, but
+     * less often, because a new library that allocates only through operator new never calls malloc directly. */
     if (!range || range->is_runtime) {
         refresh(range ? 200 : 20);
         range = range_of(caller.address);

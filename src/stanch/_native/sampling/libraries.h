@@ -12,5 +12,5 @@ bool libraries_init(void);
  * the C++ runtime or stanch, this looks for the library that called them. */
 uint32_t libraries_find(Caller caller);
 
-/* Whether the caller is SQLite. Finds a library that was only just loaded, for later libraries_find() calls too. */
+/* Whether the caller is SQLite. An unknown caller makes this reread the mappings, which libraries_find() also uses. */
 bool libraries_is_sqlite(Caller caller);

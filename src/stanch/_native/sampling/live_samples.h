@@ -27,8 +27,8 @@ typedef struct {
 /* How many native samples each filter_index() has. Zero lets free() skip the table. The shim owns this array. */
 extern uint8_t *native_filter;
 
-/* The same filter for Python's blocks. Every free by Python reads it, so it has only one bit per slot. With a
- * byte per slot it would push the program's own data out of the CPU cache. */
+/* Whether each filter_index() has a sample of Python's blocks. Every free by Python reads this, so it has one bit
+ * per slot. A byte per slot would push the program's own data out of the CPU cache. */
 extern uint64_t python_filter[FILTER_SLOTS / 64];
 
 static inline bool may_be_python_sample(const void *block)

@@ -33,8 +33,8 @@ static uint64_t blocked_signals(void)
     return mask;
 }
 
-/* Ignores the signals for faults. faulthandler always sets SA_NODEFER for them, and the code that links Python
- * frames does not fault. */
+/* Fault signals such as SIGSEGV are skipped. faulthandler always sets SA_NODEFER for them, and they cannot arrive
+ * while the interpreter links a frame, because that code does not fault. */
 static bool some_handler_has_nodefer(void)
 {
     for (int number = 1; number < NSIG; number++) {

@@ -14,8 +14,8 @@ static PyObjectArenaAllocator wrapped_arenas;
  * sample. The table of samples is protected by its lock. */
 static int64_t countdown = INT64_MAX;
 
-/* A larger request may reach malloc, so it takes the slow path, which keeps the malloc sampler from counting it
- * too. */
+/* A request above this size may reach malloc. It takes the slow path, which pauses the malloc sampler so that the
+ * block is not counted twice. */
 static size_t largest_fast_request = SIZE_MAX;
 
 static SampleRate rate;

@@ -7,7 +7,7 @@
 #include <pthread.h>
 
 /* How many blocks to record after SQLite opens a file. The first block is in a list that all connections share,
- * so it does not identify one. The next ones belong to the connection's pager, and outweigh it. */
+ * so its owner may be any connection. The other blocks belong to the new connection's pager, and identify it. */
 #define BLOCKS_AFTER_OPENING 4
 
 Resources *resources;
@@ -128,8 +128,8 @@ void resources_opened(int descriptor, Caller caller)
 {
     if (descriptor >= DESCRIPTOR_LIMIT || !live_samples_lock())
         return;
-    /* Record SQLite's next blocks. They show the analysis that their owner is a connection to a file, whose
-     * pages are only a cache, unlike those of an in-memory database. */
+    /* Record SQLite's next blocks. The object that owns them is a connection to a file, so the analysis knows
+     * that its pages are only a cache, unlike those of an in-memory database. */
     if (libraries_is_sqlite(caller))
         malloc_sampler_record_next(BLOCKS_AFTER_OPENING);
     replace_stack(&resources->descriptors[descriptor], caller);

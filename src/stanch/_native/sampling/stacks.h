@@ -27,8 +27,8 @@ typedef struct {
 
 bool stacks_init(void);
 
-/* Return a new reference to the stack whose innermost frame is `frame`. It keeps the innermost frames and
- * then only the user's, up to STACK_DEPTH. Unless `library` is 0, that location is put innermost of all. */
+/* Return a new reference to the stack whose innermost frame is `frame`. Beyond FRAMES_ALWAYS_KEPT it keeps only
+ * frames of the user's code, up to STACK_DEPTH. A nonzero `library` is added as the innermost location. */
 StackId stacks_from_thread(Frame *frame, uint32_t library);
 
 /* Return a new reference to a stack of `library` followed by the Python frames of `origin`. */

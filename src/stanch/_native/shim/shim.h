@@ -16,7 +16,7 @@
 
 typedef struct {
     int64_t countdown; /* bytes until the next sample */
-    float interval;    /* the mean that the countdown was drawn with; 0 before the first draw */
+    float interval;    /* the mean bytes between samples when `countdown` was drawn; 0 before the first draw */
     uint32_t paused;   /* nonzero inside Python's allocator, whose blocks the Python sampler counts */
     uint32_t origin;   /* the id of the Python stack that started this thread */
     uint32_t certain;  /* how many of the next blocks are recorded regardless of the interval */
@@ -53,7 +53,7 @@ typedef struct {
     int version;
     ShimThread *(*thread)(void);
     const ShimHooks *volatile hooks;
-    uint8_t filter[FILTER_SLOTS]; /* samples per filter_index(); at zero, free() skips the hook */
+    uint8_t filter[FILTER_SLOTS]; /* live samples per filter_index(); at zero, free() does not call `freeing` */
 } Shim;
 
 static inline size_t filter_index(const void *block)

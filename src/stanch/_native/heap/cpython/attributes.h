@@ -16,8 +16,8 @@ void read_members(NodeId node, PyObject *object, PyTypeObject *from, PyTypeObjec
 /* Return the object that a member refers to, or NULL if it is empty or is not a reference. */
 PyObject *member_value(PyObject *object, const PyMemberDef *member);
 
-/* Return the edge for a global variable. A module's top-level code is freed after the import, so no live code
- * may use the name. Any interned identifier is therefore accepted as a name too. */
+/* Return the edge for a global variable. A module's top-level code is freed after the import, so a global's name
+ * may appear in no live code. Any interned identifier is therefore accepted as a name too. */
 Edge global_edge(PyObject *key);
 
 /* Record that one of the node's objects holds at most `cap` entries. A `cap` of 0 means no limit. */

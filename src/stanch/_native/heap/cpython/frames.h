@@ -12,8 +12,8 @@ void frames_begin(int64_t checkpoint);
 /* Queue the frames of a thread, and tally the stack at which the thread stands. */
 void frames_add_thread(NodeId node, Frame *innermost);
 
-/* Queue the frame of a generator or coroutine, and those that it awaits. `finder` is the node that referred to
- * it. */
+/* Queue the frame of a generator or coroutine, and the frames that it awaits. `finder` is the node that
+ * referred to the generator. */
 void frames_add_generator(NodeId node, PyObject *generator, NodeId finder);
 
 /* Walk from the queued frames, the user's and the longest-lived first. Returns false if there were none. */

@@ -79,8 +79,8 @@ typedef struct {
 
 void type_info_init(void);
 
-/* Return the shape of a module whose globals are `dict`. Functions and classes get their module from this
- * record. */
+/* Record a module whose globals are `dict`, and return its shape. Functions and frames get their module's name
+ * from this record, and classes get `is_user`. */
 ShapeId type_info_add_module(PyObject *name, PyObject *dict, bool is_user);
 
 TypeInfo type_info(PyTypeObject *type);

@@ -50,7 +50,7 @@ static void tally_native(NodeId node, Sample *sample)
     paths_tally(NATIVE, node, sample->stack, sample->weight * chunk / (double)sample->size);
 }
 
-/* Give what `word` points at to `node`, unless it has an owner. Returns false if it points at nothing known. */
+/* Make `node` the owner of the block at `word`, if the block has none. Returns false if nothing known is there. */
 static bool follow(NodeId node, const void *word)
 {
     if (bitmap_has(&visited, word))

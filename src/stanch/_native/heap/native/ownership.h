@@ -2,7 +2,7 @@
  *
  * Starting from the structs of extension objects, this follows every word that points into a live block, breadth
  * first, so that a block goes to the nearest object. A stale word can give a block the wrong owner, so the
- * analysis measures growth by allocation site and treats these owners only as votes. */
+ * analysis measures growth by allocation site, and uses these owners only to choose the site's holder. */
 #pragma once
 
 #include "summary/paths.h"

@@ -45,7 +45,7 @@ static const TensorImpl *implementation(PyObject *tensor)
     return direct ? direct : if_live_block(words[1], sizeof(TensorImpl));
 }
 
-/* Return the last node of a tensor's autograd graph, or NULL. */
+/* Return the tensor's grad_fn, which is the newest node of its autograd graph, or NULL. */
 static const void *graph_of(PyObject *tensor)
 {
     const TensorImpl *found = implementation(tensor);
@@ -58,7 +58,7 @@ bool tensor_has_graph(PyObject *tensor)
     return graph_of(tensor);
 }
 
-/* Return a graph node's edges, or NULL. Their offset depends on the release, but they are its first vector. */
+/* Return a graph node's edges, or NULL. Their offset varies by release, so this takes the first non-empty vector. */
 static const Vector *edges_of(Block graph_node)
 {
     const void *const *words = (const void *const *)graph_node.start;

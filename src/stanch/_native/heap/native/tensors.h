@@ -2,15 +2,15 @@
  *
  * A tensor's memory on the CPU is ordinary native memory. This adds what malloc cannot show: memory on a GPU,
  * and the tensor's autograd graph. Every pointer is checked against the live blocks first, so a
- * release with another layout gives no answer rather than a wrong one. */
+ * release with another layout usually gives no answer rather than a wrong one. */
 #pragma once
 
 #include "summary/paths.h"
 
 bool tensor_has_graph(PyObject *tensor);
 
-/* Make `node` the owner of every node of the tensor's autograd graph. A graph is a long chain, so otherwise one
- * stale pointer into it, from anywhere, would take all that lies beyond. */
+/* Make `node` the owner of each autograd node that the tensor leads to, unless an earlier tensor led there. Without
+ * this, an unrelated object with one stale pointer into the graph's long chain would own the rest of the chain. */
 void tensor_claim_graph(NodeId node, PyObject *tensor);
 
 /* Tally the tensor's storage if it is on a device, once however many views share it. */
