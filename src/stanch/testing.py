@@ -25,7 +25,7 @@ _FEWEST_UNITS = 20
 _FIXTURES = "<fixture>"
 
 _running_tests: list[Any] = []
-# The coroutines that `assert_no_leak` returned, so that the plugin can fail a test that forgot `await`.
+# Coroutines that `assert_no_leak` returned, kept so the plugin can fail a test that omits `await`.
 _unawaited: list[Coroutine[Any, Any, None]] = []
 
 
@@ -43,10 +43,10 @@ def assert_no_leak(
 def assert_no_leak(
     step: Callable[[], object], *, units: int | None = None, max_growth_per_unit: Size | None = None
 ) -> Awaitable[None] | None:
-    """Call `step` again and again in this process, and raise AssertionError with the finding if it leaks.
+    """Call `step` repeatedly in this process. If it leaks, raise AssertionError with the finding.
 
-    `units` and `max_growth_per_unit` are as for `stanch check`. An inconclusive run fails too. In an
-    async test with an async step, await the result; elsewhere an async step gets a loop of its own.
+    `units` and `max_growth_per_unit` are as for `stanch check`. An inconclusive run fails too. In
+    an async test, await the result if `step` is async. Elsewhere an async step gets its own loop.
     """
     __tracebackhide__ = True
     import asyncio
@@ -107,7 +107,7 @@ def _conclude(check: InProcessCheck) -> None:
 def _with_fixtures_by_name() -> Iterator[None]:
     """Put the test's fixtures in a module, so that a holder reads `<fixture>.name`.
 
-    A holder is named from the nearest global, which would otherwise lie deep in pytest's session.
+    A holder's path starts at the nearest global, and would otherwise run through pytest's session.
     """
     module = sys.modules[_FIXTURES] = ModuleType(_FIXTURES)
     for item in _running_tests:
@@ -123,7 +123,7 @@ def _with_fixtures_by_name() -> Iterator[None]:
 
 @contextmanager
 def _without_pytests_records() -> Iterator[None]:
-    """Stop pytest from keeping the test's log records and warnings, which would look like a leak."""
+    """Stop pytest from keeping log records and warnings, which would look like a leak."""
     root = logging.getLogger()
     handlers = [each for each in root.handlers if type(each).__module__ == "_pytest.logging"]
     levels = [each.level for each in handlers]

@@ -1,4 +1,4 @@
-"""Run clean-up in multiprocessing's forked workers, which skip atexit but run its finalisers."""
+"""Run clean-up as a multiprocessing finaliser, because its forked workers skip atexit handlers."""
 
 import functools
 import os

@@ -47,7 +47,7 @@ def open_store(
 
 
 def open_existing(location: str) -> "Store":
-    """Open a store without creating one. A database that is no store is left as it is."""
+    """Open a store without creating one. A database that is not a store is refused, unchanged."""
     return _open(Database(engine_for(location, create=False)), create=False)
 
 

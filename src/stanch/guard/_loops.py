@@ -32,7 +32,6 @@ async def each_off_loop(items: Iterator[T]) -> AsyncIterator[T]:
 
 
 def running_loop() -> "AbstractEventLoop | None":
-    """Return the event loop that is running on this thread, if any."""
     try:
         loop: AbstractEventLoop = sys.modules["asyncio"].get_running_loop()
     except (KeyError, AttributeError, RuntimeError):

@@ -2,7 +2,7 @@
 
 ABANDONED = "It was never finished."
 
-# The log refuses names over 1,000 bytes. A character takes up to four, or ten if it is escaped.
+# The log refuses names over 1,000 bytes. A character takes up to 4 bytes, or 10 if it is escaped.
 _LONGEST_CHARS, _LONGEST_UNUSUAL_CHARS = 200, 90
 
 

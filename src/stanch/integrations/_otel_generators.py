@@ -15,7 +15,7 @@ OpenSpan = Callable[[], AbstractContextManager[trace.Span]]
 
 
 class _Scope:
-    """A generator's own context, which keeps the spans that it opens across a yield."""
+    """A generator's OpenTelemetry context, saved at each yield so its open spans stay current."""
 
     def __init__(self, span: trace.Span) -> None:
         self._context = trace.set_span_in_context(span)
@@ -88,7 +88,7 @@ def within_async_generator(function: Callable[..., Any], open_span: OpenSpan) ->
 
 
 def _first_step(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
-    """Start the generator unseen by the event loop, which would race its wrapper to close it."""
+    """Hide the generator from the event loop, or the loop would race the wrapper to close it."""
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda generator: None)
     try:

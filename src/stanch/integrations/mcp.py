@@ -51,8 +51,8 @@ _READER = types.Tool(
 class StanchClient:
     """Wraps a `Client` or `ClientSession`, whose other methods it passes through.
 
-    Calls are logged under the span that they are made in, or else in an execution of this client's
-    own, called `name`. A result with more than `max_chars` of text is cut to that, and ends in a
+    A call is logged under the current span if that is in `store`, or else in an execution called
+    `name` that this wrapper starts. A result's text is cut to `max_chars`, and then ends in a
     handle. The tool `read_tool_result`, which `list_tools` adds, reads the rest by that handle.
     """
 
@@ -88,7 +88,7 @@ class StanchClient:
             await self._end(exception[1])
 
     async def aclose(self) -> None:
-        """End this wrapper's own execution, when it is not used in `async with`. The client stays open."""
+        """End the wrapper's execution, as leaving `async with` does, but leave the client open."""
         await self._end(None)
 
     async def _end(self, error: BaseException | None) -> None:
@@ -119,7 +119,7 @@ class StanchClient:
                     short_name(name), arguments, error=error, seconds=time.monotonic() - started
                 )
             raise
-        if not isinstance(result, types.CallToolResult):  # The server asks for input first.
+        if not isinstance(result, types.CallToolResult):  # The server wants more input.
             return result
         seconds = time.monotonic() - started
         text, others = _split(result)
@@ -179,7 +179,7 @@ class StanchClient:
 
 
 def _split(result: types.CallToolResult) -> tuple[str, list[types.ContentBlock]]:
-    """Return the result's text, without what the server sent twice, and its other blocks."""
+    """Return (text, non-text blocks). Structured content joins the text unless it repeats it."""
     texts: list[str] = []
     others: list[types.ContentBlock] = []
     for block in result.content:
@@ -198,7 +198,7 @@ def _split(result: types.CallToolResult) -> tuple[str, list[types.ContentBlock]]
 
 
 def _repeats(structured: object, texts: list[str]) -> bool:
-    """Whether the texts repeat the structured value, whole or item by item, wrapped or not."""
+    """Whether the texts equal `structured` or its only field's value, whole or item by item."""
     forms = [structured]
     if isinstance(structured, dict) and len(structured) == 1:
         forms += structured.values()

@@ -97,14 +97,14 @@ class StanchSession(SessionABC):
 @dataclass
 class _OpenTrace:
     run: Execution
-    ends_with: str | None  # The span whose end also ends a resumed trace, which reports no end.
+    ends_with: str | None  # A resumed trace reports no end, so it ends with the span of this id.
     spans: OrderedDict[str, Span] = field(default_factory=OrderedDict)
     error: str | None = None
 
     def end(self, error: str | None) -> None:
         for span in reversed(self.spans.values()):
             span.end(ABANDONED)
-        # `end` would make the event loop wait for the disk.
+        # Avoid `Execution.end`, whose flush would make the event loop wait for the disk.
         self.run._record_end(error or self.error)
 
 

@@ -49,7 +49,7 @@ if psutil.POSIX:
 
 def _resident_kb() -> int | None:
     """Return the RSS, or None if it cannot be read, as when descriptors have run out."""
-    if psutil.LINUX:  # This costs a fraction of psutil's call, which every span would pay twice.
+    if psutil.LINUX:  # Reading /proc is much cheaper than psutil, and each span reads twice.
         parts = resident_parts("self")
         return sum(parts) >> 10 if parts else None
     try:
@@ -176,8 +176,8 @@ def memory_span(
     """A span with `mem.rss.start_kb`, `mem.rss.end_kb` and `mem.rss.diff_kb`, set on errors too.
 
     Use it in `with` or `async with`, or to decorate a function, a coroutine function or a generator
-    function of either kind. A generator's span lasts from its first item until it ends or is closed.
-    `name` defaults to the function's, and `tracer` to one from the global provider.
+    function, sync or async. A generator's span lasts from its first step until it ends or is
+    closed. `name` defaults to the function's name, and `tracer` to one from the global provider.
     """
     if name is None or isinstance(name, str):
         return _MemorySpan(name, attributes, tracer)
@@ -201,7 +201,7 @@ class MemorySpanProcessor(SpanProcessor):
         vars(span)["end"] = measure_and_end
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
-        # The inherited None would stop the provider from flushing the processors after this one.
+        # The base class returns None, which stops the provider from flushing later processors.
         return True
 
 

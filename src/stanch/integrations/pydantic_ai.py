@@ -37,7 +37,7 @@ __all__ = ["StanchHistory"]
 
 
 class StanchHistory(AbstractCapability[Any]):
-    """A history processor that leaves the system prompt and the newest turns within every limit.
+    """A history processor that keeps the system prompt and the newest turns that fit every limit.
 
     Its result replaces the run's history, so `result.all_messages()` stays short. Every message is
     stored once under the run's `conversation_id`, until `ttl` after the conversation's last run.

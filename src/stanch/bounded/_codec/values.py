@@ -127,7 +127,7 @@ class _Unstorable(Exception):
 
 
 def _flatten(value: object, path: str) -> list[object]:
-    """Return `value` as a list of nodes. Each follows its parts, except in a cycle.
+    """Return `value` as a list of nodes. A node comes after those it refers to, except in a cycle.
 
     The last node holds the value itself. A part is a scalar, or `[n]` to refer to node n.
     """

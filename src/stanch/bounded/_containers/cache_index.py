@@ -21,7 +21,7 @@ class Slot:
 
     key: Hashable
     value: Any = None
-    loop: asyncio.AbstractEventLoop | None = None  # the loop that first leased it, and closes it
+    loop: asyncio.AbstractEventLoop | None = None  # where it was built; async clean-up runs there
     leases: int = 1
     used_at: float = 0.0
     retry_at: float = 0.0  # after a failed eviction, the earliest time to try again
@@ -31,7 +31,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class CacheLimits:
-    """A cache's limits. With `evict_before_build`, a value that is being built counts as held."""
+    """A cache's limits. With `evict_before_build`, values being built count towards `items`."""
 
     items: int | None
     size_bytes: int | None
@@ -55,8 +55,7 @@ class CacheIndex:
     def __init__(self, name: str, limits: CacheLimits) -> None:
         self.name = name
         self.limits = limits
-        # A heap capture looks for an attribute called `maxsize` to tell a filling cache from a
-        # leak.
+        # A heap capture reads the attribute `maxsize` to tell a filling cache from a leak.
         self.maxsize = limits.items
         self.is_closed = False
         # Reentrant, because the garbage collector may close an abandoned generator while the lock
@@ -103,7 +102,7 @@ class CacheIndex:
             return None
 
     def finish_busy(self, key: Hashable, slot: Slot | None) -> None:
-        """End a key's build or eviction and wake its waiters. Hold `slot`, unless it is None."""
+        """End a key's build or eviction and wake its waiters. A given `slot` enters the cache."""
         with self.lock:
             busy = self._busy.pop(key, None)  # absent if the process forked meanwhile
             if slot is not None:

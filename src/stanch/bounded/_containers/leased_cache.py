@@ -46,7 +46,7 @@ class LeasedCache:
         grace_seconds: float = 0,
         save: Callable[[Slot], None] = lambda slot: None,
     ) -> None:
-        # Reports name the first attribute, and users have accepted leaks by that holder path.
+        # `ledger` is set first so that holder paths use it. Users' accepted leaks name those paths.
         self.ledger = self.index = CacheIndex(type(container).__name__, limits)
         self._dispose = dispose
         self._save = save

@@ -42,7 +42,7 @@ class Pool(Closeable, Generic[Client]):
         count, idle_seconds = as_count(max_items, "max_items"), as_seconds(idle, "idle")
         dispose = functools.partial(_dispose, close or _call_close_method)
         # Evict before building, because two models may not fit in memory at once.
-        # Reports name the first attribute, and users have accepted leaks by that holder path.
+        # `_shelf` is set first so that holder paths use it. Users' accepted leaks name those paths.
         self._shelf = self._cache = LeasedCache(
             self, CacheLimits(count, None, idle_seconds, evict_before_build=True), dispose
         )

@@ -23,13 +23,12 @@ if TYPE_CHECKING:
 
 Session = TypeVar("Session")
 _NO_DEFAULT: Any = object()
-# Memory pressure spares sessions used this recently, as a caller without a lease may still hold
-# one.
+# Memory pressure spares sessions used this recently: a caller without a lease may still hold one.
 _GRACE_SECONDS = 300
 
 
 class _NoSuchSession(KeyError):
-    """No session has this key. A class of its own, so a user's KeyError is not mistaken for it."""
+    """No session has this key. The subclass tells this apart from a KeyError in a user's code."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,7 +135,7 @@ class SessionMap(Closeable, Generic[Session]):
             stored = StoredSessions(database_of(store), name, as_seconds(ttl, "ttl"))
         make = None if factory is None else as_function_of_key(factory)
         self._lifecycle = _SessionLifecycle(make, on_evict, stored, dump, load)
-        # Reports name the first attribute, and users have accepted leaks by that holder path.
+        # `_shelf` is set first so that holder paths use it. Users' accepted leaks name those paths.
         self._shelf = self._cache = LeasedCache(
             self,
             limits,
@@ -153,7 +152,7 @@ class SessionMap(Closeable, Generic[Session]):
     def lease(self, key: Hashable) -> Lease[Session]:
         """Lend the session to a `with` or `async with` block, during which it is not evicted.
 
-        A missing session is restored or made. A lease is not a lock: leases of one key share it.
+        A missing session is restored or made. A lease is not a lock: others can use the session.
         """
         return Lease(self, self._cache, key, self._lifecycle.restore_or_make)
 

@@ -109,7 +109,7 @@ class Database:
         loan = object()
         try:
             result = self._retry(attempt, loan, to_write)
-            # Not in a `finally`: if Ctrl-C interrupts this call, the one below completes it.
+            # This is not in a `finally`, so that `except` repeats it if Ctrl-C interrupts it.
             self._connections.give_back(loan)
         except BaseException:
             self._connections.give_back(loan)
@@ -222,8 +222,8 @@ def _versions(transaction: Transaction) -> dict[str, int]:
 def _version_of(transaction: Transaction, group: TableGroup) -> tuple[int, int]:
     """Return the group's recorded version, and the version that its tables really have.
 
-    Earlier releases could create version 1's tables in one PostgreSQL schema and record the version
-    in another. So versions 0 and 1 are told apart by whether the first table exists.
+    A PostgreSQL store may have version 1's tables in one schema and the record of that version in
+    another. So versions 0 and 1 are told apart by whether the first table exists.
     """
     recorded = _versions(transaction).get(group.name, 0)
     if recorded > 1 or transaction.engine == "sqlite":

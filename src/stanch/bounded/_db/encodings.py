@@ -23,9 +23,9 @@ def takes_any_text(raw: psycopg.Connection[Row]) -> bool:
 
 
 class EncodingFallback:
-    """Wraps the text that the server refuses.
+    """Converts text that the server refuses to Base64, and back.
 
-    The server is asked about each text, because Python's codecs differ from its own in places.
+    The server is asked about each text, because its codecs and Python's differ on some characters.
     """
 
     def __init__(self, raw: psycopg.Connection[Row]) -> None:

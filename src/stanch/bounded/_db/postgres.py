@@ -141,7 +141,7 @@ class Postgres(Engine):
             | errors.ReadOnlySqlTransaction,  # after a failover, the server may be a standby
         ):
             return DatabaseFailure(cause, "Check the role's rights, and the server's log.")
-        # An address that has never worked is more likely wrong than restarting.
+        # If the server has never answered, a wrong address is more likely than a restart.
         is_transient = self._has_answered or "starting up" in cause
         return DatabaseFailure(
             cause, "Check the address, and that the server is running.", is_transient

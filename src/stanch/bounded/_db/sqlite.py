@@ -14,7 +14,7 @@ from pathlib import Path
 from .._errors import StoreError
 from .engine import Connection, DatabaseFailure, Engine, Row
 
-# SQLite's own wait for a lock is short, because os.fork() waits for every connection that is in use.
+# SQLite's own wait for a lock is short, because os.fork() waits for every connection in use.
 # `Database` goes on retrying until the store's timeout.
 _BUSY_SECONDS = 0.25
 _PAGE_BYTES = 8192

@@ -75,7 +75,7 @@ class History:
         await off_loop(self._transcript.append, _encode_all(messages))
 
     def _extend_once(self, tagged: Iterable[tuple[str, Any]]) -> None:
-        """Append the (tag, message) pairs with new tags, for integrations that see repeats."""
+        """Append each message unless its tag is already stored. Integrations resend messages."""
         self._transcript.append(
             [encode_message(message, tag=to_key(tag, "A message's id")) for tag, message in tagged]
         )
@@ -130,7 +130,7 @@ class History:
         return found
 
     def tail(self, count: int) -> list[Any]:
-        """Return the newest `count` messages, oldest first. A result may come without its call."""
+        """Return the newest `count` messages, oldest first. A tool result may lack its call."""
         count = as_count(required(count, "count"), "count", least=0)
         return self[-count:] if count else []
 

@@ -37,7 +37,6 @@ def window_limits(
     size: Size | None,
     count_tokens: Callable[[Any], int] | None = None,
 ) -> WindowLimits:
-    """Check a user's arguments and return them as limits. The default is DEFAULT_TURNS turns."""
     if turns is None and tokens is None and size is None:
         turns = DEFAULT_TURNS
     return WindowLimits(
@@ -63,7 +62,7 @@ def window_of(entries: Sequence[Entry], limits: WindowLimits) -> Window:
 
 
 def pinned_system_messages(system: Sequence[Entry]) -> list[Entry]:
-    """Return the system messages that all windows keep: the first unbroken run and the newest."""
+    """Return the system messages that all windows keep: the first consecutive ones and the last."""
     opening = system[:MAX_OPENING_SYSTEM_MESSAGES]
     run = [each for at, each in enumerate(opening) if each.position == system[0].position + at]
     if system and all(system[-1].message != each.message for each in run):

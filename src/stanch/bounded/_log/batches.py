@@ -25,7 +25,7 @@ from .tables import (
     pack,
 )
 
-# The rough size of a row on disk besides its data. Limits in bytes count it too.
+# The rough size of a row on disk besides its data. It counts towards `max_bytes`.
 _ROW_BYTES = 150
 
 
@@ -76,7 +76,7 @@ class Batch:
         def work(transaction: Transaction) -> None:
             skew_seconds = transaction.now() - time.time()
             if any(part.large for part in self.parts):
-                transaction.lock("blobs", shared=True)  # keeps pruning from deleting them
+                transaction.lock("blobs", shared=True)  # keeps pruning from deleting large values
             for part in self.parts:
                 part.insert(transaction, skew_seconds, is_repeat=is_repeat)
 
@@ -140,9 +140,9 @@ class BatchPart:
                 len(each) if len(each) < LARGE_BYTES else self._log_large(each) for each in values
             ]
             values = [each for each in values if len(each) < LARGE_BYTES]
-        # Do this long compression before anything else that releases the GIL, so that a caller who
-        # was waiting for room runs during it. During a short step, the two threads would only
-        # compete for the GIL.
+        # Compress the values before packing the events. Both release the GIL, but only this call
+        # is long enough for a caller that was waiting for room in the queue to get work done.
+        # During a short call, that caller and the writer would only compete for the GIL.
         self._data = compress(b"".join(values))
         self._packed_events = pack((events, places))
         self._log_bytes = len(self._packed_events) + len(self._data)
@@ -187,13 +187,12 @@ class BatchPart:
         return dict(transaction.rows(query, list(self.large)))
 
     def insert(self, transaction: Transaction, skew_seconds: float, *, is_repeat: bool) -> None:
-        """Write this part's rows. `is_repeat` says that an earlier try may have committed.
+        """Write this part's rows. With `is_repeat`, skip them if an earlier try did commit.
 
-        `skew_seconds` is how far the store's clock is ahead of this machine's. An execution's own
-        times are stored by the store's clock, since pruning compares them with it.
+        `skew_seconds` is how far the store's clock is ahead of this machine's. An execution's start
+        and end are converted to the store's clock, since pruning judges their age by that clock.
         """
         started = self.run.started + skew_seconds
-        # The last try may have committed just before the connection broke. Do not store it twice.
         is_new = self._log_bytes > 0 and not (is_repeat and self._is_stored(transaction, started))
         execution, batch = self._update_execution(transaction, started, counted=is_new)
         if outcome := self._outcome:
@@ -296,7 +295,7 @@ def stored_length(transaction: Transaction, execution: int, name: str) -> int:
 
 
 def _insert_rows(transaction: Transaction, sql: str, rows: Sequence[Row]) -> None:
-    """Insert many rows per statement, since each may wait 5 ms for a busy thread's GIL."""
+    """Insert many rows per statement, since regaining the GIL after a statement may take 5 ms."""
     done = 0
     for count in (64, 8, 2, 1):  # only a few sizes, since each statement stays prepared
         while len(rows) - done >= count:

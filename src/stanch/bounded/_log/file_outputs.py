@@ -25,7 +25,7 @@ def files_in(outputs: Iterable[object]) -> Iterator[dict[str, Any]]:
 
 
 def _search(output: object) -> Iterator[dict[str, Any]]:
-    """Yield the files in `output`. `is_listed` marks a list of files, and the values in one."""
+    """Yield the files in `output`. `is_listed` marks the contents of `files` or `attachments`."""
     stack: list[Iterator[tuple[object, bool]]] = [iter([(output, False)])]
     visited = set()
     while stack:

@@ -129,8 +129,6 @@ class LogReader:
 
 
 class PrunedError(StoreError):
-    """The requested part of the log has been deleted by pruning."""
-
     def __str__(self) -> str:
         return "That part of the log has been pruned. Raise the limits to keep more of it."
 

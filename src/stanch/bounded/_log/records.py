@@ -114,7 +114,7 @@ class PastExecution:
         return SpillList._of_past(self._reader, to_key(name, "A list's name"))
 
     def list_names(self) -> Iterator[str]:
-        """Iterate over the names of the run's lists that have items, in order."""
+        """Iterate over the names of the run's lists that have items, sorted by name."""
         return map(from_text, self._reader.list_names())
 
     def _outputs(self) -> Iterator[object]:

@@ -26,7 +26,7 @@ class Pruned:
     """What `store.prune` deleted, and how much smaller the store has become on disk."""
 
     executions: int
-    expired: int  # rows of histories, sessions and checkpoints
+    expired: int  # rows of histories and sessions, plus whole LangGraph threads
     freed_bytes: int
 
 

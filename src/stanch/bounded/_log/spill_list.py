@@ -119,7 +119,7 @@ class SpillList(Sequence[T]):
         return self
 
     def __copy__(self) -> "SpillList[T]":
-        """Copy the items to a temporary file. Two objects sharing one list would miscount it."""
+        """Copy the items to a temporary file. Lists that shared rows would cache wrong lengths."""
         return SpillList(self)
 
     def __deepcopy__(self, memo: object) -> "SpillList[T]":

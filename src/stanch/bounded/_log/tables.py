@@ -1,4 +1,4 @@
-"""How execution logs are stored. docs/store.md describes the same for other readers.
+"""How execution logs are stored. docs/store.md describes the tables for users.
 
 A log is a sequence of batches. Each has two compressed parts: its events, which are small, and the
 values that they refer to. The other tables are indexes into the batches, the items of lists, and

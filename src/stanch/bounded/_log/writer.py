@@ -99,7 +99,6 @@ class LogWriter:
         return threading.current_thread() is self._thread
 
     def make_room(self) -> None:
-        """Wait until the queue is no longer full."""
         if self._queued_bytes >= QUEUE_BYTES:
             if not self.is_on_writer_thread:
                 self._wait(lambda: not self.is_full)

@@ -50,8 +50,8 @@ class _Run:
 class StanchCallbackHandler(BaseCallbackHandler):
     """Given a store, logs each outermost run as an execution. Given an execution, logs into it.
 
-    Every step of an agent is handed the whole conversation again. So of a list of messages only
-    the last `last_messages` are logged, after a count of the others. With None, all are.
+    Every step of an agent is handed the whole conversation again, so a list of messages is logged
+    as a count of its earlier messages and then its newest `last_messages`. None logs them all.
     """
 
     def __init__(self, log: Store | Execution, /, *, last_messages: int | None = 8) -> None:
@@ -62,7 +62,7 @@ class StanchCallbackHandler(BaseCallbackHandler):
             )
         self._log = log
         self._last_messages = as_count(last_messages, "last_messages", least=0)
-        self._lock = threading.RLock()  # The garbage collector can end a run while it is held.
+        self._lock = threading.RLock()  # The garbage collector can end a run under this lock.
         self._runs: OrderedDict[UUID, _Run] = OrderedDict()
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -138,7 +138,7 @@ class StanchCallbackHandler(BaseCallbackHandler):
             run = _Run(self._log, None, self._log._innermost())
         else:
             run = _Run(self._log.execution(name), None, None, owns_execution=True)
-        self._hold(run_id, run)  # Hold the run first, so that it ends even if logging fails.
+        self._hold(run_id, run)  # Register the run first, so that it ends even if logging fails.
         if kind == "tool":
             run.call = _Call(name, plain(input))
         elif not (parent and _HIDDEN in (tags or ())):
@@ -188,7 +188,7 @@ class StanchCallbackHandler(BaseCallbackHandler):
             if run.span and run.owns_span:
                 run.span.end(error)
             if run.owns_execution and isinstance(error, GeneratorExit):
-                # The collector may have closed the stream inside one of our locks, so do not flush.
+                # Do not flush: the garbage collector may be closing the stream under a stanch lock.
                 run.execution._record_end(error)
             elif run.owns_execution:
                 run.execution.end(error)

@@ -21,7 +21,7 @@ _DEEPEST = 100
 
 
 def plain(value: Any, last_messages: int | None = None) -> Any:
-    """Convert a value. A list of messages keeps its `last_messages`, after a count of the rest."""
+    """Return `value` as plain data. A list of messages is cut to its newest `last_messages`."""
     done: dict[int, tuple[Any, Any]] = {}  # Keeping each source stops its id being reused.
 
     def convert(value: Any, depth: int) -> Any:

@@ -120,7 +120,7 @@ class Draft:
             and self._versions[name] == parent.versions.get(name)
         }
         packed = dict(self._packed)
-        # An unchanged value is missing from the parent if the checkpoint is a copy or an orphan.
+        # Pack the unchanged values that the parent cannot supply, as in a copy or if it is gone.
         for name in self._values.keys() - carried - packed.keys() - self._transcripts.keys():
             packed[name] = self.packer.pack(self._values[name])
         piece_rows.save(thread, self.packer, packed.values())

@@ -62,11 +62,11 @@ class StanchSaver(BaseCheckpointSaver[Any]):
 
     @property
     def _storage(self) -> Storage:
-        # This is made for each call, because `with_allowlist` copies a saver and replaces its serde.
+        # This is made for each call, since `with_allowlist` copies a saver and replaces its serde.
         return Storage(self._database, self.serde, self._cache, self._retention)
 
     def __enter__(self) -> Self:
-        """Allow `with`, as LangGraph's own savers do. Leaving the block does not close the store."""
+        """Allow `with`, as LangGraph's own savers do. The store stays open after the block."""
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,4 +1,8 @@
-"""The checkpointer's operations as transactions. The user's serializer runs outside them."""
+"""The checkpointer's operations as transactions.
+
+The user's serializer runs outside them, except where the stored rows show that more is needed: a
+value that the parent lacks, a cached message that the thread lacks, or a replayed transcript write.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -48,12 +52,12 @@ class Storage:
         return Packer(self.serde, self.cache)
 
     def write(self, name: str, work: Callable[[Thread], T]) -> T:
-        """Run `work` on the thread in a transaction. Creates it if need be, and restarts its TTL."""
+        """Create the thread if need be, restart its TTL and run `work` on it in a transaction."""
         ttl = self.retention.ttl
         return self.database.write(lambda each: work(thread_rows.open_to_write(each, name, ttl)))
 
     def change(self, name: str, work: Callable[[Thread], object]) -> None:
-        """Run `work` on the thread in a transaction, if it exists. Its expiry stays as it is."""
+        """If the thread exists, run `work` on it in a transaction. Its TTL is not restarted."""
 
         def if_found(transaction: Transaction) -> None:
             if thread := thread_rows.find(transaction, name, lock=True):

@@ -23,7 +23,7 @@ from .digest_sequences import Digest
 _CLASSES: tuple[type[BaseMessage], ...] = (HumanMessage, AIMessage, ToolMessage, SystemMessage)
 _NUMBERS = {cls: number for number, cls in enumerate(_CLASSES)}
 _SCALARS = frozenset([str, int, float, bool, bytes, type(None)])
-_MARSHAL_VERSION = 2  # Later versions write equal values differently, by reference count.
+_MARSHAL_VERSION = 2  # In later versions, the bytes also depend on objects' reference counts.
 _ENTRY_BYTES = 300  # The cache's two dicts spend about this much on each entry.
 _TYPICAL_BYTES = 1024
 
@@ -71,7 +71,7 @@ class MessageCache:
     """Maps frozen messages to digests and back, within `max_bytes`. Look-ups need no lock."""
 
     def __init__(self, max_bytes: int) -> None:
-        self.maxsize = max_bytes // _TYPICAL_BYTES  # Stanch reads a cache's cap by this name.
+        self.maxsize = max_bytes // _TYPICAL_BYTES  # A heap capture reads this as the item limit.
         self._max_bytes = max_bytes
         self.reset()
         _caches.add(self)
@@ -89,7 +89,10 @@ class MessageCache:
         return self._loaded.get(digest)
 
     def add(self, frozen: bytes, digest: Digest, *, was_loaded: bool) -> None:
-        """Readers get a message only if it `was_loaded`, since the serializer may alter values."""
+        """Remember a message's digest. Serve it to readers too if it `was_loaded` from the store.
+
+        A message that was only written may differ from what the serializer would read back.
+        """
         # Never wait for the lock: its holder may be in a finalizer that waits for this thread.
         if len(frozen) > self._max_bytes // 8 or not (lock := self._lock).acquire(blocking=False):
             return

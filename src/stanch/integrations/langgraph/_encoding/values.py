@@ -68,7 +68,7 @@ def references(values: Iterable[Stored]) -> Iterator[Digest]:
 
 
 class Packer:
-    """Packs the values of one call, and remembers their pieces until they are saved."""
+    """Packs the values of one call to the saver, and keeps their pieces until they are saved."""
 
     def __init__(self, serde: SerializerProtocol, cache: MessageCache) -> None:
         self._serde, self._cache = serde, cache
@@ -122,7 +122,7 @@ class Packer:
     def _list(self, items: list[Any]) -> Items | None:
         if any(self._is_large(items[at]) for at in {0, len(items) // 2, len(items) - 1}):
             return self.fold(self.pieces(items))
-        if len(items) <= _SLICE_ITEMS or isinstance(items[0], float):  # A vector shares nothing.
+        if len(items) <= _SLICE_ITEMS or isinstance(items[0], float):  # Vectors share no slices.
             return None
         slices = [items[at : at + _SLICE_ITEMS] for at in range(0, len(items), _SLICE_ITEMS)]
         return self.fold(self.pieces(slices), sliced=True)

@@ -1,7 +1,7 @@
 """Save, read and sweep a thread's pieces.
 
-A group is only ever stored together with all its members. So saving starts from the top and stops
-wherever the thread has a piece already, and nothing needs to remember what was saved before.
+A group (a piece that lists other pieces) is only ever stored with all its members. So saving walks
+down from the top groups and skips any piece that is stored, with no memory of earlier saves.
 """
 
 from bisect import bisect_left

@@ -1,7 +1,7 @@
 """Remove checkpoints without harming those that stay.
 
-It takes two steps. Hiding is cheap, and is all that a caller can see. Collecting then deletes the
-hidden checkpoints that no DeltaChannel is replayed through, and whatever only they were using.
+First `hide` marks checkpoints, which is cheap and makes them look deleted. Later `collect` deletes
+the hidden ones that no DeltaChannel needs for its replay, and the rows that only they were using.
 """
 
 from collections.abc import Sequence
@@ -101,9 +101,10 @@ def _with_replayed_ancestors(
 def _collect_writes(
     thread: Thread, kept: set[_Key], deleted: set[_Key], visible: list[_Key]
 ) -> list[Stored]:
-    """Delete unused writes, and return the values of the others.
+    """Delete unused writes, and return the values of the writes that remain.
 
-    A write can arrive before its checkpoint, so one with no checkpoint is deleted only if it is old.
+    A write can arrive before its checkpoint. So a write with no checkpoint is deleted only if the
+    checkpoint that it names is older than the oldest visible one.
     """
     oldest = dict(sorted(visible, reverse=True))
     in_use, unused = [], set()

@@ -26,7 +26,7 @@ class Pointer(msgspec.Struct, array_like=True, tag=4):
 
 class CheckpointRecord(msgspec.Struct, array_like=True):
     header: Inline
-    """The rest of the checkpoint, and its metadata, as the serializer wrote them."""
+    """The serialized metadata and checkpoint, less its id, channel values and channel versions."""
     versions: dict[str, str | int | float]
     values: dict[str, Stored | Pointer]
     deltas: list[str]

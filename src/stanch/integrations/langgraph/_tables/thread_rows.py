@@ -15,7 +15,7 @@ _EXPIRY_SLACK = 0.01
 
 @dataclass(slots=True)
 class Thread:
-    """A thread within one transaction."""
+    """A LangGraph thread's row, and the transaction that read it."""
 
     transaction: Transaction
     number: int

@@ -1,4 +1,4 @@
-"""Store the transcripts of TranscriptChannel, by the rules on LangGraph's `_TranscriptWrite`.
+"""Store the transcripts of TranscriptChannel, as LangGraph's `_TranscriptWrite` specifies.
 
 Each transcript is a whole list of pieces. A fork shares its parent's pieces without referring to
 the parent, so any transcript can be deleted once no checkpoint points at it.
