@@ -6,6 +6,7 @@
 /* A graph node's list of edges lies within its first words. */
 #define GRAPH_NODE_WORDS 24
 #define LARGEST_GRAPH_NODE 4096
+#define LARGEST_EDGE_LIST (64u << 10)
 
 enum { DEVICE_CPU = 0, DEVICE_META = 14, DEVICE_TYPES = 32 };
 
@@ -58,23 +59,26 @@ bool tensor_has_graph(PyObject *tensor)
     return graph_of(tensor);
 }
 
-/* Return a graph node's edges, or NULL. Their offset varies by release, so this takes the first non-empty vector. */
-static const Vector *edges_of(Block graph_node)
+/* Return a graph node's edges. Their offset varies by release, so this takes the node's first non-empty vector. It
+ * is returned as a copy, because a thread inside backward() may free the node during a capture in place. */
+static Vector edges_of(Block graph_node)
 {
     const void *const *words = (const void *const *)graph_node.start;
     for (size_t i = 0; i < GRAPH_NODE_WORDS && i * sizeof *words + sizeof(Vector) <= graph_node.size; i++) {
-        const Vector *vector = (const Vector *)(words + i);
-        if (vector->begin < vector->end && vector->end <= vector->limit &&
-            if_live_block(vector->begin, (uintptr_t)vector->limit - (uintptr_t)vector->begin))
+        Vector vector = *(const Vector *)(words + i);
+        size_t size = (uintptr_t)vector.limit - (uintptr_t)vector.begin;
+        if (vector.begin < vector.end && vector.end <= vector.limit && size < LARGEST_EDGE_LIST &&
+            if_live_block(vector.begin, size))
             return vector;
     }
-    return NULL;
+    return (Vector){0};
 }
 
 void tensor_claim_graph(NodeId node, PyObject *tensor)
 {
     static SCRATCH Bitmap seen;
     static SCRATCH Buffer pending;
+    pending.used = 0; /* a fault may have cut the last call short */
     *PUSH(pending, const void *) = graph_of(tensor);
     while (pending.used) {
         pending.used -= sizeof(void *);
@@ -82,8 +86,8 @@ void tensor_claim_graph(NodeId node, PyObject *tensor)
         if (!block.start || block.size >= LARGEST_GRAPH_NODE || !bitmap_add(&seen, block.start))
             continue;
         ownership_follow(node, block.start);
-        const Vector *edges = edges_of(block);
-        for (const void *const *word = edges ? edges->begin : NULL; edges && word < edges->end; word++)
+        Vector edges = edges_of(block);
+        for (const void *const *word = edges.begin; word < edges.end; word++)
             *PUSH(pending, const void *) = *word;
     }
 }
