@@ -59,7 +59,7 @@ def _watch(watcher: Watcher) -> list[socket.socket]:
     connections: list[socket.socket] = []
 
     def note_exit(message: Message) -> None:
-        if message.words == ["leave"]:
+        if message.words[0] == "leave":
             leaving.intersection_update(each.pid for each in watcher.processes)
             leaving.add(message.pid)
             if all(each.pid in leaving for each in watcher.processes):

@@ -107,5 +107,5 @@ def _wait_for_report(address: str) -> None:
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection, suppress(OSError):
         connection.settimeout(_REPORT_SECONDS)
         connection.connect("\0" + address)
-        connection.send(b"leave", socket.MSG_NOSIGNAL)
+        connection.send(b"leave %d" % os.getpid(), socket.MSG_NOSIGNAL)
         connection.recv(1)

@@ -154,19 +154,33 @@ def test_sandbox_before_python_that_kills_on_close_range(shop):
     assert (result.status, result.stdout) == (0, "done\n"), result.stderr
 
 
-def test_under_gvisor(shop):
+@pytest.fixture
+def gvisor():
     sandbox = require(shutil.which("runsc"), "gVisor"), "--network=none", "--ignore-cgroups", "do"
     if subprocess.run([*sandbox, "true"], check=False).returncode:
         pytest.skip("gVisor needs root and the right to use ptrace")
+    return sandbox
+
+
+def test_under_gvisor(shop, gvisor):
     shop.write("agent.py", LEAK + "leak()")
     # What is written in the sandbox stays there.
     script = 'cd "$0" && "$@" --json=report.json agent.py && cat report.json'
-    prefix = *sandbox, "sh", "-c", script, shop.folder
+    prefix = *gvisor, "sh", "-c", script, shop.folder
 
     report = json.loads(shop.stanch("run", "--out=recording", prefix=prefix).stdout)
 
     assert report["findings"][0]["holder"] == "agent.kept"
     assert report["growth"]["children"]["bytes_per_unit"] == 0
+
+
+def test_stanch_start_reports_before_a_gvisor_sandbox_ends(shop, gvisor):
+    program = shop.write("agent.py", f"import stanch; stanch.start('recording')\n{LEAK}leak()")
+
+    command = [*gvisor, "sh", "-c", 'cd "$0" && "$@"', shop.folder, sys.executable, program]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+    assert "1. agent.kept" in ended.stderr
 
 
 def test_limit_on_processes(shop):

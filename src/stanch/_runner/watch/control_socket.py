@@ -82,8 +82,8 @@ class ControlSocket:
             with connection:
                 control = _map_page(descriptors[0]) if descriptors else None
                 words = data.decode(errors="replace").split(" ", 1)
-                # gVisor reports our own pid for every peer, so use the pid that the probe sent.
-                if control and pid == os.getpid() and words[-1].isdecimal():
+                # gVisor reports our own pid for every peer, so use the pid that ends the message.
+                if pid == os.getpid() and words[-1].isdecimal():
                     pid = int(words[-1])
                 if control or (data and (is_trusted or words[0] == "unfit")):
                     yield Message(pid, words, control, connection)
