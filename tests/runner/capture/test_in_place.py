@@ -3,21 +3,17 @@
 import errno
 import os
 import random
-import sys
 from contextlib import contextmanager
 
 import psutil
 import pytest
 
 from stanch._model.checkpoint import read_vitals
-from stanch._recording.folders import describe
 from stanch._runner.capture.captures import Captures
 from stanch._runner.capture.failures import OVER_ALLOWANCE
 from stanch._runner.capture.memory_needs import Permit
-from stanch._runner.check.recorder import Recorder
-from stanch._runner.check.target import parse_target
-from stanch._runner.check.target_process import TargetProcess
 from support.limits import ALWAYS_IN_PLACE
+from support.probed import probed_target
 from support.serving import wait_until
 
 pytestmark = pytest.mark.slow
@@ -52,14 +48,8 @@ class Host:
 
 @contextmanager
 def hosting(shop, source):
-    program = shop.write("agent.py", source)
-    with Recorder(describe("check", "agent", None), None) as recorder:
-        worker = TargetProcess(parse_target(f"{program}:step"), sys.executable, recorder, 60, False)
-        try:
-            worker.wait_until_imported()
-            yield Host(worker, recorder.control, shop.folder)
-        finally:
-            worker.close(gently=False)
+    with probed_target(shop.write("agent.py", source)) as (worker, control):
+        yield Host(worker, control, shop.folder)
 
 
 BUSY_HEAP = """

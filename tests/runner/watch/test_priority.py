@@ -1,17 +1,13 @@
 """Only the captures that nobody waits for give way to the program."""
 
 import os
-import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
-from stanch._recording.folders import describe
 from stanch._runner.capture.captures import Captures
-from stanch._runner.check.recorder import Recorder
-from stanch._runner.check.target import parse_target
-from stanch._runner.check.target_process import TargetProcess
+from support.probed import probed_target
 from support.serving import wait_until
 
 pytestmark = pytest.mark.slow
@@ -22,26 +18,18 @@ def test_a_capture_lowers_its_own_priority_and_never_the_programs(tmp_path, can_
     program = tmp_path / "program.py"
     program.write_text("def step(): pass\n")
 
-    with Recorder(describe("check", "program", None), None) as recorder:
-        worker = TargetProcess(parse_target(f"{program}:step"), sys.executable, recorder, 60, False)
-        try:
-            worker.wait_until_imported()
-            host = psutil.Process(worker.pid)
-            control = recorder.control
-            captures = Captures(
-                control, Path(os.fsdecode(control.folder)), worker.pid, is_live=True
-            )
-            # It waits to open this pipe, so it cannot be over before it is seen.
-            pipe = captures.files(control.requested + 1)[0].with_suffix(".partial")
-            os.mkfifo(pipe)
-            captures.request(None, can_wait=can_wait)
-            captures.allow(captures.choose(captures.memory()), 60)
-            [capture] = wait_until(
-                lambda: [it for it in host.children() if it.status() == "sleeping"], "the capture"
-            )
-            priorities = host.nice(), capture.nice()
-            pipe.read_bytes()
-        finally:
-            worker.close(gently=False)
+    with probed_target(program) as (worker, control):
+        host = psutil.Process(worker.pid)
+        captures = Captures(control, Path(os.fsdecode(control.folder)), worker.pid, is_live=True)
+        # The capture waits to open this pipe, so it cannot be over before it is seen.
+        pipe = captures.files(control.requested + 1)[0].with_suffix(".partial")
+        os.mkfifo(pipe)
+        captures.request(None, can_wait=can_wait)
+        captures.allow(captures.choose(captures.memory()), 60)
+        [capture] = wait_until(
+            lambda: [it for it in host.children() if it.status() == "sleeping"], "the capture"
+        )
+        priorities = host.nice(), capture.nice()
+        pipe.read_bytes()
 
     assert priorities == (os.nice(0), min(os.nice(0) + lowered_by, 19))
