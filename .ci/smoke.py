@@ -31,7 +31,8 @@ def step():
     ctypes.memset(libc.malloc(50_000), 1, 50_000)
 """
 # These need an extra, or do something when they are imported.
-NOT_IMPORTED = ("stanch.integrations.", "._db.postgres", "._shim", ".__main__")
+NEED_PSYCOPG = ("._db.encodings", "._db.postgres", "._db.schemas")
+NOT_IMPORTED = ("stanch.integrations.", *NEED_PSYCOPG, "._shim", ".__main__")
 
 
 def run(*arguments, status=0, **streams):
