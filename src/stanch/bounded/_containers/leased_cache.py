@@ -46,8 +46,7 @@ class LeasedCache:
         grace_seconds: float = 0,
         save: Callable[[Slot], None] = lambda slot: None,
     ) -> None:
-        # `ledger` is set first so that holder paths use it. Users' accepted leaks name those paths.
-        self.ledger = self.index = CacheIndex(type(container).__name__, limits)
+        self.ledger = CacheIndex(type(container).__name__, limits)
         self._dispose = dispose
         self._save = save
         self._measure = measure
@@ -56,6 +55,11 @@ class LeasedCache:
         self._reset()
         _caches.add(self)
         weakref.finalize(container, self._close_in_background).atexit = False
+
+    @property
+    def index(self) -> CacheIndex:
+        # It is stored as `ledger` because users' accepted leaks name that attribute in their paths.
+        return self.ledger
 
     def _reset(self) -> None:
         self._builds: set[asyncio.Task[None]] = set()

@@ -42,11 +42,15 @@ class Pool(Closeable, Generic[Client]):
         count, idle_seconds = as_count(max_items, "max_items"), as_seconds(idle, "idle")
         dispose = functools.partial(_dispose, close or _call_close_method)
         # Evict before building, because two models may not fit in memory at once.
-        # `_shelf` is set first so that holder paths use it. Users' accepted leaks name those paths.
-        self._shelf = self._cache = LeasedCache(
+        self._shelf = LeasedCache(
             self, CacheLimits(count, None, idle_seconds, evict_before_build=True), dispose
         )
         shrink_under_pressure(self._cache)
+
+    @property
+    def _cache(self) -> LeasedCache:
+        # It is stored as `_shelf` because users' accepted leaks name that attribute in their paths.
+        return self._shelf
 
     def lease(self, key: Hashable = None) -> Lease[Client]:
         """Lend the client for `key` to a `with` or `async with` block, building it if necessary.

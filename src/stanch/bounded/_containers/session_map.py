@@ -135,8 +135,7 @@ class SessionMap(Closeable, Generic[Session]):
             stored = StoredSessions(database_of(store), name, as_seconds(ttl, "ttl"))
         make = None if factory is None else as_function_of_key(factory)
         self._lifecycle = _SessionLifecycle(make, on_evict, stored, dump, load)
-        # `_shelf` is set first so that holder paths use it. Users' accepted leaks name those paths.
-        self._shelf = self._cache = LeasedCache(
+        self._shelf = LeasedCache(
             self,
             limits,
             self._lifecycle.evict,
@@ -148,6 +147,11 @@ class SessionMap(Closeable, Generic[Session]):
         if store is not None:  # without a store, shrinking would lose sessions
             shrink_under_pressure(self._cache)
             store._call_before_close(self._cache.close)
+
+    @property
+    def _cache(self) -> LeasedCache:
+        # It is stored as `_shelf` because users' accepted leaks name that attribute in their paths.
+        return self._shelf
 
     def lease(self, key: Hashable) -> Lease[Session]:
         """Lend the session to a `with` or `async with` block, during which it is not evicted.
