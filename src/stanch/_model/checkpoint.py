@@ -38,6 +38,7 @@ class Tally(StrEnum):
     """The sections whose rows are a node, a stack and an amount. The comments give the amount."""
 
     SITES = "sites"  # bytes from Python's allocator
+    AGES = "ages"  # the same bytes, each times its age in milliseconds
     PARKED = "parked"  # threads or tasks that wait at the stack
     RAISED = "raised"  # tracebacks that end at the stack's one line
     NATIVE = "native"  # bytes from malloc()

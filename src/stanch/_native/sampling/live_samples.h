@@ -11,6 +11,7 @@
 typedef struct {
     const void *block;
     uint64_t size;
+    uint64_t born_ns;
     float weight;
     StackId stack : 30;
     uint32_t is_native : 1;

@@ -1,5 +1,6 @@
 #include "sampling/malloc_sampler.h"
 
+#include "probe/control.h"
 #include "sampling/libraries.h"
 #include "sampling/resources.h"
 
@@ -94,7 +95,7 @@ static void picked(ShimThread *thread, const void *block, size_t size, Caller ca
     }
     if (enabled && block && size && !thread->paused && (is_certain || thread->interval)) {
         float weight = is_certain ? (float)size : sample_weight(size, thread->interval);
-        enabled = live_samples_add((Sample){block, size, weight, native_call_stack(caller), true, false});
+        enabled = live_samples_add((Sample){block, size, now_ns(), weight, native_call_stack(caller), true, false});
     }
     /* Blocks that are recorded regardless of the interval do not count against the budget. */
     if (is_certain)

@@ -1,5 +1,6 @@
 #include "sampling/python_sampler.h"
 
+#include "probe/control.h"
 #include "probe/ticker.h"
 #include "sampling/malloc_sampler.h"
 
@@ -41,7 +42,7 @@ static void record(void *block, size_t size)
         StackId stack = stacks_from_thread(thread ? thread_frame(thread) : NULL, 0);
         float weight = sample_weight(size, rate.interval);
         allocated_bytes += (uint64_t)weight;
-        enabled = live_samples_add((Sample){block, size, weight, stack, false, false});
+        enabled = live_samples_add((Sample){block, size, now_ns(), weight, stack, false, false});
         sample_rate_count(&rate);
     }
     draw_countdown();

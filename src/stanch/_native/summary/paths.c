@@ -1,6 +1,7 @@
 #include "summary/paths.h"
 
 #include "heap/native/ownership.h"
+#include "probe/control.h"
 #include "sampling/live_samples.h"
 
 #define DEPTH_LIMIT 40
@@ -12,9 +13,11 @@ SCRATCH Buffer nodes, links, tallies[TALLY_KINDS];
 SCRATCH bool paths_truncated;
 
 static SCRATCH Map child_index, link_index, tally_index[TALLY_KINDS];
+static SCRATCH uint64_t began_ns;
 
 void paths_init(void)
 {
+    began_ns = now_ns();
     PUSH(nodes, Node)->count = 1;
 }
 
@@ -143,6 +146,7 @@ static inline void charge(NodeId node, const void *block, size_t size, double we
     if (UNLIKELY(sample) && !sample->claimed) {
         sample->claimed = true;
         paths_tally(SITES, node, sample->stack, sample->weight * weight_factor);
+        paths_tally(AGES, node, 0, sample->weight * weight_factor * (double)(began_ns - sample->born_ns) / 1e6);
     }
 }
 

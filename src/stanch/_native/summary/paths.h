@@ -77,6 +77,7 @@ typedef struct {
 /* Each kind becomes a section of the checkpoint. The comments say what its amounts measure. */
 typedef enum {
     SITES,       /* bytes from Python's allocator */
+    AGES,        /* the same bytes, each times its age in milliseconds; these rows have no stack */
     PARKED,      /* threads or tasks that wait at the stack */
     RAISED,      /* tracebacks that end at the line */
     NATIVE,      /* bytes from malloc */

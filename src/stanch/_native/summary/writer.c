@@ -38,8 +38,8 @@ typedef struct {
 } Placement;
 
 static const char *const TALLY_TAGS[TALLY_KINDS] = {
-    "sites   ", "parked  ", "raised  ", "native  ", "device  ", "pinned  ", "mappings", "threads ", "files   ",
-    "spawns  "};
+    "sites   ", "ages    ", "parked  ", "raised  ", "native  ", "device  ", "pinned  ", "mappings", "threads ",
+    "files   ", "spawns  "};
 
 static SCRATCH Buffer placements, strings, shape_rows, node_rows, link_rows, location_rows, stack_words;
 static SCRATCH Buffer tally_rows[TALLY_KINDS];
