@@ -1,6 +1,6 @@
 import pytest
 
-from stanch._analysis.verdict.forecast import Ceiling, forecast_ceiling
+from stanch._analysis.verdict.forecast import Ceiling, with_nearer_limit
 from stanch._model.report import Forecast
 from support.reports import leak, report_of
 
@@ -18,10 +18,10 @@ CGROUP = Forecast(10**9, 9_000, 900)
     ],
 )
 def test_the_limit_that_comes_first_is_forecast(ceiling, forecast):
-    report = report_of(leak(rate=10_000), memory_forecast=CGROUP)  # ten calls a second
+    report = report_of(leak(rate=10_000), memory_forecast=CGROUP, units_per_second=10)
 
-    assert forecast_ceiling(report, ceiling).memory_forecast == forecast
+    assert with_nearer_limit(report, ceiling).memory_forecast == forecast
 
 
 def test_a_steady_copy_reaches_no_limit():
-    assert forecast_ceiling(report_of(), Ceiling(100, 99)).memory_forecast is None
+    assert with_nearer_limit(report_of(), Ceiling(100, 99)).memory_forecast is None

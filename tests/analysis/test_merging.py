@@ -1,6 +1,6 @@
 import pytest
 
-from stanch._analysis.verdict.merge_processes import ProcessValue, merge
+from stanch._analysis.verdict.merge_processes import ProcessReport, merge
 from stanch._model.journal import Journal, ProcessEntry
 from stanch._model.recording import Run
 from stanch._model.report import Finding, Forecast, Kind, Rate, Report, Verdict
@@ -31,15 +31,14 @@ def process(
         units=units or None,
         seconds=100,
         checkpoints=20,
+        units_per_second=units / 100 or None,
         resident_bytes=100_000,
         memory_limit_bytes=RUN.memory_limit_bytes,
         memory_forecast=Forecast(1_000_000, None, 900_000 / leak) if leak else None,
         growth=dict.fromkeys(["resident", "children", "unexplained"], rate) if judged else None,
         findings=[finding] if leak else [],
     )
-    return ProcessValue(
-        ProcessEntry("", 1, role, "", "", began, ended, units), report, units / 100 or None
-    )
+    return ProcessReport(ProcessEntry("", 1, role, "", "", began, ended, units), report)
 
 
 def merged(*shares):

@@ -5,10 +5,16 @@ import random
 
 import pytest
 
-from stanch._analysis.series.trend import TrendKind, judge
+from stanch._analysis.series import trend
+from stanch._analysis.series.series import Series
+from stanch._analysis.series.trend import TrendKind
 from stanch._runner.check.check_plan import CHECKPOINTS, goals
 
 TRIALS = 300
+
+
+def judge(xs, ys, least_gain):
+    return trend.judge(Series(xs, ys), least_gain)
 
 
 def judged(per_unit, units=600):

@@ -4,21 +4,25 @@ from dataclasses import replace
 
 from .._model.quantities import format_duration, format_size
 from .._model.recording import Recording, Run
-from .._model.report import TOLERATED, Finding, Kind, Report, Verdict
+from .._model.report import Finding, GrowthShape, Kind, Report, Verdict
 from .attribute.assign_owners import assign_owners
 from .attribute.group_growth import group_growth
+from .attribute.rising_load import find_in_flight
 from .attribute.rss_breakdown import RssBreakdown
-from .detect.holders import LEAST_GAIN_BYTES, find_growth
+from .detect.holders import find_growth
 from .detect.resource_growth import ResourceGrowth, find_resource_growth
 from .detect.uncollected_cycles import find_uncollected_cycles
 from .explain.findings import FindingWriter
-from .explain.steady_notes import describe_past_growth
+from .explain.steady_notes import describe_in_flight, describe_past_growth, describe_resident_gain
 from .explain.unowned_findings import unowned_findings
-from .series.axis import FEWEST_SECONDS, FEWEST_UNITS, Axis, choose_axis, fallback_axes
+from .series.axis import FEWEST_SECONDS, Axis, choose_axis, fallback_axes
 from .series.path_names import PathNamer
+from .series.phases import FEWEST_UNITS, Phase
+from .series.series import slope
 from .series.sites import Locator, ReadLine
 from .series.timeline import Timeline
-from .series.trend import FEWEST_POINTS, TrendKind, slope
+from .series.trend import FEWEST_CHECKPOINTS, FEWEST_POINTS, TrendKind
+from .verdict.forecast import Ceiling, forecast_descriptors, forecast_memory
 
 DEFAULT_TOLERANCE_BYTES = 100
 """Growth up to this, per unit or second, is no leak. A million requests at it keep 100 MB."""
@@ -64,9 +68,9 @@ def _judge(run: Run, axis: Axis, read_line: ReadLine) -> Report:
     timeline = Timeline(axis.checkpoints, axis.xs)
     locator = Locator(run, read_line)
     resources = find_resource_growth(timeline, locator)
-    breakdown = RssBreakdown(timeline, axis, resources)
-    findings = _find(timeline, run, axis, locator, resources)
-    findings += breakdown.unattributed_findings(findings)
+    breakdown = RssBreakdown(timeline, axis, locator, resources)
+    findings, in_flight = _find(timeline, run, axis, locator, resources)
+    findings += breakdown.unattributed_findings([*findings, *(each for each, _ in in_flight)])
     findings, tolerated = _apply_tolerance(findings, tolerance)
     findings.sort(key=lambda each: (list(Verdict).index(each.verdict), -each.cost.value))
 
@@ -74,37 +78,49 @@ def _judge(run: Run, axis: Axis, read_line: ReadLine) -> Report:
     verdict = findings[0].verdict if findings else Verdict.STEADY
     growth = breakdown.growth()
     notes = [
-        f"{TOLERATED}: {each.holder} keeps {format_size(each.cost.value)} per {unit_name}."
+        f"Within the tolerance: {each.holder} keeps {format_size(each.cost.value)} per {unit_name}."
         for each in tolerated[:3]
     ]
-    if not findings and not tolerated and breakdown.rate("python_heap") > tolerance:
+    notes += [describe_in_flight(*each) for each in in_flight[:1]]
+    if not (findings or tolerated or in_flight) and breakdown.rate("python_heap") > tolerance:
         notes += filter(None, [describe_past_growth(timeline, PathNamer(run.program))])
+    if not (findings or in_flight):
+        notes += filter(None, [describe_resident_gain(breakdown, tolerance)])
     notes += _rate_change_notes(findings, window, unit_name)
     notes += _fragmentation_notes(resources, findings, unit_name)
     report = replace(
         report,
         verdict=verdict,
         findings=[replace(each, history_at=[round(x, 3) for x in axis.xs]) for each in findings],
+        start_up_seconds=round(axis.start_up_seconds, 3),
         warm_up_units=round(window[0]) if axis.counts_units else None,
-        smallest_visible_bytes=max(round(LEAST_GAIN_BYTES / (window[-1] - window[0])), 1),
+        units_per_second=axis.units_per_second and float(f"{axis.units_per_second:.6g}"),
+        tolerated_bytes=sum(each.cost.value for each in tolerated),
+        smallest_visible_bytes=breakdown.smallest_visible_in_heap(),
+        smallest_visible_native_bytes=breakdown.smallest_visible_outside_heap(),
         growth=growth,
         gpu=breakdown.gpu(),
         unexplained_bytes_per_unit=growth["unexplained"].bytes_per_unit,
-        reason=_undecided(run) if verdict is Verdict.INCONCLUSIVE else None,
+        reason=_undecided(run, axis) if verdict is Verdict.INCONCLUSIVE else None,
         notes=notes,
     )
-    return _with_forecasts(report, axis, breakdown.rate("resident") + breakdown.rate("children"))
+    return _with_forecasts(report, axis)
 
 
 def _find(
     timeline: Timeline, run: Run, axis: Axis, locator: Locator, resources: list[ResourceGrowth]
-) -> list[Finding]:
+) -> tuple[list[Finding], list[tuple[Finding, float]]]:
+    """Return the findings, and the work in flight that grew, largest first and with its age."""
     causes = group_growth(timeline, find_growth(timeline), locator)
     causes, unowned = assign_owners(timeline, locator, causes, resources)
     writer = FindingWriter(timeline, run, axis, locator)
-    findings = [writer.cause(cause) for cause in causes] + unowned_findings(unowned, axis, locator)
-    cycles = find_uncollected_cycles(timeline)
-    return [*findings, writer.cycles(cycles)] if cycles else findings
+    ages = find_in_flight(timeline, causes) if run.command != "check" else {}
+    findings = [writer.cause(cause) for cause in causes if cause not in ages]
+    findings += unowned_findings(unowned, axis, locator)
+    if cycles := find_uncollected_cycles(timeline):
+        findings.append(writer.cycles(cycles))
+    largest_first = sorted(ages, key=lambda cause: cause.rate, reverse=True)
+    return findings, [(writer.cause(cause), ages[cause]) for cause in largest_first]
 
 
 def _apply_tolerance(
@@ -128,20 +144,13 @@ def _apply_tolerance(
     return kept, [each for each in leaks if each not in kept and total <= tolerance]
 
 
-def _with_forecasts(report: Report, axis: Axis, resident_rate: float) -> Report:
-    if report.verdict is not Verdict.LEAK:
-        return report
-    bounded = sum(each.own.value for each in report.findings if each.verdict is Verdict.BOUNDED)
-    rate = max(sum(each.own.value for each in report.leaks), resident_rate - bounded)
-    if report.memory_limit_bytes and rate >= 1:
-        room = report.memory_limit_bytes - (report.resident_bytes or 0)
-        forecast = axis.forecast(report.memory_limit_bytes, room, rate)
-        report = replace(report, memory_forecast=forecast)
-    descriptors = sum(leak.counts.get("fds", 0) for leak in report.leaks)
+def _with_forecasts(report: Report, axis: Axis) -> Report:
+    if limit := report.memory_limit_bytes:
+        ceiling = Ceiling(limit, report.resident_bytes or 0)
+        report = replace(report, memory_forecast=forecast_memory(report, ceiling))
     census = axis.checkpoints[-1].census
-    if descriptors and census and census.descriptor_limit:
-        room = census.descriptor_limit - len(census.descriptors)
-        forecast = axis.forecast(census.descriptor_limit, room, descriptors)
+    if census and census.descriptor_limit:
+        forecast = forecast_descriptors(report, census.descriptor_limit, len(census.descriptors))
         report = replace(report, descriptor_forecast=forecast)
     return report
 
@@ -151,6 +160,8 @@ def _rate_change_notes(findings: list[Finding], window: list[float], unit_name: 
     if not findings or findings[0].verdict is not Verdict.LEAK or not findings[0].history_bytes:
         return []
     worst = findings[0]
+    if worst.pace.shape is GrowthShape.STAIRCASE:
+        return [f"{worst.holder} grows in steps, and its rate is their average."]
     mean = slope(window, worst.history_bytes[-len(window) :])
     if abs(worst.own.value - mean) <= _NOTABLE_RATE_CHANGE * worst.own.value:
         return []
@@ -178,9 +189,14 @@ def _too_short(run: Run, axis: Axis) -> str:
     if run.command == "check":
         return f"A verdict needs at least {FEWEST_UNITS} calls. Raise --units, or leave it out."
     last = axis.checkpoints[-1].vitals if axis.checkpoints else None
+    if 2 * axis.phases.count(Phase.IMPORTING) > len(axis.phases):
+        return (
+            "It spent most of the run on imports, which are not judged. Let it work for ten seconds "
+            "after them."
+        )
     if last and (last.seconds if last.units >= FEWEST_UNITS else axis.xs[-1]) > _LONG_SECONDS:
         return (
-            f"A verdict needs {FEWEST_POINTS + 1} checkpoints of the program at work, and there was "
+            f"A verdict needs {FEWEST_CHECKPOINTS} checkpoints of the program at work, and there was "
             "time for fewer. Those of a large program take longer: let it work for a minute, or "
             "raise --cpu-budget."
         )
@@ -190,8 +206,10 @@ def _too_short(run: Run, axis: Axis) -> str:
     )
 
 
-def _undecided(run: Run) -> str:
+def _undecided(run: Run, axis: Axis) -> str:
     longer = "Run again with more --units." if run.command == "check" else "Let it run for longer."
+    if len(axis.xs) <= FEWEST_POINTS:
+        return f"Something grew, but {len(axis.xs)} checkpoints cannot show that it lasts. {longer}"
     return f"Something grew, but too seldom or too late to tell a leak from warm-up. {longer}"
 
 

@@ -326,6 +326,9 @@ class Checkpoint:
             for source, target, edge, name, count in _LINK.iter_unpack(self._sections["links"])
         ]
 
+    def has_section(self, section: Tally) -> bool:
+        return section in self._sections
+
     def tallies(self, section: Tally) -> Iterator[tuple[int, int, int]]:
         """Yield each entry of the section as a node's row, a stack's number and an amount."""
         return _TALLY.iter_unpack(self._sections.get(section, b""))

@@ -47,6 +47,8 @@ class ProcessEntry:
     imports: int = 0
     obstacle: str | None = None
     """Why a checkpoint was last missed. A success clears it, unless a third or more were missed."""
+    resident_bytes: int = 0
+    """As the launcher last saw it."""
 
 
 @dataclass
@@ -63,6 +65,8 @@ class Journal:
     """The units of processes that ended with too few checkpoints for a verdict."""
     fleeting_obstacle: str | None = None
     """The `obstacle` of the last such worker that had one."""
+    fleeting_workers: list[ProcessEntry] = field(default_factory=list)
+    """The latest of those processes that were workers. Their folders are gone."""
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **vars(self)}, default=vars)
@@ -88,6 +92,7 @@ def read_journal(folder: Path) -> Journal | None:
             bool(stored["is_closed"]),
             _whole(stored.get("fleeting_units", 0)),
             _text(stored.get("fleeting_obstacle")),
+            [_member(each) for each in stored.get("fleeting_workers", [])],
         )
     except FileNotFoundError:
         return None
@@ -112,6 +117,7 @@ def _member(stored: Any) -> ProcessEntry:
         bool(stored["was_oom_killed"]),
         _whole(stored["imports"]),
         _text(stored.get("obstacle")),
+        _whole(stored.get("resident_bytes", 0)),
     )
 
 

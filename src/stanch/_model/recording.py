@@ -4,7 +4,7 @@ import errno
 import json
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import TypeVar
@@ -126,7 +126,7 @@ def read_recording(folder: Path, run: Run) -> Recording:
         if (vitals := read(path, read_vitals, _LARGEST_CHECKPOINT, first=HEAD_BYTES))
     ]
     checkpoints = []
-    for _, path in _spread(heads):
+    for _, path in thin_out(heads, positions([(each.seconds, each.units) for each, _ in heads])):
         if checkpoint := read(path, Checkpoint, _LARGEST_CHECKPOINT):
             checkpoint.census = read(census_path(path), read_census)
             checkpoints.append(checkpoint)
@@ -135,12 +135,19 @@ def read_recording(folder: Path, run: Run) -> Recording:
     return Recording(run, checkpoints, problems)
 
 
-def _spread(heads: list[tuple[Vitals, Path]]) -> list[tuple[Vitals, Path]]:
-    """Thin out the checkpoints that lie closest together, but keep the latest ones."""
-    heads = list(heads)
-    while len(heads) > _CHECKPOINTS_READ:
-        del heads[most_crowded([vitals.seconds for vitals, _ in heads], keep_last=8)]
-    return heads
+def positions(moments: Sequence[tuple[float, int]]) -> list[float]:
+    """Place moments by their seconds and units alike, so that a long wait cannot crowd out the work."""
+    all_seconds, all_units = moments[-1] if moments else (0, 0)
+    return [seconds / (all_seconds or 1) + units / (all_units or 1) for seconds, units in moments]
+
+
+def thin_out(items: Sequence[Parsed], places: Sequence[float]) -> list[Parsed]:
+    """Drop the items that lie closest together until an analysis can read all, but keep the latest."""
+    kept, places = list(items), list(places)
+    while len(kept) > _CHECKPOINTS_READ:
+        index = most_crowded(places, keep_last=8)
+        del kept[index], places[index]
+    return kept
 
 
 def most_crowded(times: list[float], *, keep_last: int) -> int:

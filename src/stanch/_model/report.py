@@ -6,9 +6,6 @@ from typing import Literal
 
 SCHEMA_VERSION = 1
 
-TOLERATED = "Within the tolerance"
-"""The start of a note on tolerated growth. Do not reword it: stored reports are searched for it."""
-
 RESOURCE_KINDS = {
     "fds": ("descriptor", "descriptors"),
     "threads": ("thread", "threads"),
@@ -45,6 +42,13 @@ class Kind(StrEnum):
     TENSOR = "tensor"
     NATIVE = "native"
     FRAGMENTATION = "fragmentation"
+
+
+class GrowthShape(StrEnum):
+    LINEAR = "linear"
+    ACCELERATING = "accelerating"
+    STAIRCASE = "staircase"
+    SATURATING = "saturating"
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,29 @@ class Forecast:
     limit: int
     units: int | None
     seconds: float | None
+    units_range: tuple[int, int] | None = None
+    seconds_range: tuple[float, float] | None = None
+    """The soonest and the latest that the evidence allows, where they lie far from the forecast."""
+    is_speeding_up: bool = False
+    includes_platform: bool = False
+    """Whether growth in the rest of the cgroup was counted too."""
+
+    @property
+    def steps(self) -> float:
+        """Units where units were counted, and otherwise seconds."""
+        return (self.seconds or 0) if self.units is None else self.units
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How a finding grows, and how sure its rate is."""
+
+    shape: GrowthShape = GrowthShape.LINEAR
+    low_ratio: float = 1.0
+    high_ratio: float = 1.0
+    """The ends of a 90% interval for the rate, as ratios to the rate."""
+    doubling_seconds: float | None = None
+    """For growth that speeds up, the time from the end of the run until its rate has doubled."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +125,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Process:
-    """One of the processes that were judged."""
+    """One of the program's processes."""
 
     pid: int | None
     role: str
@@ -106,6 +133,8 @@ class Process:
     units: int | None
     seconds: float | None
     resident_bytes: int | None
+    rate: Rate | None = None
+    """What its findings of that verdict keep, or None if it was not judged."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +145,7 @@ class Platform:
     """One of "application", "platform", "both" and "neither"."""
     summary: str
     bytes_per_second: dict[str, int]
+    growing_parts: list[str] = field(default_factory=list)
 
     @property
     def is_growing(self) -> bool:
@@ -171,6 +201,8 @@ class Comparison:
     against: str
     changes: list[Change]
     caveat: str | None = None
+    is_conclusive: bool = True
+    """False if either recording is inconclusive, so that `changes` may leave leaks out."""
 
 
 @dataclass(frozen=True)
@@ -204,6 +236,7 @@ class Finding:
     """The part of the finding's rate that lies outside the Python heap."""
     children: Rate = Rate()
     gpu: Rate = Rate()
+    pace: Pace = Pace()
     fingerprint: str
     advice: str
     history_bytes: list[int] = field(default_factory=list)
@@ -251,9 +284,15 @@ class Report:
     units: int | None
     seconds: float | None
     checkpoints: int
+    units_per_second: float | None = None
+    start_up_seconds: float = 0
+    """How long the imports and the loading took, which are not judged."""
     warm_up_units: int | None = None
     tolerance_bytes: int | None = None
+    tolerated_bytes: int = 0
+    """What the leaks that the tolerance excuses keep together, per unit."""
     smallest_visible_bytes: int | None = None
+    smallest_visible_native_bytes: int | None = None
     resident_bytes: int | None = None
     memory_limit_bytes: int | None = None
     limit_is_cgroup: bool = False
@@ -264,6 +303,7 @@ class Report:
     unexplained_bytes_per_unit: int | None = None
     findings: list[Finding] = field(default_factory=list)
     processes: list[Process] = field(default_factory=list)
+    unjudged_processes: list[Process] = field(default_factory=list)
     platform: Platform | None = None
     ending: str | None = None
     """A sentence on how the program ended, where the reader needs to know."""
@@ -279,16 +319,12 @@ class Report:
         return [each for each in self.findings if each.verdict is Verdict.LEAK]
 
     @property
-    def has_tolerated_growth(self) -> bool:
-        return any(note.startswith(TOLERATED) for note in self.notes)
-
-    @property
     def leaked_bytes(self) -> int | None:
         """The bytes that leaks kept over the whole run, accepted and tolerated leaks included."""
         if self.growth is None:
             return None
         extent = (self.seconds if self.unit_name == "second" else self.units) or 0
-        if self.has_tolerated_growth and not self.leaks:
+        if self.tolerated_bytes and not self.leaks:
             rate = self.growth["python_heap"].value + self.growth["native"].value
             return max(round(rate * extent), 0)
         total = 0.0

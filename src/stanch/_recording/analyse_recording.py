@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._analysis.diagnose import diagnose
-from .._analysis.series.axis import choose_axis
-from .._analysis.verdict.forecast import Ceiling, forecast_ceiling
-from .._analysis.verdict.merge_processes import ProcessReport, ProcessValue, merge, severity
+from .._analysis.verdict.forecast import Ceiling, with_nearer_limit
+from .._analysis.verdict.merge_processes import ProcessReport, merge, severity
 from .._model.errors import RecordingError
 from .._model.journal import JOURNAL_FILE, Journal, ProcessEntry, Usage, read_journal
 from .._model.recording import Recording, Run, read_recording, read_run
@@ -32,7 +31,7 @@ def analyse_recording(
 ) -> AnalysedRecording:
     """The forecast uses `ceiling` if that is reached first. `journal` overrides the stored one."""
     result = _analyse(folder, journal)
-    return replace(result, report=forecast_ceiling(result.report, ceiling)) if ceiling else result
+    return replace(result, report=with_nearer_limit(result.report, ceiling)) if ceiling else result
 
 
 def with_failure(report: Report, run: Run) -> Report:
@@ -65,10 +64,7 @@ def _analyse(folder: Path, journal: Journal | None) -> AnalysedRecording:
         )
         recording = read_recording(folder / member.folder, own)
         report = diagnose(recording, read_line)
-        axis = choose_axis(own, recording.checkpoints)
-        reports.append(
-            ProcessValue(member, report, axis.units_per_second if axis.is_enough else None)
-        )
+        reports.append(ProcessReport(member, report))
         worst = sorted([*worst, (report, recording)], key=lambda each: severity(each[0]))
         del worst[_RECORDINGS_KEPT:]
     recordings = [recording for _, recording in worst]

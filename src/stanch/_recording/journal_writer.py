@@ -15,6 +15,7 @@ from .cgroup_sampler import CgroupSampler
 from .private_files import write_private
 
 _NOTES_KEPT = 20
+_FLEETING_WORKERS_KEPT = 64
 _STOP_SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
 _SIGKILL_STATUSES = (-signal.SIGKILL, 128 + signal.SIGKILL)
 # A program that is killed within this time of an OOM kill of one of its processes is a victim too.
@@ -69,8 +70,10 @@ class JournalWriter:
         member.ended = round(now, 3)
         self.units_of_ended += member.units
         self._journal.fleeting_units += 0 if is_kept else member.units
-        if not is_kept and member.role == "worker" and member.obstacle:
-            self._journal.fleeting_obstacle = member.obstacle
+        if not is_kept and member.role == "worker":
+            self._journal.fleeting_obstacle = member.obstacle or self._journal.fleeting_obstacle
+            self._journal.fleeting_workers.append(member)
+            del self._journal.fleeting_workers[:-_FLEETING_WORKERS_KEPT]
 
     def close(self, status: int | None, now: float, *, is_gone: bool) -> None:
         """Record how the run ended. If `status` is unknown, `is_gone` says if the program ended."""

@@ -36,7 +36,7 @@ def render_markdown(report: Report) -> str:
         blocks += _finding(number, finding, report)
     blocks.append(wording.left_out(report) or "")
     small_print = _table(
-        ["Process", "Verdict", "Watched", "Resident"],
+        ["Process", "Verdict", "Keeps", "Watched", "Resident"],
         [list(map(_text, row)) for row in wording.process_rows(report)],
     )
     small_print.append(_list(map(_text, wording.remarks(report))))

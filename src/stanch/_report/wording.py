@@ -76,7 +76,7 @@ def headline(report: Report) -> str:
             cap = format_size(sum(each.cap_bytes or 0 for each in alike))
             return f"{program} grows by {rate} per {unit} for now, and stops at about {cap}."
         case Verdict.STEADY:
-            if report.has_tolerated_growth:
+            if report.tolerated_bytes:
                 return f"{program} keeps no more than {format_size(report.tolerance_bytes or 0)} per {unit}."
             return f"nothing in {program} keeps growing."
         case Verdict.INCONCLUSIVE:
@@ -100,16 +100,28 @@ def forecast(report: Report) -> str | None:
         limits.append((descriptors, f"its limit of {descriptors.limit:,} descriptors"))
     if not limits:
         return None
-    first, limit = min(limits, key=lambda each: each[0].units or each[0].seconds or 0)
+    first, limit = min(limits, key=lambda each: each[0].seconds or each[0].steps)
+    opening = "It grows ever faster. If that goes on, it" if first.is_speeding_up else None
     # `check` makes its calls back to back, so a time would say nothing about real traffic.
     if report.unit_name == "call" and first.units is not None:
-        calls = int(float(f"{first.units:.2g}"))
-        return f"It reaches {limit} in about {calls:,} calls." if calls < _MANY_CALLS else None
-    if report.ending and (first.seconds or 0) < _IMMINENT_SHARE * (report.seconds or 0):
+        if first.units >= _MANY_CALLS:
+            return None
+        ends = [_round_count(each) for each in first.units_range or ()]
+        when = f"about {_round_count(first.units)} calls"
+    elif report.ending and (first.seconds or 0) < _IMMINENT_SHARE * (report.seconds or 0):
         return None  # the program reached the limit, and the sentence on its ending says so
-    if first.seconds is not None and first.seconds < _YEAR_SECONDS:
-        return f"At this pace it reaches {limit} in {format_duration(first.seconds)}."
-    return None
+    elif first.seconds is not None and first.seconds < _YEAR_SECONDS:
+        ends = [format_duration(each) for each in first.seconds_range or ()]
+        when, opening = format_duration(first.seconds), opening or "At this pace it"
+    else:
+        return None
+    helped = ", together with what else grows in its cgroup," if first.includes_platform else ""
+    unsure = f" (perhaps {ends[0]}, perhaps {ends[1]})" if ends else ""
+    return f"{opening or 'It'} reaches {limit}{helped} in {when}{unsure}."
+
+
+def _round_count(count: int) -> str:
+    return f"{int(float(f'{count:.2g}')):,}"
 
 
 def news(report: Report) -> list[str]:
@@ -144,7 +156,8 @@ def tags(finding: Finding, report: Report) -> list[str]:
         and each.status in (ChangeStatus.NEW, ChangeStatus.WORSE, ChangeStatus.BETTER)
     ][:1]
     if len(report.processes) > 1:
-        found.append(f"in {finding.processes} of {len(report.processes)} processes")
+        judged = "judged " if report.unjudged_processes else ""
+        found.append(f"in {finding.processes} of {len(report.processes)} {judged}processes")
     return found
 
 
@@ -219,7 +232,8 @@ def left_out(report: Report) -> str | None:
 def comparison_summary(comparison: Comparison) -> str:
     statuses = [each.status for each in comparison.changes]
     counts = [f"{statuses.count(each)} {each}" for each in ChangeStatus if each in statuses]
-    summary = f"Against {comparison.against}: {', '.join(counts) or 'no leak in either'}."
+    no_change = "no leak in either" if comparison.is_conclusive else "unknown"
+    summary = f"Against {comparison.against}: {', '.join(counts) or no_change}."
     return " ".join(filter(None, [summary, comparison.caveat]))
 
 
@@ -237,23 +251,27 @@ def name_process(process: Process) -> str:
     return process.role if process.pid is None else f"{process.role} {process.pid}"
 
 
-def process_rows(report: Report) -> list[tuple[str, str, str, str]]:
-    """Return each process's name, verdict, extent and size, or nothing for a lone process."""
+def process_rows(report: Report) -> list[tuple[str, ...]]:
+    """Return each process's name, verdict, rate, extent and size, or nothing for a lone process."""
 
-    def row(process: Process) -> tuple[str, str, str, str]:
+    def row(process: Process) -> tuple[str, ...]:
         unit = "unit" if report.unit_name == "second" else report.unit_name
         extent = [
             plural(process.units, unit) if process.units else None,
             None if process.seconds is None else format_duration(process.seconds),
         ]
+        rate = process.rate
+        per = "second" if rate and rate.bytes_per_unit is None else unit
         return (
             name_process(process),
-            process.verdict.value,
+            process.verdict.value if process in report.processes else "not judged",
+            f"{format_size(rate.value)}/{per}" if rate else "",
             " in ".join(filter(None, extent)),
             "" if process.resident_bytes is None else format_size(process.resident_bytes),
         )
 
-    return [row(each) for each in report.processes] if len(report.processes) > 1 else []
+    everyone = [*report.processes, *report.unjudged_processes]
+    return [row(each) for each in everyone] if len(everyone) > 1 else []
 
 
 def remarks(report: Report) -> list[str]:
@@ -279,8 +297,14 @@ def remarks(report: Report) -> list[str]:
     if unit != "second" and report.units:
         extent = plural(report.units, unit)
         extent += f", the first {report.warm_up_units:,} as warm-up" if report.warm_up_units else ""
-    least = max(report.smallest_visible_bytes, report.tolerance_bytes or 0)
-    reach = f"A steady leak of over {format_size(least)} per {unit} would show."
+    least, native = (
+        format_size(max(each or 0, report.tolerance_bytes or 0))
+        for each in (report.smallest_visible_bytes, report.smallest_visible_native_bytes)
+    )
+    reach = f"A steady leak of over {least} per {unit} would show"
+    if report.smallest_visible_native_bytes is not None and native != least:
+        reach += f" in Python objects, and of over {native} in native memory"
+    reach += "."
     if report.verdict is Verdict.LEAK:
         reach = "A limit or an expiry that lies beyond that would not show."
         if unit == "second":

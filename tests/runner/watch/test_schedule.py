@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import pytest
 
+from stanch._analysis.series.series import Series
 from stanch._analysis.series.trend import FEWEST_POINTS, TrendKind, judge
 from stanch._recording.analyse_recording import analyse_recording
 from stanch._runner.watch.schedule import KEPT_CHECKPOINTS, LONGEST_GAP_SECONDS, Budget, Schedule
@@ -27,7 +28,7 @@ def simulate(
             schedule.note_taken(len(times), heap(now))
             if len(schedule.taken_at) > KEPT_CHECKPOINTS:
                 schedule.drop_least_useful()
-    return times, list(schedule.taken_at.values())
+    return times, [time for time, _ in schedule.taken_at.values()]
 
 
 def test_first_ten_seconds_are_dense_enough_even_for_a_large_heap():
@@ -59,7 +60,7 @@ def trend_kinds(heap_at):
             return 10**7 + round(10**6 * heap_at(now / seconds))
 
         times, _ = simulate(seconds, cost=0.1, tick=0.05, heap=heap)
-        found[judge(times, list(map(heap, times)), 4096).kind] += 1
+        found[judge(Series(times, list(map(heap, times))), 4096).kind] += 1
     return found
 
 
@@ -133,7 +134,7 @@ def test_each_step_towards_the_limit_is_urgent_once():
 def test_recording_that_was_thinned_to_ten_checkpoints_still_names_the_holder(tmp_path):
     folder = recording(units=4000, seconds=400, checkpoints=64).holder("agent.kept").write(tmp_path)
     files = sorted(folder.glob("*.checkpoint"))
-    schedule = Schedule(taken_at={index: index for index in range(len(files))})
+    schedule = Schedule(taken_at={index: (index, 0) for index in range(len(files))})
 
     while len(schedule.taken_at) > 10:
         files[schedule.drop_least_useful()].unlink()

@@ -10,6 +10,7 @@ from ..detect.holders import Growth
 from ..detect.resource_growth import IN_PROCESS, ResourceGrowth
 from ..series.sites import Locator, gain_by_site, python_stacks
 from ..series.timeline import Path
+from ..series.trend import Trend
 
 # Roots that list objects, such as tasks and frames, which some other path may be keeping alive.
 _GATHERING_ROOTS = {Root.FRAMES, Root.LOOPS, Root.CONTEXTVARS, Root.THREADS}
@@ -44,6 +45,12 @@ class Cause:
         """The rate of growth of the bytes in this process, native memory included."""
         outside = (each.bytes_rate for each in self.resources if each.source in IN_PROCESS)
         return sum(growth.trend.rate for growth in self.all_growth) + sum(outside)
+
+    @property
+    def weighted_trends(self) -> list[tuple[Trend, float]]:
+        """The trend of each growth and resource, with the rate of its bytes."""
+        inside = [(growth.trend, growth.trend.rate) for growth in self.all_growth]
+        return inside + [(each.trend, each.bytes_rate) for each in self.resources]
 
     @property
     def history(self) -> list[int]:

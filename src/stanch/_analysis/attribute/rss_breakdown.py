@@ -5,13 +5,17 @@ from dataclasses import dataclass
 
 from ..._model.checkpoint import Checkpoint, Root, Tally
 from ..._model.report import Finding, Gpu, Kind, Rate, Verdict
+from ..detect.holders import LEAST_GAIN_BYTES
 from ..detect.resource_growth import ResourceGrowth
 from ..series.axis import Axis
 from ..series.path_names import fingerprint
+from ..series.series import Series, slope
+from ..series.sites import Locator
 from ..series.timeline import Timeline
-from ..series.trend import TrendKind, slope
+from ..series.trend import TrendKind, smallest_visible_rate
 
 _LEAST_UNEXPLAINED_BYTES = 8 << 20
+_LEAST_UNHELD_BYTES = 256 << 10
 _LEAST_GPU_BYTES = 32 << 20
 
 
@@ -91,7 +95,10 @@ class RssBreakdown:
     The memory of child processes and of the GPU is followed too, but is no part of that sum.
     """
 
-    def __init__(self, timeline: Timeline, axis: Axis, resources: list[ResourceGrowth]) -> None:
+    def __init__(
+        self, timeline: Timeline, axis: Axis, locator: Locator, resources: list[ResourceGrowth]
+    ) -> None:
+        self._locator = locator
         self._timeline = timeline
         self._axis = axis
         mappings = [each.sizes for each in resources if each.is_mapped]
@@ -116,7 +123,31 @@ class RssBreakdown:
         return self._slope(self._series[name])
 
     def growth(self) -> dict[str, Rate]:
-        return {name: self._axis.rate(self.rate(name)) for name in self._series}
+        """Return the mean rate of each part, and as `lasting` the rate at which the whole goes on."""
+        trend = self._timeline.judge(self._series["resident"], _LEAST_UNHELD_BYTES)
+        lasting = self._axis.rate(trend.rate if trend.kind is TrendKind.RISING else 0)
+        return {name: self._axis.rate(self.rate(name)) for name in self._series} | {
+            "lasting": lasting
+        }
+
+    def window(self, name: str) -> Series:
+        return Series(self._timeline.xs, self._series[name])[self._timeline.start :]
+
+    def smallest_visible_in_heap(self) -> int:
+        """A leak may lie under the most restless holder, whose noise the whole heap shows too."""
+        return self._smallest_visible(self._live_heap(), LEAST_GAIN_BYTES)
+
+    def smallest_visible_outside_heap(self) -> int:
+        if self._timeline.checkpoints[-1].vitals.native_interval:
+            return self._smallest_visible(self._series["native"], _LEAST_UNHELD_BYTES)
+        return self._smallest_visible(self._series["unexplained"], _LEAST_UNEXPLAINED_BYTES)
+
+    def _smallest_visible(self, sizes: list[int], least_gain: int) -> int:
+        return max(round(smallest_visible_rate(Series(self._timeline.xs, sizes), least_gain)), 1)
+
+    def _live_heap(self) -> list[int]:
+        garbage = self._timeline.group(Root.GARBAGE).total_bytes
+        return [a - b for a, b in zip(self._series["python_heap"], garbage, strict=True)]
 
     def _measured(self, read: Callable[[Checkpoint], int | None]) -> list[int] | None:
         """Return a GPU counter's values, or None if one is unknown after warm-up."""
@@ -138,9 +169,7 @@ class RssBreakdown:
         if self.rate("unexplained") > 4 * cost or not cost:
             findings += self._finding(self._series["unexplained"], _UNEXPLAINED)
         if not found:
-            garbage = self._timeline.group(Root.GARBAGE).total_bytes
-            live = [a - b for a, b in zip(self._series["python_heap"], garbage, strict=True)]
-            findings += self._finding(live, _SCATTERED)
+            findings += self._finding(self._live_heap(), _SCATTERED)
         if not any(each.gpu.value for each in found):
             findings += self._gpu_remainder()
         return findings

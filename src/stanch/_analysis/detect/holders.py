@@ -5,8 +5,9 @@ from functools import cached_property
 from itertools import pairwise
 
 from ..._model.checkpoint import Edge, Family, Root
+from ..series.series import slope
 from ..series.timeline import Path, Timeline
-from ..series.trend import Trend, TrendKind, slope
+from ..series.trend import Trend, TrendKind
 
 LEAST_GAIN_BYTES = 4096
 """Smaller gains are ignored, because checkpoints leave out paths of under 2 KiB."""
@@ -160,11 +161,8 @@ def _growth_if_any(
         # A hash table's bytes grow in jumps, but its count of entries grows evenly.
         by_count = timeline.judge(counts, _LEAST_GAIN_ENTRIES)
         if by_count.kind is TrendKind.RISING and trend.kind is not TrendKind.RISING:
-            start = by_count.start
-            rate = slope(timeline.xs[start:], series[start:])
-            trend = Trend(
-                TrendKind.RISING, start, rate, is_every_interval=by_count.is_every_interval
-            )
+            rate = slope(timeline.xs[by_count.start :], series[by_count.start :])
+            trend = by_count.scaled(rate / by_count.rate)
         elif by_count.kind is TrendKind.FLAT and _has_filled(counts, series, timeline.start):
             return []
     if trend.kind is TrendKind.FLAT or trend.rate <= 0:

@@ -6,13 +6,15 @@ rules count objects, not bytes.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median_high
 
 from ..._model.checkpoint import Edge, Family, Root, Step, Tally
 from ..series.path_names import name_shape, name_step
+from ..series.series import slope
 from ..series.timeline import Path, Timeline
-from ..series.trend import Series, Trend, TrendKind, slope
+from ..series.trend import Trend, TrendKind
 from .holders import LEAST_GAIN_BYTES
 
 _NOTABLE_GARBAGE_BYTES = 32 << 20
@@ -82,7 +84,7 @@ def find_uncollected_cycles(timeline: Timeline) -> UncollectedCycles | None:
     return UncollectedCycles(garbage, sizes, trend, why, peak, cycle)
 
 
-def _median_rising_rate(xs: Series, ys: Series) -> float:
+def _median_rising_rate(xs: Sequence[float], ys: Sequence[float]) -> float:
     rates = ((ys[i + 1] - ys[i]) / (xs[i + 1] - xs[i]) for i in range(len(xs) - 1))
     return median_high([rate for rate in rates if rate > 0] or [0.0])
 

@@ -29,6 +29,7 @@ from ..series.sites import (
 )
 from ..series.timeline import Path, Timeline
 from ..series.trend import TrendKind
+from ..verdict.forecast import pace_of
 from .advice import AdviceFacts, advise
 from .contents import Workers, describe_contents, find_workers, kind_of
 from .resource_wording import heaviest, library_of, make_resource, with_costs
@@ -90,6 +91,7 @@ class FindingWriter:
             held_bytes=history[-1],
             cap_bytes=cap.size_bytes if cap else None,
             resources=self._tasks(workers, site),
+            pace=pace_of(cause.weighted_trends, self._axis),
             fingerprint=fingerprint(identity),
             advice=advise(facts),
             history_bytes=history,
@@ -127,6 +129,7 @@ class FindingWriter:
             bytes_per_second=self._axis.per_second(cycles.trend.rate),
             held_bytes=cycles.sizes[-1],
             cap_bytes=cycles.peak_bytes,
+            pace=pace_of([(cycles.trend, 1)], self._axis),
             fingerprint=fingerprint(f"cycle {sorted(cycles.cycle)}"),
             advice=f"Break {edge}: make it a weakref, or set it to None when the work is done. "
             "Until then, run gc.collect() now and then.",

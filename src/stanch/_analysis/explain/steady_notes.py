@@ -1,15 +1,43 @@
-"""Say where the heap of a steady program gained, so that its rate does not read as a missed leak."""
+"""Account for the growth of a steady program, so that its figures do not read as a missed leak."""
 
 from collections.abc import Iterator
 
 from ..._model.checkpoint import Root
-from ..._model.quantities import format_size
+from ..._model.quantities import format_duration, format_size
+from ..._model.report import Finding
 from ..attribute.holder_path import name_hop
+from ..attribute.rss_breakdown import RssBreakdown
 from ..detect.holders import LEAST_GAIN_BYTES
 from ..series.path_names import PathNamer
 from ..series.timeline import Path, Timeline
 
 _NOTABLE_SHARE = 0.2
+_PARTS = {
+    "native": "native memory",
+    "fragmentation": "free memory that the allocators have not returned",
+    "unexplained": "memory whose use stanch could not see",
+}
+
+
+def describe_in_flight(finding: Finding, age_seconds: float) -> str:
+    return (
+        f"Grew with the traffic, which is no leak: {finding.holder} "
+        f"({format_size(finding.held_bytes or 0)}). Its objects became more numerous, but stayed "
+        f"about {format_duration(age_seconds)} old."
+    )
+
+
+def describe_resident_gain(breakdown: RssBreakdown, tolerance: int) -> str | None:
+    """Account for the fastest part outside the Python heap, if it would pass for a leak."""
+    part = max(_PARTS, key=breakdown.rate)
+    if breakdown.rate(part) <= max(tolerance, breakdown.smallest_visible_outside_heap()):
+        return None
+    series = breakdown.window(part)
+    how = "unevenly" if 2 * series.deepest_fall < series.gain else "with falls of a like size"
+    return (
+        f"After warm-up, {_PARTS[part]} changed by {format_size(series.gain)}, {how}. "
+        "No one place was seen to keep growing."
+    )
 
 
 def describe_past_growth(timeline: Timeline, namer: PathNamer) -> str | None:

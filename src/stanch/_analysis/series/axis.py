@@ -2,20 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from statistics import median
 
-from ..._model.checkpoint import Checkpoint, Root
+from ..._model.checkpoint import Checkpoint
 from ..._model.recording import Run
-from ..._model.report import Forecast, Rate
-from .trend import FEWEST_POINTS, window_start
+from ..._model.report import Rate
+from .phases import FEWEST_UNITS, Phase, mark_phases
+from .trend import FEWEST_CHECKPOINTS, FEWEST_POINTS, window_start
 
-FEWEST_UNITS = 20
 FEWEST_SECONDS = 3.0
-LONGEST_IMPORT_SECONDS = 120
-
-_IMPORTING_MODULES = 5
-_IDLE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -23,13 +17,16 @@ class Axis:
     checkpoints: list[Checkpoint]
     xs: list[float]
     counts_units: bool
+    phases: Sequence[Phase] = ()
+    """On an axis of time, the phase of every checkpoint, those that were left out too."""
     is_nearing_limit: bool = False
     """Memory rose by over a quarter of its limit, so even a short run gets a verdict."""
 
     @property
     def is_enough(self) -> bool:
         least = FEWEST_UNITS if self.counts_units else FEWEST_SECONDS
-        return len(self.xs) > FEWEST_POINTS and (self.xs[-1] >= least or self.is_nearing_limit)
+        has_checkpoints = len(self.xs) >= FEWEST_CHECKPOINTS
+        return has_checkpoints and (self.xs[-1] >= least or self.is_nearing_limit)
 
     @property
     def units_per_second(self) -> float | None:
@@ -37,12 +34,20 @@ class Axis:
         is_known = self.counts_units and last.seconds > first.seconds
         return (last.units - first.units) / (last.seconds - first.seconds) if is_known else None
 
+    @property
+    def start_up_seconds(self) -> float:
+        return self.checkpoints[0].vitals.seconds - (0 if self.counts_units else self.xs[0])
+
+    @property
+    def steps_per_second(self) -> float | None:
+        """How far along the axis a second leads."""
+        return self.units_per_second if self.counts_units else 1
+
     def per_unit(self, rate: float) -> int | None:
         return round(rate) if self.counts_units else None
 
     def per_second(self, rate: float) -> int | None:
-        scale = self.units_per_second if self.counts_units else 1
-        return None if scale is None else round(rate * scale)
+        return None if self.steps_per_second is None else round(rate * self.steps_per_second)
 
     def rate(self, rate: float) -> Rate:
         return Rate(self.per_unit(rate), self.per_second(rate))
@@ -51,17 +56,7 @@ class Axis:
         return round(rate, 3) if self.counts_units else None
 
     def count_per_second(self, rate: float) -> float | None:
-        scale = self.units_per_second if self.counts_units else 1
-        return None if scale is None else round(rate * scale, 3)
-
-    def forecast(self, limit: int, room: float, rate: float) -> Forecast:
-        steps = max(room, 0) / rate
-        scale = self.units_per_second if self.counts_units else 1
-        return Forecast(
-            limit,
-            round(steps) if self.counts_units else None,
-            round(steps / scale, 1) if scale else None,
-        )
+        return None if self.steps_per_second is None else round(rate * self.steps_per_second, 3)
 
     def until(self, end: int) -> "Axis":
         return replace(self, checkpoints=self.checkpoints[:end], xs=self.xs[:end])
@@ -80,28 +75,15 @@ def choose_axis(run: Run, checkpoints: Sequence[Checkpoint]) -> Axis:
     return replace(seconds, is_nearing_limit=bool(limit and max(sizes) - sizes[0] > limit / 4))
 
 
-def _by_time(checkpoints: Sequence[Checkpoint], imports: int = 0) -> Axis:
+def _by_time(checkpoints: Sequence[Checkpoint], imports: int) -> Axis:
+    """Leave out the start-up. Loading stays if no work followed it, as the calm after it is evidence."""
     by_time = {each.vitals.seconds: each for each in checkpoints}
-    working = _after_imports([by_time[time] for time in sorted(by_time)], imports)
-    began = working[0].vitals.seconds if len(working) < len(by_time) else 0
-    return Axis(working, [each.vitals.seconds - began for each in working], False)
-
-
-def _after_imports(checkpoints: list[Checkpoint], imports: int) -> list[Checkpoint]:
-    """Drop the checkpoints taken during imports, when registries of every kind fill like leaks."""
-    modules = [
-        sum(node.entries for _, node in each.children(0) if each.step(node).name == Root.MODULES)
-        for each in checkpoints
-    ]
-    busy = [b - a >= _IMPORTING_MODULES for a, b in pairwise(modules)]
-    for first in range(len(busy) - 1):
-        if not any(busy[first : first + 2]) and sum(busy[first:]) <= len(busy[first:]) / 3:
-            return checkpoints[first:]
-    # Modules never stopped arriving. If the program makes them itself, they may be its leak.
-    is_starting = any(busy) and checkpoints[-1].vitals.seconds < LONGEST_IMPORT_SECONDS
-    if is_starting and imports > (modules[-1] - modules[0]) / 2:
-        return checkpoints[-1:]
-    return checkpoints
+    ordered = [by_time[time] for time in sorted(by_time)]
+    phases = mark_phases(ordered, imports)
+    first = phases.index(Phase.WORKING) if Phase.WORKING in phases else phases.count(Phase.IMPORTING)
+    judged = ordered[first:] or ordered[-1:]
+    began = judged[0].vitals.seconds if first else 0
+    return Axis(judged, [each.vitals.seconds - began for each in judged], False, phases)
 
 
 def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[Axis, str]]:
@@ -110,7 +92,7 @@ def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tup
         axis.counts_units
         and axis.checkpoints[-1].vitals.seconds < checkpoints[-1].vitals.seconds / 2
     ):
-        yield _by_time(checkpoints), "Its units ended early in the run, so rates are per second."
+        yield _by_time(checkpoints, 0), "Its units ended early in the run, so rates are per second."
     totals = [checkpoint.heap_bytes for checkpoint in axis.checkpoints]
     if len(totals) <= FEWEST_POINTS:
         return
@@ -121,17 +103,8 @@ def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tup
             axis.until(peak + 1),
             "The program let go of this memory near its end, after growing until then.",
         )
-    vitals = [checkpoint.vitals for checkpoint in axis.checkpoints]
-    rates = [
-        (b.allocated_bytes - a.allocated_bytes) / max(b.seconds - a.seconds, 1e-9)
-        for a, b in pairwise(vitals)
-    ]
-    # The last interval is left out of the test for idleness, because shutting down allocates.
-    for last in range(FEWEST_POINTS, len(rates)):
-        afterwards = rates[last + 1 : -1] or rates[-1:]
-        if not axis.counts_units and max(afterwards) < _IDLE_SHARE * median(rates[last - 4 : last]):
-            yield (
-                axis.until(last + 1),
-                "The program then fell idle; it had grown for as long as it worked.",
-            )
-            return
+    if Phase.IDLE in axis.phases and Phase.WORKING in axis.phases:
+        yield (
+            axis.until(axis.phases.count(Phase.WORKING)),
+            "The program then fell idle; it had grown for as long as it worked.",
+        )

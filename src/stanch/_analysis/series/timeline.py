@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from ..._model.checkpoint import Checkpoint, Edge, Family, Node, Root, Shape, Step
+from .series import Series
 from .trend import Trend, judge, window_start
 
 _ABSENT = Node._make([0] * len(Node._fields))
@@ -100,7 +101,7 @@ class Timeline:
         return parent.children.get(step) or Path(self, parent, step)
 
     def judge(self, series: Sequence[float], least_gain: float) -> Trend:
-        return judge(self.xs, series, least_gain)
+        return judge(Series(self.xs, series), least_gain)
 
     def path_at(self, index: int, row: int) -> Path:
         checkpoint = self.checkpoints[index]

@@ -1,31 +1,47 @@
-"""Decide whether a quantity keeps growing as work is done.
+"""Decide whether a quantity keeps growing as work is done. Every test for growth is made here.
 
-Takes its value at checkpoints, indexed by units or by seconds. Judges the increments, since
-successive totals are correlated: a test on totals calls a third of all random walks a trend. The
-first quarter of the run is warm-up, unless that leaves too few points. Later windows are tried too.
+The answer is a shape, and the rate at the end of the run with an interval. Spikes are removed first,
+and the first quarter of the run is warm-up. Where the pace changed, what came after the change is judged.
 
 A cache that declares no cap and has not begun to level off looks like a leak, as does a sawtooth
 whose first drop is still to come. A judgement describes the observed run only.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from itertools import accumulate, pairwise
-from statistics import fmean, linear_regression, median, pstdev
 
-Series = Sequence[float]
+from ..._model.report import GrowthShape
+from .fit import Fit, fit_best_curve, fit_line, fit_parabola
+from .series import Series, slope
+from .steps import Steps, find_steps, find_widening_steps
 
 WARM_UP_SHARE = 0.25
 FEWEST_POINTS = 7
+"""Growth is certain only if it is seen over this many checkpoints."""
+FEWEST_CHECKPOINTS = 5
+"""This many are enough to show that nothing grows, or to raise a doubt."""
 
-_LEAST_LATE_SHARE = 0.14
-"""Growth over only the last two or three intervals counts if they span this share of the run."""
-_LATE_GAIN_OVER_NOISE = 10
-_LEAST_SURE_SCORE, _LEAST_UNSURE_SCORE = 4, 3
-"""How many standard errors the mean rate of a noisy series must lie above zero."""
-_SLOWING_RATIO = 0.78
-"""Growth is slowing if each third of the window has under this share of the rate before it."""
+# The chance that noise alone passes for certain growth, and for doubtful growth.
+_LEAK_RISK = 0.0005
+_DOUBT_RISK = 0.005
+_RANGE_RISK = 0.05
+"""The chance that the true rate lies under `Trend.low`, and that it lies over `Trend.high`."""
+# Growth has stopped, or may have, if the chance of the calm after it would be less than this.
+_STOPPED_CHANCE = 0.01
+_PAUSED_CHANCE = 0.08
+
+# What was given back once may be given back again, so a gain must be this many times the deepest
+# fall. Work in flight often rises a few times in a row, so a gain that is seen only briefly needs more.
+_GAIN_OVER_FALL = 1.5
+_BRIEF_GAIN_OVER_FALL = 10
+_LEAST_BRIEF_SHARE = 0.14
+_FEWEST_STEPS = 4
+"""Fewer steps than this may all be loads that happen once."""
+_LEAST_LASTING_PACE = 0.7
+_LEAST_SPEEDING_SHARE = 1 / 3
+"""Growth accelerates if it gained this share of its final rate within the window."""
 
 
 class TrendKind(IntEnum):
@@ -44,185 +60,202 @@ class Trend:
     still_to_come: float = 0.0
     """How much more slowing growth will add, if it keeps slowing as it has."""
     is_every_interval: bool = False
+    shape: GrowthShape = GrowthShape.LINEAR
+    low: float | None = None
+    high: float | None = None
+    acceleration: float = 0.0
+    """By how much the rate rises in each unit or second."""
+
+    def scaled(self, factor: float) -> "Trend":
+        low, high = (end and end * factor for end in (self.low, self.high))
+        rate, acceleration = self.rate * factor, self.acceleration * factor
+        return replace(self, rate=rate, low=low, high=high, acceleration=acceleration)
 
 
-def window_start(xs: Series, share: float = WARM_UP_SHARE) -> int:
+def window_start(xs: Sequence[float], share: float = WARM_UP_SHARE) -> int:
     after_warm_up = next(i for i, x in enumerate(xs) if x >= xs[-1] * share)
-    return max(min(after_warm_up, len(xs) - FEWEST_POINTS), 0)
+    return max(min(after_warm_up, len(xs) - FEWEST_POINTS), int(len(xs) >= FEWEST_CHECKPOINTS))
 
 
-def slope(xs: Series, ys: Series) -> float:
-    return linear_regression(xs, ys).slope if xs[-1] > xs[0] else 0.0
+def judge(series: Series, least_gain: float) -> Trend:
+    """Classify `series`, ignoring a gain under `least_gain`."""
+    first = window_start(series.xs)
+    if series.ys[-1] - min(series.ys[first:]) < least_gain:
+        return Trend(TrendKind.FLAT, first)
+    estimator = _Estimator(series, least_gain)
+    if len(series) - first < FEWEST_POINTS:
+        return estimator.judge_short_run(first)
+    trend = estimator.judge_from(first)
+    if not trend.is_every_interval:
+        trend = estimator.judge_widening_steps(trend)
+    if trend.kind is TrendKind.RISING:
+        return trend
+    # A restless warm-up can hide even growth that outlasts it, so later windows get a hearing too.
+    for start in _window_starts(series.xs)[1:]:
+        later = estimator.judge_from(start)
+        if later.kind is TrendKind.RISING and later.is_every_interval and estimator.keeps_pace(later):
+            return later
+    return trend
 
 
-def judge(xs: Series, ys: Series, least_gain: float) -> Trend:
-    """Classify `ys`, ignoring a gain under `least_gain`. `xs` needs FEWEST_POINTS rising values."""
-    seen, ys = ys, _bridge_gaps(ys)
-    first = window_start(xs)
-    whole = _judge_window(xs, ys, first, least_gain)
-    # Later windows catch growth that began late, changed its rate, or went on after a cache filled.
-    # A short window rises by chance more easily, so only an even rise counts there.
-    tolerance = 0.1 if whole.kind is TrendKind.SLOWING else 0.4
-    for start in sorted({window_start(xs, 0.5), len(xs) - FEWEST_POINTS} - {first}):
-        if _is_significant(ys, start, least_gain) and _is_even(xs[start:], ys[start:], tolerance):
-            rate = slope(xs[start:], ys[start:])
-            has_changed = abs(rate - whole.rate) > 0.15 * whole.rate
-            if whole.kind is not TrendKind.RISING or (
-                has_changed and _is_regular(xs[start:], ys[start:])
-            ):
-                return Trend(TrendKind.RISING, start, rate, is_every_interval=True)
-    for late in range(len(xs) - 5, len(xs) - 2) if whole.kind is TrendKind.FLAT else ():
-        is_long = late == len(xs) - 5 or xs[late] <= xs[-1] * (1 - _LEAST_LATE_SHARE)
-        # The memory of requests in flight often rises a few times in a row, so a late rise must
-        # dwarf the deepest fall.
-        least = max(least_gain, _LATE_GAIN_OVER_NOISE * _deepest_fall(seen))
-        if is_long and ys[-1] - ys[late] >= least and _is_even(xs[late:], ys[late:], 0.2):
-            return Trend(TrendKind.UNSURE, late, slope(xs[late:], ys[late:]))
-    return whole
+def smallest_visible_rate(series: Series, least_gain: float) -> float:
+    """Return the least even growth that would keep `judge` from calling such a series flat."""
+    series = series.without_spikes()
+    least_gain = max(least_gain, _GAIN_OVER_FALL * series.deepest_fall)
+
+    def visible_from(start: int) -> float:
+        window = series[start:].split_jumps()[0]
+        low, high = fit_line(window).interval(_LEAK_RISK)
+        return max(least_gain / window.span, (high - low) / 2)
+
+    return min(map(visible_from, _window_starts(series.xs)))
 
 
-def _bridge_gaps(ys: Series) -> list[float]:
-    """Fill in lone zeros. They occur if the walk counts the objects under a temporary variable."""
-    gaps = [i for i in range(1, len(ys) - 1) if ys[i] == 0 and 0 < ys[i - 1] < ys[i + 1]]
-    bridged = list(ys)
-    if len(gaps) <= len(ys) // 6:
-        for i in gaps:
-            bridged[i] = (ys[i - 1] + ys[i + 1]) / 2
-    return bridged
+def _window_starts(xs: Sequence[float]) -> list[int]:
+    return sorted({window_start(xs, share) for share in (WARM_UP_SHARE, 0.5, 1)})
 
 
-def _increments(values: Series) -> list[float]:
-    return [after - before for before, after in pairwise(values)]
+class _Estimator:
+    def __init__(self, seen: Series, least_gain: float) -> None:
+        self._seen = seen
+        self._series = seen.without_spikes()
+        self._least_gain = max(least_gain, _GAIN_OVER_FALL * self._series.deepest_fall)
 
+    def judge_from(self, start: int) -> Trend:
+        window, flat = self._series[start:], Trend(TrendKind.FLAT, start)
+        if window.gain < self._least_gain:
+            return flat
+        if len(window) < FEWEST_POINTS:
+            return self._judge_brief(start)
+        smooth, jumps = window.split_jumps()
+        trend = self._judge_curve(smooth, start) if smooth.gain >= self._least_gain else None
+        if trend is not None and trend.kind is not TrendKind.UNSURE:
+            # Jumps that are smaller than the rest belong to it, as the resizes of its table do. One
+            # in the first interval is left over from what came before.
+            minor = sum(size for index, size in jumps.items() if index and size < smooth.gain)
+            return trend.scaled(1 + minor / smooth.gain) if trend.start == start else trend
+        steps = find_steps(self._series, start)
+        by_steps = self._judge_steps(steps) if steps else flat
+        return max(by_steps, trend or flat, key=lambda each: each.kind)
 
-def _rates(xs: Series, ys: Series) -> list[float]:
-    return [dy / dx for dx, dy in zip(_increments(xs), _increments(ys), strict=True)]
+    def judge_short_run(self, start: int) -> Trend:
+        """With so few checkpoints, any gain that goes on into the last two intervals is a doubt."""
+        window = self._series[start:]
+        if min(window.gain, 2 * window[-3:].gain) < self._least_gain:
+            return Trend(TrendKind.FLAT, start)
+        return Trend(TrendKind.UNSURE, start, window.gain / window.span)
 
+    def keeps_pace(self, trend: Trend) -> bool:
+        """Whether the rate at the very end is surely near the mean. A cache's tail falls short."""
+        smooth = self._series[trend.start :].split_jumps()[0]
+        final_rate = fit_parabola(smooth).interval(_RANGE_RISK)[0]
+        return final_rate >= _LEAST_LASTING_PACE * smooth.gain / smooth.span
 
-def _deepest_fall(ys: Series) -> float:
-    return max(height - y for height, y in zip(accumulate(ys, max), ys, strict=True))
+    def _judge_curve(self, smooth: Series, start: int) -> Trend | None:
+        """Return None if the fit proves nothing."""
+        curve = fit_best_curve(smooth)
+        if curve.bend:
+            return self._judge_bent(smooth, start, curve.bend)
+        fit = curve.fit
+        if not fit.is_rising(_DOUBT_RISK):
+            return None
+        kind = TrendKind.RISING if fit.is_rising(_LEAK_RISK) else TrendKind.UNSURE
+        trend = self._after_calm(_fitted(kind, start, smooth, fit), smooth)
+        if curve.acceleration * smooth.span > _LEAST_SPEEDING_SHARE * fit.rate:
+            return replace(trend, shape=GrowthShape.ACCELERATING, acceleration=curve.acceleration)
+        # A pace that falls more slowly than this, as that of a square root does, has no end in sight.
+        if curve.decay and curve.decay < smooth.xs[-1] and trend.kind is not TrendKind.FLAT:
+            rest, shape = fit.rate * curve.decay, GrowthShape.SATURATING
+            return replace(trend, kind=TrendKind.SLOWING, shape=shape, still_to_come=rest)
+        return trend
 
-
-def _is_significant(ys: Series, start: int, least_gain: float) -> bool:
-    """Whether the gain is large enough, and is not the upstroke of a sawtooth that fell before."""
-    gain = ys[-1] - ys[start]
-    earlier = ys[: start + 1]
-    has_dropped = _deepest_fall(earlier) > gain / 4
-    return gain >= least_gain and not (has_dropped and ys[-1] < 1.5 * max(earlier))
-
-
-def _is_even(xs: Series, ys: Series, tolerance: float) -> bool:
-    """Whether no interval is far below the mean rate, and the second half is not much slower."""
-    mean = (ys[-1] - ys[0]) / (xs[-1] - xs[0])
-    early, late = _rates_by_part(xs, ys, 2)
-    return min(_rates(xs, ys)) >= 0.4 * mean and late >= early * (1 - tolerance)
-
-
-def _rates_by_part(xs: Series, ys: Series, parts: int) -> list[float]:
-    cuts = [round(part * (len(xs) - 1) / parts) for part in range(parts + 1)]
-    return [(ys[end] - ys[begin]) / (xs[end] - xs[begin]) for begin, end in pairwise(cuts)]
-
-
-def _judge_window(xs: Series, ys: Series, start: int, least_gain: float) -> Trend:
-    if not _is_significant(ys, start, least_gain):
-        return Trend(TrendKind.FLAT, start)
-    ys = _without_jump(ys, start)
-    if ys[-1] - ys[start] < least_gain:
-        return Trend(TrendKind.FLAT, start)
-    steps = _increments(ys[start:])
-    if -sum(step for step in steps if step < 0) > 0.05 * sum(step for step in steps if step > 0):
-        return _judge_noisy(xs[start:], ys[start:], start)
-    return _judge_monotone(xs, ys, start)
-
-
-def _without_jump(ys: Series, start: int) -> Series:
-    """Replace a step that dwarfs all the others, such as a lazy load, with the median step."""
-    steps = _increments(ys[start:])
-    *_, second, largest = ordered = sorted(steps)
-    rises = [step for step in steps if step > 0]
-    stands_out = len(rises) > 0.7 * len(steps) or largest > 3 * second
-    if not stands_out or largest <= 0.6 * sum(rises):
-        return ys
-    jump, excess = start + steps.index(largest), largest - ordered[len(steps) // 2]
-    return [y - excess * (i > jump) for i, y in enumerate(ys)]
-
-
-def _judge_noisy(xs: Series, ys: Series, start: int) -> Trend:
-    """A noisy series rises if its gain far exceeds the noise, or it stays near a rising line."""
-    rate, level = linear_regression(xs, ys)
-    spans = _increments(xs)
-    mean = (ys[-1] - ys[0]) / (xs[-1] - xs[0])
-    deviations = [(dy - mean * dx) / dx**0.5 for dx, dy in zip(spans, _increments(ys), strict=True)]
-    score = mean * (xs[-1] - xs[0]) ** 0.5 / (pstdev(deviations) or 1e-9)
-    residuals = [y - level - rate * x for x, y in zip(xs, ys, strict=True)]
-    spread = pstdev(residuals) or 1e-9
-    # Successive residuals of a random walk are correlated. Those around a true line are not.
-    autocorrelation = fmean(a * b for a, b in pairwise(residuals)) / spread**2
-    is_near_line = len(xs) >= 12 and rate * (xs[-1] - xs[0]) > 12 * spread and autocorrelation < 0.1
-    early, _, late = _rates_by_part(xs, ys, 3)
-    if is_near_line or (score >= _LEAST_SURE_SCORE and late > 0.3 * early):
-        return Trend(TrendKind.RISING, start, rate)
-    is_unsure = score >= _LEAST_UNSURE_SCORE and late > 0.3 * early
-    return Trend(TrendKind.UNSURE if is_unsure else TrendKind.FLAT, start, rate)
-
-
-def _judge_monotone(all_xs: Series, all_ys: Series, start: int) -> Trend:
-    xs, ys = all_xs[start:], all_ys[start:]
-    steps = _increments(ys)
-    least_step = 0.08 * _typical_rise(steps)
-    rises = [i for i, step in enumerate(steps) if step > least_step]
-    rises_in_all = sum(step > least_step for step in _increments(all_ys))
-    rate = slope(xs, ys)
-    sizes = [steps[i] for i in rises]
-    # `still_going` is the chance of so long a quiet spell at the end, if rises go on at random.
-    active = xs[rises[-1] + 1] - xs[0]
-    still_going = (active / (xs[-1] - xs[0])) ** min(sum(sizes) / min(sizes), 2 * len(rises))
-
-    if len(rises) < 3 or rises_in_all < 4:
-        alike = len(rises) > 1 and max(sizes) < 1.25 * min(sizes) * (len(rises) - 1)
-        is_spread = xs[rises[-1]] - xs[rises[0]] > 0.2 * (xs[-1] - xs[0])
-        may_recur = alike and is_spread and still_going > 0.2
-        return Trend(TrendKind.UNSURE if may_recur else TrendKind.FLAT, start, rate)
-
-    is_unbroken = len(rises) == rises[-1] + 1
-    # Checkpoints crowd together as a server drains, so a quiet spell counts for the work it covers.
-    quiet_work = (xs[-1] - xs[rises[-1] + 1]) / median(_increments(xs[: rises[-1] + 2]))
-    quiet_intervals = min(len(steps) - 1 - rises[-1], round(quiet_work))
-    if is_unbroken and quiet_intervals and (quiet_intervals > 1 or _is_regular(xs, ys, rises[-1])):
-        return Trend(TrendKind.UNSURE if quiet_intervals == 1 else TrendKind.FLAT, start, rate)
-    is_one_burst = len(rises) == rises[-1] - rises[0] + 1 and quiet_intervals > 2
-    if is_one_burst or still_going < 0.005:
-        return Trend(TrendKind.FLAT, start, rate)
-
-    early, middle, late = _rates_by_part(xs, ys, 3)
-    is_dense = len(rises) >= 0.9 * len(steps)
-    has_many_events = sum(sizes) >= 25 * min(sizes) or (is_dense and _is_smooth(sizes))
-    if has_many_events and middle < _SLOWING_RATIO * early and late < _SLOWING_RATIO * middle:
-        ratio = late / middle
-        return Trend(
-            TrendKind.SLOWING, start, late, late * (xs[-1] - xs[0]) / 3 * ratio / (1 - ratio)
+    def _judge_bent(self, smooth: Series, start: int, bend: int) -> Trend | None:
+        """Judge what follows a change of pace. If that is brief, what came before counts too."""
+        late, before, after = self.judge_from(start + bend), smooth[: bend + 1], smooth[bend:]
+        if len(after) >= FEWEST_POINTS or len(before) < len(after):
+            return late
+        early = fit_line(before)
+        if before.gain < self._least_gain or not early.is_rising(_LEAK_RISK):
+            return late if late.kind is not TrendKind.FLAT else None
+        if 2 * after.gain / after.span >= early.rate:
+            return _fitted(TrendKind.RISING, start, smooth, fit_line(smooth))
+        steps = Steps(self._series, start, list(range(start, start + bend)))
+        return max(
+            _weaken(_fitted(TrendKind.RISING, start, before, early), steps),
+            late,
+            key=lambda each: each.kind,
         )
-    # An unbroken run of rises at the end is left flat here; `judge` tries later windows for it.
-    is_late_run = len(rises) == len(steps) - rises[0]
-    if still_going < 0.06 or xs[rises[0]] > xs[0] + 0.55 * (xs[-1] - xs[0]):
-        return Trend(TrendKind.FLAT if is_late_run else TrendKind.UNSURE, start, rate)
 
-    if not is_dense and abs(slope(all_xs, all_ys) - rate) < 0.3 * rate:
-        rate = slope(all_xs, all_ys)  # with so few rises, those of the warm-up improve the estimate
-    return Trend(TrendKind.RISING, start, rate, is_every_interval=is_dense)
+    def _after_calm(self, trend: Trend, smooth: Series) -> Trend:
+        steps = find_steps(smooth, 0)
+        return _weaken(trend, steps) if steps else trend
+
+    def _judge_brief(self, start: int) -> Trend:
+        """Growth that only the last few checkpoints show is doubtful at most."""
+        window = self._series[start:]
+        is_long = len(window) > _FEWEST_STEPS or window.span >= _LEAST_BRIEF_SHARE * window.xs[-1]
+        is_clear = window.gain >= _BRIEF_GAIN_OVER_FALL * self._seen.deepest_fall
+        # The growth may have begun within the first interval.
+        is_even = len(window) > 2 and min(window.rates[1:]) >= window.gain / window.span / 2
+        if is_long and is_clear and is_even:
+            return Trend(TrendKind.UNSURE, start, slope(window.xs, window.ys))
+        return Trend(TrendKind.FLAT, start)
+
+    def _judge_steps(self, steps: Steps) -> Trend:
+        flat = Trend(TrendKind.FLAT, steps.start)
+        steps = steps.without_jump()
+        if not steps.within or sum(steps.sizes) < self._least_gain:
+            return flat
+        series, first = steps.series, steps.within[0]
+        if steps.bursts == 1:
+            is_ongoing = steps.within[-1] == len(series) - 2
+            if not is_ongoing or len(steps.within) < FEWEST_POINTS - 1:
+                return self._judge_brief(first) if is_ongoing else flat
+        window = series[steps.start :]
+        rate = window.gain / window.span
+        error = 1 / math.sqrt(steps.events)
+        trend = Trend(
+            TrendKind.RISING,
+            steps.start,
+            rate,
+            is_every_interval=len(steps.within) >= 0.9 * len(window.changes),
+            shape=GrowthShape.STAIRCASE,
+            low=rate * math.exp(-2 * error),
+            high=rate * math.exp(2 * error),
+        )
+        is_spread = series.xs[steps.within[-1] + 1] - series.xs[first] > window.span / 2
+        is_many = len(steps.within) >= _FEWEST_STEPS - 1 and len(steps.everywhere) >= _FEWEST_STEPS
+        if is_many and is_spread and (steps.bursts > 2 or len(steps.within) > _FEWEST_STEPS):
+            return _weaken(trend, steps)
+        is_alike = max(steps.sizes) < 1.25 * min(steps.sizes) * (len(steps.sizes) - 1)
+        may_recur = is_alike and steps.chance_of_calm > 0.3
+        return replace(trend, kind=TrendKind.UNSURE) if may_recur else flat
+
+    def judge_widening_steps(self, otherwise: Trend) -> Trend:
+        """A table that doubles takes few steps after the warm-up, so the whole run is the evidence."""
+        series, steps = self._series, find_widening_steps(self._series)
+        start = window_start(series.xs)
+        if len(steps) < _FEWEST_STEPS - 1 or series[start:].gain < self._least_gain:
+            return otherwise
+        kind = TrendKind.RISING if len(steps) >= _FEWEST_STEPS else TrendKind.UNSURE
+        # A step makes room for what is yet to come, so the rate lies between that of the feet of
+        # the steps and that of their tops.
+        feet, tops = series[steps[0] : steps[-1] + 1], series[steps[0] + 1 : steps[-1] + 2]
+        low, high = max(feet.gain, 1) / feet.span, tops.gain / feet.span
+        shape = GrowthShape.STAIRCASE
+        trend = Trend(kind, start, math.sqrt(low * abs(high)), shape=shape, low=low, high=high)
+        return max(trend, otherwise, key=lambda each: each.kind)
 
 
-def _typical_rise(steps: Series) -> float:
-    """Add up the rises, largest first, and return the one that takes the sum to half the total."""
-    rises = sorted((step for step in steps if step > 0), reverse=True)
-    totals = accumulate(rises)
-    return next(step for step, total in zip(rises, totals, strict=True) if total >= sum(rises) / 2)
+def _fitted(kind: TrendKind, start: int, smooth: Series, fit: Fit) -> Trend:
+    low, high = fit.interval(_RANGE_RISK)
+    rises = sum(change > 0 for change in smooth.changes)
+    is_every_interval = rises >= 0.9 * len(smooth.changes)
+    return Trend(kind, start, fit.rate, is_every_interval=is_every_interval, low=low, high=high)
 
 
-def _is_regular(xs: Series, ys: Series, intervals: int | None = None) -> bool:
-    rates = _rates(xs, ys)[:intervals]
-    return pstdev(rates) < 0.25 * fmean(rates)
-
-
-def _is_smooth(sizes: Series) -> bool:
-    return all(after < 2 * before for before, after in pairwise(sizes))
+def _weaken(trend: Trend, steps: Steps) -> Trend:
+    """Count the calm after the last step as evidence against growth."""
+    if steps.chance_of_calm < _STOPPED_CHANCE:
+        return replace(trend, kind=TrendKind.FLAT)
+    return replace(trend, kind=TrendKind.UNSURE) if steps.chance_of_calm < _PAUSED_CHANCE else trend

@@ -1,23 +1,22 @@
 """Say whether it is the application that grows, or the rest of its cgroup.
 
-A kind of memory, such as tmpfs, grows if it rises from quarter to quarter after warm-up, keeps near
-a line, and gains enough to matter against the limit. So processes that come and go do not count.
+A kind of memory, such as tmpfs, grows if the growth test is sure of it and it gains enough to matter
+against the limit. So processes that come and go do not count.
 """
 
 from collections.abc import Sequence
 from itertools import pairwise
-from statistics import correlation, median
 
 from ..._model.journal import Usage
 from ..._model.quantities import format_duration, format_size
+from ..._model.recording import thin_out
 from ..._model.report import Platform
-from ..series.trend import WARM_UP_SHARE, slope
+from ..series.series import Series, slope
+from ..series.trend import FEWEST_POINTS, TrendKind, judge, window_start
+from .forecast import steps_until
 
 UNRECLAIMABLE = ("other_processes", "tmpfs", "kernel")
 
-_FEWEST_SAMPLES = 8
-_LONG_SECONDS = 300
-_LATER_STARTS = (0.5, 0.75, 0.875)
 _SHUTDOWN_SHARE = 0.9
 _LEAST_GAIN_BYTES = 8 << 20
 _LEAST_SHARE_OF_LIMIT = 0.002
@@ -38,37 +37,33 @@ _PARTS = {
 }
 
 
-def judge_platform(usage: Sequence[Usage], limit: int | None) -> Platform | None:
-    """Judge the run after warm-up and, if the run is long, later windows too, for late growth."""
-    whole = _judge_window(usage, limit, WARM_UP_SHARE)
-    is_long = usage and usage[-1].seconds > _LONG_SECONDS
-    views = [whole, *(_judge_window(usage, limit, start) for start in _LATER_STARTS if is_long)]
-    return next((each for each in views if each and each.is_growing), whole)
-
-
-def _judge_window(usage: Sequence[Usage], limit: int | None, start: float) -> Platform | None:
-    window = [each for each in usage if each.seconds >= usage[-1].seconds * start]
+def judge_platform(usage: Sequence[Usage], limit: int | None, since: float = 0) -> Platform | None:
+    """`since` is the time at which the program's start-up ended."""
+    samples = [each for each in usage if each.seconds >= since]
     while (
-        len(window) > 1
-        and window[-1].application < _SHUTDOWN_SHARE * window[len(window) // 2].application
+        len(samples) > 1
+        and samples[-1].application < _SHUTDOWN_SHARE * samples[len(samples) // 2].application
     ):
-        window.pop()
-    times = [each.seconds for each in window]
-    if len(window) < _FEWEST_SAMPLES or any(a >= b for a, b in pairwise(times)):
+        samples.pop()
+    samples = thin_out(samples, [each.seconds for each in samples])
+    times = [each.seconds - since for each in samples]
+    if len(samples) <= FEWEST_POINTS + 1 or any(a >= b for a, b in pairwise(times)):
         return None
-    series = {
-        name: [getattr(each, name) for each in window]
-        for name in ("application", *_PARTS, "working_set")
-    }
-    rates = {name: round(slope(times, values)) for name, values in series.items()}
     least = max(_LEAST_GAIN_BYTES, (limit or 0) * _LEAST_SHARE_OF_LIMIT)
+    rates, rising, start = {}, set(), window_start(times)
+    for name in ("application", *_PARTS, "working_set"):
+        sizes = [getattr(each, name) for each in samples]
+        is_own = name == "application"
+        trend = judge(Series(times, sizes), _LEAST_APPLICATION_GAIN_BYTES if is_own else least)
+        if trend.kind is TrendKind.RISING:
+            rising.add(name)
+        rates[name] = round(trend.rate if name in rising else slope(times[start:], sizes[start:]))
     parts = [
         name
         for name in sorted(_PARTS, key=rates.__getitem__, reverse=True)
-        if _rises(times, series[name], least)
-        and rates[name] > _LEAST_SHARE_OF_GROWTH * rates["application"]
+        if name in rising and rates[name] > _LEAST_SHARE_OF_GROWTH * rates["application"]
     ]
-    is_application = _rises(times, series["application"], _LEAST_APPLICATION_GAIN_BYTES)
+    is_application = "application" in rising
     is_application &= rates["application"] > _LEAST_SHARE_OF_GROWTH * sum(
         map(rates.__getitem__, parts)
     )
@@ -76,17 +71,9 @@ def _judge_window(usage: Sequence[Usage], limit: int | None, start: float) -> Pl
     summary = _summary(is_application, parts, rates)
     rate = sum(rates[name] for name in parts if name in UNRECLAIMABLE)
     if limit and rate and not is_application:
-        seconds = max(limit - window[-1].unreclaimable, 0) / rate
+        seconds = steps_until(limit - samples[-1].unreclaimable, rate)
         summary += f" At this pace it fills {format_size(limit)} in {format_duration(seconds)}."
-    return Platform(growing, summary, rates)
-
-
-def _rises(times: Sequence[float], values: Sequence[int], least_gain: float) -> bool:
-    count = len(values)
-    levels = [median(values[count * i // 4 : count * (i + 1) // 4]) for i in range(4)]
-    gain = slope(times, values) * (times[-1] - times[0])
-    is_rising = all(after - before > gain / 20 for before, after in pairwise(levels))
-    return gain >= least_gain and is_rising and correlation(times, values) > 0.9
+    return Platform(growing, summary, rates, parts)
 
 
 def _summary(is_application: bool, parts: list[str], rates: dict[str, int]) -> str:
@@ -101,7 +88,7 @@ def _summary(is_application: bool, parts: list[str], rates: dict[str, int]) -> s
     opening = (
         f"The application grows by {per_minute('application')}, and so does the rest of its cgroup"
         if is_application
-        else "It is the platform that grows, not the application's processes"
+        else "The rest of its cgroup grows faster than the application's processes"
     )
     advice = _PARTS[parts[0]][1]
     if (

@@ -1,7 +1,7 @@
 """Say what became of each leak between an earlier recording and this one.
 
-A leak is called fixed only if this run could have shown it. Rates per second depend on the traffic,
-so two runs are compared per unit where both counted units.
+A leak is called fixed, or new, only if the run that lacks it could have shown it. Rates per second
+depend on the traffic, so two runs are compared per unit where both counted units.
 """
 
 from dataclasses import replace
@@ -28,13 +28,19 @@ def compare(report: Report, earlier: Report, against: str) -> Report:
     for leak in report.leaks:
         old = _counterpart(leak, unmatched)
         unmatched = [each for each in unmatched if each is not old]
-        status, detail = _shift(old, leak) if old else (ChangeStatus.NEW, None)
+        status, detail = _shift(old, leak) if old else _arrived(leak, earlier)
         changes.append(
             Change(status, leak.fingerprint, leak.holder, _rate(old), _rate(leak), detail)
         )
     changes += [_gone(old, report) for old in unmatched]
     changes.sort(key=lambda each: list(ChangeStatus).index(each.status))
-    return replace(report, comparison=Comparison(against, changes, _caveat(report, earlier)))
+    is_conclusive = not (_is_undecided(report) or _is_undecided(earlier))
+    comparison = Comparison(against, changes, _caveat(report, earlier), is_conclusive)
+    return replace(report, comparison=comparison)
+
+
+def _is_undecided(report: Report) -> bool:
+    return report.smallest_visible_bytes is None or report.verdict is Verdict.INCONCLUSIVE
 
 
 def _counterpart(leak: Finding, others: list[Finding]) -> Finding | None:
@@ -72,27 +78,43 @@ def _shift(old: Finding, new: Finding) -> tuple[ChangeStatus, str | None]:
     return ChangeStatus.SAME, None
 
 
+def _arrived(leak: Finding, earlier: Report) -> tuple[ChangeStatus, str | None]:
+    doubt = _why_unseen(leak, earlier, "the earlier run")
+    return (ChangeStatus.UNKNOWN, doubt) if doubt else (ChangeStatus.NEW, None)
+
+
 def _gone(old: Finding, report: Report) -> Change:
-    now = _counterpart(old, [each for each in report.findings if each.verdict is not Verdict.LEAK])
-    status, detail = ChangeStatus.UNKNOWN, None
-    is_same_measure = (old.bytes_per_unit is None) == (report.unit_name == "second")
-    is_measured_in_bytes = is_same_measure and not old.resources
-    if report.smallest_visible_bytes is None:
-        detail = "this run has no verdict"
-    elif now and now.verdict is Verdict.INCONCLUSIVE:
-        detail = "it still grows, but not clearly"
-    elif is_measured_in_bytes and old.cost.value < report.smallest_visible_bytes:
-        detail = "this run was too short to show it"
-    elif is_measured_in_bytes and old.cost.value <= (report.tolerance_bytes or 0):
-        detail = "this run's tolerance would hide it"
-    else:
-        status, detail = ChangeStatus.FIXED, "it now has a limit" if now else None
+    now, detail = _lesser_counterpart(old, report), _why_unseen(old, report, "this run")
+    status = ChangeStatus.UNKNOWN if detail else ChangeStatus.FIXED
+    detail = detail or ("it now has a limit" if now else None)
     return Change(status, old.fingerprint, old.holder, _rate(old), _rate(now), detail)
 
 
+def _lesser_counterpart(leak: Finding, other: Report) -> Finding | None:
+    return _counterpart(leak, [each for each in other.findings if each.verdict is not Verdict.LEAK])
+
+
+def _why_unseen(leak: Finding, other: Report, name: str) -> str | None:
+    """Say why the run `other` may have the leak too, although it does not report it."""
+    there = _lesser_counterpart(leak, other)
+    if there and there.verdict is Verdict.INCONCLUSIVE:
+        return f"it grows in {name} too, but not clearly"
+    if _is_undecided(other):
+        return f"{name} has no verdict"
+    if leak.resources or (leak.bytes_per_unit is None) != (other.unit_name == "second"):
+        return None
+    native = leak.native.value
+    is_visible = leak.cost.value - native >= (other.smallest_visible_bytes or 0)
+    if not is_visible and not 0 < native >= (other.smallest_visible_native_bytes or 0):
+        return f"{name} was too short or too noisy to show it"
+    if leak.cost.value <= (other.tolerance_bytes or 0):
+        return f"the tolerance of {name} would hide it"
+    return None
+
+
 def _caveat(report: Report, earlier: Report) -> str | None:
-    if earlier.smallest_visible_bytes is None:
-        return "The earlier recording has no verdict, so every leak counts as new."
+    if _is_undecided(earlier):
+        return "The earlier recording has no verdict, so no leak can be called new."
     if earlier.program != report.program:
         return f"The earlier recording is of {earlier.program}."
     if earlier.unit_name == report.unit_name == "second":

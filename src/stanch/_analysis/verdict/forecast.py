@@ -1,39 +1,113 @@
-"""Forecast a limit that is nearer than the cgroup's: the `--max-memory` of a supervised instance."""
+"""Say when a leak reaches a limit. Every forecast in a report is made here.
 
+The forecast follows from the rates that the report prints. Its range follows from their intervals, and
+from resident memory where that grows faster than the findings account for.
+"""
+
+import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..._model.report import Forecast, Rate, Report, Verdict
+from ..._model.report import Finding, Forecast, Pace, Report, Verdict
+from ..series.axis import Axis
+from ..series.trend import Trend
+
+_SURE_RATIO = 1.5
+"""A range is given only if one of its ends differs from the forecast by more than this ratio."""
+_WIDEST_RATIO = 100
 
 
 class Ceiling(NamedTuple):
+    """A limit on memory, and how much counts against it now."""
+
     limit_bytes: int
     used_bytes: int
-    """As the supervisor measures it. Unlike a checkpoint, it counts children and mapped files."""
 
 
-def forecast_ceiling(report: Report, ceiling: Ceiling) -> Report:
-    usual, growth = report.memory_forecast, report.growth
-    if usual is None or growth is None:
+def pace_of(parts: Iterable[tuple[Trend, float]], axis: Axis) -> Pace:
+    """Combine the trends of a finding's parts, each of which comes with its weight."""
+    growing = [(trend, max(weight, 1e-9)) for trend, weight in parts if trend.rate > 0]
+    if not growing:
+        return Pace()
+    total = sum(weight for _, weight in growing)
+    low = high = speeding = 0.0
+    for trend, weight in growing:
+        scale = weight / total / trend.rate
+        low += scale * (trend.rate if trend.low is None else max(trend.low, 0))
+        high += scale * (trend.rate if trend.high is None else trend.high)
+        speeding += scale * trend.acceleration * (axis.steps_per_second or 0)
+    shape = max(growing, key=lambda each: each[1])[0].shape
+    doubling = float(f"{1 / speeding:.4g}") if speeding else None
+    return Pace(shape, round(low, 3), round(high, 3), doubling)
+
+
+def steps_until(room: float, rate: float, acceleration: float = 0) -> float:
+    """Return after how many units, or seconds, growth fills `room`."""
+    room = max(room, 0)
+    return 2 * room / (rate + math.sqrt(rate**2 + 2 * acceleration * room))
+
+
+def forecast_memory(
+    report: Report, ceiling: Ceiling, platform_bytes_per_second: float = 0
+) -> Forecast | None:
+    """`platform_bytes_per_second` is what else grows in the cgroup."""
+    if report.verdict is not Verdict.LEAK:
+        return None
+    per_second = 1 if report.unit_name == "second" else report.units_per_second
+    parts = [(_host_rate(leak), leak.pace) for leak in report.leaks]
+    other = platform_bytes_per_second / per_second if per_second else 0
+    bounded = sum(each.own.value for each in report.findings if each.verdict is Verdict.BOUNDED)
+    lasting = (report.growth or {}).get("lasting")
+    fastest = (lasting.value if lasting else 0) - bounded + other
+    room = ceiling.limit_bytes - ceiling.used_bytes
+    if sum(rate for rate, _ in parts) < 1:
+        return None
+    forecast = _forecast(report, ceiling.limit_bytes, room, [*parts, (other, Pace())], fastest)
+    return replace(forecast, includes_platform=other > 0)
+
+
+def forecast_descriptors(report: Report, limit: int, in_use: int) -> Forecast | None:
+    parts = [(leak.counts["fds"], leak.pace) for leak in report.leaks if leak.counts.get("fds")]
+    return _forecast(report, limit, limit - in_use, parts) if parts else None
+
+
+def with_nearer_limit(report: Report, ceiling: Ceiling) -> Report:
+    """Forecast a supervisor's `--max-memory` in place of the cgroup's limit, if it comes first."""
+    usual, forecast = report.memory_forecast, forecast_memory(report, ceiling)
+    if usual is None or forecast is None or usual.steps < forecast.steps:
         return report
-
-    def total(verdict: Verdict) -> int:
-        return sum(_per_second(each.own) for each in report.findings if each.verdict is verdict)
-
-    resident = _per_second(growth["resident"])
-    if len(report.processes) <= 1:  # with more, the children have findings of their own
-        resident += _per_second(growth["children"])
-    rate = max(total(Verdict.LEAK), resident - total(Verdict.BOUNDED))
-    if rate < 1:
-        return report
-    seconds = max(ceiling.limit_bytes - ceiling.used_bytes, 0) / rate
-    if usual.seconds is not None and usual.seconds < seconds:
-        return report
-    leak = report.leaks[0]
-    units_per_second = _per_second(leak.own) / leak.bytes_per_unit if leak.bytes_per_unit else None
-    units = round(seconds * units_per_second) if units_per_second else None
-    return replace(report, memory_forecast=Forecast(ceiling.limit_bytes, units, round(seconds, 1)))
+    return replace(report, memory_forecast=forecast)
 
 
-def _per_second(rate: Rate) -> int:
-    return rate.bytes_per_second or 0
+def _host_rate(leak: Finding) -> float:
+    return leak.cost.value - leak.gpu.value
+
+
+def _forecast(
+    report: Report, limit: int, room: float, parts: list[tuple[float, Pace]], fastest: float = 0
+) -> Forecast:
+    counts_units = report.unit_name != "second"
+    per_second = report.units_per_second if counts_units else 1
+    rate = sum(each for each, _ in parts)
+    acceleration = sum(
+        each / pace.doubling_seconds / per_second
+        for each, pace in parts
+        if pace.doubling_seconds and per_second
+    )
+    low = max(sum(each * pace.low_ratio for each, pace in parts), rate / _WIDEST_RATIO)
+    high = max(sum(each * pace.high_ratio for each, pace in parts), fastest)
+    steps, soonest, latest = (
+        steps_until(room, each, acceleration * each / rate) for each in (rate, high, low)
+    )
+    is_unsure = steps > soonest * _SURE_RATIO or latest > steps * _SURE_RATIO
+    return Forecast(
+        limit,
+        round(steps) if counts_units else None,
+        round(steps / per_second, 1) if per_second else None,
+        (round(soonest), round(latest)) if is_unsure and counts_units else None,
+        (round(soonest / per_second, 1), round(latest / per_second, 1))
+        if is_unsure and per_second
+        else None,
+        is_speeding_up=steps_until(room, rate) > steps * _SURE_RATIO,
+    )

@@ -1,8 +1,9 @@
 """Merge the reports on a program's processes into one.
 
-Findings with the same fingerprint become one. A rate per unit is the mean over the processes that
-have the finding, weighted by their units. A rate per second, or a size, is the sum over processes
-that lived side by side, so that a worker and its replacement do not count twice.
+Findings with the same fingerprint become one, whose rates are those of the whole program. A rate per
+unit is the mean over all workers, with or without the finding, weighted by their units. A rate per
+second, or a size, is the sum over processes that lived side by side, so that a worker and its
+replacement do not count twice.
 """
 
 from collections import defaultdict
@@ -13,8 +14,9 @@ from typing import Generic, NamedTuple, TypeVar
 from ..._model.journal import Journal, ProcessEntry
 from ..._model.quantities import format_duration, format_size
 from ..._model.recording import Run
-from ..._model.report import Finding, Forecast, Process, Rate, Report, Verdict
+from ..._model.report import Finding, Process, Rate, Report, Verdict
 from .cgroup_growth import UNRECLAIMABLE, judge_platform
+from .forecast import Ceiling, forecast_memory
 
 Value = TypeVar("Value")
 
@@ -25,6 +27,11 @@ _LAST_SAMPLES = 6
 _NOTABLE_SHARE = 0.05
 
 
+class ProcessReport(NamedTuple):
+    member: ProcessEntry
+    report: Report
+
+
 class ProcessValue(NamedTuple, Generic[Value]):
     """A value from one process, such as a finding or a rate, with that process and its report."""
 
@@ -33,8 +40,7 @@ class ProcessValue(NamedTuple, Generic[Value]):
     value: Value
 
 
-ProcessReport = ProcessValue[float | None]
-"""The report on one process, with its units per second."""
+OfProcess = TypeVar("OfProcess", ProcessReport, ProcessValue[Rate], ProcessValue[Finding])
 
 
 def severity(report: Report) -> tuple[bool, int, int, int]:
@@ -46,10 +52,12 @@ def severity(report: Report) -> tuple[bool, int, int, int]:
 def merge(
     run: Run, journal: Journal, reports: Sequence[ProcessReport], *, is_cut_off: bool
 ) -> Report:
+    unjudged = _unjudged_workers(reports, journal)
     reports = _discount_ended_processes(reports, journal)
     values = sorted(reports, key=lambda each: severity(each.report))
     judged = [each for each in values if _is_judged(each.report)]
     report = _combined(judged) if len(judged) > 1 else values[0].report
+    report = _with_unjudged_work(report, judged, unjudged)
     unjudged_units = journal.fleeting_units + sum(
         e.member.units for e in values if not _is_judged(e.report)
     )
@@ -68,19 +76,54 @@ def merge(
     notes = [note for each in judged or values[:1] for note in each.report.notes]
     if judged and unjudged_units > _NOTABLE_SHARE * journal.units:
         share = unjudged_units / journal.units
+        assumed = " The rates assume that they are like the rest." if report.findings else ""
         notes.append(
-            f"Processes with too few checkpoints for a verdict did {share:.0%} of the work."
+            f"Processes with too few checkpoints for a verdict did {share:.0%} of the work.{assumed}"
         )
     report = replace(
         report,
         program=run.program,
         units=journal.units or report.units,
-        processes=[_process(member, own) for member, own, _ in reports if _is_judged(own)],
-        platform=judge_platform(journal.usage, run.memory_limit_bytes),
+        processes=[_process(member, own) for member, own in reports if _is_judged(own)],
+        unjudged_processes=[_unjudged_process(member, journal) for member in unjudged],
+        platform=judge_platform(journal.usage, run.memory_limit_bytes, _work_began(judged)),
         ending=_describe_cut_off(run, journal) if is_cut_off else journal.ending,
         notes=list(dict.fromkeys([*journal.notes, *notes])),
     )
-    return _with_forecast(report, journal, _units_per_second(judged))
+    return _with_forecast(report, journal)
+
+
+def _work_began(judged: Sequence[ProcessReport]) -> float:
+    """Return when the start-up of the first process to work ended, in seconds since the run began."""
+    working = [each for each in judged if each.member.units] or judged
+    return min((member.began + own.start_up_seconds for member, own in working), default=0)
+
+
+def _near_the_end(journal: Journal) -> float:
+    return journal.seconds * _NEAR_THE_END - _STOPPING_SECONDS
+
+
+def _unjudged_workers(reports: Sequence[ProcessReport], journal: Journal) -> list[ProcessEntry]:
+    """Return the workers without a verdict that lived until the program ended, or nearly."""
+    judged = [member for member, own in reports if _is_judged(own)]
+    return [
+        member
+        for member in sorted([*journal.members, *journal.fleeting_workers], key=lambda it: it.began)
+        if member.role in ("main", "worker")
+        and member not in judged
+        and (member.ended is None or member.ended >= _near_the_end(journal))
+    ]
+
+
+def _with_unjudged_work(
+    report: Report, judged: Sequence[ProcessReport], unjudged: Sequence[ProcessEntry]
+) -> Report:
+    """Scale the throughput up to all workers, so that a forecast is that of the whole server."""
+    counted = sum(each.member.units for each in _side_by_side(judged)) if judged else 0
+    if not counted or not report.units_per_second:
+        return report
+    factor = 1 + sum(member.units for member in unjudged) / counted
+    return replace(report, units_per_second=report.units_per_second * factor)
 
 
 def _obstacle(journal: Journal, judged: Sequence[ProcessReport]) -> str | None:
@@ -101,7 +144,7 @@ def _discount_ended_processes(
     If such a process did no units, its findings become bounded. Otherwise it is dropped, but only
     if a later process of the same role has a verdict and did at least half as many units.
     """
-    late = journal.seconds * _NEAR_THE_END - _STOPPING_SECONDS
+    late = _near_the_end(journal)
     current = [
         each
         for each in reports
@@ -109,7 +152,7 @@ def _discount_ended_processes(
     ]
     kept = []
     for each in reports:
-        member, report, _ = each
+        member, report = each
         if any(each is other for other in current) or not any(
             _is_judged(e.report) for e in current
         ):
@@ -118,7 +161,7 @@ def _discount_ended_processes(
             kept.append(each._replace(report=_as_bounded(report)))
         elif not any(
             other.role == member.role and _is_judged(theirs) and 2 * other.units >= member.units
-            for other, theirs, _ in current
+            for other, theirs in current
         ):
             kept.append(each)
     return kept
@@ -146,8 +189,18 @@ def _is_judged(report: Report) -> bool:
 
 
 def _process(member: ProcessEntry, report: Report) -> Process:
-    pid, units = member.pid or None, member.units or None
-    return Process(pid, member.role, report.verdict, units, report.seconds, report.resident_bytes)
+    alike = [each for each in report.findings if each.verdict is report.verdict]
+    kept, pid, units = sum(each.cost.value for each in alike), member.pid, member.units
+    per_second = sum(each.cost_per_second or 0 for each in alike)
+    rate = Rate(None if report.unit_name == "second" else kept, per_second)
+    extent = units or None, report.seconds, report.resident_bytes
+    return Process(pid or None, member.role, report.verdict, *extent, rate)
+
+
+def _unjudged_process(member: ProcessEntry, journal: Journal) -> Process:
+    seconds = round((member.ended or journal.seconds) - member.began, 3)
+    extent = member.units or None, seconds, member.resident_bytes or None
+    return Process(member.pid or None, member.role, Verdict.INCONCLUSIVE, *extent)
 
 
 def _combined(judged: Sequence[ProcessReport]) -> Report:
@@ -155,25 +208,28 @@ def _combined(judged: Sequence[ProcessReport]) -> Report:
     counting = [each for each in judged if each.report.unit_name != "second"]
     units_per_second = _units_per_second(judged)
     by_fingerprint: dict[str, list[ProcessValue[Finding]]] = defaultdict(list)
-    for member, report, _ in judged:
+    for member, report in judged:
         for finding in report.findings:
             by_fingerprint[finding.fingerprint].append(ProcessValue(member, report, finding))
-    findings = [_one_finding(each, units_per_second) for each in by_fingerprint.values()]
+    findings = [_one_finding(each, counting, units_per_second) for each in by_fingerprint.values()]
     findings.sort(key=lambda each: (list(Verdict).index(each.verdict), -each.cost.value))
 
     peers = [each for each in judged if each.member.role == worst.member.role]
     growth = {
         name: _rate(
-            [ProcessValue(m, r, r.growth[name]) for m, r, _ in peers if r.growth], units_per_second
+            [ProcessValue(m, r, r.growth[name]) for m, r in peers if r.growth], units_per_second
         )
         for name in worst.report.growth or {}
     }
     example = counting[0].report if counting and units_per_second else worst.report
+    alike = [each.report for each in judged if each.report.unit_name == example.unit_name]
     return replace(
         worst.report,
         unit_name=example.unit_name,
         warm_up_units=sum(each.report.warm_up_units or 0 for each in counting) or None,
-        smallest_visible_bytes=example.smallest_visible_bytes,
+        units_per_second=units_per_second,
+        smallest_visible_bytes=max(each.smallest_visible_bytes or 0 for each in alike),
+        smallest_visible_native_bytes=max(each.smallest_visible_native_bytes or 0 for each in alike),
         seconds=max(each.report.seconds or 0 for each in judged),
         checkpoints=sum(each.report.checkpoints for each in judged),
         resident_bytes=sum(each.report.resident_bytes or 0 for each in _side_by_side(judged)),
@@ -183,17 +239,28 @@ def _combined(judged: Sequence[ProcessReport]) -> Report:
     )
 
 
-def _one_finding(values: list[ProcessValue[Finding]], units_per_second: float | None) -> Finding:
+def _one_finding(
+    values: list[ProcessValue[Finding]],
+    counting: Sequence[ProcessReport],
+    units_per_second: float | None,
+) -> Finding:
+    """`counting` are all the judged processes that count units, with or without the finding."""
     values = sorted(
         values, key=lambda each: (list(Verdict).index(each.value.verdict), -each.member.units)
     )
     first = values[0].value
     alike = [each for each in values if each.value.verdict is first.verdict]
 
+    members = [each.member for each in alike]
+    spared = [each for each in counting if each.member not in members]
+    # Of the units of all workers, this share met the finding.
+    own_units = sum(each.member.units for each in counting if each.member in members)
+    share = own_units / (own_units + sum(each.member.units for each in spared)) if own_units else 1
+
     def rate(read: Callable[[Finding], Rate]) -> Rate:
-        return _rate(
-            [ProcessValue(m, r, read(finding)) for m, r, finding in alike], units_per_second
-        )
+        rates = [ProcessValue(m, r, read(finding)) for m, r, finding in alike]
+        mean = _rate(rates, units_per_second)
+        return replace(mean, bytes_per_unit=mean.bytes_per_unit and round(mean.bytes_per_unit * share))
 
     def total(read: Callable[[Finding], int | None]) -> int | None:
         sizes = [read(each.value) for each in _side_by_side(alike)]
@@ -214,9 +281,11 @@ def _one_finding(values: list[ProcessValue[Finding]], units_per_second: float | 
         resources=[
             replace(each, per_unit=round(each.per_second / units_per_second, 3))
             if units_per_second and each.per_unit is None and each.per_second
-            else each
+            else replace(each, per_unit=each.per_unit and round(each.per_unit * share, 3))
             for each in first.resources
         ],
+        resources_per_unit=first.resources_per_unit
+        and {kind: round(count * share, 3) for kind, count in first.resources_per_unit.items()},
         processes=len({id(each.member) for each in alike}),
     )
 
@@ -238,7 +307,7 @@ def _rate(values: Sequence[ProcessValue[Rate]], units_per_second: float | None) 
     return Rate(None, per_second)
 
 
-def _side_by_side(values: Sequence[ProcessValue[Value]]) -> list[ProcessValue[Value]]:
+def _side_by_side(values: Sequence[OfProcess]) -> list[OfProcess]:
     """Return the processes that were alive halfway through the life of the youngest."""
     youngest = max(values, key=lambda each: each.member.began)
     moment = youngest.member.began + (youngest.report.seconds or 0) / 2
@@ -251,34 +320,23 @@ def _side_by_side(values: Sequence[ProcessValue[Value]]) -> list[ProcessValue[Va
 
 def _units_per_second(judged: Sequence[ProcessReport]) -> float | None:
     counting = [each for each in judged if each.report.unit_name != "second"]
-    throughputs = [each.value or 0 for each in _side_by_side(counting)] if counting else []
-    return sum(throughputs) or None
+    at_once = _side_by_side(counting) if counting else []
+    return sum(each.report.units_per_second or 0 for each in at_once) or None
 
 
-def _with_forecast(report: Report, journal: Journal, units_per_second: float | None) -> Report:
+def _with_forecast(report: Report, journal: Journal) -> Report:
     """Forecast the limit anew, since every process and the rest of the cgroup count against it."""
-    limit, growth = report.memory_limit_bytes, report.growth
-    is_measured = report.limit_is_cgroup and journal.usage
-    if not (report.memory_forecast and limit and growth) or not (
-        is_measured or report.processes[1:]
-    ):
+    if not report.memory_limit_bytes:
         return report
-
-    def total(verdict: Verdict) -> int:
-        return sum(e.bytes_per_second or 0 for e in report.findings if e.verdict is verdict)
-
-    resident = growth["resident"].bytes_per_second or 0
-    if len(report.processes) == 1:
-        resident += growth["children"].bytes_per_second or 0
-    rate = max(total(Verdict.LEAK), resident - total(Verdict.BOUNDED))
-    if report.platform and report.platform.is_growing:
-        rate += sum(max(report.platform.bytes_per_second[part], 0) for part in UNRECLAIMABLE)
-    if rate < 1:
-        return report
-    used = _last_use(journal) if is_measured else report.resident_bytes or 0
-    seconds = max(limit - used, 0) / rate
-    units = round(seconds * units_per_second) if units_per_second else None
-    return replace(report, memory_forecast=Forecast(limit, units, round(seconds, 1)))
+    used = report.resident_bytes or 0
+    used += sum(each.resident_bytes or 0 for each in report.unjudged_processes)
+    if report.limit_is_cgroup and journal.usage:
+        used = _last_use(journal)
+    platform = report.platform if report.limit_is_cgroup else None
+    others = set(platform.growing_parts).intersection(UNRECLAIMABLE) if platform else ()
+    other_rate = sum(platform.bytes_per_second[part] for part in others) if platform else 0
+    forecast = forecast_memory(report, Ceiling(report.memory_limit_bytes, used), other_rate)
+    return replace(report, memory_forecast=forecast)
 
 
 def _last_use(journal: Journal) -> int:

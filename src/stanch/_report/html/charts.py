@@ -14,6 +14,8 @@ from ..wording import even_history, name_process, plural
 
 _MOST_PROCESSES = 4
 _MOST_POINTS = 120
+_FORECAST_POINTS = 12
+_CGROUP = "The whole cgroup"
 _ENDING_SAMPLES = 3
 _NEAR_LIMIT_RATIO = 2.5
 """The chart of the whole run shows the limit only if it is within this many times the peak."""
@@ -50,6 +52,8 @@ class Chart:
     limit: Mark | None
     warm_up_end: float | None = None
     is_first: bool = False
+    whose: str | None = None
+    """Which of several processes the lines stand for."""
 
 
 class _Series(NamedTuple):
@@ -95,7 +99,20 @@ def memory_charts(
             charts.append(_chart("To the limit", (shared or series) + ahead, report, limit))
         if shared and limit <= _NEAR_LIMIT_RATIO * _peak(shared):
             first = charts[-1]
-    return [replace(each, is_first=each is first) for each in charts]
+    whose = _whose(report, len(series))
+    return [
+        replace(each, is_first=each is first, whose=None if each.lines[0].name == _CGROUP else whose)
+        for each in charts
+    ]
+
+
+def _whose(report: Report, lines: int) -> str | None:
+    everyone = len(report.processes) + len(report.unjudged_processes)
+    if everyone <= 1 or not report.processes:
+        return None
+    if len(report.processes) == 1:
+        return f"Only {name_process(report.processes[0])}, of {everyone} processes"
+    return f"Resident memory of {lines} of {everyone} processes"
 
 
 def _peak(series: list[_Series]) -> int:
@@ -111,7 +128,7 @@ def _cgroup(usage: Sequence[Usage]) -> list[_Series]:
     counted = [(max(each.seconds, 0), max(each.unreclaimable, 0)) for each in shown]
     program = [(max(each.seconds, 0), max(each.application, 0)) for each in shown]
     return [
-        _Series("The whole cgroup", "resident", sorted(counted), 0),
+        _Series(_CGROUP, "resident", sorted(counted), 0),
         _Series("The program", "heap", sorted(program), 0),
     ]
 
@@ -168,7 +185,20 @@ def _forecast(report: Report, now: tuple[float, int]) -> list[_Series]:
     further = forecast.units if report.unit_name == "call" else forecast.seconds
     if not further:
         return []
-    return [_Series("Forecast", "forecast", [now, (now[0] + further, forecast.limit)], 0)]
+    points = [now, (now[0] + further, forecast.limit)]
+    rate = sum(
+        leak.own.value if report.unit_name == "call" else leak.bytes_per_second or 0
+        for leak in report.leaks
+    )
+    if forecast.is_speeding_up:
+        # The parabola sets out at today's rate, and meets the limit when the forecast says.
+        extra = forecast.limit - now[1] - rate * further
+        shares = (step / _FORECAST_POINTS for step in range(1, _FORECAST_POINTS))
+        points[1:1] = [
+            (now[0] + share * further, round(now[1] + share * (rate * further + share * extra)))
+            for share in shares
+        ]
+    return [_Series("Forecast", "forecast", points, 0)]
 
 
 def _chart(

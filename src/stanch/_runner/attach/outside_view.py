@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import psutil
 
-from ..._analysis.series.trend import slope
+from ..._analysis.series.series import slope
 from ..._model.quantities import format_duration, format_size
 from ..._model.recording import most_crowded
 from ..._system.memory import resident_bytes

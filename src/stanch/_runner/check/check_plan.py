@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from ..._analysis.series.axis import FEWEST_UNITS
+from ..._analysis.series.phases import FEWEST_UNITS
 from ..._model.report import Report, Verdict
 from ..._system.memory import allowance, resident_bytes
 from .recorder import Recorder

@@ -42,6 +42,7 @@ def choose_next_capture(
     candidates = []
     for process in processes:
         resident, role = process.handle.resident_bytes(), process.member.role
+        process.member.resident_bytes = resident or process.member.resident_bytes
         is_idle = process.schedule.is_quiet(process.control.units, resident)
         working[role] += not is_idle or process.control.units > 0
         if process.captures.is_capturing:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from ..._analysis.detect.holders import LEAST_GAIN_BYTES
-from ..._analysis.series.axis import LONGEST_IMPORT_SECONDS
+from ..._analysis.series.phases import LONGEST_IMPORT_SECONDS
 from ..._analysis.series.trend import FEWEST_POINTS
-from ..._model.recording import most_crowded
+from ..._model.recording import most_crowded, positions
 
 FIRST_GAP_SECONDS = 0.4
 LONGEST_GAP_SECONDS = 900
@@ -43,6 +43,7 @@ _STEPS_TO_THE_LIMIT = 24
 _QUIET_BYTES = 64 << 10
 _QUIET_GAP_FACTOR = 4
 _IMPORTS_IN_A_BURST = 3
+_LULL_SHARE = 0.1
 _REST_PER_PAUSE = 4
 
 # `Budget` explains these three.
@@ -85,6 +86,7 @@ class Budget:
         self._burst_share = max(min(share * _BURST_FACTOR, _MOST_BURST_SHARE), share)
         self._credit = self._most_credit = share * _CREDIT_SECONDS
         self._earned_at = self._charged_at = self._spent_at = self._rest_seconds = 0.0
+        self._has_seen_work = False
 
     def allows(self, now: float, priority: Priority) -> bool:
         self._credit = min(self._credit + (now - self._earned_at) * self._share, self._most_credit)
@@ -95,6 +97,11 @@ class Budget:
         has_rested = now >= self._spent_at + self._rest_seconds * factor
         has_credit = self._credit > reserves.get(priority, 0)
         return priority is Priority.URGENT or (has_rested and has_credit)
+
+    def note_work(self) -> None:
+        """Fill the credit again, once, when units begin: what the start-up got is never judged."""
+        if not self._has_seen_work:
+            self._has_seen_work, self._credit = True, self._most_credit
 
     def charge_launcher(self, now: float, cpu_seconds: float) -> None:
         """Charge the launcher's own work, up to half of what is earned, so that captures go on."""
@@ -110,8 +117,8 @@ class Budget:
 class Schedule:
     """When one process is due. Times are seconds since it was first seen, and sizes are bytes."""
 
-    taken_at: dict[int, float] = field(default_factory=dict)
-    """The time of each stored checkpoint, by its number."""
+    taken_at: dict[int, tuple[float, int]] = field(default_factory=dict)
+    """The time and the count of units at each stored checkpoint, by its number."""
     last_time: float = 0
     last_units: int = 0
     last_resident: int = 0
@@ -194,7 +201,9 @@ class Schedule:
             self.imports, self.imported_at = imports, age
             if len(self.taken_at) < FEWEST_POINTS:
                 self.working_since = age
-        return self.imports > 0 and age < self.imported_at + FIRST_GAP_SECONDS
+        # The slower the imports have been, as under a CPU throttle, the longer a lull in them lasts.
+        lull = max(FIRST_GAP_SECONDS, self.working_since * _LULL_SHARE)
+        return self.imports > 0 and age < self.imported_at + lull
 
     def is_urgent(self, resident: int, limit: int | None) -> bool:
         """Whether memory is a step closer to the limit, where the process may soon be killed."""
@@ -215,7 +224,7 @@ class Schedule:
         The heap is followed too, because a small leak fills the allocator's free space for a long
         time before resident memory shows it.
         """
-        self.taken_at[number] = self.last_time
+        self.taken_at[number] = self.last_time, self.last_units
         # Requests in flight make a server's heap go up and down. So a new peak counts as a rise only
         # if it beats the old one by the deepest dip so far, or by _SMALLEST_RISE_BYTES.
         self.deepest_dip = max(self.deepest_dip, self.peak_heap - heap)
@@ -227,7 +236,8 @@ class Schedule:
 
     def drop_least_useful(self) -> int:
         """Forget the most crowded checkpoint and return its number. The first and the latest few stay."""
-        times = list(self.taken_at.values())
-        surplus = list(self.taken_at)[most_crowded(times, keep_last=min(12, len(times) // 4 + 1))]
+        places = positions(list(self.taken_at.values()))
+        keep_last = min(12, len(places) // 4 + 1)
+        surplus = list(self.taken_at)[most_crowded(places, keep_last=keep_last)]
         del self.taken_at[surplus]
         return surplus

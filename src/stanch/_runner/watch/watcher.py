@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..._analysis.series.trend import FEWEST_POINTS
+from ..._analysis.series.trend import FEWEST_CHECKPOINTS
 from ..._model.journal import ProcessEntry, member_folder
 from ..._model.quantities import format_size
 from ..._probe.environment import LauncherAddress
@@ -289,8 +289,8 @@ class Watcher:
         process.close()
         self.processes.remove(process)
         member = process.member
-        too_few = 0 if member.was_oom_killed else FEWEST_POINTS
-        is_kept = len(process.checkpoint_bytes) > too_few or not member.folder
+        fewest = 1 if member.was_oom_killed else FEWEST_CHECKPOINTS
+        is_kept = len(process.checkpoint_bytes) >= fewest or not member.folder
         self.journal.record_removal(member, self.age, is_kept=is_kept)
         if is_kept:
             self._ended.append(process)
@@ -327,6 +327,8 @@ class Watcher:
             for each in probed
         ):
             return
+        if self.units:
+            self._budget.note_work()
         hurry_gap = self._hurry_gap if now < self._hurry_until else None
         limit_bytes = self._folder.run.memory_limit_bytes
         chosen = choose_next_capture(probed, now, self._budget, limit_bytes, hurry_gap)
