@@ -5,7 +5,8 @@ import json
 import pytest
 
 from stanch._analysis.verdict.compare import compare
-from stanch._model.report import Verdict
+from stanch._model.report import Rate, Verdict
+from stanch._report.wording import comparison_summary
 from support.reports import leak, record, report_of, unjudged
 
 
@@ -70,3 +71,43 @@ def test_status(before, after, status):
 
 def test_earlier_run_without_a_verdict_is_pointed_out():
     assert "has no verdict" in compare(report_of(leak()), unjudged(), "main").comparison.caveat
+
+
+@pytest.mark.parametrize(
+    ("earlier", "status"),
+    [
+        (report_of(), "new"),
+        (unjudged(), "unknown"),
+        (report_of(leak(verdict=Verdict.INCONCLUSIVE)), "unknown"),
+        (report_of(leak("agent.other", verdict=Verdict.INCONCLUSIVE)), "unknown"),
+        (report_of(smallest_visible_bytes=20_000), "unknown"),
+        (report_of(tolerance_bytes=20_000), "unknown"),
+    ],
+)
+def test_a_leak_is_new_only_if_the_earlier_run_could_have_shown_it(earlier, status):
+    [change] = compare(report_of(leak()), earlier, "main").comparison.changes
+
+    assert change.status == status
+
+
+@pytest.mark.parametrize(("bound", "status"), [(500, "fixed"), (20_000, "unknown")])
+def test_a_native_leak_is_held_against_the_bound_for_native_memory(bound, status):
+    before = report_of(leak(native=Rate(10_000, 100_000)))
+
+    after = report_of(smallest_visible_native_bytes=bound)
+
+    assert compare(after, before, "main").comparison.changes[0].status == status
+
+
+@pytest.mark.parametrize(
+    ("after", "before", "words"),
+    [
+        (report_of(), report_of(), "no leak in either"),
+        (report_of(), unjudged(), "unknown"),
+        (unjudged(), report_of(), "unknown"),
+    ],
+)
+def test_no_change_is_claimed_only_between_two_verdicts(after, before, words):
+    summary = comparison_summary(compare(after, before, "main").comparison)
+
+    assert summary.startswith(f"Against main: {words}.")

@@ -146,6 +146,11 @@ class Process(_Builder):
         self.objects(path, type, entries=entries, cap=cap)
         return self.objects(f"{path}[*]", holds, count=entries, **{"each": 10_000, **each_entry})
 
+    def aged(self, path, seconds):
+        """Give the sampled objects at `path` a mean age. They need a `site`."""
+        size = self._find(path).amounts["size"]
+        return self.tally("ages", lambda at: size(at) * _value(seconds, at) * 1000, path)
+
     def link(self, source, target, *, through="[*]", count=EACH_UNIT):
         """References to objects that the walk has already given to the path `target`."""
         self._links.append((self._find(source), self._find(target), *_edge(through), count))
@@ -153,7 +158,7 @@ class Process(_Builder):
 
     def tally(self, section, amount, owner=None, site=None, library=None, rows=1):
         """`rows` equal rows in one of the sections that join a path, a stack and an amount."""
-        objects = self._find(owner, owns_resources=section != "sites")
+        objects = self._find(owner, owns_resources=section not in ("sites", "ages"))
         self._tallies[section].append((objects, _stack(site, library), amount, rows))
         return self
 
@@ -440,6 +445,13 @@ def _stack(site, library=None):
     for frame in [site] if isinstance(site, str) else site or ():
         where, _, function = frame.partition(" in ")
         file, _, line = where.rpartition(":")
-        is_user = not file.startswith("/")
-        stack.append(Place(str(Path(_FOLDER, file)), function or "step", int(line), is_user))
+        is_user = not file.startswith(("/", "<"))
+        stack.append(
+            Place(
+                str(Path(_FOLDER, file)) if is_user else file,
+                function or "step",
+                int(line),
+                is_user,
+            )
+        )
     return stack

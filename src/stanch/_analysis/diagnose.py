@@ -68,7 +68,7 @@ def _judge(run: Run, axis: Axis, read_line: ReadLine) -> Report:
     timeline = Timeline(axis.checkpoints, axis.xs)
     locator = Locator(run, read_line)
     resources = find_resource_growth(timeline, locator)
-    breakdown = RssBreakdown(timeline, axis, locator, resources)
+    breakdown = RssBreakdown(timeline, axis, resources)
     findings, in_flight = _find(timeline, run, axis, locator, resources)
     findings += breakdown.unattributed_findings([*findings, *(each for each, _ in in_flight)])
     findings, tolerated = _apply_tolerance(findings, tolerance)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from .census import read_census
-from .checkpoint import HEAD_BYTES, Checkpoint, Vitals, read_vitals
+from .checkpoint import HEAD_BYTES, Checkpoint, read_vitals
 from .errors import RecordingError
 
 Parsed = TypeVar("Parsed")

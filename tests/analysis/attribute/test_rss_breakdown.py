@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.recordings import EACH_UNIT, MIB, per_unit, recording
+from support.recordings import EACH_UNIT, MIB, noisy, per_unit, recording
 
 
 @pytest.mark.parametrize("remainder", [700, -700])
@@ -19,6 +19,7 @@ def test_growth_of_resident_memory_is_split_into_its_parts(remainder):
         "fragmentation": 300,
         "unexplained": remainder,
         "children": 9000,
+        "lasting": 14_300 + remainder,
     }
     assert report.unexplained_bytes_per_unit == remainder
 
@@ -68,3 +69,33 @@ def test_innermost_gpu_counter_that_rises_is_blamed(allocated, reserved, holder)
     [finding] = report.findings
     assert (finding.holder, finding.gpu.bytes_per_unit, finding.bytes_per_unit) == (holder, MIB, 0)
     assert report.gpu["driver"].held_bytes == 400 * MIB
+
+
+def test_memory_that_grows_in_ever_larger_steps_is_a_leak_at_its_line():
+    run = recording(units=400).native(lambda unit: MIB * 2 ** unit.bit_length())
+
+    finding = run.finding()
+
+    assert (finding.verdict, finding.site.line, finding.pace.shape) == ("leak", 3, "staircase")
+
+
+@pytest.mark.parametrize(("rises_at", "verdict"), [(200, "steady"), (340, "inconclusive")])
+def test_a_large_step_is_explained_only_by_a_long_calm_after_it(rises_at, verdict):
+    report = recording(units=400).native(lambda unit: 500 * MIB * (unit > rises_at)).report()
+
+    assert report.verdict == verdict
+    assert any("native memory changed by 500" in each for each in report.notes) == (
+        verdict == "steady"
+    )
+
+
+@pytest.mark.parametrize("spread", [1, 30])
+def test_the_stated_bound_follows_the_noise_and_a_leak_of_twice_as_much_shows(spread):
+    def run(bytes_per_unit):
+        entries = noisy(lambda unit: 200 + bytes_per_unit * unit / 10_000, spread=spread, seed=1)
+        return recording(units=400).holder("agent.jobs", entries=entries).report()
+
+    bound = run(0).smallest_visible_bytes
+
+    assert 100 * spread < bound < 600 * spread
+    assert run(2 * bound).verdict != "steady"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from stanch._model.recording import positions, thin_out
 from support.recordings import MIB, per_unit, recording
 
 
@@ -73,3 +74,82 @@ def test_growth_that_stops_is_a_leak_only_if_the_work_stops_too(works_until, ver
 
     assert report.verdict == verdict
     assert any("fell idle" in note for note in report.notes) == (verdict == "leak")
+
+
+@pytest.mark.parametrize("is_steady_load", [True, False])
+def test_growth_before_a_longer_idle_time_is_loading_unless_the_work_came_in_bursts(is_steady_load):
+    def done(second):
+        return min(second, 100) - (0 if is_steady_load else min(max(second - 10, 0), 20))
+
+    run = recording(seconds=240, checkpoints=36).holder("agent.corpus", entries=done)
+
+    report = run.vitals(allocated_bytes=lambda second: MIB * done(second)).report()
+
+    assert report.verdict == ("steady" if is_steady_load else "leak")
+
+
+def test_shutdown_that_has_only_begun_does_not_hide_a_leak():
+    run = recording(seconds=240)
+
+    run.holder("agent.history", entries=lambda second: second if second < 240 else 160)
+
+    assert run.report().verdict == "leak"
+
+
+def in_import(run, module, since, until):
+    stack = [f"{module}.py:2 in <module>", "<frozen importlib._bootstrap>:241", "agent.py:1"]
+    run.objects("threads: main", "frame main")
+    return run.tally("parked", lambda second: since < second <= until, "threads: main", stack)
+
+
+def test_slow_imports_are_not_judged_however_few_modules_they_load():
+    run = recording(seconds=60).holder("library.registry")
+    for number in range(4):
+        in_import(run, f"part{number}", 15 * number, 15 * (number + 1))
+
+    report = run.report()
+
+    assert (report.verdict, report.findings) == ("inconclusive", [])
+    assert "on imports" in report.reason
+
+
+def test_work_after_a_slow_import_has_its_own_rate_and_forecast():
+    run = in_import(recording(seconds=60, memory_limit_bytes=1000 * MIB), "tables", 0, 30)
+    run.holder("library.tables", entries=lambda second: min(second, 30), each=MIB)
+
+    report = run.holder("agent.history", each=1000).report()
+
+    assert [each.holder for each in report.findings] == ["agent.history"]
+    room = report.memory_limit_bytes - report.resident_bytes
+    assert report.memory_forecast.seconds == pytest.approx(room / 1000, rel=0.05)
+
+
+def test_program_that_does_its_work_inside_an_import_is_judged():
+    run = in_import(recording(seconds=60), "worker", 0, 60)
+
+    assert run.holder("agent.history").report().verdict == "leak"
+
+
+@pytest.mark.parametrize(("first_unit_at", "verdict"), [(180, "steady"), (220, "inconclusive")])
+def test_start_up_is_never_judged_once_units_flow(first_unit_at, verdict):
+    run = recording(seconds=240).vitals(units=lambda second: 10 * max(second - first_unit_at, 0))
+
+    report = run.holder("library.routes", entries=lambda at: min(at, first_unit_at)).report()
+
+    assert (report.verdict, report.findings) == (verdict, [])
+
+
+def test_a_long_wait_for_traffic_does_not_crowd_out_the_checkpoints_of_the_work():
+    moments = [(60 * minute, 0) for minute in range(44)]
+    moments += [(2640 + second, 50 * second) for second in range(1, 21)]
+
+    kept = thin_out(moments, positions(moments))
+
+    assert sum(units > 0 for _, units in kept) >= 18
+
+
+@pytest.mark.parametrize(("kept_bytes", "verdict"), [(0, "steady"), (1000, "inconclusive")])
+def test_five_checkpoints_can_clear_a_program_but_not_convict_it(kept_bytes, verdict):
+    run = recording(seconds=16, checkpoints=5).holder("agent.history", each=kept_bytes)
+
+    assert run.report().verdict == verdict

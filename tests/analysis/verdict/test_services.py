@@ -2,7 +2,9 @@
 
 import pytest
 
+from stanch._model.journal import ProcessEntry
 from stanch._recording.analyse_recording import analyse_recording
+from stanch._report.wording import process_rows
 from support.recordings import MIB, Service, per_unit, recording
 
 
@@ -94,3 +96,49 @@ def test_workers_are_still_judged_without_the_journal(tmp_path):
     report = analyse_recording(tmp_path).report
 
     assert (report.verdict, report.notes) == ("leak", ["Skipped journal.json: it is missing."])
+
+
+def test_one_leaking_worker_of_two_gives_the_rate_of_the_whole_server():
+    service = Service().process("main", idle(memory_limit_bytes=1000 * MIB))
+
+    report = service.process("worker", worker(10_000)).process("worker", worker(0)).report()
+
+    [finding] = report.findings
+    assert (finding.bytes_per_unit, finding.bytes_per_second) == (5000, 100_000)
+    assert [row[1:3] for row in process_rows(report)] == [
+        ("steady", "0 B/second"),
+        ("leak", "9.8 KiB/request"),
+        ("steady", "0 B/request"),
+    ]
+    room = report.memory_limit_bytes - report.resident_bytes
+    assert report.memory_forecast.seconds == pytest.approx(room / 100_000, rel=0.01)
+
+
+def test_workers_without_a_verdict_have_a_row_and_count_towards_the_forecast():
+    gone = ProcessEntry(
+        "process-0009", 9, "worker", "agent.py", "/", 0, 40, 1200, resident_bytes=MIB
+    )
+    service = Service(fleeting_workers=[gone], fleeting_units=1200, units=1200)
+    service.process("main", idle(memory_limit_bytes=1000 * MIB)).process("worker", worker(10_000))
+
+    report = service.report()
+
+    assert process_rows(report)[-1] == (
+        "worker 9",
+        "not judged",
+        "",
+        "1,200 requests in 40 s",
+        "1.0 MiB",
+    )
+    room = report.memory_limit_bytes - report.resident_bytes
+    assert report.memory_forecast.seconds == pytest.approx(room / 400_000, rel=0.01)
+    assert "75% of the work. The rates assume" in report.notes[-1]
+
+
+def test_start_up_is_not_shown_as_growth_of_the_cgroup():
+    main = recording(seconds=240, memory_limit_bytes=1000 * MIB)
+    service = Service().process("main", main.vitals(units=lambda at: 10 * max(at - 180, 0)))
+
+    report = service.cgroup(application=lambda second: MIB * min(second, 185)).report()
+
+    assert report.platform.bytes_per_second["application"] == 0

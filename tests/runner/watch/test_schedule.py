@@ -7,7 +7,13 @@ import pytest
 from stanch._analysis.series.series import Series
 from stanch._analysis.series.trend import FEWEST_POINTS, TrendKind, judge
 from stanch._recording.analyse_recording import analyse_recording
-from stanch._runner.watch.schedule import KEPT_CHECKPOINTS, LONGEST_GAP_SECONDS, Budget, Schedule
+from stanch._runner.watch.schedule import (
+    KEPT_CHECKPOINTS,
+    LONGEST_GAP_SECONDS,
+    Budget,
+    Priority,
+    Schedule,
+)
 from support.recordings import recording
 
 WEEK = 7 * 86400
@@ -140,3 +146,24 @@ def test_recording_that_was_thinned_to_ten_checkpoints_still_names_the_holder(tm
         files[schedule.drop_least_useful()].unlink()
 
     assert [each.holder for each in analyse_recording(folder).report.leaks] == ["agent.kept"]
+
+
+def test_credit_that_went_on_a_slow_start_up_comes_back_once_for_the_work():
+    budget = Budget()
+    budget.charge_capture(0, 13)
+    assert not budget.allows(60, Priority.USUAL)
+
+    budget.note_work()
+    assert budget.allows(60, Priority.USUAL)
+
+    budget.charge_capture(60, 13)
+    budget.note_work()
+    assert not budget.allows(120, Priority.USUAL)
+
+
+def test_a_lull_in_slow_imports_is_not_taken_for_their_end():
+    schedule = Schedule()
+
+    assert schedule.is_importing(30, imports=900)
+    assert schedule.is_importing(32, imports=900)
+    assert not schedule.is_importing(34, imports=900)

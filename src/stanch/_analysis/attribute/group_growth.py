@@ -148,7 +148,8 @@ def _fold_symptoms(causes: list[Cause]) -> list[Cause]:
         return is_symptom(cause) or (cause.main.is_nameless and (shares_site or is_keywords))
 
     symptoms: dict[Cause, tuple[Growth, ...]] = {}
-    for cause in sorted(causes, key=lambda cause: cause.rate, reverse=True):
+    # A symptom's size is only estimated from samples, so it may come out larger than its cause.
+    for cause in sorted(causes, key=lambda it: it.rate / (1 + is_symptom(it)), reverse=True):
         if larger := next((each for each in symptoms if is_part_of(cause, each)), None):
             symptoms[larger] += cause.parts
         else:

@@ -8,15 +8,17 @@ from ..._model.report import Finding, Gpu, Kind, Rate, Verdict
 from ..detect.holders import LEAST_GAIN_BYTES
 from ..detect.resource_growth import ResourceGrowth
 from ..series.axis import Axis
+from ..series.pace import pace_of
 from ..series.path_names import fingerprint
 from ..series.series import Series, slope
-from ..series.sites import Locator
 from ..series.timeline import Timeline
-from ..series.trend import TrendKind, smallest_visible_rate
+from ..series.trend import Trend, TrendKind, smallest_visible_rate
 
 _LEAST_UNEXPLAINED_BYTES = 8 << 20
 _LEAST_UNHELD_BYTES = 256 << 10
 _LEAST_GPU_BYTES = 32 << 20
+_LATE_SHARE = 0.75
+_NOTABLE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,14 @@ _SCATTERED = _CounterWording(
     holds="a little more under each of many names, none of which keeps growing by itself",
     advice="Look for modules, classes or globals that are made as the program runs. The flame graph "
     "of the HTML report shows where the growth lies.",
+    is_on_gpu=False,
+)
+_UNEVEN = _CounterWording(
+    Kind.NATIVE,
+    holder="resident memory",
+    holds="growth of the whole process that no one holder or allocating line keeps up",
+    advice="Let it run for longer, so that the steps repeat. The flame graph of the HTML report "
+    "shows where the growth so far lies.",
     is_on_gpu=False,
 )
 _GPU_WORDING = {
@@ -95,10 +105,7 @@ class RssBreakdown:
     The memory of child processes and of the GPU is followed too, but is no part of that sum.
     """
 
-    def __init__(
-        self, timeline: Timeline, axis: Axis, locator: Locator, resources: list[ResourceGrowth]
-    ) -> None:
-        self._locator = locator
+    def __init__(self, timeline: Timeline, axis: Axis, resources: list[ResourceGrowth]) -> None:
         self._timeline = timeline
         self._axis = axis
         mappings = [each.sizes for each in resources if each.is_mapped]
@@ -170,9 +177,28 @@ class RssBreakdown:
             findings += self._finding(self._series["unexplained"], _UNEXPLAINED)
         if not found:
             findings += self._finding(self._live_heap(), _SCATTERED)
+        if not found and not findings:
+            findings += self._uneven_growth()
         if not any(each.gpu.value for each in found):
             findings += self._gpu_remainder()
         return findings
+
+    def _uneven_growth(self) -> list[Finding]:
+        """Judge the process as a whole, which may grow although each of its parts is too uneven."""
+        garbage = self._timeline.group(Root.GARBAGE).total_bytes
+        parts = zip(self._series["resident"], self._series["fragmentation"], garbage, strict=True)
+        sizes = [resident - free - dead for resident, free, dead in parts]
+        trend = self._timeline.judge(sizes, _LEAST_UNEXPLAINED_BYTES)
+        # A large rise near the end leaves no time to show that it was the last.
+        xs, start = self._timeline.xs, self._timeline.start
+        earlier = [size for x, size in zip(xs, sizes, strict=True) if x <= _LATE_SHARE * xs[-1]]
+        rise = min(sizes[-2:]) - max(earlier or sizes)
+        if trend.kind is TrendKind.FLAT and rise > max(
+            _LEAST_UNEXPLAINED_BYTES, _NOTABLE_SHARE * sizes[-1]
+        ):
+            trend = Trend(TrendKind.UNSURE, start, rise / (xs[-1] - xs[start]))
+        is_growing = trend.kind in (TrendKind.RISING, TrendKind.UNSURE)
+        return [self._write(sizes, trend, _UNEVEN)] if is_growing else []
 
     def _gpu_remainder(self) -> list[Finding]:
         for name, series in self._gpu_series.items():
@@ -183,11 +209,12 @@ class RssBreakdown:
     def _finding(self, series: list[int], wording: _CounterWording) -> list[Finding]:
         least = _LEAST_GPU_BYTES if wording.is_on_gpu else _LEAST_UNEXPLAINED_BYTES
         trend = self._timeline.judge(series, least)
-        if trend.kind is not TrendKind.RISING:
-            return []
+        return [self._write(series, trend, wording)] if trend.kind is TrendKind.RISING else []
+
+    def _write(self, series: list[int], trend: Trend, wording: _CounterWording) -> Finding:
         in_process = self._axis.rate(0 if wording.is_on_gpu else trend.rate)
-        finding = Finding(
-            verdict=Verdict.LEAK,
+        return Finding(
+            verdict=Verdict.LEAK if trend.kind is TrendKind.RISING else Verdict.INCONCLUSIVE,
             kind=wording.kind,
             holder=wording.holder,
             holds=wording.holds,
@@ -195,8 +222,8 @@ class RssBreakdown:
             bytes_per_second=in_process.bytes_per_second,
             held_bytes=None,
             gpu=self._axis.rate(trend.rate if wording.is_on_gpu else 0),
+            pace=pace_of([(trend, 1)], self._axis),
             fingerprint=fingerprint(wording.holder),
             advice=wording.advice,
             history_bytes=series,
         )
-        return [finding]

@@ -12,6 +12,7 @@ from ..attribute.holder_path import hops_to_holder
 from ..detect.resource_growth import Source
 from ..detect.uncollected_cycles import UncollectedCycles, fullest_checkpoint
 from ..series.axis import Axis
+from ..series.pace import pace_of
 from ..series.path_names import (
     PathNamer,
     fingerprint,
@@ -29,7 +30,6 @@ from ..series.sites import (
 )
 from ..series.timeline import Path, Timeline
 from ..series.trend import TrendKind
-from ..verdict.forecast import pace_of
 from .advice import AdviceFacts, advise
 from .contents import Workers, describe_contents, find_workers, kind_of
 from .resource_wording import heaviest, library_of, make_resource, with_costs

@@ -11,6 +11,9 @@ from .trend import FEWEST_CHECKPOINTS, FEWEST_POINTS, window_start
 
 FEWEST_SECONDS = 3.0
 
+# A program let go of its growth if it freed the first share of it, after the second share of the run.
+_RELEASES = ((0.5, 0.5), (0.1, 0.85))
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -80,7 +83,9 @@ def _by_time(checkpoints: Sequence[Checkpoint], imports: int) -> Axis:
     by_time = {each.vitals.seconds: each for each in checkpoints}
     ordered = [by_time[time] for time in sorted(by_time)]
     phases = mark_phases(ordered, imports)
-    first = phases.index(Phase.WORKING) if Phase.WORKING in phases else phases.count(Phase.IMPORTING)
+    first = (
+        phases.index(Phase.WORKING) if Phase.WORKING in phases else phases.count(Phase.IMPORTING)
+    )
     judged = ordered[first:] or ordered[-1:]
     began = judged[0].vitals.seconds if first else 0
     return Axis(judged, [each.vitals.seconds - began for each in judged], False, phases)
@@ -97,11 +102,12 @@ def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tup
     if len(totals) <= FEWEST_POINTS:
         return
     peak = totals.index(max(totals))
-    is_released = totals[peak] - totals[-1] > 0.5 * (totals[peak] - totals[peak // 4])
-    if is_released and axis.xs[peak] >= axis.xs[-1] / 2:
+    released = (totals[peak] - totals[-1]) / max(totals[peak] - totals[peak // 4], 1)
+    # A program that shuts down may have freed only part of its memory by the last checkpoint.
+    if any(released > share and axis.xs[peak] >= axis.xs[-1] * at for share, at in _RELEASES):
         yield (
             axis.until(peak + 1),
-            "The program let go of this memory near its end, after growing until then.",
+            "The program began to let go of this memory near its end, after growing until then.",
         )
     if Phase.IDLE in axis.phases and Phase.WORKING in axis.phases:
         yield (

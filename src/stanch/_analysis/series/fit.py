@@ -179,9 +179,13 @@ class _Fitter:
             size = _dot(own, own)
             rate, left = _dot(own, values) / size, _without(own, values)
             squares = _dot(left, left) + self._least_squares
-            other = sum((_dot(it, changes) - rate * _dot(it, first)) / _dot(it, it) for it in others)
+            other = sum(
+                (_dot(it, changes) - rate * _dot(it, first)) / _dot(it, it) for it in others
+            )
             score = -noise.log_size - count / 2 * math.log(squares)
-            evidence = -noise.log_size - (degrees * math.log(squares) + math.log(size) + log_size) / 2
+            evidence = (
+                -noise.log_size - (degrees * math.log(squares) + math.log(size) + log_size) / 2
+            )
             error = math.sqrt(squares / degrees / size)
             estimates.append(_Estimate(rate, error, other, score, evidence))
         return Fit(estimates, degrees)

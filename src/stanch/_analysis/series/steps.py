@@ -100,5 +100,7 @@ def find_widening_steps(series: Series) -> list[int]:
     gaps = [xs[later + 1] - xs[each] for each, later in pairwise(found)]
     while len(gaps) > 1 and any(after < before * 0.75 for before, after in pairwise(gaps)):
         del found[0], gaps[0]
-    is_due = gaps and xs[-1] - xs[found[-1] + 1] <= gaps[-1] * changes[found[-1]] / changes[found[-2]]
+    is_due = (
+        gaps and xs[-1] - xs[found[-1] + 1] <= gaps[-1] * changes[found[-1]] / changes[found[-2]]
+    )
     return found if is_due else []

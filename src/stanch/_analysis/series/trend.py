@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from ..._model.report import GrowthShape
-from .fit import Fit, fit_best_curve, fit_line, fit_parabola
+from .fit import Curve, Fit, fit_best_curve, fit_line, fit_parabola
 from .series import Series, slope
 from .steps import Steps, find_steps, find_widening_steps
 
@@ -34,14 +34,14 @@ _PAUSED_CHANCE = 0.08
 
 # What was given back once may be given back again, so a gain must be this many times the deepest
 # fall. Work in flight often rises a few times in a row, so a gain that is seen only briefly needs more.
-_GAIN_OVER_FALL = 1.5
+_GAIN_OVER_FALL = 2
 _BRIEF_GAIN_OVER_FALL = 10
 _LEAST_BRIEF_SHARE = 0.14
 _FEWEST_STEPS = 4
 """Fewer steps than this may all be loads that happen once."""
 _LEAST_LASTING_PACE = 0.7
-_LEAST_SPEEDING_SHARE = 1 / 3
-"""Growth accelerates if it gained this share of its final rate within the window."""
+_LEAST_CHANGE_OF_PACE = 1.2
+"""A curve replaces a line only if its final rate differs from the line's by this ratio."""
 
 
 class TrendKind(IntEnum):
@@ -93,7 +93,11 @@ def judge(series: Series, least_gain: float) -> Trend:
     # A restless warm-up can hide even growth that outlasts it, so later windows get a hearing too.
     for start in _window_starts(series.xs)[1:]:
         later = estimator.judge_from(start)
-        if later.kind is TrendKind.RISING and later.is_every_interval and estimator.keeps_pace(later):
+        if (
+            later.kind is TrendKind.RISING
+            and later.is_every_interval
+            and estimator.keeps_pace(later)
+        ):
             return later
     return trend
 
@@ -153,7 +157,10 @@ class _Estimator:
 
     def _judge_curve(self, smooth: Series, start: int) -> Trend | None:
         """Return None if the fit proves nothing."""
-        curve = fit_best_curve(smooth)
+        curve, line = fit_best_curve(smooth), fit_line(smooth)
+        slower, faster = sorted([curve.fit.rate, line.rate])
+        if faster < slower * _LEAST_CHANGE_OF_PACE:
+            curve = Curve(line)
         if curve.bend:
             return self._judge_bent(smooth, start, curve.bend)
         fit = curve.fit
@@ -161,7 +168,7 @@ class _Estimator:
             return None
         kind = TrendKind.RISING if fit.is_rising(_LEAK_RISK) else TrendKind.UNSURE
         trend = self._after_calm(_fitted(kind, start, smooth, fit), smooth)
-        if curve.acceleration * smooth.span > _LEAST_SPEEDING_SHARE * fit.rate:
+        if curve.acceleration:
             return replace(trend, shape=GrowthShape.ACCELERATING, acceleration=curve.acceleration)
         # A pace that falls more slowly than this, as that of a square root does, has no end in sight.
         if curve.decay and curve.decay < smooth.xs[-1] and trend.kind is not TrendKind.FLAT:
@@ -203,14 +210,15 @@ class _Estimator:
 
     def _judge_steps(self, steps: Steps) -> Trend:
         flat = Trend(TrendKind.FLAT, steps.start)
+        if steps.bursts == 1 and len(steps.within) < FEWEST_POINTS - 1:
+            is_ongoing = steps.within[-1] == len(steps.series) - 2
+            return self._judge_brief(steps.within[0]) if is_ongoing else flat
         steps = steps.without_jump()
-        if not steps.within or sum(steps.sizes) < self._least_gain:
+        if sum(steps.sizes) < self._least_gain:
             return flat
         series, first = steps.series, steps.within[0]
-        if steps.bursts == 1:
-            is_ongoing = steps.within[-1] == len(series) - 2
-            if not is_ongoing or len(steps.within) < FEWEST_POINTS - 1:
-                return self._judge_brief(first) if is_ongoing else flat
+        if steps.bursts == 1 and steps.within[-1] < len(series) - 2:
+            return flat
         window = series[steps.start :]
         rate = window.gain / window.span
         error = 1 / math.sqrt(steps.events)

@@ -229,7 +229,9 @@ def _combined(judged: Sequence[ProcessReport]) -> Report:
         warm_up_units=sum(each.report.warm_up_units or 0 for each in counting) or None,
         units_per_second=units_per_second,
         smallest_visible_bytes=max(each.smallest_visible_bytes or 0 for each in alike),
-        smallest_visible_native_bytes=max(each.smallest_visible_native_bytes or 0 for each in alike),
+        smallest_visible_native_bytes=max(
+            each.smallest_visible_native_bytes or 0 for each in alike
+        ),
         seconds=max(each.report.seconds or 0 for each in judged),
         checkpoints=sum(each.report.checkpoints for each in judged),
         resident_bytes=sum(each.report.resident_bytes or 0 for each in _side_by_side(judged)),
@@ -260,7 +262,9 @@ def _one_finding(
     def rate(read: Callable[[Finding], Rate]) -> Rate:
         rates = [ProcessValue(m, r, read(finding)) for m, r, finding in alike]
         mean = _rate(rates, units_per_second)
-        return replace(mean, bytes_per_unit=mean.bytes_per_unit and round(mean.bytes_per_unit * share))
+        return replace(
+            mean, bytes_per_unit=mean.bytes_per_unit and round(mean.bytes_per_unit * share)
+        )
 
     def total(read: Callable[[Finding], int | None]) -> int | None:
         sizes = [read(each.value) for each in _side_by_side(alike)]

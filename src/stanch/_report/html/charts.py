@@ -101,7 +101,9 @@ def memory_charts(
             first = charts[-1]
     whose = _whose(report, len(series))
     return [
-        replace(each, is_first=each is first, whose=None if each.lines[0].name == _CGROUP else whose)
+        replace(
+            each, is_first=each is first, whose=None if each.lines[0].name == _CGROUP else whose
+        )
         for each in charts
     ]
 
