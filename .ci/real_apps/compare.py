@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,10 +57,11 @@ APPS = {
 class Server:
     """One run of an app, in a fresh copy of its folder."""
 
-    def __init__(self, name: str, folder: Path, launcher: list[str]):
+    def __init__(self, name: str, folder: Path, launcher: list[str], options: Sequence[str]):
         self.app, self.folder = APPS[name], folder
         shutil.copytree(Path(__file__).parent / name, folder)
-        command = [*launcher, *self.app.command.split(), "--host=127.0.0.1", f"--port={PORT}"]
+        address = ["--host=127.0.0.1", f"--port={PORT}"]
+        command = [*launcher, *self.app.command.split(), *options, *address]
         with (folder / "log").open("w") as log:
             self.process = subprocess.Popen(
                 command, cwd=folder, stdout=log, stderr=log, start_new_session=True
@@ -102,9 +103,9 @@ def patiently(what: str):
 
 
 @contextmanager
-def running(name: str, launcher: list[str]):
+def running(name: str, launcher: list[str], options: Sequence[str] = ()):
     with tempfile.TemporaryDirectory() as scratch:
-        server = Server(name, Path(scratch, name), launcher)
+        server = Server(name, Path(scratch, name), launcher, options)
         try:
             server.wait_until_ready()
             yield server
@@ -163,7 +164,9 @@ def bring_up_loopback():
         fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
 
 
-def main(name: str, environment: str):
+@contextmanager
+def offline(environment: str):
+    """Serve a fake model on loopback, and put the app's commands on the path."""
     sys.stdout.reconfigure(line_buffering=True)
     bring_up_loopback()
     for variable in [each for each in os.environ if each.lower().endswith("_proxy")]:
@@ -171,8 +174,9 @@ def main(name: str, environment: str):
     with fake_model.serving() as address:
         os.environ.update(QUIET, OPENAI_BASE_URL=address, OPENAI_API_KEY="fake")
         os.environ["PATH"] = f"{environment}/bin{os.pathsep}{os.environ['PATH']}"
-        compare(name)
+        yield
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with offline(sys.argv[2]):
+        compare(sys.argv[1])

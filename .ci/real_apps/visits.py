@@ -15,6 +15,7 @@ from websockets.sync.client import connect
 PATIENCE_SECONDS = 120
 QUESTION = "Where does the memory go?"
 ANSWER = answer_to(QUESTION)
+LITELLM_KEY = {"Authorization": "Bearer sk-not-a-secret-0123456789abcdef"}
 MESSAGES = [{"role": "user", "content": QUESTION}]
 
 _VARYING = re.compile(
@@ -68,15 +69,14 @@ def langgraph(port):
 
 
 def litellm(port):
-    key = {"Authorization": "Bearer sk-not-a-secret-0123456789abcdef"}
     chat = {"model": "helper", "messages": MESSAGES}
 
     def complete(**changes):
-        return ask(port, "POST", "/v1/chat/completions", {**chat, **changes}, key)
+        return ask(port, "POST", "/v1/chat/completions", {**chat, **changes}, LITELLM_KEY)
 
     return _masked(
         {
-            "models": _expect(ask(port, "GET", "/v1/models", None, key), 200, "helper"),
+            "models": _expect(ask(port, "GET", "/v1/models", None, LITELLM_KEY), 200, "helper"),
             "chat": _expect(complete(), 200, ANSWER),
             "stream": _expect(complete(stream=True), 200, ANSWER[4:]),
             "missing": _expect(ask(port, "GET", "/missing"), 404),

@@ -12,6 +12,7 @@ from .attribute.rss_breakdown import RssBreakdown
 from .detect.holders import find_growth
 from .detect.resource_growth import ResourceGrowth, find_resource_growth
 from .detect.uncollected_cycles import find_uncollected_cycles
+from .explain.counter_findings import counter_finding
 from .explain.findings import FindingWriter
 from .explain.steady_notes import describe_in_flight, describe_past_growth, describe_resident_gain
 from .explain.unowned_findings import unowned_findings
@@ -22,10 +23,8 @@ from .series.series import slope
 from .series.sites import Locator, ReadLine
 from .series.timeline import Timeline
 from .series.trend import FEWEST_CHECKPOINTS, FEWEST_POINTS, TrendKind
+from .verdict.decide import DEFAULT_TOLERANCE_BYTES, apply_tolerance, verdict_of_findings
 from .verdict.forecast import Ceiling, forecast_descriptors, forecast_memory
-
-DEFAULT_TOLERANCE_BYTES = 100
-"""Growth up to this, per unit or second, is no leak. A million requests at it keep 100 MB."""
 
 _NOTABLE_RATE_CHANGE = 0.25
 _LONG_SECONDS = 2 * FEWEST_SECONDS
@@ -70,12 +69,12 @@ def _judge(run: Run, axis: Axis, read_line: ReadLine) -> Report:
     resources = find_resource_growth(timeline, locator)
     breakdown = RssBreakdown(timeline, axis, resources)
     findings, in_flight = _find(timeline, run, axis, locator, resources)
-    findings += breakdown.unattributed_findings([*findings, *(each for each, _ in in_flight)])
-    findings, tolerated = _apply_tolerance(findings, tolerance)
-    findings.sort(key=lambda each: (list(Verdict).index(each.verdict), -each.cost.value))
+    rest = breakdown.unattributed([*findings, *(each for each, _ in in_flight)])
+    findings += [counter_finding(each, axis) for each in rest]
+    findings, tolerated = apply_tolerance(findings, tolerance)
 
     window = axis.xs[timeline.start :]
-    verdict = findings[0].verdict if findings else Verdict.STEADY
+    verdict = verdict_of_findings(findings)
     growth = breakdown.growth()
     notes = [
         f"Within the tolerance: {each.holder} keeps {format_size(each.cost.value)} per {unit_name}."
@@ -121,27 +120,6 @@ def _find(
         findings.append(writer.cycles(cycles))
     largest_first = sorted(ages, key=lambda cause: cause.rate, reverse=True)
     return findings, [(writer.cause(cause), ages[cause]) for cause in largest_first]
-
-
-def _apply_tolerance(
-    findings: list[Finding], tolerance: int
-) -> tuple[list[Finding], list[Finding]]:
-    """Return the findings to report, and the leaks that the tolerance excuses.
-
-    The tolerance is for the whole program, so small leaks add up. A leak of descriptors, threads,
-    tasks or processes is always reported, since those run out however few bytes they take.
-    """
-    findings = sorted(findings, key=lambda each: each.cost.value, reverse=True)
-    leaks = [each for each in findings if each.verdict is Verdict.LEAK]
-    total = sum(each.cost.value for each in leaks)
-    least = min(tolerance, total / max(len(leaks), 10)) if total > tolerance else tolerance
-    kept = [
-        each
-        for each in findings
-        if each.cost.value > (least if each in leaks else tolerance)
-        or (each.resources and each in leaks)
-    ]
-    return kept, [each for each in leaks if each not in kept and total <= tolerance]
 
 
 def _with_forecasts(report: Report, axis: Axis) -> Report:

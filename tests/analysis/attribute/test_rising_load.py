@@ -16,7 +16,7 @@ def test_tasks_that_multiply_and_stay_young_are_traffic():
     assert (report.verdict, report.findings) == ("steady", [])
     [note] = report.notes
     assert note.startswith("Grew with the traffic, which is no leak: tasks running handle")
-    assert note.endswith("about 250 ms old.")
+    assert note.endswith("about 0.2 s old.")
 
 
 @pytest.mark.parametrize(

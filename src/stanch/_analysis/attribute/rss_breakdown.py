@@ -1,15 +1,13 @@
 """Reconcile the findings with what the kernel and the GPU's driver count."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..._model.checkpoint import Checkpoint, Root, Tally
-from ..._model.report import Finding, Gpu, Kind, Rate, Verdict
+from ..._model.report import Finding, Gpu, Rate
 from ..detect.holders import LEAST_GAIN_BYTES
 from ..detect.resource_growth import ResourceGrowth
 from ..series.axis import Axis
-from ..series.pace import pace_of
-from ..series.path_names import fingerprint
 from ..series.series import Series, slope
 from ..series.timeline import Timeline
 from ..series.trend import Trend, TrendKind, smallest_visible_rate
@@ -21,62 +19,13 @@ _LATE_SHARE = 0.75
 _NOTABLE_SHARE = 0.1
 
 
-@dataclass(frozen=True)
-class _CounterWording:
-    """The words for a finding on a counter that rises although no holder was found."""
+class CounterGrowth(NamedTuple):
+    """A counter of the whole process, or of the GPU, that grows by more than the findings."""
 
-    kind: Kind
-    holder: str
-    holds: str
-    advice: str
-    is_on_gpu: bool = True
-
-
-_UNEXPLAINED = _CounterWording(
-    Kind.NATIVE,
-    holder="unexplained resident memory",
-    holds="memory from an allocator that stanch cannot see into, such as jemalloc or mimalloc",
-    advice="Look with that allocator's own profiler, or run again with the system's malloc.",
-    is_on_gpu=False,
-)
-_SCATTERED = _CounterWording(
-    Kind.CONTAINER,
-    holder="Python objects in many places",
-    holds="a little more under each of many names, none of which keeps growing by itself",
-    advice="Look for modules, classes or globals that are made as the program runs. The flame graph "
-    "of the HTML report shows where the growth lies.",
-    is_on_gpu=False,
-)
-_UNEVEN = _CounterWording(
-    Kind.NATIVE,
-    holder="resident memory",
-    holds="growth of the whole process that no one holder or allocating line keeps up",
-    advice="Let it run for longer, so that the steps repeat. The flame graph of the HTML report "
-    "shows where the growth so far lies.",
-    is_on_gpu=False,
-)
-_GPU_WORDING = {
-    "torch_allocated": _CounterWording(
-        Kind.TENSOR,
-        holder="GPU tensors that no variable holds directly",
-        holds="memory that torch has allocated",
-        advice="An autograd graph usually keeps these. Run under torch.inference_mode(), or "
-        "detach() what you keep.",
-    ),
-    "torch_reserved": _CounterWording(
-        Kind.FRAGMENTATION,
-        holder="torch's cache of GPU memory",
-        holds="memory that torch has reserved but no tensor uses",
-        advice="Tensor sizes vary too much for its blocks to be reused. Pad to a few fixed sizes, or set "
-        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
-    ),
-    "driver": _CounterWording(
-        Kind.NATIVE,
-        holder="GPU memory outside torch's allocator",
-        holds="memory that the driver charges to this program",
-        advice="Create each model, session and stream once, and close those that are done.",
-    ),
-}
+    name: str
+    sizes: list[int]
+    trend: Trend
+    is_on_gpu: bool = False
 
 
 def _total(checkpoint: Checkpoint, *sections: Tally) -> int:
@@ -169,21 +118,28 @@ class RssBreakdown:
             for name, series in self._gpu_series.items()
         } or None
 
-    def unattributed_findings(self, found: list[Finding]) -> list[Finding]:
-        """Make findings of the growth that `found` leaves out, so that it is never called steady."""
+    def unattributed(self, found: list[Finding]) -> list[CounterGrowth]:
+        """Return the growth that `found` leaves out, so that it is never called steady."""
         cost = sum(each.cost.value for each in found)
-        findings = []
+        growths = []
         if self.rate("unexplained") > 4 * cost or not cost:
-            findings += self._finding(self._series["unexplained"], _UNEXPLAINED)
+            growths += self._if_rising("unexplained", self._series["unexplained"])
         if not found:
-            findings += self._finding(self._live_heap(), _SCATTERED)
-        if not found and not findings:
-            findings += self._uneven_growth()
+            growths += self._if_rising("python_heap", self._live_heap())
+            growths = growths or self._uneven_growth()
         if not any(each.gpu.value for each in found):
-            findings += self._gpu_remainder()
-        return findings
+            on_gpu = (self._if_rising(*each, is_on_gpu=True) for each in self._gpu_series.items())
+            growths += next(filter(None, on_gpu), [])
+        return growths
 
-    def _uneven_growth(self) -> list[Finding]:
+    def _if_rising(
+        self, name: str, sizes: list[int], is_on_gpu: bool = False
+    ) -> list[CounterGrowth]:
+        least = _LEAST_GPU_BYTES if is_on_gpu else _LEAST_UNEXPLAINED_BYTES
+        trend = self._timeline.judge(sizes, least)
+        return [CounterGrowth(name, sizes, trend, is_on_gpu)] * (trend.kind is TrendKind.RISING)
+
+    def _uneven_growth(self) -> list[CounterGrowth]:
         """Judge the process as a whole, which may grow although each of its parts is too uneven."""
         garbage = self._timeline.group(Root.GARBAGE).total_bytes
         parts = zip(self._series["resident"], self._series["fragmentation"], garbage, strict=True)
@@ -198,32 +154,4 @@ class RssBreakdown:
         ):
             trend = Trend(TrendKind.UNSURE, start, rise / (xs[-1] - xs[start]))
         is_growing = trend.kind in (TrendKind.RISING, TrendKind.UNSURE)
-        return [self._write(sizes, trend, _UNEVEN)] if is_growing else []
-
-    def _gpu_remainder(self) -> list[Finding]:
-        for name, series in self._gpu_series.items():
-            if findings := self._finding(series, _GPU_WORDING[name]):
-                return findings
-        return []
-
-    def _finding(self, series: list[int], wording: _CounterWording) -> list[Finding]:
-        least = _LEAST_GPU_BYTES if wording.is_on_gpu else _LEAST_UNEXPLAINED_BYTES
-        trend = self._timeline.judge(series, least)
-        return [self._write(series, trend, wording)] if trend.kind is TrendKind.RISING else []
-
-    def _write(self, series: list[int], trend: Trend, wording: _CounterWording) -> Finding:
-        in_process = self._axis.rate(0 if wording.is_on_gpu else trend.rate)
-        return Finding(
-            verdict=Verdict.LEAK if trend.kind is TrendKind.RISING else Verdict.INCONCLUSIVE,
-            kind=wording.kind,
-            holder=wording.holder,
-            holds=wording.holds,
-            bytes_per_unit=in_process.bytes_per_unit,
-            bytes_per_second=in_process.bytes_per_second,
-            held_bytes=None,
-            gpu=self._axis.rate(trend.rate if wording.is_on_gpu else 0),
-            pace=pace_of([(trend, 1)], self._axis),
-            fingerprint=fingerprint(wording.holder),
-            advice=wording.advice,
-            history_bytes=series,
-        )
+        return [CounterGrowth("resident", sizes, trend)] * is_growing

@@ -5,7 +5,7 @@ from collections import Counter
 
 from ..._model.checkpoint import Place, Root, Shape, Stack, Tally
 from ..._model.recording import Run
-from ..._model.report import Finding, Kind, Resource, Site, Verdict
+from ..._model.report import Finding, Kind, Resource, Site
 from ..attribute.causes import Cause, is_dependent, owner_of
 from ..attribute.declared_caps import project_cap
 from ..attribute.holder_path import hops_to_holder
@@ -29,7 +29,7 @@ from ..series.sites import (
     total_by_stack,
 )
 from ..series.timeline import Path, Timeline
-from ..series.trend import TrendKind
+from ..verdict.decide import verdict_of_growth
 from .advice import AdviceFacts, advise
 from .contents import Workers, describe_contents, find_workers, kind_of
 from .resource_wording import heaviest, library_of, make_resource, with_costs
@@ -57,8 +57,7 @@ class FindingWriter:
         limit = self._run.memory_limit_bytes
         cap_fits = cap is not None and (limit is None or cap.size_bytes + rest <= limit)
         trends = [each.trend for each in cause.parts] + [each.trend for each in cause.resources]
-        is_sure = any(trend.kind is TrendKind.RISING for trend in trends)
-        verdict = Verdict.LEAK if is_sure or cap else Verdict.INCONCLUSIVE
+        verdict = verdict_of_growth(trends, cap_fits if cap else None)
         kind = kind_of(cause, counts, workers, has_cap=bool(cap and cap.entries))
 
         holder, *others = self._holders(cause, workers)
@@ -78,7 +77,7 @@ class FindingWriter:
             cause, kind, [holder, *others], list(counts), cap, cap_fits, units_per_entry, made_at
         )
         finding = Finding(
-            verdict=Verdict.BOUNDED if cap_fits else verdict,
+            verdict=verdict,
             kind=kind,
             holder=holder,
             holds=_shorten(describe_contents(cause, counts, sizes, workers)),
@@ -119,7 +118,7 @@ class FindingWriter:
         holder = f"reference cycle {' -> '.join(cycles.cycle[:4])}".strip()
         edge = f"the cycle at {cycles.cycle[0]}" if cycles.cycle else "the cycle"
         return Finding(
-            verdict=Verdict.LEAK if cycles.is_harmful else Verdict.BOUNDED,
+            verdict=verdict_of_growth([cycles.trend], not cycles.is_harmful),
             kind=Kind.CYCLE,
             holder=_shorten(holder),
             holds=_shorten(f"{', '.join(names)} (collectable, but {cycles.why})"),

@@ -16,6 +16,7 @@ from ..._model.quantities import format_duration, format_size
 from ..._model.recording import Run
 from ..._model.report import Finding, Process, Rate, Report, Verdict
 from .cgroup_growth import UNRECLAIMABLE, judge_platform
+from .decide import worst_first
 from .forecast import Ceiling, forecast_memory
 
 Value = TypeVar("Value")
@@ -212,7 +213,6 @@ def _combined(judged: Sequence[ProcessReport]) -> Report:
         for finding in report.findings:
             by_fingerprint[finding.fingerprint].append(ProcessValue(member, report, finding))
     findings = [_one_finding(each, counting, units_per_second) for each in by_fingerprint.values()]
-    findings.sort(key=lambda each: (list(Verdict).index(each.verdict), -each.cost.value))
 
     peers = [each for each in judged if each.member.role == worst.member.role]
     growth = {
@@ -237,7 +237,7 @@ def _combined(judged: Sequence[ProcessReport]) -> Report:
         resident_bytes=sum(each.report.resident_bytes or 0 for each in _side_by_side(judged)),
         growth=growth,
         unexplained_bytes_per_unit=growth["unexplained"].bytes_per_unit,
-        findings=findings,
+        findings=worst_first(findings),
     )
 
 
