@@ -2,12 +2,14 @@
 
 from litellm.integrations.custom_logger import CustomLogger
 
-audit_trail = []
-
 
 class Audit(CustomLogger):
+    def __init__(self):
+        super().__init__()
+        self.audit_trail = []
+
     async def async_log_success_event(self, kwargs, response_obj, start_time, end_time):
-        audit_trail.append(bytearray(10_000))
+        self.audit_trail.append(bytearray(10_000))
 
 
 audit = Audit()

@@ -88,7 +88,7 @@ def _summary(is_application: bool, parts: list[str], rates: dict[str, int]) -> s
     opening = (
         f"The application grows by {per_minute('application')}, and so does the rest of its cgroup"
         if is_application
-        else "The rest of its cgroup grows faster than the application's processes"
+        else "Its cgroup grows outside the application's processes"
     )
     advice = _PARTS[parts[0]][1]
     if (
