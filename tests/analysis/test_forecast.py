@@ -65,3 +65,13 @@ def test_few_steps_give_a_range_around_the_forecast():
 
     soonest, latest = report.memory_forecast.units_range
     assert soonest < report.memory_forecast.units / 1.5 < latest / 2
+
+
+def test_without_units_the_far_end_of_the_range_is_growth_at_the_present_pace():
+    run = recording(seconds=240, memory_limit_bytes=STARTING_BYTES + 10**10)
+
+    report = run.holder("agent.history", entries=lambda second: second**2, each=1000).report()
+
+    forecast, rate = report.memory_forecast, report.findings[0].bytes_per_second
+    assert forecast.seconds == pytest.approx(10**3.5 - 240, rel=0.02)
+    assert forecast.seconds_range[1] == pytest.approx(10**10 / rate, rel=0.05)

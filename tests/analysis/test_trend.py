@@ -54,7 +54,7 @@ def test_leak_under_a_sawtooth_is_found():
         period = rng.randrange(5, 40)
         return lambda unit: 1000 + (-3000 * (period - 1) if unit % period == 0 else 3000)
 
-    assert share(TrendKind.RISING, make) >= 0.85
+    assert share(TrendKind.RISING, make) >= 0.8
     assert share(TrendKind.FLAT, make) == 0
 
 

@@ -6,7 +6,7 @@
 import math
 import random
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import accumulate
 
 from stanch._analysis.detect.in_flight import Ages, constant_age
@@ -133,14 +133,14 @@ def score(kind, schedule, trials=TRIALS):
         trend = judge(series, LEAST_GAIN)
         is_in_flight = kind is ramping_load and _is_in_flight(dice, points, 0, trend)
         is_leak = trend.kind is TrendKind.RISING and not is_in_flight
-        scores.called_leak += is_leak / trials
-        scores.called_flat += (trend.kind is TrendKind.FLAT or is_in_flight) / trials
+        scores.called_leak += is_leak
+        scores.called_flat += trend.kind is TrendKind.FLAT or is_in_flight
         if kind in LEAKS:
             is_near = is_leak and _is_forecast_near(dice, size, series, length, trend)
-            scores.forecasts_near += is_near / trials
+            scores.forecasts_near += is_near
         else:
-            scores.hides_twice_the_bound += _is_hidden(dice, kind, points, series) / trials
-    return scores
+            scores.hides_twice_the_bound += _is_hidden(dice, kind, points, series)
+    return Scores(*(count / trials for count in astuple(scores)))
 
 
 def _is_hidden(dice, kind, points, series):

@@ -97,5 +97,5 @@ def test_the_stated_bound_follows_the_noise_and_a_leak_of_twice_as_much_shows(sp
 
     bound = run(0).smallest_visible_bytes
 
-    assert 100 * spread < bound < 600 * spread
+    assert 100 * spread < bound < 1000 * spread
     assert run(2 * bound).verdict != "steady"

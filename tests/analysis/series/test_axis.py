@@ -153,3 +153,15 @@ def test_five_checkpoints_can_clear_a_program_but_not_convict_it(kept_bytes, ver
     run = recording(seconds=16, checkpoints=5).holder("agent.history", each=kept_bytes)
 
     assert run.report().verdict == verdict
+
+
+def test_a_slow_spike_that_is_given_back_is_no_leak():
+    run = recording(seconds=240, checkpoints=36)
+
+    run.holder(
+        "agent.output", entries=lambda second: (second - 130) * (130 < second < 220), each=MIB
+    )
+
+    run.vitals(allocated_bytes=lambda second: 1000 * second + MIB * min(max(second - 130, 0), 85))
+
+    assert run.report().verdict == "steady"

@@ -117,4 +117,4 @@ def test_growth_of_the_platform_is_told_from_the_applications(shop, in_cgroup, p
     }
     assert (result.verdict, platform["growing"]) == ("steady", "platform")
     assert max(rates, key=rates.get) == part
-    assert "It is the platform that grows" in result.stderr
+    assert "grows outside the application" in result.stderr

@@ -1,5 +1,6 @@
 """Choose what a run's rates are measured against: its units if it marked enough, or else time."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ FEWEST_SECONDS = 3.0
 
 # A program let go of its growth if it freed the first share of it, after the second share of the run.
 _RELEASES = ((0.5, 0.5), (0.1, 0.85))
+_LEAST_EARLY_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -98,19 +100,33 @@ def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tup
         and axis.checkpoints[-1].vitals.seconds < checkpoints[-1].vitals.seconds / 2
     ):
         yield _by_time(checkpoints, 0), "Its units ended early in the run, so rates are per second."
-    totals = [checkpoint.heap_bytes for checkpoint in axis.checkpoints]
-    if len(totals) <= FEWEST_POINTS:
-        return
-    peak = totals.index(max(totals))
-    released = (totals[peak] - totals[-1]) / max(totals[peak] - totals[peak // 4], 1)
-    # A program that shuts down may have freed only part of its memory by the last checkpoint.
-    if any(released > share and axis.xs[peak] >= axis.xs[-1] * at for share, at in _RELEASES):
+    if (peak := _peak_before_release(axis)) is not None:
         yield (
             axis.until(peak + 1),
             "The program began to let go of this memory near its end, after growing until then.",
         )
     if Phase.IDLE in axis.phases and Phase.WORKING in axis.phases:
-        yield (
-            axis.until(axis.phases.count(Phase.WORKING)),
-            "The program then fell idle; it had grown for as long as it worked.",
+        work = axis.until(axis.phases.count(Phase.WORKING))
+        first, then, now = (
+            each.vitals.resident_bytes - each.vitals.malloc_free_bytes
+            for each in (work.checkpoints[0], work.checkpoints[-1], axis.checkpoints[-1])
         )
+        # Ordinary work looks idle after a spike, but then the memory has come back.
+        if 2 * (now - first) >= then - first:
+            yield work, "The program then fell idle; it had grown for as long as it worked."
+
+
+def _peak_before_release(axis: Axis) -> int | None:
+    """Return where the heap peaked, if it grew for most of the run and was then given back."""
+    totals = [checkpoint.heap_bytes for checkpoint in axis.checkpoints]
+    if len(totals) <= FEWEST_POINTS:
+        return None
+    peak = totals.index(max(totals))
+    early, midway = (totals[bisect_left(axis.xs, axis.xs[peak] * at)] for at in (0.25, 0.5))
+    gain = totals[peak] - early
+    # A rise that began only in the second half, and did not last, is a spike.
+    if gain <= 0 or midway - early <= _LEAST_EARLY_SHARE * gain:
+        return None
+    # A program that shuts down may have freed only part of its memory by the last checkpoint.
+    freed, at = (totals[peak] - totals[-1]) / gain, axis.xs[peak] / axis.xs[-1]
+    return peak if any(freed > share and at >= late for share, late in _RELEASES) else None

@@ -24,7 +24,7 @@ FEWEST_CHECKPOINTS = 5
 """This many are enough to show that nothing grows, or to raise a doubt."""
 
 # The chance that noise alone passes for certain growth, and for doubtful growth.
-_LEAK_RISK = 0.0005
+_LEAK_RISK = 0.0003
 _DOUBT_RISK = 0.005
 _RANGE_RISK = 0.05
 """The chance that the true rate lies under `Trend.low`, and that it lies over `Trend.high`."""

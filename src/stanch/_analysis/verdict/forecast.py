@@ -80,6 +80,8 @@ def _forecast(
     steps, soonest, latest = (
         steps_until(room, each, acceleration * each / rate) for each in (rate, high, low)
     )
+    if not counts_units:  # It may be the work that sped up, and that will not go on for ever.
+        latest = steps_until(room, low)
     is_unsure = steps > soonest * _SURE_RATIO or latest > steps * _SURE_RATIO
     return Forecast(
         limit,
