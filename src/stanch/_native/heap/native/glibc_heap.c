@@ -89,13 +89,25 @@ static void walk_heap(Span heap)
     }
 }
 
-static void find_thread_heaps(Span region)
+/* Return the end of the run of adjacent data regions that begins with the one at `index`. The kernel splits a heap
+ * into several mappings if its parts differ in their flags, as when glibc asks for huge pages for some of them. */
+static uintptr_t end_of_run(size_t index)
 {
+    const Span *regions = ITEMS(data_regions, Span);
+    while (index + 1 < COUNT(data_regions, Span) && regions[index + 1].start == regions[index].end)
+        index++;
+    return regions[index].end;
+}
+
+static void find_thread_heaps(size_t index)
+{
+    Span region = ITEMS(data_regions, Span)[index];
     uintptr_t base = (region.start + THREAD_HEAP_SIZE - 1) & ~(THREAD_HEAP_SIZE - 1);
     for (; base < region.end; base += THREAD_HEAP_SIZE) {
         const ThreadHeap *heap = (const ThreadHeap *)base;
         if (heap->arena && heap->arena % THREAD_HEAP_SIZE <= 64 && heap->size && heap->size % 4096 == 0 &&
-            heap->size <= heap->protected_size && heap->protected_size <= region.end - base)
+            heap->size <= heap->protected_size && heap->protected_size <= THREAD_HEAP_SIZE &&
+            heap->protected_size <= end_of_run(index) - base)
             walk_heap((Span){base, base + heap->size});
     }
 }
@@ -143,10 +155,10 @@ static void search_regions(void)
             walk_heap(heap);
     }
     while (next < COUNT(data_regions, Span)) {
-        Span region = ITEMS(data_regions, Span)[next++];
+        size_t index = next++;
         if (malloc_sampler_interval())
-            find_thread_heaps(region);
-        find_pools(region);
+            find_thread_heaps(index);
+        find_pools(ITEMS(data_regions, Span)[index]);
     }
 }
 
