@@ -102,12 +102,22 @@ def test_one_object_that_grows_inside_its_library_is_named(shop):
     assert result.first["bytes_per_unit"] == pytest.approx(SIZE, rel=0.15)
 
 
-def test_filling_page_cache_of_sqlite_is_bounded_but_a_database_in_memory_is_not(shop):
-    source = """
-        import sqlite3
-        other = sqlite3.connect("other.db")
-        notes = sqlite3.connect("{}", isolation_level=None)
-        notes.executescript("pragma synchronous = off; create table notes (text)")
+@pytest.mark.parametrize(
+    ("module", "connect"),
+    [
+        ("sqlite3", "sqlite3.connect({!r}, isolation_level=None)"),
+        ("apsw", "apsw.Connection({!r})"),  # SQLite is linked into a file of another name
+    ],
+)
+def test_filling_page_cache_of_sqlite_is_bounded_but_a_database_in_memory_is_not(
+    shop, module, connect
+):
+    source = f"""
+        import {module}
+        other = {connect.format("other.db")}
+        notes = {connect}
+        notes.execute("pragma synchronous = off")
+        notes.execute("create table notes (text)")
         def step():
             notes.execute("insert into notes values (?)", [bytes(3500)])
     """
@@ -137,6 +147,30 @@ def test_each_of_many_sqlite_connections_is_known_to_be_to_a_file_or_not(shop):
     assert {each["holder"]: each["verdict"] for each in findings} == {
         f"agent.{name}": "bounded" if kind == "file" else "leak" for name, kind in kinds.items()
     }
+
+
+def test_owner_is_found_in_a_threads_heap_that_is_split_over_several_mappings(shop):
+    """glibc 2.43 splits a heap by asking for huge pages. Any advice for a part of it does the same."""
+    result = shop.check("""
+        import ctypes, mmap, sqlite3
+        from concurrent.futures import ThreadPoolExecutor
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        def open_notes():
+            heap = libc.malloc(2000) & -(64 << 20)
+            assert libc.madvise(ctypes.c_void_p(heap), mmap.PAGESIZE, mmap.MADV_DONTDUMP) == 0
+            connection = sqlite3.connect(":memory:")
+            connection.execute("create table notes (text)")
+            return connection
+        def add_note():
+            notes.execute("insert into notes values (?)", [bytes(40_960)])
+        thread = ThreadPoolExecutor(1)
+        notes = thread.submit(open_notes).result()
+        def step():
+            thread.submit(add_note).result()
+    """)
+
+    assert (result.first["holder"], result.first["kind"]) == ("agent.notes", "native")
 
 
 def test_numpy_views_count_their_whole_base_once(shop):

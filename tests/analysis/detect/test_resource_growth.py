@@ -102,12 +102,12 @@ def test_gaps_that_no_holder_pins_are_excused_only_as_a_minor_part_of_a_threaded
     assert ("usually levels off" in " ".join(report.notes)) == (verdict == "steady")
 
 
-def sqlite_connections(**bytes_per_unit):
+def sqlite_connections(library="libsqlite3.so.0", shape="sqlite3:Connection", **bytes_per_unit):
     """One line fills each named connection. Those whose names say so have a file open."""
     run = recording(units=400)
     for line, (name, rate) in enumerate(bytes_per_unit.items(), 1):
-        sqlite = {"owner": f"agent.{name}", "library": "libsqlite3.so.0"}
-        run.objects(f"agent.{name}", "sqlite3:Connection")
+        sqlite = {"owner": f"agent.{name}", "library": library}
+        run.objects(f"agent.{name}", shape)
         run.native(1000, site=f"agent.py:{line}", **sqlite)
         run.descriptors("file" in name, site=f"agent.py:{line}", **sqlite)
         run.native(per_unit(rate), site="agent.py:9", **sqlite)
@@ -121,6 +121,20 @@ def test_filling_page_cache_of_sqlite_is_bounded_but_a_database_in_memory_is_not
     assert "page cache" in on_disk.finding().advice
     assert in_memory.finding().verdict == "leak"
     assert "Delete finished rows" in in_memory.finding().advice
+
+
+@pytest.mark.parametrize(
+    ("library", "shape", "verdict"),
+    [
+        ("python3.13", "sqlite3:Connection", "bounded"),
+        ("__init__.abi3.so", "apsw:Connection", "bounded"),
+        ("libsqlite3.so.0", "binding:Database", "bounded"),
+        ("python3.13", "archive:Writer", "leak"),
+    ],
+)
+def test_page_cache_is_known_by_its_owner_or_its_library(library, shape, verdict):
+    assert sqlite_connections(library, shape, file=4000).finding().verdict == verdict
+    assert sqlite_connections(library, shape, memory=4000).finding().verdict == "leak"
 
 
 def test_one_line_that_fills_two_sqlite_connections_leaks_only_if_one_is_in_memory():

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ..._model.checkpoint import Edge, Family
 from ..detect.resource_growth import Source
+from ..knowledge import entry_limit
 from ..series.timeline import Path
 from ..series.trend import TrendKind
 from .causes import Cause, is_dependent, is_thread_machinery
@@ -14,14 +15,6 @@ class Cap:
     size_bytes: int
     entries: int | None
     """The declared limit, or None when there is no limit and the growth merely slows."""
-
-
-# Limits that libraries enforce in code, rather than declaring them on the container.
-_LIMITS_IN_CODE = {
-    ("re", "_cache"): 512,
-    ("re", "_cache2"): 256,
-    ("agents.tracing.traces", "_started_trace_ids"): 4096,
-}
 
 
 def project_cap(cause: Cause) -> Cap | None:
@@ -54,6 +47,6 @@ def _declared_limit(path: Path) -> int:
     if owner is None or path.step.edge is not Edge.ATTRIBUTE:
         return 0
     if owner.shape.family is Family.MODULE:
-        return _LIMITS_IN_CODE.get((owner.shape.module, path.step.name), 0)
+        return entry_limit(owner.shape.module, path.step.name)
     is_storage = owner.shape.family is not Family.LRU_CACHE
     return owner.nodes[-1].cap if is_storage else 0

@@ -4,7 +4,6 @@ Growth is totalled by site, so a mistake about its owner cannot hide it. `assign
 it to a holder, where there is one.
 """
 
-import os
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -23,8 +22,6 @@ _FLOORS_WHEN_SCATTERED = 8
 _LEAST_GPU_BYTES = 1 << 20
 _LEAST_FRAGMENTED_BYTES = 8 << 20
 _LEAST_HANDLES = 6
-_PAGE_CACHE_BYTES = 2200 << 10  # SQLite's default, with the headers of its pages
-_NEGLIGIBLE_SHARE = 0.1
 _CLOCK_TICK_NS = 10**7
 
 
@@ -67,7 +64,7 @@ class ResourceGrowth:
     is_mapped: bool = False
     """Native memory that came from mmap() rather than malloc()."""
     is_page_cache: bool = False
-    """Native memory that fits within SQLite's page caches for the open files."""
+    """Native memory that fits within the page caches of open files. `apply_page_caches` sets this."""
     is_orphaned: bool = False
     """Processes whose parent has ended."""
     heap: Heap | None = None
@@ -113,6 +110,11 @@ def find_resource_growth(timeline: Timeline, locator: Locator) -> list[ResourceG
     return resources
 
 
+def library_of(stack: Stack) -> str | None:
+    """Return the path of the shared library that made a native call, if the stack names one."""
+    return stack[0].file if stack and not stack[0].line else None
+
+
 def _rows(checkpoint: Checkpoint, section: Tally) -> Iterator[_Item]:
     return (_Item(*row) for row in checkpoint.tallies(section))
 
@@ -122,18 +124,6 @@ def _descriptors(checkpoint: Checkpoint) -> Iterator[_Item]:
     for number, kind in checkpoint.census.descriptors if checkpoint.census else ():
         row, stack = opened.get(number, (0, None))
         yield _Item(row, stack, 0, kind)
-
-
-def _files_by_owner(checkpoint: Checkpoint, openings: Counter[int | None]) -> Counter[int]:
-    """Count each row's open files: those opened by a stack that also allocated one of its blocks.
-
-    `openings` counts descriptors by stack. When SQLite opens a file, the probe records its next few
-    blocks. Their owner, a connection or a statement depending on the build, also owns the pages.
-    """
-    files: Counter[int] = Counter()
-    for row, stack in {(row, stack) for row, stack, _ in checkpoint.tallies(Tally.NATIVE) if row}:
-        files[row] += openings[stack]
-    return files
 
 
 def _children(checkpoint: Checkpoint) -> Iterator[_Item]:
@@ -158,8 +148,7 @@ class _Finder:
         def split(index: int, number: int | None) -> tuple[Stack, Place | None, str | None]:
             stack = () if number is None else timeline.checkpoints[index].stack(number)
             frames = locator.python_frames(stack)
-            library = stack[0].file if stack and not stack[0].line else None
-            return frames, innermost_own(frames) if frames else None, library
+            return frames, innermost_own(frames) if frames else None, library_of(stack)
 
         self._split = split
 
@@ -194,36 +183,11 @@ class _Finder:
             is_arena = is_mapped and group.counts[-1] - group.counts[trend.start] < _LEAST_HANDLES
             if trend.kind is not TrendKind.FLAT and trend.rate > 0 and not is_arena:
                 resource = _summarise(Source.NATIVE, trend, trend.rate, group)
-                yield self._with_page_cache_limit(replace(resource, is_mapped=is_mapped))
+                yield replace(resource, is_mapped=is_mapped)
             elif not is_mapped and max(late) - min(late) < least:
                 small.append(group)
         if small and (scattered := self._scattered(small, _FLOORS_WHEN_SCATTERED * least)):
             yield scattered
-
-    def _with_page_cache_limit(self, resource: ResourceGrowth) -> ResourceGrowth:
-        """Mark SQLite's growth as slowing if it fits the page caches of connections to files."""
-        if "sqlite3" not in os.path.basename(resource.library or ""):
-            return resource
-        last = self._timeline.checkpoints[-1]
-        stacks = (each.stack for each in _descriptors(last))
-        openings = Counter(each for each in stacks if self._split(-1, each)[2] == resource.library)
-        files = _files_by_owner(last, openings)
-        limits = {
-            row: limit
-            for row, size in resource.owners.items()
-            if size < (limit := min(last.node(row).objects, files[row]) * _PAGE_CACHE_BYTES)
-        }
-        # One line may open both files and in-memory databases, and the latter have no limit.
-        rest = Counter({row: size for row, size in resource.owners.items() if row not in limits})
-        if rest.total() - rest[0] > _NEGLIGIBLE_SHARE * resource.owners.total():
-            return replace(resource, owners=rest)
-        room = sum(limits.values()) - resource.sizes[-1]
-        if room <= 0 or 2 * rest[0] > resource.owners.total():
-            return resource
-        trend = Trend(
-            TrendKind.SLOWING, resource.trend.start, resource.trend.rate, still_to_come=room
-        )
-        return replace(resource, trend=trend, is_page_cache=True)
 
     def _scattered(self, groups: list[_Group], least: int) -> ResourceGrowth | None:
         """Judge the sum of sites that are each too small to judge alone.

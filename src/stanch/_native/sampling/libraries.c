@@ -11,18 +11,29 @@
 typedef struct {
     uintptr_t start, end;
     uint32_t location;
-    bool is_runtime, is_sqlite;
+    bool is_runtime, is_libc; /* the shim counts as libc, which it wraps */
 } Range;
 
 static Range *ranges;
 static size_t range_count;
 static uint64_t refreshed_ns, refresh_cost_ns;
 
-static const char *const RUNTIMES[] = {"libc.so", "libc-2.", "libstdc++", "libc++", "ld-linux", "ld-musl"};
+static const char *const LIBC[] = {
+    "libc.so", "libc-2.", "libpthread.so", "libpthread-2.", "ld-linux", "ld-2.", "ld-musl", NULL};
+static const char *const CXX_RUNTIMES[] = {"libstdc++", "libc++", NULL};
 
 bool libraries_init(void)
 {
     return (ranges = pages_new(RANGE_LIMIT * sizeof *ranges));
+}
+
+static bool is_one_of(const char *path, const char *const *prefixes)
+{
+    const char *slash = strrchr(path, '/');
+    for (; slash && *prefixes; prefixes++)
+        if (strncmp(slash + 1, *prefixes, strlen(*prefixes)) == 0)
+            return true;
+    return false;
 }
 
 static void add_range(const Region *region)
@@ -30,11 +41,8 @@ static void add_range(const Region *region)
     if (!region->is_executable || range_count == RANGE_LIMIT)
         return;
     Range range = {region->start, region->end, region->path[0] == '/' ? stacks_library(region->path) : 0, false, false};
-    const char *slash = strrchr(region->path, '/');
-    for (size_t i = 0; slash && i < Py_ARRAY_LENGTH(RUNTIMES); i++)
-        range.is_runtime |= strncmp(slash + 1, RUNTIMES[i], strlen(RUNTIMES[i])) == 0;
-    range.is_runtime |= strstr(region->path, "/stanch/_native/") != NULL;
-    range.is_sqlite = slash && strstr(slash, "sqlite3");
+    range.is_libc = is_one_of(region->path, LIBC) || strstr(region->path, "/stanch/_native/");
+    range.is_runtime = range.is_libc || is_one_of(region->path, CXX_RUNTIMES);
     ranges[range_count++] = range;
 }
 
@@ -87,15 +95,15 @@ SEARCHES_MEMORY uint32_t libraries_find(Caller caller)
     return range->location;
 }
 
-bool libraries_is_sqlite(Caller caller)
+bool libraries_is_outside_libc(Caller caller)
 {
-    /* A program often connects right after it imports sqlite3, so an unknown address forces a refresh. If a
-     * refresh ever fails to find the address, stop forcing them, so that each open() does not pay for one. */
+    /* A program often opens a database right after it loads the library, so an unknown address forces a refresh.
+     * If a refresh ever fails to find the address, stop forcing them, so that each open() does not pay for one. */
     static bool has_missed;
     const Range *range = range_of(caller.address);
     if (!range && !has_missed) {
         refresh(0);
         has_missed = !(range = range_of(caller.address));
     }
-    return range && range->is_sqlite;
+    return range && !range->is_libc;
 }

@@ -12,5 +12,6 @@ bool libraries_init(void);
  * the C++ runtime or stanch, this looks for the library that called them. */
 uint32_t libraries_find(Caller caller);
 
-/* Whether the caller is SQLite. An unknown caller makes this reread the mappings, which libraries_find() also uses. */
-bool libraries_is_sqlite(Caller caller);
+/* Whether the caller is known, and is neither libc nor the dynamic loader, so that it holds none of their locks.
+ * An unknown caller makes this reread the mappings, which libraries_find() also uses. */
+bool libraries_is_outside_libc(Caller caller);

@@ -1,12 +1,17 @@
 #include "sampling/malloc_sampler.h"
 
 #include "probe/control.h"
+#include "probe/ticker.h"
 #include "sampling/libraries.h"
 #include "sampling/resources.h"
 
 #include <dlfcn.h>
 #include <signal.h>
 #include <sys/syscall.h>
+
+/* How many blocks to record after a descriptor is opened. One is not enough: a library may first add to a table
+ * that all its handles share, as SQLite does, and the owner of that block may be any of them. */
+#define BLOCKS_AFTER_OPENING 4
 
 Shim *preloaded_shim;
 
@@ -67,10 +72,12 @@ StackId native_call_stack_signal_safe(Caller caller)
     return native_call_stack(caller);
 }
 
-void malloc_sampler_record_next(uint32_t count)
+void malloc_sampler_record_handle(Caller opener)
 {
+    if (!libraries_is_outside_libc(opener))
+        return;
     ShimThread *thread = preloaded_shim->thread();
-    thread->certain = count;
+    thread->certain = BLOCKS_AFTER_OPENING;
     thread->countdown = 0;
 }
 
@@ -105,7 +112,11 @@ static void picked(ShimThread *thread, const void *block, size_t size, Caller ca
     thread->certain -= thread->certain > 0;
     thread->countdown = thread->certain ? 0 : sample_rate_draw(&rate);
     thread->interval = (float)rate.interval;
+    /* A worker that stays in C code allocates nothing from Python, so the ticker has to be started from here. */
+    bool may_resume = enabled && !thread->paused && ticker_is_suspended() && libraries_is_outside_libc(caller);
     live_samples_unlock();
+    if (may_resume)
+        ticker_resume();
 }
 
 static const ShimHooks HOOKS = {

@@ -30,8 +30,10 @@ StackId native_call_stack(Caller caller);
  * not read the current frames, because the interrupted interpreter may be halfway through linking one. */
 StackId native_call_stack_signal_safe(Caller caller);
 
-/* Record each of the next `count` blocks that this thread allocates, with a weight of just its own size. */
-void malloc_sampler_record_next(uint32_t count);
+/* Record each of the next few blocks that this thread allocates, with a weight of just its own size. Call this
+ * when `opener` has opened a descriptor. A library usually allocates its handle next, so the object that owns those
+ * blocks is the one that has the file. Needs live_samples_lock(). */
+void malloc_sampler_record_handle(Caller opener);
 
 /* While this is on, the shim serves the calling thread's small requests from its own buffer, because glibc would
  * reserve 64 MiB of address space at the thread's first malloc. Only the probe's own thread may turn it on. */
