@@ -20,6 +20,8 @@
 #define LONGEST_FORK_NS 5000000000u
 #define UNIT_GRACE_NS 2000000000u
 #define NEW_CHILD_DELAY_NS 300000000u
+#define WAIT_STEP_NS 100000
+#define LONGEST_WAIT_STEPS 2000
 
 /* The probe switches off after this many ticks without a heartbeat from the launcher. The limit is
  * not in seconds, because the clock runs on while a container is frozen with its launcher. */
@@ -32,6 +34,7 @@ static _Atomic uint64_t resume_at_ns;
 static pthread_t thread;
 static sem_t stop;
 static uint64_t first_start_ns;
+static bool ran_before_fork;
 
 /* Returns true when asked to stop. */
 static bool sleep_one_tick(void)
@@ -98,10 +101,15 @@ static int create_thread(size_t stack_bytes)
     return error;
 }
 
-static bool start_from(int expected)
+/* Take the right to start or end the thread. It is given back by setting `state`. */
+static bool begin_change(int expected)
 {
-    if (!atomic_compare_exchange_strong(&state, &expected, CHANGING))
-        return false;
+    return atomic_compare_exchange_strong(&state, &expected, CHANGING);
+}
+
+/* Call after begin_change(). */
+static bool start(void)
+{
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
@@ -118,20 +126,30 @@ static bool start_from(int expected)
     return !error;
 }
 
-static void end_as(int next)
+/* End the thread, and return whether it was running. If another thread is just starting it, wait for that. */
+static bool end_as(int next)
 {
-    int expected = RUNNING;
-    if (!atomic_compare_exchange_strong(&state, &expected, CHANGING))
-        return;
+    for (int waits = 0; state == CHANGING && waits < LONGEST_WAIT_STEPS; waits++)
+        sleep_briefly(WAIT_STEP_NS);
+    if (!begin_change(RUNNING))
+        return false;
+    clockid_t cpu_clock;
+    bool can_ask = !seccomp_was_seen() && pthread_getcpuclockid(thread, &cpu_clock) == 0;
     sem_post(&stop);
     pthread_join(thread, NULL);
+    /* pthread_join() returns just before the kernel stops counting the thread. Its clock lasts until then. */
+    int waits = 0;
+    do
+        sleep_briefly(WAIT_STEP_NS);
+    while (can_ask && ++waits < LONGEST_WAIT_STEPS && clock_gettime(cpu_clock, &(struct timespec){0}) == 0);
     state = next;
+    return true;
 }
 
 bool ticker_start(void)
 {
     first_start_ns = now_ns();
-    return start_from(OFF);
+    return begin_change(OFF) && start();
 }
 
 void ticker_start_soon(void)
@@ -143,6 +161,7 @@ void ticker_start_soon(void)
 
 void ticker_stop(void)
 {
+    resume_at_ns = UINT64_MAX;
     end_as(OFF);
     state = OFF;
 }
@@ -150,9 +169,7 @@ void ticker_stop(void)
 void ticker_suspend(void)
 {
     resume_at_ns = UINT64_MAX;
-    end_as(SUSPENDED);
-    /* pthread_join() returns just before the kernel stops counting the thread. */
-    sleep_briefly(100000);
+    ran_before_fork = end_as(SUSPENDED);
     resume_at_ns = now_ns() + LONGEST_FORK_NS;
 }
 
@@ -161,19 +178,35 @@ void ticker_forked(void)
     resume_at_ns = now_ns() + AFTER_FORK_NS;
 }
 
+void ticker_fork_returned(void)
+{
+    /* Another thread may have begun a fork of its own meanwhile, which puts the time further off. */
+    if (ran_before_fork && resume_at_ns <= now_ns() + AFTER_FORK_NS)
+        resume_at_ns = 0;
+    ticker_resume();
+}
+
+bool ticker_is_suspended(void)
+{
+    return state == SUSPENDED;
+}
+
 void ticker_resume(void)
 {
-    if (!UNLIKELY(state == SUSPENDED) || now_ns() <= resume_at_ns)
+    if (!UNLIKELY(state == SUSPENDED) || now_ns() <= resume_at_ns || !begin_change(SUSPENDED))
         return;
-    if (seccomp_has_new_filter()) {
+    if (now_ns() <= resume_at_ns) { /* another thread has just begun to fork or to exit */
+        state = SUSPENDED;
+    } else if (seccomp_has_new_filter_without_gil()) {
         control->thread_error = OUTCOME_UNKNOWN_FILTER;
         state = OFF;
     } else {
-        start_from(SUSPENDED);
+        start();
     }
 }
 
 void ticker_forget(void)
 {
+    ran_before_fork = false;
     state = OFF;
 }

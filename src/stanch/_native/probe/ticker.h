@@ -23,7 +23,15 @@ void ticker_suspend(void);
 /* Call in the parent after a fork. The thread may start again shortly afterwards. */
 void ticker_forked(void);
 
-/* Start a suspended thread if its delay has passed. Cheap, and safe inside Python's allocator. Needs the GIL. */
+/* Start the thread again now, if it ran before the fork. Call in the parent once os.fork() has returned, as the
+ * parent may then wait for its child without ever allocating. */
+void ticker_fork_returned(void);
+
+/* Whether the thread waits for ticker_resume(). No timer calls that, so the samplers must, and often. */
+bool ticker_is_suspended(void);
+
+/* Start a suspended thread if its delay has passed. This is cheap, needs no GIL, and is safe inside Python's
+ * allocator. The caller must hold neither live_samples_lock() nor a lock of libc's. */
 void ticker_resume(void);
 
 /* Call in the child after a fork, where the thread does not exist. */
