@@ -5,9 +5,10 @@ import os
 import sys
 
 from .._native import _core
-from .core_setup import GENTLE_SAMPLING, pack, prepare
+from .core_setup import GENTLE_SAMPLING, prepare
 from .environment import LauncherAddress
-from .live import frameworks, server_drain, spawning
+from .hooks import wrap
+from .live import frameworks, introduction, server_drain, spawning
 from .python_flags import PythonCommand
 
 end_unit = _core.end_unit  # `stanch.unit` calls this by name, even from another version of stanch
@@ -23,30 +24,32 @@ def start(launcher: LauncherAddress) -> None:
     prepare()
     _core.announce(launcher.address, _introduction(launcher, is_worker=bool(launcher.program)))
     _launcher = launcher
-    _core.sample(GENTLE_SAMPLING)
     # A subprocess may be a sandbox, which must have one thread until it has called unshare().
     if launcher.origin == "spawned":
         _core.start_ticker_soon()
     else:
         _core.start_ticker()
+    _core.sample(GENTLE_SAMPLING)
     spawning.follow(launcher)
     if is_first:
         os.register_at_fork(before=_core.suspend_ticker)
         os.register_at_fork(before=_note_fork, after_in_child=_connect_child)
         # Exit handlers run in reverse, so this one runs after all that the program registers later.
         atexit.register(_core.stop_ticker)
+        wrap("multiprocessing.process:BaseProcess.start", lambda call: _resume_ticker)
+        introduction.install()
         frameworks.install()
         server_drain.install()
 
 
 def _introduction(launcher: LauncherAddress, *, is_worker: bool) -> bytes:
-    """Return the message that gives the launcher this process's role, name and working folder."""
     launcher.program = launcher.program or PythonCommand(sys.orig_argv[1:]).program or "python"
-    try:
-        folder = os.getcwd()
-    except OSError:
-        folder = ""
-    return pack("worker" if is_worker else "", launcher.program, folder)
+    return introduction.introduce(launcher.program, is_worker=is_worker)
+
+
+def _resume_ticker(error: object) -> None:
+    """Restart the thread that a fork stopped. A parent that only waits would never start it."""
+    _core.resume_ticker()
 
 
 def _note_fork() -> None:
@@ -62,5 +65,5 @@ def _connect_child() -> None:
         _core.announce(_launcher.address, _introduction(_launcher, is_worker=True))
     except OSError:
         return
-    _core.sample(GENTLE_SAMPLING)
     _core.start_ticker_soon()
+    _core.sample(GENTLE_SAMPLING)

@@ -49,7 +49,7 @@ class Launcher:
         finally:
             forwarder.close()
         watcher.ended(status)
-        return RunOutcome(_report(program.title, watcher, status), status)
+        return RunOutcome(_report(program.name, watcher, status), status)
 
 
 def _until_exit(pid: int, watcher: Watcher, forwarder: Forwarder, exporter: Exporter) -> int:
@@ -72,7 +72,7 @@ def _report(name: str, watcher: Watcher, status: int) -> Report:
         cause = str(fault) if isinstance(fault, StanchError) else f"It failed with {fault!r}."
         return Report(
             verdict=Verdict.ERROR,
-            program=name,
+            program=(journal and journal.title) or name,
             unit_name="second",
             units=None,
             seconds=None,

@@ -1,7 +1,6 @@
 """Work out what `stanch run` was asked to start."""
 
 import os
-import re
 import shutil
 import sys
 from dataclasses import dataclass
@@ -11,9 +10,6 @@ from ..._model.errors import UsageError
 from ..._probe.python_flags import PythonCommand
 from .suggestions import suggest_file
 
-_SERVERS = ("daphne", "granian", "gunicorn", "hypercorn", "uvicorn")
-_APP = re.compile(r"(\w+(?:\.\w+)*):\w+")
-
 
 @dataclass(frozen=True)
 class Program:
@@ -22,14 +18,6 @@ class Program:
     executable: str
     arguments: tuple[str, ...]
     """The whole command line."""
-
-    @property
-    def title(self) -> str:
-        """The name in reports. A server is named for its app, since the leak is seldom the server's."""
-        apps = filter(None, map(_APP.fullmatch, self.arguments if self.name in _SERVERS else ()))
-        # Accept module:app only if the module's file exists, because user:password has the same form.
-        here = (each[0] for each in apps if os.path.isfile(each[1].replace(".", "/") + ".py"))
-        return next(here, self.name)
 
 
 def module(python: str, name: str, arguments: tuple[str, ...]) -> Program:
