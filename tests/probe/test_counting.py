@@ -150,8 +150,10 @@ AIOHTTP = """
 """
 
 
-@pytest.mark.parametrize("source", [DJANGO, AIOHTTP], ids=["django", "aiohttp"])
-def test_requests_count_but_health_checks_and_websockets_do_not(shop, source):
+@pytest.mark.parametrize(
+    ("source", "units"), [(DJANGO, 6), (AIOHTTP, 7)], ids=["django", "aiohttp"]
+)
+def test_requests_and_websockets_count_but_health_checks_do_not(shop, source, units):
     result = shop.run(source)
 
-    assert (result.status, result.report["units"]) == (0, 6), result.stderr
+    assert (result.status, result.report["units"]) == (0, units), result.stderr

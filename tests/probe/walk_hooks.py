@@ -93,6 +93,7 @@ def main():
         sys.modules["zttp"] = mock.MagicMock()
     hooks = sys.modules["_stanch._probe.hooks"]
     places = [hook.place for each in hooks.HOOKS.values() for hook in each]
+    places.remove("mcp.server.lowlevel.server:Server._handle_request")  # only version 1 has it
     for place in places:
         find(place)
     hooked = {place: describe(place) for place in places}

@@ -112,7 +112,8 @@ def test_it_serves_the_same_when_watched_and_its_leak_is_named(shop, app, server
     assert result.status == status
     assert "LookupError: no such tool" in bare.output
     assert watched.output[: len(bare.output)] == bare.output
-    assert (result.verdict, result.report["unit_name"]) == ("leak", "request"), watched.output
+    unit = "tool call" if app == "mcp" else "request"
+    assert (result.verdict, result.report["unit_name"]) == ("leak", unit), watched.output
     assert [each["holder"] for each in result.report["findings"]] == ["agent.transcripts"]
     assert result.first["site"]["line"] == shop.line_of("# site")
     assert result.first["bytes_per_unit"] == pytest.approx(20_000, rel=0.1)

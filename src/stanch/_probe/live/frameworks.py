@@ -1,4 +1,4 @@
-"""Where requests, tasks and runs begin and end in the libraries that we know.
+"""Where requests, sessions, tasks and runs begin and end in the libraries that we know.
 
 Servers are hooked so that requests count with any app, and frameworks so that they count with any
 server. A framework is hooked below the app's `__call__`, because servers and middleware inspect that.
@@ -9,7 +9,8 @@ import sys
 
 from ..._native import _core
 from ..hooks import connect, wrap, wrap_product
-from .unit_counting import REQUEST, RUN, TASK, Work, forget_open_work
+from . import mcp_calls
+from .unit_counting import REQUEST, RUN, TASK, Session, Work, forget_open_work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,14 +19,14 @@ if TYPE_CHECKING:
 
     from ..hooks import After, Arguments, Before
 
-    Begin = Callable[[Arguments], Work | None]
+    Begin = Callable[[Arguments], Work | Session | None]
     """Takes a call's positional arguments, and returns its work, or None if the call does not count."""
 
 # Requests for these paths do not count. A platform polls them all day, whatever the program does.
 _HEALTH_PATHS = frozenset(["/health", "/healthz", "/livez", "/ready", "/readyz", "/metrics"])
 
 _has_known_server = False
-_open_work: dict[int, Work] = {}
+_open_work: dict[int, Work | Session] = {}
 """Work that begins in one call and ends in another, by the identity of the library's object."""
 
 
@@ -36,24 +37,36 @@ def _server_request(path: str) -> Work:
     return Work(REQUEST, counts=path not in _HEALTH_PATHS, may_nest=False)
 
 
+def _server_session(arguments: "Arguments" = ()) -> Session:
+    global _has_known_server
+    _has_known_server = True
+    return Session()
+
+
+def _server_scope(scope: "dict[str, Any]") -> Work | Session | None:
+    if scope["type"] == "websocket":
+        return _server_session()
+    return _server_request(scope["path"]) if scope["type"] == "http" else None
+
+
 def _uvicorn(arguments: "Arguments") -> Work:
     return _server_request(arguments[0].scope["path"])
 
 
-def _hypercorn(arguments: "Arguments") -> Work | None:
-    return _server_request(arguments[1]["path"]) if arguments[1]["type"] == "http" else None
+def _hypercorn(arguments: "Arguments") -> Work | Session | None:
+    return _server_scope(arguments[1])
 
 
 def _request_at(position: int) -> "Begin":
     """For a server that passes a request object as the argument at `position`."""
 
-    def begin(arguments: "Arguments") -> Work | None:
+    def begin(arguments: "Arguments") -> Work | Session:
         request = arguments[position]
         headers = request.headers.items() if hasattr(request.headers, "items") else request.headers
         is_upgrade = any(
             name.lower() == "upgrade" and "websocket" in value.lower() for name, value in headers
         )
-        return None if is_upgrade else _server_request(request.path)
+        return _server_session() if is_upgrade else _server_request(request.path)
 
     return begin
 
@@ -63,11 +76,12 @@ def _wsgiref(arguments: "Arguments") -> Work | None:
     return None if handler is None else _server_request(handler.path.partition("?")[0])
 
 
-def _granian_async(arguments: "Arguments") -> Work | None:
+def _granian_async(arguments: "Arguments") -> Work | Session | None:
     scope = arguments[0].scope
     if isinstance(scope, dict):
-        return _server_request(scope["path"]) if scope["type"] == "http" else None
-    return _server_request(scope.path) if scope.proto == "http" else None  # granian's own RSGI
+        return _server_scope(scope)
+    # This is granian's own RSGI, whose only other protocol is "ws".
+    return _server_request(scope.path) if scope.proto == "http" else _server_session()
 
 
 def _granian_wsgi(arguments: "Arguments") -> Work:
@@ -80,12 +94,20 @@ def _app_request(path: str) -> Work | None:
     return None if _has_known_server else Work(REQUEST, counts=path not in _HEALTH_PATHS)
 
 
-def _asgi(arguments: "Arguments") -> Work | None:
+def _app_session() -> Session | None:
+    return None if _has_known_server else Session()
+
+
+def _asgi(arguments: "Arguments") -> Work | Session | None:
     scope = arguments[1]
+    if scope.get("type") == "websocket":
+        return None if "router" in scope else _app_session()  # a mounted app's scope has a router
     return _app_request(scope.get("path", "")) if scope.get("type") == "http" else None
 
 
-def _wsgi(arguments: "Arguments") -> Work | None:
+def _wsgi(arguments: "Arguments") -> Work | Session | None:
+    if "websocket" in arguments[1].get("HTTP_UPGRADE", "").lower():
+        return _app_session()
     return _app_request(arguments[1].get("PATH_INFO", ""))
 
 
@@ -105,6 +127,9 @@ _CALLS: "dict[str, Begin]" = {
     "uvicorn.protocols.http.httptools_impl:RequestResponseCycle.run_asgi": _uvicorn,
     "uvicorn.protocols.http.zttp_impl:RequestResponseCycle.run_asgi": _uvicorn,
     "uvicorn.protocols.http.zttp_h2_impl:RequestResponseCycle.run_asgi": _uvicorn,
+    "uvicorn.protocols.websockets.websockets_impl:WebSocketProtocol.run_asgi": _server_session,
+    "uvicorn.protocols.websockets.websockets_sansio_impl:WebSocketsSansIOProtocol.run_asgi": _server_session,
+    "uvicorn.protocols.websockets.wsproto_impl:WSProtocol.run_asgi": _server_session,
     "gunicorn.workers.sync:SyncWorker.handle_request": _request_at(2),
     "gunicorn.workers.gthread:ThreadWorker.handle_request": _request_at(1),
     "gunicorn.workers.base_async:AsyncWorker.handle_request": _request_at(2),
@@ -126,6 +151,7 @@ _OPTIONAL_CALLS: "dict[str, Begin]" = {
     "gunicorn.workers.gthread:ThreadWorker.handle_http2_request": _request_at(1),
     "gunicorn.workers.base_async:AsyncWorker.handle_http2_request": _request_at(2),
     "gunicorn.asgi.protocol:ASGIProtocol._handle_http2_request": _request_at(1),
+    "gunicorn.asgi.protocol:ASGIProtocol._handle_websocket": _server_session,
 }
 
 
@@ -141,6 +167,10 @@ def install() -> None:
     wrap("langgraph.pregel._loop:SyncPregelLoop.__exit__", _exit_graph)
     wrap("langgraph.pregel._loop:AsyncPregelLoop.__aenter__", _enter_graph)
     wrap("langgraph.pregel._loop:AsyncPregelLoop.__aexit__", _exit_graph)
+    wrap("websockets.asyncio.server:ServerConnection.connection_made", _open_connection)
+    wrap("websockets.asyncio.connection:Connection.connection_lost", _lose_connection)
+    wrap("websockets.sync.server:ServerConnection.recv_events", _read_connection)
+    mcp_calls.install()
     os.register_at_fork(after_in_child=forget_open_work)
 
 
@@ -164,6 +194,28 @@ def _begin_task(keywords: "dict[str, Any]") -> None:
     if _core.is_watched():
         work = _open_work[id(keywords["task"].request)] = Work(TASK)
         work.cover_context()
+
+
+def _open_connection(arguments: "Arguments") -> None:
+    if _core.is_watched():
+        _open_work[id(arguments[0])] = Session()
+
+
+def _close_connection(connection: "Any") -> None:
+    """End a connection to a server of the `websockets` library, which may refuse the handshake."""
+    session = _open_work.pop(id(connection), None)
+    if session and connection.response is not None and connection.response.status_code == 101:
+        session.end()
+
+
+def _lose_connection(arguments: "Arguments") -> "After":
+    return lambda error: _close_connection(arguments[0])
+
+
+def _read_connection(arguments: "Arguments") -> "After":
+    """Follow a connection of the threaded server. One call reads from it for all of its life."""
+    _open_connection(arguments)
+    return _lose_connection(arguments)
 
 
 def _enter_graph(arguments: "Arguments") -> "After | None":
