@@ -13,9 +13,10 @@ from functools import cache
 from typing import NamedTuple
 
 from ..._model.checkpoint import Checkpoint, Place, Root, Stack, Tally
+from ..series.series import slope
 from ..series.sites import Locator, innermost_own
 from ..series.timeline import Timeline
-from ..series.trend import Trend, TrendKind, slope
+from ..series.trend import Trend, TrendKind
 
 _LEAST_NATIVE_BYTES = 32 << 10
 _FLOORS_WHEN_SCATTERED = 8
