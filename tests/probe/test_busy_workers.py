@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 
 FLAGS = ["--out=recording", "--json=report.json", "--cpu-budget=100%"]
 
+# Each worker leaks by the clock, so that its rate does not change with its share of the CPU.
 FOREVER = """
     #include <stdlib.h>
     #include <string.h>
@@ -21,9 +22,12 @@ FOREVER = """
     void *volatile last;
     void leak_forever(void)
     {
-        for (;;) {
-            for (clock_t began = clock(); clock() - began < CLOCKS_PER_SEC / 500;)
-                continue;
+        struct timespec now;
+        for (long due = 0;; due++) {
+            do
+                clock_gettime(CLOCK_MONOTONIC, &now);
+            while (now.tv_sec * 100 + now.tv_nsec / 10000000 < due);
+            due = due ? due : now.tv_sec * 100 + now.tv_nsec / 10000000;
             last = memset(malloc(20000), 1, 20000);
         }
     }
@@ -40,17 +44,23 @@ WORKERS = """
         for _ in range(3000):
             bytes(10_000)
 
+    def sizes():
+        last = time.monotonic()
+        while True:
+            before, last = last, time.monotonic()
+            yield int((last - before) * 20_000)
+
     def hold_the_gil():
         warm_up()
-        while True:
-            sum(range(400_000))
-            sums.append(bytes(1000))
+        for size in sizes():
+            sums.append(bytes(size))
+            sum(range(2_000_000))
 
     def release_the_gil():
         warm_up()
-        while True:
-            hashlib.pbkdf2_hmac("sha256", b"a", b"b", 20_000)
-            digests.append(bytes(1000))
+        for size in sizes():
+            digests.append(bytes(size))
+            hashlib.pbkdf2_hmac("sha256", b"a", b"b", 50_000)
 
     def never_return():
         ctypes.CDLL("./libforever.so").leak_forever()
