@@ -7,6 +7,7 @@ from .._model.recording import Recording, Run
 from .._model.report import Finding, GrowthShape, Kind, Report, Verdict
 from .attribute.assign_owners import assign_owners
 from .attribute.group_growth import group_growth
+from .attribute.page_caches import apply_page_caches
 from .attribute.rising_load import find_in_flight
 from .attribute.rss_breakdown import RssBreakdown
 from .detect.holders import find_growth
@@ -66,7 +67,7 @@ def _judge(run: Run, axis: Axis, read_line: ReadLine) -> Report:
 
     timeline = Timeline(axis.checkpoints, axis.xs)
     locator = Locator(run, read_line)
-    resources = find_resource_growth(timeline, locator)
+    resources = apply_page_caches(timeline, find_resource_growth(timeline, locator))
     breakdown = RssBreakdown(timeline, axis, resources)
     findings, in_flight = _find(timeline, run, axis, locator, resources)
     rest = breakdown.unattributed([*findings, *(each for each, _ in in_flight)])

@@ -67,6 +67,8 @@ class Journal:
     """The `obstacle` of the last such worker that had one."""
     fleeting_workers: list[ProcessEntry] = field(default_factory=list)
     """The latest of those processes that were workers. Their folders are gone."""
+    title: str | None = None
+    """The name of the program in reports, if its probes gave a better one than its command."""
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **vars(self)}, default=vars)
@@ -93,6 +95,7 @@ def read_journal(folder: Path) -> Journal | None:
             _whole(stored.get("fleeting_units", 0)),
             _text(stored.get("fleeting_obstacle")),
             [_member(each) for each in stored.get("fleeting_workers", [])],
+            _text(stored.get("title")),
         )
     except FileNotFoundError:
         return None

@@ -38,13 +38,16 @@ def start_ticker() -> None:
     """Start the thread that takes the checkpoints that the launcher asks for."""
 
 def start_ticker_soon() -> None:
-    """Start the probe's thread a moment later, at a sampled allocation or the end of a unit."""
+    """Start the probe's thread a moment later, at an allocation or the end of a unit."""
 
 def stop_ticker() -> None:
     """End the probe's thread. Must be called before the interpreter shuts down."""
 
 def suspend_ticker() -> None:
     """End the probe's thread until just after the coming fork, and take a checkpoint if one is due."""
+
+def resume_ticker() -> None:
+    """Start the probe's thread again at once, in a parent whose `os.fork()` has returned."""
 
 def end_unit(kind: int = 0, /) -> None:
     """Count one unit, and take a checkpoint if one is due.

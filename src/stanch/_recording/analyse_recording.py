@@ -52,6 +52,7 @@ def _analyse(folder: Path, journal: Journal | None) -> AnalysedRecording:
         _require_checkpoints(folder, [recording])
         return AnalysedRecording(with_failure(diagnose(recording, read_line), run), [recording])
 
+    run = replace(run, program=journal.title or run.program)
     reports: list[ProcessReport] = []
     worst: list[tuple[Report, Recording]] = []
     for member in _choose_members(journal, folder) or [_placeholder_member("", run)]:

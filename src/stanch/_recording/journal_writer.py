@@ -102,7 +102,9 @@ class JournalWriter:
         shortest, longest = _SAMPLE_GAP_SECONDS
         self.next_sample_at = now + max(shortest, min(now / 25, longest), affordable)
 
-    def write(self, now: float, members: Iterable[ProcessEntry], units: int) -> None:
+    def write(
+        self, now: float, members: Iterable[ProcessEntry], units: int, title: str | None = None
+    ) -> None:
         ending, killed = self._journal.ending, self._workers_killed
         if killed and not ending:
             count = "A worker was" if killed == 1 else f"{killed:,} workers were"
@@ -114,6 +116,7 @@ class JournalWriter:
             units=units,
             seconds=round(now, 3),
             ending=ending,
+            title=title,
         )
         with suppress(StanchError):  # If the disk is full, the next capture fails and reports it.
             write_private(self._path, self.latest.to_json())

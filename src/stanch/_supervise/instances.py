@@ -66,7 +66,7 @@ class Instances:
     def _spawn(self, folder: Path) -> tuple[Child, Watcher, InstanceStats]:
         program, limit = self.settings.program, self.settings.limits.memory_bytes
         watcher = Watcher(
-            "run", program.title, folder, None, self.say, limits=self.settings.recording
+            "run", program.name, folder, None, self.say, limits=self.settings.recording
         )
         mark = f"{os.getpid()}.{folder.name}"
         command, inherited = list(program.arguments), []

@@ -101,7 +101,7 @@ def command(
     exporter = Exporter(telemetry, launched.name, messages.say)
     with (
         closing(messages),
-        Watcher("run", launched.title, out, tolerance, messages.say, limits=limits) as watcher,
+        Watcher("run", launched.name, out, tolerance, messages.say, limits=limits) as watcher,
     ):
         outcome = launcher.run(launched, watcher, exporter)
     report = gate.apply(outcome.report)

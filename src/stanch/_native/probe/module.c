@@ -149,6 +149,13 @@ static PyObject *suspend_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *resume_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    if (control)
+        ticker_fork_returned();
+    Py_RETURN_NONE;
+}
+
 static PyObject *end_unit(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
 {
     size_t kind = count ? PyLong_AsSize_t(arguments[0]) : UNIT_MARKED;
@@ -248,8 +255,9 @@ static PyObject *set_message(PyObject *Py_UNUSED(module), PyObject *argument)
     const char *message = PyBytes_AsString(argument);
     if (!message)
         return NULL;
+    /* The launcher may be reading. Unlike snprintf(), this never disturbs the fields that stay the same. */
     if (control)
-        snprintf(control->message, sizeof control->message, "%s", message);
+        strncpy(control->message, message, sizeof control->message - 1);
     Py_RETURN_NONE;
 }
 
@@ -266,6 +274,7 @@ static PyMethodDef functions[] = {
     {"start_ticker_soon", start_ticker_soon, METH_NOARGS, NULL},
     {"stop_ticker", stop_ticker, METH_NOARGS, NULL},
     {"suspend_ticker", suspend_ticker, METH_NOARGS, NULL},
+    {"resume_ticker", resume_ticker, METH_NOARGS, NULL},
     {"end_unit", (PyCFunction)(void (*)(void))end_unit, METH_FASTCALL, NULL},
     {"note_import", note_import, METH_NOARGS, NULL},
     {"mark_ready", mark_ready, METH_NOARGS, NULL},

@@ -9,7 +9,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#define STATUS_BYTES 16384
+
 static int64_t remembered;
+static char status[STATUS_BYTES]; /* The GIL guards this. */
 
 static int64_t number_after(const char *text, const char *name)
 {
@@ -17,18 +20,22 @@ static int64_t number_after(const char *text, const char *name)
     return field ? strtoll(field + strlen(name), NULL, 10) : 0;
 }
 
-int64_t seccomp_filters(void)
+static int64_t read_filters(char text[static STATUS_BYTES])
 {
-    static char text[16384]; /* The GIL guards this. */
     /* Use raw system calls: the shim wraps open(), and read() is a point of thread cancellation. */
     long descriptor = syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/status", O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return 0;
-    long size = syscall(SYS_read, descriptor, text, sizeof text - 1);
+    long size = syscall(SYS_read, descriptor, text, STATUS_BYTES - 1);
     syscall(SYS_close, descriptor);
     text[size > 0 ? size : 0] = '\0';
     int64_t filters = number_after(text, "\nSeccomp_filters:");
     return filters ? filters : number_after(text, "\nSeccomp:") != 0;
+}
+
+int64_t seccomp_filters(void)
+{
+    return read_filters(status);
 }
 
 void seccomp_remember(void)
@@ -41,12 +48,23 @@ bool seccomp_was_seen(void)
     return control && control->seen_filters > control->known_filters && control->seen_filters > remembered;
 }
 
-bool seccomp_has_new_filter(void)
+static bool has_new_filter(char text[static STATUS_BYTES])
 {
     if (seccomp_was_seen())
         return true;
     int saved_errno = errno;
-    int64_t filters = seccomp_filters();
+    int64_t filters = read_filters(text);
     errno = saved_errno;
     return filters > remembered && (!control || filters > control->known_filters);
+}
+
+bool seccomp_has_new_filter(void)
+{
+    return has_new_filter(status);
+}
+
+bool seccomp_has_new_filter_without_gil(void)
+{
+    static char text[STATUS_BYTES];
+    return has_new_filter(text);
 }

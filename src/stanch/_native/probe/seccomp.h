@@ -19,3 +19,6 @@ bool seccomp_was_seen(void);
 
 /* Whether this thread has come under an unknown filter since seccomp_remember(). Needs the GIL. */
 bool seccomp_has_new_filter(void);
+
+/* The same, for the one thread at a time that starts the ticker. */
+bool seccomp_has_new_filter_without_gil(void);

@@ -23,9 +23,20 @@ static SampleRate rate;
 static bool installed, enabled, is_testing_hooks;
 static uint64_t repairs, allocated_bytes;
 
+/* Only an allocation can start a suspended ticker, and the next sample may be a megabyte away. So the countdown
+ * then runs in short steps, and `held_back` is the part of it that lies beyond the present step. */
+#define STEP_BYTES 256
+static int64_t held_back;
+
+static void set_countdown(int64_t bytes)
+{
+    held_back = ticker_is_suspended() && bytes > STEP_BYTES && bytes < INT32_MAX ? bytes - STEP_BYTES : 0;
+    countdown = bytes - held_back;
+}
+
 static void draw_countdown(void)
 {
-    countdown = enabled && !is_testing_hooks ? sample_rate_draw(&rate) : INT64_MAX;
+    set_countdown(enabled && !is_testing_hooks ? sample_rate_draw(&rate) : INT64_MAX);
 }
 
 /* Record `block` as a sample, and draw the next countdown.
@@ -34,9 +45,16 @@ static void draw_countdown(void)
  * Python. If there is no memory for the table, the sampler switches off. */
 static void record(void *block, size_t size)
 {
+    int saved_errno = errno;
+    int64_t left = (int64_t)((uint64_t)countdown + (uint64_t)held_back);
+    if (left > 0) {
+        ticker_resume();
+        set_countdown(left);
+        errno = saved_errno;
+        return;
+    }
     if (!live_samples_lock())
         return;
-    int saved_errno = errno;
     if (enabled && block && size) {
         PyThreadState *thread = current_thread();
         StackId stack = stacks_from_thread(thread ? thread_frame(thread) : NULL, 0);

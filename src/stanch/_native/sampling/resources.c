@@ -6,10 +6,6 @@
 
 #include <pthread.h>
 
-/* How many blocks to record after SQLite opens a file. The first block is in a list that all connections share,
- * so its owner may be any connection. The other blocks belong to the new connection's pager, and identify it. */
-#define BLOCKS_AFTER_OPENING 4
-
 Resources *resources;
 
 static pthread_key_t thread_key;
@@ -128,10 +124,7 @@ void resources_opened(int descriptor, Caller caller)
 {
     if (descriptor >= DESCRIPTOR_LIMIT || !live_samples_lock())
         return;
-    /* Record SQLite's next blocks. The object that owns them is a connection to a file, so the analysis knows
-     * that its pages are only a cache, unlike those of an in-memory database. */
-    if (libraries_is_sqlite(caller))
-        malloc_sampler_record_next(BLOCKS_AFTER_OPENING);
+    malloc_sampler_record_handle(caller);
     replace_stack(&resources->descriptors[descriptor], caller);
     resources->descriptor_count = Py_MAX(resources->descriptor_count, (size_t)descriptor + 1);
     live_samples_unlock();

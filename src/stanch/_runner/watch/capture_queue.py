@@ -43,7 +43,8 @@ def choose_next_capture(
     for process in processes:
         resident, role = process.handle.resident_bytes(), process.member.role
         process.member.resident_bytes = resident or process.member.resident_bytes
-        is_idle = process.schedule.is_quiet(process.control.units, resident)
+        is_quiet = process.schedule.is_quiet(process.control.units, resident)
+        is_idle = is_quiet and not process.is_computing(now)
         working[role] += not is_idle or process.control.units > 0
         if process.captures.is_capturing:
             continue
@@ -81,7 +82,9 @@ def _priority(
         return Priority.NONE
     if hurry_gap is not None and age - schedule.last_time >= hurry_gap:
         return Priority.HURRIED
-    may_idle = has_peers or bool(control.requests + control.tasks)
+    may_idle = bool(control.requests + control.tasks) or (
+        has_peers and not process.is_computing(now)
+    )
     if not schedule.is_due(age, control.units, resident, may_idle=may_idle, has_peers=has_peers):
         return Priority.NONE
     return schedule.priority(age, control.units, resident)

@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from ..capture.captures import Captures
 from ..capture.control_page import Control
 from ..capture.failures import FOR_WANT_OF_MEMORY
 from .schedule import KEPT_CHECKPOINTS, Schedule
+
+_COMPUTING_SHARE = 0.02
 
 
 class ProbedProcess:
@@ -43,6 +46,7 @@ class ProbedProcess:
         self._last_started, self._started_at = 0, 0.0
         self._spool: Path | None = None
         self._spool_user = -1
+        self._cpu_read_at, self._cpu_seconds_then = member.began, self._cpu_seconds()
 
     @property
     def is_probe_on(self) -> bool:
@@ -55,6 +59,31 @@ class ProbedProcess:
         """Whether the control page is no longer mapped, as after exec(). False during an exit."""
         files = self.handle.mapped_files()
         return bool(files) and not any("/memfd:stanch-" in each for each in files)
+
+    def is_computing(self, now: float) -> bool:
+        """Whether the process has kept using the CPU since its last checkpoint was requested.
+
+        A worker that counts no units, and leaks into free memory, shows no other sign of work.
+        """
+        used = self._cpu_seconds() - self._cpu_seconds_then
+        return used > _COMPUTING_SHARE * (now - self._cpu_read_at)
+
+    def note_if_stuck_in_c(self, now: float) -> None:
+        """Record why a late checkpoint has not begun, if the probe's thread cannot run."""
+        control = self.control
+        is_silent = time.monotonic_ns() - control.waiting_ns > 10**9
+        is_waiting = self.is_probe_on and control.started < control.requested
+        if is_waiting and is_silent and self.is_computing(now) and not self.member.obstacle:
+            self.record_miss(
+                f"Process {self.pid} spent seconds in one call into C, and its checkpoints had to "
+                "wait for such calls to return."
+            )
+
+    def _cpu_seconds(self) -> float:
+        try:
+            return time.clock_gettime(~self.pid << 3 | 2)  # as clock_getcpuclockid() numbers it
+        except OSError:
+            return 0
 
     def is_capture_running(self, now: float) -> bool:
         """Whether a capture has begun and not ended.
@@ -70,7 +99,8 @@ class ProbedProcess:
     def update_member(self) -> None:
         """Copy the probe's counts of units and imports into the journal's entry."""
         control = self.control
-        kinds = {"request": control.requests, "task": control.tasks, "run": control.runs}
+        request = [*control.fields, "", "", "", ""][4] or "request"
+        kinds = {request: control.requests, "task": control.tasks, "run": control.runs}
         self.member.units, self.member.imports = control.units, control.imports
         if control.units:
             self.member.unit_name = (
@@ -82,6 +112,7 @@ class ProbedProcess:
             self.captures.folder.mkdir(mode=0o700, exist_ok=True)
             self._make_spool_if_needed()
         self.requested_at = now
+        self._cpu_read_at, self._cpu_seconds_then = now, self._cpu_seconds()
         self.captures.request(census, can_wait=can_wait)
 
     def _make_spool_if_needed(self) -> None:

@@ -36,6 +36,7 @@ from .capture_queue import choose_next_capture
 from .control_socket import ControlSocket, Message
 from .probed_process import ProbedProcess
 from .schedule import DEFAULT_CPU_SHARE, Budget
+from .title import Title
 
 MOST_PROCESSES = 64
 
@@ -97,6 +98,7 @@ class Watcher:
         self._ended: list[ProbedProcess] = []
         self._budget = Budget(self._limits.cpu_share)
         self._permits = Permits()
+        self._title = None if external_pid else Title(program)
         self._open_process = open_process
         self._clock, self._began = clock, clock()
         self._hurry_until = self._hurry_gap = self._poll_cpu_seconds = 0.0
@@ -221,6 +223,8 @@ class Watcher:
         role = kind or ("main" if is_main else os.path.basename(program))
         folder = member_folder(self.probe_count)
         member = ProcessEntry(folder, pid, role, program, working_folder, round(self.age, 3))
+        if self._title:
+            self._title.add(member, control, is_worker=bool(kind))
         try:
             handle = self._open_process(pid)
             self.processes.append(ProbedProcess(member, control, handle, self.folder))
@@ -254,6 +258,8 @@ class Watcher:
             if process.pid in self._roots:
                 self._give_up_on(process, "The program replaced itself with exec().")
             self._retire(process)
+        elif self._is_overdue(process):
+            process.note_if_stuck_in_c(self.age)
 
     def _handle_capture_outcome(self, process: ProbedProcess) -> None:
         control, cause = process.control, process.member.obstacle or ""
@@ -359,4 +365,6 @@ class Watcher:
         for process in self.processes:
             process.update_member()
         members = [each.member for each in (*self._ended, *self.processes)]
-        self.journal.write(self.age, members, self.units)
+        self.journal.write(
+            self.age, members, self.units, self._title.text() if self._title else None
+        )
