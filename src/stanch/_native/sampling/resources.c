@@ -31,13 +31,15 @@ static void end_thread(void *entry)
     live_samples_unlock();
 }
 
-void resources_forget_other_threads(void)
+void resources_after_fork(void)
 {
     if (!resources || !live_samples_lock())
         return;
     for (Thread *each = resources->threads; each < resources->threads + resources->thread_count; each++)
         if (each->start.function && each != pthread_getspecific(thread_key))
             release_thread(each);
+    memset(resources->opened_here, 0, sizeof resources->opened_here);
+    tmpfs_files_forget();
     live_samples_unlock();
 }
 
@@ -124,7 +126,7 @@ static void replace_stack(StackId *slot, Caller caller)
     stacks_release(old);
 }
 
-void resources_opened(int descriptor, Caller caller)
+void resources_opened(int descriptor, Creation creation, Caller caller)
 {
     if (descriptor >= DESCRIPTOR_LIMIT || !live_samples_lock())
         return;
@@ -134,6 +136,9 @@ void resources_opened(int descriptor, Caller caller)
         malloc_sampler_record_next(BLOCKS_AFTER_OPENING);
     replace_stack(&resources->descriptors[descriptor], caller);
     resources->descriptor_count = Py_MAX(resources->descriptor_count, (size_t)descriptor + 1);
+    resources->opened_here[descriptor / 64] |= (uint64_t)1 << descriptor % 64;
+    if (creation != CREATES_NOTHING)
+        tmpfs_files_add(descriptor, creation, resources->descriptors[descriptor]);
     live_samples_unlock();
 }
 

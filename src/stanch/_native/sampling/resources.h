@@ -5,6 +5,7 @@
 #pragma once
 
 #include "sampling/live_samples.h"
+#include "sampling/tmpfs_files.h"
 
 #define MAPPING_LIMIT 32768
 #define DESCRIPTOR_LIMIT 65536
@@ -34,6 +35,7 @@ typedef struct {
     size_t mapping_count, descriptor_count, thread_count, spawn_count;
     Mapping mappings[MAPPING_LIMIT]; /* highest first, the order in which the kernel places them */
     StackId descriptors[DESCRIPTOR_LIMIT];
+    uint64_t opened_here[DESCRIPTOR_LIMIT / 64]; /* a bit for each descriptor that did not come with a fork */
     Thread threads[THREAD_LIMIT];
     Spawn spawns[SPAWN_LIMIT]; /* a ring buffer, indexed by spawn_count */
 } Resources;
@@ -43,13 +45,18 @@ extern Resources *resources;
 
 bool resources_init(void);
 
-/* Call this in the child of a fork, where only the calling thread still exists. */
-void resources_forget_other_threads(void);
+static inline bool resources_opened_here(size_t descriptor)
+{
+    return resources->opened_here[descriptor / 64] >> descriptor % 64 & 1;
+}
+
+/* Call this in the child of a fork, where only the calling thread still exists, and every file is the parent's. */
+void resources_after_fork(void);
 
 /* These are hooks for the shim, and shim/shim.h describes them. Each takes the lock itself. */
 void resources_mapped(const void *start, size_t size, int flags, Caller caller);
 int resources_unmapping(const void *start, size_t size);
-void resources_opened(int descriptor, Caller caller);
+void resources_opened(int descriptor, Creation creation, Caller caller);
 void resources_spawning(void);
 ThreadStart resources_starting_thread(ThreadStart start, Caller caller);
 void resources_thread_failed(ThreadStart wrapped);

@@ -1,4 +1,4 @@
-/* Wrappers for the libc calls that create a descriptor, a thread or a process.
+/* Wrappers for the libc calls that create a descriptor, a thread or a process, or give a file a new name.
  *
  * close() is not wrapped. The launcher can see which descriptors are still open, and a child of vfork() closes
  * many descriptors while it still shares the program's memory, and so our tables. */
@@ -10,13 +10,18 @@
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #define EACH_FUNCTION(X) \
     X(socket) X(accept) X(accept4) X(dup) X(epoll_create1) X(eventfd) X(inotify_init1) \
     X(memfd_create) X(timerfd_create) X(open) X(openat) X(fcntl) X(fopen) X(open64) X(openat64) \
     X(fcntl64) X(fopen64) X(opendir) X(socketpair) X(pipe) X(pipe2) X(posix_spawn) \
-    X(posix_spawnp) X(system) X(pthread_create)
+    X(posix_spawnp) X(system) X(pthread_create) X(creat) X(creat64) X(mkstemp) X(mkstemp64) \
+    X(mkostemp) X(mkostemp64) X(mkstemps) X(mkstemps64) X(mkostemps) X(mkostemps64) X(shm_open) \
+    X(rename) X(renameat) X(renameat2) X(link) X(linkat)
 
 #define DECLARE(name) static void *next_##name;
 EACH_FUNCTION(DECLARE)
@@ -45,15 +50,25 @@ __attribute__((constructor)) static void resolve(void)
         return failure;                                                                            \
     }
 
-static int opened(int descriptor, Caller caller)
+static int opened_file(int descriptor, Creation creation, Caller caller)
 {
     const ShimHooks *hooks = shim.hooks;
     if (hooks && descriptor >= 0) {
         int saved = errno;
-        hooks->opened(descriptor, caller);
+        hooks->opened(descriptor, creation, caller);
         errno = saved;
     }
     return descriptor;
+}
+
+static int opened(int descriptor, Caller caller)
+{
+    return opened_file(descriptor, CREATES_NOTHING, caller);
+}
+
+static Creation creation_of(int flags)
+{
+    return !(flags & O_CREAT) ? CREATES_NOTHING : flags & O_EXCL ? CREATES : MAY_CREATE;
 }
 
 static void spawning(void)
@@ -63,12 +78,14 @@ static void spawning(void)
         hooks->spawning();
 }
 
-#define OPENS(name, parameters, arguments)                                                         \
+#define OPENS_FILE(name, creation, parameters, arguments)                                          \
     EXPORT int name parameters                                                                     \
     {                                                                                              \
         NEXT(name, -1)                                                                             \
-        return opened(next arguments, CALLER);                                                     \
+        return opened_file(next arguments, creation, CALLER);                                      \
     }
+
+#define OPENS(name, parameters, arguments) OPENS_FILE(name, CREATES_NOTHING, parameters, arguments)
 
 #ifndef __GLIBC__
 #define __SOCKADDR_ARG struct sockaddr *restrict
@@ -96,7 +113,7 @@ OPENS(timerfd_create, (int clock, int flags), (clock, flags))
     {                                                                                              \
         NEXT(name, -1)                                                                             \
         OPTIONAL_ARGUMENT(flags)                                                                   \
-        return opened(next(__VA_ARGS__, flags, word), CALLER);                                     \
+        return opened_file(next(__VA_ARGS__, flags, word), creation_of(flags), CALLER);            \
     }
 
 #define WRAP_FCNTL(name)                                                                           \
@@ -113,7 +130,8 @@ OPENS(timerfd_create, (int clock, int flags), (clock, flags))
     {                                                                                              \
         NEXT(name, NULL)                                                                           \
         FILE *stream = next(path, mode);                                                           \
-        opened(stream ? fileno(stream) : -1, CALLER);                                              \
+        if (stream)                                                                                \
+            opened_file(fileno(stream), mode[0] == 'r' ? CREATES_NOTHING : MAY_CREATE, CALLER);    \
         return stream;                                                                             \
     }
 
@@ -121,13 +139,57 @@ EXPORT int open(const char *path, int flags, ...) OPENS_PATH(open, path)
 EXPORT int openat(int folder, const char *path, int flags, ...) OPENS_PATH(openat, folder, path)
 WRAP_FCNTL(fcntl)
 OPENS_STREAM(fopen)
+OPENS_FILE(creat, MAY_CREATE, (const char *path, mode_t mode), (path, mode))
+OPENS_FILE(mkstemp, CREATES, (char *pattern), (pattern))
+OPENS_FILE(mkostemp, CREATES, (char *pattern, int flags), (pattern, flags))
+OPENS_FILE(mkstemps, CREATES, (char *pattern, int suffix), (pattern, suffix))
+OPENS_FILE(mkostemps, CREATES, (char *pattern, int suffix, int flags), (pattern, suffix, flags))
 
 #ifdef __GLIBC__
 EXPORT int open64(const char *path, int flags, ...) OPENS_PATH(open64, path)
 EXPORT int openat64(int folder, const char *path, int flags, ...) OPENS_PATH(openat64, folder, path)
 WRAP_FCNTL(fcntl64)
 OPENS_STREAM(fopen64)
+OPENS_FILE(creat64, MAY_CREATE, (const char *path, mode_t mode), (path, mode))
+OPENS_FILE(mkstemp64, CREATES, (char *pattern), (pattern))
+OPENS_FILE(mkostemp64, CREATES, (char *pattern, int flags), (pattern, flags))
+OPENS_FILE(mkstemps64, CREATES, (char *pattern, int suffix), (pattern, suffix))
+OPENS_FILE(mkostemps64, CREATES, (char *pattern, int suffix, int flags), (pattern, suffix, flags))
 #endif
+
+EXPORT int shm_open(const char *name, int flags, mode_t mode)
+{
+    /* Before glibc 2.34 the real function is in librt. An extension module loads that library for itself alone,
+     * so RTLD_NEXT does not search it. */
+    void *librt = next_shm_open ? NULL : dlopen("librt.so.1", RTLD_LAZY);
+    if (librt)
+        next_shm_open = dlsym(librt, "shm_open");
+    NEXT(shm_open, -1)
+    return opened_file(next(name, flags, mode), creation_of(flags), CALLER);
+}
+
+/* The parameters must include `from` and `to`. A relative `to` starts at `folder`. */
+#define NAMES(name, folder, parameters, arguments)                                                 \
+    EXPORT int name parameters                                                                     \
+    {                                                                                              \
+        NEXT(name, -1)                                                                             \
+        const ShimHooks *hooks = shim.hooks;                                                       \
+        if (hooks)                                                                                 \
+            hooks->naming();                                                                       \
+        int result = next arguments, saved = errno;                                                \
+        if (hooks)                                                                                 \
+            hooks->named(from, folder, result == 0 ? to : NULL);                                   \
+        errno = saved;                                                                             \
+        return result;                                                                             \
+    }
+
+NAMES(rename, AT_FDCWD, (const char *from, const char *to), (from, to))
+NAMES(link, AT_FDCWD, (const char *from, const char *to), (from, to))
+NAMES(renameat, into, (int out_of, const char *from, int into, const char *to), (out_of, from, into, to))
+NAMES(linkat, into, (int out_of, const char *from, int into, const char *to, int flags),
+      (out_of, from, into, to, flags))
+NAMES(renameat2, into, (int out_of, const char *from, int into, const char *to, unsigned flags),
+      (out_of, from, into, to, flags))
 
 EXPORT DIR *opendir(const char *path)
 {

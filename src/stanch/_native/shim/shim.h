@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SHIM_VERSION 3
+#define SHIM_VERSION 4
 #define FILTER_SLOTS (1u << 18)
 
 /* Every block of this size or more is recorded, because glibc may give it a mapping of its own, where no walk of
@@ -34,19 +34,25 @@ typedef struct {
     void *argument;
 } ThreadStart;
 
+/* Whether a call that opened a descriptor also made a file with a name. */
+typedef enum { CREATES_NOTHING, MAY_CREATE, CREATES } Creation;
+
 /* The core's callbacks. Each may be called on any thread, with or without the GIL, and must not call malloc.
  * `picked` gets each block that is large or ends the countdown. `freeing` gets each block that `filter` matches.
  * `mapped` gets only anonymous mappings. `starting_thread` returns what the new thread should run instead, and
- * `thread_failed` gets that value back if the thread could not be created. */
+ * `thread_failed` gets that value back if the thread could not be created. `naming` comes before a rename or a
+ * link, and `named` after it, with a `new_path` of NULL if it failed. */
 typedef struct {
     void (*picked)(ShimThread *thread, const void *block, size_t size, Caller caller);
     void (*freeing)(const void *block);
     void (*mapped)(const void *start, size_t size, int flags, Caller caller);
     int (*unmapping)(const void *start, size_t size); /* returns the mapping's flags, or 0 if unknown */
-    void (*opened)(int descriptor, Caller caller);
+    void (*opened)(int descriptor, Creation creation, Caller caller);
     void (*spawning)(void);
     ThreadStart (*starting_thread)(ThreadStart start, Caller caller);
     void (*thread_failed)(ThreadStart wrapped);
+    void (*naming)(void);
+    void (*named)(const char *old_path, int folder, const char *new_path);
 } ShimHooks;
 
 typedef struct {
