@@ -140,6 +140,30 @@ class Place(NamedTuple):
 Stack = tuple[Place, ...]
 
 
+class TmpfsFiles(NamedTuple):
+    """The files in one tmpfs that one stack made, and that still exist."""
+
+    stack: int
+    mount_point: str  # empty for files without a name, which only a descriptor keeps alive
+    files: int
+    size_bytes: int
+    free_bytes: int | None  # the room left in the tmpfs, if it has a limit
+
+
+class Pages(NamedTuple):
+    """A forked process's resident memory that no file backs, by whether others map it too."""
+
+    shared_bytes: int
+    private_bytes: int
+
+
+class Shared(NamedTuple):
+    """The bytes of a subtree that lie on pages which a forked process still shares."""
+
+    head_bytes: int  # of small blocks and of the first pages of large ones, among reference counts
+    body_bytes: int  # of the further pages of large blocks, which hold no reference count
+
+
 class Vitals(NamedTuple):
     number: int
     units: int
@@ -183,6 +207,9 @@ _VITALS = struct.Struct(f"<{len(Vitals._fields)}q")
 _NODE = struct.Struct("<8I4Q")
 _LINK = struct.Struct("<4IQ")
 _TALLY = struct.Struct("<2IQ")
+_TMPFS = struct.Struct("<2I2Qq")
+_PAGES = struct.Struct("<2Q")
+_SHARED = struct.Struct("<I4x2Q")
 _QUAD = struct.Struct("<4I")
 
 _EDGES, _FAMILIES = tuple(Edge), tuple(Family)
@@ -294,6 +321,15 @@ class Checkpoint:
             rows, stacks, _, _ = columns(sections[tally], 4)
             check_below("a node", len(spans), rows)
             check_below("a stack", len(self._stack_starts), stacks)
+        stacks, mount_points, *_ = columns(self._optional("tmpfs"), 8)
+        check_below("a stack", len(self._stack_starts), stacks)
+        check_below("a name", strings, mount_points)
+        check_below("a node", len(spans), columns(self._optional("shared"), 6)[0])
+        if len(self._optional("pages")) not in (0, _PAGES.size):
+            raise ValueError("a table has the wrong size")
+
+    def _optional(self, tag: str) -> memoryview:
+        return self._sections.get(tag, memoryview(b""))
 
     @property
     def heap_bytes(self) -> int:
@@ -332,6 +368,25 @@ class Checkpoint:
     def tallies(self, section: Tally) -> Iterator[tuple[int, int, int]]:
         """Yield each entry of the section as a node's row, a stack's number and an amount."""
         return _TALLY.iter_unpack(self._sections.get(section, b""))
+
+    @property
+    def tmpfs_files(self) -> list[TmpfsFiles]:
+        return [
+            TmpfsFiles(stack, self._strings[point], files, size, None if free < 0 else free)
+            for stack, point, files, size, free in _TMPFS.iter_unpack(self._optional("tmpfs"))
+        ]
+
+    @property
+    def pages(self) -> Pages | None:
+        """None unless the process was forked, and the kernel gave the figures."""
+        section = self._optional("pages")
+        return Pages._make(_PAGES.unpack(section)) if section else None
+
+    @cached_property
+    def shared(self) -> dict[int, Shared]:
+        """By row, without rows that share little. Empty if the shared pages were not known."""
+        rows = _SHARED.iter_unpack(self._optional("shared"))
+        return {row: Shared(head, body) for row, head, body in rows}
 
     def stack(self, number: int) -> Stack:
         """Return the stack with this number, innermost frame first."""

@@ -1,8 +1,10 @@
 #include "heap/clone.h"
 
+#include "heap/native/tmpfs_usage.h"
 #include "heap/roots.h"
 #include "heap/scratch.h"
 #include "probe/control.h"
+#include "summary/sharing.h"
 #include "summary/writer.h"
 
 #include <fcntl.h>
@@ -258,6 +260,7 @@ _Noreturn int clone_main(void *argument)
     for (size_t i = 0; i < Py_ARRAY_LENGTH(FAULTS); i++)
         handle(FAULTS[i], on_fault, SA_NODEFER);
     start_watchdog();
+    tmpfs_usage_add_nameless();
     close_descriptors();
     prctl(PR_SET_NAME, "stanch-capture");
     if (request.is_in_place) {
@@ -273,6 +276,8 @@ _Noreturn int clone_main(void *argument)
     request.start.resident_bytes = anonymous_bytes();
     is_measured = true;
 
+    tmpfs_usage_add_named();
+    sharing_begin();
     roots_walk(request.start.number);
     write_checkpoint(request.partial_path, &request.start);
     check_allowance(0);

@@ -3,6 +3,7 @@
 #include "heap/native/ownership.h"
 #include "probe/control.h"
 #include "sampling/live_samples.h"
+#include "summary/sharing.h"
 
 #define DEPTH_LIMIT 40
 #define SHAPES_PER_NODE 24
@@ -140,6 +141,8 @@ static inline void charge(NodeId node, const void *block, size_t size, double we
     /* pymalloc rounds sizes up to 16 bytes. Larger blocks come from malloc, which adds an 8-byte header first. */
     bool is_from_malloc = size > 512;
     node_get(node)->bytes += (size + (is_from_malloc ? 8 : 0) + 15) & ~(size_t)15;
+    if (UNLIKELY(sharing_is_known))
+        sharing_charge(node, block, size);
     if (is_from_malloc)
         ownership_exclude(node, block);
     Sample *sample = python_sample(block);

@@ -3,8 +3,12 @@
 #include "common/text.h"
 #include "heap/native/glibc_heap.h"
 #include "heap/native/ownership.h"
+#include "heap/native/tmpfs_usage.h"
+#include "probe/shared_pages.h"
 #include "sampling/malloc_sampler.h"
 #include "sampling/python_sampler.h"
+#include "sampling/tmpfs_files.h"
+#include "summary/sharing.h"
 
 #include <fcntl.h>
 
@@ -15,6 +19,7 @@
 #define KEPT_BYTES 2048
 #define KEPT_ENTRIES 8
 #define KEPT_LINK_COUNT 2
+#define KEPT_SHARED_BYTES (64u << 10)
 
 typedef struct {
     uint32_t parent, span, edge, name, shape, count, folded, doomed;
@@ -32,6 +37,15 @@ typedef struct {
 } TallyRow;
 
 typedef struct {
+    uint32_t stack, mount_point;
+    uint64_t files, bytes, free_bytes;
+} TmpfsRow;
+
+typedef struct {
+    uint64_t node, head_bytes, body_bytes;
+} SharedRow;
+
+typedef struct {
     uint64_t total;
     uint32_t span; /* rows in the node's subtree; 0 if the node gets no row */
     uint32_t row, next_child_row;
@@ -42,7 +56,7 @@ static const char *const TALLY_TAGS[TALLY_KINDS] = {
     "files   ", "spawns  "};
 
 static SCRATCH Buffer placements, strings, shape_rows, node_rows, link_rows, location_rows, stack_words;
-static SCRATCH Buffer tally_rows[TALLY_KINDS];
+static SCRATCH Buffer tally_rows[TALLY_KINDS], tmpfs_rows, shared_rows;
 static SCRATCH Map string_index, shape_index, location_index, stack_index;
 static SCRATCH uint32_t string_count, stack_count;
 static SCRATCH int file;
@@ -168,6 +182,23 @@ static void build_link_rows(void)
                                                   link->edge.kind, edge_name(link->edge), link->count};
 }
 
+static void build_tmpfs_rows(void)
+{
+    EACH(usage, tmpfs_usage, TmpfsUsage)
+        *PUSH(tmpfs_rows, TmpfsRow) = (TmpfsRow){stack_number(usage->stack), string_number(usage->mount_point),
+                                                 usage->files, usage->bytes, usage->free_bytes};
+}
+
+/* The top node always gets a row, which tells a reader that the shared pages were known. */
+static void build_shared_rows(void)
+{
+    const Sharing *totals = sharing_is_known ? sharing_by_subtree() : NULL;
+    for (NodeId id = 0; totals && id < COUNT(nodes, Node); id++)
+        if (!id || (placement(id)->span && totals[id].head_bytes + totals[id].body_bytes >= KEPT_SHARED_BYTES))
+            *PUSH(shared_rows, SharedRow) =
+                (SharedRow){placement(id)->row, totals[id].head_bytes, totals[id].body_bytes};
+}
+
 /* The running Adler-32 checksum of the file, as zlib computes it. */
 static SCRATCH uint64_t sum, sum_of_sums;
 
@@ -205,8 +236,8 @@ static void write_vitals(const CaptureStart *start)
     Py_ssize_t pending = cpython.collects_incrementally ? -1 : collector->long_lived_pending;
     uint64_t vitals[] = {
         (uint64_t)start->number, (uint64_t)start->units, start->busy_ns,
-        start->resident_bytes + shared_resident_bytes, live_samples_resident_bytes(), python_sampler_interval(),
-        stacks_lost(), python_sampler_repair_count(), clone_faults(),
+        start->resident_bytes + shared_resident_bytes, live_samples_resident_bytes() + tmpfs_files_resident_bytes(),
+        python_sampler_interval(), stacks_lost(), python_sampler_repair_count(), clone_faults(),
         paths_truncated, (uint64_t)collector->enabled, (uint64_t)collector->generations[0].count,
         (uint64_t)collector->generations[0].threshold, (uint64_t)collector->generations[1].threshold,
         (uint64_t)collector->generations[2].threshold, (uint64_t)collector_runs(collector, 0),
@@ -224,6 +255,8 @@ void write_checkpoint(const char *path, const CaptureStart *start)
     place_nodes();
     build_node_rows();
     build_link_rows();
+    build_tmpfs_rows();
+    build_shared_rows();
     for (int kind = 0; kind < TALLY_KINDS; kind++)
         EACH(tally, tallies[kind], Tally)
             *PUSH(tally_rows[kind], TallyRow) =
@@ -239,11 +272,15 @@ void write_checkpoint(const char *path, const CaptureStart *start)
         const char *tag;
         Buffer *rows;
     } sections[] = {{"strings ", &strings}, {"shapes  ", &shape_rows}, {"nodes   ", &node_rows},
-                    {"links   ", &link_rows}, {"places  ", &location_rows}, {"stacks  ", &stack_words}};
+                    {"links   ", &link_rows}, {"places  ", &location_rows}, {"stacks  ", &stack_words},
+                    {"tmpfs   ", &tmpfs_rows}, {"shared  ", &shared_rows}};
     for (size_t i = 0; i < Py_ARRAY_LENGTH(sections); i++)
         write_section(sections[i].tag, sections[i].rows->data, sections[i].rows->used);
     for (int kind = 0; kind < TALLY_KINDS; kind++)
         write_section(TALLY_TAGS[kind], tally_rows[kind].data, tally_rows[kind].used);
+    uint64_t pages[] = {shared_pages.shared_bytes, shared_pages.private_bytes};
+    if (shared_pages.is_measured)
+        write_section("pages   ", pages, sizeof pages);
     uint32_t checksum = (uint32_t)(sum_of_sums << 16 | sum);
     write_section("end     ", &checksum, sizeof checksum);
     if (close(file) < 0)
