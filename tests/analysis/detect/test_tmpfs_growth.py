@@ -1,5 +1,7 @@
 """Files that pile up in a tmpfs, on built recordings."""
 
+import math
+
 import pytest
 
 from stanch._model.report import Kind, Verdict
@@ -49,6 +51,17 @@ def test_a_tmpfs_that_fills_before_memory_does_is_mentioned(free, is_said):
     finding = with_tmpfs_files(process, EACH_UNIT, each=100_000, free=free).finding()
 
     assert ("has only 24.0 MiB left" in finding.holds) is is_said
+
+
+@pytest.mark.parametrize(("free", "verdict"), [(500 * MIB, Verdict.BOUNDED), (MIB, Verdict.LEAK)])
+def test_files_that_level_off_are_a_leak_only_if_the_tmpfs_fills_first(free, verdict):
+    def count(unit):
+        return 1000 * (1 - math.exp(-unit / 200))
+
+    finding = with_tmpfs_files(recording(units=400), count, each=100_000, free=free).finding()
+
+    assert finding.verdict is verdict
+    assert finding.cap_bytes == pytest.approx(1000 * 100_000, rel=0.1)
 
 
 def test_nameless_files_join_the_finding_on_their_descriptors():

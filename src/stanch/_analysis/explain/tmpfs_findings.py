@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from ..._model.quantities import format_size
 from ..._model.recording import Run
-from ..._model.report import Finding, Kind, Verdict
+from ..._model.report import Finding, Kind
 from ..detect.tmpfs_growth import TmpfsGrowth, find_tmpfs_growth
 from ..series.axis import Axis
+from ..series.pace import pace_of
 from ..series.path_names import fingerprint, package_of_file
 from ..series.sites import Locator, innermost_own
 from ..series.timeline import Timeline
 from ..series.trend import TrendKind
-from ..verdict.forecast import pace_of
+from ..verdict.decide import verdict_of_growth
 
 _SMALL_SHARE_OF_LIMIT = 0.9
-_VERDICTS = {TrendKind.RISING: Verdict.LEAK, TrendKind.SLOWING: Verdict.BOUNDED}
 
 _NAMELESS_ADVICE = (
     "A memfd or a deleted file takes memory until its last descriptor and mapping are closed. "
@@ -64,9 +64,11 @@ def _finding(growth: TmpfsGrowth, run: Run, axis: Axis, locator: Locator) -> Fin
     site = locator.site(innermost_own(growth.stack)) if growth.stack else None
     what = f"files in {growth.mount_point}" if growth.mount_point else "open files in memory"
     holder = f"{what} made in {site.function}" if site else what
-    verdict = _VERDICTS.get(trend.kind, Verdict.INCONCLUSIVE)
+    cap = round(held + trend.still_to_come) if trend.kind is TrendKind.SLOWING else None
+    rooms = growth.free_bytes, run.memory_limit_bytes and run.memory_limit_bytes - held
+    fits = all(room is None or trend.still_to_come <= room for room in rooms)
     return Finding(
-        verdict=verdict,
+        verdict=verdict_of_growth([trend], None if cap is None else fits),
         kind=Kind.FILE,
         holder=holder,
         holds=_describe(growth, run),
@@ -76,7 +78,7 @@ def _finding(growth: TmpfsGrowth, run: Run, axis: Axis, locator: Locator) -> Fin
         bytes_per_unit=axis.per_unit(trend.rate),
         bytes_per_second=axis.per_second(trend.rate),
         held_bytes=held,
-        cap_bytes=round(held + trend.still_to_come) if verdict is Verdict.BOUNDED else None,
+        cap_bytes=cap,
         native=axis.rate(trend.rate),
         pace=pace_of([(trend, 1)], axis),
         fingerprint=fingerprint(f"{holder} {os.path.basename(site.file) if site else ''}"),
