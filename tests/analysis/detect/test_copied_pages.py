@@ -77,12 +77,23 @@ def test_pages_outside_python_objects_get_no_name():
     [
         pytest.param(lambda second: min(second, 2) * 20 * MIB, id="at the start"),
         pytest.param(lambda second: (second > 25) * TABLE, id="when the parent ends"),
-        pytest.param(lambda second: max(second - 33, 0) * 4 * MIB, id="too late to tell"),
         pytest.param(lambda second: second * 100_000, id="a trickle"),
     ],
 )
 def test_copies_that_do_not_keep_coming_are_steady(copied):
     assert worker(copied).report().verdict is Verdict.STEADY
+
+
+@pytest.mark.parametrize("lists_pages", [True, False])
+def test_a_few_checkpoints_are_enough(lists_pages):
+    assert worker(checkpoints=5, lists_pages=lists_pages).finding().verdict is Verdict.BOUNDED
+
+
+@pytest.mark.parametrize("checkpoints", [5, 6, 7, 8])
+def test_one_late_step_is_steady_even_among_few_checkpoints(checkpoints):
+    report = worker(lambda second: (second > 35) * TABLE, checkpoints=checkpoints).report()
+
+    assert report.verdict is Verdict.STEADY
 
 
 def test_copies_that_are_spread_over_the_libraries_are_warm_up():

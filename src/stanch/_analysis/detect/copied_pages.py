@@ -11,6 +11,7 @@ first checkpoint, is no growth and is not reported.
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import pairwise
 
 from ..._model.checkpoint import Checkpoint, Root, Shared
 from ..series.timeline import Path, Timeline
@@ -57,10 +58,15 @@ def find_copied_pages(timeline: Timeline) -> CopiedPages | None:
         for (shared, private), filled in zip(pages, _filled_gaps(timeline), strict=True)
     ]
     trend = timeline.judge(sizes, _LEAST_GAIN_BYTES)
-    if trend.kind not in (TrendKind.RISING, TrendKind.SLOWING) or trend.rate <= 0:
+    if trend.kind is TrendKind.FLAT or trend.rate <= 0:
         return None
     start, shared_bytes = trend.start, pages[-1].shared_bytes
     gain = sizes[-1] - sizes[start]
+    # A large worker may get too few checkpoints for a sure trend. Copies end by themselves, so it is
+    # enough that they did not come all at once, as they seem to when the parent ends.
+    is_one_step = max(after - before for before, after in pairwise(sizes[start:])) > 0.75 * gain
+    if trend.kind is TrendKind.UNSURE and is_one_step:
+        return None
     if not (checkpoints[start].shared and checkpoints[-1].shared):
         is_large = gain >= _LEAST_UNKNOWN_GAIN_BYTES
         return CopiedPages(trend, sizes, shared_bytes, Contents.UNKNOWN, []) if is_large else None

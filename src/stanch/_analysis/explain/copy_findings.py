@@ -12,10 +12,10 @@ from ..._model.recording import Run
 from ..._model.report import Finding, Kind, Verdict
 from ..detect.copied_pages import Contents, CopiedPages, find_copied_pages
 from ..series.axis import Axis
+from ..series.pace import pace_of
 from ..series.path_names import PathNamer, fingerprint, name_shape
 from ..series.sites import Locator, innermost_own, leading_stack, total_by_stack
 from ..series.timeline import Timeline
-from ..verdict.forecast import pace_of
 
 _OTHER_HOLDERS_SHOWN = 6
 _TYPES_SHOWN = 3

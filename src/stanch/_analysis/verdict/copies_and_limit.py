@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ..._model.quantities import format_size
 from ..._model.report import Kind, Report, Verdict
+from .decide import worst_first
 
 
 def with_copies_against_limit(report: Report, cgroup_bytes: int) -> Report:
@@ -29,5 +30,4 @@ def with_copies_against_limit(report: Report, cgroup_bytes: int) -> Report:
         else each
         for each in report.findings
     ]
-    findings.sort(key=lambda each: (list(Verdict).index(each.verdict), -each.cost.value))
-    return replace(report, verdict=Verdict.LEAK, reason=None, findings=findings)
+    return replace(report, verdict=Verdict.LEAK, reason=None, findings=worst_first(findings))
