@@ -129,6 +129,8 @@ class Process(_Builder):
         self._top = _Objects(Step(Edge.ROOT, "", _shape("")))
         self._links, self._descriptors, self._children = [], [], []
         self._tallies = defaultdict(list)
+        self.extras = []
+        """Functions that add further sections to the `_Tables` of each checkpoint."""
         self._vitals = dict(_VITALS)
         self._unexplained, self._driver_bytes, self._descriptor_limit = 0, None, 1024
         self._has_census = True
@@ -226,6 +228,8 @@ class Process(_Builder):
                 for objects, stack, amount, rows in tallies:
                     for _ in range(_whole(rows, at)):
                         tables.add_tally(section, objects, stack, _whole(amount, at))
+            for add in self.extras:
+                add(tables)
             census = self._take_census(tables, at)
             path.write_bytes(tables.pack(self._read_vitals(tables, number, at, heap_bytes)))
             if self._has_census:

@@ -13,9 +13,11 @@ from .attribute.rss_breakdown import RssBreakdown
 from .detect.holders import find_growth
 from .detect.resource_growth import ResourceGrowth, find_resource_growth
 from .detect.uncollected_cycles import find_uncollected_cycles
+from .explain.copy_findings import copy_findings
 from .explain.counter_findings import counter_finding
 from .explain.findings import FindingWriter
 from .explain.steady_notes import describe_in_flight, describe_past_growth, describe_resident_gain
+from .explain.tmpfs_findings import with_tmpfs_files
 from .explain.unowned_findings import unowned_findings
 from .series.axis import FEWEST_SECONDS, Axis, choose_axis, fallback_axes
 from .series.path_names import PathNamer
@@ -72,6 +74,8 @@ def _judge(run: Run, axis: Axis, read_line: ReadLine) -> Report:
     findings, in_flight = _find(timeline, run, axis, locator, resources)
     rest = breakdown.unattributed([*findings, *(each for each, _ in in_flight)])
     findings += [counter_finding(each, axis) for each in rest]
+    findings = with_tmpfs_files(findings, timeline, run, axis, locator)
+    findings += copy_findings(timeline, run, axis, locator)
     findings, tolerated = apply_tolerance(findings, tolerance)
 
     window = axis.xs[timeline.start :]

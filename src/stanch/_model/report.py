@@ -42,6 +42,8 @@ class Kind(StrEnum):
     TENSOR = "tensor"
     NATIVE = "native"
     FRAGMENTATION = "fragmentation"
+    FILE = "file"
+    COPY = "copy"
 
 
 class GrowthShape(StrEnum):

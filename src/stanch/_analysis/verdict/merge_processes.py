@@ -14,8 +14,9 @@ from typing import Generic, NamedTuple, TypeVar
 from ..._model.journal import Journal, ProcessEntry
 from ..._model.quantities import format_duration, format_size
 from ..._model.recording import Run
-from ..._model.report import Finding, Process, Rate, Report, Verdict
+from ..._model.report import Finding, Kind, Process, Rate, Report, Verdict
 from .cgroup_growth import UNRECLAIMABLE, judge_platform
+from .copies_and_limit import with_copies_against_limit
 from .decide import worst_first
 from .forecast import Ceiling, forecast_memory
 
@@ -91,7 +92,7 @@ def merge(
         ending=_describe_cut_off(run, journal) if is_cut_off else journal.ending,
         notes=list(dict.fromkeys([*journal.notes, *notes])),
     )
-    return _with_forecast(report, journal)
+    return _with_forecast(with_copies_against_limit(report, _last_use(journal)), journal)
 
 
 def _work_began(judged: Sequence[ProcessReport]) -> float:
@@ -339,6 +340,9 @@ def _with_forecast(report: Report, journal: Journal) -> Report:
     platform = report.platform if report.limit_is_cgroup else None
     others = set(platform.growing_parts).intersection(UNRECLAIMABLE) if platform else ()
     other_rate = sum(platform.bytes_per_second[part] for part in others) if platform else 0
+    if platform and "tmpfs" in others:  # the program's own files are among the leaks already
+        files = sum(each.bytes_per_second or 0 for each in report.leaks if each.kind is Kind.FILE)
+        other_rate -= min(files, platform.bytes_per_second["tmpfs"])
     forecast = forecast_memory(report, Ceiling(report.memory_limit_bytes, used), other_rate)
     return replace(report, memory_forecast=forecast)
 

@@ -6,6 +6,7 @@
 #include "heap/scratch.h"
 #include "probe/control.h"
 #include "probe/seccomp.h"
+#include "probe/shared_pages.h"
 #include "sampling/malloc_sampler.h"
 #include "sampling/python_sampler.h"
 
@@ -156,7 +157,9 @@ static void start_clone(CaptureRequest *request)
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     if (live_samples_lock()) {
+        shared_pages_measure();
         (request->is_in_place ? run_in_place : start_copy)(request, request->shares_descriptors ? CLONE_FILES : 0);
+        shared_pages_release();
         live_samples_unlock();
     } else {
         report(EDEADLK);

@@ -6,6 +6,7 @@
 #include "probe/capture.h"
 #include "probe/control.h"
 #include "probe/seccomp.h"
+#include "probe/shared_pages.h"
 #include "probe/ticker.h"
 #include "sampling/malloc_sampler.h"
 #include "sampling/python_sampler.h"
@@ -21,6 +22,7 @@ static void leave_forked_child_alone(void)
     ticker_forget();
     python_sampler_stop();
     malloc_sampler_after_fork();
+    shared_pages_after_fork();
 }
 
 static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments)

@@ -122,6 +122,7 @@ static void picked(ShimThread *thread, const void *block, size_t size, Caller ca
 static const ShimHooks HOOKS = {
     picked, live_samples_forget, resources_mapped, resources_unmapping,
     resources_opened, resources_spawning, resources_starting_thread, resources_thread_failed,
+    tmpfs_files_naming, tmpfs_files_named,
 };
 
 /* Test whether malloc reaches the shim. An allocator that is preloaded first, or linked into the program, hides
@@ -175,7 +176,7 @@ void malloc_sampler_stop(void)
 void malloc_sampler_after_fork(void)
 {
     enabled = false;
-    resources_forget_other_threads();
+    resources_after_fork();
 }
 
 uint64_t malloc_sampler_interval(void)
