@@ -133,7 +133,7 @@ class Process(_Builder):
         """Functions that add further sections to the `_Tables` of each checkpoint."""
         self._vitals = dict(_VITALS)
         self._unexplained, self._driver_bytes, self._descriptor_limit = 0, None, 1024
-        self._has_census = True
+        self._has_census, self._waited_seconds = True, 0
 
     def objects(self, path, type=None, *, count=1, each=_OBJECT_BYTES, site=None, **columns):
         """`count` objects of `each` bytes. `columns` are `entries`, `cap`, `folded` and `doomed`."""
@@ -198,7 +198,8 @@ class Process(_Builder):
         self._children.append((_stack(site, "libc.so"), count, name, each, is_orphan))
         return self
 
-    def census(self, *, descriptor_limit=1024, gpu_bytes=None, is_missing=False):
+    def census(self, *, descriptor_limit=1024, gpu_bytes=None, is_missing=False, waited=0):
+        self._waited_seconds = waited
         self._descriptor_limit, self._driver_bytes = descriptor_limit, gpu_bytes
         self._has_census = not is_missing
         return self
@@ -247,7 +248,8 @@ class Process(_Builder):
                 tables.add_tally("spawns", self._top, stack, started_ns)
                 children.append(Child(name, started_ns, _whole(each, at), is_orphan))
         gpu_bytes = None if self._driver_bytes is None else _whole(self._driver_bytes, at)
-        return Census(descriptors, self._descriptor_limit, children, gpu_bytes)
+        waited_ns = round(_value(self._waited_seconds, at) * 1e9)
+        return Census(descriptors, self._descriptor_limit, children, gpu_bytes, waited_ns)
 
     def _read_vitals(self, tables, number, at, heap_bytes):
         given = {name: round(_value(amount, at)) for name, amount in self._vitals.items()}

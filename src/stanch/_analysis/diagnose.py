@@ -67,7 +67,7 @@ def _judge(run: Run, axis: Axis, read_line: ReadLine) -> Report:
     if not axis.is_enough:
         return replace(report, reason=_too_short(run, axis))
 
-    timeline = Timeline(axis.checkpoints, axis.xs)
+    timeline = Timeline(axis.checkpoints, axis.xs, axis.unhindered_xs)
     locator = Locator(run, read_line)
     resources = apply_page_caches(timeline, find_resource_growth(timeline, locator))
     breakdown = RssBreakdown(timeline, axis, resources)

@@ -32,6 +32,8 @@ class Census:
     descriptor_limit: int | None
     children: list[Child]
     gpu_bytes: int | None
+    waited_ns: int = 0
+    """How long the main thread has been ready to run with no CPU to run on, where that is known."""
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **vars(self)})
@@ -50,6 +52,7 @@ def read_census(data: bytes) -> Census:
             None if limit is None else _count(limit),
             [Child(_text(a), _count(b), _count(c), bool(d)) for a, b, c, d in stored["children"]],
             None if gpu is None else _count(gpu),
+            _count(stored.get("waited_ns", 0)),
         )
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise RecordingError(f"its census is damaged ({error})") from None

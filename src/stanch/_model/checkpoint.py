@@ -336,6 +336,11 @@ class Checkpoint:
         return self.node(0).total_bytes
 
     @property
+    def free_bytes(self) -> int:
+        """Resident memory that malloc or Python's allocator holds, and that nothing uses."""
+        return self.vitals.malloc_free_bytes + self.vitals.pymalloc_free_bytes
+
+    @property
     def children_bytes(self) -> int:
         return sum(child.memory_bytes for child in self.census.children) if self.census else 0
 

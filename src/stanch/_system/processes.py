@@ -11,6 +11,7 @@ import psutil
 
 from .._model.census import Census, Child, Descriptor
 from .gpu import gpu_bytes
+from .kernel_files import read_short_file
 from .status import descriptor_targets, read_status, started_with_variable
 
 _PR_SET_PDEATHSIG = 1
@@ -96,6 +97,7 @@ def take_census(pid: int, helpers: Collection[int] = (), *, with_orphans: bool) 
         limit if limit > 0 else None,
         [child for child in children if child],
         gpu_bytes({pid, *(each.pid for each in others)}),
+        sum(map(int, read_short_file(f"/proc/{pid}/schedstat").split()[1:2])),
     )
 
 

@@ -99,3 +99,18 @@ def test_the_stated_bound_follows_the_noise_and_a_leak_of_twice_as_much_shows(sp
 
     assert 100 * spread < bound < 1000 * spread
     assert run(2 * bound).verdict != "steady"
+
+
+@pytest.mark.parametrize(("filled_until", "verdict"), [(400, "leak"), (250, "steady")])
+def test_a_few_large_blocks_are_judged_by_how_they_fill(filled_until, verdict):
+    def blocks(unit):
+        return MIB * (4 * (unit > 120) + (unit > 230))
+
+    run = recording(units=400).native(blocks)
+
+    report = run.unexplained(lambda unit: 12_000 * min(unit, filled_until) - blocks(unit)).report()
+
+    assert report.verdict == verdict
+    assert [(it.site.line, it.bytes_per_unit) for it in report.findings] == [(3, 12_000)] * (
+        verdict == "leak"
+    )

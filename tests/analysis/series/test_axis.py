@@ -1,5 +1,7 @@
 """Whether rates are per unit or per second, and which part of a run is judged."""
 
+import math
+
 import pytest
 
 from stanch._model.recording import positions, thin_out
@@ -165,3 +167,15 @@ def test_a_slow_spike_that_is_given_back_is_no_leak():
     run.vitals(allocated_bytes=lambda second: 1000 * second + MIB * min(max(second - 130, 0), 85))
 
     assert run.report().verdict == "steady"
+
+
+@pytest.mark.parametrize(("is_starved", "verdict"), [(True, "leak"), (False, "bounded")])
+def test_growth_that_slows_only_because_the_machine_gets_busy_is_a_leak(is_starved, verdict):
+    def worked(second):
+        return 100 * (1 - math.exp(-second / 100))
+
+    run = recording(seconds=240).holder("agent.history", entries=lambda at: 100 * worked(at))
+
+    run.census(waited=lambda second: (second - worked(second)) * is_starved)
+
+    assert run.report().verdict == verdict

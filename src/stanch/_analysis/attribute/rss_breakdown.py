@@ -37,7 +37,7 @@ def _split(checkpoint: Checkpoint, mapped: int) -> dict[str, int]:
     parts = {
         "python_heap": checkpoint.heap_bytes,
         "native": _total(checkpoint, Tally.NATIVE, Tally.THREADS) + mapped,
-        "fragmentation": vitals.malloc_free_bytes + vitals.pymalloc_free_bytes,
+        "fragmentation": checkpoint.free_bytes,
     }
     resident = vitals.resident_bytes - vitals.probe_bytes
     return {

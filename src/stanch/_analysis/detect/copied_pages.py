@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import pairwise
 
-from ..._model.checkpoint import Checkpoint, Root, Shared
+from ..._model.checkpoint import Root, Shared
 from ..series.timeline import Path, Timeline
 from ..series.trend import Trend, TrendKind
 
@@ -94,10 +94,8 @@ def find_copied_pages(timeline: Timeline) -> CopiedPages | None:
 
 
 def _filled_gaps(timeline: Timeline) -> list[int]:
-    def gaps(checkpoint: Checkpoint) -> int:
-        return checkpoint.vitals.malloc_free_bytes + checkpoint.vitals.pymalloc_free_bytes
-
-    return [max(gaps(timeline.checkpoints[0]) - gaps(each), 0) for each in timeline.checkpoints]
+    first = timeline.checkpoints[0].free_bytes
+    return [max(first - each.free_bytes, 0) for each in timeline.checkpoints]
 
 
 def _shared(path: Path, index: int) -> Shared:

@@ -13,12 +13,13 @@ from functools import cache
 from typing import NamedTuple
 
 from ..._model.checkpoint import Checkpoint, Place, Root, Stack, Tally
-from ..series.series import slope
+from ..series.series import Series, slope
 from ..series.sites import Locator, innermost_own
 from ..series.timeline import Timeline
 from ..series.trend import Trend, TrendKind
 
 _LEAST_NATIVE_BYTES = 32 << 10
+_LEAST_BLOCK_BYTES = 256 << 10
 _FLOORS_WHEN_SCATTERED = 8
 _LEAST_GPU_BYTES = 1 << 20
 _LEAST_FRAGMENTED_BYTES = 8 << 20
@@ -180,6 +181,8 @@ class _Finder:
             lambda item, site, library: (site, library),
         ):
             trend = timeline.judge(group.sizes, least)
+            if trend.kind in (TrendKind.FLAT, TrendKind.UNSURE) and not is_mapped:
+                trend = self._by_resident_memory(group.sizes) or trend
             late = group.sizes[timeline.start :]
             is_arena = is_mapped and group.counts[-1] - group.counts[trend.start] < _LEAST_HANDLES
             if trend.kind is not TrendKind.FLAT and trend.rate > 0 and not is_arena:
@@ -189,6 +192,23 @@ class _Finder:
                 small.append(group)
         if small and (scattered := self._scattered(small, _FLOORS_WHEN_SCATTERED * least)):
             yield scattered
+
+    def _by_resident_memory(self, sizes: list[int]) -> Trend | None:
+        """Judge a site that takes its memory in a few large blocks by how fast those are filled.
+
+        Resident memory outside the Python heap shows that, if the site accounts for most of it.
+        """
+        timeline = self._timeline
+        site = Series(timeline.xs, sizes)[timeline.start :]
+        if sum(change >= _LEAST_BLOCK_BYTES for change in site.changes) < 2:
+            return None
+        resident = [
+            each.vitals.resident_bytes - each.vitals.probe_bytes - each.free_bytes - each.heap_bytes
+            for each in timeline.checkpoints
+        ]
+        trend = timeline.judge(resident, _LEAST_BLOCK_BYTES)
+        is_most = 2 * site.gain > resident[-1] - resident[timeline.start]
+        return trend if is_most and trend.kind is TrendKind.RISING else None
 
     def _scattered(self, groups: list[_Group], least: int) -> ResourceGrowth | None:
         """Judge the sum of sites that are each too small to judge alone.
@@ -251,7 +271,7 @@ def _gpu(timeline: Timeline) -> Iterator[ResourceGrowth]:
 
 def _fragmentation(timeline: Timeline) -> Iterator[ResourceGrowth]:
     vitals = [checkpoint.vitals for checkpoint in timeline.checkpoints]
-    sizes = [each.malloc_free_bytes + each.pymalloc_free_bytes for each in vitals]
+    sizes = [checkpoint.free_bytes for checkpoint in timeline.checkpoints]
     trend = timeline.judge(sizes, _LEAST_FRAGMENTED_BYTES)
     if trend.kind is TrendKind.FLAT:
         return

@@ -6,9 +6,11 @@ from collections import defaultdict
 from ..._model.report import Finding, Kind, Verdict
 from ..detect.resource_growth import IN_PROCESS, ResourceGrowth, Source
 from ..series.axis import Axis
+from ..series.pace import pace_of
 from ..series.path_names import fingerprint
 from ..series.sites import Locator
 from ..series.trend import TrendKind
+from ..verdict.decide import verdict_of_growth
 from .advice import advise_without_holder
 from .resource_wording import describe_memory, heaviest, library_of, library_stem, with_costs
 
@@ -36,8 +38,9 @@ def _unowned_finding(resources: list[ResourceGrowth], axis: Axis, locator: Locat
     ]
     rate = sum(each.bytes_rate for each in counted)
     history = [sum(sizes) for sizes in zip(*(each.sizes for each in counted), strict=True)]
-    verdicts = {TrendKind.RISING: Verdict.LEAK, TrendKind.SLOWING: Verdict.BOUNDED}
-    verdict = verdicts.get(max(each.trend.kind for each in resources), Verdict.INCONCLUSIVE)
+    trends = [each.trend for each in resources]
+    is_slowing = max(each.kind for each in trends) is TrendKind.SLOWING
+    verdict = verdict_of_growth(trends, cap_fits=is_slowing or None)
     to_come = main.trend.still_to_come * main.bytes_rate / main.trend.rate
     finding = Finding(
         verdict=verdict,
@@ -51,6 +54,7 @@ def _unowned_finding(resources: list[ResourceGrowth], axis: Axis, locator: Locat
         bytes_per_second=axis.per_second(rate),
         held_bytes=history[-1] if history else None,
         cap_bytes=round(sum(history[-1:]) + to_come) if verdict is Verdict.BOUNDED else None,
+        pace=pace_of([(each.trend, each.bytes_rate) for each in resources], axis),
         fingerprint=fingerprint(f"{kind} {file}{where} {library_stem(main)}"),
         advice=advise_without_holder(main, verdict),
         history_bytes=history,

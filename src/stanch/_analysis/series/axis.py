@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from ..._model.checkpoint import Checkpoint
 from ..._model.recording import Run
@@ -42,6 +43,15 @@ class Axis:
     @property
     def start_up_seconds(self) -> float:
         return self.checkpoints[0].vitals.seconds - (0 if self.counts_units else self.xs[0])
+
+    @property
+    def unhindered_xs(self) -> list[float] | None:
+        """On an axis of time, the seconds without those spent waiting for a CPU, if any were."""
+        waits = [each.census.waited_ns / 1e9 for each in self.checkpoints if each.census]
+        if self.counts_units or len(waits) < len(self.xs):
+            return None
+        xs = [x - (wait - waits[0]) for x, wait in zip(self.xs, waits, strict=True)]
+        return xs if xs != self.xs and all(a < b for a, b in pairwise(xs)) else None
 
     @property
     def steps_per_second(self) -> float | None:

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from ..._model.checkpoint import Checkpoint, Edge, Family, Node, Root, Shape, Step
+from ..._model.report import GrowthShape
 from .series import Series
-from .trend import Trend, judge, window_start
+from .trend import Trend, TrendKind, judge, window_start
 
+_CURVED = (GrowthShape.SATURATING, GrowthShape.ACCELERATING)
 _ABSENT = Node._make([0] * len(Node._fields))
 _TOP = Step(Edge.ROOT, "", Shape("", "", Family.OTHER, False))
 
@@ -87,7 +89,13 @@ class Path:
 
 
 class Timeline:
-    def __init__(self, checkpoints: Sequence[Checkpoint], xs: Sequence[float]) -> None:
+    def __init__(
+        self,
+        checkpoints: Sequence[Checkpoint],
+        xs: Sequence[float],
+        unhindered_xs: Sequence[float] | None = None,
+    ) -> None:
+        self._unhindered_xs = unhindered_xs
         self.checkpoints = checkpoints
         self.xs = xs
         self.start = window_start(xs)
@@ -101,7 +109,15 @@ class Timeline:
         return parent.children.get(step) or Path(self, parent, step)
 
     def judge(self, series: Sequence[float], least_gain: float) -> Trend:
-        return judge(Series(self.xs, series), least_gain)
+        trend = judge(Series(self.xs, series), least_gain)
+        if self._unhindered_xs and trend.shape in _CURVED:
+            # A machine that gets busier, or quieter, bends even growth. Its pace is still the latest.
+            unhindered = judge(Series(self._unhindered_xs, series), least_gain)
+            if unhindered.kind is TrendKind.RISING and unhindered.shape not in _CURVED:
+                return Trend(
+                    TrendKind.RISING, trend.start, trend.rate, low=trend.low, high=trend.high
+                )
+        return trend
 
     def path_at(self, index: int, row: int) -> Path:
         checkpoint = self.checkpoints[index]
