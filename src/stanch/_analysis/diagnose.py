@@ -33,20 +33,21 @@ _NOTABLE_RATE_CHANGE = 0.25
 _LONG_SECONDS = 2 * FEWEST_SECONDS
 
 
-def diagnose(recording: Recording, read_line: ReadLine) -> Report:
+def diagnose(recording: Recording, read_line: ReadLine, *, is_alone: bool = True) -> Report:
+    """`is_alone` is False if other processes of the program have probes, and reports of their own."""
     run = recording.run
     axis = choose_axis(run, recording.checkpoints)
-    report = _judge(run, axis, read_line)
+    report = _judge(run, axis, read_line, is_alone)
     if run.command != "check" and report.verdict is not Verdict.LEAK:
         for fallback, note in fallback_axes(axis, recording.checkpoints):
-            other = _judge(run, fallback, read_line)
+            other = _judge(run, fallback, read_line, is_alone)
             if other.verdict is Verdict.LEAK:
                 report = replace(other, notes=[*other.notes, note])
                 break
     return replace(report, notes=[*report.notes, *recording.problems, *_probe_notes(run, axis)])
 
 
-def _judge(run: Run, axis: Axis, read_line: ReadLine) -> Report:
+def _judge(run: Run, axis: Axis, read_line: ReadLine, is_alone: bool) -> Report:
     last = axis.checkpoints[-1].vitals if axis.checkpoints else None
     unit_name = (
         "call" if run.command == "check" else run.unit_name if axis.counts_units else "second"
@@ -73,6 +74,7 @@ def _judge(run: Run, axis: Axis, read_line: ReadLine) -> Report:
     breakdown = RssBreakdown(timeline, axis, resources)
     findings, in_flight = _find(timeline, run, axis, locator, resources)
     rest = breakdown.unattributed([*findings, *(each for each, _ in in_flight)])
+    rest += breakdown.growth_of_children(findings) if is_alone else []
     findings += [counter_finding(each, axis) for each in rest]
     findings = with_tmpfs_files(findings, timeline, run, axis, locator)
     findings += copy_findings(timeline, run, axis, locator)

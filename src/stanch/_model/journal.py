@@ -48,7 +48,7 @@ class ProcessEntry:
     obstacle: str | None = None
     """Why a checkpoint was last missed. A success clears it, unless a third or more were missed."""
     resident_bytes: int = 0
-    """As the launcher last saw it."""
+    """The most that the launcher saw."""
 
 
 @dataclass

@@ -53,6 +53,7 @@ def _analyse(folder: Path, journal: Journal | None) -> AnalysedRecording:
         return AnalysedRecording(with_failure(diagnose(recording, read_line), run), [recording])
 
     run = replace(run, program=journal.title or run.program)
+    is_alone = len(journal.members) + len(journal.fleeting_workers) <= 1
     reports: list[ProcessReport] = []
     worst: list[tuple[Report, Recording]] = []
     for member in _choose_members(journal, folder) or [_placeholder_member("", run)]:
@@ -64,7 +65,7 @@ def _analyse(folder: Path, journal: Journal | None) -> AnalysedRecording:
             imports=member.imports,
         )
         recording = read_recording(folder / member.folder, own)
-        report = diagnose(recording, read_line)
+        report = diagnose(recording, read_line, is_alone=is_alone)
         reports.append(ProcessReport(member, report))
         worst = sorted([*worst, (report, recording)], key=lambda each: severity(each[0]))
         del worst[_RECORDINGS_KEPT:]

@@ -114,3 +114,14 @@ def test_a_few_large_blocks_are_judged_by_how_they_fill(filled_until, verdict):
     assert [(it.site.line, it.bytes_per_unit) for it in report.findings] == [(3, 12_000)] * (
         verdict == "leak"
     )
+
+
+@pytest.mark.parametrize(("grows_until", "verdict"), [(400, "leak"), (200, "steady")])
+def test_one_child_process_that_keeps_growing_is_a_finding(grows_until, verdict):
+    run = recording(units=400).children(1, "node", each=lambda unit: MIB * min(unit, grows_until))
+
+    report = run.report()
+
+    assert report.verdict == verdict
+    assert [each.cost.value for each in report.findings] == [MIB] * (verdict == "leak")
+    assert any("child processes changed" in each for each in report.notes) == (verdict == "steady")

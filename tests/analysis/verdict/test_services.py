@@ -142,3 +142,11 @@ def test_start_up_is_not_shown_as_growth_of_the_cgroup():
     report = service.cgroup(application=lambda second: MIB * min(second, 185)).report()
 
     assert report.platform.bytes_per_second["application"] == 0
+
+
+def test_a_worker_that_leaks_is_not_also_a_leak_of_its_parents():
+    main = idle().children(1, "python", each=per_unit(MIB))
+
+    finding = Service().process("main", main).process("worker", worker(MIB // 10)).finding()
+
+    assert finding.holder == "agent.history"

@@ -132,6 +132,12 @@ class RssBreakdown:
             growths += next(filter(None, on_gpu), [])
         return growths
 
+    def growth_of_children(self, found: list[Finding]) -> list[CounterGrowth]:
+        """Return the growth of child processes that get larger, rather than more numerous."""
+        if any(each.children.value for each in found):
+            return []
+        return self._if_rising("children", self._series["children"])
+
     def _if_rising(
         self, name: str, sizes: list[int], is_on_gpu: bool = False
     ) -> list[CounterGrowth]:

@@ -39,6 +39,13 @@ _WORDING = {
         advice="Let it run for longer, so that the steps repeat. The flame graph of the HTML report "
         "shows where the growth so far lies.",
     ),
+    "children": _Wording(
+        Kind.PROCESS,
+        holder="memory of child processes",
+        holds="memory of programs that this one started, which stanch sees only from outside",
+        advice="Watch the child by itself, with stanch if it is Python. Until it is mended, replace "
+        "it after a number of jobs.",
+    ),
     "torch_allocated": _Wording(
         Kind.TENSOR,
         holder="GPU tensors that no variable holds directly",
@@ -73,6 +80,7 @@ def counter_finding(growth: CounterGrowth, axis: Axis) -> Finding:
         bytes_per_unit=in_process.bytes_per_unit,
         bytes_per_second=in_process.bytes_per_second,
         held_bytes=None,
+        children=axis.rate(rate if wording.kind is Kind.PROCESS else 0),
         gpu=axis.rate(rate if growth.is_on_gpu else 0),
         pace=pace_of([(growth.trend, 1)], axis),
         fingerprint=fingerprint(wording.holder),

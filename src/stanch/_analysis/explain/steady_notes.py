@@ -16,6 +16,7 @@ _PARTS = {
     "native": "native memory",
     "fragmentation": "free memory that the allocators have not returned",
     "unexplained": "memory whose use stanch could not see",
+    "children": "the memory of child processes",
 }
 
 

@@ -37,8 +37,10 @@ _PARTS = {
 }
 
 
-def judge_platform(usage: Sequence[Usage], limit: int | None, since: float = 0) -> Platform | None:
-    """`since` is the time at which the program's start-up ended."""
+def judge_platform(
+    usage: Sequence[Usage], limit: int | None, since: float = 0, *, has_leak: bool = False
+) -> Platform | None:
+    """`since` is when the start-up ended. A report on a leak has one forecast, which is not made here."""
     samples = [each for each in usage if each.seconds >= since]
     while (
         len(samples) > 1
@@ -70,7 +72,7 @@ def judge_platform(usage: Sequence[Usage], limit: int | None, since: float = 0) 
     growing = [["neither", "platform"], ["application", "both"]][is_application][bool(parts)]
     summary = _summary(is_application, parts, rates)
     rate = sum(rates[name] for name in parts if name in UNRECLAIMABLE)
-    if limit and rate and not is_application:
+    if limit and rate and not (is_application or has_leak):
         seconds = steps_until(limit - samples[-1].unreclaimable, rate)
         summary += f" At this pace it fills {format_size(limit)} in {format_duration(seconds)}."
     return Platform(growing, summary, rates, parts)

@@ -88,7 +88,9 @@ def merge(
         units=journal.units or report.units,
         processes=[_process(member, own) for member, own in reports if _is_judged(own)],
         unjudged_processes=[_unjudged_process(member, journal) for member in unjudged],
-        platform=judge_platform(journal.usage, run.memory_limit_bytes, _work_began(judged)),
+        platform=judge_platform(
+            journal.usage, run.memory_limit_bytes, _work_began(judged), has_leak=bool(report.leaks)
+        ),
         ending=_describe_cut_off(run, journal) if is_cut_off else journal.ending,
         notes=list(dict.fromkeys([*journal.notes, *notes])),
     )

@@ -42,7 +42,7 @@ def choose_next_capture(
     candidates = []
     for process in processes:
         resident, role = process.handle.resident_bytes(), process.member.role
-        process.member.resident_bytes = resident or process.member.resident_bytes
+        process.member.resident_bytes = max(resident, process.member.resident_bytes)
         is_quiet = process.schedule.is_quiet(process.control.units, resident)
         is_idle = is_quiet and not process.is_computing(now)
         working[role] += not is_idle or process.control.units > 0
