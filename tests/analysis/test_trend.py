@@ -155,3 +155,23 @@ def test_quiet_checkpoints_at_the_end_count_for_the_work_that_they_cover(gap, ki
     xs = [*range(20, 401, 20), *range(400 + gap, 400 + 5 * gap, gap)]
 
     assert judge(xs, [20_000 * min(x, 400) for x in xs], 4096).kind is kind
+
+
+@pytest.mark.parametrize("pace", [0.1, 0.3])
+def test_growth_that_slows_late_but_goes_on_is_a_leak_at_its_new_pace(pace):
+    trend = judged(lambda unit: 10_000 * (1 if unit < 500 else pace))
+
+    assert (trend.kind, trend.shape) == (TrendKind.RISING, "linear")
+    assert trend.rate == pytest.approx(10_000 * pace, rel=0.05)
+
+
+@pytest.mark.parametrize("doubling", [25, 50, 100])
+def test_exponential_growth_accelerates(doubling):
+    trend = judged(lambda unit: 1000 * 2 ** (unit / doubling))
+
+    assert (trend.kind, trend.shape) == (TrendKind.RISING, "accelerating")
+    assert trend.rate == pytest.approx(1000 * 2 ** (600 / doubling), rel=0.4)
+
+
+def test_a_fall_during_the_warm_up_does_not_hide_a_leak():
+    assert judged(lambda unit: 1000 + 10**6 * ((unit == 0) - (unit == 90))).kind is TrendKind.RISING

@@ -9,7 +9,7 @@ from bisect import bisect_left
 from dataclasses import astuple, dataclass
 from itertools import accumulate
 
-from stanch._analysis.detect.in_flight import Ages, constant_age
+from stanch._analysis.detect.in_flight import Ages, compare_halves
 from stanch._analysis.series.series import Series
 from stanch._analysis.series.trend import TrendKind, judge, smallest_visible_rate
 from stanch._analysis.verdict.forecast import steps_until
@@ -158,7 +158,7 @@ def _is_in_flight(dice, points, leak_rate, trend):
         count, leaked = size / 20_000, leak_rate * x
         age = dice.gauss(stay / 2, stay / math.sqrt(12 * count))
         ages.append(Ages(x, size + leaked, (size * age + leaked * x / 2) / (size + leaked), count))
-    return constant_age(ages) is not None
+    return compare_halves(ages).stays_young
 
 
 def _is_forecast_near(dice, size, series, length, trend):

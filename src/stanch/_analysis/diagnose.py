@@ -8,7 +8,7 @@ from .._model.report import Finding, GrowthShape, Kind, Report, Verdict
 from .attribute.assign_owners import assign_owners
 from .attribute.group_growth import group_growth
 from .attribute.page_caches import apply_page_caches
-from .attribute.rising_load import find_in_flight
+from .attribute.rising_load import InFlight, find_in_flight
 from .attribute.rss_breakdown import RssBreakdown
 from .detect.holders import find_growth
 from .detect.resource_growth import ResourceGrowth, find_resource_growth
@@ -91,7 +91,7 @@ def _judge(run: Run, axis: Axis, read_line: ReadLine, is_alone: bool) -> Report:
     if not (findings or tolerated or in_flight) and breakdown.rate("python_heap") > tolerance:
         notes += filter(None, [describe_past_growth(timeline, PathNamer(run.program))])
     if not (findings or in_flight):
-        notes += filter(None, [describe_resident_gain(breakdown, tolerance)])
+        notes += filter(None, [describe_resident_gain(breakdown, tolerance, is_alone)])
     notes += _rate_change_notes(findings, window, unit_name)
     notes += _fragmentation_notes(resources, findings, unit_name)
     report = replace(
@@ -116,17 +116,17 @@ def _judge(run: Run, axis: Axis, read_line: ReadLine, is_alone: bool) -> Report:
 def _find(
     timeline: Timeline, run: Run, axis: Axis, locator: Locator, resources: list[ResourceGrowth]
 ) -> tuple[list[Finding], list[tuple[Finding, float]]]:
-    """Return the findings, and the work in flight that grew, largest first and with its age."""
+    """Return the findings, and the work in flight that grew, with its age."""
     causes = group_growth(timeline, find_growth(timeline), locator)
     causes, unowned = assign_owners(timeline, locator, causes, resources)
     writer = FindingWriter(timeline, run, axis, locator)
-    ages = find_in_flight(timeline, causes) if run.command != "check" else {}
-    findings = [writer.cause(cause) for cause in causes if cause not in ages]
+    in_flight = find_in_flight(timeline, causes) if run.command != "check" else InFlight()
+    findings = [writer.cause(cause) for cause in causes if cause not in in_flight.ages]
+    unowned = [each for each in unowned if not in_flight.explains(each)]
     findings += unowned_findings(unowned, axis, locator)
     if cycles := find_uncollected_cycles(timeline):
         findings.append(writer.cycles(cycles))
-    largest_first = sorted(ages, key=lambda cause: cause.rate, reverse=True)
-    return findings, [(writer.cause(cause), ages[cause]) for cause in largest_first]
+    return findings, [(writer.cause(cause), age) for cause, age in in_flight.ages.items()]
 
 
 def _with_forecasts(report: Report, axis: Axis) -> Report:

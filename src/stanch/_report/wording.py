@@ -282,7 +282,11 @@ def remarks(report: Report) -> list[str]:
     if report.smallest_visible_bytes is None or report.growth is None:
         return found
     unit = report.unit_name
-    parts = [f"{name} {format_size(report.growth[key].value)}" for key, name in PARTS.items()]
+    # Children that have rows of their own are not also a part of their parent.
+    shown = {
+        key: name for key, name in PARTS.items() if key != "children" or not process_rows(report)
+    }
+    parts = [f"{name} {format_size(report.growth[key].value)}" for key, name in shown.items()]
     found.append(f"Change per {unit}: {', '.join(parts)}.")
     leaked = sum(each.cost.value for each in report.leaks)
     if leaked and report.growth["fragmentation"].value < -leaked / 2:

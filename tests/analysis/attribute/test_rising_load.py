@@ -36,11 +36,35 @@ def test_a_leak_beside_rising_traffic_is_still_named():
     assert (finding.verdict, finding.holder) == ("leak", "agent.history")
 
 
-@pytest.mark.parametrize(("power", "verdict"), [(1, "leak"), (2, "steady")])
-def test_young_entries_are_traffic_only_if_the_throughput_rose(power, verdict):
-    """At an even throughput, they are a transcript that is copied whole at each step."""
-    run = recording(seconds=240).vitals(units=lambda second: second**power)
+def ramping():
+    """The requests per second rise evenly, to 480."""
+    return recording(seconds=240).vitals(units=lambda second: second**2)
 
-    run.holder("agent.entries", site="agent.py:9", entries=lambda second: second**power)
 
-    assert run.aged("agent.entries[*]", 0.1).report().verdict == verdict
+@pytest.mark.parametrize(
+    ("entries", "age", "verdict"),
+    [
+        pytest.param(per_unit(2), 0.5, "steady", id="one for each request in flight"),
+        pytest.param(lambda at: at**2, 0.5, "leak", id="copied now and then"),
+        pytest.param(lambda at: 10**5 + at**2, 0.001, "leak", id="copied by each request"),
+    ],
+)
+def test_young_entries_are_traffic_only_in_proportion_to_it(entries, age, verdict):
+    run = ramping().holder("agent.entries", site="agent.py:9", entries=entries)
+
+    assert run.aged("agent.entries[*]", age).report().verdict == verdict
+
+
+def test_young_entries_at_an_even_throughput_are_a_transcript_that_is_copied():
+    run = recording(units=400, command="run").holder("agent.entries", site="agent.py:9")
+
+    assert run.aged("agent.entries[*]", 0.5).report().verdict == "leak"
+
+
+@pytest.mark.parametrize(("sockets", "verdict"), [(10, "steady"), (50, "leak")])
+def test_sockets_and_small_tables_follow_the_tasks_in_flight(sockets, verdict):
+    run = tasks(age=0.25).holder("agent.connections", entries=per_unit(10), each=100)
+
+    run.descriptors(per_unit(sockets), "socket on port 8000").census(descriptor_limit=10**6)
+
+    assert run.report().verdict == verdict

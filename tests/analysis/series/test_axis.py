@@ -78,16 +78,16 @@ def test_growth_that_stops_is_a_leak_only_if_the_work_stops_too(works_until, ver
     assert any("fell idle" in note for note in report.notes) == (verdict == "leak")
 
 
-@pytest.mark.parametrize("is_steady_load", [True, False])
-def test_growth_before_a_longer_idle_time_is_loading_unless_the_work_came_in_bursts(is_steady_load):
+@pytest.mark.parametrize(("pauses_at", "verdict"), [(100, "steady"), (0, "steady"), (15, "leak")])
+def test_growth_before_a_longer_idle_time_is_loading_unless_it_came_in_bursts(pauses_at, verdict):
     def done(second):
-        return min(second, 100) - (0 if is_steady_load else min(max(second - 10, 0), 20))
+        return min(second, 100) - min(max(min(second, 100) - pauses_at, 0), 20)
 
     run = recording(seconds=240, checkpoints=36).holder("agent.corpus", entries=done)
 
     report = run.vitals(allocated_bytes=lambda second: MIB * done(second)).report()
 
-    assert report.verdict == ("steady" if is_steady_load else "leak")
+    assert report.verdict == verdict
 
 
 def test_shutdown_that_has_only_begun_does_not_hide_a_leak():

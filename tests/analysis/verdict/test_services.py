@@ -150,3 +150,13 @@ def test_a_worker_that_leaks_is_not_also_a_leak_of_its_parents():
     finding = Service().process("main", main).process("worker", worker(MIB // 10)).finding()
 
     assert finding.holder == "agent.history"
+
+
+@pytest.mark.parametrize(("growth", "verdict"), [(MIB, "inconclusive"), (0, "steady")])
+def test_healthy_workers_do_not_vouch_for_others_while_the_cgroup_grows(growth, verdict):
+    other = ProcessEntry("process-0009", 9, "worker", "agent.py", "/", 0, 40, 400)
+    service = Service(fleeting_workers=[other]).process("main", idle()).process("worker", worker(0))
+
+    report = service.cgroup(application=lambda second: 50 * MIB + growth * second).report()
+
+    assert report.verdict == verdict

@@ -1,35 +1,116 @@
 """Set apart the growth that only follows rising traffic.
 
 Objects that stay young are not enough to show it: a transcript that is copied whole at each step is
-always young, and still leaks. So the load must be seen to rise too, in tasks, threads or units.
+always young, and still leaks. So the load must be seen to rise too, in tasks, threads or units, and
+the growth must be in proportion to it.
 """
 
-from ..._model.checkpoint import Tally
-from ..detect.in_flight import constant_age, read_ages
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..._model.checkpoint import Root, Tally
+from ..detect.in_flight import Ageing, compare_halves, read_ages
+from ..detect.resource_growth import HANDLES, ResourceGrowth, Source
 from ..series.sites import gain_by_stack
 from ..series.timeline import Timeline
 from .causes import Cause
 
-_LEAST_RISE_OF_THROUGHPUT = 1.25
+_LEAST_RISE_OF_LOAD = 1.15
+# What is in flight grows as the first power of the load, and what piles up as the second.
+_POWERS_OF_THE_LOAD = (0.5, 1.5)
+_ENTRIES_PER_WORKER = 2
 
 
-def find_in_flight(timeline: Timeline, causes: list[Cause]) -> dict[Cause, float]:
-    """Return the causes that are work in flight, each with its objects' mean age in seconds."""
-    young = {}
-    for cause in causes:
-        ages = read_ages(timeline.checkpoints, cause.main.trend.start, cause.rows)
-        if ages and (age := constant_age(ages)) is not None:
-            young[cause] = age
-    has_more_workers = any(
-        gain_by_stack(timeline, cause.rows, cause.main.trend.start, Tally.PARKED).total() > 0
-        for cause in young
+class _Load(NamedTuple):
+    rise: float
+    """The ratio of the second half of the window to the first."""
+    per_second: float
+
+
+@dataclass(frozen=True)
+class InFlight:
+    ages: dict[Cause, float] = field(default_factory=dict)
+    """The causes that are work in flight, the most telling first, with their mean age in seconds."""
+    workers_gained: int = 0
+    """By how many the tasks and threads among them grew."""
+
+    def explains(self, resource: ResourceGrowth) -> bool:
+        """Whether these are sockets, and few enough for the added workers to have them open."""
+        is_socket = resource.source is Source.DESCRIPTORS and resource.what.startswith("socket")
+        return is_socket and resource.count_gained <= _ENTRIES_PER_WORKER * self.workers_gained
+
+
+def find_in_flight(timeline: Timeline, causes: list[Cause]) -> InFlight:
+    ageings, gains = {}, {}
+    for cause in sorted(causes, key=lambda each: each.rate, reverse=True):
+        start = cause.main.trend.start
+        gains[cause] = gain_by_stack(timeline, cause.rows, start, Tally.PARKED).total()
+        if ages := read_ages(timeline.checkpoints, start, cause.rows):
+            ageings[cause] = compare_halves(ages)
+    load = _throughput(timeline)
+    workers = [
+        cause
+        for cause, ageing in ageings.items()
+        if (gains[cause] > 0 or (cause.main.is_population and cause.main.path.root == Root.FRAMES))
+        and (ageing.stays_young or _follows(ageing, load))
+    ]
+    gained = 0
+    if workers:
+        lasting = sum(gain for cause, gain in gains.items() if cause not in workers)
+        gained = _count_workers(timeline, -1) - _count_workers(timeline, timeline.start) - lasting
+        first = ageings[workers[0]]
+        if not load.per_second:
+            load = _Load(first.size_ratio, gained / (2 * first.mean_age_seconds or 1))
+    others = [
+        cause
+        for cause, ageing in ageings.items()
+        if cause not in workers
+        and (_follows(ageing, load) or _is_workers_table(cause, ageing, gained))
+    ]
+    in_flight = [cause for cause in workers + others if _has_few_handles(cause, gained)]
+    return InFlight({cause: ageings[cause].mean_age_seconds for cause in in_flight}, gained)
+
+
+def _count_workers(timeline: Timeline, index: int) -> int:
+    return sum(count for _, _, count in timeline.checkpoints[index].tallies(Tally.PARKED))
+
+
+def _entries_gained(cause: Cause) -> int:
+    entries = cause.main.path.entries
+    return entries[-1] - entries[cause.main.trend.start]
+
+
+def _has_few_handles(cause: Cause, workers_gained: int) -> bool:
+    """Work that ends may still leave its descriptors or child processes behind."""
+    most = _ENTRIES_PER_WORKER * max(workers_gained, _entries_gained(cause))
+    return all(each.count_gained <= most for each in cause.resources)
+
+
+def _follows(ageing: Ageing, load: _Load) -> bool:
+    """Objects that are younger than the gap between two units are replaced by each, not in flight."""
+    least, most = (load.rise**power for power in _POWERS_OF_THE_LOAD)
+    return (
+        ageing.has_enough_samples
+        and ageing.is_brief
+        and load.rise > _LEAST_RISE_OF_LOAD
+        and ageing.mean_age_seconds * load.per_second >= 1
+        and ageing.size_ratio <= most
+        and (ageing.size_ratio <= load.rise or ageing.size_ratio >= least * ageing.age_ratio)
     )
-    return young if has_more_workers or _has_throughput_risen(timeline) else {}
 
 
-def _has_throughput_risen(timeline: Timeline) -> bool:
+def _is_workers_table(cause: Cause, ageing: Ageing, workers_gained: int) -> bool:
+    """Whether a holder with too few samples to judge has only an entry or two for each worker."""
+    is_small = 0 < _entries_gained(cause) <= _ENTRIES_PER_WORKER * workers_gained
+    has_native = any(each.source not in HANDLES for each in cause.resources)
+    return is_small and not ageing.has_enough_samples and not has_native
+
+
+def _throughput(timeline: Timeline) -> _Load:
     window = [each.vitals for each in timeline.checkpoints[timeline.start :]]
     first, middle, last = window[0], window[len(window) // 2], window[-1]
-    early = (middle.units - first.units) * (last.seconds - middle.seconds)
-    late = (last.units - middle.units) * (middle.seconds - first.seconds)
-    return late > _LEAST_RISE_OF_THROUGHPUT * early
+    early, late = (
+        (after.units - before.units) / (after.seconds - before.seconds or 1)
+        for before, after in ((first, middle), (middle, last))
+    )
+    return _Load(late / early if early > 0 else 1, max(late, 0))

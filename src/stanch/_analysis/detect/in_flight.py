@@ -6,7 +6,7 @@ more work is arriving and each piece still ends. The objects of a leak or of a b
 """
 
 from collections.abc import Callable, Sequence
-from math import sqrt
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..._model.checkpoint import Checkpoint, Tally
@@ -24,6 +24,24 @@ class Ages(NamedTuple):
     size: float
     mean_age_seconds: float
     samples: float
+
+
+@dataclass(frozen=True)
+class Ageing:
+    """How a holder's objects changed from the first half of a window to the second."""
+
+    size_ratio: float
+    age_ratio: float
+    mean_age_seconds: float
+    """In the second half. It is 0 if no object was sampled."""
+    is_brief: bool
+    has_enough_samples: bool
+
+    @property
+    def stays_young(self) -> bool:
+        """Whether age explains under half of the growth, on a scale of ratios."""
+        is_constant = 1 < self.size_ratio >= self.age_ratio**2
+        return self.has_enough_samples and self.is_brief and is_constant
 
 
 def read_ages(
@@ -45,16 +63,16 @@ def read_ages(
     return found
 
 
-def constant_age(ages: Sequence[Ages]) -> float | None:
-    """Return the objects' mean age in seconds, if their growth in number left it much the same."""
+def compare_halves(ages: Sequence[Ages]) -> Ageing:
     half = len(ages) // 2
     early, late = _pooled(ages[:half]), _pooled(ages[-half:])
-    if min(early.samples, late.samples) < _FEWEST_SAMPLES or late.size <= early.size:
-        return None
-    is_brief = late.mean_age_seconds < _LONGEST_STAY_SHARE * (ages[-1].seconds - ages[0].seconds)
-    # If the age explains under half of the growth, on a scale of ratios, arrivals explain the rest.
-    has_aged = late.mean_age_seconds > early.mean_age_seconds * sqrt(late.size / early.size)
-    return late.mean_age_seconds if is_brief and not has_aged else None
+    return Ageing(
+        late.size / max(early.size, 1),
+        late.mean_age_seconds / (early.mean_age_seconds or 1e-9),
+        late.mean_age_seconds,
+        late.mean_age_seconds < _LONGEST_STAY_SHARE * (ages[-1].seconds - ages[0].seconds),
+        min(early.samples, late.samples) >= _FEWEST_SAMPLES,
+    )
 
 
 def _pooled(ages: Sequence[Ages]) -> Ages:

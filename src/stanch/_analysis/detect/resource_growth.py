@@ -73,6 +73,8 @@ class ResourceGrowth:
     """For fragmentation, the heap that is fragmented."""
     site_count: int = 1
     """If several sites were added up, `stack` and `library` are those of the heaviest."""
+    count_gained: int = 0
+    """For descriptors, threads and processes, how many were added in the judged window."""
 
     @property
     def site(self) -> Place | None:
@@ -236,7 +238,8 @@ class _Finder:
             trend = timeline.judge(group.counts, _LEAST_HANDLES)
             if trend.kind is not TrendKind.FLAT and trend.rate > 0:
                 rate = slope(timeline.xs[trend.start :], group.sizes[trend.start :])
-                yield _summarise(source, trend, max(rate, 0), group)
+                gained = group.counts[-1] - group.counts[trend.start]
+                yield replace(_summarise(source, trend, max(rate, 0), group), count_gained=gained)
 
 
 def _summarise(source: Source, trend: Trend, rate: float, group: _Group) -> ResourceGrowth:

@@ -21,16 +21,17 @@ _PARTS = {
 
 
 def describe_in_flight(finding: Finding, age_seconds: float) -> str:
+    age = f"about {format_duration(age_seconds)}" if age_seconds >= 0.1 else "under 0.1 s"
     return (
         f"Grew with the traffic, which is no leak: {finding.holder} "
         f"({format_size(finding.held_bytes or 0)}). Its objects became more numerous, but stayed "
-        f"about {format_duration(age_seconds)} old."
+        f"{age} old."
     )
 
 
-def describe_resident_gain(breakdown: RssBreakdown, tolerance: int) -> str | None:
+def describe_resident_gain(breakdown: RssBreakdown, tolerance: int, is_alone: bool) -> str | None:
     """Account for the fastest part outside the Python heap, if it would pass for a leak."""
-    part = max(_PARTS, key=breakdown.rate)
+    part = max((each for each in _PARTS if is_alone or each != "children"), key=breakdown.rate)
     if breakdown.rate(part) <= max(tolerance, breakdown.smallest_visible_outside_heap()):
         return None
     series = breakdown.window(part)

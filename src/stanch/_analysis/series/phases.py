@@ -88,8 +88,9 @@ def _mark_activity(checkpoints: Sequence[Checkpoint]) -> list[Phase]:
         idle_rate = _IDLE_SHARE * median(rates[last - _INTERVALS_BEFORE_IDLE : last])
         # The last interval is left out, because shutting down allocates.
         if max(rates[last + 1 : -1] or rates[-1:]) < idle_rate:
-            began, ended, now = (vitals[index].seconds for index in (0, last, -1))
-            is_one_burst = min(rates[:last]) >= idle_rate
+            first = next(index for index, rate in enumerate(rates) if rate >= idle_rate)
+            began, ended, now = (vitals[index].seconds for index in (first, last, -1))
+            is_one_burst = min(rates[first:last]) >= idle_rate
             busy = Phase.LOADING if is_one_burst and now - ended > ended - began else Phase.WORKING
             return [busy] * (last + 1) + [Phase.IDLE] * (len(rates) - last)
     return [Phase.WORKING] * len(checkpoints)

@@ -42,7 +42,7 @@ class Series:
     def changes(self) -> list[float]:
         return _differences(self.ys)
 
-    @property
+    @cached_property
     def rates(self) -> list[float]:
         return [change / gap for change, gap in zip(self.changes, self.gaps, strict=True)]
 

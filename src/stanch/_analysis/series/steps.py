@@ -76,7 +76,10 @@ def find_steps(series: Series, start: int) -> Steps | None:
     # Add the rises up, largest first. The typical one takes the sum past half of the total.
     totals = zip(rises, accumulate(rises), strict=True)
     typical = next((rise for rise, total in totals if 2 * total >= sum(rises)), 0)
-    if typical <= _STEP_OVER_FALL * window.deepest_fall or typical <= series.deepest_fall:
+    if (
+        typical <= _STEP_OVER_FALL * window.deepest_fall
+        or typical <= series[start // 2 :].deepest_fall
+    ):
         return None
     least = max(_LEAST_STEP_SHARE * typical, 2 * window.deepest_fall)
     return Steps(series, start, [i for i, change in enumerate(series.changes) if change > least])

@@ -105,7 +105,7 @@ def judge(series: Series, least_gain: float) -> Trend:
 def smallest_visible_rate(series: Series, least_gain: float) -> float:
     """Return the least even growth that would keep `judge` from calling such a series flat."""
     series = series.without_spikes()
-    least_gain = max(least_gain, _GAIN_OVER_FALL * series.deepest_fall)
+    least_gain = _least_lasting_gain(series, least_gain)
 
     def visible_from(start: int) -> float:
         window = series[start:].split_jumps()[0]
@@ -113,6 +113,12 @@ def smallest_visible_rate(series: Series, least_gain: float) -> float:
         return max(least_gain / window.span, (high - low) / 2)
 
     return min(map(visible_from, _window_starts(series.xs)))
+
+
+def _least_lasting_gain(series: Series, least_gain: float) -> float:
+    """A fall within the warm-up does not count. If it belongs to a sawtooth, it comes again."""
+    after_warm_up = series[max(window_start(series.xs) - 1, 0) :]
+    return max(least_gain, _GAIN_OVER_FALL * after_warm_up.deepest_fall)
 
 
 def _window_starts(xs: Sequence[float]) -> list[int]:
@@ -123,7 +129,7 @@ class _Estimator:
     def __init__(self, seen: Series, least_gain: float) -> None:
         self._seen = seen
         self._series = seen.without_spikes()
-        self._least_gain = max(least_gain, _GAIN_OVER_FALL * self._series.deepest_fall)
+        self._least_gain = _least_lasting_gain(self._series, least_gain)
 
     def judge_from(self, start: int) -> Trend:
         window, flat = self._series[start:], Trend(TrendKind.FLAT, start)
@@ -186,12 +192,18 @@ class _Estimator:
             return late if late.kind is not TrendKind.FLAT else None
         if 2 * after.gain / after.span >= early.rate:
             return _fitted(TrendKind.RISING, start, smooth, fit_line(smooth))
-        steps = Steps(self._series, start, list(range(start, start + bend)))
-        return max(
-            _weaken(_fitted(TrendKind.RISING, start, before, early), steps),
-            late,
-            key=lambda each: each.kind,
+        growing = _fitted(TrendKind.RISING, start, before, early)
+        if min(after.changes) <= 0 or after.gain < self._least_gain:
+            return _weaken(growing, Steps(self._series, start, list(range(start, start + bend))))
+        # It slowed, but it has not stopped. The first interval may still have some of the old pace.
+        since = after[1:]
+        if len(since) <= 2:
+            return growing
+        rate = since.gain / since.span
+        kind = (
+            TrendKind.RISING if min(since.rates) >= rate * _LEAST_LASTING_PACE else TrendKind.UNSURE
         )
+        return replace(growing, kind=kind, rate=rate, low=min(since.rates))
 
     def _after_calm(self, trend: Trend, smooth: Series) -> Trend:
         steps = find_steps(smooth, 0)
@@ -210,15 +222,18 @@ class _Estimator:
 
     def _judge_steps(self, steps: Steps) -> Trend:
         flat = Trend(TrendKind.FLAT, steps.start)
-        if steps.bursts == 1 and len(steps.within) < FEWEST_POINTS - 1:
-            is_ongoing = steps.within[-1] == len(steps.series) - 2
-            return self._judge_brief(steps.within[0]) if is_ongoing else flat
-        steps = steps.without_jump()
-        if sum(steps.sizes) < self._least_gain:
-            return flat
+        if steps.bursts > 1:
+            steps = steps.without_jump()
         series, first = steps.series, steps.within[0]
-        if steps.bursts == 1 and steps.within[-1] < len(series) - 2:
+        is_ongoing = steps.within[-1] == len(series) - 2
+        if sum(steps.sizes) < self._least_gain or (steps.bursts == 1 and not is_ongoing):
             return flat
+        if steps.bursts == 1:
+            # Growth that multiplies begins with rises that are too small to count as steps.
+            while first > steps.start and 0 < series.rates[first - 1] < series.rates[first]:
+                first -= 1
+            is_brief = len(series) - first < FEWEST_POINTS
+            return self._judge_brief(first) if is_brief else _unbroken(series[first:], first)
         window = series[steps.start :]
         rate = window.gain / window.span
         error = 1 / math.sqrt(steps.events)
@@ -260,6 +275,19 @@ def _fitted(kind: TrendKind, start: int, smooth: Series, fit: Fit) -> Trend:
     rises = sum(change > 0 for change in smooth.changes)
     is_every_interval = rises >= 0.9 * len(smooth.changes)
     return Trend(kind, start, fit.rate, is_every_interval=is_every_interval, low=low, high=high)
+
+
+def _unbroken(rise: Series, start: int) -> Trend:
+    """Describe growth in every interval that no curve fits, by the last two thirds of it."""
+    third = max((len(rise) - 1) // 3, 1)
+    parts = rise[-2 * third - 1 : -third], rise[-third - 1 :]
+    earlier, rate = (each.gain / each.span for each in parts)
+    low, high = min(rise.rates[-2 * third :]), max(rise.rates[-2 * third :])
+    trend = Trend(TrendKind.RISING, start, rate, is_every_interval=True, low=low, high=high)
+    if rate < earlier * _LEAST_CHANGE_OF_PACE**2 or rise.rates[-1] < high:
+        return trend
+    acceleration = 2 * (rate - earlier) / sum(each.span for each in parts)
+    return replace(trend, shape=GrowthShape.ACCELERATING, rate=high, acceleration=acceleration)
 
 
 def _weaken(trend: Trend, steps: Steps) -> Trend:

@@ -5,12 +5,13 @@ against the limit. So processes that come and go do not count.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from ..._model.journal import Usage
 from ..._model.quantities import format_duration, format_size
 from ..._model.recording import thin_out
-from ..._model.report import Platform
+from ..._model.report import Platform, Report, Verdict
 from ..series.series import Series, slope
 from ..series.trend import FEWEST_POINTS, TrendKind, judge, window_start
 from .forecast import steps_until
@@ -38,7 +39,7 @@ _PARTS = {
 
 
 def judge_platform(
-    usage: Sequence[Usage], limit: int | None, since: float = 0, *, has_leak: bool = False
+    usage: Sequence[Usage], limit: int | None, since: float = 0, verdict: Verdict | None = None
 ) -> Platform | None:
     """`since` is when the start-up ended. A report on a leak has one forecast, which is not made here."""
     samples = [each for each in usage if each.seconds >= since]
@@ -71,11 +72,30 @@ def judge_platform(
     )
     growing = [["neither", "platform"], ["application", "both"]][is_application][bool(parts)]
     summary = _summary(is_application, parts, rates)
+    if growing == "application" and verdict is Verdict.STEADY:
+        rise = format_size(rates["application"] * 60)
+        summary = f"In its cgroup, only the application's memory rose, by {rise} a minute."
     rate = sum(rates[name] for name in parts if name in UNRECLAIMABLE)
-    if limit and rate and not (is_application or has_leak):
+    if limit and rate and not (is_application or verdict is Verdict.LEAK):
         seconds = steps_until(limit - samples[-1].unreclaimable, rate)
         summary += f" At this pace it fills {format_size(limit)} in {format_duration(seconds)}."
     return Platform(growing, summary, rates, parts)
+
+
+def with_unaccounted_growth(report: Report, seconds: float) -> Report:
+    """Withdraw `steady` if the application grew for `seconds` in processes that were not judged."""
+    platform, lasting = report.platform, (report.growth or {}).get("lasting")
+    if report.verdict is not Verdict.STEADY or not (platform and lasting):
+        return report
+    rate = platform.bytes_per_second["application"]
+    is_large = platform.growing in ("application", "both") and rate * seconds > _LEAST_GAIN_BYTES
+    if not (is_large and report.unjudged_processes) or 2 * (lasting.bytes_per_second or 0) > rate:
+        return report
+    reason = (
+        f"Its processes together keep growing by {format_size(rate * 60)} a minute, but those that "
+        "were judged do not. Raise --cpu-budget, or run fewer workers, so that all are judged."
+    )
+    return replace(report, verdict=Verdict.INCONCLUSIVE, reason=reason)
 
 
 def _summary(is_application: bool, parts: list[str], rates: dict[str, int]) -> str:

@@ -15,7 +15,7 @@ from ..._model.journal import Journal, ProcessEntry
 from ..._model.quantities import format_duration, format_size
 from ..._model.recording import Run
 from ..._model.report import Finding, Kind, Process, Rate, Report, Verdict
-from .cgroup_growth import UNRECLAIMABLE, judge_platform
+from .cgroup_growth import UNRECLAIMABLE, judge_platform, with_unaccounted_growth
 from .copies_and_limit import with_copies_against_limit
 from .decide import worst_first
 from .forecast import Ceiling, forecast_memory
@@ -89,11 +89,12 @@ def merge(
         processes=[_process(member, own) for member, own in reports if _is_judged(own)],
         unjudged_processes=[_unjudged_process(member, journal) for member in unjudged],
         platform=judge_platform(
-            journal.usage, run.memory_limit_bytes, _work_began(judged), has_leak=bool(report.leaks)
+            journal.usage, run.memory_limit_bytes, _work_began(judged), report.verdict
         ),
         ending=_describe_cut_off(run, journal) if is_cut_off else journal.ending,
         notes=list(dict.fromkeys([*journal.notes, *notes])),
     )
+    report = with_unaccounted_growth(report, journal.seconds - _work_began(judged))
     return _with_forecast(with_copies_against_limit(report, _last_use(journal)), journal)
 
 
