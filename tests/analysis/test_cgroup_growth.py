@@ -65,3 +65,10 @@ def test_growth_that_began_late_in_a_long_run_is_seen_and_forecast():
 
     assert platform.growing == "platform"
     assert platform.summary.endswith(" in 5 h.")
+
+
+@pytest.mark.parametrize(("calm_seconds", "growing"), [(2, "platform"), (6, "neither")])
+def test_a_calm_counts_only_if_it_outlasts_the_kernels_stale_figures(calm_seconds, growing):
+    samples = usage(tmpfs=lambda second: 4 * rising(min(second, 15 - calm_seconds)))[:16]
+
+    assert judge_platform(samples, 512 * MIB).growing == growing

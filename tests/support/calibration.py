@@ -19,7 +19,7 @@ from stanch._runner.watch.schedule import Budget, Schedule
 
 SIZE = 10_000_000
 LEAST_GAIN = 4096
-TRIALS = 400
+TRIALS = 1000
 
 # A kind takes a source of randomness, and returns the bytes as a function of the share of the run
 # that is done. A leak's function also holds beyond the run, which gives the true time to a limit.

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from stanch._model.checkpoint import read_vitals
+from stanch._model.checkpoint import _split_sections, read_vitals
 from stanch._runner.capture.captures import Captures
 from stanch._runner.capture.failures import OVER_ALLOWANCE
 from stanch._runner.capture.memory_needs import Permit
@@ -74,7 +74,9 @@ def test_captures_of_either_kind_find_the_same_however_they_follow_each_other(sh
         found = set()
         for in_place in (False, True, True, False, True):
             assert host.capture(in_place) == 0
-            found.add(host.checkpoint[host.checkpoint.index(b"strings ") : -4])
+            sections = _split_sections(host.checkpoint)
+            del sections["vitals"], sections["ages"]  # these depend on the time
+            found.add(b"".join(sections.values()))
 
     assert len(found) == 1
 

@@ -115,6 +115,8 @@ def test_growth_of_the_platform_is_told_from_the_applications(shop, in_cgroup, p
     rates = {
         name: rate for name, rate in platform["bytes_per_second"].items() if name != "working_set"
     }
-    assert (result.verdict, platform["growing"]) == ("steady", "platform")
+    assert platform["growing"] == "platform"
+    # The file in the tmpfs is the program's own, so it is a finding too.
+    assert [each["kind"] for each in result.report["findings"]] == ["file"] * (part == "tmpfs")
     assert max(rates, key=rates.get) == part
     assert "grows outside the application" in result.stderr

@@ -11,7 +11,7 @@ from .series import JUMP_OVER_NEXT_LARGEST, Series
 
 # A smaller rise than this share of the typical one is no step.
 _LEAST_STEP_SHARE = 0.08
-_STEP_OVER_FALL = 4
+_STEP_OVER_FALL = 8
 _LEAST_WIDENING = 1.4
 # However even growth is, it counts as this many separate events at most. That makes a calm of a
 # twelfth of the run the shortest that can show growth to have stopped.

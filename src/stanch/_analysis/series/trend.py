@@ -40,6 +40,7 @@ _LEAST_BRIEF_SHARE = 0.14
 _FEWEST_STEPS = 4
 """Fewer steps than this may all be loads that happen once."""
 _LEAST_LASTING_PACE = 0.7
+_CALM_PACE = 0.08
 _LEAST_CHANGE_OF_PACE = 1.2
 """A curve replaces a line only if its final rate differs from the line's by this ratio."""
 
@@ -190,20 +191,18 @@ class _Estimator:
         early = fit_line(before)
         if before.gain < self._least_gain or not early.is_rising(_LEAK_RISK):
             return late if late.kind is not TrendKind.FLAT else None
-        if 2 * after.gain / after.span >= early.rate:
+        # The first interval after the bend may still have some of the old pace.
+        since = after[1:] if len(after) > 2 else after
+        rate = since.gain / since.span
+        if 2 * rate >= early.rate:
             return _fitted(TrendKind.RISING, start, smooth, fit_line(smooth))
         growing = _fitted(TrendKind.RISING, start, before, early)
-        if min(after.changes) <= 0 or after.gain < self._least_gain:
-            return _weaken(growing, Steps(self._series, start, list(range(start, start + bend))))
-        # It slowed, but it has not stopped. The first interval may still have some of the old pace.
-        since = after[1:]
-        if len(since) <= 2:
-            return growing
-        rate = since.gain / since.span
-        kind = (
-            TrendKind.RISING if min(since.rates) >= rate * _LEAST_LASTING_PACE else TrendKind.UNSURE
-        )
-        return replace(growing, kind=kind, rate=rate, low=min(since.rates))
+        is_going_on = min(since.changes) > 0 and since.gain >= self._least_gain
+        if is_going_on and len(since) > 2 and min(since.rates) >= rate * _LEAST_LASTING_PACE:
+            return replace(growing, rate=rate, low=min(since.rates))
+        trend = _weaken(growing, Steps(self._series, start, list(range(start, start + bend))))
+        is_calm = not is_going_on or rate < _CALM_PACE * early.rate
+        return trend if is_calm or trend.kind else replace(growing, kind=TrendKind.UNSURE)
 
     def _after_calm(self, trend: Trend, smooth: Series) -> Trend:
         steps = find_steps(smooth, 0)

@@ -4,6 +4,7 @@ A kind of memory, such as tmpfs, grows if the growth test is sure of it and it g
 against the limit. So processes that come and go do not count.
 """
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -18,6 +19,7 @@ from .forecast import steps_until
 
 UNRECLAIMABLE = ("other_processes", "tmpfs", "kernel")
 
+_STALE_SECONDS = 2
 _SHUTDOWN_SHARE = 0.9
 _LEAST_GAIN_BYTES = 8 << 20
 _LEAST_SHARE_OF_LIMIT = 0.002
@@ -53,11 +55,18 @@ def judge_platform(
     if len(samples) <= FEWEST_POINTS + 1 or any(a >= b for a, b in pairwise(times)):
         return None
     least = max(_LEAST_GAIN_BYTES, (limit or 0) * _LEAST_SHARE_OF_LIMIT)
+    # The kernel may bring its figures up to date only every two seconds, so a calm that short at the
+    # end does not show that growth has stopped.
+    ends = len(times), max(bisect_right(times, times[-1] - _STALE_SECONDS), FEWEST_POINTS + 1)
     rates, rising, start = {}, set(), window_start(times)
     for name in ("application", *_PARTS, "working_set"):
         sizes = [getattr(each, name) for each in samples]
         is_own = name == "application"
-        trend = judge(Series(times, sizes), _LEAST_APPLICATION_GAIN_BYTES if is_own else least)
+        series, least_gain = (
+            Series(times, sizes),
+            _LEAST_APPLICATION_GAIN_BYTES if is_own else least,
+        )
+        trend = max((judge(series[:end], least_gain) for end in ends), key=lambda each: each.kind)
         if trend.kind is TrendKind.RISING:
             rising.add(name)
         rates[name] = round(trend.rate if name in rising else slope(times[start:], sizes[start:]))
