@@ -74,7 +74,8 @@ class Series:
         zeros = [i for i in range(1, len(ys) - 1) if ys[i] == 0 and 0 < ys[i - 1] < ys[i + 1]]
         for index in zeros if len(zeros) <= len(ys) // 6 else ():
             bridge(index - 1, index + 1)
-        least = _SPIKE_OVER_USUAL_CHANGE * median(map(abs, _differences(ys)))
+        # Checkpoints lie further apart late in a run, so the usual change is larger there.
+        least = _SPIKE_OVER_USUAL_CHANGE * median(map(abs, _differences(ys[len(ys) // 2 - 1 :])))
         for before in range(len(ys) - 2):
             for after in range(before + 2, min(before + 2 + _WIDEST_SPIKE, len(ys))):
                 if min(ys[before + 1 : after]) > max(ys[before], ys[after]) + least:

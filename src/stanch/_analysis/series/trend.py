@@ -26,6 +26,8 @@ FEWEST_CHECKPOINTS = 5
 # The chance that noise alone passes for certain growth, and for doubtful growth.
 _LEAK_RISK = 0.0003
 _DOUBT_RISK = 0.005
+_LATER_LEAK_RISK = _LEAK_RISK / 6
+"""A later window was picked from several, so noise had more chances to fill it."""
 _RANGE_RISK = 0.05
 """The chance that the true rate lies under `Trend.low`, and that it lies over `Trend.high`."""
 # Growth has stopped, or may have, if the chance of the calm after it would be less than this.
@@ -173,7 +175,8 @@ class _Estimator:
         fit = curve.fit
         if not fit.is_rising(_DOUBT_RISK):
             return None
-        kind = TrendKind.RISING if fit.is_rising(_LEAK_RISK) else TrendKind.UNSURE
+        risk = _LEAK_RISK if start == window_start(self._series.xs) else _LATER_LEAK_RISK
+        kind = TrendKind.RISING if fit.is_rising(risk) else TrendKind.UNSURE
         trend = self._after_calm(_fitted(kind, start, smooth, fit), smooth)
         if curve.acceleration:
             return replace(trend, shape=GrowthShape.ACCELERATING, acceleration=curve.acceleration)
