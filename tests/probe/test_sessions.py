@@ -110,7 +110,16 @@ def say(socket):
     assert socket.recv(60) == "HI"
 
 
-@pytest.mark.parametrize("server", SERVERS)
+USUAL_SERVERS = ("uvicorn", "starlette under an unhooked server", "websockets")
+
+
+@pytest.mark.parametrize(
+    "server",
+    [
+        pytest.param(each, marks=[pytest.mark.soak] * (each not in USUAL_SERVERS))
+        for each in SERVERS
+    ],
+)
 def test_each_websocket_session_counts_once(shop, server):
     process, port = serve(shop, *SERVERS[server])
 
@@ -153,7 +162,10 @@ def test_runs_inside_a_session_that_stays_open_give_a_verdict(shop):
 
 
 SESSIONS_OF = """
-    import sys
+    import pathlib, sys, time
+    journal = pathlib.Path("recording/journal.json")
+    while not (journal.exists() and '"pid"' in journal.read_text()):
+        time.sleep(0.01)  # until the launcher lists this process
     counting = sys.modules["_stanch._probe.live.unit_counting"]
     now = 1
     counting.monotonic = lambda: now
@@ -217,7 +229,11 @@ def test_tool_calls_over_stdio_count_once(shop, library):
 
 @pytest.mark.parametrize(
     ("library", "transport"),
-    [("sdk", "streamable-http"), ("fastmcp", "streamable-http"), ("sdk", "sse")],
+    [
+        ("sdk", "streamable-http"),
+        pytest.param("fastmcp", "streamable-http", marks=pytest.mark.soak),
+        pytest.param("sdk", "sse", marks=pytest.mark.soak),
+    ],
 )
 def test_tool_calls_over_http_count_once_and_their_requests_do_not(shop, library, transport):
     process, port = serve(shop, MCP_SERVERS[library], f"python agent.py {transport} {{port}}")

@@ -4,7 +4,7 @@ import pytest
 
 from support.calibration import HEALTHY, LEAKS, SCHEDULES, score
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.soak
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
