@@ -66,7 +66,7 @@ MAKERS = {
         LEAK or os.unlink(name.value)
     """,
     "memfd": """
-        descriptor = os.memfd_create("payslip")  # site
+        descriptor = libc.memfd_create(b"payslip", 0)  # site
         os.write(descriptor, DATA)
         LEAK or os.close(descriptor)
     """,
