@@ -68,3 +68,17 @@ def test_sockets_and_small_tables_follow_the_tasks_in_flight(sockets, verdict):
     run.descriptors(per_unit(sockets), "socket on port 8000").census(descriptor_limit=10**6)
 
     assert run.report().verdict == verdict
+
+
+def test_blocks_that_python_reuses_do_not_make_young_tasks_look_old():
+    run, path = tasks(age=0.25), "frames: handle.<locals>.context"
+    run.objects(path, "_contextvars:Context", count=per_unit(10), each=400, site="agent.py:3")
+
+    assert run.aged(path, per_unit(1 / 2)).report().verdict == "steady"
+
+
+def test_tasks_that_never_end_are_a_leak_however_fresh_their_data():
+    run, path = tasks(age=per_unit(1 / 2)), "frames: handle.<locals>.reply"
+    run.objects(path, "bytes", count=per_unit(10), each=20_000, site="agent.py:4")
+
+    assert run.aged(path, 0.5).report().verdict == "leak"

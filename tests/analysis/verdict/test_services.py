@@ -160,3 +160,13 @@ def test_healthy_workers_do_not_vouch_for_others_while_the_cgroup_grows(growth, 
     report = service.cgroup(application=lambda second: 50 * MIB + growth * second).report()
 
     assert report.verdict == verdict
+
+
+@pytest.mark.parametrize(("units", "is_noted"), [(450, False), (1000, True)])
+def test_report_says_so_if_much_of_the_work_came_after_the_last_checkpoint(units, is_noted):
+    service = Service().process("main", worker(0))
+    service._journal.members[0].units = units
+
+    notes = service.report().notes
+
+    assert ("The checkpoints that were judged end after 400 requests." in notes) == is_noted

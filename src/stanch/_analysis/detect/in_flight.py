@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 from ..._model.checkpoint import Checkpoint, Tally
 
+# CPython reuses the block of such an object for the next one, so its sample looks ever older. The
+# walk already gives little weight to the built-in containers that are reused in this way.
+_RECYCLED_TYPES = ("Context", "FutureIter", "async_generator_asend")
 _FEWEST_SAMPLES = 6
 _LONGEST_STAY_SHARE = 0.15
 """A mean age over this share of the window is too long to show that the objects ever leave."""
@@ -52,7 +55,8 @@ def read_ages(
     for index, checkpoint in enumerate(checkpoints[start:], start):
         if not checkpoint.has_section(Tally.AGES):
             return None
-        rows, vitals = rows_at(index), checkpoint.vitals
+        rows = {row for row in rows_at(index) if _tells_age(checkpoint, row)}
+        vitals = checkpoint.vitals
         size, aged = (
             sum(amount for row, _, amount in checkpoint.tallies(section) if row in rows)
             for section in (Tally.SITES, Tally.AGES)
@@ -61,6 +65,13 @@ def read_ages(
         samples = min(size / max(vitals.sample_interval, 1), objects)
         found.append(Ages(vitals.seconds, size, aged / max(size, 1) / 1000, samples))
     return found
+
+
+def _tells_age(checkpoint: Checkpoint, row: int) -> bool:
+    """A lone object, such as the holder itself, says nothing about the age of those that multiply."""
+    node = checkpoint.node(row)
+    shape = checkpoint.shapes[node.shape]
+    return node.objects > 1 and (shape.is_user or shape.name not in _RECYCLED_TYPES)
 
 
 def compare_halves(ages: Sequence[Ages]) -> Ageing:

@@ -27,6 +27,7 @@ _NEAR_THE_END = 0.8
 _STOPPING_SECONDS = 3
 _LAST_SAMPLES = 6
 _NOTABLE_SHARE = 0.05
+_COVERED_SHARE = 0.6
 
 
 class ProcessReport(NamedTuple):
@@ -82,6 +83,10 @@ def merge(
         notes.append(
             f"Processes with too few checkpoints for a verdict did {share:.0%} of the work.{assumed}"
         )
+    counting = [each for each in judged if each.report.unit_name != "second"]
+    seen = sum(each.report.units or 0 for each in counting)
+    if seen < _COVERED_SHARE * sum(each.member.units for each in counting):
+        notes.append(f"The checkpoints that were judged end after {seen:,} {report.unit_name}s.")
     report = replace(
         report,
         program=run.program,
