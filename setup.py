@@ -34,6 +34,8 @@ core = Extension(
     # Bind every symbol at load: the capture process must not enter the dynamic linker.
     extra_link_args=["-Wl,-z,now"],
     libraries=["m", "dl", "pthread"],
+    # One build serves every supported version: see probe/python_api.h and target/layout.h.
+    py_limited_api=True,
     optional=not STRICT,
 )
 
@@ -45,7 +47,11 @@ shim = Extension(
     extra_compile_args=[*FLAGS, "-fno-builtin"],
     extra_link_args=["-Wl,-z,now"],
     libraries=["dl"],
+    py_limited_api=True,
     optional=not STRICT,
 )
 
-setup(ext_modules=[core, shim] if SUPPORTED else [])
+setup(
+    ext_modules=[core, shim] if SUPPORTED else [],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}} if SUPPORTED else {},
+)

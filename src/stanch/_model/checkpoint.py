@@ -164,6 +164,22 @@ class Shared(NamedTuple):
     body_bytes: int  # of the further pages of large blocks, which hold no reference count
 
 
+class Retention(NamedTuple):
+    """What the objects of a subtree keep alive. Both figures count the native memory that they own."""
+
+    retained_bytes: int  # what would be freed with the objects at its top
+    reached_bytes: int  # what the walk reached there first, also if something else holds it too
+    native_bytes: int  # the part of `reached_bytes` that lies outside the Python heap
+
+
+class Source(IntEnum):
+    """What a checkpoint was read from."""
+
+    PROBE = 0
+    PROCESS = 1  # from outside, while it ran
+    CORE_FILE = 2
+
+
 class Vitals(NamedTuple):
     number: int
     units: int
@@ -210,6 +226,8 @@ _TALLY = struct.Struct("<2IQ")
 _TMPFS = struct.Struct("<2I2Qq")
 _PAGES = struct.Struct("<2Q")
 _SHARED = struct.Struct("<I4x2Q")
+_RETAINED = _SHARED
+_OUTSIDE = _PAGES
 _QUAD = struct.Struct("<4I")
 
 _EDGES, _FAMILIES = tuple(Edge), tuple(Family)
@@ -306,17 +324,19 @@ class Checkpoint:
         sections = self._sections
         modules, shape_names, families, _ = columns(sections["shapes"], 4)
         parents, spans, edges, node_names, shapes, *_ = columns(self._nodes, 16)
-        sources, targets, link_edges, link_names, _, _ = columns(sections["links"], 6)
         files, functions, _, _ = columns(sections["places"], 4)
         self._stack_words = as_words(sections["stacks"])
         self._stack_starts = find_stacks(self._stack_words, len(files))
         check_tree(parents, spans)
-        names = modules, shape_names, node_names, link_names, files, functions
-        check_below("a name", strings, *names)
+        check_below("a name", strings, modules, shape_names, node_names, files, functions)
         check_below("a family", len(Family), families)
-        check_below("an edge", len(Edge), edges, link_edges)
+        check_below("an edge", len(Edge), edges)
         check_below("a shape", len(modules), shapes)
-        check_below("a node", len(spans), sources, targets)
+        for links in sections["links"], self._optional("aliases"):
+            sources, targets, link_edges, link_names, _, _ = columns(links, 6)
+            check_below("a name", strings, link_names)
+            check_below("an edge", len(Edge), link_edges)
+            check_below("a node", len(spans), sources, targets)
         for tally in sections.keys() & set(Tally):
             rows, stacks, _, _ = columns(sections[tally], 4)
             check_below("a node", len(spans), rows)
@@ -324,9 +344,15 @@ class Checkpoint:
         stacks, mount_points, *_ = columns(self._optional("tmpfs"), 8)
         check_below("a stack", len(self._stack_starts), stacks)
         check_below("a name", strings, mount_points)
-        check_below("a node", len(spans), columns(self._optional("shared"), 6)[0])
-        if len(self._optional("pages")) not in (0, _PAGES.size):
+        for tag in "shared", "retained":
+            check_below("a node", len(spans), columns(self._optional(tag), 6)[0])
+        if any(len(self._optional(tag)) not in (0, _PAGES.size) for tag in ("pages", "outside")):
             raise ValueError("a table has the wrong size")
+        section = self._optional("outside")
+        source, torn = _OUTSIDE.unpack(section) if section else (Source.PROBE, 0)
+        self.source = Source(source)
+        self.torn_references: int = torn
+        """From outside, the references that led to no object: the target changed, or is damaged."""
 
     def _optional(self, tag: str) -> memoryview:
         return self._sections.get(tag, memoryview(b""))
@@ -362,10 +388,34 @@ class Checkpoint:
 
     @cached_property
     def links(self) -> list[Link]:
+        """References to the objects at plural paths, such as the items of a list."""
+        return self._links("links")
+
+    @cached_property
+    def aliases(self) -> list[Link]:
+        """For each large object at a singular path, one reference from outside its own subtree."""
+        return self._links("aliases")
+
+    def _links(self, tag: str) -> list[Link]:
         return [
             Link(source, target, Edge(edge), self._strings[name], count)
-            for source, target, edge, name, count in _LINK.iter_unpack(self._sections["links"])
+            for source, target, edge, name, count in _LINK.iter_unpack(self._optional(tag))
         ]
+
+    @property
+    def has_retained_sizes(self) -> bool:
+        return "retained" in self._sections
+
+    def retention(self, row: int) -> Retention:
+        """In a checkpoint without retained sizes, a subtree seems to retain all that it reached."""
+        total = self.node(row).total_bytes
+        retained, native = self._retained.get(row, (total, 0))
+        return Retention(retained, total + native, native)
+
+    @cached_property
+    def _retained(self) -> dict[int, tuple[int, int]]:
+        rows = _RETAINED.iter_unpack(self._optional("retained"))
+        return {row: (retained, native) for row, retained, native in rows}
 
     def has_section(self, section: Tally) -> bool:
         return section in self._sections

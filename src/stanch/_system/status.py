@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .kernel_files import PROC, read_file, read_numbers, read_short_file
+from .mappings import read_mappings
 from .memory import resident_bytes
 
 
@@ -57,8 +58,7 @@ def require_right_to_inspect(pid: int) -> None:
 
 def mapped_files(pid: int) -> list[str]:
     """Return the name behind each named mapping. Empty if the process is exiting or unreadable."""
-    rows = (line.split(maxsplit=5) for line in read_file(PROC / f"{pid}/maps").split("\n"))
-    return [row[5].removesuffix(" (deleted)") for row in rows if len(row) > 5]
+    return [each.name for each in read_mappings(pid) if each.name]
 
 
 def descriptor_targets(pid: int) -> dict[int, str]:

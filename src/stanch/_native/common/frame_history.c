@@ -6,32 +6,23 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#define HISTORY_SLOTS 4096
-
-typedef struct {
-    PyCodeObject *code;
-    uint32_t since, last; /* numbers of checkpoints */
-} History;
-
-static History *histories;
-
-bool frames_init(void)
+void frame_history_renew(FrameHistory **history)
 {
-    size_t size = HISTORY_SLOTS * sizeof(History);
+    size_t size = sizeof **history;
     void *fresh = (void *)syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1L, 0L);
     if (fresh != MAP_FAILED) {
-        pages_free(histories, size);
-        histories = fresh;
+        pages_free(*history, size);
+        *history = fresh;
     }
-    return histories;
 }
 
-uint32_t frame_history_since(PyCodeObject *code, uint32_t now)
+uint32_t frame_history_since(FrameHistory *history, Address code, uint32_t now)
 {
+    typedef __typeof__(*history->slots) Slot;
     size_t home = mix(0, address_key(code));
-    History *vacant = NULL;
+    Slot *vacant = NULL;
     for (size_t step = 0; step < 8; step++) {
-        History *slot = &histories[(home + step) % HISTORY_SLOTS];
+        Slot *slot = &history->slots[(home + step) % HISTORY_SLOTS];
         bool is_current = slot->code && slot->last + 1 >= now;
         if (is_current && slot->code == code) {
             slot->last = now;
@@ -40,6 +31,6 @@ uint32_t frame_history_since(PyCodeObject *code, uint32_t now)
         vacant = vacant || is_current ? vacant : slot;
     }
     if (vacant)
-        *vacant = (History){code, now, now};
+        *vacant = (Slot){code, now, now};
     return now;
 }

@@ -1,7 +1,7 @@
 /* Hash functions for the tables of the samplers and of the capture process. */
 #pragma once
 
-#include "common/compat.h"
+#include "common/base.h"
 
 static inline uint64_t mix(uint64_t hash, uint64_t value)
 {
@@ -23,7 +23,7 @@ static inline uint64_t hash_bytes(const void *data, size_t size)
 }
 
 /* Return a 44-bit key for an object. The key is unique because every object takes at least 16 bytes. */
-static inline uint64_t address_key(const void *address)
+static inline uint64_t address_key(Address address)
 {
-    return (uintptr_t)address >> 4;
+    return address >> 4;
 }

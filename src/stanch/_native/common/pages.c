@@ -32,7 +32,7 @@ bool pages_fit(Pages *pages, size_t size)
 {
     if (LIKELY(size <= pages->size))
         return true;
-    size_t new_size = Py_MAX(pages->size, FIRST_BYTES);
+    size_t new_size = MAX(pages->size, FIRST_BYTES);
     while (new_size < size)
         new_size *= 2;
     void *start = pages->start ? pages_resize(pages->start, pages->size, new_size) : pages_new(new_size);

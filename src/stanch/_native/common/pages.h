@@ -1,7 +1,7 @@
 /* Memory straight from the kernel. These functions bypass malloc and the shim, so allocator hooks may call them. */
 #pragma once
 
-#include "common/compat.h"
+#include "common/base.h"
 
 /* Return zeroed pages, or NULL if there is no memory. */
 void *pages_new(size_t size);

@@ -1,12 +1,9 @@
 #include "common/regions.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 
-#define LARGEST_MEASURED_BYTES ((uintptr_t)64 << 30)
-
-static void parse_line(char *line, void (*visit)(const Region *))
+static void parse_line(char *line, VisitRegion visit, void *argument)
 {
     Region region;
     char *field;
@@ -18,10 +15,10 @@ static void parse_line(char *line, void (*visit)(const Region *))
     region.path = field ? field + strspn(field, " ") : "";
     region.is_executable = mode[2] == 'x';
     region.is_private_data = mode[0] == 'r' && mode[1] == 'w' && mode[3] == 'p' && region.path[0] != '/';
-    visit(&region);
+    visit(&region, argument);
 }
 
-void regions_each(void (*visit)(const Region *))
+void regions_each(VisitRegion visit, void *argument)
 {
     static char text[2 * PATH_MAX];
     /* Bypass libc, because the shim wraps open(), and a thread can be cancelled inside read(). */
@@ -34,27 +31,10 @@ void regions_each(void (*visit)(const Region *))
         char *line = text, *end;
         for (; (end = memchr(line, '\n', used - (size_t)(line - text))); line = end + 1) {
             *end = '\0';
-            parse_line(line, visit);
+            parse_line(line, visit, argument);
         }
         used -= (size_t)(line - text);
         memmove(text, line, used);
     }
     syscall(SYS_close, descriptor);
-}
-
-size_t resident_bytes_in(uintptr_t start, uintptr_t end)
-{
-    unsigned char present[2048];
-    size_t page = (size_t)getpagesize(), total = 0;
-    if (end - start > LARGEST_MEASURED_BYTES)
-        return 0;
-    for (uintptr_t at = start & ~(page - 1); at < end;) {
-        size_t pages = Py_MIN((end - at + page - 1) / page, sizeof present);
-        if (mincore((void *)at, pages * page, present) < 0)
-            break;
-        for (size_t i = 0; i < pages; i++, at += page)
-            if (present[i] & 1)
-                total += Py_MIN(at + page, end) - Py_MAX(at, start);
-    }
-    return total;
 }

@@ -1,7 +1,7 @@
 /* The memory mappings of the calling process, read without allocating. */
 #pragma once
 
-#include "common/compat.h"
+#include "common/base.h"
 
 typedef struct {
     uintptr_t start, end;
@@ -9,9 +9,8 @@ typedef struct {
     const char *path;                    /* valid only until `visit` returns */
 } Region;
 
+typedef void (*VisitRegion)(const Region *region, void *argument);
+
 /* Call `visit` for each mapping, in order of address, or for none if /proc cannot be read. Uses a static buffer,
  * so callers in the program must hold live_samples_lock(). */
-void regions_each(void (*visit)(const Region *region));
-
-/* Return how many bytes of a range are in memory. A range over 64 GiB is taken for a reservation, and gives 0. */
-size_t resident_bytes_in(uintptr_t start, uintptr_t end);
+void regions_each(VisitRegion visit, void *argument);

@@ -2,6 +2,9 @@
  * only the C function differs, so its type, name, signature and errors are the original's. */
 #include "probe/builtin_hooks.h"
 
+#include "probe/interpreter.h"
+#include "target/objects.h"
+
 typedef PyObject *(*FastFunction)(PyObject *, PyObject *const *, Py_ssize_t);
 typedef PyObject *(*KeywordFunction)(PyObject *, PyObject *const *, Py_ssize_t, PyObject *);
 typedef void (*AnyFunction)(void);
@@ -18,7 +21,7 @@ static PyObject *tuple_of(PyObject *const *items, Py_ssize_t count)
 {
     PyObject *tuple = PyTuple_New(count);
     for (Py_ssize_t i = 0; tuple && i < count; i++)
-        PyTuple_SET_ITEM(tuple, i, Py_NewRef(items[i]));
+        PyTuple_SetItem(tuple, i, new_reference(items[i]));
     return tuple;
 }
 
@@ -26,13 +29,15 @@ static PyObject *tuple_of(PyObject *const *items, Py_ssize_t count)
  * If an exception is set on return, it is the program's own, such as KeyboardInterrupt. */
 static PyObject *rewritten(const Slot *slot, PyObject *const *arguments, Py_ssize_t count)
 {
-    PyObject *rewrite = Py_XNewRef(slot->rewrite);
+    PyObject *rewrite = new_reference(slot->rewrite);
     PyObject *given = rewrite ? tuple_of(arguments, count) : NULL;
-    PyObject *answer = given ? PyObject_CallOneArg(rewrite, given) : NULL;
-    Py_XDECREF(given);
-    Py_XDECREF(rewrite);
-    if (answer && !(PyTuple_CheckExact(answer) && PyTuple_GET_SIZE(answer) == count))
-        Py_CLEAR(answer);
+    PyObject *answer = given ? PyObject_CallFunctionObjArgs(rewrite, given, NULL) : NULL;
+    Py_DecRef(given);
+    Py_DecRef(rewrite);
+    if (answer && !(PyTuple_CheckExact(answer) && PyTuple_Size(answer) == count)) {
+        Py_DecRef(answer);
+        answer = NULL;
+    }
     if (PyErr_ExceptionMatches(PyExc_RecursionError) || PyErr_ExceptionMatches(PyExc_MemoryError))
         PyErr_Clear();
     return answer;
@@ -40,9 +45,10 @@ static PyObject *rewritten(const Slot *slot, PyObject *const *arguments, Py_ssiz
 
 static PyObject *call_with_tuple(const Slot *slot, PyObject *self, PyObject *arguments)
 {
-    PyObject *replacements = rewritten(slot, PySequence_Fast_ITEMS(arguments), PyTuple_GET_SIZE(arguments));
+    PyObject *const *items = (PyObject **)tuple_items(&this_python, (Address)arguments);
+    PyObject *replacements = rewritten(slot, items, PyTuple_Size(arguments));
     PyObject *result = PyErr_Occurred() ? NULL : slot->original->ml_meth(self, replacements ? replacements : arguments);
-    Py_XDECREF(replacements);
+    Py_DecRef(replacements);
     return result;
 }
 
@@ -53,10 +59,10 @@ static PyObject *call_fast(
     PyObject *replacements = rewritten(slot, arguments, count);
     if (PyErr_Occurred())
         return NULL;
-    Py_ssize_t total = count + (names ? PyTuple_GET_SIZE(names) : 0);
+    Py_ssize_t total = count + (names ? PyTuple_Size(names) : 0);
     PyObject **merged = replacements ? PyMem_New(PyObject *, (size_t)total) : NULL;
     for (Py_ssize_t i = 0; merged && i < total; i++)
-        merged[i] = i < count ? PyTuple_GET_ITEM(replacements, i) : arguments[i];
+        merged[i] = i < count ? PyTuple_GetItem(replacements, i) : arguments[i];
     if (merged)
         arguments = merged;
     AnyFunction function = (AnyFunction)slot->original->ml_meth;
@@ -64,7 +70,7 @@ static PyObject *call_fast(
                            ? ((KeywordFunction)function)(self, arguments, count, names)
                            : ((FastFunction)function)(self, arguments, count);
     PyMem_Free(merged);
-    Py_XDECREF(replacements);
+    Py_DecRef(replacements);
     return result;
 }
 
@@ -104,13 +110,13 @@ static AnyFunction entry_point(int slot, int flags)
     }
 }
 
-PyObject *builtins_intercept(PyObject *Py_UNUSED(module), PyObject *arguments)
+PyObject *builtins_intercept(UNUSED PyObject *module, PyObject *arguments)
 {
-    PyCFunctionObject *function;
-    PyObject *rewrite;
-    if (!PyArg_ParseTuple(arguments, "O!O", &PyCFunction_Type, &function, &rewrite))
+    PyObject *function, *rewrite;
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyCFunction_Type, &function, &rewrite) || !interpreter_init())
         return NULL;
-    PyMethodDef *now = function->m_ml;
+    PyMethodDef **definition = (PyMethodDef **)((Address)function + this_python.layout.builtin.definition);
+    PyMethodDef *now = *definition;
     int n = 0;
     while (n < SLOT_COUNT && slots[n].original && slots[n].original != now && &slots[n].copy != now)
         n++;
@@ -122,7 +128,9 @@ PyObject *builtins_intercept(PyObject *Py_UNUSED(module), PyObject *arguments)
         *slot = (Slot){.copy = *now, .original = now};
         slot->copy.ml_meth = (PyCFunction)entry;
     }
-    function->m_ml = rewrite == Py_None ? slot->original : &slot->copy;
-    Py_XSETREF(slot->rewrite, rewrite == Py_None ? NULL : Py_NewRef(rewrite));
-    Py_RETURN_NONE;
+    *definition = rewrite == Py_None ? slot->original : &slot->copy;
+    PyObject *previous = slot->rewrite;
+    slot->rewrite = rewrite == Py_None ? NULL : new_reference(rewrite);
+    Py_DecRef(previous);
+    return none_unless_error();
 }

@@ -1,14 +1,14 @@
 #include "probe/capture.h"
 
-#include "common/text.h"
+#include "common/scratch_wipe.h"
 #include "heap/clone.h"
-#include "heap/cpython/frames.h"
-#include "heap/scratch.h"
 #include "probe/control.h"
+#include "probe/interpreter.h"
 #include "probe/seccomp.h"
 #include "probe/shared_pages.h"
 #include "sampling/malloc_sampler.h"
 #include "sampling/python_sampler.h"
+#include "target/objects.h"
 
 #include <sched.h>
 #include <signal.h>
@@ -20,6 +20,9 @@
 static char partial_path[PATH_MAX], final_path[PATH_MAX];
 static _Atomic pid_t child;
 static uint64_t attached_ns, began_ns;
+static FrameHistory *frame_history;
+static PyThreadState *newest_thread;
+static PyObject *torch_reader; /* a Python function, or NULL once a call of it has failed */
 
 /* The result of a capture in place, which it writes into the memory that it shares with the program. */
 static volatile struct {
@@ -27,9 +30,16 @@ static volatile struct {
     int outcome;
 } in_place;
 
+bool capture_init(PyObject *read_torch_counters)
+{
+    torch_reader = new_reference(read_torch_counters);
+    frame_history_renew(&frame_history);
+    return frame_history;
+}
+
 void capture_reset(void)
 {
-    frames_init();
+    frame_history_renew(&frame_history);
     child = 0;
     attached_ns = now_ns();
 }
@@ -79,16 +89,16 @@ static pid_t wait_for(pid_t pid, int *status, int options)
     return ended;
 }
 
-static void end_copy(int outcome, bool Py_UNUSED(is_tidy))
+static void end_copy(int outcome, UNUSED bool is_tidy)
 {
     report(outcome);
 }
 
 /* Capture in a copy of the program. Unlike fork(), a bare clone runs no library's fork handlers. The
  * copy has no exit signal, so the program gets no SIGCHLD and its wait() does not see the copy. */
-static void start_copy(CaptureRequest *request, int flags)
+static void start_copy(CloneRequest *request, int flags)
 {
-    request->ending = end_copy;
+    request->capture.ending = end_copy;
     long pid = syscall(SYS_clone, flags, 0, 0, 0, 0);
     if (pid == 0)
         clone_main(request);
@@ -109,9 +119,9 @@ static void end_in_place(int outcome, bool is_tidy)
 /* Capture in the program's own memory, while this thread waits. No page is copied, not even when a
  * thread writes without the GIL. The capture is still a separate process, so that it has its own
  * signal handlers and descriptors. */
-static __attribute__((noinline)) void run_in_place(CaptureRequest *request, int flags)
+static __attribute__((noinline)) void run_in_place(CloneRequest *request, int flags)
 {
-    request->ending = end_in_place;
+    request->capture.ending = end_in_place;
     in_place.has_ended = in_place.is_tidy = false;
     live_samples_lend();
     void *stack = (void *)(((uintptr_t)__builtin_frame_address(0) - STACK_GAP) & ~(uintptr_t)63);
@@ -134,23 +144,24 @@ static __attribute__((noinline)) void run_in_place(CaptureRequest *request, int 
  * only Python code that the probe's thread runs, and only if the program has started CUDA itself. */
 static void read_torch_counters(CaptureStart *start)
 {
-    PyObject *cuda = cpython.read_torch_counters ? dict_lookup(cpython.modules, "torch.cuda") : NULL;
-    if (!cuda || !PyModule_Check(cuda) || dict_lookup(PyModule_GetDict(cuda), "_initialized") != Py_True)
+    const Target *target = &this_python;
+    Address cuda = torch_reader ? dict_lookup(target, target->interpreter.modules, "torch.cuda") : 0;
+    if (dict_lookup(target, module_dict(target, cuda), "_initialized") != (Address)Py_True)
         return;
     malloc_sampler_avoid_malloc(false);
-    cpython.collector->collecting = 1; /* blocks collections, which would run finalizers on this thread */
-    PyObject *counters = PyObject_CallOneArg(cpython.read_torch_counters, cuda);
-    cpython.collector->collecting = 0;
+    *collecting_flag() = 1; /* blocks collections, which would run finalizers on this thread */
+    PyObject *counters = PyObject_CallFunctionObjArgs(torch_reader, (PyObject *)cuda, NULL);
+    *collecting_flag() = 0;
     if (!counters || !PyArg_ParseTuple(counters, "LL", &start->torch_allocated_bytes, &start->torch_reserved_bytes)) {
         /* Keep an exception such as KeyboardInterrupt: a signal's handler raised it for the program. */
         if (PyErr_ExceptionMatches(PyExc_Exception))
             PyErr_Clear();
-        Py_CLEAR(cpython.read_torch_counters);
+        torch_reader = NULL;
     }
-    Py_XDECREF(counters);
+    Py_DecRef(counters);
 }
 
-static void start_clone(CaptureRequest *request)
+static void start_clone(CloneRequest *request)
 {
     request->shares_descriptors = has_close_range();
     sigset_t all, previous;
@@ -169,7 +180,7 @@ static void start_clone(CaptureRequest *request)
 
 void capture_begin(void)
 {
-    if (!capture_is_due() || cpython.collector->collecting || PyInterpreterState_Get() != cpython.interpreter)
+    if (!capture_is_due() || *collecting_flag() || (Address)PyInterpreterState_Get() != this_python.interpreter.address)
         return;
     capture_reap(false);
     if (child)
@@ -177,14 +188,18 @@ void capture_begin(void)
     began_ns = now_ns();
     uint64_t working_ns = began_ns - attached_ns - (uint64_t)control->idle_ns;
     CaptureStart start = {control->requested, control->units, working_ns, 0, -1, -1};
-    CaptureRequest request = {start, partial_path, final_path, control->in_place, false, NULL};
+    CloneRequest request = {.capture = {start, partial_path, final_path, frame_history},
+                            .target = &this_python,
+                            .is_in_place = control->in_place};
     control->was_in_place = request.is_in_place;
     control->pause_ns = control->capture_cpu_ns = control->capture_bytes = 0;
     control->started = start.number;
     snprintf(final_path, sizeof final_path, "%.3071s/%08lld.checkpoint", control->folder, (long long)start.number);
     snprintf(partial_path, sizeof partial_path, "%.3071s/%08lld.partial", control->folder, (long long)start.number);
     python_sampler_repair();
-    read_torch_counters(&request.start);
+    read_torch_counters(&request.capture.start);
+    newest_thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+    this_python.interpreter.thread_list = (Address)&newest_thread;
     if (seccomp_filters() > control->known_filters)
         report(OUTCOME_UNKNOWN_FILTER);
     else

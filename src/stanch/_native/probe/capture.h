@@ -1,7 +1,11 @@
 /* The part of a capture that runs in the program: starting the capture process, and reaping it. */
 #pragma once
 
-#include "probe/interpreter.h"
+#include "probe/python_api.h"
+
+/* Call this once. When CUDA has started, `read_torch_counters` is called before each capture. Returns false if
+ * there is no memory. */
+bool capture_init(PyObject *read_torch_counters);
 
 /* Start the clock of a new recording. No capture may be under way. */
 void capture_reset(void);

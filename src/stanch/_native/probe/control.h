@@ -31,7 +31,13 @@
 enum { UNIT_MARKED, UNIT_REQUEST, UNIT_TASK, UNIT_RUN, UNIT_KINDS };
 
 /* Values of `outcome` for the failures that have no errno of their own. */
-enum { OUTCOME_OVER_ALLOWANCE = 1000, OUTCOME_UNKNOWN_FILTER, OUTCOME_CLONE_REFUSED = 2000 /* plus the errno */ };
+enum {
+    OUTCOME_OVER_ALLOWANCE = 1000,
+    OUTCOME_UNKNOWN_FILTER,
+    OUTCOME_UNKNOWN_VERSION, /* this and the next come only from a read from outside */
+    OUTCOME_NO_INTERPRETER,
+    OUTCOME_CLONE_REFUSED = 2000, /* plus the errno */
+};
 
 typedef struct {
     /* Written by the launcher. */

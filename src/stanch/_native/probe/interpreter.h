@@ -1,19 +1,20 @@
-/* What the capture needs to know about the interpreter, found while it is safe to call Python. */
+/* The interpreter that the probe runs in, as a target to read. It is inspected while it is safe to call Python. */
 #pragma once
 
-#include "common/compat.h"
+#include "probe/python_api.h"
+#include "target/target.h"
 
-typedef struct {
-    PyInterpreterState *interpreter;
-    Collector *collector;
-    PyObject *modules;
-    PyObject *read_torch_counters; /* a Python function, or NULL once a call of it has failed */
-    traverseproc class_traverse; /* the tp_traverse of every class written in Python */
-    bool layout_matches;         /* PyInterpreterState is laid out as in our headers */
-    bool collects_incrementally;
-} CPythonState;
+extern Target this_python;
 
-extern CPythonState cpython;
+/* These two were renamed in 3.13, so they are looked up at run time. Neither needs the GIL. */
+extern PyThreadState *(*current_thread)(void);
+extern int (*is_finalizing)(void);
 
-/* Fill in `cpython`. Needs the GIL. Returns false with an exception set. */
+/* Fill in the three variables above, once. Needs the GIL. Returns false with an exception set. */
 bool interpreter_init(void);
+
+/* The collector's flag that a collection is under way. */
+static inline int *collecting_flag(void)
+{
+    return (int *)(this_python.interpreter.collector + this_python.layout.collector.collecting);
+}

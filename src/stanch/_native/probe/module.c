@@ -1,10 +1,12 @@
 /* The functions of the Python module `_core`. _core.pyi documents each function. */
-#include "common/compat.h"
+#include "probe/python_api.h"
 
-#include "common/text.h"
+#include "common/user_files.h"
 #include "probe/builtin_hooks.h"
 #include "probe/capture.h"
 #include "probe/control.h"
+#include "probe/interpreter.h"
+#include "probe/outside_reads.h"
 #include "probe/seccomp.h"
 #include "probe/shared_pages.h"
 #include "probe/ticker.h"
@@ -25,26 +27,25 @@ static void leave_forked_child_alone(void)
     shared_pages_after_fork();
 }
 
-static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *prepare(UNUSED PyObject *module, PyObject *arguments)
 {
     static bool is_prepared;
-    PyObject *read_torch_counters;
-    const char *own, *libraries;
-    Py_ssize_t own_size, libraries_size;
-    if (!PyArg_ParseTuple(arguments, "y#y#O", &own, &own_size, &libraries, &libraries_size, &read_torch_counters))
+    PyObject *own, *libraries, *read_torch_counters;
+    if (!PyArg_ParseTuple(arguments, "SSO", &own, &libraries, &read_torch_counters))
         return NULL;
     if (is_prepared)
-        Py_RETURN_NONE;
-    if (!text_set_prefixes(own, (size_t)own_size, libraries, (size_t)libraries_size))
+        return new_reference(Py_None);
+    if (!user_files_configure(PyBytes_AsString(own), (size_t)PyBytes_Size(own), PyBytes_AsString(libraries),
+                              (size_t)PyBytes_Size(libraries)))
         return PyErr_Format(PyExc_ValueError, "the library paths are too long");
     if (!interpreter_init())
         return NULL;
-    if (!stacks_init() || pthread_atfork(resources_spawning, ticker_forked, leave_forked_child_alone))
+    if (!stacks_init() || !capture_init(read_torch_counters) ||
+        pthread_atfork(resources_spawning, ticker_forked, leave_forked_child_alone))
         return PyErr_NoMemory();
     malloc_sampler_init();
-    cpython.read_torch_counters = Py_NewRef(read_torch_counters);
     is_prepared = true;
-    Py_RETURN_NONE;
+    return new_reference(Py_None);
 }
 
 /* Stop working for the previous launcher, if there was one. */
@@ -58,50 +59,50 @@ static void disconnect(void)
     capture_reset();
 }
 
-static PyObject *map_control(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *map_control(UNUSED PyObject *module, PyObject *arguments)
 {
     int descriptor;
     if (!PyArg_ParseTuple(arguments, "i", &descriptor))
         return NULL;
     disconnect();
     seccomp_remember();
-    return control_map(descriptor) ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
+    return control_map(descriptor) ? new_reference(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
 }
 
-static PyObject *announce(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *announce(UNUSED PyObject *module, PyObject *arguments)
 {
     const char *address, *message;
     if (!PyArg_ParseTuple(arguments, "sy", &address, &message))
         return NULL;
     disconnect();
     seccomp_remember();
-    return control_announce(address, message) ? Py_NewRef(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
+    return control_announce(address, message) ? new_reference(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
 }
 
-static PyObject *new_page(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *new_page(UNUSED PyObject *module, UNUSED PyObject *unused)
 {
     int descriptor = control_new_page("stanch");
     return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
 }
 
-static PyObject *switch_off(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *switch_off(UNUSED PyObject *module, UNUSED PyObject *unused)
 {
     if (control)
         control->probe_off = 1;
-    Py_RETURN_NONE;
+    return new_reference(Py_None);
 }
 
-static PyObject *is_watched(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *is_watched(UNUSED PyObject *module, UNUSED PyObject *unused)
 {
     return PyBool_FromLong(control && !control->probe_off);
 }
 
-static PyObject *has_new_filter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *has_new_filter(UNUSED PyObject *module, UNUSED PyObject *unused)
 {
     return PyBool_FromLong(seccomp_has_new_filter());
 }
 
-static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *argument)
+static PyObject *sample(UNUSED PyObject *module, PyObject *argument)
 {
     double per_second = PyFloat_AsDouble(argument);
     if (PyErr_Occurred())
@@ -113,32 +114,32 @@ static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *argument)
         python_sampler_stop();
         malloc_sampler_stop();
     }
-    Py_RETURN_NONE;
+    return new_reference(Py_None);
 }
 
-static PyObject *start_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *start_ticker(UNUSED PyObject *module, UNUSED PyObject *unused)
 {
     if (!control || !ticker_start())
         return PyErr_Format(PyExc_RuntimeError, "could not start the probe's thread");
-    Py_RETURN_NONE;
+    return new_reference(Py_None);
 }
 
-static PyObject *start_ticker_soon(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *start_ticker_soon(UNUSED PyObject *module, UNUSED PyObject *unused)
 {
     if (control)
         ticker_start_soon();
-    Py_RETURN_NONE;
+    return new_reference(Py_None);
 }
 
-static PyObject *stop_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *stop_ticker(UNUSED PyObject *module, UNUSED PyObject *unused)
 {
     Py_BEGIN_ALLOW_THREADS
     ticker_stop();
     Py_END_ALLOW_THREADS
-    Py_RETURN_NONE;
+    return new_reference(Py_None);
 }
 
-static PyObject *suspend_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *suspend_ticker(UNUSED PyObject *module, UNUSED PyObject *unused)
 {
     if (control) {
         Py_BEGIN_ALLOW_THREADS
@@ -148,17 +149,17 @@ static PyObject *suspend_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
         /* If the program forks constantly, the ticker never gets to restart, so start a due capture here. */
         capture_begin();
     }
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    return none_unless_error();
 }
 
-static PyObject *resume_ticker(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *resume_ticker(UNUSED PyObject *module, UNUSED PyObject *unused)
 {
     if (control)
         ticker_fork_returned();
-    Py_RETURN_NONE;
+    return new_reference(Py_None);
 }
 
-static PyObject *end_unit(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
+static PyObject *end_unit(UNUSED PyObject *module, PyObject *const *arguments, Py_ssize_t count)
 {
     size_t kind = count ? PyLong_AsSize_t(arguments[0]) : UNIT_MARKED;
     if (control && kind < UNIT_KINDS && (kind == UNIT_MARKED || !control->units_by_kind[UNIT_MARKED])) {
@@ -167,70 +168,73 @@ static PyObject *end_unit(PyObject *Py_UNUSED(module), PyObject *const *argument
         ticker_resume();
         capture_begin();
     }
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    return none_unless_error();
 }
 
-static PyObject *note_import(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *note_import(UNUSED PyObject *module, UNUSED PyObject *unused)
 {
     static Py_ssize_t modules;
-    if (control && modules != PyDict_GET_SIZE(cpython.modules))
+    Py_ssize_t now = PyDict_Size((PyObject *)this_python.interpreter.modules);
+    if (control && modules != now)
         control->imports++;
-    modules = PyDict_GET_SIZE(cpython.modules);
-    Py_RETURN_NONE;
+    modules = now;
+    return new_reference(Py_None);
 }
 
-static PyObject *mark_ready(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *mark_ready(UNUSED PyObject *module, UNUSED PyObject *unused)
 {
     if (control)
         control->ready = 1;
-    Py_RETURN_NONE;
+    return new_reference(Py_None);
 }
 
-static PyObject *set_busy(PyObject *Py_UNUSED(module), PyObject *argument)
+static PyObject *set_busy(UNUSED PyObject *module, PyObject *argument)
 {
     long long requests = PyLong_AsLongLong(argument);
     if (PyErr_Occurred())
         return NULL;
     if (control)
         control->busy = requests;
-    Py_RETURN_NONE;
+    return new_reference(Py_None);
 }
 
-static PyObject *is_draining(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *is_draining(UNUSED PyObject *module, UNUSED PyObject *unused)
 {
     return PyBool_FromLong(control && control->draining);
 }
 
-static PyObject *environment(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+static PyObject *environment(UNUSED PyObject *module, UNUSED PyObject *unused)
 {
     PyObject *entries = PyList_New(0);
     for (char **entry = environ; entries && entry && *entry; entry++) {
         PyObject *text = PyBytes_FromString(*entry);
-        if (!text || PyList_Append(entries, text) < 0)
-            Py_CLEAR(entries);
-        Py_XDECREF(text);
+        if (!text || PyList_Append(entries, text) < 0) {
+            Py_DecRef(entries);
+            entries = NULL;
+        }
+        Py_DecRef(text);
     }
     return entries;
 }
 
 /* The array and `entries` are never freed, since this process is about to exec. */
-static PyObject *set_environment(PyObject *Py_UNUSED(module), PyObject *entries)
+static PyObject *set_environment(UNUSED PyObject *module, PyObject *entries)
 {
     Py_ssize_t count = PyList_Size(entries);
     char **array = count < 0 ? NULL : PyMem_Calloc((size_t)count + 1, sizeof *array);
     if (!array)
         return count < 0 ? NULL : PyErr_NoMemory();
     for (Py_ssize_t i = 0; i < count; i++)
-        if (!(array[i] = PyBytes_AsString(PyList_GET_ITEM(entries, i)))) {
+        if (!(array[i] = PyBytes_AsString(PyList_GetItem(entries, i)))) {
             PyMem_Free(array);
             return NULL;
         }
-    Py_INCREF(entries);
+    Py_IncRef(entries);
     environ = array;
-    Py_RETURN_NONE;
+    return new_reference(Py_None);
 }
 
-static PyObject *next_call(PyObject *Py_UNUSED(module), PyObject *argument)
+static PyObject *next_call(UNUSED PyObject *module, PyObject *argument)
 {
     long long done = PyLong_AsLongLong(argument);
     if (PyErr_Occurred())
@@ -252,7 +256,7 @@ static PyObject *next_call(PyObject *Py_UNUSED(module), PyObject *argument)
     return PyBool_FromLong(!control->probe_off);
 }
 
-static PyObject *set_message(PyObject *Py_UNUSED(module), PyObject *argument)
+static PyObject *set_message(UNUSED PyObject *module, PyObject *argument)
 {
     const char *message = PyBytes_AsString(argument);
     if (!message)
@@ -260,7 +264,7 @@ static PyObject *set_message(PyObject *Py_UNUSED(module), PyObject *argument)
     /* The launcher may be reading. Unlike snprintf(), this never disturbs the fields that stay the same. */
     if (control)
         strncpy(control->message, message, sizeof control->message - 1);
-    Py_RETURN_NONE;
+    return new_reference(Py_None);
 }
 
 static PyMethodDef functions[] = {
@@ -287,6 +291,8 @@ static PyMethodDef functions[] = {
     {"intercept", builtins_intercept, METH_VARARGS, NULL},
     {"next_call", next_call, METH_O, NULL},
     {"set_message", set_message, METH_O, NULL},
+    {"outside_needs", outside_needs, METH_NOARGS, NULL},
+    {"read_outside", outside_read, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -46,7 +46,7 @@ static uint64_t bytes_after(const char *text, const char *name)
     return field ? strtoull(field + strlen(name), NULL, 10) << 10 : 0;
 }
 
-static void count_region(const Region *region)
+static void count_region(const Region *region, UNUSED void *argument)
 {
     page_count += region->is_private_data ? (region->end - region->start) / (uintptr_t)getpagesize() : 0;
 }
@@ -61,12 +61,12 @@ static void add_shared(uint64_t page)
         ((SharedRun *)runs.start)[shared_pages.run_count++] = (SharedRun){page, 1};
 }
 
-static void list_region(const Region *region)
+static void list_region(const Region *region, UNUSED void *argument)
 {
     static uint64_t entries[ENTRIES_PER_READ];
     uint64_t page = region->start / (uintptr_t)getpagesize(), end = region->end / (uintptr_t)getpagesize();
     while (is_listed && region->is_private_data && page < end) {
-        size_t wanted = Py_MIN(end - page, ENTRIES_PER_READ) * sizeof *entries;
+        size_t wanted = MIN(end - page, ENTRIES_PER_READ) * sizeof *entries;
         long size = syscall(SYS_pread64, pagemap, entries, wanted, page * sizeof *entries);
         is_listed = size > 0;
         for (long i = 0; i < size / (long)sizeof *entries; i++, page++) {
@@ -82,12 +82,12 @@ static void list_region(const Region *region)
 static bool list_pages(void)
 {
     page_count = shared_count = private_count = 0;
-    regions_each(count_region);
+    regions_each(count_region, NULL);
     if (page_count > MOST_PAGES ||
         (pagemap = syscall(SYS_openat, AT_FDCWD, "/proc/self/pagemap", O_RDONLY | O_CLOEXEC)) < 0)
         return false;
     is_listed = true;
-    regions_each(list_region);
+    regions_each(list_region, NULL);
     syscall(SYS_close, pagemap);
     if (!is_listed || !private_count)
         return false;
@@ -95,7 +95,7 @@ static bool list_pages(void)
     uint64_t resident = bytes_after(read_text("/proc/self/status"), "\nRssAnon:");
     uint64_t private = private_count * (uint64_t)getpagesize(), shared = shared_count * (uint64_t)getpagesize();
     shared_pages.private_bytes = private;
-    shared_pages.shared_bytes = resident ? Py_MIN(shared, resident - Py_MIN(private, resident)) : shared;
+    shared_pages.shared_bytes = resident ? MIN(shared, resident - MIN(private, resident)) : shared;
     shared_pages.runs = runs.start;
     return true;
 }
@@ -105,8 +105,8 @@ static bool read_totals(void)
 {
     const char *text = read_text("/proc/self/smaps_rollup");
     uint64_t anonymous = bytes_after(text, "\nAnonymous:");
-    uint64_t private = Py_MIN(bytes_after(text, "\nPrivate_Dirty:"), anonymous);
-    uint64_t shared = Py_MIN(bytes_after(text, "\nShared_Dirty:"), anonymous);
+    uint64_t private = MIN(bytes_after(text, "\nPrivate_Dirty:"), anonymous);
+    uint64_t shared = MIN(bytes_after(text, "\nShared_Dirty:"), anonymous);
     shared_pages = (SharedPages){.shared_bytes = shared, .private_bytes = private};
     return anonymous;
 }

@@ -5,7 +5,7 @@
  * page with the program. So the probe looks just before it starts a capture, when no earlier one is alive. */
 #pragma once
 
-#include "common/compat.h"
+#include "common/base.h"
 
 /* Bit N of `mask` is set if the page with the number `first_page` + N is shared. */
 typedef struct {

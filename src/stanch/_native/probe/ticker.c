@@ -1,4 +1,4 @@
-#include "common/compat.h"
+#include "probe/python_api.h"
 
 #include "probe/ticker.h"
 
@@ -47,7 +47,7 @@ static bool sleep_one_tick(void)
     return sem_timedwait(&stop, &until) == 0;
 }
 
-static void *tick(void *Py_UNUSED(argument))
+static void *tick(UNUSED void *argument)
 {
     malloc_sampler_avoid_malloc(true);
     /* Keep one thread state for the thread's whole life. Making a state calls the raw allocator

@@ -36,7 +36,7 @@ static bool is_one_of(const char *path, const char *const *prefixes)
     return false;
 }
 
-static void add_range(const Region *region)
+static void add_range(const Region *region, UNUSED void *argument)
 {
     if (!region->is_executable || range_count == RANGE_LIMIT)
         return;
@@ -68,7 +68,7 @@ static void refresh(uint64_t cost_multiple)
     if (began_ns < refreshed_ns + cost_multiple * refresh_cost_ns || seccomp_was_seen())
         return;
     range_count = 0;
-    regions_each(add_range);
+    regions_each(add_range, NULL);
     refreshed_ns = now_ns();
     refresh_cost_ns = refreshed_ns - began_ns;
 }

@@ -90,7 +90,7 @@ static double random_fraction(void)
 
 static size_t ideal_slot(const void *block)
 {
-    return mix(0, address_key(block)) & (capacity - 1);
+    return mix(0, address_key((Address)block)) & (capacity - 1);
 }
 
 static Sample *slot_for(const void *block)

@@ -1,9 +1,11 @@
 #include "sampling/malloc_sampler.h"
 
 #include "probe/control.h"
+#include "probe/interpreter.h"
 #include "probe/ticker.h"
 #include "sampling/libraries.h"
 #include "sampling/resources.h"
+#include "target/frames.h"
 
 #include <dlfcn.h>
 #include <signal.h>
@@ -25,10 +27,10 @@ StackId native_call_stack(Caller caller)
         return 0;
     uint32_t library = caller.address ? libraries_find(caller) : 0;
     /* The frames are safe to read without the GIL: only this thread changes them, and it is busy here. */
-    PyThreadState *thread = PyGILState_GetThisThreadState();
-    Frame *frame = thread ? complete_frame(thread_frame(thread)) : NULL;
+    Address thread = (Address)PyGILState_GetThisThreadState();
+    Address frame = thread ? complete_frame(&this_python, thread_frame(&this_python, thread)) : 0;
     if (frame)
-        return stacks_from_thread(frame, library);
+        return stacks_from_thread(&this_python, frame, library);
     return stacks_from_origin(preloaded_shim ? preloaded_shim->thread()->origin : 0, library);
 }
 

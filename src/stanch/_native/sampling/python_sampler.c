@@ -1,8 +1,10 @@
 #include "sampling/python_sampler.h"
 
 #include "probe/control.h"
+#include "probe/interpreter.h"
 #include "probe/ticker.h"
 #include "sampling/malloc_sampler.h"
+#include "target/frames.h"
 
 /* pymalloc passes blocks over 512 bytes on to malloc, and the debug hooks add to a request. */
 #define SERVED_BY_PYMALLOC 480
@@ -56,8 +58,8 @@ static void record(void *block, size_t size)
     if (!live_samples_lock())
         return;
     if (enabled && block && size) {
-        PyThreadState *thread = current_thread();
-        StackId stack = stacks_from_thread(thread ? thread_frame(thread) : NULL, 0);
+        Address thread = (Address)current_thread();
+        StackId stack = stacks_from_thread(&this_python, thread ? thread_frame(&this_python, thread) : 0, 0);
         float weight = sample_weight(size, rate.interval);
         allocated_bytes += (uint64_t)weight;
         enabled = live_samples_add((Sample){block, size, now_ns(), weight, stack, false, false});

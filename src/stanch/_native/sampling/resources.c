@@ -128,7 +128,7 @@ void resources_opened(int descriptor, Creation creation, Caller caller)
         return;
     malloc_sampler_record_handle(caller);
     replace_stack(&resources->descriptors[descriptor], caller);
-    resources->descriptor_count = Py_MAX(resources->descriptor_count, (size_t)descriptor + 1);
+    resources->descriptor_count = MAX(resources->descriptor_count, (size_t)descriptor + 1);
     resources->opened_here[descriptor / 64] |= (uint64_t)1 << descriptor % 64;
     if (creation != CREATES_NOTHING)
         tmpfs_files_add(descriptor, creation, resources->descriptors[descriptor]);

@@ -2,7 +2,9 @@
 
 #include "common/hash.h"
 #include "common/pages.h"
-#include "common/text.h"
+#include "common/user_files.h"
+#include "target/frames.h"
+#include "target/strings.h"
 
 #define TEXT_BYTES (8u << 20)
 #define BUCKETS (1u << 14)
@@ -13,9 +15,8 @@
 /* A cached location for one instruction. Another code object may reuse the address of a freed one, so the file,
  * name and first line must match as well. */
 typedef struct {
-    PyCodeObject *code;
-    PyObject *file;
-    Py_hash_t name_hash;
+    Address code, file;
+    uint64_t name_hash;
     int first_line, instruction;
     uint32_t location;
 } Recent;
@@ -72,10 +73,10 @@ static uint32_t intern_text(const char *text, size_t size)
     return *bucket = id;
 }
 
-static uint32_t intern_string(PyObject *string)
+static uint32_t intern_string(const Target *target, Address string)
 {
     static char text[TEXT_LIMIT]; /* static, because the calling thread may have little stack */
-    return intern_text(text, text_encode(string, text));
+    return intern_text(text, str_encode(target, string, text));
 }
 
 static uint32_t intern_location(uint32_t file, uint32_t function, int line)
@@ -96,24 +97,26 @@ static uint32_t intern_location(uint32_t file, uint32_t function, int line)
     return *bucket = location_count++;
 }
 
-static uint32_t location_of(PyCodeObject *code, int instruction)
+static uint32_t location_of(const Target *target, Address code, int instruction)
 {
-    Recent now = {code, code->co_filename, ((PyASCIIObject *)code->co_name)->hash,
-                  code->co_firstlineno, instruction, 0};
+    if (!IS_EXACTLY(target, code, code))
+        return 0;
+    Recent now = {code, WORD(target, code, code.file), WORD(target, WORD(target, code, code.name), str.hash),
+                  INT(target, code, code.first_line), instruction, 0};
     Recent *seen = &tables->recent[mix(address_key(code), (uint64_t)now.instruction << 32) % RECENT_SLOTS];
     if (seen->code != code || seen->instruction != now.instruction || seen->file != now.file ||
         seen->name_hash != now.name_hash || seen->first_line != now.first_line) {
-        int line = PyCode_Addr2Line(code, now.instruction * (int)sizeof(_Py_CODEUNIT));
-        now.location = intern_location(intern_string(code->co_filename), intern_string(code->co_qualname),
-                                       line > 0 ? line : Py_MAX(code->co_firstlineno, 1));
+        uint32_t file = intern_string(target, now.file);
+        uint32_t function = intern_string(target, WORD(target, code, code.qualname));
+        now.location = intern_location(file, function, code_line(target, code, instruction));
         *seen = now;
     }
     return seen->location;
 }
 
-static void add_frame(Stack *stack, Frame *frame)
+static void add_frame(const Target *target, Stack *stack, Address frame)
 {
-    uint32_t location = location_of(frame_code(frame), _PyInterpreterFrame_LASTI(frame));
+    uint32_t location = location_of(target, frame_code(target, frame), frame_instruction(target, frame));
     if (location && (stack->depth < FRAMES_ALWAYS_KEPT || stacks_location(location)->is_user))
         stack->locations[stack->depth++] = location;
 }
@@ -160,32 +163,32 @@ StackId stacks_from_origin(StackId origin, uint32_t library)
     return intern_stack(&stack);
 }
 
-StackId stacks_from_thread(Frame *frame, uint32_t library)
+StackId stacks_from_thread(const Target *target, Address frame, uint32_t library)
 {
     Stack stack;
     stack.locations[0] = library;
     stack.depth = library != 0;
     for (int read = 0; read < FRAMES_READ && stack.depth < STACK_DEPTH; read++) {
-        if (!(frame = complete_frame(frame)))
+        if (!(frame = complete_frame(target, frame)))
             break;
-        add_frame(&stack, frame);
-        frame = frame->previous;
+        add_frame(target, &stack, frame);
+        frame = WORD(target, frame, frame.previous);
     }
     return intern_stack(&stack);
 }
 
-StackId stacks_from_frames(Frame *const *frames, size_t count)
+StackId stacks_from_frames(const Target *target, const Address *frames, size_t count)
 {
     Stack stack;
     stack.depth = 0;
-    for (size_t i = 0; i < count && stack.depth < STACK_DEPTH; i++)
-        add_frame(&stack, frames[i]);
+    for (size_t i = 0; i < MIN(count, FRAMES_READ) && stack.depth < STACK_DEPTH; i++)
+        add_frame(target, &stack, frames[i]);
     return intern_stack(&stack);
 }
 
-StackId stacks_from_traceback(const PyTracebackObject *link)
+StackId stacks_from_instruction(const Target *target, Address code, int instruction)
 {
-    uint32_t location = location_of(frame_code(link->tb_frame->f_frame), link->tb_lasti / (int)sizeof(_Py_CODEUNIT));
+    uint32_t location = location_of(target, code, instruction);
     return intern_stack(&(Stack){.depth = location != 0, .locations = {location}});
 }
 

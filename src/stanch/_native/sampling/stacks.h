@@ -5,7 +5,7 @@
  * starts with that lock held, and adds the stacks of threads, tasks and tracebacks to the same tables. */
 #pragma once
 
-#include "common/compat.h"
+#include "target/target.h"
 
 #define STACK_DEPTH 64
 #define STACK_LIMIT (1u << 16)
@@ -29,7 +29,7 @@ bool stacks_init(void);
 
 /* Return a new reference to the stack whose innermost frame is `frame`. Beyond FRAMES_ALWAYS_KEPT it keeps only
  * frames of the user's code, up to STACK_DEPTH. A nonzero `library` is added as the innermost location. */
-StackId stacks_from_thread(Frame *frame, uint32_t library);
+StackId stacks_from_thread(const Target *target, Address frame, uint32_t library);
 
 /* Return a new reference to a stack of `library` followed by the Python frames of `origin`. */
 StackId stacks_from_origin(StackId origin, uint32_t library);
@@ -38,10 +38,10 @@ StackId stacks_from_origin(StackId origin, uint32_t library);
 uint32_t stacks_library(const char *path);
 
 /* Return a new reference to the stack of `count` frames, which are given innermost first. */
-StackId stacks_from_frames(Frame *const *frames, size_t count);
+StackId stacks_from_frames(const Target *target, const Address *frames, size_t count);
 
-/* Return a new reference to a stack of one location: the line of this traceback entry. */
-StackId stacks_from_traceback(const PyTracebackObject *link);
+/* Return a new reference to a stack of one location: the line of this instruction. */
+StackId stacks_from_instruction(const Target *target, Address code, int instruction);
 
 StackId stacks_retain(StackId id);
 void stacks_release(StackId id);

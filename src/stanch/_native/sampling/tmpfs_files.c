@@ -127,7 +127,7 @@ static uint32_t find_mount(dev_t device, const char *path)
     TmpfsMount *mount = &tmpfs_files->mounts[index];
     for (const char *slash = path; slash; slash = strchr(slash + 1, '/')) {
         struct stat status;
-        size_t size = Py_MAX((size_t)(slash - path), 1);
+        size_t size = MAX((size_t)(slash - path), 1);
         memcpy(mount->point, path, size);
         mount->point[size] = '\0';
         if (lstat(mount->point, &status) == 0 && status.st_dev == device) {
@@ -178,7 +178,7 @@ void tmpfs_files_add(int descriptor, Creation creation, StackId stack)
         return;
     table->files[table->count++] = (TmpfsFile){status.st_ino, stacks_retain(stack), mount};
     table->count_by_stack[stack]++;
-    most_files = Py_MAX(most_files, table->count);
+    most_files = MAX(most_files, table->count);
 }
 
 /* Give the files in a renamed folder their new paths. The caller may have spelled the old path in any way, so

@@ -5,9 +5,8 @@
  * path reached first is not in the tree, and is counted as a link between two nodes. */
 #pragma once
 
-#include "heap/cpython/type_info.h"
-#include "heap/tables.h"
 #include "sampling/stacks.h"
+#include "summary/shapes.h"
 
 /* Stored in checkpoints: _model/checkpoint.py has the same numbers. */
 typedef enum {
@@ -23,21 +22,24 @@ typedef enum {
     EDGE_MEMBER_OF_ROOT,
 } EdgeKind;
 
-/* An edge is named by a str, by a C string, or not at all. */
+/* Where the text of an edge's name lies: in stanch's own code, or in a str or a C string of the target. */
+typedef enum { NAME_IS_OURS, NAME_IS_STR, NAME_IS_C_STRING } NameKind;
+
 typedef struct {
-    const void *name;
-    uint8_t kind;
-    bool name_is_str;
+    Address name;  /* 0 for an edge without a name */
+    uint32_t hash; /* of a str, so that equal names match, and so that the writer can tell if the str has gone */
+    uint8_t kind, name_kind;
 } Edge;
 
 static inline Edge edge_c(EdgeKind kind, const char *name)
 {
-    return (Edge){name, kind, false};
+    return (Edge){(Address)name, 0, kind, NAME_IS_OURS};
 }
 
-static inline Edge edge_str(EdgeKind kind, PyObject *name)
+/* `name` may be 0. */
+static inline Edge edge_str(const Target *target, EdgeKind kind, Address name)
 {
-    return (Edge){name, kind, name != NULL};
+    return name ? (Edge){name, (uint32_t)WORD(target, name, str.hash), kind, NAME_IS_STR} : edge_c(kind, NULL);
 }
 
 #define ATTRIBUTE(name) edge_c(EDGE_ATTRIBUTE, name)
@@ -48,7 +50,7 @@ static inline Edge edge_str(EdgeKind kind, PyObject *name)
 typedef uint32_t NodeId; /* 0 is the top of the tree */
 
 typedef struct {
-    const void *name;
+    Address name;
     uint64_t bytes;   /* of this node's objects, without their children */
     uint64_t entries; /* items, or attributes, summed over the objects */
     uint64_t cap;     /* declared limits on entries, summed over the `capped` objects */
@@ -57,9 +59,11 @@ typedef struct {
     uint32_t count, capped;
     uint32_t folded; /* objects from further down a chain, counted here to keep the tree shallow */
     uint32_t doomed; /* weak references whose referent is garbage */
+    uint32_t name_hash;
     uint8_t edge, depth, unnamed_children;
-    bool name_is_str : 1, plural : 1; /* plural: the path goes through a container's items or a chain */
-    bool owns_resources : 1; /* its objects own memory or descriptors outside the Python heap */
+    uint8_t name_kind : 2;
+    bool plural : 1;         /* the path goes through a container's items or a chain */
+    bool needs_row : 1;      /* however small it is, as when its objects own descriptors */
 } Node;
 
 typedef struct {
@@ -90,40 +94,43 @@ typedef enum {
     TALLY_KINDS,
 } TallyKind;
 
-extern Buffer nodes, links, tallies[TALLY_KINDS];
-extern bool paths_truncated;
+typedef struct {
+    Shapes *shapes;
+    Buffer nodes, links, tallies[TALLY_KINDS];
+    Map child_index, link_index, tally_index[TALLY_KINDS];
+    bool is_truncated;
+} Paths;
 
-static inline Node *node_get(NodeId id)
+/* No node is deeper than this. */
+#define DEPTH_LIMIT 40
+
+static inline Node *node_get(const Paths *paths, NodeId id)
 {
-    return &ITEMS(nodes, Node)[id];
+    return &ITEMS(paths->nodes, Node)[id];
 }
 
 static inline Edge node_edge(const Node *node)
 {
-    return (Edge){node->name, node->edge, node->name_is_str};
+    return (Edge){node->name, node->name_hash, node->edge, node->name_kind};
 }
 
-void paths_init(void);
+static inline const Shape *node_shape(const Paths *paths, NodeId id)
+{
+    return shape_get(paths->shapes, node_get(paths, id)->shape);
+}
+
+void paths_init(Paths *paths, Shapes *shapes);
 
 /* Count one more object of `shape` under `parent`, and return its node. Where the path starts to repeat itself,
  * that node is the ancestor which it repeats, so a chain of any length takes only a few nodes. */
-NodeId paths_enter(NodeId parent, Edge edge, ShapeId shape);
+NodeId paths_enter(Paths *paths, NodeId parent, Edge edge, ShapeId shape);
 
 /* Return the node with this name under `parent`, adding it if need be. It groups others and stands for no
  * object. */
-NodeId paths_group(NodeId parent, const char *name);
+NodeId paths_group(Paths *paths, NodeId parent, const char *name);
 
-uint64_t paths_total_bytes(void);
-
-void paths_link(NodeId source, NodeId target, Edge edge);
+void paths_link(Paths *paths, NodeId source, NodeId target, Edge edge);
 
 /* paths_tally() adds to the row for this node and stack. paths_add_row() always starts a new row. */
-void paths_tally(TallyKind kind, NodeId node, StackId stack, double amount);
-void paths_add_row(TallyKind kind, NodeId node, StackId stack, double amount);
-
-/* Add a block's bytes to a node. If the block was sampled, also tally the stack that allocated it. */
-void paths_charge(NodeId node, const void *block, size_t size);
-
-/* Like paths_charge(), for a block that CPython reuses through a free list. Its sample may have been taken for
- * an earlier object, so it gets little weight when the site is chosen. */
-void paths_charge_recycled(NodeId node, const void *block, size_t size);
+void paths_tally(Paths *paths, TallyKind kind, NodeId node, StackId stack, double amount);
+void paths_add_row(Paths *paths, TallyKind kind, NodeId node, StackId stack, double amount);

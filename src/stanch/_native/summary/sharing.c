@@ -2,52 +2,38 @@
 
 #include "probe/shared_pages.h"
 
-SCRATCH bool sharing_is_known;
-
-static SCRATCH Bitmap shared;
-static SCRATCH Buffer by_node;
-static SCRATCH int page_bits;
-
-/* A Bitmap has a bit for every 16 bytes, so it takes a page's number as that many times 16. */
-static const void *page_key(uint64_t page)
+void sharing_begin(Sharing *sharing)
 {
-    return (const void *)(page << 4);
-}
-
-void sharing_begin(void)
-{
-    sharing_is_known = shared_pages.runs;
-    page_bits = __builtin_ctz((unsigned)getpagesize());
+    sharing->is_known = shared_pages.runs;
+    sharing->page_bytes = (size_t)getpagesize();
     for (size_t i = 0; i < shared_pages.run_count; i++)
         for (uint64_t mask = shared_pages.runs[i].mask; mask; mask &= mask - 1)
-            bitmap_add(&shared, page_key(shared_pages.runs[i].first_page + (uint64_t)__builtin_ctzll(mask)));
+            bitmap_add(&sharing->pages, page_key(shared_pages.runs[i].first_page + (uint64_t)__builtin_ctzll(mask), 1));
 }
 
-static Sharing *totals_of(NodeId node)
+static SharedBytes *totals_of(Sharing *sharing, NodeId node)
 {
-    if (node >= COUNT(by_node, Sharing))
-        buffer_push(&by_node, (node + 1) * sizeof(Sharing) - by_node.used);
-    return &ITEMS(by_node, Sharing)[node];
+    return buffer_item(&sharing->by_node, node, sizeof(SharedBytes));
 }
 
-void sharing_charge(NodeId node, const void *block, size_t size)
+void sharing_charge(Sharing *sharing, NodeId node, Address block, size_t size)
 {
-    uintptr_t start = (uintptr_t)block, end = start + size;
-    for (uintptr_t at = start, next; at < end; at = next) {
-        next = Py_MIN(((at >> page_bits) + 1) << page_bits, end);
-        if (!bitmap_has(&shared, page_key(at >> page_bits)))
+    int page_bits = __builtin_ctzll(sharing->page_bytes);
+    for (Address at = block, next; at < block + size; at = next) {
+        next = MIN(((at >> page_bits) + 1) << page_bits, block + size);
+        if (!bitmap_has(&sharing->pages, page_key(at >> page_bits, 1)))
             continue;
-        Sharing *totals = totals_of(node);
-        *(at == start || size <= (size_t)1 << page_bits ? &totals->head_bytes : &totals->body_bytes) += next - at;
+        SharedBytes *totals = totals_of(sharing, node);
+        *(at == block || size <= sharing->page_bytes ? &totals->head_bytes : &totals->body_bytes) += next - at;
     }
 }
 
-const Sharing *sharing_by_subtree(void)
+const SharedBytes *sharing_by_subtree(Sharing *sharing, const Paths *paths)
 {
-    for (NodeId id = (NodeId)COUNT(nodes, Node); --id;) {
-        Sharing own = *totals_of(id), *above = totals_of(node_get(id)->parent);
+    for (NodeId id = (NodeId)COUNT(paths->nodes, Node); --id;) {
+        SharedBytes own = *totals_of(sharing, id), *above = totals_of(sharing, node_get(paths, id)->parent);
         above->head_bytes += own.head_bytes;
         above->body_bytes += own.body_bytes;
     }
-    return totals_of(0);
+    return totals_of(sharing, 0);
 }

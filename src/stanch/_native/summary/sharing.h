@@ -7,16 +7,20 @@ typedef struct {
     /* A block's head is the part on its first page, or all of a block no larger than a page. Reference counts lie
      * in heads, so only a write to the data itself makes a copy of the rest of a block, its body. */
     uint64_t head_bytes, body_bytes;
+} SharedBytes;
+
+typedef struct {
+    bool is_known; /* whether it is known which pages are shared */
+    size_t page_bytes;
+    Bitmap pages;
+    Buffer by_node;
 } Sharing;
 
-/* Whether it is known which pages are shared. */
-extern bool sharing_is_known;
+/* Call this once, before the walk, in a capture that the probe started. */
+void sharing_begin(Sharing *sharing);
 
-/* Call this once, before the walk. */
-void sharing_begin(void);
-
-/* Call this only if `sharing_is_known`. `block` is never dereferenced. */
-void sharing_charge(NodeId node, const void *block, size_t size);
+/* Call this only if `is_known`. */
+void sharing_charge(Sharing *sharing, NodeId node, Address block, size_t size);
 
 /* Return an array with the totals of each node's whole subtree. Call this once, after the walk. */
-const Sharing *sharing_by_subtree(void);
+const SharedBytes *sharing_by_subtree(Sharing *sharing, const Paths *paths);

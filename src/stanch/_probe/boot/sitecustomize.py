@@ -41,11 +41,10 @@ def restore_environment():
 
 
 def has_core():
-    if sys.version_info[:2] < (3, 11) or sys.implementation.name != "cpython":
+    if not (3, 11) <= sys.version_info[:2] <= (3, 15) or sys.implementation.name != "cpython":
         return False
-    import _imp
-
-    return os.path.exists(os.path.join(PACKAGE, "_native", "_core" + _imp.extension_suffixes()[0]))
+    is_usual_build = "t" not in sys.abiflags and sys.maxsize > 2**32
+    return is_usual_build and os.path.exists(os.path.join(PACKAGE, "_native", "_core.abi3.so"))
 
 
 def report_unsupported(address):

@@ -9,7 +9,8 @@ from ..._system.memory import counts_copies_in_full
 from ..._system.signals import signal_name
 from .control_page import Control
 
-OVER_ALLOWANCE, UNKNOWN_FILTER, CLONE_REFUSED = 1000, 1001, 2000
+OVER_ALLOWANCE, UNKNOWN_FILTER, UNKNOWN_VERSION, NO_INTERPRETER = range(1000, 1004)
+CLONE_REFUSED = 2000
 
 FOR_WANT_OF_MEMORY = (OVER_ALLOWANCE, errno.ECANCELED, errno.ENOMEM, CLONE_REFUSED + errno.ENOMEM)
 FOR_WANT_OF_DISK = (errno.ENOSPC, errno.EDQUOT)

@@ -1,142 +1,156 @@
 #include "heap/cpython/sizes.h"
 
-#define RECYCLED_KEYS_LOG2 3
+#include "heap/cpython/containers.h"
+#include "target/frames.h"
+#include "target/strings.h"
 
-static size_t str_size(PyObject *object)
+#define RECYCLED_KEYS_LOG2 3
+#define MOST_SHARED_KEYS 256
+
+static size_t str_size(const Target *target, Address object, const TypeInfo *info)
 {
-    size_t text = ((size_t)PyUnicode_GET_LENGTH(object) + 1) * PyUnicode_KIND(object);
-    if (!PyUnicode_IS_COMPACT(object))
-        return (size_t)Py_TYPE(object)->tp_basicsize;
-    return (PyUnicode_IS_ASCII(object) ? sizeof(PyASCIIObject) : sizeof(PyCompactUnicodeObject)) + text;
+    Str str = str_fields(target, object);
+    return str.is_compact ? str.data - object + (str.length + 1) * str.kind : info->basic_size;
+}
+
+static size_t frame_words(const Target *target, Address frame)
+{
+    Address code = frame ? frame_code(target, frame) : 0;
+    return IS_EXACTLY(target, code, code) ? target->layout.frame.size / WORD_BYTES + frame_slot_limit(target, code) : 0;
 }
 
 /* Return the number of items in a variable-sized object. Generators, frames and ints do not keep it in ob_size. */
-static size_t item_count(PyObject *object, TypeInfo info)
+static size_t item_count(const Target *target, Address object, const TypeInfo *info)
 {
-    if (info.reader == READ_GENERATOR)
-        return generator_frame(object) ? frame_size(frame_code(generator_frame(object))) / sizeof(PyObject *) : 0;
-    if (info.reader == READ_FRAME)
-        return frame_size(frame_code(((PyFrameObject *)object)->f_frame)) / sizeof(PyObject *);
-    if (PyLong_Check(object))
-        return int_digits(object);
-    size_t count = (size_t)Py_SIZE(object);
+    if (info->reader == READ_GENERATOR)
+        return frame_words(target, generator_frame(target, object));
+    if (info->reader == READ_FRAME)
+        return frame_words(target, WORD(target, object, frame_object.frame));
+    size_t count = info->is_int ? int_digits(target, object) : size_of(target, object);
     return count >> 40 ? 0 : count;
 }
 
-size_t object_size(PyObject *object, TypeInfo info)
+size_t object_size(const Target *target, Address object, const TypeInfo *info)
 {
-    PyTypeObject *type = Py_TYPE(object);
-    if (info.reader == READ_STR)
-        return info.preheader + str_size(object);
-    if (info.reader == READ_CLASS && !(((PyTypeObject *)object)->tp_flags & Py_TPFLAGS_HEAPTYPE))
+    if (info->reader == READ_STR)
+        return info->preheader + str_size(target, object, info);
+    if (info->reader == READ_CLASS && !type_has(target, object, TYPE_IS_HEAP_TYPE))
         return 0;
-    size_t items = type->tp_itemsize ? item_count(object, info) * (size_t)type->tp_itemsize : 0;
-    return info.preheader + (size_t)type->tp_basicsize + items;
+    size_t items = info->item_size ? item_count(target, object, info) * info->item_size : 0;
+    return info->preheader + info->basic_size + items;
 }
 
-static void charge_str_buffers(NodeId node, PyObject *object)
+static void charge_str_buffers(Ledger *ledger, const Target *target, Owner owner, Address object)
 {
-    if (PyUnicode_IS_COMPACT_ASCII(object))
+    Str str = str_fields(target, object);
+    if (str.is_compact && str.is_ascii)
         return;
-    const void *data = NULL;
-    if (!PyUnicode_IS_COMPACT(object) && (data = ((PyUnicodeObject *)object)->data.any))
-        paths_charge(node, data, ((size_t)PyUnicode_GET_LENGTH(object) + 1) * PyUnicode_KIND(object));
-    PyCompactUnicodeObject *string = (PyCompactUnicodeObject *)object;
-    if (string->utf8 && string->utf8 != data)
-        paths_charge(node, string->utf8, (size_t)string->utf8_length + 1);
+    if (!str.is_compact && str.data)
+        ledger_charge(ledger, owner, str.data, (str.length + 1) * str.kind);
+    Address utf8 = WORD(target, object, str.utf8);
+    if (utf8 && utf8 != str.data)
+        ledger_charge(ledger, owner, utf8, WORD(target, object, str.utf8_length) + 1);
 }
 
-static void charge_keys(NodeId node, PyDictKeysObject *keys)
+static void charge_keys(Ledger *ledger, const Target *target, Owner owner, Address keys)
 {
-    size_t entry = keys->dk_kind == DICT_KEYS_GENERAL ? sizeof(PyDictKeyEntry) : sizeof(PyDictUnicodeEntry);
-    size_t size = sizeof *keys + ((size_t)1 << keys->dk_log2_index_bytes) +
-                  ((size_t)2 << keys->dk_log2_size) / 3 * entry;
-    if (keys->dk_log2_size == RECYCLED_KEYS_LOG2)
-        paths_charge_recycled(node, keys, size);
-    else if (keys->dk_log2_size > RECYCLED_KEYS_LOG2)
-        paths_charge(node, keys, size);
+    unsigned log2_size = BYTE(target, keys, keys.log2_size);
+    if (log2_size == RECYCLED_KEYS_LOG2)
+        ledger_charge_recycled(ledger, owner, keys, keys_size(target, keys));
+    else if (log2_size > RECYCLED_KEYS_LOG2)
+        ledger_charge(ledger, owner, keys, keys_size(target, keys));
 }
 
-void charge_values(NodeId node, PyDictValues *values, PyDictKeysObject *keys)
+void charge_values(Ledger *ledger, Owner owner, Address values, Address keys)
 {
-    size_t slots = (size_t)(keys->dk_nentries + keys->dk_usable);
-    paths_charge(node, values_block(values), slots * (sizeof(PyObject *) + 1) + sizeof(PyObject *));
+    const Target *target = ledger->summary->target;
+    size_t slots = MIN(WORD(target, keys, keys.entry_count) + WORD(target, keys, keys.usable), MOST_SHARED_KEYS);
+    ledger_charge(ledger, owner, values_block(target, values), slots * (WORD_BYTES + 1) + WORD_BYTES);
 }
 
-static void charge_dict(NodeId node, PyDictObject *dict)
+static void charge_dict(Ledger *ledger, const Target *target, Owner owner, Address dict)
 {
-    if (dict->ma_values)
-        charge_values(node, dict->ma_values, dict->ma_keys);
+    Address values = WORD(target, dict, dict.values), keys = WORD(target, dict, dict.keys);
+    if (values)
+        charge_values(ledger, owner, values, keys);
     else
-        charge_keys(node, dict->ma_keys);
+        charge_keys(ledger, target, owner, keys);
 }
 
-static void charge_order(NodeId node, OrderedDict *dict)
+/* From outside, the links are counted but not followed, as a busy cache reorders them all the time. */
+static void charge_order(Ledger *ledger, const Target *target, Owner owner, Address dict)
 {
-    paths_charge(node, dict->index, (size_t)dict->index_size * sizeof *dict->index);
-    for (OrderedDictNode *link = dict->first; link; link = link->next)
-        paths_charge(node, link, sizeof *link);
+    size_t index_bytes = MEMBER(target, dict, OrderedDict, index_size) * WORD_BYTES;
+    ledger_charge(ledger, owner, MEMBER(target, dict, OrderedDict, index), index_bytes);
+    Address link = is_inside(target) ? MEMBER(target, dict, OrderedDict, first) : 0;
+    for (size_t left = MIN(WORD(target, dict, dict.used), index_bytes / WORD_BYTES); left; left--) {
+        ledger_charge(ledger, owner, link, sizeof(OrderedDictNode));
+        link = link ? MEMBER(target, link, OrderedDictNode, next) : 0;
+    }
 }
 
-static void charge_deque(NodeId node, Deque *deque)
+static void charge_deque(Ledger *ledger, const Target *target, Owner owner, Address deque)
 {
-    for (DequeBlock *block = deque->first; block; block = block == deque->last ? NULL : block->right)
-        paths_charge(node, block, sizeof *block);
-    for (Py_ssize_t i = 0; i < deque->free_count; i++)
-        paths_charge(node, deque->free_blocks[i], 0);
+    EACH_DEQUE_PART(part, target, deque)
+        ledger_charge(ledger, owner, part.block, sizeof(DequeBlock));
+    size_t spare_count = MIN(MEMBER(target, deque, Deque, free_count), LENGTH(((Deque *)0)->free_blocks));
+    for (size_t i = 0; i < spare_count; i++)
+        ledger_charge(ledger, owner, word_at(target, deque + offsetof(Deque, free_blocks), i), 0);
 }
 
-static void charge_buffers(NodeId node, PyObject *object, TypeInfo info)
+static void charge_array(Ledger *ledger, const Target *target, Owner owner, Address array)
 {
-    switch (info.reader) {
+    Address format = MEMBER(target, array, Array, format);
+    size_t item_size = (uint8_t)memory_int(&target->memory, format + offsetof(ArrayFormat, item_size));
+    ledger_charge(ledger, owner, MEMBER(target, array, Array, items), size_of(target, array) * item_size);
+}
+
+static void charge_buffers(Ledger *ledger, const Target *target, Owner owner, Address object, const TypeInfo *info)
+{
+    switch (info->reader) {
     case READ_STR:
-        charge_str_buffers(node, object);
+        charge_str_buffers(ledger, target, owner, object);
         break;
     case READ_ORDERED_DICT:
-        charge_order(node, (OrderedDict *)object);
-        charge_dict(node, (PyDictObject *)object);
+        charge_order(ledger, target, owner, object);
+        charge_dict(ledger, target, owner, object);
         break;
     case READ_DICT:
-        charge_dict(node, (PyDictObject *)object);
+        charge_dict(ledger, target, owner, object);
         break;
     case READ_LIST:
-        paths_charge(node, ((PyListObject *)object)->ob_item, (size_t)Py_SIZE(object) * sizeof(PyObject *));
+        ledger_charge(ledger, owner, WORD(target, object, list.items), size_of(target, object) * WORD_BYTES);
         break;
-    case READ_SET: {
-        PySetObject *set = (PySetObject *)object;
-        if (set->table != set->smalltable)
-            paths_charge(node, set->table, ((size_t)set->mask + 1) * sizeof(setentry));
+    case READ_SET:
+        if (WORD(target, object, set.table) != object + target->layout.set.small_table)
+            ledger_charge(ledger, owner, WORD(target, object, set.table), set_slots(target, object) * 2 * WORD_BYTES);
         break;
-    }
     case READ_DEQUE:
-        charge_deque(node, (Deque *)object);
+        charge_deque(ledger, target, owner, object);
+        break;
+    case READ_SIMPLE_QUEUE:
+        ledger_charge(ledger, owner, MEMBER(target, object, SimpleQueue, items),
+                      MEMBER(target, object, SimpleQueue, count) * WORD_BYTES);
         break;
     case READ_BYTEARRAY:
-        paths_charge(node, bytearray_block((PyByteArrayObject *)object), (size_t)Py_SIZE(object));
+        ledger_charge(ledger, owner, WORD(target, object, bytearray.block), size_of(target, object));
         break;
     case READ_ARRAY:
-        paths_charge(node, ((Array *)object)->items, (size_t)(Py_SIZE(object) * ((Array *)object)->format->item_size));
+        charge_array(ledger, target, owner, object);
         break;
     case READ_CLASS:
-        if (((PyTypeObject *)object)->tp_flags & Py_TPFLAGS_HEAPTYPE && ((PyHeapTypeObject *)object)->ht_cached_keys)
-            charge_keys(node, ((PyHeapTypeObject *)object)->ht_cached_keys);
+        if (type_has(target, object, TYPE_IS_HEAP_TYPE) && WORD(target, object, heap_type.keys))
+            charge_keys(ledger, target, owner, WORD(target, object, heap_type.keys));
         break;
     default:
         break;
     }
 }
 
-void charge_object(NodeId node, PyObject *object, TypeInfo info)
+void charge_object(Ledger *ledger, Owner owner, Address object, const TypeInfo *info)
 {
-    (has_free_list(object) ? paths_charge_recycled : paths_charge)(node, (char *)object - info.preheader,
-                                                                   object_size(object, info));
-    charge_buffers(node, object, info);
-}
-
-size_t declared_cap(PyObject *object, TypeInfo info)
-{
-    Py_ssize_t cap = info.reader == READ_DEQUE       ? ((Deque *)object)->maxlen
-                     : info.reader == READ_LRU_CACHE ? ((LruCache *)object)->maxsize
-                                                     : 0;
-    return cap > 0 ? (size_t)cap : 0;
+    const Target *target = ledger->summary->target;
+    size_t size = object_size(target, object, info);
+    (size <= info->largest_recycled ? ledger_charge_recycled : ledger_charge)(ledger, owner, object - info->preheader, size);
+    charge_buffers(ledger, target, owner, object, info);
 }

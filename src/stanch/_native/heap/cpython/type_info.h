@@ -1,35 +1,15 @@
 /* Classify objects: what a report calls them (their shape and family), and how the walk reads them. */
 #pragma once
 
-#include "heap/cpython/layouts.h"
-
-/* The broad kind of an object. Stored in checkpoints: _model/checkpoint.py has the same numbers. */
-typedef enum {
-    FAMILY_OTHER,
-    FAMILY_CONTAINER,
-    FAMILY_TEXT, /* str, bytes and the buffers */
-    FAMILY_LRU_CACHE,
-    FAMILY_CLASS,
-    FAMILY_FUNCTION,
-    FAMILY_METHOD,
-    FAMILY_FRAME,
-    FAMILY_TASK,
-    FAMILY_THREAD,
-    FAMILY_WEAKREF,
-    FAMILY_WEAK_CONTAINER,
-    FAMILY_EXCEPTION,
-    FAMILY_LOOP,
-    FAMILY_MODULE,
-    FAMILY_TRACEBACK,
-    FAMILY_TENSOR,
-    FAMILY_TENSOR_WITH_GRAPH,
-} Family;
+#include "heap/cpython/names.h"
+#include "summary/shapes.h"
+#include "target/private_structs.h"
 
 typedef enum {
     READ_SCALAR, /* refers to nothing: numbers, None */
     READ_STR,
     READ_BYTES,
-    READ_OPAQUE, /* a C type that is known only through tp_traverse and its members */
+    READ_OPAQUE, /* a C type that is known only through its referents and its members */
     READ_BASE_OBJECT, /* the type `object`, as the base of a class written in Python */
     READ_DICT,
     READ_ORDERED_DICT,
@@ -37,6 +17,7 @@ typedef enum {
     READ_TUPLE,
     READ_SET,
     READ_DEQUE,
+    READ_SIMPLE_QUEUE,
     READ_LRU_CACHE,
     READ_BYTEARRAY,
     READ_ARRAY,
@@ -58,38 +39,56 @@ typedef enum {
     READ_TORCH_TENSOR,
 } Reader;
 
-typedef uint32_t ShapeId;
-#define SHAPE_NONE 0
-
-/* A shape is what a report calls an object: the name of its type or, for a module, class, function or frame, its
- * own name. Checkpoints store shapes. Equal names give one shape, even for a class that is created many times. */
 typedef struct {
-    const char *module, *name;
-    uint8_t family;
-    bool is_user;
-} Shape;
-
-typedef struct {
-    PyTypeObject *base; /* the nearest ancestor written in C */
+    Address type;
+    Address base; /* the nearest ancestor written in C */
+    uint32_t basic_size, item_size;
+    /* CPython reuses the blocks of objects up to this size through a free list, without telling the allocator. */
+    uint32_t largest_recycled;
     ShapeId shape;
     uint8_t reader, family, preheader;
-    bool is_leaf;   /* has no attributes or items to follow */
-    bool has_slots;
+    bool is_leaf; /* has no attributes or items to follow */
+    bool has_slots, has_attributes, is_heap_type, is_int, base_has_gc;
 } TypeInfo;
 
-void type_info_init(void);
+#define RECENT_TYPES 1024
+
+typedef struct {
+    const Target *target;
+    Shapes *shapes;
+    Names *names;
+    Buffer infos; /* pointers to them */
+    Map info_by_type, module_by_dict, module_by_name;
+    struct {
+        Address type;
+        const TypeInfo *info;
+    } recent[RECENT_TYPES];
+    struct {
+        uint64_t key;
+        ShapeId id;
+    } recent_codes[RECENT_TYPES];
+    TypeInfo spare; /* for the types that no longer fit in `infos` */
+} Types;
 
 /* Record a module whose globals are `dict`, and return its shape. Functions and frames get their module's name
  * from this record, and classes get `is_user`. */
-ShapeId type_info_add_module(PyObject *name, PyObject *dict, bool is_user);
+ShapeId types_add_module(Types *types, Address name, Address dict, bool is_user);
 
-TypeInfo type_info(PyTypeObject *type);
-/* Whether type_info() has seen a type at `address`. The address may be any word, and is not dereferenced. */
-bool is_known_type(const void *address);
+const TypeInfo *type_info_slowly(Types *types, Address type);
 
-ShapeId shape_of(PyObject *object, TypeInfo info);
-ShapeId shape_of_frame(Frame *frame);
+static inline const TypeInfo *type_info(Types *types, Address type)
+{
+    size_t slot = mix(0, address_key(type)) % RECENT_TYPES;
+    return LIKELY(types->recent[slot].type == type && type) ? types->recent[slot].info : type_info_slowly(types, type);
+}
 
-/* Return the shape "*" of the same family, which replaces `shape` where a node has too many shapes to list. */
-ShapeId shape_wildcard(ShapeId shape);
-const Shape *shape_get(ShapeId id);
+/* Whether type_info() has seen a type at `address`. The address may be any word, and is not read. */
+static inline bool is_known_type(const Types *types, Address address)
+{
+    return may_be_pointer(address) && address % WORD_BYTES == 0 &&
+           (types->recent[mix(0, address_key(address)) % RECENT_TYPES].type == address ||
+            map_get(&types->info_by_type, address_key(address)));
+}
+
+ShapeId shape_of(Types *types, Address object, const TypeInfo *info);
+ShapeId shape_of_frame(Types *types, Address frame);

@@ -5,25 +5,39 @@
  * analysis measures growth by allocation site, and uses these owners only to choose the site's holder. */
 #pragma once
 
-#include "summary/paths.h"
+#include "heap/cpython/known_objects.h"
+#include "heap/native/ledger.h"
 
-/* Queue a word from the memory of `node`'s objects, for ownership_trace() to follow if it is a pointer. */
-void ownership_follow(NodeId node, const void *word);
+/* An object that the collector does not track, and that so far only native memory refers to. */
+typedef struct {
+    Address object;
+    Owner owner;
+} HeldObject;
 
-/* Keep a block from counting as native memory: Python's allocator took it from malloc, and the walk has charged
- * it. */
-void ownership_exclude(NodeId node, const void *block);
+typedef struct {
+    Ledger *ledger;
+    KnownObjects *known;
+    Buffer queue;
+    Buffer held_objects; /* found from outside, for the walk to reach. Inside, their samples stand for them. */
+    Map hints, descriptor_owners, large_owners;
+    uint64_t words_read;
+} Ownership;
 
-void ownership_note_descriptor(NodeId node, int descriptor);
+/* Queue a word from the memory of `owner`'s objects, for ownership_trace() to follow if it is a pointer. */
+void ownership_follow(Ownership *ownership, Owner owner, Address word);
+
+/* Note that a word in `node`'s memory looks like a pointer to `object`. If the object turns out to be held only
+ * from C, it is put under this node. ownership_hinted_holder() returns that node, or 0. */
+void ownership_hint(Ownership *ownership, NodeId node, Address object);
+NodeId ownership_hinted_holder(const Ownership *ownership, Address object);
+
+void ownership_note_descriptor(Ownership *ownership, NodeId node, int descriptor);
 
 /* Account for the strings that fixed-size native caches hold. Call this once, before the first ownership_trace(). */
-void ownership_begin(void);
+void ownership_begin(Ownership *ownership);
 
 /* Follow the queued words, and the words in every block that they lead to. */
-void ownership_trace(void);
+void ownership_trace(Ownership *ownership);
 
-/* Tally the native samples that no object owns, and list the mappings, threads, descriptors and spawns. */
-void ownership_finish(void);
-
-/* Resident bytes in shared anonymous mappings. The capture's own measure of resident memory leaves them out. */
-extern uint64_t shared_resident_bytes;
+/* Trace what is left, and tally the native memory that no object owns. */
+void ownership_finish(Ownership *ownership);

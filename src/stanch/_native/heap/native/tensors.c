@@ -1,8 +1,5 @@
 #include "heap/native/tensors.h"
 
-#include "heap/native/glibc_heap.h"
-#include "heap/native/ownership.h"
-
 /* A graph node's list of edges lies within its first words. */
 #define GRAPH_NODE_WORDS 24
 #define LARGEST_GRAPH_NODE 4096
@@ -11,96 +8,105 @@
 enum { DEVICE_CPU = 0, DEVICE_META = 14, DEVICE_TYPES = 32 };
 
 typedef struct {
-    void *table, *counts, *data, *deleter, *context;
+    Address table, counts, data, deleter, context;
     int8_t device_type, device_index;
     int64_t size;
 } StorageImpl;
 
 typedef struct {
-    void *table;
+    Address table;
     char name[32];
-    void *gradient, *function;
+    Address gradient, function;
 } AutogradMeta;
 
 typedef struct {
-    void *table, *counts;
-    const StorageImpl *storage;
-    const AutogradMeta *autograd;
+    Address table, counts, storage, autograd;
 } TensorImpl;
 
 typedef struct {
-    const void *const *begin, *const *end, *const *limit;
+    Address begin, end, limit;
 } Vector;
 
-static const void *if_live_block(const void *pointer, size_t size)
+static const Blocks *blocks_of(const Tensors *tensors)
 {
-    Block block = glibc_heap_find_block(pointer);
-    return block.start == pointer && block.size >= size ? pointer : NULL;
+    return &tensors->ownership->ledger->blocks;
 }
 
-/* Return a tensor's TensorImpl, or NULL. Some releases of torch put a flag before the pointer, so try two words. */
-static const TensorImpl *implementation(PyObject *tensor)
+#define FIELD(blocks, base, Struct, field) memory_word((blocks)->memory, (base) + offsetof(Struct, field))
+
+static Address if_live_block(const Blocks *blocks, Address pointer, size_t size)
 {
-    void **words = (void **)(tensor + 1);
-    const TensorImpl *direct = if_live_block(words[0], sizeof(TensorImpl));
-    return direct ? direct : if_live_block(words[1], sizeof(TensorImpl));
+    Block block = blocks_find(blocks, pointer);
+    return block.start == pointer && block.size >= size ? pointer : 0;
 }
 
-/* Return the tensor's grad_fn, which is the newest node of its autograd graph, or NULL. */
-static const void *graph_of(PyObject *tensor)
+/* Return a tensor's TensorImpl, or 0. Some releases of torch put a flag before the pointer, so try two words. */
+static Address implementation(const Blocks *blocks, Address tensor)
 {
-    const TensorImpl *found = implementation(tensor);
-    const AutogradMeta *autograd = found ? if_live_block(found->autograd, sizeof *autograd) : NULL;
-    return autograd && glibc_heap_find_block(autograd->function).start ? autograd->function : NULL;
+    Address first = tensor + OBJECT_HEADER_BYTES;
+    Address direct = if_live_block(blocks, memory_word(blocks->memory, first), sizeof(TensorImpl));
+    return direct ? direct : if_live_block(blocks, memory_word(blocks->memory, first + WORD_BYTES), sizeof(TensorImpl));
 }
 
-bool tensor_has_graph(PyObject *tensor)
+/* Return the tensor's grad_fn, which is the newest node of its autograd graph, or 0. */
+static Address graph_of(const Blocks *blocks, Address tensor)
 {
-    return graph_of(tensor);
+    Address found = implementation(blocks, tensor);
+    Address meta = found ? if_live_block(blocks, FIELD(blocks, found, TensorImpl, autograd), sizeof(AutogradMeta)) : 0;
+    Address function = meta ? FIELD(blocks, meta, AutogradMeta, function) : 0;
+    return blocks_find(blocks, function).start ? function : 0;
+}
+
+bool tensor_has_graph(const Tensors *tensors, Address tensor)
+{
+    return graph_of(blocks_of(tensors), tensor);
 }
 
 /* Return a graph node's edges. Their offset varies by release, so this takes the node's first non-empty vector. It
  * is returned as a copy, because a thread inside backward() may free the node during a capture in place. */
-static Vector edges_of(Block graph_node)
+static Vector edges_of(const Blocks *blocks, Block graph_node)
 {
-    const void *const *words = (const void *const *)graph_node.start;
-    for (size_t i = 0; i < GRAPH_NODE_WORDS && i * sizeof *words + sizeof(Vector) <= graph_node.size; i++) {
-        Vector vector = *(const Vector *)(words + i);
-        size_t size = (uintptr_t)vector.limit - (uintptr_t)vector.begin;
+    for (size_t i = 0; i < GRAPH_NODE_WORDS && i * WORD_BYTES + sizeof(Vector) <= graph_node.size; i++) {
+        Vector vector;
+        memory_copy(blocks->memory, graph_node.start + i * WORD_BYTES, &vector, sizeof vector);
+        size_t size = vector.limit - vector.begin;
         if (vector.begin < vector.end && vector.end <= vector.limit && size < LARGEST_EDGE_LIST &&
-            if_live_block(vector.begin, size))
+            if_live_block(blocks, vector.begin, size))
             return vector;
     }
     return (Vector){0};
 }
 
-void tensor_claim_graph(NodeId node, PyObject *tensor)
+void tensor_claim_graph(Tensors *tensors, Owner owner, Address tensor)
 {
-    static SCRATCH Bitmap seen;
-    static SCRATCH Buffer pending;
-    pending.used = 0; /* a fault may have cut the last call short */
-    *PUSH(pending, const void *) = graph_of(tensor);
-    while (pending.used) {
-        pending.used -= sizeof(void *);
-        Block block = glibc_heap_find_block(ITEMS(pending, const void *)[COUNT(pending, const void *)]);
-        if (!block.start || block.size >= LARGEST_GRAPH_NODE || !bitmap_add(&seen, block.start))
+    const Blocks *blocks = blocks_of(tensors);
+    Buffer *pending = &tensors->pending;
+    pending->used = 0; /* a fault may have cut the last call short */
+    Address newest = graph_of(blocks, tensor);
+    *PUSH(*pending, Address) = newest;
+    while (pending->used) {
+        pending->used -= sizeof(Address);
+        Block block = blocks_find(blocks, ITEMS(*pending, Address)[COUNT(*pending, Address)]);
+        if (!block.start || block.size >= LARGEST_GRAPH_NODE || !bitmap_add(&tensors->seen_graph_nodes, block.start))
             continue;
-        ownership_follow(node, block.start);
-        Vector edges = edges_of(block);
-        for (const void *const *word = edges.begin; word < edges.end; word++)
-            *PUSH(pending, const void *) = *word;
+        ownership_follow(tensors->ownership, owner, block.start);
+        Vector edges = edges_of(blocks, block);
+        for (Address at = edges.begin; at < edges.end; at += WORD_BYTES)
+            *PUSH(*pending, Address) = memory_word(blocks->memory, at);
     }
 }
 
-void tensor_charge_device(NodeId node, PyObject *tensor)
+void tensor_charge_device(Tensors *tensors, NodeId node, Address tensor)
 {
-    static SCRATCH Map counted;
-    const TensorImpl *found = implementation(tensor);
-    const StorageImpl *storage = found ? if_live_block(found->storage, sizeof *storage) : NULL;
-    if (!storage || storage->device_type <= DEVICE_CPU || storage->device_type == DEVICE_META ||
-        storage->device_type >= DEVICE_TYPES || (uint64_t)storage->size >> 40 ||
-        map_get(&counted, address_key(storage)))
+    const Blocks *blocks = blocks_of(tensors);
+    Address found = implementation(blocks, tensor);
+    Address storage = found ? if_live_block(blocks, FIELD(blocks, found, TensorImpl, storage), sizeof(StorageImpl)) : 0;
+    if (!storage || map_get(&tensors->counted_storages, address_key(storage)))
         return;
-    map_set(&counted, address_key(storage), 1);
-    paths_tally(DEVICE, node, 0, (double)storage->size);
+    int8_t device = (int8_t)FIELD(blocks, storage, StorageImpl, device_type);
+    uint64_t size = FIELD(blocks, storage, StorageImpl, size);
+    if (device <= DEVICE_CPU || device == DEVICE_META || device >= DEVICE_TYPES || size >> 40)
+        return;
+    map_set(&tensors->counted_storages, address_key(storage), 1);
+    paths_tally(&tensors->ownership->ledger->summary->paths, DEVICE, node, 0, (double)size);
 }

@@ -5,13 +5,20 @@
  * release with another layout usually gives no answer rather than a wrong one. */
 #pragma once
 
-#include "summary/paths.h"
+#include "heap/native/ownership.h"
 
-bool tensor_has_graph(PyObject *tensor);
+typedef struct {
+    Ownership *ownership;
+    Bitmap seen_graph_nodes;
+    Buffer pending;
+    Map counted_storages;
+} Tensors;
 
-/* Make `node` the owner of each autograd node that the tensor leads to, unless an earlier tensor led there. Without
+bool tensor_has_graph(const Tensors *tensors, Address tensor);
+
+/* Make `owner` the owner of each autograd node that the tensor leads to, unless an earlier tensor led there. Without
  * this, an unrelated object with one stale pointer into the graph's long chain would own the rest of the chain. */
-void tensor_claim_graph(NodeId node, PyObject *tensor);
+void tensor_claim_graph(Tensors *tensors, Owner owner, Address tensor);
 
 /* Tally the tensor's storage if it is on a device, once however many views share it. */
-void tensor_charge_device(NodeId node, PyObject *tensor);
+void tensor_charge_device(Tensors *tensors, NodeId node, Address tensor);

@@ -4,19 +4,9 @@
  * name, such as a memfd, that a descriptor of the process keeps alive. */
 #pragma once
 
-#include "heap/tables.h"
-#include "sampling/stacks.h"
-
-typedef struct {
-    StackId stack;
-    const char *mount_point; /* empty for files without a name */
-    uint64_t files, bytes;
-    uint64_t free_bytes; /* the room left in the mount, or UINT64_MAX if it has no limit that is known */
-} TmpfsUsage;
-
-extern Buffer tmpfs_usage;
+#include "summary/summary.h"
 
 /* Call this before the capture gives up the program's descriptors. */
-void tmpfs_usage_add_nameless(void);
+void tmpfs_usage_add_nameless(Tmpfs *tmpfs);
 
-void tmpfs_usage_add_named(void);
+void tmpfs_usage_add_named(Tmpfs *tmpfs);

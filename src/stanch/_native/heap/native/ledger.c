@@ -1,0 +1,67 @@
+#include "heap/native/ledger.h"
+
+#include "heap/runtime/guard.h"
+#include "sampling/live_samples.h"
+
+#define LARGEST_PYMALLOC_BLOCK 512
+#define SMALLEST_HOLE 1024
+#define RECYCLED_WEIGHT_FACTOR (1.0 / 32)
+
+/* From outside, a larger size is believed only if the block's end can be read. */
+#define LARGEST_TRUSTED_BYTES (1u << 20)
+
+bool ledger_take(Ledger *ledger, NodeId node, Address block)
+{
+    if (!blocks_take(&ledger->blocks, block))
+        return false;
+    size_t hole = blocks_free_bytes_after(&ledger->blocks, block);
+    if (hole >= SMALLEST_HOLE)
+        paths_tally(&ledger->summary->paths, PINNED, node, 0, (double)hole);
+    return true;
+}
+
+static void tally_sample(Ledger *ledger, NodeId node, Sample *sample, double weight)
+{
+    Paths *paths = &ledger->summary->paths;
+    sample->claimed = true;
+    paths_tally(paths, SITES, node, sample->stack, weight);
+    paths_tally(paths, AGES, node, 0, weight * (double)(ledger->began_ns - sample->born_ns) / 1e6);
+}
+
+static inline void charge(Ledger *ledger, Owner owner, Address block, size_t size, double weight_factor)
+{
+    Summary *summary = ledger->summary;
+    const Memory *memory = ledger->blocks.memory;
+    if (UNLIKELY(size > LARGEST_TRUSTED_BYTES) && !memory_is_own(memory) &&
+        (size >> POINTER_WIDTH || !block || !memory_can_read(memory, block + size - 1)))
+        guard_fail();
+    /* pymalloc rounds sizes up to 16 bytes. Larger blocks come from malloc, which adds an 8-byte header first. */
+    bool is_from_malloc = size > LARGEST_PYMALLOC_BLOCK;
+    size_t rounded = (size + (is_from_malloc ? 8 : 0) + 15) & ~(size_t)15;
+    node_get(&summary->paths, owner.node)->bytes += rounded;
+    retained_charge(&summary->retained, owner, rounded);
+    ledger->total_bytes += rounded;
+    if (!memory_is_own(memory)) {
+        /* Even a small block may be malloc's, as under PYTHONMALLOC=malloc, and must not count as native too. */
+        if (bitmap_has(&ledger->blocks.starts, block))
+            ledger_take(ledger, owner.node, block);
+        return;
+    }
+    if (UNLIKELY(summary->sharing.is_known))
+        sharing_charge(&summary->sharing, owner.node, block, size);
+    if (is_from_malloc && block)
+        ledger_take(ledger, owner.node, block);
+    Sample *sample = python_sample((const void *)block);
+    if (UNLIKELY(sample) && !sample->claimed)
+        tally_sample(ledger, owner.node, sample, sample->weight * weight_factor);
+}
+
+void ledger_charge(Ledger *ledger, Owner owner, Address block, size_t size)
+{
+    charge(ledger, owner, block, size, 1);
+}
+
+void ledger_charge_recycled(Ledger *ledger, Owner owner, Address block, size_t size)
+{
+    charge(ledger, owner, block, size, RECYCLED_WEIGHT_FACTOR);
+}

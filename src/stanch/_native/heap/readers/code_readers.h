@@ -1,0 +1,11 @@
+/* Follow the edges of functions, classes and code objects. */
+#pragma once
+
+#include "heap/walk/walk.h"
+
+void read_function(Walk *walk, Owner owner, Address function);
+void read_class(Walk *walk, Owner owner, Address class);
+void read_code(Walk *walk, Owner owner, Address code);
+
+/* Return the edge for the variable of `code` with this index, or one without a name if there is no such variable. */
+Edge variable_edge(const Target *target, EdgeKind kind, Address code, size_t index);
