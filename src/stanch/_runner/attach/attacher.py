@@ -1,7 +1,7 @@
 """`stanch attach`: diagnose a program that is running already.
 
-If the program has a probe, its launcher's recording is copied. Otherwise the probe is injected or,
-where that is not possible, the program is measured from outside.
+If the program has a probe, its launcher's recording is copied. Otherwise its heap is read from outside,
+or on request the probe is injected. Of a program that allows neither, only the size is followed.
 """
 
 import math
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from ..._analysis.series.trend import FEWEST_POINTS
 from ..._model.errors import UsageError
 from ..._model.quantities import format_duration
 from ..._model.recording import read_run
@@ -23,6 +24,7 @@ from ..._model.report import Rate, Report
 from ..._recording.analyse_recording import analyse_recording
 from ..._recording.folders import Folder, copy_recording
 from ..._system.status import ProcessHandle, process_of_thread, require_right_to_inspect
+from ..outside.source import NotPythonError, UnreadableError
 from ..watch.control_socket import ask_launcher, launcher_address_of
 from ..watch.watcher import Watcher
 from .injector import HAS_REMOTE_EXEC, OUR_VERSION, Injector, python_version, sees_our_files
@@ -30,7 +32,11 @@ from .outside_view import OutsideView
 
 DEFAULT_SECONDS = 30
 
-_MOST_INJECTED = 8
+_MOST_PROCESSES = 8
+_LONGEST_LOADING_SECONDS = 5
+# Without --duration, a process that is slow to read is watched until it has this many checkpoints.
+_WANTED_CHECKPOINTS = FEWEST_POINTS + 4
+_LONGEST_SECONDS = 900
 _OUTSIDE_SAMPLES = 40
 _LARGEST_PID = 1 << 22
 
@@ -110,38 +116,26 @@ def _with_own_watcher(
     options: AttachOptions,
     say: Callable[[str], None],
 ) -> Report:
-    pythons, obstacle = _choose_processes(family, options.inject)
+    family = [family[0], *filterfalse(_is_resource_tracker, family[1:])]
     seconds = options.seconds or DEFAULT_SECONDS
     name = f"process {process.pid}"
     view = OutsideView(process)
+    obstacle = None
     with Watcher(
         "attach", name, options.out, options.tolerance_bytes, say, external_pid=process.pid
     ) as watcher:
-        injector = Injector(watcher.control_socket.address, may_use_gdb=options.inject)
-        try:
-            for pid in pythons:
-                injector.inject(pid)
-                watcher.tend()
+        with suppress(KeyboardInterrupt):
+            if options.inject:
+                _inject(watcher, family, min(seconds / 2, _LONGEST_LOADING_SECONDS))
+            obstacle = _read_rest_from_outside(watcher, family)
             say(f"Watching {name} for {format_duration(seconds)}; Ctrl-C stops sooner.")
-            watcher.hurry(seconds)
-            end, next_sample_at = watcher.age + seconds, 0.0
-            while watcher.age < end and handle.is_alive():
-                watcher.tend()
-                if not watcher.probe_count and watcher.age >= next_sample_at:
-                    view.sample(watcher.age)
-                    next_sample_at = watcher.age + min(seconds / _OUTSIDE_SAMPLES, 5)
-                time.sleep(watcher.rest_seconds)
-        except KeyboardInterrupt:
-            pass
-        finally:
-            obstacles = injector.obstacles()
-            injector.close()
-        if pythons and not watcher.probe_count:
-            obstacle = obstacles.pop(pythons[0], None)
-            if obstacle and pythons[0] != process.pid:
-                obstacle = f"Process {pythons[0]} could not be probed. {obstacle}"
-        for pid, cause in obstacles.items():
-            watcher.journal.note(f"probe {pid}", f"Process {pid} could not be probed. {cause}")
+            _watch(watcher, handle, view, seconds)
+            if options.seconds is None and handle.is_alive() and _needs_more(watcher):
+                say("It is slow to read, so stanch goes on until it has enough for a verdict.")
+                while handle.is_alive() and _needs_more(watcher) and watcher.age < _LONGEST_SECONDS:
+                    watcher.hurry(seconds)
+                    watcher.tend()
+                    time.sleep(watcher.rest_seconds)
         if not watcher.probe_count:
             watcher.journal.note("outside", view.summary())
         watcher.ended()
@@ -151,41 +145,84 @@ def _with_own_watcher(
     growth = {"resident": "resident", "children": "childrens_resident"}
     return replace(
         report,
-        reason=obstacle
-        or watcher.probe_load_error
-        or "Watching ended before the probe had reported.",
+        reason=obstacle or "Watching ended before it had begun.",
         seconds=round(watcher.age, 3),
         resident_bytes=view.resident_bytes,
         growth={key: Rate(None, view.per_second(name)) for key, name in growth.items()},
     )
 
 
-def _choose_processes(family: list[int], inject: bool) -> tuple[list[int], str | None]:
-    """Return the processes to load the probe into or, if there are none, why and what to do."""
-    versions = {pid: version for pid in family if (version := python_version(pid))}
-    pythons = [pid for pid, version in versions.items() if version == OUR_VERSION]
-    restart = "restart it under stanch run"
-    if not versions:
-        return [], "It is not a Python program, so only the outside view can be had."
-    if not pythons:
-        return [], (
-            f"It runs Python {next(iter(versions.values()))}, and this stanch was built for {OUR_VERSION}. "
-            "To name the holder, install stanch under that Python and attach from there."
+def _watch(watcher: Watcher, handle: ProcessHandle, view: OutsideView, seconds: float) -> None:
+    watcher.hurry(seconds)
+    end, next_sample_at = watcher.age + seconds, 0.0
+    while watcher.age < end and handle.is_alive():
+        watcher.tend()
+        if not watcher.probe_count and watcher.age >= next_sample_at:
+            view.sample(watcher.age)
+            next_sample_at = watcher.age + min(seconds / _OUTSIDE_SAMPLES, 5)
+        time.sleep(watcher.rest_seconds)
+
+
+def _needs_more(watcher: Watcher) -> bool:
+    """Whether the largest process is being read with success, but has too few checkpoints so far."""
+    largest = max(watcher.processes, key=lambda each: each.member.resident_bytes, default=None)
+    return bool(
+        largest
+        and largest.is_probe_on
+        and not largest.member.obstacle
+        and largest.is_read_from_outside
+        and len(largest.checkpoint_bytes) < _WANTED_CHECKPOINTS
+    )
+
+
+def _inject(watcher: Watcher, family: list[int], seconds: float) -> None:
+    """Load the probe into the Pythons, wait for it for up to `seconds`, and note where that failed."""
+    pythons = [pid for pid in family if python_version(pid)][:_MOST_PROCESSES]
+    if pythons and not sees_our_files(pythons[0]):
+        watcher.journal.note(
+            "files",
+            f"Process {pythons[0]} could not be probed. It cannot see stanch's files or our /tmp, as in "
+            "another container or under PrivateTmp. For the probe, run stanch attach in there, as with "
+            f"nsenter --mount --target {pythons[0]}.",
         )
-    if not sees_our_files(pythons[0]):
-        return [], (
-            "It cannot see stanch's files or our /tmp, as in another container or under PrivateTmp. To "
-            f"name the holder, run stanch attach in there, as with nsenter --mount --target {pythons[0]}."
+        return
+    if pythons and not HAS_REMOTE_EXEC and not shutil.which("gdb"):
+        raise UsageError(
+            f"--inject needs gdb on Python {OUR_VERSION}. Install it, or leave --inject out."
         )
-    if not HAS_REMOTE_EXEC and not inject:
-        return [], (
-            "It has no probe. To name the holder, add --inject, which stops it for a moment with gdb, "
-            f"or {restart}."
-        )
-    if not HAS_REMOTE_EXEC and not shutil.which("gdb"):
-        raise UsageError(f"--inject needs gdb on Python {OUR_VERSION}. Install it, or {restart}.")
-    first, *others = pythons
-    return [first, *filterfalse(_is_resource_tracker, others)][:_MOST_INJECTED], None
+    with closing(Injector(watcher.control_socket.address, may_use_gdb=True)) as injector:
+        for pid in pythons:
+            injector.inject(pid)
+            watcher.tend()
+        end = watcher.age + seconds
+        while watcher.probe_count < len(pythons) and watcher.age < end:
+            watcher.tend()
+            time.sleep(watcher.rest_seconds)
+        for pid, cause in injector.obstacles().items():
+            watcher.journal.note(f"probe {pid}", f"Process {pid} could not be probed. {cause}")
+
+
+def _read_rest_from_outside(watcher: Watcher, family: list[int]) -> str | None:
+    """Add the Pythons that have no probe. Returns why not, if that leaves nothing to watch."""
+    probed = {each.pid for each in watcher.processes}
+    obstacles = []
+    for pid in filterfalse(probed.__contains__, family):
+        try:
+            if len(watcher.processes) < _MOST_PROCESSES:
+                watcher.add_without_probe(pid)
+            elif python_version(pid):
+                watcher.journal.note(
+                    "crowd", f"Only its first {_MOST_PROCESSES} Pythons were read."
+                )
+        except NotPythonError:
+            continue
+        except UnreadableError as error:
+            obstacles.append(str(error))
+    if not watcher.probe_count:
+        return next(iter(obstacles), "It is not a Python program, so only its size was followed.")
+    for obstacle in obstacles:
+        watcher.journal.note(obstacle, obstacle)
+    return None
 
 
 def _is_resource_tracker(pid: int) -> bool:

@@ -139,6 +139,12 @@ class Captures:
     def call_off(self) -> None:
         self.control.permit_until_ns, self.control.allowed_bytes = 0, -1
 
+    def poll(self) -> None:
+        """Bring the control page up to date. A probe does that by itself."""
+
+    def close(self) -> None:
+        self.call_off()  # We would no longer stop the capture if memory ran out.
+
     def note_shortage(self, memory: Allowance) -> None:
         needed = room_in_place(self._last_table_bytes)
         self.shortage = (

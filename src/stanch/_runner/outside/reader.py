@@ -69,10 +69,11 @@ class HeapReader:
         resident, memory = source.resident_bytes(), self._gauge.read()
         self._path, self._free_bytes = path, memory.free_bytes if memory else 1 << 62
         allowed = min(round(self._free_bytes * _ALLOWED_SHARE), resident + _LARGEST_EXTRA_BYTES)
+        control.outcome = control.reached_bytes = control.capture_bytes = control.capture_cpu_ns = 0
         if allowed < _SMALLEST_ALLOWANCE_BYTES:
-            raise UnreadableError(self._shortage())
-        control.started, control.finished, control.outcome = number, 0, 0
-        control.reached_bytes = control.capture_bytes = control.capture_cpu_ns = 0
+            control.outcome = failures.OVER_ALLOWANCE
+            raise self._failure()
+        control.started, control.finished = number, 0
         control.allowed_bytes, control.niceness = allowed, niceness
         control.watchdog_seconds = _WATCHDOG_SECONDS + (resident * _WATCHDOG_SECONDS_PER_GIB >> 30)
         symbols = b"".join(

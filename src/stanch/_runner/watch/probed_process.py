@@ -1,4 +1,4 @@
-"""One process that has the probe, as its launcher sees it."""
+"""One watched process, as its launcher sees it. It has the probe, or else is read from outside."""
 
 import os
 import shutil
@@ -18,6 +18,7 @@ from ..._system.status import ProcessHandle
 from ..capture.captures import Captures
 from ..capture.control_page import Control
 from ..capture.failures import FOR_WANT_OF_MEMORY
+from .outside_captures import OutsideCaptures
 from .schedule import KEPT_CHECKPOINTS, Schedule
 
 _COMPUTING_SHARE = 0.02
@@ -41,6 +42,8 @@ class ProbedProcess:
         self.requested_at = 0.0
         self.failures_in_a_row = 0
         """Captures that failed for lack of memory do not count, because a shortage may pass."""
+        self.is_read_from_outside = False
+        self._probes_page = control
         self._missed = 0
         self._last_collected = 0
         self._last_started, self._started_at = 0, 0.0
@@ -54,6 +57,20 @@ class ProbedProcess:
 
     def turn_probe_off(self) -> None:
         self.control.probe_off = True
+
+    def read_from_outside(self, now: float) -> None:
+        """Turn the probe off, if there is one, and go on without it. Raises UnreadableError."""
+        began = time.monotonic() - (now - self.member.began)
+        outside = OutsideCaptures(self.captures.folder, self.pid, began)
+        self.turn_probe_off()
+        self.captures.close()
+        self._last_collected = number = self.control.requested
+        self.captures, self.control, self.is_read_from_outside = outside, outside.control, True
+        self.control.requested = self.control.started = self.control.finished = number
+        self.schedule = Schedule(
+            taken_at=self.schedule.taken_at, working_since=now - self.member.began
+        )
+        self.failures_in_a_row, self._missed, self.member.obstacle = 0, 0, None
 
     def has_lost_probe(self) -> bool:
         """Whether the control page is no longer mapped, as after exec(). False during an exit."""
@@ -98,7 +115,7 @@ class ProbedProcess:
 
     def update_member(self) -> None:
         """Copy the probe's counts of units and imports into the journal's entry."""
-        control = self.control
+        control = self._probes_page
         request = [*control.fields, "", "", "", ""][4] or "request"
         kinds = {request: control.requests, "task": control.tasks, "run": control.runs}
         self.member.units, self.member.imports = control.units, control.imports
@@ -110,7 +127,8 @@ class ProbedProcess:
     def request(self, now: float, census: Census | None, *, can_wait: bool) -> None:
         with suppress(OSError, psutil.Error):  # The capture then fails, and reports why.
             self.captures.folder.mkdir(mode=0o700, exist_ok=True)
-            self._make_spool_if_needed()
+            if not self.is_read_from_outside:
+                self._make_spool_if_needed()
         self.requested_at = now
         self._cpu_read_at, self._cpu_seconds_then = now, self._cpu_seconds()
         self.captures.request(census, can_wait=can_wait)
@@ -126,6 +144,9 @@ class ProbedProcess:
 
     def collect(self) -> float | None:
         """Take in the result of a capture. Returns its cost in CPU seconds, or None if none has ended."""
+        if self.is_read_from_outside:
+            self.control.units = self._probes_page.units
+        self.captures.poll()
         number = min(self.control.finished, self.control.requested)
         if number <= self._last_collected:
             return None
@@ -158,7 +179,7 @@ class ProbedProcess:
         self.member.obstacle = cause
 
     def _move_from_spool(self, number: int) -> None:
-        if self._spool is None or self.control.outcome:
+        if self._spool is None or self.control.outcome or self.is_read_from_outside:
             return
         source, target = checkpoint_path(self._spool, number), self.captures.files(number)[0]
         partial = target.with_suffix(".partial")
@@ -189,6 +210,6 @@ class ProbedProcess:
 
     def close(self) -> None:
         self.turn_probe_off()
-        self.captures.call_off()  # We would no longer stop the capture if memory ran out.
+        self.captures.close()
         if self._spool is not None:
             shutil.rmtree(self._spool, ignore_errors=True)

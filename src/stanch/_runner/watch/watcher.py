@@ -1,12 +1,12 @@
-"""Record a live program: every process of it that announces its probe.
+"""Record a live program: every process of it that announces its probe, or that the caller adds.
 
 The caller starts the program, calls `Watcher.tend` in a loop, and calls `Watcher.ended` at the end.
 All the processes share one CPU budget, and take their checkpoints one at a time.
 """
 
+import errno
 import os
 import socket
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,6 +32,8 @@ from ..capture.failures import (
 )
 from ..capture.permits import Permits
 from ..launch.shim import shim_path
+from ..outside.identity import identify
+from ..outside.source import UnreadableError
 from .capture_queue import choose_next_capture
 from .control_socket import ControlSocket, Message
 from .probed_process import ProbedProcess
@@ -87,7 +89,7 @@ class Watcher:
         self.processes: list[ProbedProcess] = []
         """The live processes, oldest first."""
         self.probe_count = 0
-        """How many probes have been admitted in all."""
+        """How many processes have been admitted in all, with a probe or without."""
         self.probe_load_error: str | None = None
         self.helpers: list[int] | None = None
         """The pids of stanch's helpers. If set, our other descendants are the program's orphans."""
@@ -145,6 +147,22 @@ class Watcher:
     def _probed(self) -> list[ProbedProcess]:
         return [each for each in self.processes if each.is_probe_on]
 
+    def add_without_probe(self, pid: int) -> None:
+        """Watch a Python process by reading it from outside. Raises UnreadableError."""
+        program, working_folder, is_worker = identify(pid)
+        role = (
+            "main" if pid in self._roots else "worker" if is_worker else os.path.basename(program)
+        )
+        folder = member_folder(self.probe_count + 1)
+        member = ProcessEntry(folder, pid, role, program, working_folder, round(self.age, 3))
+        try:
+            process = ProbedProcess(member, Control(), self._open_process(pid), self.folder)
+        except ProcessLookupError:
+            raise UnreadableError(f"Process {pid} has ended.") from None
+        process.read_from_outside(self.age)
+        self.probe_count += 1
+        self.processes.append(process)
+
     def request_checkpoints(self) -> None:
         """Take a checkpoint of every process, whatever the budget says, if memory allows."""
         for process in self._probed:
@@ -185,6 +203,8 @@ class Watcher:
         while self._is_capture_running() and time.monotonic() < deadline:
             self._renew_permits()
             time.sleep(0.005)
+            for process in self.processes:
+                process.captures.poll()
         self._poll_processes()
         self.journal.close(status, self.age, is_gone=not self.processes)
         self._write_journal()
@@ -195,10 +215,9 @@ class Watcher:
                 case Message(control=Control() as control):
                     self._admit(message.pid, control)
                 case Message(words=["unfit", version]):
-                    ours = f"{sys.version_info.major}.{sys.version_info.minor}"
                     self.probe_load_error = (
-                        f"Process {message.pid} runs a Python {version[:12]} that this stanch, built for "
-                        f"Python {ours}, cannot probe. Install stanch under that Python."
+                        f"Process {message.pid} runs a Python {version[:12]} that stanch cannot probe. "
+                        "It needs 64-bit CPython 3.11 to 3.15 with the GIL."
                     )
                     self.journal.note("unfit", self.probe_load_error)
                 case Message(words=["hurry", seconds]) if seconds.isascii() and seconds.isdigit():
@@ -254,6 +273,8 @@ class Watcher:
         if not is_alive:
             self.journal.record_death(process.member, self.age)
             self._retire(process)
+        elif process.is_read_from_outside:
+            return
         elif self._is_overdue(process) and process.is_probe_on and process.has_lost_probe():
             if process.pid in self._roots:
                 self._give_up_on(process, "The program replaced itself with exec().")
@@ -266,12 +287,17 @@ class Watcher:
         if control.was_in_place and control.capture_cpu_ns:
             process.schedule.note_pause(self.age - process.member.began, control.pause_ns / 1e9)
             self.journal.record_pause(control.pause_ns / 1e9, why_in_place())
-        if control.outcome in FOR_WANT_OF_MEMORY:
+        has_paused_too_long = control.was_in_place and control.outcome == errno.ETIMEDOUT
+        if has_paused_too_long and self._go_on_from_outside(process, cause):
+            return
+        if control.outcome == errno.ESRCH and process.is_read_from_outside:
+            process.turn_probe_off()  # it has ended, or has become another program
+        elif control.outcome in FOR_WANT_OF_MEMORY:
             self.journal.note("shortage", cause)
         elif control.outcome in FOR_WANT_OF_DISK:
             self.journal.note("disk full", f"{cause} Stanch will try again.", aloud=True)
         elif process.failures_in_a_row >= _FAILURES_ALLOWED or control.outcome == UNKNOWN_FILTER:
-            self._give_up_on(process, cause)
+            self._replace_probe(process, cause)
 
     def _renew_permits(self) -> None:
         waiting = sorted(self.processes, key=lambda each: each.requested_at)
@@ -312,13 +338,30 @@ class Watcher:
                 "fewest checkpoints that a verdict needs.",
             )
 
+    def _replace_probe(self, process: ProbedProcess, cause: str) -> None:
+        if not self._go_on_from_outside(process, cause):
+            self._give_up_on(process, cause)
+
+    def _go_on_from_outside(self, process: ProbedProcess, cause: str) -> bool:
+        """Read a process whose probe cannot capture. Returns False if that is not possible either."""
+        if process.is_read_from_outside or not process.is_probe_on:
+            return False
+        try:
+            process.read_from_outside(self.age)
+        except UnreadableError:
+            return False
+        message = f"{cause} The probe is now off, and stanch reads {_name(process)} from outside."
+        self.journal.note(cause, message, aloud=True)
+        return True
+
     def _give_up_on(self, process: ProbedProcess, cause: str) -> None:
         if not process.is_probe_on:
             return
         process.turn_probe_off()
         process.record_miss(cause)
-        whose = "the program" if process.member.role == "main" else f"process {process.pid}"
-        message = f"{cause} The probe is now off, and {whose} goes on without it."
+        message = f"{cause} The probe is now off, and {_name(process)} goes on without it."
+        if process.is_read_from_outside:
+            message = f"{cause} Stanch no longer reads {_name(process)}."
         self.journal.note(cause, message, aloud=True)
 
     def _is_capture_running(self) -> bool:
@@ -345,7 +388,7 @@ class Watcher:
         age = now - process.member.began
         process.schedule.note_attempt(age, process.control.units, chosen.resident_bytes)
         if process.captures.look_for_filters():
-            self._give_up_on(process, UNDER_UNKNOWN_FILTER)
+            self._replace_probe(process, UNDER_UNKNOWN_FILTER)
             return
         if not process.captures.has_room() and (shortage := process.captures.shortage):
             process.record_miss(shortage)
@@ -368,3 +411,7 @@ class Watcher:
         self.journal.write(
             self.age, members, self.units, self._title.text() if self._title else None
         )
+
+
+def _name(process: ProbedProcess) -> str:
+    return "the program" if process.member.role == "main" else f"process {process.pid}"
