@@ -10,10 +10,10 @@
 #include <signal.h>
 #include <sys/prctl.h>
 
-/* The cache gets this share of the target's size, within these bounds, and at most a quarter of the allowance. */
-#define CACHE_SHARE 16
-#define SMALLEST_CACHE_BYTES ((uint64_t)32 << 20)
-#define LARGEST_CACHE_BYTES ((uint64_t)512 << 20)
+/* The cache may grow to this share of the target's size, within these bounds, and to a quarter of the allowance. */
+#define CACHE_SHARE 8
+#define SMALLEST_CACHE_BYTES ((uint64_t)64 << 20)
+#define LARGEST_CACHE_BYTES ((uint64_t)1 << 30)
 
 static void report(int outcome, UNUSED bool is_tidy)
 {
@@ -68,7 +68,8 @@ _Noreturn void outside_main(OutsideRequest *request)
     bool is_core = request->source.memory_descriptor < 0;
     uint64_t cache_bytes = MAX(capture->start.resident_bytes / CACHE_SHARE, SMALLEST_CACHE_BYTES);
     cache_bytes = MIN(MIN(cache_bytes, LARGEST_CACHE_BYTES), (uint64_t)control->allowed_bytes / 4);
-    Target target = {.memory = cached_memory_open(&request->source, cache_bytes), .symbols = request->symbols};
+    Target target = {.symbols = request->symbols};
+    cached_memory_open(&target.memory, &request->source, cache_bytes);
     if (!guard_run(choose_layout, &target) || !find_interpreter(&target))
         guard_abort(OUTCOME_NO_INTERPRETER);
     guard_run(learn_libraries, &target);

@@ -7,6 +7,7 @@
 
 /* The top of the tree and the groups under it stand for no object, so nothing is taken from them. */
 #define GROUP_BITS 3u
+#define MODULE_DEPTH 2
 
 typedef struct {
     ClusterId source, target;
@@ -60,13 +61,20 @@ static ClusterId cluster_not_below(const Retained *retained, ClusterId id, unsig
     return id;
 }
 
+static bool is_code(Family family)
+{
+    return family == FAMILY_CLASS || family == FAMILY_FUNCTION || family == FAMILY_MODULE;
+}
+
 Owner retained_place(Retained *retained, Owner parent, NodeId node, NewObject object)
 {
     const Node *placed = node_get(retained->paths, node);
     unsigned depth = placed->depth + object.is_small;
     /* An object in a chain may be folded into a node above its parent's cluster. */
     Owner plain = {node, cluster_not_below(retained, parent.cluster, depth)};
-    if (!object.has_many_references || (object.is_small && !placed->plural))
+    /* A lone small object does not matter, and neither does whether a module retains its own classes and functions. */
+    bool is_modules_code = depth == MODULE_DEPTH + 1 && is_code(shape_get(retained->paths->shapes, placed->shape)->family);
+    if (!object.has_many_references || ((object.is_small || is_modules_code) && !placed->plural))
         return plain;
 
     uint64_t key = (uint64_t)node * 2 + object.is_small;
@@ -83,25 +91,21 @@ Owner retained_place(Retained *retained, Owner parent, NodeId node, NewObject ob
     ClusterId above = cluster_not_below(retained, plain.cluster, depth - 1);
     *PUSH(retained->clusters, Cluster) = (Cluster){.retainers = UINT64_MAX, .node = node, .above = above, .depth = depth};
     map_set(&retained->by_address, address_key(object.address), id);
+    bitmap_add(&retained->undecided, object.address);
     if (is_crowded && !object.is_large)
         map_set(&retained->latest_by_node, key, id);
     add_reference(retained, parent.cluster, id, depth);
     return (Owner){node, id};
 }
 
-static bool is_code(Family family)
-{
-    return family == FAMILY_CLASS || family == FAMILY_FUNCTION || family == FAMILY_MODULE;
-}
-
-void retained_refer(Retained *retained, Owner source, Edge edge, Address object)
+void retained_refer_to_undecided(Retained *retained, Owner source, Edge edge, Address object)
 {
     ClusterId id = map_get(&retained->by_address, address_key(object));
     Cluster *cluster = cluster_get(retained, id);
-    if (!id || cluster->retainers == certain_retainers(cluster))
-        return;
     unsigned common = common_depth(retained->paths, source.node, cluster->node);
     add_reference(retained, source.cluster, id, common);
+    if (cluster->retainers == certain_retainers(cluster))
+        bitmap_remove(&retained->undecided, object);
     if (common < cluster->depth && !cluster->has_alias && !node_get(retained->paths, cluster->node)->plural &&
         !is_code(node_shape(retained->paths, cluster->node)->family)) {
         cluster->has_alias = true;

@@ -35,6 +35,7 @@ typedef struct {
     Buffer aliases;      /* a Link for each object at a singular path that a second holder refers to */
     Buffer native_bytes; /* by node: what its objects own outside the Python heap */
     Map by_address, latest_by_node;
+    Bitmap undecided; /* the first objects of the clusters that still have a retainer to lose */
 } Retained;
 
 typedef struct {
@@ -52,8 +53,14 @@ typedef struct {
 
 Owner retained_place(Retained *retained, Owner parent, NodeId node, NewObject object);
 
-/* Note a further reference to an object that the walk has reached before. */
-void retained_refer(Retained *retained, Owner source, Edge edge, Address object);
+void retained_refer_to_undecided(Retained *retained, Owner source, Edge edge, Address object);
+
+/* Note a further reference to an object that the walk has reached before. Most such references change nothing. */
+static inline void retained_refer(Retained *retained, Owner source, Edge edge, Address object)
+{
+    if (bitmap_has(&retained->undecided, object))
+        retained_refer_to_undecided(retained, source, edge, object);
+}
 
 static inline void retained_charge(Retained *retained, Owner owner, uint64_t bytes)
 {

@@ -260,7 +260,7 @@ class Watcher:
         process.control.beats += 1
         is_alive = process.handle.is_alive()
         if (cpu_seconds := process.collect()) is not None:
-            self._budget.charge_capture(process.requested_at, cpu_seconds)
+            self._charge_capture(process, cpu_seconds)
             self._enforce_disk_quota()
             self._handle_capture_outcome(process)
             self._write_journal()
@@ -281,6 +281,16 @@ class Watcher:
             self._retire(process)
         elif self._is_overdue(process):
             process.note_if_stuck_in_c(self.age)
+
+    def _charge_capture(self, process: ProbedProcess, cpu_seconds: float) -> None:
+        """While a user waits, a read from outside costs half if it had a core to itself.
+
+        It takes nothing else from the program. Under a CPU quota or on a busy machine it lasts longer
+        than its CPU time, and then costs in full.
+        """
+        if process.is_read_from_outside and self.age < self._hurry_until:
+            cpu_seconds = min(cpu_seconds, self.age - process.requested_at - cpu_seconds / 2)
+        self._budget.charge_capture(process.requested_at, cpu_seconds)
 
     def _handle_capture_outcome(self, process: ProbedProcess) -> None:
         control, cause = process.control, process.member.obstacle or ""

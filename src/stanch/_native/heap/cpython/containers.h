@@ -29,11 +29,27 @@ static inline DequePart deque_part(Address block, size_t first_index, size_t len
     return (DequePart){block, block + offsetof(DequeBlock, items) + first_index * WORD_BYTES, count, length - count};
 }
 
-#define EACH_DEQUE_PART(part, target, deque)                                                                 \
-    for (DequePart part = deque_part(MEMBER(target, deque, Deque, first),                                    \
-                                     MEMBER(target, deque, Deque, first_index) % DEQUE_BLOCK_ITEMS,          \
-                                     size_of(target, deque));                                                \
-         part.block; part = deque_part(part.left ? MEMBER(target, part.block, DequeBlock, right) : 0, 0, part.left))
+static inline DequePart first_deque_part(const Target *target, Address deque)
+{
+    size_t first_index = MEMBER(target, deque, Deque, first_index) % DEQUE_BLOCK_ITEMS;
+    return deque_part(MEMBER(target, deque, Deque, first), first_index, size_of(target, deque));
+}
+
+/* The cache may be older than the last two blocks of a running process's deque, or than the link between them. */
+static inline DequePart next_deque_part(const Target *target, DequePart part)
+{
+    if (!part.left)
+        return (DequePart){0};
+    if (!MEMBER(target, part.block, DequeBlock, right))
+        memory_forget(&target->memory, part.block, sizeof(DequeBlock));
+    Address next = MEMBER(target, part.block, DequeBlock, right);
+    if (next && !(word_at(target, next, 0) == part.block && part.left > 2 * DEQUE_BLOCK_ITEMS))
+        memory_forget(&target->memory, next, sizeof(DequeBlock));
+    return deque_part(next, 0, part.left);
+}
+
+#define EACH_DEQUE_PART(part, target, deque) \
+    for (DequePart part = first_deque_part(target, deque); part.block; part = next_deque_part(target, part))
 
 /* Loop over the addresses of the MemberDefinitions of one type, without those of its bases. */
 #define EACH_MEMBER(member, target, of)                                                            \

@@ -12,10 +12,10 @@ typedef struct {
 
 /* Whether a live object lies at `word`, which may be any word. It does if it has a plausible count of references,
  * and a type whose own type is a metaclass. Only for a target that is read from outside. */
-bool looks_like_object(Types *types, Address word);
+bool looks_like_object(KnownObjects *known, Address word);
 
-/* Like looks_like_object(), for a word that should be an object. The cache may be older than the object, so this
- * looks again before it says no. Inside the program it always says yes. */
+/* Like looks_like_object(), for a word that should be an object, and so with fewer doubts. The cache may be older
+ * than the object, so this looks again before it says no. Inside the program it always says yes. */
 bool is_live_object(Types *types, Address object);
 
 /* Return the object in a sampled block, which may be dead, or 0 if the block seems to hold none. */

@@ -95,10 +95,13 @@ bool is_interned_identifier(const Target *target, Address key)
     Str str = name_key(target, key) ? str_fields(target, key) : (Str){0};
     if (!str.is_interned || !str.length || str_character(target, str, 0) <= '9')
         return false;
-    for (size_t i = 0; i < str.length; i++) {
-        uint32_t point = str_character(target, str, i);
-        if (point < 0x80 && point != '_' && (point | 32) - 'a' >= 26 && point - '0' >= 10)
-            return false;
+    unsigned char letters[64];
+    bool is_short = str.is_ascii && str.length <= sizeof letters, is_word = true;
+    if (is_short)
+        memory_copy(&target->memory, str.data, letters, str.length);
+    for (size_t i = 0; i < MIN(str.length, TEXT_LIMIT); i++) {
+        uint32_t point = is_short ? letters[i] : str_character(target, str, i);
+        is_word &= (point >= 0x80) | (point == '_') | ((point | 32) - 'a' < 26) | (point - '0' < 10);
     }
-    return true;
+    return is_word;
 }

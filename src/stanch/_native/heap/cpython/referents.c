@@ -32,7 +32,7 @@ static void search_struct(const Listing *listing, Address object, const TypeInfo
     for (size_t offset = start; offset + WORD_BYTES <= MIN(end, MOST_SEARCHED_BYTES); offset += WORD_BYTES) {
         Address word = memory_word(&listing->target->memory, object + offset);
         bool is_known = word % 16 == 0 && bitmap_has(&known->visited, word);
-        if (offset != weak_list && (is_known || looks_like_object(known->types, word)))
+        if (offset != weak_list && (is_known || looks_like_object(known, word)))
             list(listing, word);
     }
 }

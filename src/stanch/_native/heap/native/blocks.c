@@ -37,7 +37,7 @@ static const Span *span_of(const Buffer *sorted, Address address)
     return address < spans[low].end ? &spans[low] : NULL;
 }
 
-Block blocks_find(const Blocks *blocks, Address address)
+static inline Block find(const Blocks *blocks, Address address, bool skips_taken)
 {
     if (!may_be_pointer(address))
         return (Block){0};
@@ -45,10 +45,22 @@ Block blocks_find(const Blocks *blocks, Address address)
     if (large)
         return (Block){large->start, large->end - large->start, large->is_mapping};
     Address start = span_of(&blocks->heaps, address) ? bitmap_previous(&blocks->starts, address, LARGE_BLOCK) : 0;
+    if (skips_taken && start && bitmap_has(&blocks->taken, start))
+        return (Block){start, 0, false};
     /* Do not match a pointer to a block's last word. That word is also the start of the next chunk's header,
      * which stale free-list links point at. */
     size_t size = start ? chunk_size(blocks->memory, start - CHUNK_HEADER) - CHUNK_HEADER : 0;
     return address - start < size && size < LARGE_BLOCK * 2 ? (Block){start, size + WORD_BYTES, false} : (Block){0};
+}
+
+Block blocks_find(const Blocks *blocks, Address address)
+{
+    return find(blocks, address, false);
+}
+
+Block blocks_find_untaken(const Blocks *blocks, Address address)
+{
+    return find(blocks, address, true);
 }
 
 bool blocks_take(Blocks *blocks, Address start)

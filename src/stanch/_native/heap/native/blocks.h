@@ -47,6 +47,9 @@ size_t blocks_weigh(const Blocks *blocks, Address start, size_t size);
 /* Return the live block or anonymous mapping that `address` points into. */
 Block blocks_find(const Blocks *blocks, Address address);
 
+/* Like blocks_find(), but quicker for a block that has an owner, whose size it gives as 0. */
+Block blocks_find_untaken(const Blocks *blocks, Address address);
+
 /* Mark the block at `start` as having an owner. Returns false if it had one. */
 bool blocks_take(Blocks *blocks, Address start);
 

@@ -1,5 +1,6 @@
 #include "heap/native/ownership.h"
 
+#include "heap/cpython/sizes.h"
 #include "heap/runtime/guard.h"
 #include "sampling/resources.h"
 #include "target/objects.h"
@@ -81,7 +82,11 @@ static bool note_held_object(Ownership *ownership, Owner owner, Address word, Bl
 {
     bool may_be_object = block.start ? word - block.start <= LARGEST_PREHEADER
                                      : bitmap_has(&ownership->ledger->blocks.pools, page_key(word, POOL_BYTES));
-    if (word % 16 || !may_be_object || !looks_like_object(ownership->known->types, word))
+    if (word % 16 || !may_be_object || !looks_like_object(ownership->known, word))
+        return false;
+    const Target *target = target_of(ownership);
+    const TypeInfo *info = type_info(ownership->known->types, type_of(target, word));
+    if (block.start && (word - block.start != info->preheader || object_size(target, word, info) > block.size))
         return false;
     *PUSH(ownership->held_objects, HeldObject) = (HeldObject){word, owner};
     return true;
@@ -120,7 +125,9 @@ static bool follow(Ownership *ownership, Owner owner, Address word)
     }
     if (is_own && charge_python_sample(ownership, owner, word))
         return true;
-    Block block = blocks_find(&ownership->ledger->blocks, word);
+    Block block = blocks_find_untaken(&ownership->ledger->blocks, word);
+    if (block.start && !block.size)
+        return true;
     if (!is_own && note_held_object(ownership, owner, word, block))
         return true;
     if (block.start && ledger_take(ownership->ledger, owner.node, block.start))

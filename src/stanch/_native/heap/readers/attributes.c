@@ -44,7 +44,7 @@ void read_attribute_dict(Walk *walk, Owner owner, Address dict)
         return;
     }
     EACH_ENTRY_PREFETCHED(entry, walk->target, dict) {
-        walk_reach(walk, owner, UNNAMED, entry.key);
+        walk_reach_again(walk, owner, entry.key);
         reach_attribute(walk, owner, entry.key, entry.value);
     }
 }
@@ -79,7 +79,7 @@ void read_members(Walk *walk, Owner owner, Address object, Address from, Address
 Edge global_edge(const Walk *walk, Address key)
 {
     const Target *target = walk->target;
-    bool is_name = is_known_name(&walk->names, key) || is_interned_identifier(target, key) ||
+    bool is_name = is_interned_identifier(target, key) || is_known_name(&walk->names, key) ||
                    str_equals(target, key, "__warningregistry__");
     return edge_str(target, EDGE_ATTRIBUTE, is_name ? key : 0);
 }

@@ -99,7 +99,7 @@ static void read_class_dict(Walk *walk, Owner owner, Address dict)
     if (!IS_EXACTLY(target, dict, dict) || !walk_absorb(walk, owner, dict))
         return;
     EACH_ENTRY_PREFETCHED(entry, target, dict) {
-        walk_reach(walk, owner, UNNAMED, entry.key);
+        walk_reach_again(walk, owner, entry.key);
         if (!is_live_object(&walk->types, entry.value))
             continue;
         if (WORD(target, type_of(target, entry.value), type.descriptor_get) && is_interned_identifier(target, entry.key))

@@ -236,7 +236,7 @@ static Storage storage_of(const Target *target, Address object, const TypeInfo *
         return (Storage){WORD(target, object, set.table), set_slots(target, object) * 2 * WORD_BYTES,
                          WORD(target, object, set.used)};
     case READ_DEQUE:
-        return (Storage){MEMBER(target, object, Deque, first), SIZE_MAX, size_of(target, object)};
+        return (Storage){MEMBER(target, object, Deque, first), sizeof(DequeBlock), size_of(target, object)};
     default:
         return (Storage){0};
     }

@@ -101,6 +101,12 @@ static inline bool bitmap_add(Bitmap *bitmap, Address address)
     return true;
 }
 
+static inline void bitmap_remove(Bitmap *bitmap, Address address)
+{
+    if (bitmap_has(bitmap, address))
+        bitmap_region(bitmap, address)[bitmap_word(address)] &= ~((uint64_t)1 << (address >> 4 & 63));
+}
+
 /* A Bitmap holds pages too, by a key of 16 times their number. */
 static inline Address page_key(Address address, size_t page_bytes)
 {

@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 
 #define FEWEST_SETS 64
+#define FIRST_CACHE_BYTES (16u << 20)
 #define PAGES_AHEAD 16
 #define SURVEYED_BYTES (256u << 10)
 #define PAGEMAP_IS_PRESENT ((uint64_t)1 << 63)
@@ -16,6 +17,8 @@
 
 typedef struct {
     const OutsideSource *source;
+    Memory *memory;
+    size_t most_sets, lone_reads; /* the reads of a single page since the cache last grew */
     Bitmap used_pages; /* of a core */
 } Cache;
 
@@ -81,11 +84,35 @@ static size_t read_pages(
     return size < 0 ? 0 : (size_t)size;
 }
 
+/* Double the sets. A line that now lies in the wrong set is never found again, and is overwritten in time. */
+static void grow(Memory *memory, size_t sets)
+{
+    size_t first = memory->index_mask ? 2 * (memory->index_mask + 1) : 0, added = 2 * sets - first;
+    char *data = scratch_new(added * CACHED_PAGE_BYTES);
+    for (size_t i = 0; i < added; i++)
+        memory->lines[first + i] = (CacheLine){VACANT, data + i * CACHED_PAGE_BYTES};
+    memory->index_mask = sets - 1;
+}
+
+/* Objects that lie in the order of the walk need little cache, however many they are. Scattered ones, such as
+ * those of imported code, are read a page at a time, again and again, unless the cache grows. */
+static void grow_if_thrashing(Cache *cache)
+{
+    size_t sets = cache->memory->index_mask + 1;
+    if (cache->lone_reads > 2 * sets && sets < cache->most_sets) {
+        cache->lone_reads = 0;
+        grow(cache->memory, 2 * sets);
+    }
+}
+
 static void fill(const Memory *memory, Address page)
 {
     const Segment *segment = segment_of(source_of(memory), page);
     struct iovec pieces[PAGES_AHEAD];
     size_t count = pages_to_read(memory, segment, page);
+    Cache *cache = memory->state;
+    /* Each run of reading ahead begins with a few lone reads, which are no sign of thrashing. */
+    cache->lone_reads = count == 1 ? cache->lone_reads + 1 : cache->lone_reads - MIN(cache->lone_reads, count / 2);
     for (size_t i = 0; i < count; i++) {
         CacheLine *lines = memory_lines_for(memory, page + i * CACHED_PAGE_BYTES);
         if (lines->page != VACANT)
@@ -102,6 +129,7 @@ static void fill(const Memory *memory, Address page)
 
 static const char *load(const Memory *memory, Address address)
 {
+    grow_if_thrashing(memory->state);
     CacheLine *lines = memory_lines_for(memory, address), *found = line_with(memory, page_of(address));
     if (!found)
         fill(memory, page_of(address));
@@ -162,19 +190,24 @@ static void fail(void)
     guard_fail();
 }
 
-Memory cached_memory_open(const OutsideSource *source, size_t cache_bytes)
+static size_t sets_in(size_t bytes)
+{
+    size_t sets = FEWEST_SETS;
+    while (4 * sets * CACHED_PAGE_BYTES <= bytes)
+        sets *= 2;
+    return sets;
+}
+
+void cached_memory_open(Memory *memory, const OutsideSource *source, size_t most_bytes)
 {
     static const MemorySource CACHED = {find_present, each_region, load, forget, fail};
-    size_t sets = FEWEST_SETS;
-    while (4 * sets * CACHED_PAGE_BYTES <= cache_bytes)
-        sets *= 2;
     Cache *cache = scratch_part(sizeof *cache);
     cache->source = source;
-    CacheLine *lines = scratch_new(2 * sets * sizeof *lines);
-    char *data = scratch_new(2 * sets * CACHED_PAGE_BYTES);
-    for (size_t i = 0; i < 2 * sets; i++)
-        lines[i] = (CacheLine){VACANT, data + i * CACHED_PAGE_BYTES};
-    return (Memory){lines, sets - 1, &CACHED, cache, source->memory_descriptor >= 0};
+    cache->memory = memory;
+    cache->most_sets = sets_in(most_bytes);
+    CacheLine *lines = scratch_new(2 * cache->most_sets * sizeof *lines);
+    *memory = (Memory){lines, 0, &CACHED, cache, source->memory_descriptor >= 0};
+    grow(memory, sets_in(MIN(most_bytes, FIRST_CACHE_BYTES)));
 }
 
 static bool is_all_zeros(const char *bytes, size_t size)

@@ -27,8 +27,9 @@ typedef struct {
     int pagemap_descriptor; /* its /proc/PID/pagemap, or -1, in which case every page counts as resident */
 } OutsideSource;
 
-/* `source` must outlive the result. A read aborts the capture with ESRCH once the process has ended. */
-Memory cached_memory_open(const OutsideSource *source, size_t cache_bytes);
+/* Set up `memory`, which must not move afterwards, and which `source` must outlive. The cache grows up to
+ * `most_bytes`. A read aborts the capture with ESRCH once the process has ended. */
+void cached_memory_open(Memory *memory, const OutsideSource *source, size_t most_bytes);
 
 /* A core does not say which pages were resident, so take those that are not all zeros. Returns their bytes. */
 uint64_t cached_memory_survey_core(const Memory *memory);

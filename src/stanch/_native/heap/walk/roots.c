@@ -108,7 +108,7 @@ static void reach_globals(void *argument, size_t index)
     walk->queue = module->is_user ? &roots->user_queue : &walk->main_queue;
     EACH_ENTRY_PREFETCHED(entry, walk->target, module->dict)
         if (wants_all || is_defined_in(walk, module, entry.value)) {
-            walk_reach(walk, owner, UNNAMED, entry.key);
+            walk_reach_again(walk, owner, entry.key);
             walk_reach(walk, owner, global_edge(walk, entry.key), entry.value);
         }
     if (wants_all)

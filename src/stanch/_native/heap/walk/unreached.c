@@ -179,6 +179,7 @@ static void reach_held_from_c(Unreached *unreached)
             break;
     }
     unreached->root = paths_group(&walk->summary.paths, 0, "c");
+    walk->skips_new_objects = walk->target->memory.changes;
     each_missed(unreached, reach_if_held_from_c);
     walk_drain_all(walk);
     trace_native_memory(walk);

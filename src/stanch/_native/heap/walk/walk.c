@@ -68,13 +68,21 @@ static void push_visit(Buffer *visits, Address object, Owner owner)
     *PUSH(*visits, Visit) = (Visit){object, owner.node, owner.cluster};
 }
 
+/* Whether the collector has begun to track an object since the survey. */
+static bool is_new(Walk *walk, Address object)
+{
+    const Target *target = walk->target;
+    return !bitmap_has(&walk->known.tracked, object) && type_has(target, type_of(target, object), TYPE_HAS_GC) &&
+           walk_info(walk, object)->reader != READ_CLASS && word_at(target, object - GC_HEADER_BYTES, 0);
+}
+
 static bool visit_from_outside(Walk *walk, Address object)
 {
     if (bitmap_has(&walk->known.visited, object))
         return false;
     if (LIKELY(is_live_object(&walk->types, object))) {
         walk->torn_in_a_row = 0;
-        return bitmap_add(&walk->known.visited, object);
+        return !(UNLIKELY(walk->skips_new_objects) && is_new(walk, object)) && bitmap_add(&walk->known.visited, object);
     }
     walk->summary.torn_references++;
     if (++walk->torn_in_a_row > MOST_TORN_IN_A_ROW) {

@@ -41,6 +41,8 @@ typedef struct {
     Map thread_nodes;
     Buffer weakrefs;
     bool in_garbage;
+    /* Set once the roots are done. What a running process has made since is not lost, but merely came too late. */
+    bool skips_new_objects;
     unsigned torn_in_a_row;
 
     /* Top-level nodes that gather objects by what they are rather than by how they were reached. */
@@ -70,7 +72,8 @@ static inline Owner root_owner(NodeId node)
  * own edges are followed later. For an object that was visited before, this records the reference and a link. */
 void walk_reach(Walk *walk, Owner parent, Edge edge, Address object);
 
-/* Like walk_reach() with no name, for an edge that may have been followed already. It records no link. */
+/* Like walk_reach() with no name, for an attribute's name or an edge that may have been followed already. It
+ * records no link. */
 void walk_reach_again(Walk *walk, Owner parent, Address object);
 
 /* Like walk_reach(), but the object's own edges are followed only after every strong path. */
