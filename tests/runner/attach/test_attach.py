@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -99,6 +100,10 @@ def require_the_right_to_trace():
         pytest.skip("no right to trace")
 
 
+def notes_of(result):
+    return " ".join(result.report["notes"])
+
+
 def require_the_right_to_inject():
     require_the_right_to_trace()
     require(HAS_REMOTE_EXEC or shutil.which("gdb"), "gdb")
@@ -125,15 +130,12 @@ def test_over_the_control_socket_of_stanch_start(shop):
 
 
 def test_by_remote_exec_or_gdb_twice_over(shop):
-    require_the_right_to_trace()
-    flags = [] if HAS_REMOTE_EXEC else ["--inject"]
-    if flags:
-        require(shutil.which("gdb"), "gdb")
+    require_the_right_to_inject()
 
     with serving(shop) as server:
         descriptors = min(psutil.Process(server.pid).num_fds() for _ in range(200))
         for _ in range(2):
-            assert_names_the_holder(shop, attach(shop, server.pid, "--duration=8s", *flags))
+            assert_names_the_holder(shop, attach(shop, server.pid, "--duration=8s", "--inject"))
             wait_until(lambda: not probe_threads(server.pid), "the probe's thread to end")
         wait_until(lambda: psutil.Process(server.pid).num_fds() <= descriptors, "its descriptors")
         assert not psutil.Process(server.pid).children()
@@ -145,13 +147,12 @@ def test_program_that_forbids_blocking_calls_in_its_loop(shop, may_read):
     require_the_right_to_trace()
     if not may_read:
         require(shutil.which("gdb"), "gdb")
-    flags = [] if may_read else ["--inject"]
     may_complain = HAS_REMOTE_EXEC and not may_read
 
     with serving(
         shop, source=STRICT_SERVER, may_complain=may_complain, MAY_READ=may_read
     ) as server:
-        result = attach(shop, server.pid, "--duration=8s", *flags)
+        result = attach(shop, server.pid, "--duration=8s", "--inject")
 
     assert_names_the_holder(shop, result)
 
@@ -195,7 +196,7 @@ def test_loading_that_fails_is_explained_by_its_cause(shop, preamble, cause):
         result = attach(shop, program.pid, "--duration=2s", "--inject")
 
         output, complaints = program.communicate()
-    assert cause in result.report["reason"]
+    assert cause in notes_of(result)
     assert "main thread" not in result.stdout
     # Python itself complains of a script that it cannot open.
     assert not complaints or (HAS_REMOTE_EXEC and "Can't open debugger script" in complaints)
@@ -214,7 +215,7 @@ def test_resource_tracker_of_multiprocessing_is_left_alone(shop):
 
         result = attach(shop, program.pid, "--duration=2s", "--inject")
 
-    assert f"Process {tracker.pid}" not in " ".join(result.report["notes"])
+    assert f"Process {tracker.pid}" not in notes_of(result)
     assert tracker.pid not in [each["pid"] for each in result.report["processes"]]
 
 
@@ -227,35 +228,76 @@ def test_main_thread_that_never_wakes_is_explained_and_unharmed(shop):
 
         result = attach(shop, sleeper.pid, "--duration=1s", "--inject")
 
-        assert (
-            "main thread, which has to begin the loading, did not wake" in result.report["reason"]
-        )
+        assert "main thread, which has to begin the loading, did not wake" in notes_of(result)
+        assert result.report["checkpoints"] > 0  # read from outside instead
         assert sleeper.communicate("\n") == ("fine\n", "")
 
 
-@pytest.mark.skipif(HAS_REMOTE_EXEC, reason="it needs no gdb")
-def test_without_inject_it_gives_the_outside_view_and_the_next_step(shop):
+def test_without_inject_it_names_the_holder_from_outside(shop):
+    require_the_right_to_trace()
     with serving(shop) as server:
-        result = attach(shop, server.pid, "--duration=2s")
-        assert not probe_threads(server.pid)
-        no_gdb = shop.stanch("attach", server.pid, "--inject", env={"PATH": ""})
+        result = attach(shop, server.pid, "--duration=8s")
+        assert "stanch" not in Path(f"/proc/{server.pid}/maps").read_text().replace(sys.prefix, "")
 
-    text = " ".join(result.stdout.split())
-    assert (result.status, result.verdict, result.report["findings"]) == (0, "inconclusive", [])
-    assert result.report["growth"]["resident"]["bytes_per_second"] > 20_000
-    for words in ("add --inject", "resident memory", "descriptors from", "threads from 1 to 1"):
-        assert words in text
-    no_gdb.assert_one_clear_message(2, "needs gdb")
+    assert (result.status, result.verdict) == (0, "leak"), result.stdout
+    assert (result.first["holder"], result.first["site"]) == ("agent.transcripts", None)
+    assert result.first["bytes_per_second"] > 20_000
+    assert "needs the probe" in notes_of(result)
+    assert "sampler" not in result.stdout
+
+
+FORKED_WORKERS = """
+    import os, threading, time
+    def work(leaks):
+        kept = []
+        while True:
+            kept.append(bytes(20_000))
+            del kept[: not leaks]
+            time.sleep(0.02)
+    for leaks in False, True:
+        if not os.fork():
+            threading.Thread(target=work, args=[leaks], daemon=True).start()
+            os._exit(len(os.read(0, 1)))
+    print(flush=True); os.wait()
+"""
+
+
+def test_workers_whose_main_threads_wait_are_each_judged_from_outside(shop):
+    require_the_right_to_trace()
+    shop.write("agent.py", FORKED_WORKERS)
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "agent.py"], cwd=shop.folder, **pipes) as parent:
+        parent.stdout.readline()
+
+        result = attach(shop, parent.pid, "--duration=10s")
+
+    assert (result.first["holder"], result.first["processes"]) == ("agent.work.<locals>.kept", 1)
+    assert result.first["bytes_per_second"] == pytest.approx(1_000_000, rel=0.5)
+    workers = [each["verdict"] for each in result.report["processes"] if each["role"] == "worker"]
+    assert sorted(workers) == ["leak", "steady"]
+
+
+@pytest.mark.skipif(HAS_REMOTE_EXEC, reason="it needs no gdb")
+def test_inject_without_gdb(shop):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as program:
+        wait_until(lambda: psutil.Process(program.pid).status() == "sleeping", "it to start")
+        result = shop.stanch("attach", program.pid, "--inject", env={"PATH": ""})
+        program.communicate(b"\n")
+
+    result.assert_one_clear_message(2, "needs gdb")
 
 
 def test_program_that_is_no_python_and_ends_meanwhile(shop):
     with subprocess.Popen(["sh", "-c", "cat; true"], stdin=subprocess.PIPE) as other:
         process = shop.start("attach", other.pid, "--inject", "--duration=10m")
         assert "Watching" in process.stderr.readline()
+        time.sleep(0.5)
     result = shop.finish(process)
 
     assert result.status == 0
     assert "not a Python program" in result.stdout
+    for words in ("resident memory", "descriptors from", "threads from 1 to 1"):
+        assert words in " ".join(result.stdout.split())
 
 
 def test_ctrl_c_reports_what_was_seen(shop):
@@ -304,4 +346,4 @@ def test_gdb_that_would_crash_the_program_is_found_out_first(shop):
         flags = server.pid, "--inject", "--duration=1s", "--json=report.json"
         result = shop.stanch("attach", *flags, env={"PATH": f"{shop.folder}/bin"})
 
-    assert "A trial of gdb on a spare process went wrong" in result.report["reason"]
+    assert "A trial of gdb on a spare process went wrong" in notes_of(result)

@@ -35,7 +35,7 @@ def forbid(call, action, every_thread=True, spare=0x10000):
 LEAK = """
 import glob, stanch, time
 kept = []
-def leak(until="probe is now off"):
+def leak(until="goes on without it"):
     while len(glob.glob("recording/*.checkpoint")) < 14 or len(kept) < 400:
         with stanch.unit():
             kept.append(bytes(5000))
@@ -65,6 +65,12 @@ def assert_cause(result, words):
     assert "too short" not in result.stderr
 
 
+def assert_read_from_outside(result, words):
+    assert (result.status, result.first["holder"]) == (0, "agent.kept"), result.stderr
+    [note] = [each for each in result.report["notes"] if "reads the program from outside" in each]
+    assert words in note
+
+
 @on_x86
 @pytest.mark.parametrize(
     "source",
@@ -77,7 +83,7 @@ def assert_cause(result, words):
     ids=["the process", "one thread"],
 )
 def test_own_filter_that_kills_on_clone(shop, source):
-    assert_cause(run(shop, source), "seccomp filter")
+    assert_read_from_outside(run(shop, source), "seccomp filter")
 
 
 @on_x86
@@ -126,7 +132,7 @@ def test_trusted_filter_that_refuses_clone(shop):
 
     result = run(shop, source, env={"STANCH_TRUST_SECCOMP": "1"})
 
-    assert_cause(result, "clone() was refused (Operation not permitted)")
+    assert_read_from_outside(result, "clone() was refused (Operation not permitted)")
 
 
 @on_x86

@@ -9,6 +9,7 @@
 #include "sampling/malloc_sampler.h"
 #include "sampling/python_sampler.h"
 #include "target/objects.h"
+#include "target/strings.h"
 
 #include <sched.h>
 #include <signal.h>

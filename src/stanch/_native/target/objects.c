@@ -1,7 +1,5 @@
 #include "target/objects.h"
 
-#include "target/strings.h"
-
 enum { KEYS_GENERAL, KEYS_OF_STRINGS, KEYS_SPLIT };
 
 #define LARGEST_LOG2_SIZE 34
@@ -35,15 +33,6 @@ Entry first_entry_of_keys(const Target *target, Address keys, Address values)
                    .next_value = values ? values + target->layout.values.items : first_key + WORD_BYTES,
                    .key_step = step,
                    .value_step = values ? WORD_BYTES : step};
-}
-
-Address dict_lookup(const Target *target, Address dict, const char *ascii)
-{
-    if (dict && inherits(target, type_of(target, dict), target->symbols.dict))
-        EACH_ENTRY(entry, target, dict)
-            if (str_equals(target, entry.key, ascii))
-                return entry.value;
-    return 0;
 }
 
 Address module_dict(const Target *target, Address module)

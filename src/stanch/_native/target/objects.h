@@ -121,9 +121,6 @@ static inline bool next_entry(const Target *target, Entry *entry)
 /* Loop over a dict's `entry.key` and `entry.value`. */
 #define EACH_ENTRY(entry, target, dict) for (Entry entry = first_entry(target, dict); next_entry(target, &entry);)
 
-/* Return dict[ascii], or 0 if that is missing or `dict` is no dict. This scans, so it needs no hash function. */
-Address dict_lookup(const Target *target, Address dict, const char *ascii);
-
 /* Return the globals of `module`, or 0 if it is NULL or no module. */
 Address module_dict(const Target *target, Address module);
 

@@ -46,3 +46,12 @@ bool str_equals(const Target *target, Address string, const char *ascii)
         memory_copy(&target->memory, str.data, text, length);
     return str.is_ascii && memcmp(text, ascii, length) == 0;
 }
+
+Address dict_lookup(const Target *target, Address dict, const char *ascii)
+{
+    if (dict && inherits(target, type_of(target, dict), target->symbols.dict))
+        EACH_ENTRY(entry, target, dict)
+            if (str_equals(target, entry.key, ascii))
+                return entry.value;
+    return 0;
+}

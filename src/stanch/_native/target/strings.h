@@ -35,3 +35,6 @@ size_t str_encode(const Target *target, Address string, char out[TEXT_LIMIT]);
 
 /* Whether `string` is exactly a str, with this text of at most 64 characters. */
 bool str_equals(const Target *target, Address string, const char *ascii);
+
+/* Return dict[ascii], or 0 if that is missing or `dict` is no dict. This scans, so it needs no hash function. */
+Address dict_lookup(const Target *target, Address dict, const char *ascii);

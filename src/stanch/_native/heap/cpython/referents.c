@@ -137,7 +137,7 @@ static void list_c_part(const Listing *listing, Address object, const TypeInfo *
         return;
     case READ_GENERATOR:
         list_frame(listing, generator_frame(target, object));
-        end = target->layout.generator.frame;
+        end = target->layout.generator.state; /* the flags before it share a word with stale bytes */
         break;
     case READ_FRAME:
         if (BYTE(target, WORD(target, object, frame_object.frame), frame.owner) == OWNED_BY_FRAME_OBJECT)

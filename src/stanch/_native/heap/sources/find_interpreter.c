@@ -2,6 +2,7 @@
 
 #include "heap/runtime/guard.h"
 #include "target/collector.h"
+#include "target/strings.h"
 
 /* The parts that are searched for lie within this many words of the start of their struct. */
 #define SEARCHED_WORDS 2048

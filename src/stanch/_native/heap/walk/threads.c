@@ -3,6 +3,7 @@
 #include "heap/readers/frames.h"
 #include "heap/runtime/guard.h"
 #include "target/frames.h"
+#include "target/strings.h"
 
 /* A pthread's id is the address of its control block, which lies a little above its stack and its thread-local
  * data. So a thread is found by trying each page above the top of its stack. */
