@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from .._model.checkpoint import Source
 from .._model.quantities import format_duration, format_size
 from .._model.recording import Recording, Run
 from .._model.report import Finding, GrowthShape, Kind, Report, Verdict
@@ -16,6 +17,8 @@ from .detect.uncollected_cycles import find_uncollected_cycles
 from .explain.copy_findings import copy_findings
 from .explain.counter_findings import counter_finding
 from .explain.findings import FindingWriter
+from .explain.largest import largest_holders
+from .explain.snapshot import report_snapshot
 from .explain.steady_notes import describe_in_flight, describe_past_growth, describe_resident_gain
 from .explain.tmpfs_findings import with_tmpfs_files
 from .explain.unowned_findings import unowned_findings
@@ -36,6 +39,8 @@ _LONG_SECONDS = 2 * FEWEST_SECONDS
 def diagnose(recording: Recording, read_line: ReadLine, *, is_alone: bool = True) -> Report:
     """`is_alone` is False if other processes of the program have probes, and reports of their own."""
     run = recording.run
+    if run.command == "heap":
+        return report_snapshot(recording)
     axis = choose_axis(run, recording.checkpoints)
     report = _judge(run, axis, read_line, is_alone)
     if run.command != "check" and report.verdict is not Verdict.LEAK:
@@ -44,7 +49,12 @@ def diagnose(recording: Recording, read_line: ReadLine, *, is_alone: bool = True
             if other.verdict is Verdict.LEAK:
                 report = replace(other, notes=[*other.notes, note])
                 break
-    return replace(report, notes=[*report.notes, *recording.problems, *_probe_notes(run, axis)])
+    latest = (axis.checkpoints or recording.checkpoints)[-1:]
+    return replace(
+        report,
+        largest=largest_holders(latest[0], PathNamer(run.program)) if latest else [],
+        notes=[*report.notes, *recording.problems, *_probe_notes(run, axis)],
+    )
 
 
 def _judge(run: Run, axis: Axis, read_line: ReadLine, is_alone: bool) -> Report:
@@ -207,12 +217,13 @@ def _probe_notes(run: Run, axis: Axis) -> list[str]:
     }
     vitals = [checkpoint.vitals for checkpoint in axis.checkpoints]
     applying = [note for note, name in notes.items() if any(getattr(each, name) for each in vitals)]
-    if not all(each.sample_interval for each in vitals):
+    is_outside = any(each.source is not Source.PROBE for each in axis.checkpoints)
+    if not is_outside and not all(each.sample_interval for each in vitals):
         applying.append("The sampler ran out of memory and switched off, so sites are missing.")
     if not all(each.native_interval for each in vitals):
         why = (
             "Another allocator stands in for malloc"
-            if run.is_preloaded
+            if run.is_preloaded or is_outside
             else "Only stanch run and stanch check see malloc"
         )
         applying.append(f"{why}, so native growth counts as unexplained.")

@@ -17,6 +17,7 @@ _SUMMARIES = {
     "demo": "See a leak found and fixed, in a bundled bot.",
     "check": "Call a function many times, and say what it keeps.",
     "run": "Run a program, workers and all, and say what it keeps.",
+    "heap": "Say what is large in a running program or a core file.",
     "attach": "Say what a program that is running already keeps.",
     "report": "Turn a recording into a report, or compare two.",
     "supervise": "Replace a leaking service in time, or retry a job.",
@@ -83,6 +84,7 @@ def cli() -> None:
       stanch check bot.py:answer_one   # a function that serves one request
       stanch run -- uvicorn app:app    # a whole program; Ctrl-C ends it
       stanch attach 4182               # one that is running already
+      stanch heap 4182                 # why it is so large now
     """
 
 

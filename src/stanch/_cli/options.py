@@ -68,18 +68,20 @@ def combined(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
+json_option = click.option(
+    "--json", "json_path", type=PATH, metavar="FILE", help="Also write the report as JSON."
+)
+out_option = click.option(
+    "--out", type=PATH, metavar="DIR", help="Keep the recording here, for stanch report."
+)
 output_options = combined(
     size_option(
         "--max-growth-per-unit",
         "tolerance",
         help="Growth to tolerate for each call or request, such as 2KiB.  [default: 100 bytes]",
     ),
-    click.option(
-        "--json", "json_path", type=PATH, metavar="FILE", help="Also write the report as JSON."
-    ),
-    click.option(
-        "--out", type=PATH, metavar="DIR", help="Keep the recording here, for stanch report."
-    ),
+    json_option,
+    out_option,
 )
 python_option = click.option(
     "--python", metavar="EXE", help="Use this Python, which need not have stanch installed."

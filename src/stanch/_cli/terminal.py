@@ -2,12 +2,16 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from .._model.errors import StanchError
+from .._model.quantities import format_size
 from .._report.wording import printable
+
+_REDRAW_SECONDS = 0.1
 
 
 def write(text: str | bytes, stream: TextIO | None) -> None:
@@ -41,6 +45,28 @@ def as_message(message: str, detail: str = "") -> str:
 
 def say(message: str, detail: str = "") -> None:
     write(as_message(message, detail), sys.stderr)
+
+
+@contextmanager
+def progress_line(label: str) -> Iterator[Callable[[int], None]]:
+    """Show a count of bytes on a terminal. Unlike a bar, this needs no library and little memory."""
+    if sys.stderr is None or not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        yield lambda size: None
+        return
+    due = 0.0
+
+    def update(size: int) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + _REDRAW_SECONDS
+            found = f": {format_size(size)} of objects so far" if size else ""
+            # A line that wrapped could not be erased, so wrapping is off while it is written.
+            write(f"\r\x1b[?7l{printable(label)}{found}\x1b[K\x1b[?7h", sys.stderr)
+
+    try:
+        yield update
+    finally:
+        write("\r\x1b[K", sys.stderr)
 
 
 @contextmanager

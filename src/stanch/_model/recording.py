@@ -45,6 +45,11 @@ class Run:
     failure: str | None = None
     """The error that cut a `check` short, if one did."""
     was_interrupted: bool = False
+    pid: int | None = None
+    """The process that `stanch heap` read. That command alone sets this and the next two."""
+    warnings: str = ""
+    """What a reader of the snapshot must know, with one note on each line."""
+    is_partial: bool = False
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Literal
 
 SCHEMA_VERSION = 1
+MOST_LARGEST = 30
 
 RESOURCE_KINDS = {
     "fds": ("descriptor", "descriptors"),
@@ -198,6 +199,59 @@ class Change:
     detail: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class LargeHolder:
+    """A holder that is large now, whether or not it grows."""
+
+    holder: str
+    holds: str
+    retained_bytes: int
+    """What dropping the holder would free, or dropping all of `shared_by` if there are any."""
+    objects: int
+    native_bytes: int = 0
+    """The part of `retained_bytes` that lies outside the Python heap."""
+    shared_by: list[str] = field(default_factory=list)
+    processes: int = 1
+    """The number of processes whose figures are added up here."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """Where one process's memory lies. The parts, less `not_resident_bytes`, make the total."""
+
+    source: Literal["process", "core"]
+    pid: int | None
+    total_bytes: int
+    """Resident memory that no file backs or, for a core, its data pages that are not all zeros."""
+    python_heap_bytes: int
+    native_bytes: int | None
+    unowned_native_bytes: int | None
+    """The part of `native_bytes` that no Python object is known to own."""
+    free_bytes: int
+    unexplained_bytes: int
+    not_resident_bytes: int
+    is_partial: bool
+    warnings: list[str]
+    """The notes that a reader needs before the figures."""
+
+
+class HolderStatus(StrEnum):
+    GREW = "grew"
+    SHRANK = "shrank"
+    CAME = "came"
+    WENT = "went"
+
+
+@dataclass(frozen=True)
+class HolderChange:
+    """One holder's retained size, in an earlier snapshot and in this one."""
+
+    status: HolderStatus
+    holder: str
+    before_bytes: int
+    after_bytes: int
+
+
 @dataclass(frozen=True)
 class Comparison:
     against: str
@@ -205,6 +259,9 @@ class Comparison:
     caveat: str | None = None
     is_conclusive: bool = True
     """False if either recording is inconclusive, so that `changes` may leave leaks out."""
+    holders: list[HolderChange] = field(default_factory=list)
+    earlier: Snapshot | None = None
+    """This and `holders` are set where two snapshots are compared."""
 
 
 @dataclass(frozen=True)
@@ -231,6 +288,8 @@ class Finding:
     bytes_per_unit: int | None
     bytes_per_second: int | None
     held_bytes: int | None
+    retained_bytes: int | None = None
+    """What dropping the holder would free at the last checkpoint."""
     cap_bytes: int | None = None
     resources_per_unit: dict[str, float] | None = None
     resources: list[Resource] = field(default_factory=list)
@@ -304,6 +363,9 @@ class Report:
     gpu: dict[str, Gpu] | None = None
     unexplained_bytes_per_unit: int | None = None
     findings: list[Finding] = field(default_factory=list)
+    largest: list[LargeHolder] = field(default_factory=list)
+    snapshot: Snapshot | None = None
+    """Set only by `stanch heap`, whose verdict is always inconclusive."""
     processes: list[Process] = field(default_factory=list)
     unjudged_processes: list[Process] = field(default_factory=list)
     platform: Platform | None = None

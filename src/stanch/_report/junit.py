@@ -37,7 +37,7 @@ def render_junit(report: Report) -> str:
         return case
 
     failing = report.gate.failing if report.gate else [each.fingerprint for each in report.leaks]
-    sentences = [report.error, f"{report.verdict.capitalize()}: {wording.answer(report)}"]
+    sentences = [report.error, f"{wording.label(report)}: {wording.answer(report)}"]
     message = " ".join(filter(None, [*sentences, *wording.news(report)]))
     whole = render_text(report, TextStyle())
     add(
@@ -78,7 +78,7 @@ def _outcome_of_run(report: Report, failing: list[str]) -> str | None:
         return "error"
     if report.fails and not failing:  # tolerated growth added up to more than is allowed
         return "failure"
-    return "skipped" if report.verdict is Verdict.INCONCLUSIVE else None
+    return "skipped" if report.verdict is Verdict.INCONCLUSIVE and not report.snapshot else None
 
 
 def _outcome(finding: Finding, failing: list[str]) -> str | None:

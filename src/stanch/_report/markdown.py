@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from .._model.report import Finding, Report
-from . import wording
+from .._model.quantities import format_size
+from .._model.report import Comparison, Finding, Report
+from . import heap_wording, wording
 from .wording import printable
 
 _MOST_ROWS = 40
@@ -16,10 +17,12 @@ _ACTIVE_WORD = re.compile(r"(\S*(?:@\w|#\d|://|www\.)\S*)")
 
 
 def render_markdown(report: Report) -> str:
-    blocks = [f"### {report.verdict.capitalize()}: {_text(wording.headline(report))}"]
+    blocks = [f"### {wording.label(report)}: {_text(wording.headline(report))}"]
     opening = [wording.forecast(report), report.error, *wording.news(report)]
     blocks += [_text(sentence) for sentence in opening if sentence]
-    if comparison := report.comparison:
+    if (comparison := report.comparison) and report.snapshot:
+        blocks += _holder_changes(report, comparison)
+    elif comparison:
         blocks.append(_text(wording.comparison_summary(comparison)))
         blocks += _table(
             ["Change", "Holder", "Before", "After"],
@@ -35,6 +38,7 @@ def render_markdown(report: Report) -> str:
     for number, finding in enumerate(report.findings[: wording.MOST_FINDINGS], 1):
         blocks += _finding(number, finding, report)
     blocks.append(wording.left_out(report) or "")
+    blocks += _largest(report)
     small_print = _table(
         ["Process", "Verdict", "Keeps", "Watched", "Resident"],
         [list(map(_text, row)) for row in wording.process_rows(report)],
@@ -43,6 +47,37 @@ def render_markdown(report: Report) -> str:
     if any(small_print):
         blocks += ["<details><summary>About this run</summary>", *small_print, "</details>"]
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _holder_changes(report: Report, comparison: Comparison) -> list[str]:
+    rows = [
+        (f"**{each.status}**", _code(each.holder), *heap_wording.change_sizes(each))
+        for each in comparison.holders[: heap_wording.MOST_CHANGES]
+    ]
+    summary = _text(heap_wording.comparison_summary(report, comparison))
+    return [summary, *_table(["Change", "Holder", "Before", "After", "Difference"], rows)]
+
+
+def _largest(report: Report) -> list[str]:
+    rows = [
+        (
+            format_size(each.retained_bytes),
+            _code(each.holder),
+            _text(
+                ". ".join(filter(None, [heap_wording.contents(each), heap_wording.sharing(each)]))
+            ),
+        )
+        for each in heap_wording.shown_holders(report)
+    ]
+    blocks = [f"#### {heap_wording.holders_title(report)}"] if rows else []
+    blocks += _table(["Retains", "Holder", "Holds"], rows)
+    if snapshot := report.snapshot:
+        blocks += [
+            heap_wording.rest_of_heap(report) or "",
+            f"#### {heap_wording.parts_title(snapshot)}",
+        ]
+        blocks += _table(["Part", "Size", "Note"], heap_wording.parts(snapshot))
+    return blocks
 
 
 def _finding(number: int, finding: Finding, report: Report) -> list[str]:

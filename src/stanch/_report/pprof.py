@@ -46,7 +46,7 @@ def render_pprof(profile: Profile, program: str) -> bytes:
     parts += [
         _number(_DURATION_NANOS, round(profile.seconds * 1e9)),
         _number(_COMMENT, string(_USAGE)),
-        _number(_DEFAULT_SAMPLE_TYPE, string(_COLUMNS[0])),
+        _number(_DEFAULT_SAMPLE_TYPE, string(_COLUMNS[0 if profile.by_stack.children else 2])),
     ]
     parts += [_nested(_STRING, text.encode()) for text in strings]
     return gzip.compress(b"".join(parts), compresslevel=6, mtime=0)

@@ -15,7 +15,7 @@ from .._analysis.series.path_names import PathNamer, name_shape, package_of_modu
 from .._analysis.series.sites import Locator
 from .._analysis.series.timeline import Path, Timeline
 from .._analysis.series.trend import window_start
-from .._model.checkpoint import Checkpoint, Family, Place, Root, Stack, Tally
+from .._model.checkpoint import Checkpoint, Family, Place, Root, Source, Stack, Tally
 from .._model.profile import Branch, Frame, Profile
 from .._model.recording import Recording
 from .._model.report import Report, Verdict
@@ -40,7 +40,8 @@ def build_profile(report: Report, recordings: Sequence[Recording]) -> Profile:
         start, end = _window(recording, is_leaking=report.verdict is Verdict.LEAK)
         starts.append(start)
         _add_paths(by_holder, start, end, PathNamer(recording.run.program))
-        _add_stacks(by_stack, start, end, Locator(recording.run, lambda file, line: None))
+        if end.source is Source.PROBE:  # from outside, no allocation has a stack
+            _add_stacks(by_stack, start, end, Locator(recording.run, lambda file, line: None))
         seconds = max(seconds, end.vitals.seconds - start.vitals.seconds)
         if recording is recordings[0]:
             is_latest = end is recording.checkpoints[-1]

@@ -5,12 +5,14 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .._model.report import Finding, Report, Verdict
-from . import wording
+from .._model.quantities import format_size
+from .._model.report import Comparison, Finding, Report, Verdict
+from . import heap_wording, wording
 from .wording import printable
 
 _COLOURS = {Verdict.LEAK: 31, Verdict.ERROR: 31, Verdict.INCONCLUSIVE: 33}
-_GREEN, _BOLD, _DIM = 32, 1, 2
+_GREEN, _BLUE, _BOLD, _DIM = 32, 34, 1, 2
+_SIZE_WIDTH = 11
 _LABEL_WIDTH = 14
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[KMGT]iB|B|ms|s|min|h|d)\b)")
 
@@ -38,9 +40,9 @@ class TextStyle:
 
 
 def render_text(report: Report, style: TextStyle) -> str:
-    label = report.verdict.capitalize() + ":"
+    label = wording.label(report) + ":"
     first, *rest = style.wrap(f"{label} {wording.answer(report)}")
-    colour = _COLOURS.get(report.verdict, _GREEN)
+    colour = _BLUE if report.snapshot else _COLOURS.get(report.verdict, _GREEN)
     opening = [style.paint(label, _BOLD, colour) + first.removeprefix(label), *rest]
     opening += [line for sentence in wording.news(report) for line in style.wrap(sentence)]
     blocks = [opening, _comparison(report, style)]
@@ -48,6 +50,8 @@ def render_text(report: Report, style: TextStyle) -> str:
         blocks.append(render_finding(number, finding, report, style))
     blocks += [
         style.wrap(wording.left_out(report) or ""),
+        _largest(report, style),
+        _parts(report),
         _columns(wording.process_rows(report)),
         [style.paint(line, _DIM) for each in wording.remarks(report) for line in style.wrap(each)],
     ]
@@ -79,9 +83,43 @@ def render_finding(number: int, finding: Finding, report: Report, style: TextSty
     return lines
 
 
+def _largest(report: Report, style: TextStyle) -> list[str]:
+    holders = heap_wording.shown_holders(report)
+    lines = [f"{heap_wording.holders_title(report)}:"] if holders else []
+    margin = " " * (_SIZE_WIDTH + 3)
+    for each in holders:
+        size = format_size(each.retained_bytes).rjust(_SIZE_WIDTH)
+        lines.append(f"{size}   {style.paint(printable(each.holder), _BOLD)}")
+        lines += style.wrap(heap_wording.contents(each), margin)
+        lines += style.wrap(heap_wording.sharing(each) or "", margin)
+    return lines + style.wrap(heap_wording.rest_of_heap(report) or "")
+
+
+def _parts(report: Report) -> list[str]:
+    if report.snapshot is None:
+        return []
+    rows = [
+        (each.size.rjust(_SIZE_WIDTH), each.name, each.detail)
+        for each in heap_wording.parts(report.snapshot)
+    ]
+    return [f"{heap_wording.parts_title(report.snapshot)}:", *_columns(rows)]
+
+
+def _holder_changes(report: Report, comparison: Comparison, style: TextStyle) -> list[str]:
+    rows = []
+    for each in comparison.holders[: heap_wording.MOST_CHANGES]:
+        before, after, difference = heap_wording.change_sizes(each)
+        rows.append(
+            (difference.rjust(_SIZE_WIDTH), each.status, f"{before} -> {after}", each.holder)
+        )
+    return style.wrap(heap_wording.comparison_summary(report, comparison)) + _columns(rows)
+
+
 def _comparison(report: Report, style: TextStyle) -> list[str]:
     if report.comparison is None:
         return []
+    if report.snapshot:
+        return _holder_changes(report, report.comparison, style)
     rows = [
         (
             f"   {each.status}",

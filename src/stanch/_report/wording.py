@@ -18,6 +18,7 @@ from .._model.report import (
     Verdict,
     format_count,
 )
+from . import heap_wording
 
 MOST_FINDINGS = 10
 """How many findings a person is shown in full. JSON and JUnit have them all."""
@@ -53,12 +54,19 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def label(report: Report) -> str:
+    """Return the word that a report opens with. A snapshot has no verdict to give."""
+    return "Heap" if report.snapshot else report.verdict.capitalize()
+
+
 def answer(report: Report) -> str:
     return " ".join(filter(None, [headline(report), forecast(report)]))
 
 
 def headline(report: Report) -> str:
     """Return the sentence that follows the verdict and its colon."""
+    if report.snapshot:
+        return heap_wording.headline(report, report.snapshot)
     program, unit = report.program, report.unit_name
     alike = [each for each in report.findings if each.verdict is report.verdict]
     rate = format_size(sum(each.cost.value for each in alike))
@@ -87,6 +95,8 @@ def headline(report: Report) -> str:
 
 def forecast(report: Report) -> str | None:
     """Say when the nearest limit will be reached or, if the run has no verdict, why it has none."""
+    if report.snapshot:
+        return None
     if report.verdict is not Verdict.LEAK:
         return report.reason if report.verdict is not Verdict.ERROR else None
     limits = []
@@ -128,6 +138,7 @@ def news(report: Report) -> list[str]:
     """Return the sentences that belong right after the answer."""
     platform = report.platform
     sentences = [
+        *(report.snapshot.warnings if report.snapshot else ()),
         report.ending,
         platform.summary if platform and platform.is_growing else None,
         report.gate.summary if report.gate else None,
@@ -276,6 +287,9 @@ def process_rows(report: Report) -> list[tuple[str, ...]]:
 
 def remarks(report: Report) -> list[str]:
     """Return the notes that end a report."""
+    if report.snapshot:
+        notes = [each for each in report.notes if each not in report.snapshot.warnings]
+        return [*notes, *filter(None, [report.reason])]
     found = list(report.notes)
     if report.platform and report.platform.summary not in news(report):
         found.append(report.platform.summary)

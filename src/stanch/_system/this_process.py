@@ -51,11 +51,16 @@ def ptrace_scope() -> int:
     return int(read_short_file("/proc/sys/kernel/yama/ptrace_scope") or 0)
 
 
+def volunteer_for_oom_kill() -> None:
+    """Be the OOM killer's first choice, so that a program with the same limit is spared."""
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
 def lower_priority(niceness: int) -> None:
     """Give way to other processes for the CPU, and be the OOM killer's first choice."""
     os.nice(niceness)
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
+    volunteer_for_oom_kill()
     # Where the kernel schedules each session as a group, only the group's niceness counts.
     if os.getsid(0) == os.getpid():
         with suppress(OSError):

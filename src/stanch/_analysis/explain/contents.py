@@ -66,7 +66,7 @@ def describe_contents(
     piling_up = _shapes_to_name(cause.main, counts, sizes)
     if workers:
         own = dict.fromkeys(
-            name_shape(each) for each in piling_up if each.is_user and _is_owner(each)
+            name_shape(each) for each in piling_up if each.is_user and is_owner(each)
         )
         objects = f"{workers.kind}s running {workers.runs}, parked at {workers.parked}"
         objects += f", which keep {', '.join(own)}" if own else ""
@@ -91,7 +91,7 @@ def _describe_objects(main: Growth, names: str) -> str:
     if path.shape.family is Family.LRU_CACHE:
         return f"{names} (in an lru_cache)"
     above = path.lineage if main.members else path.lineage[:-1]
-    owner = next((each for each in reversed(above) if _is_owner(each.shape)), None)
+    owner = next((each for each in reversed(above) if is_owner(each.shape)), None)
     return f"{names} (in {with_article(name_shape(owner.shape))})" if owner else names
 
 
@@ -101,7 +101,7 @@ def _is_builtin(shape: Shape) -> bool:
     )  # fmt: skip
 
 
-def _is_owner(shape: Shape) -> bool:
+def is_owner(shape: Shape) -> bool:
     is_instance = shape.family in (Family.OTHER, Family.CONTAINER, Family.WEAK_CONTAINER)
     return is_instance and bool(shape.name) and not _is_builtin(shape)
 
@@ -114,7 +114,7 @@ def _shapes_to_name(main: Growth, counts: Counter[Shape], sizes: Counter[Shape])
     usual = max((each.objects[-1] - each.objects[start] for each in direct), default=0)
     common = [shape for shape, _ in sizes.most_common() if counts[shape] >= usual / 4]
     own = [shape for shape in common if shape.is_user]
-    named = [shape for shape in common if _is_owner(shape) or shape.family is Family.CLASS]
+    named = [shape for shape in common if is_owner(shape) or shape.family is Family.CLASS]
     heavy = [shape for shape, size in sizes.most_common(2) if size >= sizes.total() / 5]
     shapes = [*(each.shape for each in values[:2]), *own[:2], *heavy[:1], *named[:2], *heavy[1:]]
     return [shape for shape in dict.fromkeys(shapes) if shape.name or shape.module][:_SHAPES_SHOWN]

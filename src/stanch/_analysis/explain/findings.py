@@ -88,6 +88,7 @@ class FindingWriter:
             bytes_per_unit=self._axis.per_unit(cause.rate),
             bytes_per_second=self._axis.per_second(cause.rate),
             held_bytes=history[-1],
+            retained_bytes=self._retained(main.path) if self._is_named(main.path, holder) else None,
             cap_bytes=cap.size_bytes if cap else None,
             resources=self._tasks(workers, site),
             pace=pace_of(cause.weighted_trends, self._axis),
@@ -97,6 +98,14 @@ class FindingWriter:
             path=hops_to_holder(cause, self._namer),
         )
         return with_costs(finding, cause.resources, self._axis, self._locator)
+
+    def _is_named(self, path: Path, holder: str) -> bool:
+        """Whether the finding is named after this path, rather than after threads or tasks."""
+        return holder in (self._namer.path(path), self._population(path))
+
+    def _retained(self, path: Path) -> int | None:
+        last, row = self._timeline.checkpoints[-1], path.rows[-1]
+        return last.retention(row).retained_bytes if row and last.has_retained_sizes else None
 
     def _tasks(self, workers: Workers | None, site: Site | None) -> list[Resource]:
         if workers is None or workers.kind is not Kind.TASK:
@@ -127,6 +136,7 @@ class FindingWriter:
             bytes_per_unit=self._axis.per_unit(cycles.trend.rate),
             bytes_per_second=self._axis.per_second(cycles.trend.rate),
             held_bytes=cycles.sizes[-1],
+            retained_bytes=self._retained(garbage),
             cap_bytes=cycles.peak_bytes,
             pace=pace_of([(cycles.trend, 1)], self._axis),
             fingerprint=fingerprint(f"cycle {sorted(cycles.cycle)}"),

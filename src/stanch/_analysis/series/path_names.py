@@ -9,6 +9,7 @@ from .timeline import Path
 
 _LONGEST_PATH = 160
 _MAIN = ("__main__", "__mp_main__")  # a child of multiprocessing has the second name
+_UNKNOWN_SCRIPT = ("process ", "core file ")  # how a program is called if its script is not known
 _PREFIXES = {
     Family.CLASS: "class ",
     Family.FUNCTION: "function ",
@@ -63,6 +64,8 @@ class PathNamer:
         location = program.rpartition(":")[0] or program
         is_file = location.endswith(".py") or "/" in location
         self._main = PurePath(location).stem if is_file else location
+        if program.startswith(_UNKNOWN_SCRIPT):
+            self._main = _MAIN[0]
 
     def module(self, shape: Shape) -> str:
         return self._main if shape.module in _MAIN else shape.module

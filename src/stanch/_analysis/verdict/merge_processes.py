@@ -19,6 +19,7 @@ from .cgroup_growth import UNRECLAIMABLE, judge_platform, with_unaccounted_growt
 from .copies_and_limit import with_copies_against_limit
 from .decide import worst_first
 from .forecast import Ceiling, forecast_memory
+from .merge_largest import add_up
 
 Value = TypeVar("Value")
 
@@ -91,6 +92,7 @@ def merge(
         report,
         program=run.program,
         units=journal.units or report.units,
+        largest=add_up([each.report.largest for each in _last_alive(reports, journal)]),
         processes=[_process(member, own) for member, own in reports if _is_judged(own)],
         unjudged_processes=[_unjudged_process(member, journal) for member in unjudged],
         platform=judge_platform(
@@ -111,6 +113,13 @@ def _work_began(judged: Sequence[ProcessReport]) -> float:
 
 def _near_the_end(journal: Journal) -> float:
     return journal.seconds * _NEAR_THE_END - _STOPPING_SECONDS
+
+
+def _last_alive(reports: Sequence[ProcessReport], journal: Journal) -> list[ProcessReport]:
+    """Return the processes that lived side by side until the program ended, or nearly."""
+    late = _near_the_end(journal)
+    alive = [each for each in reports if each.member.ended is None or each.member.ended >= late]
+    return _side_by_side(alive or reports)
 
 
 def _unjudged_workers(reports: Sequence[ProcessReport], journal: Journal) -> list[ProcessEntry]:
@@ -287,6 +296,7 @@ def _one_finding(
         bytes_per_unit=own.bytes_per_unit,
         bytes_per_second=own.bytes_per_second,
         held_bytes=total(lambda each: each.held_bytes),
+        retained_bytes=total(lambda each: each.retained_bytes),
         cap_bytes=total(lambda each: each.cap_bytes),
         native=rate(lambda each: each.native),
         children=rate(lambda each: each.children),

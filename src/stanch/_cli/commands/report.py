@@ -7,9 +7,11 @@ from pathlib import Path
 import click
 
 from ..._analysis.verdict.compare import compare
+from ..._analysis.verdict.compare_heaps import compare_heaps
 from ..._model.errors import UsageError
 from ..._model.journal import JOURNAL_FILE
 from ..._model.recording import DESCRIPTION_FILE
+from ..._model.report import Report
 from ..._recording.analyse_recording import AnalysedRecording, analyse_recording
 from ..._report.formats import FORMATS
 from ..._report.gate import load_gate
@@ -49,7 +51,7 @@ _SUFFIXES = {
     "--against",
     type=PATH,
     metavar="DIR",
-    help="Say which leaks are new, worse, better or fixed since this earlier recording.",
+    help="Say which leaks, or which holders of a heap, changed since this earlier recording.",
 )
 @config_option
 @click.option(
@@ -67,7 +69,7 @@ def command(
 ) -> int:
     """Turn a recording into a report, even while it is being made.
 
-    DIR is the folder that --out of check, run, attach or supervise wrote.
+    DIR is the folder that --out of check, run, attach, heap or supervise wrote.
 
     \b
       stanch report recording
@@ -90,9 +92,11 @@ def command(
             "go tool pprof -diff_base."
         )
     gate = load_gate(config)
-    earlier = _analyse(against).report if against else None
+    earlier = _analyse(against) if against else None
+    if earlier and not earlier.report.snapshot:
+        earlier = replace(earlier, recordings=[])  # only its report is needed, so free the rest
     analysed = _analyse(folder)
-    report = compare(analysed.report, earlier, str(against)) if earlier else analysed.report
+    report = _compare(analysed, earlier, str(against)) if earlier else analysed.report
     analysed = replace(analysed, report=gate.apply(report))
     save(analysed, form, output)
     if form == "pprof" and not any(each.checkpoints for each in analysed.recordings):
@@ -100,6 +104,19 @@ def command(
     if not fail_on_leak:
         return 0
     return EXIT_FAILED if report.error else int(analysed.report.fails)
+
+
+def _compare(later: AnalysedRecording, earlier: AnalysedRecording, against: str) -> Report:
+    if later.report.snapshot and earlier.report.snapshot:
+        return compare_heaps(
+            later.report, later.recordings[0], earlier.report, earlier.recordings[0], against
+        )
+    if later.report.snapshot or earlier.report.snapshot:
+        raise UsageError(
+            "Only one of the two recordings is of stanch heap, and a snapshot has no rates to "
+            "compare. Give two snapshots, or two recordings of check, run, attach or supervise."
+        )
+    return compare(later.report, earlier.report, against)
 
 
 def _analyse(folder: Path) -> AnalysedRecording:

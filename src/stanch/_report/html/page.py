@@ -17,7 +17,7 @@ from ..._model.profile import Profile
 from ..._model.quantities import format_duration, format_size
 from ..._model.recording import Recording
 from ..._model.report import Finding, Report, Verdict
-from .. import wording
+from .. import heap_wording, wording
 from ..wording import printable
 from .charts import memory_charts, spark_points
 from .flames import flame_data
@@ -64,8 +64,10 @@ def render_html(
     return environment.from_string(_asset("page.html")).render(
         report=report,
         words=wording,
+        heap_words=heap_wording,
         figures=_figures(report),
-        charts=memory_charts(report, recordings, profile.starts, usage),
+        charts=[] if report.snapshot else memory_charts(report, recordings, profile.starts, usage),
+        has_stacks=bool(profile.by_stack.children),
         flames=flame_data(profile, report),
         has_grown=bool(report.findings) and profile.by_holder.grown_bytes >= _LEAST_GROWTH_BYTES,
         heaps=sum(each is not None for each in profile.starts),
@@ -95,6 +97,9 @@ def _with_code(sentence: str) -> Markup:
 
 
 def _figures(report: Report) -> list[_Figure]:
+    if report.snapshot:
+        parts = heap_wording.parts(report.snapshot)
+        return [_Figure(name[0].upper() + name[1:], size, note) for name, size, note in parts]
     figures = []
     if report.leaks and report.leaked_bytes is not None:
         figures.append(_Figure("Leaked", format_size(report.leaked_bytes), "in this run"))

@@ -1,0 +1,164 @@
+"""`stanch heap`: take one snapshot of a running process or a core file, from outside."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from .._model.errors import UsageError
+from .._model.quantities import format_size
+from .._model.recording import DESCRIPTION_FILE, LONGEST_FIELD, Run, checkpoint_path
+from .._model.report import Report
+from .._recording.analyse_recording import analyse_recording
+from .._recording.folders import Folder, describe
+from .._system.memory import resident_bytes
+from .._system.status import process_of_thread, read_status
+from .._system.this_process import volunteer_for_oom_kill
+from .outside.core_source import CoreSource
+from .outside.process_source import ProcessSource
+from .outside.reader import HeapReader
+from .outside.source import EndedError, NotPythonError, Source, UnreadableError
+
+Progress = Callable[[int], None]
+
+_LARGEST_PID = 1 << 22
+_DESCENDANTS_TRIED = 32
+_DESCENDANTS_LISTED = 4
+_PYTHON = re.compile(r"python[\d.]*")
+# One word of Python's own options: flags, and then perhaps one option that takes a value.
+_OPTIONS = re.compile(r"-[bBdEiIOPqRsSuvx]*(?:([cmWX])(.*))?", re.DOTALL)
+
+
+def read_process(pid: int, out: Path | None, on_progress: Progress) -> Report:
+    volunteer_for_oom_kill()
+    with closing(_open_process(pid)) as source:
+        program = f"process {pid}"
+        with suppress(psutil.Error):
+            program = script_of(psutil.Process(pid).cmdline()) or program
+        run = replace(describe("heap", program, None, pid), pid=pid, warnings=_larger_workers(pid))
+        return _read(source, run, out, on_progress)
+
+
+def read_core(path: Path, root: Path | None, out: Path | None, on_progress: Progress) -> Report:
+    volunteer_for_oom_kill()
+    try:
+        source = CoreSource(path, root)
+    except UnreadableError as error:
+        raise UsageError(str(error)) from None
+    with closing(source):
+        # The kernel knows a process by its script only if that was run as a command.
+        program = source.program if source.program.endswith(".py") else f"core file {path.name}"
+        run = replace(
+            describe("heap", program, None),
+            memory_limit_bytes=None,
+            limit_is_cgroup=False,
+            is_preloaded=False,
+            is_partial=bool(source.notes),
+            warnings="\n".join(source.notes)[:LONGEST_FIELD],
+        )
+        try:
+            return _read(source, run, out, on_progress)
+        except UnreadableError as error:
+            raise UnreadableError(" ".join([str(error), *source.notes])) from None
+
+
+def script_of(command: Sequence[str]) -> str | None:
+    """Return the script's file name or the module in a Python's command line, and no argument.
+
+    A command that is not plainly Python's gives None, since any of its words may be a secret.
+    """
+    if not command or not _PYTHON.fullmatch(os.path.basename(command[0])):
+        return None
+    words = iter(command[1:])
+    for word in words:
+        if not word.startswith("-"):
+            return os.path.basename(word.rstrip("/"))[:255] or None
+        match = _OPTIONS.fullmatch(word)
+        if word == "-" or not match or match[1] == "c":
+            return None
+        value = match[1] and (match[2] or next(words, ""))
+        if match[1] == "m":
+            return value[:255] if value and re.fullmatch(r"[\w.]+", value) else None
+    return None
+
+
+def _read(source: Source, run: Run, out: Path | None, on_progress: Progress) -> Report:
+    with closing(Folder(run, out)) as folder:
+        try:
+            with closing(HeapReader(source)) as reader:
+                reader.read(checkpoint_path(folder.path, 1), on_progress)
+        except BaseException:
+            # Without this, the next attempt with the same --out would be refused.
+            for path in (folder.path / DESCRIPTION_FILE, checkpoint_path(folder.path, 1)):
+                with suppress(OSError):
+                    path.unlink()
+            raise
+        return analyse_recording(folder.path).report
+
+
+def _open_process(pid: int) -> ProcessSource:
+    missing = UsageError(f"There is no process {pid}. If it left a core file, give that to --core.")
+    status = read_status(pid) if pid <= _LARGEST_PID and pid != os.getpid() else None
+    if status is None:
+        raise missing
+    try:
+        if (owner := process_of_thread(pid)) != pid:
+            raise UsageError(f"{pid} is a thread. Give its process, {owner}.")
+        return ProcessSource(pid)
+    except (EndedError, FileNotFoundError, ProcessLookupError):
+        raise missing from None
+    except NotPythonError as error:
+        if pythons := _python_descendants(pid):
+            raise UsageError(
+                f"Process {pid} is not Python, but it started {_list(pythons)}. "
+                f"Run stanch heap {pythons[0][1]}."
+            ) from None
+        raise UsageError(str(error)) from None
+    except UnreadableError as error:
+        raise UsageError(str(error)) from None
+
+
+def _larger_workers(pid: int) -> str:
+    """Return a warning if most of the program's memory may lie in other processes than this one."""
+    workers = _python_descendants(pid)
+    if sum(size for size, _ in workers) <= (resident_bytes(pid) or 0):
+        return ""
+    return (
+        f"This is one process only. It started {_list(workers)}, with more memory than it has "
+        f"itself. Run stanch heap {workers[0][1]}."
+    )
+
+
+def _python_descendants(pid: int) -> list[tuple[int, int]]:
+    """Return the resident bytes and the pid of each, largest first."""
+    try:
+        pids = [each.pid for each in psutil.Process(pid).children(recursive=True)]
+    except psutil.Error:
+        return []
+    sized = [(resident_bytes(each) or 0, each) for each in pids if each != os.getpid()]
+    return [
+        each for each in sorted(sized, reverse=True)[:_DESCENDANTS_TRIED] if _is_python(each[1])
+    ]
+
+
+def _is_python(pid: int) -> bool:
+    status = read_status(pid)
+    if status is None or status.is_capture:
+        return False
+    try:
+        ProcessSource(pid).close()
+    except (NotPythonError, EndedError):
+        return False
+    except UnreadableError:  # we may not read it, or it is a Python that stanch cannot read
+        return status.name.startswith("python")
+    return True
+
+
+def _list(pythons: list[tuple[int, int]]) -> str:
+    shown = [f"{pid} ({format_size(size)})" for size, pid in pythons[:_DESCENDANTS_LISTED]]
+    more = " and more" if len(pythons) > _DESCENDANTS_LISTED else ""
+    return f"the Python {'processes' if shown[1:] else 'process'} {', '.join(shown)}{more}"
