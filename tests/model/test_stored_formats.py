@@ -12,7 +12,7 @@ from stanch._supervise.archive.ending import read_ending
 from support.formats import FIXTURES, fields_of, lost_since, unpack
 from support.recipes import DOCS
 
-MANUAL = (DOCS / "formats.md").read_text()
+MANUAL = (DOCS / "formats.md").read_text() + (DOCS / "heap.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -5,16 +5,19 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import psutil
 
+from .._analysis.series.path_names import UNKNOWN_SCRIPT
+from .._model.checkpoint import Tally
 from .._model.errors import UsageError
 from .._model.quantities import format_size
-from .._model.recording import DESCRIPTION_FILE, LONGEST_FIELD, Run, checkpoint_path
+from .._model.recording import DESCRIPTION_FILE, LONGEST_FIELD, Run, checkpoint_path, read_recording
 from .._model.report import Report
 from .._recording.analyse_recording import analyse_recording
 from .._recording.folders import Folder, describe
+from .._recording.private_files import write_private
 from .._system.memory import resident_bytes
 from .._system.status import process_of_thread, read_status
 from .._system.this_process import volunteer_for_oom_kill
@@ -50,10 +53,8 @@ def read_core(path: Path, root: Path | None, out: Path | None, on_progress: Prog
     except UnreadableError as error:
         raise UsageError(str(error)) from None
     with closing(source):
-        # The kernel knows a process by its script only if that was run as a command.
-        program = source.program if source.program.endswith(".py") else f"core file {path.name}"
         run = replace(
-            describe("heap", program, None),
+            describe("heap", f"core file {path.name}", None),
             memory_limit_bytes=None,
             limit_is_cgroup=False,
             is_preloaded=False,
@@ -97,7 +98,20 @@ def _read(source: Source, run: Run, out: Path | None, on_progress: Progress) -> 
                 with suppress(OSError):
                     path.unlink()
             raise
+        if run.program.startswith(UNKNOWN_SCRIPT) and (script := _running_script(folder.path, run)):
+            write_private(folder.path / DESCRIPTION_FILE, replace(run, program=script).to_json())
         return analyse_recording(folder.path).report
+
+
+def _running_script(folder: Path, run: Run) -> str | None:
+    """Return the name of the file whose top level is the outermost call of a thread, if one is."""
+    for checkpoint in read_recording(folder, run).checkpoints:
+        for _, number, _ in checkpoint.tallies(Tally.PARKED):
+            calls = [each for each in checkpoint.stack(number) if each.file != "<frozen runpy>"]
+            if calls and calls[-1].function == "<module>" and not calls[-1].file.startswith("<"):
+                file = PurePath(calls[-1].file)
+                return (file.parent.name if file.name == "__main__.py" else file.name)[:255]
+    return None
 
 
 def _open_process(pid: int) -> ProcessSource:

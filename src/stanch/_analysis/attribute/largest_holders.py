@@ -21,6 +21,10 @@ _SHARE_OF_PARTS = 0.8
 _UNSHARED_SHARE = 0.95
 # Below this size, what Python or a framework hangs on a class or function counts as code.
 _LARGEST_CODE_BYTES = 4 << 20
+# A library's table of functions or classes counts as code too, unless it has outgrown any import, or
+# its entries are so large that they must hold data.
+_LARGEST_CODE_TABLE_BYTES = 64 << 20
+_LARGEST_FUNCTION_BYTES = 256 << 10
 _DEEPEST_SPLIT = 40
 
 _CODE = (Family.MODULE, Family.CLASS, Family.FUNCTION)
@@ -57,6 +61,8 @@ def find_holdings(checkpoint: Checkpoint, most: int) -> list[Holding]:
                 if not _is_code(step, checkpoint.step(its_node), reached):
                     heapq.heappush(waiting, (-reached, child))
             continue
+        if _is_table_of_code(checkpoint, row):
+            continue
         for is_shared in (False, True):
             size = size_of(checkpoint, row, is_shared=is_shared)
             if size >= SMALLEST_HOLDER_BYTES:
@@ -88,6 +94,26 @@ def _is_code(owner: Step, step: Step, reached_bytes: int) -> bool:
     return step.edge is Edge.UNNAMED or (is_special and step.name not in _DATA_ATTRIBUTES)
 
 
+def _is_table_of_code(checkpoint: Checkpoint, row: int) -> bool:
+    """Whether a library's module holds this, and most of its bytes lie in libraries' functions."""
+    reached, above = checkpoint.retention(row).reached_bytes, checkpoint.node(row)
+    while above.parent and checkpoint.node(above.parent).edge != Edge.ROOT:
+        above = checkpoint.node(above.parent)
+    module = checkpoint.shapes[above.shape]
+    if module.family is not Family.MODULE or module.is_user or reached >= _LARGEST_CODE_TABLE_BYTES:
+        return False
+    code_bytes, end = 0, checkpoint.subtree(row).stop
+    while row < end:
+        node = checkpoint.node(row)
+        shape = checkpoint.shapes[node.shape]
+        is_code = shape.family in _CODE or shape.name == "builtin_function_or_method"
+        size = checkpoint.retention(row).reached_bytes if is_code and not shape.is_user else 0
+        is_counted = 0 < size < _LARGEST_FUNCTION_BYTES * node.objects
+        code_bytes += size * is_counted
+        row += node.span if is_counted else 1
+    return 2 * code_bytes > reached
+
+
 def _is_split(checkpoint: Checkpoint, row: int, depth: int = 0, is_private: bool = False) -> bool:
     """Whether this object's parts say more than its own name does.
 
@@ -102,7 +128,7 @@ def _is_split(checkpoint: Checkpoint, row: int, depth: int = 0, is_private: bool
         return False
     retained, reached, _ = checkpoint.retention(row)
     is_private &= not shape.is_user
-    is_librarys = not shape.is_user and shape.family not in (Family.FRAME, Family.FUNCTION)
+    is_librarys = not (shape.is_user or shape.family is Family.FRAME or shape.module == "types")
     named_bytes = 0
     for size, child, its_node in heapq.nlargest(_MOST_PARTS, _large_children(checkpoint, row)):
         step = checkpoint.step(its_node)

@@ -8,8 +8,9 @@ from ..._model.report import Report, Snapshot, Verdict
 from ..series.path_names import PathNamer
 from .largest import largest_holders
 
-# A running program changes a few references under any read.
-_NOTABLE_TORN_REFERENCES = 200
+# Any read meets a few references that lead to no object, even in a program that is idle.
+_FEWEST_TORN_REFERENCES = 200
+_TORN_PER_OBJECT = 0.01
 _NOTABLE_SHARE = 0.05
 _LARGE_SHARE = 0.3
 _LARGE_BYTES = 32 << 20
@@ -47,12 +48,11 @@ def _split(run: Run, checkpoint: Checkpoint) -> Snapshot:
     rest = vitals.resident_bytes - checkpoint.heap_bytes - native - checkpoint.free_bytes
     is_core = checkpoint.source is Source.CORE_FILE
     warnings = run.warnings.splitlines()
-    is_torn = checkpoint.torn_references >= _NOTABLE_TORN_REFERENCES
-    if is_torn:
-        why = "The core is damaged or incomplete" if is_core else "It changed while it was read"
+    if is_torn := _is_torn(checkpoint):
+        why = "a core is damaged or incomplete" if is_core else "a program changes during the read"
         warnings.append(
-            f"{why}: {checkpoint.torn_references:,} references led to no object, so some sizes "
-            "may be too low."
+            f"Some sizes may be too low: {checkpoint.torn_references:,} references led to no "
+            f"object, as happens when {why}."
         )
     return Snapshot(
         source="core" if is_core else "process",
@@ -67,6 +67,12 @@ def _split(run: Run, checkpoint: Checkpoint) -> Snapshot:
         is_partial=run.is_partial or is_torn,
         warnings=warnings,
     )
+
+
+def _is_torn(checkpoint: Checkpoint) -> bool:
+    objects = (checkpoint.node(row).objects for row in checkpoint.subtree(0))
+    torn = checkpoint.torn_references
+    return torn >= _FEWEST_TORN_REFERENCES and torn >= _TORN_PER_OBJECT * sum(objects)
 
 
 def _notes(snapshot: Snapshot, checkpoint: Checkpoint) -> list[str]:

@@ -9,7 +9,7 @@ from .timeline import Path
 
 _LONGEST_PATH = 160
 _MAIN = ("__main__", "__mp_main__")  # a child of multiprocessing has the second name
-_UNKNOWN_SCRIPT = ("process ", "core file ")  # how a program is called if its script is not known
+UNKNOWN_SCRIPT = ("process ", "core file ")  # how a program is called if its script is not known
 _PREFIXES = {
     Family.CLASS: "class ",
     Family.FUNCTION: "function ",
@@ -64,7 +64,7 @@ class PathNamer:
         location = program.rpartition(":")[0] or program
         is_file = location.endswith(".py") or "/" in location
         self._main = PurePath(location).stem if is_file else location
-        if program.startswith(_UNKNOWN_SCRIPT):
+        if program.startswith(UNKNOWN_SCRIPT):
             self._main = _MAIN[0]
 
     def module(self, shape: Shape) -> str:

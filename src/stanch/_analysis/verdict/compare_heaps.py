@@ -70,13 +70,19 @@ def compare_heaps(
         if (change := _change(name, route, before, after, is_shared=is_shared))
     ]
     changes.sort(key=lambda each: -abs(each.after_bytes - each.before_bytes))
-    caveat = None
-    if earlier.program != report.program:
-        caveat = f"The earlier snapshot is of {earlier.program}."
-    if earlier.snapshot and earlier.snapshot.is_partial:
-        caveat = f"{caveat or ''} The earlier snapshot is partial, so it may lack a holder.".strip()
+    caveat = " ".join(_caveats(report, earlier)) or None
     comparison = Comparison(against, [], caveat, False, changes, earlier.snapshot)
     return replace(report, comparison=comparison)
+
+
+def _caveats(report: Report, earlier: Report) -> Iterator[str]:
+    if earlier.program != report.program:
+        yield f"The earlier snapshot is of {earlier.program}."
+    if report.snapshot and earlier.snapshot:
+        if earlier.snapshot.is_partial:
+            yield "The earlier snapshot is partial, so it may lack a holder."
+        if earlier.snapshot.source != report.snapshot.source:
+            yield "One is of a core and one of a process, whose totals are measured differently."
 
 
 def _overlap(route: _Route, other: _Route) -> bool:

@@ -10,6 +10,7 @@
   const GROWING_SHARE = 0.1;
 
   const section = document.getElementById("heap");
+  const isSnapshot = document.body.classList.contains("snapshot");
   const search = document.getElementById("search");
   const data = JSON.parse(document.getElementById("flame-data").textContent);
   const trees = { holder: unpack(data.trees.holder), stack: unpack(data.trees.stack) };
@@ -52,7 +53,7 @@
     return [
       (node.objects > 1 && node.what ? `${node.objects.toLocaleString("en")} × ` : "") + node.what,
       `${size(node.held)} held`,
-      `${node.grown > 0 ? "+" : ""}${size(node.grown)} since warm-up`,
+      !isSnapshot && `${node.grown > 0 ? "+" : ""}${size(node.grown)} since warm-up`,
       node.parent && `${share.toFixed(1)}% of ${byGrowth.checked ? "the growth" : "all memory"}`,
       node.finding && `finding ${node.finding}`,
     ].filter(Boolean).join(" · ");
