@@ -15,6 +15,8 @@ import pytest
 from stanch._report.formats import FORMATS
 from stanch._runner.heap import script_of
 from support.needs import require
+from support.recordings import recording
+from support.snapshots import snapshot
 
 # It runs each line of its input, and answers with the bytes that Python has allocated.
 APP = """
@@ -118,6 +120,15 @@ def test_a_core_is_read_and_named_after_its_script(shop, start):
     assert result.report["largest"][0]["holder"] == "app.index.chunks"
     assert shop.stanch("report", "kept").stdout == result.stdout
     assert not any(b"SECRET" in path.read_bytes() for path in shop.folder.glob("kept/*"))
+
+
+def test_a_snapshot_is_not_compared_with_a_run(shop):
+    snapshot().write(shop.folder / "heap")
+    recording(units=40).write(shop.folder / "check")
+
+    result = shop.stanch("report", "heap", "--against", "check")
+
+    result.assert_one_clear_message(2, "Give two snapshots")
 
 
 def test_a_wrapper_is_told_from_the_python_that_it_started(shop, start):

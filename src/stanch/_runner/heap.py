@@ -142,8 +142,8 @@ def _larger_workers(pid: int) -> str:
     if sum(size for size, _ in workers) <= (resident_bytes(pid) or 0):
         return ""
     return (
-        f"This is one process only. It started {_list(workers)}, with more memory than it has "
-        f"itself. Run stanch heap {workers[0][1]}."
+        f"This is one process only. It started {_list(workers)}, with more memory in all than it "
+        f"has itself. Run stanch heap {workers[0][1]}."
     )
 
 

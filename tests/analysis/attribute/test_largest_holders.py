@@ -130,6 +130,15 @@ def test_an_object_with_two_names_is_shared():
     )
 
 
+def test_items_beside_a_named_part_have_their_second_holder_named():
+    heap = with_list(snapshot(), "agent.store", 10).objects("agent.copy", "list", entries=10)
+    with_list(heap, "agent.store.index", 90).shared("agent.store[*]", by="agent.copy", count=10)
+
+    _, items = heap.report().largest
+
+    assert items.shared_by == ["agent.store[*]", "agent.copy"]
+
+
 def test_imported_code_is_left_out_but_a_librarys_data_is_not():
     heap = snapshot().objects("lib", "module lib").objects("lib.Schema", "class lib:Schema")
     heap.objects("lib.Schema.__validator__", "lib:Validator", each=2 * MIB)

@@ -28,6 +28,7 @@ class Sharers:
     def __init__(self, checkpoint: Checkpoint, namer: PathNamer) -> None:
         self._checkpoint, self._namer = checkpoint, namer
         self._timeline = Timeline([checkpoint], [0])
+        self._garbage = self._timeline.group(Root.GARBAGE).subtree(0)
 
     def path(self, row: int) -> Path:
         """Make the path alone. `Timeline.path_at` would also make all of its ancestors' children."""
@@ -62,18 +63,30 @@ class Sharers:
         return name_hop(path, self._namer) if len(path.lineage) == 1 else self._namer.path(path)
 
     def _other_names(self, row: int) -> list[str]:
-        aliases = [each for each in self._checkpoint.aliases if each.target == row]
-        # Where a path stands for the locals of many calls, a few second names do not make it shared.
-        if 2 * len(aliases) < self._checkpoint.node(row).objects:
+        checkpoint, node = self._checkpoint, self._checkpoint.node(row)
+        # A link to a member of a root says only who led the walk to it.
+        is_member = checkpoint.node(node.parent).edge == Edge.ROOT
+        links = [
+            each
+            for each in (*checkpoint.aliases, *(() if is_member else checkpoint.links))
+            if each.target == row and self._is_outside(each, row)
+        ]
+        # Where a path stands for many objects, second names for a few do not make it shared.
+        if 2 * sum(each.references for each in links) < node.objects:
             return []
-        return list(dict.fromkeys(map(self._name_source, aliases)))[:_MOST_SHARERS]
+        links.sort(key=lambda each: -each.references)
+        return list(dict.fromkeys(map(self._name_source, links[:_MOST_SHARERS])))
+
+    def _is_outside(self, link: Link, row: int) -> bool:
+        """Whether the link comes from a live object that does not lie under `row`."""
+        return link.source not in self._checkpoint.subtree(row) and link.source not in self._garbage
 
     def _links_into(self, row: int) -> list[Link]:
         checkpoint, rows = self._checkpoint, self._checkpoint.subtree(row)
         return [
             link
             for link in (*checkpoint.links, *checkpoint.aliases)
-            if row < link.target < rows.stop and link.source not in rows
+            if row < link.target < rows.stop and self._is_outside(link, row)
         ]
 
     def _share(self, link: Link) -> float:
@@ -90,8 +103,6 @@ class Sharers:
             (link, size)
             for link, size in sizes.most_common(_MOST_SHARERS + 1)
             if size >= _NOTABLE_SHARE * holding.size_bytes
-            and self.path(link.source).lineage[:1]
-            and self.path(link.source).root != Root.GARBAGE
         ]
         named = notable[:_MOST_SHARERS]
         is_explained = sum(size for _, size in named) >= _EXPLAINED_SHARE * holding.size_bytes

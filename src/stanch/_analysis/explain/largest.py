@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ..._model.checkpoint import Checkpoint, Edge, Family, Root, Shape
+from ..._model.checkpoint import Checkpoint, Edge, Family, Node, Root, Shape
 from ..._model.report import MOST_LARGEST, LargeHolder
 from ..attribute.largest_holders import Holding, find_holdings
 from ..attribute.sharers import Sharers
@@ -36,7 +36,7 @@ def largest_holders(checkpoint: Checkpoint, namer: PathNamer) -> list[LargeHolde
                 holds=_describe(checkpoint, holding, sharers.path(holding.row), contents),
                 retained_bytes=holding.size_bytes,
                 objects=max(round(contents.objects), 1),
-                native_bytes=min(round(contents.native_bytes), holding.size_bytes),
+                native_bytes=min(max(round(contents.native_bytes), 0), holding.size_bytes),
                 shared_by=name.shared_by,
             )
         )
@@ -45,29 +45,48 @@ def largest_holders(checkpoint: Checkpoint, namer: PathNamer) -> list[LargeHolde
 
 def _measure(checkpoint: Checkpoint, holding: Holding, sharers: Sharers) -> _Contents:
     """Total the subtree, counting of each path only the share that belongs to the holding."""
-    retained, reached, native = checkpoint.retention(holding.row)
-    known = sharers.shared_shares(holding.row) if retained < reached else {}
-    rows = checkpoint.subtree(holding.row)
-    nodes = {row: checkpoint.node(row) for row in rows}
-    own_native = {row: checkpoint.retention(row).native_bytes if native else 0 for row in rows}
-    shared = {holding.row: 0.0}
-    for row in rows[1:]:
-        parent = nodes[row].parent
-        own_native[parent] -= own_native[row]
-        shared[row] = max(shared[parent], known.get(row, 0))
-    sizes = {row: nodes[row].own_bytes + own_native[row] for row in rows}
-    # What the known references do not explain is spread evenly over the rest.
-    explained = sum(sizes[row] * shared[row] for row in rows)
-    evenly = max(reached - retained - explained, 0) / max(reached - explained, 1)
-    scale = min((reached - retained) / explained, 1) if explained > 0 else 1
+    retained, reached, _ = checkpoint.retention(holding.row)
+    shares = sharers.shared_shares(holding.row) if retained < reached else {}
+    shared, rest = _total(checkpoint, holding.row, shares)
+    # The known references may explain too much of the shared bytes, or too little.
+    lost, explained = max(reached - retained, 0), sum(shared.bytes_by_shape.values())
+    of_shared = min(lost / explained, 1) if explained > 0 else 1
+    of_rest = min(max(lost - explained, 0) / max(reached - explained, 1), 1)
     contents = _Contents()
-    for row, node in nodes.items():
-        share = shared[row] * scale + (1 - shared[row]) * evenly
+    for part, share in ((shared, of_shared), (rest, of_rest)):
         share = share if holding.is_shared else 1 - share
-        contents.objects += share * node.objects * (node.edge != Edge.ROOT)
-        contents.native_bytes += share * max(own_native[row], 0)
-        contents.bytes_by_shape[node.shape] += share * sizes[row]
+        contents.objects += share * part.objects
+        for shape, size in part.bytes_by_shape.items():
+            contents.bytes_by_shape[shape] += share * size
+        contents.native_bytes += share * part.native_bytes
     return contents
+
+
+def _total(
+    checkpoint: Checkpoint, top: int, shares: dict[int, float]
+) -> tuple[_Contents, _Contents]:
+    """Return the part of a subtree that lies under the rows in `shares`, and the rest."""
+    shared, rest = _Contents(), _Contents()
+
+    def add(node: Node, share: float, objects: int, heap_bytes: int, native_bytes: int) -> None:
+        for part, weight in ((shared, share), (rest, 1 - share)) if share else ((rest, 1),):
+            part.objects += weight * objects
+            part.native_bytes += weight * native_bytes
+            part.bytes_by_shape[node.shape] += weight * (heap_bytes + native_bytes)
+
+    has_native = checkpoint.retention(top).native_bytes
+    above: list[tuple[int, Node, float]] = []
+    for row in checkpoint.subtree(top):
+        node = checkpoint.node(row)
+        while above and above[-1][0] != node.parent:
+            above.pop()
+        share = max(above[-1][2], shares.get(row, 0)) if above else 0
+        native = checkpoint.retention(row).native_bytes if has_native else 0
+        add(node, share, node.objects * (node.edge != Edge.ROOT), node.own_bytes, native)
+        if above and native:  # a row's native bytes include its children's
+            add(above[-1][1], above[-1][2], 0, 0, -native)
+        above.append((row, node, share))
+    return shared, rest
 
 
 def _describe(checkpoint: Checkpoint, holding: Holding, path: Path, contents: _Contents) -> str:
