@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from stanch._report.formats import FORMATS
-from stanch._runner.heap import script_of
+from stanch._runner.outside.identity import script_of
 from support.needs import require
 from support.recordings import recording
 from support.snapshots import snapshot

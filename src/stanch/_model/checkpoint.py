@@ -393,7 +393,7 @@ class Checkpoint:
 
     @cached_property
     def aliases(self) -> list[Link]:
-        """For each large object at a singular path, one reference from outside its own subtree."""
+        """Lone references to large objects. At a singular path, only the first from elsewhere is known."""
         return self._links("aliases")
 
     def _links(self, tag: str) -> list[Link]:

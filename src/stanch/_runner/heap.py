@@ -1,8 +1,7 @@
 """`stanch heap`: take one snapshot of a running process or a core file, from outside."""
 
 import os
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -22,6 +21,7 @@ from .._system.memory import resident_bytes
 from .._system.status import process_of_thread, read_status
 from .._system.this_process import volunteer_for_oom_kill
 from .outside.core_source import CoreSource
+from .outside.identity import identify
 from .outside.process_source import ProcessSource
 from .outside.reader import HeapReader
 from .outside.source import EndedError, NotPythonError, Source, UnreadableError
@@ -31,17 +31,12 @@ Progress = Callable[[int], None]
 _LARGEST_PID = 1 << 22
 _DESCENDANTS_TRIED = 32
 _DESCENDANTS_LISTED = 4
-_PYTHON = re.compile(r"python[\d.]*")
-# One word of Python's own options: flags, and then perhaps one option that takes a value.
-_OPTIONS = re.compile(r"-[bBdEiIOPqRsSuvx]*(?:([cmWX])(.*))?", re.DOTALL)
 
 
 def read_process(pid: int, out: Path | None, on_progress: Progress) -> Report:
     volunteer_for_oom_kill()
     with closing(_open_process(pid)) as source:
-        program = f"process {pid}"
-        with suppress(psutil.Error):
-            program = script_of(psutil.Process(pid).cmdline()) or program
+        program = os.path.basename((identify(pid).script or "").rstrip("/")) or f"process {pid}"
         run = replace(describe("heap", program, None, pid), pid=pid, warnings=_larger_workers(pid))
         return _read(source, run, out, on_progress)
 
@@ -61,30 +56,7 @@ def read_core(path: Path, root: Path | None, out: Path | None, on_progress: Prog
             is_partial=bool(source.notes),
             warnings="\n".join(source.notes)[:LONGEST_FIELD],
         )
-        try:
-            return _read(source, run, out, on_progress)
-        except UnreadableError as error:
-            raise UnreadableError(" ".join([str(error), *source.notes])) from None
-
-
-def script_of(command: Sequence[str]) -> str | None:
-    """Return the script's file name or the module in a Python's command line, and no argument.
-
-    A command that is not plainly Python's gives None, since any of its words may be a secret.
-    """
-    if not command or not _PYTHON.fullmatch(os.path.basename(command[0])):
-        return None
-    words = iter(command[1:])
-    for word in words:
-        if not word.startswith("-"):
-            return os.path.basename(word.rstrip("/"))[:255] or None
-        match = _OPTIONS.fullmatch(word)
-        if word == "-" or not match or match[1] == "c":
-            return None
-        value = match[1] and (match[2] or next(words, ""))
-        if match[1] == "m":
-            return value[:255] if value and re.fullmatch(r"[\w.]+", value) else None
-    return None
+        return _read(source, run, out, on_progress)
 
 
 def _read(source: Source, run: Run, out: Path | None, on_progress: Progress) -> Report:

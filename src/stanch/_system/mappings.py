@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from .kernel_files import PROC, read_file, read_short_file
+from .kernel_files import PROC, read_file
 
 
 class Mapping(NamedTuple):
@@ -38,11 +38,6 @@ def open_page_map(pid: int) -> int:
         return os.open(f"/proc/{pid}/pagemap", os.O_RDONLY)
     except OSError:
         return -1
-
-
-def ptrace_scope() -> int:
-    """Return Yama's setting: 1 allows only descendants, 2 only CAP_SYS_PTRACE, and 3 nothing."""
-    return int(read_short_file("/proc/sys/kernel/yama/ptrace_scope") or 0)
 
 
 def owner_of(pid: int) -> int:

@@ -92,7 +92,8 @@ def test_native_memory_goes_to_its_owner_as_far_as_it_is_resident(tmp_path):
         name: retention_of(checkpoint, f"__main__.{name}").native_bytes / MB
         for name in ("filled", "views", "untouched")
     }
-    assert native == pytest.approx({"filled": 16, "views": 8, "untouched": 0}, abs=0.5)
+    assert native.pop("untouched") < 5  # of 80, as a huge page may be resident at either end
+    assert native == pytest.approx({"filled": 16, "views": 8}, abs=0.5)
 
 
 def test_objects_from_malloc_are_not_also_native(tmp_path):

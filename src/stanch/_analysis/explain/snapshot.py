@@ -8,7 +8,7 @@ from ..._model.report import Report, Snapshot, Verdict
 from ..series.path_names import PathNamer
 from .largest import largest_holders
 
-# Any read meets a few references that lead to no object, even in a program that is idle.
+# Any read of a busy program meets a few references to objects that have just gone.
 _FEWEST_TORN_REFERENCES = 200
 _TORN_PER_OBJECT = 0.01
 _NOTABLE_SHARE = 0.05

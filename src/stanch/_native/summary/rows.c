@@ -158,23 +158,29 @@ static uint64_t bytes_with_native(const Builder *builder, NodeId id)
     return builder->placements[id].total + builder->retention[id].native_bytes;
 }
 
-/* Decide which nodes get a row, and number the rows depth first. A child's id is always above its parent's, so a
- * backward pass totals each subtree and a forward pass assigns the rows. A node without a row uses its parent's. */
-static void place_nodes(Builder *builder)
+/* A child's id is always above its parent's, so a backward pass totals each subtree. */
+static void total_subtrees(Builder *builder)
 {
     Placement *placements = builder->placements = scratch_new(node_count(builder) * sizeof *placements);
+    for (NodeId id = node_count(builder); --id;) {
+        const Node *node = node_get(builder->paths, id);
+        placements[node->parent].total += placements[id].total += node->bytes;
+    }
+}
+
+/* Decide which nodes get a row, and number the rows depth first. A node without a row uses its parent's. */
+static void place_nodes(Builder *builder)
+{
+    Placement *placements = builder->placements;
     for (NodeId id = node_count(builder); id--;) {
         const Node *node = node_get(builder->paths, id);
         Placement *place = &placements[id];
-        place->total += node->bytes;
         if (place->span || place->total >= KEPT_BYTES || node->edge == EDGE_ROOT || node->doomed ||
             node->needs_row || node->count >= KEPT_ENTRIES || bytes_with_native(builder, id) >= LARGE_BYTES ||
             (node->entries >= KEPT_ENTRIES && place->total >= KEPT_BYTES / 8))
             place->span++;
-        if (id) {
-            placements[node->parent].total += place->total;
+        if (id)
             placements[node->parent].span += place->span;
-        }
     }
     placements[0].next_child_row = 1;
     for (NodeId id = 1; id < node_count(builder); id++) {
@@ -207,28 +213,34 @@ static LinkRow link_row(Builder *builder, const Link *link)
                      edge_name(builder, link->edge), link->count};
 }
 
-static void build_link_rows(Builder *builder)
+/* Whether the objects that a link refers to are large together, judged by the mean of their node. */
+static bool is_large_link(const Builder *builder, const Link *link)
 {
-    EACH(link, builder->paths->links, Link)
-        if (link->count >= KEPT_LINK_COUNT && builder->placements[link->target].span)
-            *PUSH(builder->rows.links, LinkRow) = link_row(builder, link);
-    EACH(alias, builder->summary->retained.aliases, Link)
-        if (bytes_with_native(builder, alias->target) >= LARGE_BYTES)
-            *PUSH(builder->rows.aliases, LinkRow) = link_row(builder, alias);
+    uint64_t count = MAX(node_get(builder->paths, link->target)->count, 1);
+    return bytes_with_native(builder, link->target) / count * MIN(link->count, count) >= LARGE_BYTES;
 }
 
-/* The source of a large object's alias must have a row, or the alias would be given the path of an ancestor. */
-static void keep_alias_sources(Builder *builder)
+/* The source of a large link must have a row, or the link would be given the path of an ancestor. */
+static void keep_sources(Builder *builder, const Buffer *links)
 {
-    uint64_t *totals = scratch_new(node_count(builder) * sizeof *totals);
-    for (NodeId id = node_count(builder); --id;) {
-        const Node *node = node_get(builder->paths, id);
-        totals[node->parent] += totals[id] += node->bytes;
+    EACH(link, *links, Link)
+        if (is_large_link(builder, link))
+            node_get(builder->paths, link->source)->needs_row = true;
+}
+
+static void build_link_rows(Builder *builder)
+{
+    EACH(link, builder->paths->links, Link) {
+        const Node *target = node_get(builder->paths, link->target);
+        if (link->count >= KEPT_LINK_COUNT && builder->placements[link->target].span)
+            *PUSH(builder->rows.links, LinkRow) = link_row(builder, link);
+        /* A link to a member of a root says only who led the walk to it. */
+        else if (is_large_link(builder, link) && node_get(builder->paths, target->parent)->edge != EDGE_ROOT)
+            *PUSH(builder->rows.aliases, LinkRow) = link_row(builder, link);
     }
     EACH(alias, builder->summary->retained.aliases, Link)
-        if (totals[alias->target] + builder->retention[alias->target].native_bytes >= LARGE_BYTES)
-            node_get(builder->paths, alias->source)->needs_row = true;
-    scratch_free(totals, node_count(builder) * sizeof *totals);
+        if (is_large_link(builder, alias))
+            *PUSH(builder->rows.aliases, LinkRow) = link_row(builder, alias);
 }
 
 /* A node without a row here retains just its total. The top node always gets one. */
@@ -259,7 +271,9 @@ Rows rows_build(Summary *summary)
     Builder state = {.summary = summary, .paths = &summary->paths}, *builder = &state;
     builder->retention = retained_by_node(&summary->retained);
     string_number(builder, "");
-    keep_alias_sources(builder);
+    total_subtrees(builder);
+    keep_sources(builder, &summary->paths.links);
+    keep_sources(builder, &summary->retained.aliases);
     place_nodes(builder);
     build_node_rows(builder);
     build_link_rows(builder);

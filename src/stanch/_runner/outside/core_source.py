@@ -18,13 +18,13 @@ from typing import NamedTuple
 from ..._model.errors import UsageError
 from ..._model.quantities import format_size
 from . import elf
-from .source import Flags, NotPythonError, Segment, Source, UnreadableError
+from .source import Flags, Segment, Source, UnreadableError
 from .symbols import find_symbols
 
 _CORE = 4
 _WRITABLE = 2
 _MORE_HEADERS = 0xFFFF  # the real count is then in the first section header
-_FILES_NOTE, _PROCESS_NOTE = 0x46494C45, 3
+_FILES_NOTE = 0x46494C45
 _PAGE_BYTES = 4096
 _ADDRESS_LIMIT = 1 << 48
 _MOST_MAPPINGS = 1 << 18
@@ -46,10 +46,6 @@ class CoreSource(Source):
 
     def __init__(self, path: Path, root: Path | None = None) -> None:
         super().__init__(str(path))
-        self.notes: list[str] = []
-        """What the core lacks, in sentences for the report."""
-        self.program = ""
-        """The short name that the kernel had for the process."""
         self._root = root
         self._segments: list[Segment] = []
         self._unusable: dict[str, str] = {}
@@ -116,8 +112,6 @@ class CoreSource(Source):
             for kind, content in _notes(data):
                 if kind == _FILES_NOTE:
                     files = _mapped_files(content)
-                elif kind == _PROCESS_NOTE:
-                    self.program = content[40:56].partition(b"\0")[0].decode(errors="replace")
         if files is None:
             raise ValueError
         return sorted(each for each in files if _is_range(each.start, each.end))
@@ -141,7 +135,7 @@ class CoreSource(Source):
             )
         if missing >= _PAGE_BYTES:
             self.notes.append(
-                f"The core was cut short and lacks {format_size(missing)}, so this answer is partial. "
+                f"The core was cut short and lacks {format_size(missing)}, so any answer is partial. "
                 "Raise ulimit -c, or free some disk, and make it again."
             )
 
@@ -196,9 +190,7 @@ class CoreSource(Source):
                 raise UnreadableError(
                     f"{self.name} needs the Python that it ran, but {where} {self._unusable[path]}. {advice}"
                 ) from None
-            if self.notes and isinstance(error, NotPythonError):
-                raise UnreadableError(f"{error} {self.cut_short}") from None
-            raise
+            raise UnreadableError(" ".join([str(error), *self.notes])) from None
         if names := [os.path.basename(each) for each in self._unusable]:
             more = f" and {len(names) - _NAMES_LISTED} more" if len(names) > _NAMES_LISTED else ""
             self.notes.append(
@@ -206,19 +198,22 @@ class CoreSource(Source):
                 f'define are shown as "?". {advice}'
             )
 
-    @property
-    def cut_short(self) -> str:
-        """A sentence to add to an error if the core is incomplete."""
-        return "The core was cut short. Raise ulimit -c, or free some disk, and make it again."
-
     def _mark_main_heap(self) -> None:
-        """A core has no labels. The heap of brk() is the first data that begins with a chunk's header."""
+        """A core has no labels. The heap of brk() is the first data that begins with a chunk's header.
+
+        It goes on in the mappings that adjoin it, as when NumPy has asked for huge pages for a part.
+        """
+        end = None
         for index, each in enumerate(self._segments):
-            with suppress(struct.error):
-                previous_size, size = struct.unpack("<2Q", self._read(each.start, 16))
-                if each.flags & Flags.DATA and not previous_size and size & 15 == 1 and size > 32:
-                    self._segments[index] = each._replace(flags=Flags.DATA | Flags.MAIN_HEAP)
-                    return
+            if each.flags & Flags.DATA and (
+                each.start == end or (not end and self._has_chunk(each))
+            ):
+                self._segments[index] = each._replace(flags=Flags.DATA | Flags.MAIN_HEAP)
+                end = each.end
+
+    def _has_chunk(self, segment: Segment) -> bool:
+        previous_size, size = struct.unpack("<2Q", self._read(segment.start, 16).ljust(16, b"\0"))
+        return bool(not previous_size and size & 15 == 1 and size > 32)
 
     def _read(self, address: int, size: int) -> bytes:
         data = b""

@@ -9,30 +9,37 @@ import psutil
 
 from ..._probe.python_flags import PythonCommand
 
+_LONGEST_NAME = 1024
+
 
 class Identity(NamedTuple):
-    program: str
-    """The script or module."""
+    script: str | None
+    """The script or module, if the command line plainly is Python's and names one."""
     working_folder: str
     is_worker: bool
 
 
 def identify(pid: int) -> Identity:
-    """A worker is a fork of its parent, or a child of multiprocessing, and has its parent's program."""
-    program, folder, is_worker = "python", "", False
+    """A worker is a fork of its parent, or a child of multiprocessing, and has its parent's script."""
+    script, folder, is_worker = None, "", False
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         command, parent = process.cmdline(), process.parent()
-        # A server may overwrite its command line with a title, which then says nothing of the script.
-        if command and re.fullmatch(r"python[\d.]*", os.path.basename(command[0])):
-            program = PythonCommand(command[1:]).program or program
-        else:
-            program = os.path.basename(process.exe()) or program
-        folder = process.cwd()
+        script, folder = script_of(command), process.cwd()
         if parent and parent.exe() == process.exe():
-            is_titled = len([each for each in command if each]) == 1
-            is_worker = (
-                is_titled or "--multiprocessing-fork" in command or parent.cmdline() == command
-            )
-            program = identify(parent.pid).program if is_worker else program
-    return Identity(program, folder, is_worker)
+            # A server may overwrite its workers' command lines with a title.
+            is_titled = not _is_pythons(command)
+            is_spawned = "--multiprocessing-fork" in command
+            is_worker = is_titled or is_spawned or parent.cmdline() == command
+            script = identify(parent.pid).script if is_worker else script
+    return Identity(script, folder, is_worker)
+
+
+def script_of(command: list[str]) -> str | None:
+    """Any word of a command that is not plainly Python's may be a secret, so that gives None."""
+    program = PythonCommand(command[1:]).program if _is_pythons(command) else ""
+    return program[:_LONGEST_NAME] or None
+
+
+def _is_pythons(command: list[str]) -> bool:
+    return bool(command and re.fullmatch(r"python[\d.]*", os.path.basename(command[0])))

@@ -8,10 +8,10 @@ from ..._system.mappings import (
     open_memory,
     open_page_map,
     owner_of,
-    ptrace_scope,
     read_mappings,
 )
 from ..._system.memory import resident_bytes
+from ..._system.this_process import ptrace_scope
 from .source import EndedError, Flags, Segment, Source, UnreadableError
 from .symbols import find_symbols
 

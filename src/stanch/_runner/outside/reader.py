@@ -148,7 +148,7 @@ class HeapReader:
             {
                 failures.UNKNOWN_VERSION: f"{name} runs a version of Python that stanch does not know.",
                 failures.NO_INTERPRETER: f"{name} has Python loaded, but no interpreter was found in it. "
-                "It may have been starting or shutting down.",
+                + (" ".join(self.source.notes) or "It may have been starting or shutting down."),
                 errno.ETIMEDOUT: f"{name} was not read to the end within "
                 f"{format_duration(self.control.watchdog_seconds)}, so the read was given up.",
             }.get(outcome)

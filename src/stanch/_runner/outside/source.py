@@ -45,6 +45,8 @@ class Source:
     symbols: dict[str, int] = field(default_factory=dict)
     memory_descriptor: int = -1
     pagemap_descriptor: int = -1
+    notes: list[str] = field(default_factory=list)
+    """What the source lacks, in sentences for the report or for an error."""
     descriptors: list[int] = field(default_factory=list)
     """All that `close` closes."""
 

@@ -39,15 +39,22 @@ def find_symbols(read: Read, files: Iterable[tuple[int, str]], name: str) -> dic
         raise NotPythonError(f"{name} has no CPython loaded. {_SUPPORTED}")
     try:
         # A program that embeds Python may have its own copy of a variable, which then is the real one.
-        images = [*programs, python]
         symbols = {
-            symbol: next(filter(None, (each.find(symbol) for each in images)), 0)
+            symbol: _find(programs, symbol) or python.find(symbol) or 0
             for symbol in wanted_symbols()
         }
         _check_version(read, python, symbols["Py_Version"], path, name)
     except struct.error:
         raise UnreadableError(f"{name} has a Python whose symbols cannot be read.") from None
     return symbols
+
+
+def _find(programs: list[Image], symbol: str) -> int | None:
+    for program in programs:
+        with suppress(struct.error):  # a core may lack its file
+            if address := program.find(symbol):
+                return address
+    return None
 
 
 def _check_version(read: Read, python: Image, address: int, path: str, name: str) -> None:

@@ -149,7 +149,8 @@ class Watcher:
 
     def add_without_probe(self, pid: int) -> None:
         """Watch a Python process by reading it from outside. Raises UnreadableError."""
-        program, working_folder, is_worker = identify(pid)
+        script, working_folder, is_worker = identify(pid)
+        program = script or "python"
         role = (
             "main" if pid in self._roots else "worker" if is_worker else os.path.basename(program)
         )
