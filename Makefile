@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet
 PYTEST = $(BIN)/pytest -n auto --dist worksteal
+# A build also deletes binaries that were made for one version of Python: see setup.py.
 BUILD_INPUTS := pyproject.toml setup.py $(shell find src/stanch/_native -name '*.[ch]')
 
 # Each target installs the extra that it needs, unless EXTRAS names several to install at once.

@@ -6,11 +6,11 @@ import sysconfig
 from glob import glob
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 SUPPORTED = (
     sys.platform == "linux"
     and sys.implementation.name == "cpython"
-    and sys.version_info < (3, 16)
     and sys.maxsize > 2**32
     and not sysconfig.get_config_var("Py_GIL_DISABLED")
 )
@@ -51,7 +51,23 @@ shim = Extension(
     optional=not STRICT,
 )
 
+
+class BuildForEveryVersion(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        """Python 3.15 would add the platform to the name, and older versions would not find the file."""
+        return os.path.join(*fullname.split(".")) + ".abi3.so"
+
+    def run(self) -> None:
+        """Delete binaries that were built for one version, since Python would import those first."""
+        for folder in [f"{self.build_lib}/stanch/_native", *([NATIVE] if self.inplace else [])]:
+            for binary in glob("*.so", root_dir=folder):
+                if not binary.endswith(".abi3.so"):
+                    os.remove(os.path.join(folder, binary))
+        super().run()
+
+
 setup(
+    cmdclass={"build_ext": BuildForEveryVersion},
     ext_modules=[core, shim] if SUPPORTED else [],
     options={"bdist_wheel": {"py_limited_api": "cp311"}} if SUPPORTED else {},
 )
