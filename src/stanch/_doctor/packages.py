@@ -10,10 +10,25 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from .._model.errors import StanchError
 from .._model.health import Result, Status
 
 _SHOWN = 10
-_PRINT_PATH = "import json, sys; print(); print(json.dumps(sys.path))"
+# Prints the import path, and the values that the markers of requirements compare with.
+_DESCRIBE = """
+import sys
+sys.path[:] = filter(None, sys.path)  # as -P does, which an older Python lacks
+import json, platform
+markers = {
+    "python_version": "%d.%d" % sys.version_info[:2],
+    "python_full_version": platform.python_version().rstrip("+"),
+    "platform_python_implementation": platform.python_implementation(),
+    "implementation_name": platform.python_implementation().lower(),
+}
+if markers["implementation_name"] == "cpython":
+    markers["implementation_version"] = markers["python_full_version"]
+print("\\nstanch:" + json.dumps([sys.path, markers]))
+"""
 
 
 @dataclass(frozen=True)
@@ -26,7 +41,8 @@ class _Package:
 def check_packages(python: str) -> Result:
     installed: dict[str, _Package] = {}
     conflicts = []
-    for folder in _import_path(python):
+    import_path, markers = _describe(python)
+    for folder in import_path:
         here: dict[str, _Package] = {}
         for package in _packages_in(folder):
             key = canonicalize_name(package.name)
@@ -37,7 +53,7 @@ def check_packages(python: str) -> Result:
         installed = here | installed  # An earlier folder on sys.path hides a later one.
     missing = []
     for package in installed.values():
-        for wanted in _requirements(package):
+        for wanted in _requirements(package, markers):
             needs = f"{package.name} {package.version} needs {wanted.name}{wanted.specifier}"
             found = installed.get(canonicalize_name(wanted.name))
             if found is None:
@@ -60,17 +76,20 @@ def check_packages(python: str) -> Result:
     )
 
 
-def _import_path(python: str) -> list[str]:
+def _describe(python: str) -> tuple[list[str], dict[str, str]]:
     answer = subprocess.run(
-        [python, "-P", "-c", _PRINT_PATH],
+        [python, "-c", _DESCRIBE],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         timeout=60,
         check=True,
     )
     # Pick out our line, since a .pth file may print too.
-    line = next((each for each in answer.stdout.splitlines() if each.startswith(b'["')), b"[]")
-    return list(dict.fromkeys(json.loads(line)))
+    line = answer.stdout.partition(b"\nstanch:")[2].partition(b"\n")[0]
+    if not line:
+        raise StanchError(f"{python} did not say where its packages are.")
+    import_path, markers = json.loads(line)
+    return list(dict.fromkeys(import_path)), markers
 
 
 def _packages_in(folder: str) -> list[_Package]:
@@ -86,12 +105,12 @@ def _packages_in(folder: str) -> list[_Package]:
     return sorted(packages, key=lambda each: each.version)
 
 
-def _requirements(package: _Package) -> Iterator[Requirement]:
-    """Yield the requirements that apply here, without extras, which installers do not record."""
+def _requirements(package: _Package, markers: dict[str, str]) -> Iterator[Requirement]:
+    """Yield the requirements that apply to that Python, without extras, which installers do not record."""
     for text in package.requires:
         try:
             requirement = Requirement(text)
-            if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
+            if requirement.marker is None or requirement.marker.evaluate({**markers, "extra": ""}):
                 yield requirement
         except (ValueError, KeyError):
             continue

@@ -14,9 +14,10 @@ from pathlib import Path
 
 from .._model.errors import StanchError
 from .._model.health import Result, Status
+from .._runner.attach.injector import can_inject_without_gdb
 from .._runner.check.checker import CheckOptions, check
 from .._runner.check.target import parse_target
-from .._runner.launch.python_requirements import require_core
+from .._runner.launch.python_requirements import require_core, require_supported
 from .._system.this_process import ptrace_scope
 
 _UNITS = 24
@@ -29,6 +30,7 @@ _REMOTE_EXEC = "import sys; sys.remote_exec(int(sys.argv[1]), sys.argv[2])"
 
 def try_capture(python: str) -> Result:
     require_core()
+    require_supported(python, python)
     with tempfile.TemporaryDirectory(prefix="stanch-doctor-") as folder:
         path = Path(folder, "stanch_trial.py")
         path.write_text(_LEAKING_MODULE)
@@ -50,12 +52,15 @@ def try_attach(python: str) -> Result:
     """Try each way of attaching. If none works, only warn, since `stanch run` works without."""
     try:
         require_core()
+        require_supported(python, python)
     except StanchError:
-        return Result(Status.SKIPPED, "Attaching needs the C core.")
-    refusal = _ptrace_refusal(python)
+        return Result(Status.SKIPPED, "Attaching needs the C core and a supported Python.")
+    with _idle_process(python) as target:
+        refusal = _error_of(_HELPERS / "ptrace_process.py", target.pid)
+        has_remote_exec = can_inject_without_gdb(target.pid)
     routes = {
         "control_socket": True,
-        "remote_exec": not refusal and hasattr(sys, "remote_exec") and _remote_exec_works(python),
+        "remote_exec": not refusal and has_remote_exec and _remote_exec_works(python),
         "gdb": not refusal and shutil.which("gdb") is not None,
     }
     details: dict[str, object] = {"ptrace": not refusal, "routes": routes}
@@ -65,11 +70,14 @@ def try_attach(python: str) -> Result:
         return Result(Status.OK, f"Works for {probed}, and for others {how}.", details=details)
     if refusal:
         why, advice = f"ptrace is refused ({refusal})", _ptrace_advice()
-    elif hasattr(sys, "remote_exec"):
+    elif has_remote_exec:
         why = "sys.remote_exec does not work and gdb is not installed"
         advice = "For others, unset PYTHON_DISABLE_REMOTE_DEBUG if it is set, or install gdb."
     else:
-        why, advice = "gdb is not installed", "For others, install gdb or use Python 3.14 or later."
+        why = "gdb is not installed"
+        advice = (
+            "For others, install gdb, or run both them and stanch on one Python, 3.14 or later."
+        )
     return Result(Status.WARNING, f"Works only for {probed}, since {why}.", advice, details)
 
 
@@ -95,14 +103,14 @@ def _prints_a_line(process: "subprocess.Popen[bytes]") -> bool:
     return bool(pipe and select.select([pipe], [], [], _TIMEOUT_SECONDS)[0] and pipe.readline())
 
 
-def _error_of(python: str, *arguments: object) -> str | None:
-    """Run Python with `arguments`, and return the last line of its stderr if it fails.
+def _error_of(*arguments: object) -> str | None:
+    """Run our own Python with `arguments`, and return the last line of its stderr if it fails.
 
     This Python is a sibling of the process that it attaches to. A parent would be no fair trial,
     because Yama lets a parent trace a process that other processes may not.
     """
     answer = subprocess.run(
-        [python, "-P", "-S", *map(str, arguments)],
+        [sys.executable, "-P", "-S", *map(str, arguments)],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         timeout=_TIMEOUT_SECONDS,
@@ -112,16 +120,11 @@ def _error_of(python: str, *arguments: object) -> str | None:
     return lines[-1] if answer.returncode else None
 
 
-def _ptrace_refusal(python: str) -> str | None:
-    with _idle_process(python) as target:
-        return _error_of(python, _HELPERS / "ptrace_process.py", target.pid)
-
-
 def _remote_exec_works(python: str) -> bool:
     with _idle_process(python) as target, tempfile.NamedTemporaryFile("w", suffix=".py") as script:
         script.write("print(flush=True)")
         script.flush()
-        error = _error_of(python, "-c", _REMOTE_EXEC, target.pid, script.name)
+        error = _error_of("-c", _REMOTE_EXEC, target.pid, script.name)
         return not error and _prints_a_line(target)
 
 

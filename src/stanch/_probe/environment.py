@@ -4,6 +4,7 @@ import os
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 BOOT_FOLDER = os.path.join(PACKAGE, "_probe", "boot")
+BOOT_SCRIPT = os.path.join(BOOT_FOLDER, "sitecustomize.py")
 HELPER_SCRIPT = os.path.join(PACKAGE, "_helpers", "bootstrap.py")
 
 

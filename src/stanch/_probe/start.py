@@ -18,7 +18,7 @@ from contextlib import suppress
 from .._model.errors import UsageError
 from .._model.quantities import Size, as_bytes
 from .._model.shares import parse_share
-from .environment import BOOT_FOLDER, HELPER_SCRIPT
+from .environment import BOOT_SCRIPT, HELPER_SCRIPT
 
 _REPORT_SECONDS = 30
 
@@ -47,7 +47,7 @@ def start(
 
 
 def _start(folder: str | None, settings: dict[str, object]) -> bool:
-    boot = runpy.run_path(os.path.join(BOOT_FOLDER, "sitecustomize.py"))
+    boot = runpy.run_path(BOOT_SCRIPT)
     if not boot["has_core"]():
         raise RuntimeError("this Python has no build of stanch's C core; stanch doctor says why")
     if boot["load"]("_stanch._native._core").is_watched():

@@ -17,7 +17,9 @@ from ..._report.ci_outputs import publish
 from ..._report.gate import load_gate
 from ..._runner.check.checker import CheckOptions, check
 from ..._runner.check.target import TargetError, parse_target
-from ..._runner.launch.python_requirements import find_python, require_core
+from ..._runner.launch.python_choice import choose_python
+from ..._runner.launch.python_requirements import require_core
+from ..._runner.launch.tool_install import remove_tool_from_path
 from ..exits import (
     EXIT_FAILED,
     EXIT_INCONCLUSIVE,
@@ -104,7 +106,11 @@ def command(
     files = {form: path for form, path in wanted.items() if path}
     _check_files(files)
     gate = load_gate(config, max_leaked)
-    options = CheckOptions(find_python(python), units, tolerance, timeout, out, show_output)
+    remove_tool_from_path()
+    chosen = choose_python(python)
+    chosen.require_supported()
+    chosen.announce(say)
+    options = CheckOptions(chosen.path, units, tolerance, timeout, out, show_output)
     take_stop_signals_as_interrupts()
     recordings = []
     with ExitStack() as stack:

@@ -11,10 +11,11 @@ from ..._model.errors import UsageError
 from ..._model.health import Status
 from ..._recording.private_files import write_private
 from ..._report.health import render_health_json, render_health_text
-from ..._runner.launch.python_requirements import find_python
+from ..._runner.launch.python_choice import choose_python
+from ..._runner.launch.tool_install import remove_tool_from_path
 from ..options import PATH, parsed_by, size_option
 from ..output import STANDARD_OUTPUT, check_destination, look_of
-from ..terminal import write
+from ..terminal import say, write
 
 
 def _parse_percent(text: str) -> float:
@@ -71,7 +72,10 @@ def command(
     Exits 1 when a check fails, so it can be the first step of a pipeline.
     """
     check_destination(json_path, "--json")
-    health = examine(DoctorOptions(find_python(python), min_headroom, gpu_threshold, skip, strict))
+    remove_tool_from_path()
+    chosen = choose_python(python)
+    chosen.announce(say)
+    health = examine(DoctorOptions(chosen.path, min_headroom, gpu_threshold, skip, strict))
     if json_path == STANDARD_OUTPUT:
         write(render_health_json(health), sys.stdout)
     else:

@@ -12,7 +12,9 @@ from ..._model.errors import StanchError, UsageError
 from ..._recording.private_files import descriptors_behind
 from ..._report.gate import load_gate
 from ..._runner.launch import programs
-from ..._runner.launch.python_requirements import find_python, require_core
+from ..._runner.launch.python_choice import choose_python
+from ..._runner.launch.python_requirements import require_core
+from ..._runner.launch.tool_install import remove_tool_from_path
 from ..._runner.run import Launcher
 from ..._runner.watch.watcher import RecordingLimits, Watcher
 from ..exits import die_by
@@ -88,13 +90,17 @@ def command(
         raise UsageError("--json needs a file here, since standard output is the program's.")
     check_destination(json_path, "--json")
     gate = load_gate()
+    remove_tool_from_path()
+    chosen = choose_python(python)
     if is_module:
-        launched = programs.module(find_python(python), program, arguments)
+        launched = programs.module(chosen.path, program, arguments)
     else:
         has_dashes = context.meta[_ARGUMENTS][: -len(arguments) - 1][-1:] == ["--"]
         launched = programs.script_or_command(
-            find_python(python), program, arguments, prefer_command=has_dashes
+            chosen.path, program, arguments, prefer_command=has_dashes
         )
+    if launched.arguments[0] == chosen.path:
+        chosen.announce(say)
     launcher = Launcher(keep=descriptors_behind(json_path))
     limits = RecordingLimits(cpu_share, disk_bytes, earlier_kept)
     messages = StderrQueue()

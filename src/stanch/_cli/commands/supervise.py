@@ -1,6 +1,5 @@
 """`stanch supervise`."""
 
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -10,7 +9,9 @@ from ..._metrics.settings import Telemetry
 from ..._model.errors import UsageError
 from ..._report.gate import load_gate
 from ..._runner.launch.programs import script_or_command
+from ..._runner.launch.python_choice import choose_python
 from ..._runner.launch.python_requirements import require_core
+from ..._runner.launch.tool_install import remove_tool_from_path
 from ..._runner.watch.watcher import RecordingLimits
 from ..._supervise.policy import RecycleLimits
 from ..._supervise.settings import Settings, parse_memory_limit
@@ -20,6 +21,7 @@ from ..exits import die_by
 from ..metrics_options import telemetry_options
 from ..options import count_option, duration_option, limit_options, parsed_by, size_option
 from ..stderr_queue import StderrQueue
+from ..terminal import say
 
 
 @click.command("supervise", context_settings={"allow_interspersed_args": False})
@@ -95,8 +97,13 @@ def command(
     require_core()
     if not words:
         raise UsageError("There is nothing to supervise. Add the command, as in: -- python app.py")
+    remove_tool_from_path()
+    chosen = choose_python(None)
+    program = script_or_command(chosen.path, words[0], words[1:], prefer_command=True)
+    if program.arguments[0] == chosen.path:
+        chosen.announce(say)
     settings = Settings(
-        program=script_or_command(sys.executable, words[0], words[1:], prefer_command=True),
+        program=program,
         recording=RecordingLimits(cpu_share, disk_bytes),
         limits=RecycleLimits(max_memory, max_leaked, max_units, max_age),
         listen=listen,

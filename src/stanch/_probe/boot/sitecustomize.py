@@ -2,7 +2,8 @@
 
 `stanch run` puts this folder on PYTHONPATH, so Python itself runs the user's script as it always
 would. A command may start any Python, so this file must parse on very old ones. `stanch check` runs
-this file as the main script, and `stanch.start()` and `stanch attach` call its functions.
+this file as the main script, and `stanch.start()` and `stanch attach` call its functions. With the
+argument --identify, it says whether the probe can run in this Python.
 """
 
 # mypy: allow-untyped-defs, allow-untyped-calls
@@ -40,22 +41,38 @@ def restore_environment():
                 del os.environ[name]
 
 
+def unsupported_kind():
+    """Describe this Python, such as "Python 3.9", if the probe cannot run in it. Otherwise return ""."""
+    version = ".".join(map(str, sys.version_info[:2]))
+    name = sys.implementation.name if hasattr(sys, "implementation") else "cpython"
+    if "__pypy__" in sys.builtin_module_names:
+        return "PyPy " + version
+    if name != "cpython":
+        return name + " " + version
+    if not (3, 11) <= sys.version_info[:2] <= (3, 15):
+        return "Python " + version
+    if "t" in getattr(sys, "abiflags", ""):
+        return "free-threaded Python " + version
+    if hasattr(sys, "getobjects"):  # this build's objects have a larger header
+        return "Python " + version + " with Py_TRACE_REFS"
+    return "" if sys.maxsize > 2**32 else "32-bit Python " + version
+
+
 def has_core():
-    if not (3, 11) <= sys.version_info[:2] <= (3, 15) or sys.implementation.name != "cpython":
-        return False
-    is_usual_build = "t" not in sys.abiflags and sys.maxsize > 2**32
-    return is_usual_build and os.path.exists(os.path.join(PACKAGE, "_native", "_core.abi3.so"))
+    core = os.path.join(PACKAGE, "_native", "_core.abi3.so")
+    return not unsupported_kind() and os.path.exists(core)
 
 
 def report_unsupported(address):
     """Tell the launcher that stanch has no C core for this Python."""
     import _socket
 
+    kind = unsupported_kind() or "a Python that cannot read stanch's C core"
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
         connection.setblocking(False)
         connection.connect("\0" + address)
-        connection.send(("unfit " + ".".join(map(str, sys.version_info[:2]))).encode())
+        connection.send(("unfit " + kind).encode())
     finally:
         connection.close()
 
@@ -69,13 +86,14 @@ def connect(address, *details):
 
 
 def start_watching():
-    text = os.environ["STANCH_WATCH"]
+    fields = os.environ["STANCH_WATCH"].split("\n", 3)
     # An unsupported Python keeps the variables, since it may be a tool that starts the real program.
-    if has_core():
+    # The subprocess of a watched program never keeps them, since its own tools must not see them.
+    if has_core() or "spawned" in fields[2:3]:
         del os.environ["STANCH_WATCH"]
         restore_environment()
     try:
-        connect(*text.split("\n", 3))
+        connect(*fields)
     except EnvironmentError:  # noqa: UP024
         pass  # the launcher is gone, or its queue of connections is full
     except Exception as error:
@@ -83,7 +101,9 @@ def start_watching():
         sys.stderr.write(str(error) + "\n")
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1:] == ["--identify"]:
+    sys.stdout.write("stanch:" + unsupported_kind() + "\n")
+elif __name__ == "__main__":
     restore_path()
     restore_environment()
     load("_stanch._probe.check.check_loop").main()

@@ -5,12 +5,12 @@ System calls go through `posix`, since tests mock `os` and some servers forbid i
 
 import os
 import posix
-import sys
 
 from ..._native import _core
-from ..environment import BOOT_FOLDER, LauncherAddress
+from ..environment import BOOT_SCRIPT, LauncherAddress
 from ..hooks import pass_on_interruption
 from ..python_flags import PythonCommand
+from .executables import first_line, is_python
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,13 +77,13 @@ class Child:
         return probed if probed and self._fits(probed) else None
 
     def _python_arguments(self, entries: list[bytes]) -> list[str] | None:
-        """Return the interpreter's arguments if the command runs this same Python, also through #!."""
+        """Return the interpreter's arguments if the command runs Python, also through #!."""
         path = self._first_executable(self.paths)
         if path is None:
             return None
-        if _is_this_python(path):
+        if is_python(path):
             return self.arguments[1:]
-        line = _first_line(path)
+        line = first_line(path)
         words = os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
         candidates = words[:1]
         if len(words) == 2 and os.path.basename(words[0]) == "env":
@@ -91,7 +91,7 @@ class Child:
             candidates = [os.path.join(folder, words[1]) for folder in search.split(os.pathsep)]
             del words[1]
         interpreter = self._first_executable(candidates)
-        if interpreter is None or not _is_this_python(interpreter):
+        if interpreter is None or not is_python(interpreter):
             return None
         return [*words[1:], path, *self.arguments[1:]]
 
@@ -125,24 +125,9 @@ def _with_variables(
     return probed
 
 
-def _is_this_python(path: str) -> bool:
-    theirs, ours = posix.stat(path), posix.stat(sys.executable or "")
-    return (theirs.st_dev, theirs.st_ino) == (ours.st_dev, ours.st_ino)
-
-
-def _first_line(path: str) -> bytes:
-    if posix.stat(path).st_mode & 0o170000 != 0o100000:  # opening a pipe or a device has effects
-        return b""
-    descriptor = posix.open(path, posix.O_RDONLY)
-    try:
-        return posix.read(descriptor, 256).partition(b"\n")[0]
-    finally:
-        posix.close(descriptor)
-
-
 def _can_load(launcher: LauncherAddress, changes_user: bool) -> bool:
     """Whether the child can read the probe's files. If not, ld.so would warn on its stderr."""
-    files = filter(None, [os.path.join(BOOT_FOLDER, "sitecustomize.py"), launcher.shim])
+    files = filter(None, [BOOT_SCRIPT, launcher.shim])
     return all(
         _is_public(each) if changes_user else posix.access(each, posix.R_OK) for each in files
     )

@@ -1,8 +1,8 @@
 """Have the Python subprocesses of a watched program load the probe too.
 
 The program's own environment is left as it was, since its shell tools and sandboxes must not see a
-preloaded library. The variables are added only to a call that starts this same interpreter, whose probe
-removes them again. A call that is invalid, or that may start something else, goes through unchanged.
+preloaded library. The variables are added only to a call that starts a Python, which removes
+them again. A call that is invalid, or that may start something else, goes through unchanged.
 """
 
 import os

@@ -1,6 +1,7 @@
 """Load the probe into a Python that is running without it.
 
-There are two ways in: `sys.remote_exec` from Python 3.14, and gdb. Either only queues the code of
+There are two ways in. gdb works on every supported version. `sys.remote_exec` needs Python 3.14 or later,
+and the same minor version in stanch and in the program. Either only queues the code of
 `_probe/live/injected.py`, which the program's main thread executes when it next runs Python code.
 """
 
@@ -19,7 +20,7 @@ from typing import Any
 import psutil
 
 from ..._model.errors import StanchError
-from ..._probe.environment import BOOT_FOLDER
+from ..._probe.environment import BOOT_FOLDER, BOOT_SCRIPT
 from ..._probe.live import injected
 from ..._system.status import mapped_files, runs_executable, sees_same_file
 from .injection_progress import InjectionProgress
@@ -30,12 +31,14 @@ OUR_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 _GDB_SECONDS = 60
 _REMOTE_EXEC_SECONDS = 2
 _VERSION = re.compile(r"/(?:lib)?python(\d\.\d+t?)[dm]*(?:\.so[.\d]*)?$")
+_EXTENSION = re.compile(r"\.cpython-(\d)(\d+t?)[dm]*-[^/]*\.so$")
 _RIGHTS = (
     "It needs the right to trace that process: run as root, or with the SYS_PTRACE capability in a "
     "container."
 )
 _UPGRADE = "Try a newer gdb, or restart the program under stanch run."
 _TRY_GDB = "If Python refused the script, its stderr says why, and --inject with gdb may work."
+_NEEDS_GDB = "Loading the probe into its version of Python needs --inject and gdb."
 _RESTART = "To be sure of the probe, restart it under stanch run, or call stanch.start() in it."
 
 # The source goes into pages from mmap, since the thread that gdb stopped may hold malloc's lock.
@@ -53,9 +56,17 @@ printf "queued %d\\n", $queue((void *) &PyRun_SimpleString, $text)
 
 def python_version(pid: int) -> str | None:
     """Return a process's version of Python, such as "3.12", or None if it is not a Python."""
-    for found in filter(None, map(_VERSION.search, mapped_files(pid))):
+    files = mapped_files(pid)
+    # An extension's name comes first, since a free-threaded executable may be called python3.14.
+    for found in filter(None, map(_EXTENSION.search, files)):
+        return f"{found[1]}.{found[2]}"
+    for found in filter(None, map(_VERSION.search, files)):
         return found[1]
     return OUR_VERSION if runs_executable(pid, sys.executable) else None
+
+
+def can_inject_without_gdb(pid: int) -> bool:
+    return HAS_REMOTE_EXEC and python_version(pid) == OUR_VERSION
 
 
 def sees_our_files(pid: int) -> bool:
@@ -74,15 +85,16 @@ class Injector:
         """Queue the code that loads the probe. If that fails, `obstacles` says why."""
         try:
             progress = self._progress[pid] = InjectionProgress(pid)
-            boot_file = os.path.join(BOOT_FOLDER, "sitecustomize.py")
             source = Path(injected.__file__).read_text()
-            source += f"begin({boot_file!a}, {self._address!a}, {progress.progress_file!a})\n"
-            if HAS_REMOTE_EXEC:
+            source += f"begin({BOOT_SCRIPT!a}, {self._address!a}, {progress.progress_file!a})\n"
+            if can_inject_without_gdb(pid):
                 self._remote_exec(pid, source)
                 progress.note_queued()
                 if not (self._can_use_gdb and _is_ignored(progress)):
                     return
                 self._scripts[pid].write_text("")  # Only gdb's copy of the code may run.
+            elif not self._can_use_gdb:
+                raise StanchError(_NEEDS_GDB)
             _try_gdb_on_spare_process()
             _call_with_gdb(pid, source)
             progress.note_queued()
@@ -100,8 +112,7 @@ class Injector:
         return {**found, **self._refusals}
 
     def _next_step(self, progress: InjectionProgress) -> str:
-        has_tried_gdb = not HAS_REMOTE_EXEC or self._can_use_gdb
-        if has_tried_gdb or progress.has_begun or progress.main_thread_has_slept:
+        if self._can_use_gdb or progress.has_begun or progress.main_thread_has_slept:
             return _RESTART
         return f"{_TRY_GDB} {_RESTART}"
 

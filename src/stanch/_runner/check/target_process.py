@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from ..._model.errors import StanchError
 from ..._model.quantities import format_duration
-from ..._probe.environment import BOOT_FOLDER
+from ..._probe.environment import BOOT_SCRIPT
 from ..._system.processes import die_with_parent, kill_descendants, reap_orphans
 from ..._system.signals import signal_name
 from .recorder import Recorder
@@ -37,11 +37,10 @@ class TargetProcess:
         self._timeout = timeout
         self._show_output = show_output
         self._tail = b""
-        boot = os.path.join(BOOT_FOLDER, "sitecustomize.py")
         self._process = subprocess.Popen(
             [
                 python,
-                boot,
+                BOOT_SCRIPT,
                 "file" if target.is_file else "module",
                 target.location,
                 target.function,

@@ -37,7 +37,8 @@ def script_or_command(
     if os.path.exists(name):
         return Program(name, python, (python, *["--"] * name.startswith("-"), name, *arguments))
     if prefer_command and not name.lower().endswith(".py"):
-        beside = shutil.which(name, path=os.path.dirname(sys.executable))
+        folders = map(os.path.dirname, (python, sys.executable))
+        beside = shutil.which(name, path=os.pathsep.join(folders))
         hint = f"Did you mean {beside}?" if beside else "Check its spelling, or give its path."
         if len(name.split()) > 1:
             hint = "Give its words without quotes, or run it with sh -c."
