@@ -30,6 +30,29 @@ copy_source() {
     tar -C "$root" --null --files-from - --ignore-failed-read -cf - | tar -C "$1" -xf -
 }
 
+# find_python VERSION: print the executable of one that is here, or else install one.
+find_python() {
+  local python own=$scratch/python$1
+  for python in "python$1" "${PYENV_ROOT:-$HOME/.pyenv}"/versions/{"$1","$1".*}/bin/python "$own/bin/python"; do
+    "$python" -c 'import sys; print(sys.executable)' 2>/dev/null && return
+  done
+  if command -v micromamba >/dev/null; then
+    flock "$scratch" micromamba create -qy -p "$own" -c conda-forge "python=$1" >&2 && echo "$own/bin/python"
+  else
+    UV_PYTHON_INSTALL_DIR=$own uv python install --quiet --no-bin "$1" >&2 &&
+      UV_PYTHON_INSTALL_DIR=$own uv python find --managed-python --system "$1"
+  fi
+}
+
+# offer_pythons VERSION...: to the tests of other versions, which look in tests/support/pythons.py.
+offer_pythons() {
+  local version
+  for version in "$@"; do
+    TEST_PYTHONS=$(find_python "$version"):${TEST_PYTHONS:-}
+  done
+  export TEST_PYTHONS
+}
+
 # requirements_of (base | EXTRA)...: as pyproject.toml has them, one a line.
 requirements_of() {
   python3 - "$root/pyproject.toml" "$@" <<'END'

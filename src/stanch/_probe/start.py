@@ -48,7 +48,8 @@ def start(
 
 def _start(folder: str | None, settings: dict[str, object]) -> bool:
     boot = runpy.run_path(BOOT_SCRIPT)
-    if not boot["has_core"]():
+    # A launcher may have loaded the probe from another copy of stanch, and this copy then needs no core.
+    if "_stanch._native._core" not in sys.modules and not boot["has_core"]():
         raise RuntimeError("this Python has no build of stanch's C core; stanch doctor says why")
     if boot["load"]("_stanch._native._core").is_watched():
         return True

@@ -111,12 +111,6 @@ def test_other_environment_imports_only_its_own_packages(shop):
         assert shop.check(source, "--python", python, units=40).first["holder"] == "agent.history"
 
 
-def test_python_of_another_version(shop):
-    shop.write("python", "#!/bin/sh\necho stanch 3.9 cpython-39-x86_64-linux-gnu").chmod(0o755)
-
-    shop.check(LEAK, "--python", "./python").assert_one_clear_message(2, "is Python 3.9", "Install")
-
-
 def test_json_on_stdout_is_not_mixed_with_the_targets_output(shop):
     shop.write("agent.py", LEAK + "    print('chatter' * 5000)")
 

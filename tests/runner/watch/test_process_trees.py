@@ -2,13 +2,10 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
-
-import stanch
 
 pytestmark = pytest.mark.slow
 
@@ -216,20 +213,6 @@ def test_command_without_python_runs_and_says_so(shop):
 
     assert result.stdout == "hello\n"
     result.assert_one_clear_message(5, "No Python loaded the probe")
-
-
-def test_another_python_runs_untouched_and_is_named(shop):
-    source = os.path.dirname(stanch.__file__)
-    copy = shutil.copytree(source, shop.folder / "copy" / "stanch")
-    [core] = (copy / "_native").glob(f"_core.cpython-{sys.version_info[0]}{sys.version_info[1]}*")
-    script = f'rm "{core}"; exec "$0" -c "print(42)"'
-
-    result = shop.stanch(
-        "run", "--", "sh", "-c", script, sys.executable, env={"PYTHONPATH": "copy"}
-    )
-
-    assert result.stdout == "42\n"
-    result.assert_one_clear_message(0, "cannot probe. Install stanch under that Python")
 
 
 @pytest.mark.parametrize(
