@@ -7,13 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from .._metrics.analysis_client import HELPER_ENVIRONMENT
 from .._model.errors import StanchError
 from .._system.processes import adopt_orphans, kill_descendants
 from .._system.signals import await_signal, signal_name
 from .._system.this_process import proc_shows_our_pids
+from .sessions import NULL, Streams, spawn_in_session
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 NOT_RUNNABLE = (126, 127)
@@ -22,7 +22,6 @@ NOT_RUNNABLE = (126, 127)
 _PASSED_ON = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTTIN, signal.SIGTTOU)
 # Process 1 receives a signal only if it blocks or handles it.
 _AWAITED = {*STOP_SIGNALS, *_PASSED_ON, signal.SIGHUP, signal.SIGCHLD}
-_NULL_STREAMS = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1, 2)]
 _CLEANUP_SCRIPT = Path(__file__).parents[1] / "_helpers/cleanup_process.py"
 
 
@@ -60,7 +59,7 @@ class Children:
         self._cleanup_process = self._spawn(
             [sys.executable, "-I", "-S", str(_CLEANUP_SCRIPT)],
             {**os.environ, **HELPER_ENVIRONMENT},
-            [(os.POSIX_SPAWN_DUP2, reader, 0), *_NULL_STREAMS[1:]],
+            (reader, NULL, NULL),
         )
         os.close(reader)
 
@@ -70,7 +69,7 @@ class Children:
         for descriptor in inherited:
             os.set_inheritable(descriptor, True)
         try:
-            return self._spawn(command, environment, [])
+            return self._spawn(command, environment, (None, None, None))
         finally:
             for descriptor in inherited:
                 os.set_inheritable(descriptor, False)
@@ -79,21 +78,13 @@ class Children:
         self, command: Sequence[str], variables: Mapping[str, str], output: int
     ) -> Child:
         """Start a child that is no part of the program, with its stdout and stderr on `output`."""
-        streams = [_NULL_STREAMS[0], *((os.POSIX_SPAWN_DUP2, output, number) for number in (1, 2))]
+        streams = (NULL, output, output)
         return self._spawn(command, {**os.environ, **HELPER_ENVIRONMENT, **variables}, streams)
 
     def _spawn(
-        self, command: Sequence[str], environment: Mapping[str, str], actions: Sequence[Any]
+        self, command: Sequence[str], environment: Mapping[str, str], streams: Streams
     ) -> Child:
-        pid = os.posix_spawnp(
-            command[0],
-            list(command),
-            environment,
-            file_actions=actions,
-            setsid=True,
-            setsigmask=self._original_mask,
-            setsigdef=[signal.SIGPIPE, signal.SIGXFSZ],
-        )
+        pid = spawn_in_session(command, environment, streams, self._original_mask)
         child = self._running[pid] = Child(pid)
         return child
 
