@@ -18,7 +18,7 @@ from contextlib import suppress
 from .._model.errors import UsageError
 from .._model.quantities import Size, as_bytes
 from .._model.shares import parse_share
-from .environment import BOOT_FOLDER, HELPER_SCRIPT
+from .environment import BOOT_SCRIPT, HELPER_SCRIPT
 
 _REPORT_SECONDS = 30
 
@@ -47,8 +47,9 @@ def start(
 
 
 def _start(folder: str | None, settings: dict[str, object]) -> bool:
-    boot = runpy.run_path(os.path.join(BOOT_FOLDER, "sitecustomize.py"))
-    if not boot["has_core"]():
+    boot = runpy.run_path(BOOT_SCRIPT)
+    # A launcher may have loaded the probe from another copy of stanch, and this copy then needs no core.
+    if "_stanch._native._core" not in sys.modules and not boot["has_core"]():
         raise RuntimeError("this Python has no build of stanch's C core; stanch doctor says why")
     if boot["load"]("_stanch._native._core").is_watched():
         return True
