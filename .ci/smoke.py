@@ -47,7 +47,9 @@ def is_installed_whole():
     assert PACKAGE.is_relative_to(sys.prefix), f"{PACKAGE} is not an installed copy"
     assert (PACKAGE / "py.typed").exists()
     assert not list(PACKAGE.rglob("*.[ch]"))
-    assert {each.name for each in PACKAGE.rglob("*.so")} == {"_core.abi3.so", "_shim.abi3.so"}
+    assert {each.name for each in PACKAGE.rglob("*.so")} == {
+        f"_{name}.abi3.so" for name in ("core", "reader", "shim")
+    }
     for module in pkgutil.walk_packages([str(PACKAGE)], "stanch."):
         if not any(part in module.name for part in NOT_IMPORTED):
             importlib.import_module(module.name)

@@ -198,15 +198,14 @@ def test_bad_input_gets_one_clear_message(shop, arguments, words):
 @pytest.mark.parametrize(
     ("command", "script"),
     [
-        ("/venv/bin/python3.12 /srv/app.py SECRET", "app.py"),
+        ("/venv/bin/python3.12 /srv/app.py SECRET", "/srv/app.py"),
         ("python -u -X dev -Wignore -W error app.py", "app.py"),
         ("python -um shop.server SECRET", "shop.server"),
         ("python -mshop", "shop"),
-        ("python /venv/bin/uvicorn SECRET", "uvicorn"),
+        ("python /venv/bin/uvicorn SECRET", "/venv/bin/uvicorn"),
         ("python -c SECRET SECRET", None),
         ("python -uc SECRET", None),
         ("python - SECRET", None),
-        ("python --unknown SECRET", None),
         ("uwsgi SECRET", None),
         ("python", None),
     ],

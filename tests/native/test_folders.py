@@ -18,12 +18,12 @@ def sources(folders, pattern):
     }
 
 
-def test_the_program_uses_only_the_entry_points_of_the_captures_code():
+def test_the_program_uses_only_the_entry_point_of_the_captures_code():
     headers = "".join(sources(CAPTURE_FOLDERS, "*.h").values())
     functions = set(re.findall(r"^(?!typedef)\w[\w *]*?(\w+)\(", headers, re.M))
     words = set(re.findall(r"\w+", "".join(sources(PROGRAM_FOLDERS, "*.[ch]").values())))
 
-    assert functions & words == {"clone_main", "outside_main"}
+    assert functions & words == {"clone_main"}
 
 
 def test_only_the_runtime_has_static_variables_and_they_are_wiped():
@@ -48,7 +48,7 @@ def test_the_captures_files_form_no_cycle_beyond_the_walk_and_its_readers():
         return "the walk and its readers" if is_walk else path[:-2]
 
     includes = {}
-    for path, code in sources(("common", "target", *CAPTURE_FOLDERS), "*.[ch]").items():
+    for path, code in sources(("common", "target", "reader", *CAPTURE_FOLDERS), "*.[ch]").items():
         used = set(map(module, re.findall(r'#include "(.*)"', code))) - {module(path)}
         includes.setdefault(module(path), set()).update(used)
 
@@ -57,7 +57,7 @@ def test_the_captures_files_form_no_cycle_beyond_the_walk_and_its_readers():
     assert order.index("summary/paths") < order.index("the walk and its readers")
 
 
-def test_only_the_probe_needs_pythons_headers():
+def test_one_file_includes_pythons_headers():
     code = sources((*PROGRAM_FOLDERS, *CAPTURE_FOLDERS), "*.[ch]")
 
-    assert [path for path in code if "<Python.h>" in code[path]] == ["probe/python_api.h"]
+    assert [path for path in code if "<Python.h>" in code[path]] == ["common/python_api.h"]

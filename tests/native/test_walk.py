@@ -48,21 +48,24 @@ def blobs(count=100):
     return [bytes(BLOB) for _ in range(count)]
 
 
+def build(folder, from_outside):
+    """Compile the walk as the probe has it, or as the reader does, with both modules' other files."""
+    library = folder / f"harness{from_outside}.so"
+    sources = [each for each in NATIVE.rglob("*.c") if each.parent.name != "shim"]
+    flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", "-I", NATIVE, "-I", sysconfig.get_path("include")]
+    flags += ["-Wl,-Bsymbolic", f"-DREADS_FROM_OUTSIDE={from_outside}"]
+    subprocess.run(["cc", *flags, HARNESS, *sources, "-o", library], check=True)
+    return ctypes.PyDLL(str(library))
+
+
+@pytest.fixture(scope="module")
+def inside(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("harness"), 0)
+
+
 @pytest.fixture(scope="module")
 def harness(tmp_path_factory):
-    library = tmp_path_factory.mktemp("harness") / "harness.so"
-    sources = [each for each in NATIVE.rglob("*.c") if each.parent.name != "shim"]
-    flags = [
-        "-shared",
-        "-fPIC",
-        "-D_GNU_SOURCE=",
-        "-I",
-        NATIVE,
-        "-I",
-        sysconfig.get_path("include"),
-    ]
-    subprocess.run(["cc", *flags, HARNESS, *sources, "-o", library, "-Wl,-Bsymbolic"], check=True)
-    return ctypes.PyDLL(str(library))
+    return build(tmp_path_factory.mktemp("harness"), 1)
 
 
 @pytest.fixture(scope="module")
@@ -75,12 +78,14 @@ def boundary():
     return (*classes, *modules, *map(vars, modules), globals())
 
 
-@pytest.fixture(params=[False, True], ids=["inside", "outside"])
-def walk(request, harness, boundary, tmp_path):
+@pytest.fixture(params=["inside", "outside"])
+def walk(request, inside, harness, boundary, tmp_path):
+    library = inside if request.param == "inside" else harness
+
     def walk(root, cache_bytes=1 << 24):
         path = tmp_path / "checkpoint"
         objects = map(ctypes.py_object, (root, uses_names.__code__, boundary))
-        harness.walk_object(*objects, request.param, ctypes.c_size_t(cache_bytes), bytes(path))
+        library.walk_object(*objects, ctypes.c_size_t(cache_bytes), bytes(path))
         checkpoint = Checkpoint(path.read_bytes())
         assert checkpoint.torn_references == 0
         return checkpoint
@@ -339,11 +344,11 @@ def test_a_struct_that_begins_with_a_count_and_a_class_is_no_object(harness):
     assert all(passes(id(each)) for each in (struct, sentinel, "text", None, Box, passes))
 
 
-def test_lines_are_those_that_python_gives(harness):
+def test_lines_are_those_that_python_gives(inside):
     for function in (asyncio.BaseEventLoop.create_connection, collections.namedtuple):
         code = function.__code__
         expected = [line or code.co_firstlineno for line, *_ in code.co_positions()]
 
-        found = [harness.line_of(ctypes.py_object(code), at) for at in range(len(expected))]
+        found = [inside.line_of(ctypes.py_object(code), at) for at in range(len(expected))]
 
         assert found == expected

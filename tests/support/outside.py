@@ -65,22 +65,27 @@ def read(source, folder):
     return Checkpoint(path.read_bytes())
 
 
-def rows_by_name(checkpoint):
-    """Map names such as `__main__.index.chunks[*]` to rows. Of several with one name, the largest wins."""
-    names, rows = {0: ""}, {}
+def names_by_row(checkpoint):
+    """Name each row, as in `__main__.index.chunks[*]`. A root has its own name, but lends it to no path."""
+    names = {0: ""}
     for row in checkpoint.subtree(0)[1:]:
         node = checkpoint.node(row)
         step = checkpoint.step(node)
         if step.edge is Edge.ROOT:
-            names[row] = ""
+            names[row] = step.name
         elif step.edge is Edge.MEMBER_OF_ROOT:
             names[row] = ".".join(filter(None, step.shape[:2]))
         else:
-            names[row] = names[node.parent] + name_step(step)
-        rival = rows.setdefault(names[row] or step.name, row)
-        if node.total_bytes > checkpoint.node(rival).total_bytes:
-            rows[names[row] or step.name] = row
-    return rows
+            is_under_root = checkpoint.node(node.parent).edge == Edge.ROOT
+            names[row] = ("" if is_under_root else names[node.parent]) + name_step(step)
+    return names
+
+
+def rows_by_name(checkpoint):
+    """Of several rows with one name, the largest wins."""
+    names = names_by_row(checkpoint)
+    by_size = sorted(names, key=lambda row: checkpoint.node(row).total_bytes)
+    return {names[row]: row for row in by_size}
 
 
 def retention_of(checkpoint, name):

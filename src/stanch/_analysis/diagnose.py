@@ -1,6 +1,7 @@
 """Run the stages of the analysis on one process's checkpoints, and return its report."""
 
 from dataclasses import replace
+from itertools import groupby
 
 from .._model.checkpoint import Source
 from .._model.quantities import format_duration, format_size
@@ -41,6 +42,20 @@ def diagnose(recording: Recording, read_line: ReadLine, *, is_alone: bool = True
     run = recording.run
     if run.command == "heap":
         return report_snapshot(recording)
+    # A process whose probe failed is read from outside from then on. The two measure differently, so each
+    # part is judged alone. On a tie the probe's part wins, as it knows the allocating lines.
+    parts = [list(part) for _, part in groupby(recording.checkpoints, lambda each: each.source)]
+    reports = [
+        _diagnose(replace(recording, checkpoints=part), read_line, is_alone)
+        for part in parts or [[]]
+    ]
+    leaking = (each for each in reports if each.verdict is Verdict.LEAK)
+    judged = (each for each in reversed(reports) if each.growth is not None)
+    return replace(next(leaking, None) or next(judged, reports[-1]), largest=reports[-1].largest)
+
+
+def _diagnose(recording: Recording, read_line: ReadLine, is_alone: bool) -> Report:
+    run = recording.run
     axis = choose_axis(run, recording.checkpoints)
     report = _judge(run, axis, read_line, is_alone)
     if run.command != "check" and report.verdict is not Verdict.LEAK:
@@ -190,10 +205,12 @@ def _too_short(run: Run, axis: Axis) -> str:
             "after them."
         )
     if last and (last.seconds if last.units >= FEWEST_UNITS else axis.xs[-1]) > _LONG_SECONDS:
+        more = "let it work for a minute, or raise --cpu-budget"
+        if run.command == "attach":
+            more = "give a longer --duration"
         return (
             f"A verdict needs {FEWEST_CHECKPOINTS} checkpoints of the program at work, and there was "
-            "time for fewer. Those of a large program take longer: let it work for a minute, or "
-            "raise --cpu-budget."
+            f"time for fewer. Those of a large program take longer: {more}."
         )
     return (
         f"The run was too short: a verdict needs over {format_duration(FEWEST_SECONDS)} of work after "
@@ -218,7 +235,13 @@ def _probe_notes(run: Run, axis: Axis) -> list[str]:
     vitals = [checkpoint.vitals for checkpoint in axis.checkpoints]
     applying = [note for note, name in notes.items() if any(getattr(each, name) for each in vitals)]
     is_outside = any(each.source is not Source.PROBE for each in axis.checkpoints)
-    if not is_outside and not all(each.sample_interval for each in vitals):
+    if is_outside:
+        how = "add --inject, or start it under stanch run"
+        applying.append(
+            "It was read from outside, so no allocating line is known. That needs the probe"
+            + (f": {how}." if run.command == "attach" else ".")
+        )
+    elif not all(each.sample_interval for each in vitals):
         applying.append("The sampler ran out of memory and switched off, so sites are missing.")
     if not all(each.native_interval for each in vitals):
         why = (

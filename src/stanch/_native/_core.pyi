@@ -89,26 +89,3 @@ def next_call(done: int, /) -> bool:
 
 def set_message(message: bytes, /) -> None:
     """Leave a message for the launcher, in place of the last one."""
-
-def outside_needs() -> tuple[str, int]:
-    """Return the names of the symbols that `read_outside` needs, and the size of its `history`."""
-
-def read_outside(
-    page: object,
-    history: object,
-    symbols: bytes,
-    segments: bytes,
-    memory_descriptor: int,
-    pagemap_descriptor: int,
-    units: int,
-    busy_ns: int,
-    resident_bytes: int,
-    partial_path: bytes,
-    final_path: bytes,
-    /,
-) -> int:
-    """Start a process that writes a checkpoint of another process, or of a core, and return its pid.
-
-    `page` is a control page and `history` a zeroed buffer. Both must be shared memory, and serve one
-    target. heap/outside.h describes the rest. The process has no exit signal, so wait with __WALL.
-    """

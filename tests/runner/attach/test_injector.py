@@ -41,7 +41,7 @@ def test_gdb_loads_the_probe_into_another_version(version):
     with (
         running(python_of(version)) as process,
         closing(ControlSocket(None, process.pid, lambda: 0)) as launcher,
-        closing(Injector(launcher.address, may_use_gdb=True)) as injector,
+        closing(Injector(launcher.address)) as injector,
     ):
         injector.inject(process.pid)
         if "right to trace" in injector.obstacles().get(process.pid, ""):
@@ -52,14 +52,15 @@ def test_gdb_loads_the_probe_into_another_version(version):
         assert process.poll() is None
 
 
-def test_gdb_is_not_used_without_leave():
+def test_without_gdb_it_says_so(monkeypatch):
+    monkeypatch.setattr(shutil, "which", lambda name: None)
     with (
         running(another_python()) as process,
-        closing(Injector("unused", may_use_gdb=False)) as injector,
+        closing(Injector("unused")) as injector,
     ):
         injector.inject(process.pid)
 
-        assert "needs --inject and gdb" in injector.obstacles()[process.pid]
+        assert "needs gdb" in injector.obstacles()[process.pid]
 
 
 def test_only_our_own_version_from_3_14_needs_no_gdb():

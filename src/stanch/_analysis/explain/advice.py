@@ -130,6 +130,11 @@ def advise_without_holder(resource: ResourceGrowth, verdict: Verdict) -> str:
             return (
                 "A library starts these and they never end. Create its client once, or close each."
             )
+        case _ if resource.site is None:
+            return (
+                "Native code allocates this and never frees it. Check that what your libraries create "
+                "is closed, and try their newer releases."
+            )
         case _:
             return (
                 "The library allocates this and never frees it. Check that what this line creates is "
@@ -251,7 +256,7 @@ def _by_kind(facts: AdviceFacts) -> str:
             )
         return (
             "No variable refers to these, so a C extension has kept them or failed to release "
-            "them. Upgrade the extension that this line feeds, or report it there."
+            "them. Upgrade the extension that handles them, or report it there."
         )
     return _for_container(facts)
 

@@ -19,9 +19,9 @@ from ..terminal import say
 @duration_option(
     "--duration",
     "seconds",
-    help=f"Watch for this long.  [default: {DEFAULT_SECONDS}s, or not at all if its probe has seen enough]",
+    help=f"Watch for this long.  [default: {DEFAULT_SECONDS}s, or as long as a verdict needs]",
 )
-@click.option("--inject", is_flag=True, help="Before Python 3.14, load the probe with gdb.")
+@click.option("--inject", is_flag=True, help="Load the probe, to learn the allocating line too.")
 @output_options
 @click.option("--fail-on-leak", is_flag=True, help="Exit 1 for a leak that is not accepted.")
 def command(
@@ -35,9 +35,8 @@ def command(
 ) -> int:
     """Say what a running program keeps, and leave it running.
 
-    PID is its main process; workers are included. This names the holder in a program under stanch
-    run or stanch.start(), in any on Python 3.14 or later, and with --inject on older ones. For
-    the rest it shows only how memory, descriptors and threads grow.
+    PID is its main process; workers are included. A program without the probe is read from outside:
+    it is not stopped, and no code runs in it.
 
     \b
       stanch attach 4182

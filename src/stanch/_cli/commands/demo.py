@@ -13,7 +13,7 @@ from ..._model.report import Verdict
 from ..._recording.folders import PACKAGE
 from ..._runner.check.checker import CheckOptions, check
 from ..._runner.check.target import parse_target
-from ..._runner.launch.python_requirements import require_core
+from ..._runner.launch.python_requirements import require_core, require_supported
 from ..output import show
 from ..terminal import progress_bar, write
 
@@ -34,6 +34,7 @@ def command() -> int:
       stanch demo
     """
     require_core()
+    require_supported(sys.executable, sys.executable)
     with tempfile.TemporaryDirectory(prefix="stanch-demo-") as folder, chdir(folder):
         # Copy the bot out: inside stanch's package it would count as a library, not the user's code.
         shutil.copy(PACKAGE / "_demo" / "support_bot.py", Path(folder))

@@ -1,4 +1,4 @@
-/* What every file of the core needs. Only probe/python_api.h includes Python's headers. */
+/* What every file of the core needs. Only common/python_api.h includes Python's headers. */
 #pragma once
 
 #include <errno.h>

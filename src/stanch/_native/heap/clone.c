@@ -65,7 +65,6 @@ _Noreturn int clone_main(void *argument)
     capture->start.resident_bytes = guard_measure_memory();
 
     tmpfs_usage_add_named(&walk->summary.tmpfs);
-    sharing_begin(&walk->summary.sharing);
     roots_walk(walk);
     write_checkpoint(capture->partial_path, &walk->summary, &capture->start);
     guard_finish(capture->final_path);

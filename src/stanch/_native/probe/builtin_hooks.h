@@ -1,6 +1,6 @@
 /* Intercept the calls of a built-in function. This runs in the program, with the GIL. */
 #pragma once
-#include "probe/python_api.h"
+#include "common/python_api.h"
 
 /* `_core.intercept`, which _core.pyi documents. */
 PyObject *builtins_intercept(PyObject *module, PyObject *arguments);

@@ -1,7 +1,7 @@
 /* The part of a capture that runs in the program: starting the capture process, and reaping it. */
 #pragma once
 
-#include "probe/python_api.h"
+#include "common/python_api.h"
 
 /* Call this once. When CUDA has started, `read_torch_counters` is called before each capture. Returns false if
  * there is no memory. */

@@ -1,5 +1,3 @@
-#define _GNU_SOURCE
-
 #include "probe/control.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* The interpreter that the probe runs in, as a target to read. It is inspected while it is safe to call Python. */
 #pragma once
 
-#include "probe/python_api.h"
+#include "common/python_api.h"
 #include "target/target.h"
 
 extern Target this_python;

@@ -1,12 +1,11 @@
 /* The functions of the Python module `_core`. _core.pyi documents each function. */
-#include "probe/python_api.h"
+#include "common/python_api.h"
 
 #include "common/user_files.h"
 #include "probe/builtin_hooks.h"
 #include "probe/capture.h"
 #include "probe/control.h"
 #include "probe/interpreter.h"
-#include "probe/outside_reads.h"
 #include "probe/seccomp.h"
 #include "probe/shared_pages.h"
 #include "probe/ticker.h"
@@ -291,8 +290,6 @@ static PyMethodDef functions[] = {
     {"intercept", builtins_intercept, METH_VARARGS, NULL},
     {"next_call", next_call, METH_O, NULL},
     {"set_message", set_message, METH_O, NULL},
-    {"outside_needs", outside_needs, METH_NOARGS, NULL},
-    {"read_outside", outside_read, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -1,4 +1,4 @@
-#include "probe/python_api.h"
+#include "common/python_api.h"
 
 #include "probe/ticker.h"
 

@@ -4,6 +4,8 @@
 
 void sharing_begin(Sharing *sharing)
 {
+    if (!IS_INSIDE)
+        return;
     sharing->is_known = shared_pages.runs;
     sharing->page_bytes = (size_t)getpagesize();
     for (size_t i = 0; i < shared_pages.run_count; i++)

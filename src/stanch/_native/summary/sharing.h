@@ -16,7 +16,7 @@ typedef struct {
     Buffer by_node;
 } Sharing;
 
-/* Call this once, before the walk, in a capture that the probe started. */
+/* Call this once, before the walk. From outside, it is never known. */
 void sharing_begin(Sharing *sharing);
 
 /* Call this only if `is_known`. */

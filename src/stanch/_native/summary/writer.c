@@ -87,7 +87,7 @@ static void write_vitals(File *file, const Summary *summary, const CaptureStart 
         .torch_reserved_bytes = (uint64_t)start->torch_reserved_bytes,
     };
     guard_run(read_collector, &(CollectorReading){summary->target, &vitals});
-    if (summary->source == SOURCE_PROBE) {
+    if (IS_INSIDE) {
         vitals.probe_bytes = live_samples_resident_bytes() + tmpfs_files_resident_bytes();
         vitals.sample_interval = python_sampler_interval();
         vitals.lost_stacks = stacks_lost();
@@ -119,12 +119,11 @@ void write_checkpoint(const char *path, Summary *summary, const CaptureStart *st
         write_section(&file, sections[i].tag, sections[i].rows->data, sections[i].rows->used);
     for (int kind = 0; kind < TALLY_KINDS; kind++)
         write_section(&file, TALLY_TAGS[kind], rows.tallies[kind].data, rows.tallies[kind].used);
-    uint64_t pages[] = {shared_pages.shared_bytes, shared_pages.private_bytes};
     uint64_t outside[] = {summary->source, summary->torn_references + guard_faults()};
-    if (summary->source != SOURCE_PROBE)
+    if (!IS_INSIDE)
         write_section(&file, "outside ", outside, sizeof outside);
     else if (shared_pages.is_measured)
-        write_section(&file, "pages   ", pages, sizeof pages);
+        write_section(&file, "pages   ", (uint64_t[]){shared_pages.shared_bytes, shared_pages.private_bytes}, 16);
     uint32_t checksum = (uint32_t)(file.sum_of_sums << 16 | file.sum);
     write_section(&file, "end     ", &checksum, sizeof checksum);
     if (close(file.descriptor) < 0)

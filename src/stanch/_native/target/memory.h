@@ -2,7 +2,10 @@
  *
  * Own memory is read directly, and a bad address raises a signal. Other memory is read through a cache of pages,
  * and a bad address calls the source's `fail`. Either way, heap/runtime/guard.h turns that into a jump out of the
- * current step, so the code that reads needs no error checks. */
+ * current step, so the code that reads needs no error checks.
+ *
+ * The same code is compiled twice: for own memory into the probe, and with READS_FROM_OUTSIDE into the reader. A test
+ * at each read would make the probe's captures a quarter slower. */
 #pragma once
 
 #include "common/regions.h"
@@ -31,7 +34,7 @@ typedef struct {
 } MemorySource;
 
 struct Memory {
-    CacheLine *lines; /* NULL for this process's own memory */
+    CacheLine *lines;
     size_t index_mask;
     const MemorySource *source;
     void *state;  /* the source's own */
@@ -40,10 +43,12 @@ struct Memory {
 
 extern const Memory OWN_MEMORY;
 
-static inline bool memory_is_own(const Memory *memory)
-{
-    return !memory->lines;
-}
+#ifndef READS_FROM_OUTSIDE
+#define READS_FROM_OUTSIDE 0
+#endif
+
+/* Whether the target is this very process, or a copy of it. It then holds still, and has the samplers' tables. */
+#define IS_INSIDE (!READS_FROM_OUTSIDE)
 
 static inline CacheLine *memory_lines_for(const Memory *memory, Address address)
 {
@@ -63,7 +68,7 @@ static inline const char *memory_page(const Memory *memory, Address address)
  * damaged core file, is rounded down, so the value always lies within its page. */
 static inline const void *memory_at(const Memory *memory, Address address, size_t size)
 {
-    if (memory_is_own(memory))
+    if (IS_INSIDE)
         return (const void *)address;
     const char *page = memory_page(memory, address);
     if (UNLIKELY(!page)) {
@@ -97,13 +102,13 @@ static inline SEARCHES_MEMORY uint64_t memory_search_word(const Memory *memory, 
 /* Whether reading `address` will not fail. Own memory cannot be tested, and always passes. */
 static inline bool memory_can_read(const Memory *memory, Address address)
 {
-    return memory_is_own(memory) || (may_be_pointer(address) && memory_page(memory, address));
+    return IS_INSIDE || (may_be_pointer(address) && memory_page(memory, address));
 }
 
 /* Make the next reads of a range see what a running process has there now. */
 static inline void memory_forget(const Memory *memory, Address start, size_t size)
 {
-    if (memory->changes)
+    if (READS_FROM_OUTSIDE && memory->changes)
         memory->source->forget(memory, start, size);
 }
 

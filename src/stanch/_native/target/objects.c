@@ -23,7 +23,7 @@ size_t keys_size(const Target *target, Address keys)
 
 Entry first_entry_of_keys(const Target *target, Address keys, Address values)
 {
-    if (!is_inside(target) && !keys_size(target, keys))
+    if (!IS_INSIDE && !keys_size(target, keys))
         target->memory.source->fail();
     uint32_t step = (uint32_t)entry_size(target, keys);
     Address entries = keys + target->layout.keys.indices + ((size_t)1 << BYTE(target, keys, keys.log2_index_bytes));

@@ -76,12 +76,5 @@ static inline bool is_at_least(const Target *target, uint32_t minor)
     return (target->layout.version >> 16 & 0xFF) >= minor;
 }
 
-/* Whether the target is this very process, or a copy of it. Its memory then holds still, and has the samplers'
- * tables. */
-static inline bool is_inside(const Target *target)
-{
-    return memory_is_own(&target->memory);
-}
-
 /* Read the target's version through `memory` and `symbols`, and set `layout`. Returns false if no table fits. */
 bool target_choose_layout(Target *target);

@@ -24,10 +24,11 @@ from ..._model.report import Rate, Report
 from ..._recording.analyse_recording import analyse_recording
 from ..._recording.folders import Folder, copy_recording
 from ..._system.status import ProcessHandle, process_of_thread, require_right_to_inspect
+from ..launch.python_requirements import SUPPORTED_VERSIONS
 from ..outside.source import NotPythonError, UnreadableError
 from ..watch.control_socket import ask_launcher, launcher_address_of
 from ..watch.watcher import Watcher
-from .injector import HAS_REMOTE_EXEC, OUR_VERSION, Injector, python_version, sees_our_files
+from .injector import Injector, can_inject_without_gdb, python_version, sees_our_files
 from .outside_view import OutsideView
 
 DEFAULT_SECONDS = 30
@@ -177,7 +178,7 @@ def _needs_more(watcher: Watcher) -> bool:
 
 def _inject(watcher: Watcher, family: list[int], seconds: float) -> None:
     """Load the probe into the Pythons, wait for it for up to `seconds`, and note where that failed."""
-    pythons = [pid for pid in family if python_version(pid)][:_MOST_PROCESSES]
+    pythons = [pid for pid in family if python_version(pid) in SUPPORTED_VERSIONS][:_MOST_PROCESSES]
     if pythons and not sees_our_files(pythons[0]):
         watcher.journal.note(
             "files",
@@ -186,11 +187,12 @@ def _inject(watcher: Watcher, family: list[int], seconds: float) -> None:
             f"nsenter --mount --target {pythons[0]}.",
         )
         return
-    if pythons and not HAS_REMOTE_EXEC and not shutil.which("gdb"):
+    if pythons and not can_inject_without_gdb(pythons[0]) and not shutil.which("gdb"):
         raise UsageError(
-            f"--inject needs gdb on Python {OUR_VERSION}. Install it, or leave --inject out."
+            "--inject needs gdb, unless stanch and the program run on one version of Python, 3.14 or "
+            "later. Install gdb, or leave --inject out."
         )
-    with closing(Injector(watcher.control_socket.address, may_use_gdb=True)) as injector:
+    with closing(Injector(watcher.control_socket.address)) as injector:
         for pid in pythons:
             injector.inject(pid)
             watcher.tend()

@@ -37,8 +37,10 @@ _RIGHTS = (
     "container."
 )
 _UPGRADE = "Try a newer gdb, or restart the program under stanch run."
-_TRY_GDB = "If Python refused the script, its stderr says why, and --inject with gdb may work."
-_NEEDS_GDB = "Loading the probe into its version of Python needs --inject and gdb."
+_TRY_GDB = (
+    "If Python refused the script, its stderr says why, and it may work once gdb is installed."
+)
+_NEEDS_GDB = "Loading the probe into its version of Python needs gdb."
 _RESTART = "To be sure of the probe, restart it under stanch run, or call stanch.start() in it."
 
 # The source goes into pages from mmap, since the thread that gdb stopped may hold malloc's lock.
@@ -74,9 +76,9 @@ def sees_our_files(pid: int) -> bool:
 
 
 class Injector:
-    def __init__(self, address: str, *, may_use_gdb: bool) -> None:
+    def __init__(self, address: str) -> None:
         self._address = address
-        self._can_use_gdb = may_use_gdb and bool(shutil.which("gdb"))
+        self._can_use_gdb = bool(shutil.which("gdb"))
         self._progress: dict[int, InjectionProgress] = {}
         self._refusals: dict[int, str] = {}
         self._scripts: dict[int, Path] = {}

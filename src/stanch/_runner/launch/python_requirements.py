@@ -21,7 +21,7 @@ def require_core() -> None:
         raise StanchError(
             f"{_NEEDS}, and this is {platform.system()}. Run stanch in a Linux container or in WSL."
         )
-    if find_spec("stanch._native._core") is not None:
+    if find_spec("stanch._native._core") and find_spec("stanch._native._reader"):
         return
     if kind := _own_unsupported_kind():
         raise StanchError(f"{_NEEDS}, and this is {kind}. Install stanch under one of those.")

@@ -38,12 +38,12 @@ class HeapReader:
     """Reads one source again and again. It takes over the source, which `close` closes."""
 
     def __init__(self, source: Source) -> None:
-        from ..._native import _core  # imported late, because some installations lack the C core
+        from ..._native import _reader  # imported late, because some installations lack the C core
 
         self.source = source
         self.control, descriptor = open_control()
         os.close(descriptor)
-        self._history = mmap.mmap(-1, _core.outside_needs()[1])
+        self._history = mmap.mmap(-1, _reader.needs()[1])
         self._gauge = Gauge()
         self._pid: int | None = None
         self._path = Path()
@@ -63,7 +63,7 @@ class HeapReader:
         self, path: Path, *, number: int = 1, seconds: float = 0, units: int = 0, niceness: int = 0
     ) -> None:
         """Begin a checkpoint, and call `poll` often until it ends. Raises UnreadableError."""
-        from ..._native import _core
+        from ..._native import _reader
 
         source, control = self.source, self.control
         resident, memory = source.resident_bytes(), self._gauge.read()
@@ -80,7 +80,7 @@ class HeapReader:
             struct.pack("<Q", source.symbols[e] % (1 << 64)) for e in wanted_symbols()
         )
         try:
-            self._pid = _core.read_outside(
+            self._pid = _reader.start(
                 control,
                 self._history,
                 symbols,

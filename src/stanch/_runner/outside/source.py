@@ -21,7 +21,7 @@ class EndedError(UnreadableError):
 
 
 class Flags(IntFlag):
-    """_native/heap/sources/cached_memory.h explains these, and has the same numbers."""
+    """_native/reader/cached_memory.h explains these, and has the same numbers."""
 
     DATA = 1
     MAIN_HEAP = 2

@@ -14,9 +14,9 @@ _MOST_IMAGES = 4096
 
 
 def wanted_symbols() -> list[str]:
-    from ..._native import _core  # imported late, because some installations lack the C core
+    from ..._native import _reader  # imported late, because some installations lack the C core
 
-    return _core.outside_needs()[0].split()
+    return _reader.needs()[0].split()
 
 
 def find_symbols(read: Read, files: Iterable[tuple[int, str]], name: str) -> dict[str, int]:

@@ -31,6 +31,7 @@ from ..capture.failures import (
     why_in_place,
 )
 from ..capture.permits import Permits
+from ..launch.python_requirements import explain_unsupported
 from ..launch.shim import shim_path
 from ..outside.identity import identify
 from ..outside.source import UnreadableError
@@ -215,11 +216,8 @@ class Watcher:
             match message:
                 case Message(control=Control() as control):
                     self._admit(message.pid, control)
-                case Message(words=["unfit", version]):
-                    self.probe_load_error = (
-                        f"Process {message.pid} runs a Python {version[:12]} that stanch cannot probe. "
-                        "It needs 64-bit CPython 3.11 to 3.15 with the GIL."
-                    )
+                case Message(words=["unfit", kind]):
+                    self.probe_load_error = explain_unsupported(message.pid, kind)
                     self.journal.note("unfit", self.probe_load_error)
                 case Message(words=["hurry", seconds]) if seconds.isascii() and seconds.isdigit():
                     if int(seconds):

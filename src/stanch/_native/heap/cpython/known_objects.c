@@ -70,7 +70,7 @@ bool looks_like_object(KnownObjects *known, Address word)
 
 bool is_live_object(Types *types, Address object)
 {
-    if (is_inside(types->target) || LIKELY(has_object_header(types, object)))
+    if (IS_INSIDE || LIKELY(has_object_header(types, object)))
         return true;
     memory_forget(&types->target->memory, object - GC_HEADER_BYTES, GC_HEADER_BYTES + OBJECT_HEADER_BYTES);
     return has_object_header(types, object);

@@ -40,14 +40,14 @@ static void prefetch_codes(const Target *target, const Address *codes)
     prefetch_object(WORD(target, codes[4], code.constants));
     Address tuples[] = {WORD(target, codes[2], code.names), WORD(target, codes[2], code.constants)};
     for (size_t i = 0; i < LENGTH(tuples); i++)
-        prefetch_items(target, tuple_items(target, tuples[i]), 0, size_of(target, tuples[i]));
+        prefetch_items(tuple_items(target, tuples[i]), 0, size_of(target, tuples[i]));
 }
 
 static void learn(void *argument, size_t index)
 {
     Names *names = argument;
     const Target *target = names->target;
-    if (is_inside(target) && index + 6 < COUNT(names->codes, Address))
+    if (IS_INSIDE && index + 6 < COUNT(names->codes, Address))
         prefetch_codes(target, ITEMS(names->codes, Address) + index);
     Address code = ITEMS(names->codes, Address)[index];
     if (!IS_EXACTLY(target, code, code))

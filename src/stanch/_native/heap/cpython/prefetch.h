@@ -22,9 +22,9 @@ static inline void prefetch_object(Address object)
 }
 
 /* Call this at each index of a loop over `items`, to prefetch PREFETCH_BATCH items ahead of the loop. */
-static inline void prefetch_items(const Target *target, Address items, size_t index, size_t count)
+static inline void prefetch_items(Address items, size_t index, size_t count)
 {
-    if (is_inside(target))
+    if (IS_INSIDE)
         for (size_t i = index ? index + PREFETCH_BATCH : 0; i <= index + PREFETCH_BATCH && i < count; i++)
             prefetch_object(((const Address *)items)[i]);
 }
@@ -32,7 +32,7 @@ static inline void prefetch_items(const Target *target, Address items, size_t in
 /* Like next_entry(), and prefetch the entries ahead. */
 static inline bool next_entry_prefetched(const Target *target, Entry *entry)
 {
-    if (is_inside(target))
+    if (IS_INSIDE)
         for (size_t i = entry->key ? PREFETCH_BATCH : 0; i <= PREFETCH_BATCH && i < entry->left; i++) {
             prefetch(*(const Address *)(entry->next_key + i * entry->key_step));
             prefetch_object(*(const Address *)(entry->next_value + i * entry->value_step));

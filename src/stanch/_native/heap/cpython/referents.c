@@ -160,7 +160,7 @@ void visit_c_referents(KnownObjects *known, Address object, const TypeInfo *info
     const Target *target = known->types->target;
     if (!info->base_has_gc)
         return;
-    if (is_inside(target)) {
+    if (IS_INSIDE) {
         guard_traverse((Traverse)WORD(target, info->base, type.traverse), object, visit, argument);
         return;
     }
@@ -192,7 +192,7 @@ static void list_python_part(const Listing *listing, Address object, const TypeI
 void visit_referents(KnownObjects *known, Address object, const TypeInfo *info, Visitor visit, void *argument)
 {
     const Target *target = known->types->target;
-    if (!is_inside(target)) {
+    if (!IS_INSIDE) {
         list_python_part(&(Listing){known, target, visit, argument}, object, info);
         visit_c_referents(known, object, info, visit, argument);
     } else if (type_has(target, info->type, TYPE_HAS_GC) && WORD(target, info->type, type.traverse)) {

@@ -82,7 +82,7 @@ static void charge_order(Ledger *ledger, const Target *target, Owner owner, Addr
 {
     size_t index_bytes = MEMBER(target, dict, OrderedDict, index_size) * WORD_BYTES;
     ledger_charge(ledger, owner, MEMBER(target, dict, OrderedDict, index), index_bytes);
-    Address link = is_inside(target) ? MEMBER(target, dict, OrderedDict, first) : 0;
+    Address link = IS_INSIDE ? MEMBER(target, dict, OrderedDict, first) : 0;
     for (size_t left = MIN(WORD(target, dict, dict.used), index_bytes / WORD_BYTES); left; left--) {
         ledger_charge(ledger, owner, link, sizeof(OrderedDictNode));
         link = link ? MEMBER(target, link, OrderedDictNode, next) : 0;

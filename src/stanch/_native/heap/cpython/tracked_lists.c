@@ -77,7 +77,7 @@ void each_tracked(Types *types, unsigned generation, Address after, void (*visit
     const Target *target = types->target;
     Address head = generation_at(target, target->interpreter.collector, generation);
     Follower follower = {types, visit, argument, head, after ? after - GC_HEADER_BYTES : head, {0}, 0, 0, false};
-    if (is_inside(target)) {
+    if (IS_INSIDE) {
         guard_run(follow_inside, &follower);
         return;
     }

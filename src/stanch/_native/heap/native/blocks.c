@@ -67,7 +67,7 @@ bool blocks_take(Blocks *blocks, Address start)
 {
     if (!bitmap_add(&blocks->taken, start))
         return false;
-    if (!memory_is_own(blocks->memory) && bitmap_has(&blocks->starts, start)) {
+    if (!IS_INSIDE && bitmap_has(&blocks->starts, start)) {
         Block block = blocks_find(blocks, start);
         blocks->unowned_bytes -= block.start ? (int64_t)blocks_weigh(blocks, start, block.size + WORD_BYTES) : 0;
     }

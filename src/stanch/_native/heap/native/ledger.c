@@ -32,7 +32,7 @@ static inline void charge(Ledger *ledger, Owner owner, Address block, size_t siz
 {
     Summary *summary = ledger->summary;
     const Memory *memory = ledger->blocks.memory;
-    if (UNLIKELY(size > LARGEST_TRUSTED_BYTES) && !memory_is_own(memory) &&
+    if (UNLIKELY(size > LARGEST_TRUSTED_BYTES) && !IS_INSIDE &&
         (size >> POINTER_WIDTH || !block || !memory_can_read(memory, block + size - 1)))
         guard_fail();
     /* pymalloc rounds sizes up to 16 bytes. Larger blocks come from malloc, which adds an 8-byte header first. */
@@ -41,7 +41,7 @@ static inline void charge(Ledger *ledger, Owner owner, Address block, size_t siz
     node_get(&summary->paths, owner.node)->bytes += rounded;
     retained_charge(&summary->retained, owner, rounded);
     ledger->total_bytes += rounded;
-    if (!memory_is_own(memory)) {
+    if (!IS_INSIDE) {
         /* Even a small block may be malloc's, as under PYTHONMALLOC=malloc, and must not count as native too. */
         if (bitmap_has(&ledger->blocks.starts, block))
             ledger_take(ledger, owner.node, block);

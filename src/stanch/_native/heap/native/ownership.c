@@ -101,7 +101,7 @@ static void own_block(Ownership *ownership, Owner owner, Block block, Address wo
                        ? 0
                        : blocks_weigh(&ledger->blocks, block.start, block.size + (block.is_mapping ? 0 : WORD_BYTES));
     retained_charge_native(&ledger->summary->retained, owner, bytes);
-    if (!is_inside(target_of(ownership))) {
+    if (!IS_INSIDE) {
         paths_tally(paths_of(ownership), NATIVE, owner.node, 0, (double)bytes);
         return;
     }
@@ -116,19 +116,18 @@ static void own_block(Ownership *ownership, Owner owner, Block block, Address wo
 /* Make `owner` the owner of the block at `word`, if the block has none. Returns false if nothing known is there. */
 static bool follow(Ownership *ownership, Owner owner, Address word)
 {
-    bool is_own = is_inside(target_of(ownership));
     if (bitmap_has(&ownership->known->visited, word))
         return true;
     if (bitmap_has(&ownership->known->tracked, word)) {
         ownership_hint(ownership, owner.node, word);
         return true;
     }
-    if (is_own && charge_python_sample(ownership, owner, word))
+    if (IS_INSIDE && charge_python_sample(ownership, owner, word))
         return true;
     Block block = blocks_find_untaken(&ownership->ledger->blocks, word);
     if (block.start && !block.size)
         return true;
-    if (!is_own && note_held_object(ownership, owner, word, block))
+    if (!IS_INSIDE && note_held_object(ownership, owner, word, block))
         return true;
     if (block.start && ledger_take(ownership->ledger, owner.node, block.start))
         own_block(ownership, owner, block, word);
@@ -191,14 +190,14 @@ static void search_fixed_tables(void *ownership)
 
 void ownership_begin(Ownership *ownership)
 {
-    if (is_inside(target_of(ownership)))
+    if (IS_INSIDE)
         guard_run(search_fixed_tables, ownership);
 }
 
 void ownership_finish(Ownership *ownership)
 {
     ownership_trace(ownership);
-    if (!is_inside(target_of(ownership))) {
+    if (!IS_INSIDE) {
         paths_tally(paths_of(ownership), NATIVE, 0, 0, (double)MAX(ownership->ledger->blocks.unowned_bytes, 0));
         return;
     }

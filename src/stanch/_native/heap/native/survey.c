@@ -65,7 +65,7 @@ static void add_block(Survey *survey, Address chunk, size_t size)
 {
     Blocks *blocks = survey->blocks;
     bitmap_add(&blocks->starts, chunk + CHUNK_HEADER);
-    if (memory_is_own(survey->memory))
+    if (IS_INSIDE)
         return;
     if (size >= LARGE_BLOCK)
         *PUSH(blocks->large_blocks, Span) = (Span){chunk + CHUNK_HEADER, chunk + size, false};
@@ -82,7 +82,7 @@ static void walk_heap(Survey *survey, Span heap)
         return;
     *PUSH(survey->blocks->heaps, Span) = heap;
     survey->summary->knows_malloc = true;
-    for (int repairs = 0; chunk && repairs < (memory_is_own(memory) ? 1 : MOST_REPAIRS); repairs++) {
+    for (int repairs = 0; chunk && repairs < (IS_INSIDE ? 1 : MOST_REPAIRS); repairs++) {
         for (size_t size; is_chunk(memory, chunk, heap.end); chunk += size) {
             size = MAX(chunk_size(memory, chunk), SMALLEST_CHUNK);
             if (!is_free_chunk(memory, chunk, heap.end))
@@ -93,7 +93,7 @@ static void walk_heap(Survey *survey, Span heap)
                 survey->summary->malloc_free_bytes += memory_resident_bytes(memory, chunk, chunk + size);
         }
         memory_forget(memory, chunk, FARTHEST_REPAIR);
-        chunk = memory_is_own(memory) ? 0 : find_chunk(memory, chunk, heap.end, FARTHEST_REPAIR);
+        chunk = IS_INSIDE ? 0 : find_chunk(memory, chunk, heap.end, FARTHEST_REPAIR);
     }
 }
 
@@ -135,7 +135,7 @@ static size_t try_thread_heap(Survey *survey, Address at)
 
 static size_t try_mapped_chunk(Survey *survey, Address at)
 {
-    if (memory_is_own(survey->memory) || survey->unknown_pages >= MOST_UNKNOWN_PAGES ||
+    if (IS_INSIDE || survey->unknown_pages >= MOST_UNKNOWN_PAGES ||
         memory_search_word(survey->memory, at))
         return 0;
     size_t size = memory_search_word(survey->memory, at + WORD_BYTES) - CHUNK_IS_MAPPED;
@@ -156,7 +156,7 @@ static size_t try_pool(Survey *survey, Address at)
         resident += is_present(survey, at + part) ? SMALL_PAGE : 0;
     size_t used = (uint32_t)HEADER_WORD(survey, at, Pool, blocks_in_use) * block_size;
     survey->summary->pymalloc_free_bytes += resident - MIN(used, resident);
-    if (!memory_is_own(survey->memory))
+    if (!IS_INSIDE)
         bitmap_add(&survey->blocks->pools, page_key(at, POOL_BYTES));
     return POOL_BYTES;
 }
@@ -164,7 +164,7 @@ static size_t try_pool(Survey *survey, Address at)
 static void search_region(void *argument)
 {
     Survey *survey = argument;
-    size_t step = memory_is_own(survey->memory) ? POOL_BYTES : SMALL_PAGE;
+    size_t step = IS_INSIDE ? POOL_BYTES : SMALL_PAGE;
     for (Address at; (at = (survey->region.start + step - 1) & ~(step - 1)) < survey->region.end;) {
         survey->region.start = at + step;
         size_t size = step;
@@ -206,7 +206,7 @@ void survey_allocators(Blocks *blocks, Summary *summary)
     const Memory *memory = blocks->memory;
     Survey *survey = scratch_part(sizeof *survey);
     *survey = (Survey){.blocks = blocks, .summary = summary, .memory = memory, .page_bytes = (size_t)getpagesize(),
-                       .walks_heaps = !memory_is_own(memory) || malloc_sampler_interval()};
+                       .walks_heaps = !IS_INSIDE || malloc_sampler_interval()};
     memory->source->each_region(memory, note_region, survey);
     uint64_t faults = guard_faults();
     if (survey->walks_heaps)
@@ -217,7 +217,7 @@ void survey_allocators(Blocks *blocks, Summary *summary)
         while (!guard_run(search_region, survey))
             continue;
     }
-    if (memory_is_own(memory))
+    if (IS_INSIDE)
         add_recorded_blocks(blocks);
     else
         guard_set_faults(faults); /* a running process unmaps memory all the time, and no object is lost by it */

@@ -16,7 +16,7 @@ static void absorb_code_parts(Walk *walk, Owner owner, Address code, int nesting
                        WORD(target, code, code.variable_kinds),  WORD(target, code, code.file),
                        WORD(target, code, code.name),            WORD(target, code, code.qualname),
                        WORD(target, code, code.line_table)};
-    prefetch_items(target, (Address)parts, 0, LENGTH(parts));
+    prefetch_items((Address)parts, 0, LENGTH(parts));
     for (size_t i = 0; i < LENGTH(parts); i++)
         absorb_constants(walk, owner, parts[i], nesting + 1);
 }
@@ -38,7 +38,7 @@ static void absorb_constants(Walk *walk, Owner owner, Address object, int nestin
     if (is_code)
         absorb_code_parts(walk, owner, object, nesting);
     for (size_t i = 0, count = is_code ? 0 : size_of(target, object); i < count; i++) {
-        prefetch_items(target, tuple_items(target, object), i, count);
+        prefetch_items(tuple_items(target, object), i, count);
         absorb_constants(walk, owner, tuple_item(target, object, i), nesting + 1);
     }
 }
@@ -111,7 +111,7 @@ static void read_class_dict(Walk *walk, Owner owner, Address dict)
 
 static size_t doc_size(const Memory *memory, Address doc)
 {
-    if (memory_is_own(memory))
+    if (IS_INSIDE)
         return strlen((const char *)doc) + 1;
     size_t size = 1;
     while (size < LONGEST_DOC && memory_byte(memory, doc++))

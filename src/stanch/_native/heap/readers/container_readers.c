@@ -26,7 +26,7 @@ void read_items(Walk *walk, Owner owner, Address items, size_t count)
 {
     walk_node(walk, owner.node)->entries += count;
     for (size_t i = 0; i < count; i++) {
-        prefetch_items(walk->target, items, i, count);
+        prefetch_items(items, i, count);
         walk_reach(walk, owner, ITEM, word_at(walk->target, items, i));
     }
 }

@@ -281,12 +281,12 @@ static void read_contents_with_care(Reading *reading, Storage storage)
 void read_object(Walk *walk, Owner owner, Address object)
 {
     const Target *target = walk->target;
-    if (!is_inside(target) && !is_live_object(&walk->types, object))
+    if (!IS_INSIDE && !is_live_object(&walk->types, object))
         guard_fail();
     const TypeInfo *info = walk_info(walk, object);
     Reading reading = {walk, owner, object, info};
     Storage storage = {0};
-    if (target->memory.changes && needs_care(&reading)) {
+    if (!IS_INSIDE && target->memory.changes && needs_care(&reading)) {
         storage = refresh(&reading);
         memory_forget(&target->memory, storage.start, storage.size);
     }

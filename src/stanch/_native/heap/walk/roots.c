@@ -212,6 +212,7 @@ void roots_walk(Walk *walk)
 {
     Unreached *unreached = scratch_part(sizeof *unreached);
     unreached->walk = walk;
+    sharing_begin(&walk->summary.sharing);
     survey_allocators(&walk->ledger.blocks, &walk->summary);
     unreached_survey(unreached);
     threads_note_code(walk);
@@ -224,6 +225,6 @@ void roots_walk(Walk *walk)
     walk_drain_all(walk);
     control->reached_bytes = (int64_t)walk->ledger.total_bytes;
     unreached_walk(unreached);
-    if (is_inside(walk->target))
+    if (IS_INSIDE)
         sampled_account_for_rest(walk);
 }

@@ -89,7 +89,7 @@ static void list_frames(void *argument)
     follow_frames(state);
     Address *frames = ITEMS(state->frames, Address);
     size_t count = COUNT(state->frames, Address), kept = 0;
-    Address outermost = count && !is_inside(target) ? first_frame(target, state->thread) : 0;
+    Address outermost = count && !IS_INSIDE ? first_frame(target, state->thread) : 0;
     bool ends_well = !outermost;
     state->frames.used = 0;
     for (size_t i = 0; i < count; i++) {

@@ -72,7 +72,7 @@ static void list_if_missed(void *argument, Address object)
     const Target *target = walk->target;
     if (is_visited(unreached, object) || !bitmap_has(&walk->known.tracked, object))
         return;
-    bool is_live = is_inside(target) ? references_to(target, object)
+    bool is_live = IS_INSIDE ? references_to(target, object)
                                      : is_live_object(&walk->types, object) && bitmap_add(&unreached->listed, object);
     unsigned age = collects_incrementally(target) && unreached->generation == 1 ? 2 : unreached->generation;
     if (is_live && !is_interning_table(target, object))

@@ -94,7 +94,7 @@ static bool visit_from_outside(Walk *walk, Address object)
 
 inline bool walk_visit(Walk *walk, Address object)
 {
-    return object && (is_inside(walk->target) ? bitmap_add(&walk->known.visited, object)
+    return object && (IS_INSIDE ? bitmap_add(&walk->known.visited, object)
                                               : visit_from_outside(walk, object));
 }
 
@@ -114,7 +114,7 @@ static void link_to_owner(Walk *walk, Owner source, Edge edge, Address object)
 {
     refer_again(walk, source, edge, object);
     /* From outside, the count of references may cost a system call, which is more than the lookup does. */
-    if (is_inside(walk->target) && !may_be_shared(walk, object))
+    if (IS_INSIDE && !may_be_shared(walk, object))
         return;
     NodeId target = map_get(&walk->shared, address_key(object));
     if (target && walk_node(walk, target)->parent != source.node)
@@ -322,7 +322,7 @@ static void expand_visits(void *argument)
     for (size_t size; queue->done < (size = COUNT(queue->visits, Visit)) && queue->done < expansion->until;) {
         Visit *visits = ITEMS(queue->visits, Visit);
         Visit visit = visits[queue->done++];
-        if (!is_inside(walk->target))
+        if (!IS_INSIDE)
             atomic_store_explicit(&control->reached_bytes, (int64_t)walk->ledger.total_bytes, memory_order_relaxed);
         else if (queue->done + 3 * PREFETCH_STAGE < size)
             prefetch_visits(walk, visits + queue->done);

@@ -1,4 +1,4 @@
-#include "heap/sources/cached_memory.h"
+#include "reader/cached_memory.h"
 
 #include "heap/runtime/guard.h"
 #include "heap/runtime/tables.h"

@@ -1,5 +1,5 @@
-/* The functions of CPython that the probe calls. One build of the probe runs in every supported version, so it
- * uses the stable ABI, and a few functions outside it that are the same in all those versions.
+/* The functions of CPython that stanch calls. One build runs in every supported version, so it uses
+ * the stable ABI, and a few functions outside it that are the same in all those versions.
  *
  * Reference counts are changed only by the functions Py_IncRef() and Py_DecRef(). The macros of newer headers
  * assume that None is immortal, and a format with "#" has another meaning in them. */

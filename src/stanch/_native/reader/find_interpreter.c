@@ -1,4 +1,4 @@
-#include "heap/sources/find_interpreter.h"
+#include "reader/find_interpreter.h"
 
 #include "heap/runtime/guard.h"
 #include "target/collector.h"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "heap/capture_request.h"
-#include "heap/sources/cached_memory.h"
+#include "reader/cached_memory.h"
 #include "probe/control.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
-#include "heap/outside.h"
+#include "reader/outside.h"
 
 #include "common/user_files.h"
-#include "heap/sources/find_interpreter.h"
+#include "reader/find_interpreter.h"
 #include "heap/walk/roots.h"
 #include "summary/writer.h"
 #include "target/objects.h"

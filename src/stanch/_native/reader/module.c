@@ -1,12 +1,12 @@
-#include "probe/outside_reads.h"
+/* The Python module `_reader`, with which stanch reads another process or a core file. _reader.pyi documents it. */
+#include "common/python_api.h"
 
-#include "heap/outside.h"
-#include "sampling/live_samples.h"
+#include "reader/outside.h"
 
 #include <pthread.h>
 #include <signal.h>
 
-PyObject *outside_needs(UNUSED PyObject *module, UNUSED PyObject *unused)
+static PyObject *needs(UNUSED PyObject *module, UNUSED PyObject *unused)
 {
 #define X(field, name) name " "
     return Py_BuildValue("sn", EACH_SYMBOL(X), (Py_ssize_t)sizeof(FrameHistory));
@@ -19,21 +19,17 @@ static long start_reader(OutsideRequest *request)
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    /* This process may have a probe of its own, whose tables of stacks the reader goes on to use. */
-    bool is_locked = live_samples_lock();
     request->parent = getpid();
     long pid = syscall(SYS_clone, 0, 0, 0, 0, 0);
     if (pid == 0)
         outside_main(request);
     int saved_errno = errno;
-    if (is_locked)
-        live_samples_unlock();
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     errno = saved_errno;
     return pid;
 }
 
-PyObject *outside_read(UNUSED PyObject *module, PyObject *arguments)
+static PyObject *start(UNUSED PyObject *module, PyObject *arguments)
 {
     OutsideRequest request = {.capture.start = {.torch_allocated_bytes = -1, .torch_reserved_bytes = -1}};
     CaptureRequest *capture = &request.capture;
@@ -58,4 +54,18 @@ PyObject *outside_read(UNUSED PyObject *module, PyObject *arguments)
     for (size_t i = 0; i < LENGTH(buffers); i++)
         PyBuffer_Release(buffers[i]);
     return result;
+}
+
+static PyMethodDef functions[] = {
+    {"needs", needs, METH_NOARGS, NULL},
+    {"start", start, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "_reader", .m_size = -1, .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__reader(void)
+{
+    return PyModule_Create(&definition);
 }
