@@ -173,9 +173,10 @@ def test_each_kind_of_holder_retains_its_contents(walk, kind):
 
 
 def test_items_of_two_lists_are_retained_by_neither(walk):
-    items = blobs()
+    root = Box(left=blobs())
+    root.right = root.left[:60]
 
-    checkpoint = walk(Box(left=items[:], right=items[:60]))
+    checkpoint = walk(root)
 
     assert blobs_in(checkpoint, ".left") == (40, 100)
     assert blobs_in(checkpoint, ".left[*]") == (100, 100)
@@ -203,6 +204,13 @@ def test_references_back_to_an_owner_and_weak_ones_take_nothing(walk):
     checkpoint = walk(Box(left=Box(items=owner), right=[weakref.ref(each) for each in owner.items]))
 
     assert blobs_in(checkpoint, ".left")[0] >= 100
+
+
+def test_a_string_that_something_unseen_holds_is_not_retained(walk):
+    items = blobs()
+    elsewhere = items[:25]
+
+    assert blobs_in(walk(Box(left=items)), ".left") == (100 - len(elsewhere), 100)
 
 
 def test_a_long_chain_takes_few_nodes_and_is_retained_by_its_head(walk):

@@ -74,7 +74,7 @@ Owner retained_place(Retained *retained, Owner parent, NodeId node, NewObject ob
     Owner plain = {node, cluster_not_below(retained, parent.cluster, depth)};
     /* A lone small object does not matter, and neither does whether a module retains its own classes and functions. */
     bool is_modules_code = depth == MODULE_DEPTH + 1 && is_code(shape_get(retained->paths->shapes, placed->shape)->family);
-    if (!object.has_many_references || ((object.is_small || is_modules_code) && !placed->plural))
+    if (object.references <= 1 || ((object.is_small || is_modules_code) && !placed->plural))
         return plain;
 
     uint64_t key = (uint64_t)node * 2 + object.is_small;
@@ -89,7 +89,9 @@ Owner retained_place(Retained *retained, Owner parent, NodeId node, NewObject ob
 
     ClusterId id = (ClusterId)COUNT(retained->clusters, Cluster);
     ClusterId above = cluster_not_below(retained, plain.cluster, depth - 1);
-    *PUSH(retained->clusters, Cluster) = (Cluster){.retainers = UINT64_MAX, .node = node, .above = above, .depth = depth};
+    uint16_t unseen = object.is_leaf ? (uint16_t)MIN(object.references - 1, UINT16_MAX) : 0;
+    *PUSH(retained->clusters, Cluster) =
+        (Cluster){.retainers = UINT64_MAX, .node = node, .above = above, .unseen = unseen, .depth = depth};
     map_set(&retained->by_address, address_key(object.address), id);
     bitmap_add(&retained->undecided, object.address);
     if (is_crowded && !object.is_large)
@@ -102,6 +104,9 @@ void retained_refer_to_undecided(Retained *retained, Owner source, Edge edge, Ad
 {
     ClusterId id = map_get(&retained->by_address, address_key(object));
     Cluster *cluster = cluster_get(retained, id);
+    cluster->unseen -= cluster->unseen > 0;
+    if (!source.node)
+        return;
     unsigned common = common_depth(retained->paths, source.node, cluster->node);
     add_reference(retained, source.cluster, id, common);
     if (cluster->retainers == certain_retainers(cluster))
@@ -146,7 +151,7 @@ const Retention *retained_by_node(Retained *retained)
     NodeId count = (NodeId)COUNT(paths->nodes, Node);
     Retention *result = scratch_new(count * sizeof *result);
     EACH(cluster, retained->clusters, Cluster) {
-        uint64_t lost = ~cluster->retainers;
+        uint64_t lost = ~(cluster->unseen ? certain_retainers(cluster) : cluster->retainers);
         for (NodeId id = cluster->node; lost && id; id = node_get(paths, id)->parent)
             if (lost >> node_get(paths, id)->depth & 1)
                 result[id].lost_bytes += cluster->bytes;

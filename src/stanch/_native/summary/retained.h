@@ -5,6 +5,9 @@
  * with everything that it alone refers to, is a cluster, and shares one fate. So it is enough to keep the references
  * between clusters, and to find for each cluster which of the nodes above it every path passes through.
  *
+ * A string or number may also have references that the walk never meets, as from a JSON parser's cache. Its count of
+ * references shows them. For other objects the walk does not count exactly enough to tell.
+ *
  * Where a node has many thousands of objects, only a sample of them get a cluster. Each of the others is counted in
  * the latest such cluster of its node. That bounds the memory, and makes the result an estimate. */
 #pragma once
@@ -25,6 +28,7 @@ typedef struct {
     NodeId node;
     ClusterId above;       /* the nearest cluster that it was reached through and that begins at a lesser depth */
     ClusterId last_source; /* of the latest reference that was kept */
+    uint16_t unseen;       /* for a string or number: its references that the walk has not met */
     uint8_t depth;         /* of its first object; one more than the node's if that object has no node of its own */
     bool has_alias;
 } Cluster;
@@ -48,14 +52,16 @@ void retained_init(Retained *retained, const Paths *paths);
  * that it has no node of its own, so `node` is its parent's. A large object is never left out of the sample. */
 typedef struct {
     Address address;
-    bool has_many_references, is_small, is_large;
+    uint32_t references;
+    bool is_leaf, is_small, is_large;
 } NewObject;
 
 Owner retained_place(Retained *retained, Owner parent, NodeId node, NewObject object);
 
 void retained_refer_to_undecided(Retained *retained, Owner source, Edge edge, Address object);
 
-/* Note a further reference to an object that the walk has reached before. Most such references change nothing. */
+/* Note a further reference to an object that the walk has reached before. Most such references change nothing. One
+ * from garbage, which has a `source.node` of 0, is only counted. */
 static inline void retained_refer(Retained *retained, Owner source, Edge edge, Address object)
 {
     if (bitmap_has(&retained->undecided, object))

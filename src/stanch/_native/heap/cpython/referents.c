@@ -137,7 +137,8 @@ static void list_c_part(const Listing *listing, Address object, const TypeInfo *
         return;
     case READ_GENERATOR:
         list_frame(listing, generator_frame(target, object));
-        end = target->layout.generator.state; /* the flags before it share a word with stale bytes */
+        /* The word with the state has stale bytes too, and a plain generator never sets the word before it. */
+        end = target->layout.generator.state - (info->type == symbols->generator ? WORD_BYTES : 0);
         break;
     case READ_FRAME:
         if (BYTE(target, WORD(target, object, frame_object.frame), frame.owner) == OWNED_BY_FRAME_OBJECT)

@@ -69,7 +69,8 @@ static void tally_sample(Paths *paths, NodeId node, Sample *sample)
 static bool charge_python_sample(Ownership *ownership, Owner owner, Address word)
 {
     Sample *sample = python_sample((const void *)word);
-    if (sample && !sample->claimed) {
+    /* Only a dict owns a table of keys, so a pointer to one is stale. That of the interned strings is large. */
+    if (sample && !sample->claimed && (sample->size < 64 || keys_size(target_of(ownership), word) != sample->size)) {
         Address object = object_in_sample(ownership->known->types, sample);
         if (!object || apparent_references(target_of(ownership), object))
             ledger_charge(ownership->ledger, owner, word, (size_t)sample->weight);

@@ -56,8 +56,7 @@ void unreached_survey(Unreached *unreached)
  * table grows with every import, but keeps nothing alive: a string is removed from it when the string dies. */
 static bool is_interning_table(const Target *target, Address object)
 {
-    if (!is_at_least(target, 14) || !IS_EXACTLY(target, object, dict) ||
-        WORD(target, object, dict.used) <= FEWEST_INTERNED)
+    if (!IS_EXACTLY(target, object, dict) || WORD(target, object, dict.used) <= FEWEST_INTERNED)
         return false;
     Entry entry = first_entry(target, object);
     return next_entry(target, &entry) && entry.key == entry.value && IS_EXACTLY(target, entry.key, str) &&
@@ -144,7 +143,7 @@ static void reach_held_object(void *argument, size_t index)
 {
     Walk *walk = argument;
     HeldObject held = ITEMS(walk->ownership.held_objects, HeldObject)[index];
-    if (!bitmap_has(&walk->known.visited, held.object))
+    if (!bitmap_has(&walk->known.visited, held.object) && !is_interning_table(walk->target, held.object))
         walk_reach(walk, held.owner, UNNAMED, held.object);
 }
 

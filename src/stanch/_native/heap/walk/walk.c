@@ -104,13 +104,12 @@ static bool may_be_shared(const Walk *walk, Address object)
     return walk->in_garbage || (references > 1 && references <= SHARED_REFERENCES);
 }
 
-static void refer_again(Walk *walk, Owner source, Edge edge, Address object)
+static inline void refer_again(Walk *walk, Owner source, Edge edge, Address object)
 {
-    if (!walk->in_garbage)
-        retained_refer(&walk->summary.retained, source, edge, object);
+    retained_refer(&walk->summary.retained, walk->in_garbage ? (Owner){0} : source, edge, object);
 }
 
-static void link_to_owner(Walk *walk, Owner source, Edge edge, Address object)
+static inline void link_to_owner(Walk *walk, Owner source, Edge edge, Address object)
 {
     refer_again(walk, source, edge, object);
     /* From outside, the count of references may cost a system call, which is more than the lookup does. */
@@ -121,13 +120,13 @@ static void link_to_owner(Walk *walk, Owner source, Edge edge, Address object)
         paths_link(&walk->summary.paths, source.node, target, edge);
 }
 
-static void remember_owner(Walk *walk, NodeId node, Address object)
+static inline void remember_owner(Walk *walk, NodeId node, Address object)
 {
     if (walk_node(walk, node)->plural && may_be_shared(walk, object) && walk->shared.used < SHARED_LIMIT)
         map_set(&walk->shared, address_key(object), node);
 }
 
-static Queue *queue_for(Walk *walk, Address object, const TypeInfo *info)
+static inline Queue *queue_for(Walk *walk, Address object, const TypeInfo *info)
 {
     if (walk->in_garbage)
         return walk->queue;
@@ -145,12 +144,13 @@ static NodeId enter_under_root(Walk *walk, NodeId root, Edge member, ShapeId sha
     return node;
 }
 
-static Owner owner_of_new(Walk *walk, Owner parent, NodeId node, Address object, bool is_small, size_t leaf_bytes)
+static inline Owner owner_of_new(
+    Walk *walk, Owner parent, NodeId node, Address object, bool is_small, size_t leaf_bytes)
 {
-    bool has_many_references = references_to(walk->target, object) > 1 && !walk->in_garbage;
-    if (!has_many_references && (is_small || walk_node(walk, node)->parent == parent.node))
+    uint32_t references = walk->in_garbage ? 1 : references_to(walk->target, object);
+    if (references <= 1 && (is_small || walk_node(walk, node)->parent == parent.node))
         return (Owner){node, parent.cluster};
-    NewObject placed = {object, has_many_references, is_small, leaf_bytes >= LARGE_LEAF_BYTES};
+    NewObject placed = {object, references, is_small || leaf_bytes, is_small, leaf_bytes >= LARGE_LEAF_BYTES};
     return retained_place(&walk->summary.retained, parent, node, placed);
 }
 
