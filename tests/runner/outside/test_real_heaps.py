@@ -22,7 +22,6 @@ from support.outside import (
     read,
     require_the_right_to_trace,
     retention_of,
-    rows_by_name,
     running,
 )
 from support.serving import free_port, traffic, wait_until_serving
@@ -31,6 +30,9 @@ pytestmark = pytest.mark.slow
 
 QUIET_APP = """
     import ctypes, gc, os, re, sys, tempfile
+    # The probe would add estimates from its samples, which are no part of the walk.
+    sample = getattr(sys.modules.get("_stanch._native._core"), "sample", lambda rate: None)
+    sample(0)
     from fastapi import FastAPI
     from langchain_core.messages import AIMessage, HumanMessage
     from langgraph.checkpoint.memory import InMemorySaver
@@ -57,6 +59,7 @@ QUIET_APP = """
     for number in range(50):
         api.post(f"/orders/{number}")(lambda order: order).__annotations__["order"] = Order
     gc.collect()
+    sample(800)
 
     def step():
         pass
@@ -93,14 +96,9 @@ def test_the_read_from_outside_agrees_with_the_probes(tmp_path, record_property)
     inside = Checkpoint((tmp_path / "recording/00000001.checkpoint").read_bytes())
 
     def bytes_by_path(checkpoint):
-        """Only the probe estimates, from its samples, what no object leads to."""
-        rows = rows_by_name(checkpoint)
-        sampled = {
-            r for e in ("unreached", "buffers") if e in rows for r in checkpoint.subtree(rows[e])
-        }
         sizes = Counter()
         for row, name in names_by_row(checkpoint).items():
-            sizes[name] += checkpoint.node(row).own_bytes * (row not in sampled)
+            sizes[name] += checkpoint.node(row).own_bytes
         return sizes
 
     ours, probes = bytes_by_path(outside), bytes_by_path(inside)
