@@ -1,7 +1,10 @@
 """The verdict on one process: its tolerance, its forecasts, its reasons and its notes."""
 
+import struct
+
 import pytest
 
+from stanch._model.checkpoint import Source
 from support.recordings import MIB, STARTING_BYTES, per_unit, recording
 
 
@@ -143,3 +146,44 @@ def test_check_that_was_cut_short_keeps_the_verdict_that_it_reached(
     report = run.holder("agent.history").report()
 
     assert (report.verdict, report.error) == (verdict, "It raised.")
+
+
+def half_from_outside(process):
+    """The probe takes the checkpoints of the first 200 units, and the rest are read from outside."""
+
+    def mark(tables):
+        if tables._at > 200:
+            tables._sections["outside"] = [struct.pack("<2Q", Source.PROCESS, 0)]
+
+    process.extras.append(mark)
+    return process
+
+
+def test_a_step_where_the_source_changes_is_no_growth():
+    process = recording(units=400, checkpoints=48, command="run")
+    process.holder("agent.table", entries=lambda at: 9000 if at > 200 else 1000)
+
+    report = half_from_outside(process).report()
+
+    assert (report.verdict, report.findings) == ("steady", [])
+    assert not any("agent.table" in each for each in report.notes)
+
+
+def test_a_leak_seen_from_both_sources_keeps_the_probes_line():
+    process = recording(units=400, checkpoints=48, command="run")
+    process.holder("agent.history", each=10_000, site="agent.py:7")
+
+    report = half_from_outside(process).report()
+
+    assert (report.verdict, report.findings[0].site.line) == ("leak", 7)
+    assert not any("read from outside" in each for each in report.notes)
+
+
+def test_a_leak_that_began_after_the_probe_failed():
+    process = recording(units=400, checkpoints=48, command="run")
+    process.holder("agent.history", each=10_000, entries=lambda at: max(at - 200, 0))
+
+    report = half_from_outside(process).report()
+
+    assert (report.verdict, report.findings[0].holder) == ("leak", "agent.history")
+    assert any("read from outside" in each for each in report.notes)

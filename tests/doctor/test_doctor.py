@@ -35,6 +35,7 @@ assert prctl(22, word(2), struct.pack("HP", len(rules), ctypes.addressof(code)))
 os.execv(sys.argv[3], sys.argv[3:])
 """
 SYSTEM_CALLS = {"x86_64": {"ptrace": 101, "clone": 56}, "aarch64": {"ptrace": 117, "clone": 220}}
+THREADS_AND_FORKS = 0x100 | 17  # CLONE_VM and SIGCHLD
 
 
 def forbidding(name, unless_bits=0):
@@ -125,9 +126,7 @@ def test_gpu(shop, built, monkeypatch, gpus, flags, variables, status, words):
 
 
 def test_capture_fails_where_a_sandbox_forbids_the_clone(shop):
-    threads_and_forks = 0x100 | 17  # CLONE_VM and SIGCHLD
-
-    status, check = examine(shop, "capture", prefix=forbidding("clone", threads_and_forks))
+    status, check = examine(shop, "capture", prefix=forbidding("clone", THREADS_AND_FORKS))
 
     assert (status, check["status"]) == (1, "failed")
     assert "not permitted" in check["summary"]
@@ -140,13 +139,25 @@ def test_capture_warns_of_another_allocator(shop, jemalloc):
     assert "Another allocator" in check["summary"]
 
 
-def test_attach_without_ptrace_warns_and_fails_only_when_strict(shop):
-    status, check = examine(shop, "attach", prefix=forbidding("ptrace"))
+def test_attach_without_the_ptrace_call_cannot_inject(shop):
+    _, check = examine(shop, "attach", prefix=forbidding("ptrace"))
+
+    if not check["details"]["routes"]["outside"]:
+        pytest.skip("no right to ptrace")
+    assert check["status"] == "ok"
+    assert "--inject does not work, since ptrace is refused (Operation not" in check["summary"]
+    assert check["details"]["routes"]["gdb"] is False
+
+
+def test_attach_that_cannot_read_warns_and_fails_only_when_strict(shop):
+    prefix = forbidding("clone", THREADS_AND_FORKS)
+
+    status, check = examine(shop, "attach", prefix=prefix)
 
     assert (status, check["status"]) == (0, "warning")
-    assert "ptrace is refused (Operation not permitted)" in check["summary"]
-    assert check["details"]["routes"]["gdb"] is False
-    assert examine(shop, "attach", "--strict", prefix=forbidding("ptrace"))[0] == 1
+    assert "a trial process could not be read" in check["summary"]
+    assert check["details"]["routes"]["outside"] is False
+    assert examine(shop, "attach", "--strict", prefix=prefix)[0] == 1
 
 
 @pytest.mark.parametrize("is_disabled", [False, True])
@@ -159,6 +170,7 @@ def test_attach_finds_the_routes_that_are_open(shop, is_disabled):
         pytest.skip("no right to ptrace")
     assert check["details"]["routes"] == {
         "control_socket": True,
+        "outside": True,
         "remote_exec": sys.version_info >= (3, 14) and not is_disabled,
         "gdb": bool(shutil.which("gdb")) and not is_disabled,
     }

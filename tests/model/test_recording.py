@@ -74,3 +74,14 @@ def test_unreadable_recording(shop, recording, description, words):
     path.unlink() if description is None else path.write_text(description)
 
     shop.stanch("report", recording).assert_one_clear_message(2, words)
+
+
+def test_version_1_of_a_snapshot(shop, tmp_path):
+    """`stanch heap` on 100 texts of 10,000 bytes in `agent.kept`, and 50 more that two lists share."""
+    folder = unpack("snapshot-v1", tmp_path / "recording")
+
+    report = analyse_recording(folder).report
+
+    sizes = {each.holder: each.retained_bytes for each in report.largest}
+    assert sizes["agent.kept"] == pytest.approx(1_000_000, rel=0.02)
+    assert "491 KiB   shared by agent.left and agent.right" in shop.stanch("report", folder).stdout

@@ -18,7 +18,6 @@ from .._runner.attach.injector import can_inject_without_gdb
 from .._runner.check.checker import CheckOptions, check
 from .._runner.check.target import parse_target
 from .._runner.launch.python_requirements import require_core, require_supported
-from .._system.this_process import ptrace_scope
 
 _UNITS = 24
 _TIMEOUT_SECONDS = 30
@@ -49,7 +48,7 @@ def try_capture(python: str) -> Result:
 
 
 def try_attach(python: str) -> Result:
-    """Try each way of attaching. If none works, only warn, since `stanch run` works without."""
+    """Try each way of attaching. If reading fails, only warn, since `stanch run` works without."""
     try:
         require_core()
         require_supported(python, python)
@@ -58,27 +57,29 @@ def try_attach(python: str) -> Result:
     with _idle_process(python) as target:
         refusal = _error_of(_HELPERS / "ptrace_process.py", target.pid)
         has_remote_exec = can_inject_without_gdb(target.pid)
+        unreadable = _error_of("-m", "stanch", "heap", target.pid)
     routes = {
         "control_socket": True,
+        "outside": not unreadable,
         "remote_exec": not refusal and has_remote_exec and _remote_exec_works(python),
         "gdb": not refusal and shutil.which("gdb") is not None,
     }
     details: dict[str, object] = {"ptrace": not refusal, "routes": routes}
     probed = "programs under stanch run or stanch.start()"
+    if unreadable:
+        summary = f"Works only for {probed}, since a trial process could not be read."
+        return Result(Status.WARNING, summary, unreadable.removeprefix("stanch: "), details)
+    works = f"Works for {probed}, and reads others from outside."
     if routes["remote_exec"] or routes["gdb"]:
-        how = "through sys.remote_exec" if routes["remote_exec"] else "with --inject, through gdb"
-        return Result(Status.OK, f"Works for {probed}, and for others {how}.", details=details)
+        how = "sys.remote_exec" if routes["remote_exec"] else "gdb"
+        return Result(Status.OK, f"{works} --inject works through {how}.", details=details)
     if refusal:
-        why, advice = f"ptrace is refused ({refusal})", _ptrace_advice()
+        why = f"ptrace is refused ({refusal})"
     elif has_remote_exec:
         why = "sys.remote_exec does not work and gdb is not installed"
-        advice = "For others, unset PYTHON_DISABLE_REMOTE_DEBUG if it is set, or install gdb."
     else:
         why = "gdb is not installed"
-        advice = (
-            "For others, install gdb, or run both them and stanch on one Python, 3.14 or later."
-        )
-    return Result(Status.WARNING, f"Works only for {probed}, since {why}.", advice, details)
+    return Result(Status.OK, f"{works} --inject does not work, since {why}.", details=details)
 
 
 @contextmanager
@@ -110,7 +111,7 @@ def _error_of(*arguments: object) -> str | None:
     because Yama lets a parent trace a process that other processes may not.
     """
     answer = subprocess.run(
-        [sys.executable, "-P", "-S", *map(str, arguments)],
+        [sys.executable, "-P", *map(str, arguments)],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         timeout=_TIMEOUT_SECONDS,
@@ -126,9 +127,3 @@ def _remote_exec_works(python: str) -> bool:
         script.flush()
         error = _error_of("-c", _REMOTE_EXEC, target.pid, script.name)
         return not error and _prints_a_line(target)
-
-
-def _ptrace_advice() -> str:
-    if ptrace_scope() == 3:
-        return "kernel.yama.ptrace_scope is 3, which forbids it until the machine restarts."
-    return "For others, attach as root, and in a container add the capability SYS_PTRACE."

@@ -141,3 +141,22 @@ def test_threads_that_allocate_without_the_gil_meanwhile(shop, built):
     result = shop.run(source, flags=["--out=recording"], env=built)
 
     assert (result.status, result.first["holder"]) == (0, "agent.tickets")
+
+
+def test_after_too_long_a_pause_the_program_is_read_from_outside(shop):
+    shop.command = ALWAYS_IN_PLACE
+    source = """
+        import glob, os, time
+        os.mkfifo("recording/00000003.partial")  # the third capture waits to open it
+        kept = []
+        while len(glob.glob("recording/*.checkpoint")) < 14:
+            kept.append(bytes(20_000))
+            time.sleep(0.005)
+    """
+
+    result = shop.run(source, flags=["--out=recording"])
+
+    assert (result.status, result.first["holder"]) == (0, "agent.kept"), result.stderr
+    assert "ended after 5 s. The probe is now off, and stanch reads" in " ".join(
+        result.report["notes"]
+    )

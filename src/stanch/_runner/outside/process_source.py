@@ -71,7 +71,7 @@ def _flags(mapping: Mapping) -> int:
 
 
 def _missing_right(pid: int) -> str:
-    cannot = f"Stanch may not read the memory of process {pid}"
+    cannot = f"Reading the memory of process {pid} is not allowed"
     capability = (
         "In a container, root needs CAP_SYS_PTRACE: use docker exec --privileged, or kubectl debug "
         "with --profile=general."
@@ -83,11 +83,11 @@ def _missing_right(pid: int) -> str:
             "Restart the program under stanch run."
         )
     if os.geteuid() == 0:
-        return f"{cannot}, which takes the right to ptrace it. {capability}"
+        return f"{cannot}: it takes the right to ptrace. {capability}"
     with suppress(OSError):
         if owner_of(pid) != os.geteuid():
             return (
-                f"{cannot}: it is another user's, or is closed to inspection. Run stanch as that "
+                f"{cannot}: the process is another user's, or is closed to inspection. Run stanch as that "
                 f"user or with sudo. {capability}"
             )
     if scope:
@@ -95,4 +95,4 @@ def _missing_right(pid: int) -> str:
             f"{cannot}: kernel.yama.ptrace_scope is {scope}, so that takes CAP_SYS_PTRACE. Run stanch "
             "with sudo, or set sysctl kernel.yama.ptrace_scope=0."
         )
-    return f"{cannot}, which takes the right to ptrace it. Run stanch with sudo. {capability}"
+    return f"{cannot}: it takes the right to ptrace. Run stanch with sudo. {capability}"
