@@ -178,7 +178,8 @@ def test_a_busy_server_with_threads_fails_no_request_and_keeps_its_holders(tmp_p
             ):
                 for _ in range(reads):
                     reader.read(path)
-                    assert b"hunter2" not in (data := path.read_bytes())
+                    data = path.read_bytes()
+                    assert b"hunter2" not in data
                     for name, found in sizes.items():
                         found.append(retention_of(Checkpoint(data), name).reached_bytes)
         finally:
