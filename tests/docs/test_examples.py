@@ -103,6 +103,10 @@ def check_command(words):
         case "python" | "python3", [script, *_]:
             is_ours = script.startswith(("benchmarks/", "examples/"))
             assert not is_ours or (ROOT / script).exists(), f"There is no {script}."
+        case "sudo", _:
+            check_command(arguments)
+        case "docker" | "kubectl", _:
+            check_command(arguments[arguments.index("stanch") :])
         case "pip" | "uv", _:
             check_install(arguments)
         case "make", _:
