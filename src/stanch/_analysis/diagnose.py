@@ -8,6 +8,7 @@ from .._model.quantities import format_duration, format_size
 from .._model.recording import Recording, Run
 from .._model.report import Finding, GrowthShape, Kind, Report, Verdict
 from .attribute.assign_owners import assign_owners
+from .attribute.foreign_memory import find_suspect
 from .attribute.group_growth import group_growth
 from .attribute.page_caches import apply_page_caches
 from .attribute.rising_load import InFlight, find_in_flight
@@ -97,10 +98,10 @@ def _judge(run: Run, axis: Axis, read_line: ReadLine, is_alone: bool) -> Report:
     locator = Locator(run, read_line)
     resources = apply_page_caches(timeline, find_resource_growth(timeline, locator))
     breakdown = RssBreakdown(timeline, axis, resources)
-    findings, in_flight = _find(timeline, run, axis, locator, resources)
+    findings, in_flight, suspect = _find(timeline, run, axis, locator, resources)
     rest = breakdown.unattributed([*findings, *(each for each, _ in in_flight)])
     rest += breakdown.growth_of_children(findings) if is_alone else []
-    findings += [counter_finding(each, axis) for each in rest]
+    findings += [counter_finding(each, axis, suspect) for each in rest]
     findings = with_tmpfs_files(findings, timeline, run, axis, locator)
     findings += copy_findings(timeline, run, axis, locator)
     findings, tolerated = apply_tolerance(findings, tolerance)
@@ -140,18 +141,21 @@ def _judge(run: Run, axis: Axis, read_line: ReadLine, is_alone: bool) -> Report:
 
 def _find(
     timeline: Timeline, run: Run, axis: Axis, locator: Locator, resources: list[ResourceGrowth]
-) -> tuple[list[Finding], list[tuple[Finding, float]]]:
-    """Return the findings, and the work in flight that grew, with its age."""
+) -> tuple[list[Finding], list[tuple[Finding, float]], str | None]:
+    """Return the findings, the work in flight that grew with its age, and the suspect's name."""
     causes = group_growth(timeline, find_growth(timeline), locator)
     causes, unowned = assign_owners(timeline, locator, causes, resources)
     writer = FindingWriter(timeline, run, axis, locator)
     in_flight = find_in_flight(timeline, causes) if run.command != "check" else InFlight()
-    findings = [writer.cause(cause) for cause in causes if cause not in in_flight.ages]
+    lasting = {cause: writer.cause(cause) for cause in causes if cause not in in_flight.ages}
+    suspect = find_suspect(timeline, list(lasting))
+    findings = list(lasting.values())
     unowned = [each for each in unowned if not in_flight.explains(each)]
     findings += unowned_findings(unowned, axis, locator)
     if cycles := find_uncollected_cycles(timeline):
         findings.append(writer.cycles(cycles))
-    return findings, [(writer.cause(cause), age) for cause, age in in_flight.ages.items()]
+    passing = [(writer.cause(cause), age) for cause, age in in_flight.ages.items()]
+    return findings, passing, lasting[suspect].holder if suspect else None
 
 
 def _with_forecasts(report: Report, axis: Axis) -> Report:

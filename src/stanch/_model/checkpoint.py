@@ -48,6 +48,7 @@ class Tally(StrEnum):
     THREADS = "threads"  # the resident bytes of one thread
     DESCRIPTORS = "files"  # the number of one descriptor
     SPAWNS = "spawns"  # when one child was started, in nanoseconds since boot
+    FOREIGN = "foreign"  # pointers into memory that neither malloc nor pymalloc manages
 
 
 class Edge(IntEnum):

@@ -42,6 +42,19 @@ def test_unexplained_growth_is_a_finding_only_if_it_dwarfs_the_others(kept_bytes
     assert [finding.holder for finding in run.report().findings] == holders
 
 
+@pytest.mark.parametrize(("pointers", "is_named"), [(per_unit(1), True), (300, False), (0, False)])
+def test_a_holder_with_ever_more_pointers_into_unexplained_memory_is_named(pointers, is_named):
+    run = recording(units=400).unexplained(per_unit(100_000))
+    run.holder("agent.log", each=4000).holder("agent.frames", each=2000)
+
+    first, *others = run.tally("foreign", pointers, "agent.frames[*]").report().findings
+
+    assert first.holder == "unexplained resident memory"
+    assert ("agent.frames" in first.holds, "agent.frames" in first.advice) == (is_named, is_named)
+    assert "agent.log" not in first.holds
+    assert [each.bytes_per_unit for each in others] == [4000, 2000]
+
+
 def test_heap_that_grows_with_no_one_holder_is_not_called_steady():
     run = recording(units=400).objects("modules:", entries=lambda unit: unit // 40)
     for number in range(10):

@@ -246,6 +246,28 @@ def test_without_inject_it_names_the_holder_from_outside(shop):
     assert "sampler" not in result.stdout
 
 
+def test_objects_that_point_into_memory_of_their_own_are_suspected(shop):
+    require_the_right_to_trace()
+    source = """
+        import decimal, mmap, time
+        prices, pages = [], []
+        print(flush=True)
+        for _ in range(3000):
+            prices.extend(decimal.Decimal(10**200 + each) for each in range(5))
+            pages.append(mmap.mmap(-1, 1 << 17, flags=mmap.MAP_PRIVATE))
+            pages[-1].write(b"x" * (1 << 17))
+            time.sleep(0.02)
+    """
+    command = [sys.executable, shop.write("agent.py", source)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as program:
+        program.stdout.readline()
+        result = attach(shop, program.pid, "--duration=6s")
+        program.kill()
+
+    assert result.first["holder"] == "unexplained resident memory", result.stdout
+    assert "ever more objects in agent.pages point into" in result.first["holds"]
+
+
 FORKED_WORKERS = """
     import os, threading, time
     def work(leaks):

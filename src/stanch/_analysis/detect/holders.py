@@ -12,7 +12,7 @@ from ..series.trend import Trend, TrendKind
 LEAST_GAIN_BYTES = 4096
 """Smaller gains are ignored, because checkpoints leave out paths of under 2 KiB."""
 
-_LEAST_GAIN_ENTRIES = 8
+LEAST_GAIN_ENTRIES = 8
 _LEAST_SAMPLES = 10
 
 # Roots whose members are unrelated to each other, so that each member is judged alone.
@@ -159,7 +159,7 @@ def _growth_if_any(
     trend = timeline.judge(series, LEAST_GAIN_BYTES)
     if series[-1] - series[timeline.start] >= LEAST_GAIN_BYTES:
         # A hash table's bytes grow in jumps, but its count of entries grows evenly.
-        by_count = timeline.judge(counts, _LEAST_GAIN_ENTRIES)
+        by_count = timeline.judge(counts, LEAST_GAIN_ENTRIES)
         if by_count.kind is TrendKind.RISING and trend.kind is not TrendKind.RISING:
             rate = slope(timeline.xs[by_count.start :], series[by_count.start :])
             trend = by_count.scaled(rate / by_count.rate)
@@ -174,7 +174,7 @@ def _has_filled(counts: list[int], series: list[int], start: int) -> bool:
     """Whether the entries grew and then stopped, with at most a resize or two since."""
     full = max(counts.index(counts[-1]), start)
     later_rises = sum(after > before for before, after in pairwise(series[full:]))
-    has_grown = counts[-1] - counts[start] >= _LEAST_GAIN_ENTRIES
+    has_grown = counts[-1] - counts[start] >= LEAST_GAIN_ENTRIES
     return has_grown and len(counts) - full > 3 and later_rises <= 2
 
 
@@ -185,7 +185,7 @@ def _has_enough_evidence(growth: Growth) -> bool:
     names = [each.step.name or each.shape.module for each in path.lineage]
     if names in ([Root.MODULES], [Root.MODULES, "sys", "path_importer_cache"]):
         # Lazy imports come now and then. Only modules made for each unit add to every interval.
-        return path.timeline.judge(path.entries, _LEAST_GAIN_ENTRIES).is_every_interval
+        return path.timeline.judge(path.entries, LEAST_GAIN_ENTRIES).is_every_interval
     return True
 
 

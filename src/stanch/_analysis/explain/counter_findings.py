@@ -1,6 +1,6 @@
 """Make a finding of a counter of the whole process that rises, although no holder was found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..._model.report import Finding, Kind
 from ..attribute.rss_breakdown import CounterGrowth
@@ -69,8 +69,16 @@ _WORDING = {
 }
 
 
-def counter_finding(growth: CounterGrowth, axis: Axis) -> Finding:
+def counter_finding(growth: CounterGrowth, axis: Axis, suspect: str | None) -> Finding:
+    """`suspect` is a holder with ever more objects that point into unexplained memory."""
     wording, rate = _WORDING[growth.name], growth.trend.rate
+    if suspect and growth.name == "unexplained":
+        wording = replace(
+            wording,
+            holds=f"{wording.holds}; ever more objects in {suspect} point into such memory",
+            advice=f"Bound {suspect} first, and see whether this growth stops. A small object, such "
+            "as a slice or a view, can keep a large buffer alive: keep a copy of it instead.",
+        )
     in_process = axis.rate(0 if growth.is_on_gpu else rate)
     return Finding(
         verdict=verdict_of_growth([growth.trend]),

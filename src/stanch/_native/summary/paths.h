@@ -91,6 +91,7 @@ typedef enum {
     THREADS,     /* one thread's resident stack */
     DESCRIPTORS, /* the number of a descriptor, perhaps closed since */
     SPAWNS,      /* when a process was about to start, in nanoseconds since boot */
+    FOREIGN,     /* pointers into memory that neither malloc nor pymalloc manages; only from outside */
     TALLY_KINDS,
 } TallyKind;
 

@@ -14,7 +14,7 @@
 
 static const char *const TALLY_TAGS[TALLY_KINDS] = {
     "sites   ", "ages    ", "parked  ", "raised  ", "native  ", "device  ", "pinned  ", "mappings", "threads ",
-    "files   ", "spawns  "};
+    "files   ", "spawns  ", "foreign "};
 
 typedef struct {
     int descriptor;

@@ -63,6 +63,12 @@ Block blocks_find_untaken(const Blocks *blocks, Address address)
     return find(blocks, address, true);
 }
 
+bool blocks_is_foreign(const Blocks *blocks, Address address)
+{
+    return !bitmap_has(&blocks->pools, page_key(address, POOL_BYTES)) && span_of(&blocks->data_regions, address) &&
+           !span_of(&blocks->heaps, address) && !span_of(&blocks->large_blocks, address);
+}
+
 bool blocks_take(Blocks *blocks, Address start)
 {
     if (!bitmap_add(&blocks->taken, start))

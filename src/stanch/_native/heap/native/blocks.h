@@ -50,6 +50,9 @@ Block blocks_find(const Blocks *blocks, Address address);
 /* Like blocks_find(), but quicker for a block that has an owner, whose size it gives as 0. */
 Block blocks_find_untaken(const Blocks *blocks, Address address);
 
+/* Whether `address` lies in anonymous memory that neither malloc nor pymalloc manages. Known only from outside. */
+bool blocks_is_foreign(const Blocks *blocks, Address address);
+
 /* Mark the block at `start` as having an owner. Returns false if it had one. */
 bool blocks_take(Blocks *blocks, Address start);
 

@@ -142,8 +142,9 @@ static void scan(void *argument, size_t position)
     Owned block = ITEMS(ownership->queue, Owned)[position];
     Owner owner = {block.node, block.cluster};
     Address start = block.start;
-    if (!block.size)
-        follow(ownership, owner, start);
+    if (!block.size && !follow(ownership, owner, start) && !IS_INSIDE &&
+        blocks_is_foreign(&ownership->ledger->blocks, start))
+        paths_tally(paths_of(ownership), FOREIGN, owner.node, 0, 1);
     /* A page-aligned block may be a mapping that is protected or only reserved, so its first page must be resident. */
     if (!block.size || ownership->words_read > WORD_BUDGET ||
         (start % 4096 == 0 && !memory_resident_bytes(memory, start, start + 1)))
