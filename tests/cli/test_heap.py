@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 
 import psutil
 import pytest
@@ -181,6 +182,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_nothing_behind(shop, start)
     [
         ([], "Give either a process"),
         ([4_194_305, "--core", "app.py"], "Give either a process"),
+        (["app.py"], "give it with --core"),
         ([10**30], "There is no process"),
         ([4_194_305, "--root", "."], "only for --core"),
         (["--core", "missing"], "No such file"),
@@ -212,3 +214,44 @@ def test_bad_input_gets_one_clear_message(shop, arguments, words):
 )
 def test_only_the_script_is_taken_from_a_command_line(command, script):
     assert script_of(command.split()) == script
+
+
+def sizes_in_mebibytes(shop, start, source):
+    shop.write("app.py", textwrap.dedent(source) + "print(flush=True); input()")
+    largest = heap(shop, start(sys.executable, "app.py").pid).report["largest"]
+    sizes = {each["holder"]: round(each["retained_bytes"] / (1 << 20)) for each in largest}
+    return {holder: size for holder, size in sizes.items() if "app." in holder and size}
+
+
+@pytest.mark.slow
+def test_views_of_an_array_share_it_and_a_stale_pointer_owns_nothing(shop, start):
+    source = """
+        import ctypes, numpy
+        test, train = numpy.split(numpy.ones(8 << 17), [1000])
+        stale = ctypes.c_void_p()
+        table = numpy.ones(4 << 17)
+        stale.value = table.ctypes.data + 100_000
+    """
+
+    sizes = sizes_in_mebibytes(shop, start, source)
+
+    assert sizes == {"shared by app.test and app.train": 8, "app.table": 4}
+
+
+@pytest.mark.slow
+def test_tensors_own_or_share_their_storage(shop, start):
+    pytest.importorskip("torch")
+    source = """
+        import torch
+        weights = torch.ones(25 << 20)
+        left, right = torch.ones(10 << 20).split(5 << 20)
+        corner = torch.ones(5 << 20)[:5]
+        pieces = list(torch.ones(3 << 20).split(1 << 20))
+    """
+
+    assert sizes_in_mebibytes(shop, start, source) == {
+        "app.weights": 100,
+        "shared by app.left and app.right": 40,
+        "app.corner": 20,
+        "app.pieces": 12,
+    }

@@ -78,7 +78,8 @@ output_options = combined(
     size_option(
         "--max-growth-per-unit",
         "tolerance",
-        help="Growth to tolerate for each call or request, such as 2KiB.  [default: 100 bytes]",
+        help="Growth to tolerate for each call or request, such as 2KiB. Where none is counted, it "
+        "is for each second.  [default: 100 bytes]",
     ),
     json_option,
     out_option,

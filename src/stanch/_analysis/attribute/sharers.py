@@ -118,7 +118,8 @@ class Sharers:
         if link.edge in (Edge.ITEM, Edge.KEY):
             is_container = step.shape.family in (Family.CONTAINER, Family.LRU_CACHE)
             return name if is_container else f"something in {name}"
-        if link.edge is Edge.UNNAMED or step.edge is Edge.ROOT:
+        is_view = (step.shape.name, link.name) == ("ndarray", "base")
+        if link.edge is Edge.UNNAMED or step.edge is Edge.ROOT or is_view:
             return name
         if link.name and link.references > node.objects:
             return f"something in {name}"

@@ -1,7 +1,9 @@
 """`stanch heap`."""
 
+import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,8 +16,15 @@ from ..output import STANDARD_OUTPUT, check_destination, save_json, show
 from ..terminal import progress_line
 
 
+class _Pid(click.IntRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if not str(value).isdigit() and os.path.isfile(value):
+            raise UsageError(f"{value} is a file. If it is a core file, give it with --core.")
+        return int(super().convert(value, param, ctx))
+
+
 @click.command("heap")
-@click.argument("pid", type=click.IntRange(min=1), required=False)
+@click.argument("pid", type=_Pid(min=1), required=False)
 @click.option("--core", type=PATH, metavar="FILE", help="Read this core file instead of a process.")
 @click.option(
     "--root",

@@ -11,6 +11,7 @@
 #define LARGEST_FIXED_TABLE (1u << 20)
 #define LARGEST_CACHED_STRING 160
 #define LARGEST_PREHEADER 32
+#define LARGEST_ALIGNMENT 4096
 
 /* A block that is waiting to be scanned. With a size of 0, `start` is just a word that may be a pointer. */
 typedef struct __attribute__((packed)) {
@@ -36,6 +37,12 @@ void ownership_follow(Ownership *ownership, Owner owner, Address word)
 {
     if (may_be_pointer(word))
         enqueue(ownership, owner, word, 0);
+}
+
+void ownership_follow_last(Ownership *ownership, Owner owner, Address word)
+{
+    if (may_be_pointer(word))
+        *PUSH(ownership->doubtful, Owned) = (Owned){word, 0, owner.node, owner.cluster};
 }
 
 void ownership_hint(Ownership *ownership, NodeId node, Address object)
@@ -130,7 +137,12 @@ static bool follow(Ownership *ownership, Owner owner, Address word)
         return true;
     if (!IS_INSIDE && note_held_object(ownership, owner, word, block))
         return true;
-    if (block.start && ledger_take(ownership->ledger, owner.node, block.start))
+    /* A large block attracts stale pointers, which lead anywhere in it. Its owner points at its beginning. */
+    bool is_deep = block.start && block.size >= LARGE_BLOCK && !block.is_mapping && word - block.start > LARGEST_ALIGNMENT;
+    if (is_deep) {
+        if (bitmap_add(&ownership->doubted, block.start))
+            ownership_follow_last(ownership, owner, block.start);
+    } else if (block.start && ledger_take(ownership->ledger, owner.node, block.start))
         own_block(ownership, owner, block, word);
     return block.start;
 }
@@ -157,13 +169,26 @@ static void scan(void *argument, size_t position)
     ownership->words_read += index;
 }
 
+static void take_doubtful(void *argument, size_t position)
+{
+    Ownership *ownership = argument;
+    Owned each = ITEMS(ownership->doubtful, Owned)[position];
+    Block block = blocks_find(&ownership->ledger->blocks, each.start);
+    if (block.start && ledger_take(ownership->ledger, each.node, block.start))
+        own_block(ownership, (Owner){each.node, each.cluster}, block, each.start);
+}
+
 void ownership_trace(Ownership *ownership)
 {
     uint64_t faults = guard_faults();
-    for (size_t done = 0, count; done < (count = COUNT(ownership->queue, Owned)); done = count)
-        guard_each(done, count, scan, ownership);
+    while (ownership->queue.used || ownership->doubtful.used) {
+        for (size_t done = 0, count; done < (count = COUNT(ownership->queue, Owned)); done = count)
+            guard_each(done, count, scan, ownership);
+        ownership->queue.used = 0;
+        guard_each(0, COUNT(ownership->doubtful, Owned), take_doubtful, ownership);
+        ownership->doubtful.used = 0;
+    }
     guard_set_faults(faults); /* faults on guard pages are expected here, and are not reported */
-    ownership->queue.used = 0;
 }
 
 /* Mark the short strings that a native table points at as accounted for. JSON parsers cache such strings in a

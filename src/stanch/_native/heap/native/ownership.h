@@ -18,6 +18,8 @@ typedef struct {
     Ledger *ledger;
     KnownObjects *known;
     Buffer queue;
+    Buffer doubtful; /* words that are followed only after all others */
+    Bitmap doubted;  /* the blocks that have such a word */
     Buffer held_objects; /* found from outside, for the walk to reach. Inside, their samples stand for them. */
     Map hints, descriptor_owners, large_owners;
     uint64_t words_read;
@@ -25,6 +27,9 @@ typedef struct {
 
 /* Queue a word from the memory of `owner`'s objects, for ownership_trace() to follow if it is a pointer. */
 void ownership_follow(Ownership *ownership, Owner owner, Address word);
+
+/* The same for a pointer into memory that probably is another object's. It counts only if no other object claims it. */
+void ownership_follow_last(Ownership *ownership, Owner owner, Address word);
 
 /* Note that a word in `node`'s memory looks like a pointer to `object`. If the object turns out to be held only
  * from C, it is put under this node. ownership_hinted_holder() returns that node, or 0. */

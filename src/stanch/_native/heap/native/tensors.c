@@ -96,11 +96,40 @@ void tensor_claim_graph(Tensors *tensors, Owner owner, Address tensor)
     }
 }
 
+static Address storage_of(const Blocks *blocks, Address tensor)
+{
+    Address found = implementation(blocks, tensor);
+    return found ? if_live_block(blocks, FIELD(blocks, found, TensorImpl, storage), sizeof(StorageImpl)) : 0;
+}
+
+void tensor_claim_storage(Tensors *tensors, Owner owner, Address tensor)
+{
+    const Blocks *blocks = blocks_of(tensors);
+    Summary *summary = tensors->ownership->ledger->summary;
+    Address storage = storage_of(blocks, tensor);
+    uint32_t users = storage ? (uint32_t)FIELD(blocks, storage, StorageImpl, counts) : 0;
+    NodeId node = users > 1 ? map_get(&tensors->shared_storages, address_key(storage)) : 0;
+    if (node) {
+        if (tensors->are_unnamed)
+            return;
+        retained_refer(&summary->retained, owner, UNNAMED, storage);
+        if (node_get(&summary->paths, node)->plural && node_get(&summary->paths, node)->parent != owner.node)
+            paths_link(&summary->paths, owner.node, node, UNNAMED);
+        return;
+    }
+    if (users > 1) {
+        ShapeId shape = shapes_add(&summary->shapes, FAMILY_OTHER, "torch.storage", "UntypedStorage", false);
+        node = paths_enter(&summary->paths, owner.node, UNNAMED, shape);
+        map_set(&tensors->shared_storages, address_key(storage), node);
+        owner = retained_place(&summary->retained, owner, node, (NewObject){.address = storage, .references = users});
+    }
+    ownership_follow(tensors->ownership, owner, storage);
+}
+
 void tensor_charge_device(Tensors *tensors, NodeId node, Address tensor)
 {
     const Blocks *blocks = blocks_of(tensors);
-    Address found = implementation(blocks, tensor);
-    Address storage = found ? if_live_block(blocks, FIELD(blocks, found, TensorImpl, storage), sizeof(StorageImpl)) : 0;
+    Address storage = storage_of(blocks, tensor);
     if (!storage || map_get(&tensors->counted_storages, address_key(storage)))
         return;
     int8_t device = (int8_t)FIELD(blocks, storage, StorageImpl, device_type);

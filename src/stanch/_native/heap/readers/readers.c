@@ -22,6 +22,7 @@ typedef struct {
     Owner owner;
     Address object;
     const TypeInfo *info;
+    size_t borrowed; /* the offset of a pointer to memory that another object owns, or 0 */
 } Reading;
 
 /* Reach a referent under the name of the member that holds it, if one does. */
@@ -75,7 +76,9 @@ static void scan_struct(const Reading *reading)
     size_t weak_list = WORD(target, reading->info->base, type.weak_list_offset);
     for (size_t i = OBJECT_HEADER_BYTES / WORD_BYTES; i < count; i++) {
         Address word = word_at(target, reading->object, i);
-        if (!bitmap_has(&walk->known.visited, word) && i * WORD_BYTES != weak_list)
+        if (i * WORD_BYTES == reading->borrowed)
+            ownership_follow_last(&walk->ownership, reading->owner, word);
+        else if (!bitmap_has(&walk->known.visited, word) && i * WORD_BYTES != weak_list)
             ownership_follow(&walk->ownership, reading->owner, word);
     }
 }
@@ -199,10 +202,12 @@ static bool read_contents(Reading *reading)
         return false;
     case READ_NUMPY_ARRAY:
         walk_reach(walk, owner, ATTRIBUTE("base"), MEMBER(target, object, NumpyArray, base));
+        reading->borrowed = MEMBER(target, object, NumpyArray, base) ? offsetof(NumpyArray, data) : 0;
         read_opaque(reading);
         return true;
     case READ_TORCH_TENSOR:
         tensor_charge_device(&walk->tensors, owner.node, object);
+        tensor_claim_storage(&walk->tensors, owner, object);
         tensor_claim_graph(&walk->tensors, owner, object);
         read_opaque(reading);
         return true;
@@ -284,7 +289,7 @@ void read_object(Walk *walk, Owner owner, Address object)
     if (!IS_INSIDE && !is_live_object(&walk->types, object))
         guard_fail();
     const TypeInfo *info = walk_info(walk, object);
-    Reading reading = {walk, owner, object, info};
+    Reading reading = {walk, owner, object, info, 0};
     Storage storage = {0};
     if (!IS_INSIDE && target->memory.changes && needs_care(&reading)) {
         storage = refresh(&reading);
@@ -306,6 +311,6 @@ void read_object(Walk *walk, Owner owner, Address object)
 
 void read_remaining(Walk *walk, Owner owner, Address object)
 {
-    Reading reading = {walk, owner, object, walk_info(walk, object)};
+    Reading reading = {walk, owner, object, walk_info(walk, object), 0};
     visit_referents(&walk->known, object, reading.info, visit_remaining, &reading);
 }

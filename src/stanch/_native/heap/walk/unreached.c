@@ -226,6 +226,7 @@ void unreached_walk(Unreached *unreached)
     Walk *walk = unreached->walk;
     list_missed(unreached);
     ownership_begin(&walk->ownership);
+    walk->tensors.are_unnamed = true;
     reach_held_from_c(unreached);
     walk_count_doomed_weakrefs(walk);
     reach_garbage(unreached);
