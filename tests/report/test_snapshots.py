@@ -171,3 +171,15 @@ def test_names_stay_text():
     assert "<img" not in shown(analysed, "html")
     assert "objects: \\<img/src=x\\>\\|" in shown(analysed, "markdown")
     assert not any("\x1b" in shown(analysed, form) for form in FORMATS if form != "pprof")
+
+
+@pytest.mark.parametrize(("size", "expected"), [(20, []), (30, [("grew", "agent.alias", 20, 30)])])
+def test_a_holder_that_gained_a_name_is_the_same_holder(size, expected):
+    before = snapshot().holder("agent.bot.docs", entries=20, each=MIB)
+    after = (
+        holding(alias=size)
+        .objects("agent.bot")
+        .alias("agent.alias", by="agent.bot", through=".docs")
+    )
+
+    assert changes(before, after) == expected

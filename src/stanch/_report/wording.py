@@ -325,6 +325,6 @@ def remarks(report: Report) -> list[str]:
     reach += "."
     if report.verdict is Verdict.LEAK:
         reach = "A limit or an expiry that lies beyond that would not show."
-        if unit == "second":
+        if unit == "second" and any(each.site for each in report.findings):  # it has the probe
             reach += " For rates per job, mark each with `with stanch.unit():`."
     return [*found, f"Watched {extent}. {reach}"]

@@ -244,6 +244,7 @@ def test_without_inject_it_names_the_holder_from_outside(shop):
     assert result.first["bytes_per_second"] > 20_000
     assert "needs the probe" in notes_of(result)
     assert "sampler" not in result.stdout
+    assert "stanch.unit" not in result.stdout
 
 
 def test_objects_that_point_into_memory_of_their_own_are_suspected(shop):
@@ -266,6 +267,30 @@ def test_objects_that_point_into_memory_of_their_own_are_suspected(shop):
 
     assert result.first["holder"] == "unexplained resident memory", result.stdout
     assert "ever more objects in agent.pages point into" in result.first["holds"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [("os._exit(1)", "It ended after"), ("os.execvp('cat', ['cat'])", "started another program")],
+)
+def test_watching_from_outside_stops_with_the_program(shop, ending, words):
+    require_the_right_to_trace()
+    source = f"""
+        import glob, os, time
+        print(flush=True)
+        while not glob.glob("recording/*.checkpoint"):
+            time.sleep(0.01)
+        {ending}
+    """
+    command = [sys.executable, shop.write("agent.py", source)]
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    with subprocess.Popen(command, cwd=shop.folder, **pipes) as program:
+        program.stdout.readline()
+        result = attach(shop, program.pid, "--duration=1h", "--out=recording")
+
+    assert result.verdict == "inconclusive"
+    assert words in " ".join(result.stdout.split())
+    assert "Let it work" not in result.stdout
 
 
 FORKED_WORKERS = """

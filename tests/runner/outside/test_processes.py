@@ -157,6 +157,23 @@ def test_a_forked_worker_goes_on_sharing_its_pages(tmp_path):
     assert retention_of(checkpoint, "__main__.rows").retained_bytes > 25 * MB
 
 
+def test_a_fork_servers_worker_has_the_programs_script(tmp_path):
+    source = """
+        import multiprocessing, sys, time
+        if __name__ != "__main__":
+            time.sleep(20), sys.exit()
+        worker = multiprocessing.get_context("forkserver").Process()
+        worker.start()
+    """
+    with running(tmp_path, source) as program:
+        pid = int(program.do("print(worker.pid)"))
+        identity = identify(pid)
+        for each in psutil.Process(program.pid).children(recursive=True):
+            each.kill()
+
+    assert identity == ("app.py", str(tmp_path), True)
+
+
 def test_a_stopped_process_can_be_read(tmp_path):
     with running(tmp_path, APP) as program:
         program.send_signal(signal.SIGSTOP)

@@ -1,7 +1,8 @@
 """Say which holders grew, shrank, came or went between two snapshots of a heap.
 
 Each large holder of either snapshot is looked up by its path in the other, so one that merely
-dropped out of the list of the largest is not said to be gone.
+dropped out of the list of the largest is not said to be gone. Nor is one that is now listed under
+another of its names.
 """
 
 from collections.abc import Iterator
@@ -10,8 +11,8 @@ from dataclasses import replace
 from ..._model.checkpoint import Checkpoint, Family, Step
 from ..._model.recording import Recording
 from ..._model.report import Comparison, HolderChange, HolderStatus, Report
-from ..attribute.largest_holders import SMALLEST_HOLDER_BYTES, Holding, find_holdings, size_of
-from ..attribute.sharers import Sharers
+from ..attribute.largest_holders import SMALLEST_HOLDER_BYTES, find_holdings, size_of
+from ..attribute.sharers import UNKNOWN_SHARER, HolderName, Sharers
 from ..series.path_names import PathNamer
 
 _HOLDERS_COMPARED = 100
@@ -27,11 +28,21 @@ class _Heap:
         self.checkpoint: Checkpoint = recording.checkpoints[-1]
         self.sharers = Sharers(self.checkpoint, PathNamer(recording.run.program))
         self._children: dict[int, dict[_Key, list[int]]] = {}
+        self.holdings = dict(self._name_holdings())
 
-    def holdings(self) -> Iterator[tuple[_Route, Holding]]:
+    def _name_holdings(self) -> Iterator[tuple[tuple[_Route, bool], HolderName]]:
         for holding in find_holdings(self.checkpoint, _HOLDERS_COMPARED):
-            lineage = self.sharers.path(holding.row).lineage
-            yield tuple(_key(each.step) for each in lineage), holding
+            route = tuple(_key(each.step) for each in self.sharers.path(holding.row).lineage)
+            yield (route, holding.is_shared), self.sharers.name(holding)
+
+    def locate(self, route: _Route, name: HolderName, *, is_shared: bool) -> _Route:
+        """Return the route that the other snapshot's holder has here, where its name may differ."""
+        if not is_shared and not self.size(route, is_shared=False):
+            names = {name.holder, *name.shared_by} - {UNKNOWN_SHARER}
+            for (other, is_shared_too), its in self.holdings.items():
+                if not is_shared_too and names & {its.holder, *its.shared_by}:
+                    return other
+        return route
 
     def size(self, route: _Route, *, is_shared: bool) -> int:
         rows = [0]
@@ -59,15 +70,16 @@ def compare_heaps(
     report: Report, recording: Recording, earlier: Report, its_recording: Recording, against: str
 ) -> Report:
     after, before = _Heap(recording), _Heap(its_recording)
-    chosen: dict[tuple[_Route, bool], str] = {}
+    chosen: dict[tuple[_Route, _Route, bool], str] = {}
     for heap in (after, before):
-        for route, holding in heap.holdings():
-            if not any(_overlap(route, other) for other, _ in chosen):
-                chosen.setdefault((route, holding.is_shared), heap.sharers.name(holding).holder)
+        for (route, is_shared), name in heap.holdings.items():
+            old, new = (each.locate(route, name, is_shared=is_shared) for each in (before, after))
+            if not any(_overlap(new, other) for _, other, _ in chosen):
+                chosen.setdefault((old, new, is_shared), name.holder)
     changes = [
         change
-        for (route, is_shared), name in chosen.items()
-        if (change := _change(name, route, before, after, is_shared=is_shared))
+        for (old, new, is_shared), name in chosen.items()
+        if (change := _change(name, [(before, old), (after, new)], is_shared=is_shared))
     ]
     changes.sort(key=lambda each: -abs(each.after_bytes - each.before_bytes))
     caveat = " ".join(_caveats(report, earlier)) or None
@@ -90,10 +102,10 @@ def _overlap(route: _Route, other: _Route) -> bool:
 
 
 def _change(
-    name: str, route: _Route, before: _Heap, after: _Heap, *, is_shared: bool
+    name: str, places: list[tuple[_Heap, _Route]], *, is_shared: bool
 ) -> HolderChange | None:
-    had, has = (heap.size(route, is_shared=is_shared) for heap in (before, after))
-    shared = min(heap.size(route, is_shared=True) for heap in (before, after))
+    had, has = (heap.size(route, is_shared=is_shared) for heap, route in places)
+    shared = min(heap.size(route, is_shared=True) for heap, route in places)
     if abs(has - had) < max(SMALLEST_HOLDER_BYTES, _SAMPLING_NOISE * shared):
         return None
     if has > had:

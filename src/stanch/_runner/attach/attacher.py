@@ -139,8 +139,17 @@ def _with_own_watcher(
                     time.sleep(watcher.rest_seconds)
         if not watcher.probe_count:
             watcher.journal.note("outside", view.summary())
+        has_ended = not handle.is_alive()
+        if has_ended:
+            watcher.journal.note(
+                "ending", f"It ended after {format_duration(watcher.age)} of watching."
+            )
         watcher.ended()
         report = analyse_recording(watcher.folder, journal=watcher.journal.latest).report
+        if watcher.probe_count and has_ended and report.growth is None:
+            return replace(
+                report, reason="There were too few checkpoints for a verdict by its end."
+            )
         if watcher.probe_count:
             return report
     growth = {"resident": "resident", "children": "childrens_resident"}
@@ -156,12 +165,18 @@ def _with_own_watcher(
 def _watch(watcher: Watcher, handle: ProcessHandle, view: OutsideView, seconds: float) -> None:
     watcher.hurry(seconds)
     end, next_sample_at = watcher.age + seconds, 0.0
-    while watcher.age < end and handle.is_alive():
+    while watcher.age < end and handle.is_alive() and not _has_lost_sight(watcher):
         watcher.tend()
         if not watcher.probe_count and watcher.age >= next_sample_at:
             view.sample(watcher.age)
             next_sample_at = watcher.age + min(seconds / _OUTSIDE_SAMPLES, 5)
         time.sleep(watcher.rest_seconds)
+
+
+def _has_lost_sight(watcher: Watcher) -> bool:
+    """Whether none of the processes can be read any more, as after exec()."""
+    processes = watcher.processes
+    return bool(processes) and all(e.is_read_from_outside and not e.is_probe_on for e in processes)
 
 
 def _needs_more(watcher: Watcher) -> bool:

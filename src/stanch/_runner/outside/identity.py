@@ -10,6 +10,7 @@ import psutil
 from ..._probe.python_flags import PythonCommand
 
 _LONGEST_NAME = 1024
+_FORK_SERVER = "from multiprocessing.forkserver"
 
 
 class Identity(NamedTuple):
@@ -31,7 +32,8 @@ def identify(pid: int) -> Identity:
             is_titled = not _is_pythons(command)
             is_spawned = "--multiprocessing-fork" in command
             is_worker = is_titled or is_spawned or parent.cmdline() == command
-            script = identify(parent.pid).script if is_worker else script
+            is_fork_server = _FORK_SERVER in PythonCommand(command[1:]).code
+            script = identify(parent.pid).script if is_worker or is_fork_server else script
     return Identity(script, folder, is_worker)
 
 

@@ -151,10 +151,8 @@ class Watcher:
     def add_without_probe(self, pid: int) -> None:
         """Watch a Python process by reading it from outside. Raises UnreadableError."""
         script, working_folder, is_worker = identify(pid)
-        program = script or "python"
-        role = (
-            "main" if pid in self._roots else "worker" if is_worker else os.path.basename(program)
-        )
+        program, name = script or f"process {pid}", os.path.basename(script or "python")
+        role = "main" if pid in self._roots else "worker" if is_worker else name
         folder = member_folder(self.probe_count + 1)
         member = ProcessEntry(folder, pid, role, program, working_folder, round(self.age, 3))
         try:
