@@ -35,7 +35,7 @@ def forbid(call, action, every_thread=True, spare=0x10000):
 LEAK = """
 import glob, stanch, time
 kept = []
-def leak(until="goes on without it"):
+def leak(until="no longer reads"):
     while len(glob.glob("recording/*.checkpoint")) < 14 or len(kept) < 400:
         with stanch.unit():
             kept.append(bytes(5000))
@@ -204,7 +204,7 @@ def test_limit_on_processes(shop):
 def test_limit_on_the_size_of_files(shop):
     source = "import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (99, 99))\nleak()"
 
-    assert_cause(run(shop, source), "Could not write a checkpoint")
+    assert_read_from_outside(run(shop, source), "Could not write a checkpoint")
 
 
 def test_full_disk(shop):

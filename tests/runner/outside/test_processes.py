@@ -174,6 +174,25 @@ def test_a_fork_servers_worker_has_the_programs_script(tmp_path):
     assert identity == ("app.py", str(tmp_path), True)
 
 
+def test_an_exception_that_is_being_handled_does_not_rename_a_local(tmp_path):
+    source = """
+        def fail(same):
+            raise ValueError
+        def serve():
+            cache = [bytes(100_000) for _ in range(10)]
+            try:
+                fail(cache)
+            except ValueError:
+                print(flush=True), input()
+        serve()
+    """
+    with running(tmp_path, source) as program:
+        names = rows_by_name(read(program.pid, tmp_path))
+
+    assert any("serve" in each and each.endswith("cache[*]") for each in names), names
+    assert not any("same" in each for each in names)
+
+
 def test_a_stopped_process_can_be_read(tmp_path):
     with running(tmp_path, APP) as program:
         program.send_signal(signal.SIGSTOP)

@@ -95,10 +95,16 @@ def test_the_read_from_outside_agrees_with_the_probes(tmp_path, record_property)
             worker.close(gently=False)
     inside = Checkpoint((tmp_path / "recording/00000001.checkpoint").read_bytes())
 
+    # A small path is merged into its parent unless it owns native memory, which the probe only samples.
+    common = {*names_by_row(outside).values()} & {*names_by_row(inside).values()}
+
     def bytes_by_path(checkpoint):
-        sizes = Counter()
-        for row, name in names_by_row(checkpoint).items():
-            sizes[name] += checkpoint.node(row).own_bytes
+        sizes, names = Counter(), names_by_row(checkpoint)
+        for row in names:
+            size = checkpoint.node(row).own_bytes
+            while names[row] not in common:
+                row = checkpoint.node(row).parent
+            sizes[names[row]] += size
         return sizes
 
     ours, probes = bytes_by_path(outside), bytes_by_path(inside)
@@ -106,6 +112,7 @@ def test_the_read_from_outside_agrees_with_the_probes(tmp_path, record_property)
     record_property("agreement", agreement)
     assert (outside.torn_references, inside.vitals.faults) == (0, 0)
     assert agreement > 0.99
+    assert len(common) > 0.9 * len({*names_by_row(inside).values()})
     top, probes_top = (
         {each.holder: each.retained_bytes for each in largest_holders(checkpoint, PathNamer("app"))}
         for checkpoint in (outside, inside)
@@ -113,8 +120,9 @@ def test_the_read_from_outside_agrees_with_the_probes(tmp_path, record_property)
     # Two holders of nearly one size may change places at the end of the list.
     assert set(list(top)[:20]) <= set(probes_top)
     assert set(list(probes_top)[:20]) <= set(top)
+    # The probe knows of strings that only C refers to by its samples, which are turned off here.
     for holder in list(top)[:20]:
-        assert top[holder] == pytest.approx(probes_top[holder], rel=0.1), holder
+        assert top[holder] == pytest.approx(probes_top[holder], rel=0.1, abs=100_000), holder
 
 
 def test_emptying_each_of_the_largest_holders_frees_its_retained_size(tmp_path):

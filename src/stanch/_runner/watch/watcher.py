@@ -368,7 +368,8 @@ class Watcher:
         process.record_miss(cause)
         message = f"{cause} The probe is now off, and {_name(process)} goes on without it."
         if process.is_read_from_outside:
-            message = f"{cause} Stanch no longer reads {_name(process)}."
+            # An earlier note may have the same cause, and say that the reading goes on.
+            cause = message = f"{cause} Stanch no longer reads {_name(process)}."
         self.journal.note(cause, message, aloud=True)
 
     def _is_capture_running(self) -> bool:

@@ -190,7 +190,8 @@ static void reach_thread(void *argument)
     walk_reach(walk, owner, UNNAMED, identity.object);
     walk_reach(walk, owner, ATTRIBUTE("context"), WORD(target, thread, thread.context));
     walk_reach_weakly(walk, owner, ATTRIBUTE("state"), WORD(target, thread, thread.dict));
-    walk_reach(walk, owner, ATTRIBUTE("exception"), WORD(target, thread, thread.exception));
+    /* An exception that is being handled passes soon, so what the running frames hold too keeps their name. */
+    walk_reach_weakly(walk, owner, ATTRIBUTE("exception"), WORD(target, thread, thread.exception));
     walk_reach(walk, owner, ATTRIBUTE("trace function"), WORD(target, thread, thread.trace));
     walk_reach(walk, owner, ATTRIBUTE("profile function"), WORD(target, thread, thread.profile));
     charge_frames(walk, owner, thread);
