@@ -162,6 +162,7 @@ def test_a_fork_servers_worker_has_the_programs_script(tmp_path):
         import multiprocessing, sys, time
         if __name__ != "__main__":
             time.sleep(20), sys.exit()
+        multiprocessing.set_forkserver_preload([])
         worker = multiprocessing.get_context("forkserver").Process()
         worker.start()
     """

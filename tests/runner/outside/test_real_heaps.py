@@ -120,9 +120,9 @@ def test_the_read_from_outside_agrees_with_the_probes(tmp_path, record_property)
     # Two holders of nearly one size may change places at the end of the list.
     assert set(list(top)[:20]) <= set(probes_top)
     assert set(list(probes_top)[:20]) <= set(top)
-    # The probe knows of strings that only C refers to by its samples, which are turned off here.
-    for holder in list(top)[:20]:
-        assert top[holder] == pytest.approx(probes_top[holder], rel=0.1, abs=100_000), holder
+    # The probe knows the strings that only C refers to by its samples, which are turned off here.
+    for holder in (each for each in list(top)[:20] if "held from C" not in each):
+        assert top[holder] == pytest.approx(probes_top[holder], rel=0.1), holder
 
 
 def test_emptying_each_of_the_largest_holders_frees_its_retained_size(tmp_path):

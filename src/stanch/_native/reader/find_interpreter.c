@@ -4,13 +4,15 @@
 #include "target/collector.h"
 #include "target/strings.h"
 
+#include <unistd.h>
+
 /* The parts that are searched for lie within this many words of the start of their struct. */
 #define SEARCHED_WORDS 2048
 
 /* The main interpreter is a member of the runtime's struct, which is smaller than this. */
 #define LARGEST_RUNTIME_BYTES (2u << 20)
 
-#define ATTEMPTS 5
+#define ATTEMPTS 10
 
 typedef struct {
     Target *target;
@@ -24,7 +26,7 @@ static void test_first_thread(void *argument, size_t index)
     const Target *target = search->target;
     Address thread = search->found.thread_list ? 0 : word_at(target, search->found.address, index);
     if (may_be_pointer(thread) && WORD(target, thread, thread.interpreter) == search->found.address &&
-        !WORD(target, thread, thread.previous) && WORD(target, thread, thread.id))
+        !WORD(target, thread, thread.previous) && (WORD(target, thread, thread.id) || WORD(target, thread, thread.next)))
         search->found.thread_list = search->found.address + index * WORD_BYTES;
 }
 
@@ -78,8 +80,10 @@ static void test_interpreter(void *argument, size_t index)
 
 bool find_interpreter(Target *target)
 {
-    /* A thread that starts or ends at that moment can spoil an attempt. */
+    /* A thread that starts or ends at that moment can spoil an attempt. The waits add up to half a second. */
     for (int attempt = 0; attempt < ATTEMPTS && !target->interpreter.address; attempt++) {
+        if (attempt && target->memory.changes)
+            usleep(500u << attempt);
         memory_forget_all(&target->memory);
         guard_each(0, SEARCHED_WORDS, test_interpreter, target);
     }

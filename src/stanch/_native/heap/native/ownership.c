@@ -100,6 +100,13 @@ static bool note_held_object(Ownership *ownership, Owner owner, Address word, Bl
     return true;
 }
 
+/* Only a dict owns a table of keys, so a pointer to one is stale. That of the interned strings is large. */
+static bool is_table_of_keys(const Ownership *ownership, Block block)
+{
+    return block.size >= LARGE_BLOCK && memory_search_word(&target_of(ownership)->memory, block.start) == 1 &&
+           block.size - keys_size(target_of(ownership), block.start) <= LARGEST_ALIGNMENT;
+}
+
 static void own_block(Ownership *ownership, Owner owner, Block block, Address word)
 {
     Ledger *ledger = ownership->ledger;
@@ -136,6 +143,8 @@ static bool follow(Ownership *ownership, Owner owner, Address word)
     if (block.start && !block.size)
         return true;
     if (!IS_INSIDE && note_held_object(ownership, owner, word, block))
+        return true;
+    if (!IS_INSIDE && is_table_of_keys(ownership, block))
         return true;
     /* A large block attracts stale pointers, which lead anywhere in it. Its owner points at its beginning. */
     bool is_deep = block.start && block.size >= LARGE_BLOCK && !block.is_mapping && word - block.start > LARGEST_ALIGNMENT;
