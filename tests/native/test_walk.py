@@ -335,6 +335,8 @@ def test_referents_from_outside_are_those_of_tp_traverse(harness, kind):
             if gc.is_tracked(each) and getattr(each, "__name__", "") != "_lru_list_elem"
         )
 
+    # From 3.14 on, a partial has a pointer to this singleton, which it does not show to the collector.
+    found = [each for each in found if each is not getattr(functools, "Placeholder", None)]
     assert tracked(found) == tracked(gc.get_referents(subject))
     assert tracked(found) or kind == "context"
 

@@ -194,6 +194,19 @@ def test_an_exception_that_is_being_handled_does_not_rename_a_local(tmp_path):
     assert not any("same" in each for each in names)
 
 
+def test_native_memory_that_resembles_a_string_has_no_size(tmp_path):
+    source = """
+        import ctypes
+        malloc = ctypes.CDLL(None).malloc
+        malloc.restype = ctypes.c_void_p
+        fake = ctypes.c_void_p(malloc(128))
+        words = (ctypes.c_size_t * 16).from_address(fake.value)
+        words[:] = [1, id(str), id(ctypes), 0, 1 << 2, 0, 0, 8, 0, 8, *[0] * 6]
+    """
+    with running(tmp_path, source) as program:
+        assert read(program.pid, tmp_path).heap_bytes < 20 * MB
+
+
 def test_a_stopped_process_can_be_read(tmp_path):
     with running(tmp_path, APP) as program:
         program.send_signal(signal.SIGSTOP)

@@ -9,6 +9,7 @@
 #define CHUNK_HEADER 16
 #define SMALLEST_CHUNK 32
 #define POOL_BYTES 16384
+#define LARGEST_PYMALLOC_BLOCK 512
 
 typedef struct {
     Address start; /* 0 when there is no block */

@@ -3,11 +3,10 @@
 #include "heap/runtime/guard.h"
 #include "sampling/live_samples.h"
 
-#define LARGEST_PYMALLOC_BLOCK 512
 #define SMALLEST_HOLE 1024
 #define RECYCLED_WEIGHT_FACTOR (1.0 / 32)
 
-/* From outside, a larger size is believed only if the block's end can be read. */
+/* From outside, a larger size is believed only if the block's start, middle and end can be read. */
 #define LARGEST_TRUSTED_BYTES (1u << 20)
 
 bool ledger_take(Ledger *ledger, NodeId node, Address block)
@@ -28,12 +27,16 @@ static void tally_sample(Ledger *ledger, NodeId node, Sample *sample, double wei
     paths_tally(paths, AGES, node, 0, weight * (double)(ledger->began_ns - sample->born_ns) / 1e6);
 }
 
+static bool is_believable(const Memory *memory, Address block, size_t size)
+{
+    return !(size >> POINTER_WIDTH) && memory_can_read(memory, block) && memory_can_read(memory, block + size / 2) &&
+           memory_can_read(memory, block + size - 1);
+}
+
 static inline void charge(Ledger *ledger, Owner owner, Address block, size_t size, double weight_factor)
 {
     Summary *summary = ledger->summary;
-    const Memory *memory = ledger->blocks.memory;
-    if (UNLIKELY(size > LARGEST_TRUSTED_BYTES) && !IS_INSIDE &&
-        (size >> POINTER_WIDTH || !block || !memory_can_read(memory, block + size - 1)))
+    if (UNLIKELY(size > LARGEST_TRUSTED_BYTES) && !IS_INSIDE && !is_believable(ledger->blocks.memory, block, size))
         guard_fail();
     /* pymalloc rounds sizes up to 16 bytes. Larger blocks come from malloc, which adds an 8-byte header first. */
     bool is_from_malloc = size > LARGEST_PYMALLOC_BLOCK;

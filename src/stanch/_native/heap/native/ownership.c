@@ -4,6 +4,7 @@
 #include "heap/runtime/guard.h"
 #include "sampling/resources.h"
 #include "target/objects.h"
+#include "target/strings.h"
 
 /* After this many words in a row that point to nothing known, the rest of a block is taken for numbers or text. */
 #define MOST_MISSES 512
@@ -94,7 +95,11 @@ static bool note_held_object(Ownership *ownership, Owner owner, Address word, Bl
         return false;
     const Target *target = target_of(ownership);
     const TypeInfo *info = type_info(ownership->known->types, type_of(target, word));
-    if (block.start && (word - block.start != info->preheader || object_size(target, word, info) > block.size))
+    if (block.start && word - block.start != info->preheader)
+        return false;
+    /* A struct that begins with a small number and the address of `str` passes for a string with a separate buffer. */
+    bool is_odd_string = info->reader == READ_STR && info->is_leaf && !str_fields(target, word).is_compact;
+    if (is_odd_string || object_size(target, word, info) > (block.start ? block.size : LARGEST_PYMALLOC_BLOCK))
         return false;
     *PUSH(ownership->held_objects, HeldObject) = (HeldObject){word, owner};
     return true;
