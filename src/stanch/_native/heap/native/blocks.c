@@ -96,7 +96,7 @@ size_t blocks_free_bytes_after(const Blocks *blocks, Address start)
 size_t blocks_stack_bytes(const Blocks *blocks, Address address)
 {
     /* The stack grows down from `address`, and the thread-local data lies just above it. */
-    const Span *region = span_of(&blocks->data_regions, address);
+    const Span *region = span_of(&blocks->unjoined_regions, address);
     Address end = region ? MIN(region->end, address + THREAD_DATA_LIMIT) : 0;
     return region ? memory_resident_bytes(blocks->memory, region->start, end) : 0;
 }

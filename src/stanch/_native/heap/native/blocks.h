@@ -27,6 +27,7 @@ typedef struct {
     Bitmap starts, taken;
     Bitmap pools;                             /* pymalloc's, by page_key() */
     Buffer data_regions, heaps, large_blocks; /* Spans, in order of address */
+    Buffer unjoined_regions;                  /* a thread's stack is one of these */
     int64_t unowned_bytes;                    /* in blocks that are not taken; counted only from outside */
 } Blocks;
 

@@ -182,6 +182,7 @@ static void note_region(const Region *region, void *argument)
     Survey *survey = argument;
     if (!region->is_private_data || region->end - region->start > LARGEST_SEARCHED_REGION)
         return;
+    *PUSH(survey->blocks->unjoined_regions, Span) = (Span){region->start, region->end, false};
     Buffer *spans = strcmp(region->path, "[heap]") == 0 ? &survey->main_heaps : &survey->blocks->data_regions;
     Span *last = spans->used ? &ITEMS(*spans, Span)[COUNT(*spans, Span) - 1] : NULL;
     if (last && last->end == region->start)
