@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .._model.quantities import format_size
+from .._model.quantities import format_size, plural
 from .._model.report import (
     Comparison,
     HolderChange,
@@ -60,7 +60,7 @@ def holders_title(report: Report) -> str:
 
 def contents(holder: LargeHolder) -> str:
     """Say what a holder has: the types, the number of objects, and where they lie."""
-    parts = [f"{holder.objects:,} object{'s' * (holder.objects != 1)}: {holder.holds}"]
+    parts = [f"{plural(holder.objects, 'object')}: {holder.holds}"]
     if holder.native_bytes >= _NOTABLE_PART * holder.retained_bytes:
         parts.append(f"{format_size(holder.native_bytes)} of it native")
     if holder.processes > 1:

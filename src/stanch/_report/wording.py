@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from .._model.quantities import format_duration, format_size
+from .._model.quantities import format_duration, format_size, plural
 from .._model.report import (
     RESOURCE_KINDS,
     Change,
@@ -48,10 +48,6 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def label(report: Report) -> str:

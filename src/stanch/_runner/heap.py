@@ -18,17 +18,17 @@ from .._recording.analyse_recording import analyse_recording
 from .._recording.folders import Folder, describe
 from .._recording.private_files import write_private
 from .._system.memory import resident_bytes
-from .._system.status import process_of_thread, read_status
+from .._system.status import read_status
 from .._system.this_process import volunteer_for_oom_kill
 from .outside.core_source import CoreSource
 from .outside.identity import identify
+from .outside.pids import require_other_process
 from .outside.process_source import ProcessSource
 from .outside.reader import HeapReader
 from .outside.source import EndedError, NotPythonError, Source, UnreadableError
 
 Progress = Callable[[int], None]
 
-_LARGEST_PID = 1 << 22
 _DESCENDANTS_TRIED = 32
 _DESCENDANTS_LISTED = 4
 
@@ -88,12 +88,10 @@ def _running_script(folder: Path, run: Run) -> str | None:
 
 def _open_process(pid: int) -> ProcessSource:
     missing = UsageError(f"There is no process {pid}. If it left a core file, give that to --core.")
-    status = read_status(pid) if pid <= _LARGEST_PID and pid != os.getpid() else None
-    if status is None:
-        raise missing
     try:
-        if (owner := process_of_thread(pid)) != pid:
-            raise UsageError(f"{pid} is a thread. Give its process, {owner}.")
+        require_other_process(pid)
+        if read_status(pid) is None:
+            raise missing
         return ProcessSource(pid)
     except (EndedError, FileNotFoundError, ProcessLookupError):
         raise missing from None

@@ -111,14 +111,15 @@ def _work_began(judged: Sequence[ProcessReport]) -> float:
     return min((member.began + own.start_up_seconds for member, own in working), default=0)
 
 
-def _near_the_end(journal: Journal) -> float:
-    return journal.seconds * _NEAR_THE_END - _STOPPING_SECONDS
+def _lived_to_the_end(member: ProcessEntry, journal: Journal) -> bool:
+    """Whether the process lived until the program ended, or nearly."""
+    late = journal.seconds * _NEAR_THE_END - _STOPPING_SECONDS
+    return member.ended is None or member.ended >= late
 
 
 def _last_alive(reports: Sequence[ProcessReport], journal: Journal) -> list[ProcessReport]:
     """Return the processes that lived side by side until the program ended, or nearly."""
-    late = _near_the_end(journal)
-    alive = [each for each in reports if each.member.ended is None or each.member.ended >= late]
+    alive = [each for each in reports if _lived_to_the_end(each.member, journal)]
     return _side_by_side(alive or reports)
 
 
@@ -130,7 +131,7 @@ def _unjudged_workers(reports: Sequence[ProcessReport], journal: Journal) -> lis
         for member in sorted([*journal.members, *journal.fleeting_workers], key=lambda it: it.began)
         if member.role in ("main", "worker")
         and member not in judged
-        and (member.ended is None or member.ended >= _near_the_end(journal))
+        and _lived_to_the_end(member, journal)
     ]
 
 
@@ -163,11 +164,10 @@ def _discount_ended_processes(
     If such a process did no units, its findings become bounded. Otherwise it is dropped, but only
     if a later process of the same role has a verdict and did at least half as many units.
     """
-    late = _near_the_end(journal)
     current = [
         each
         for each in reports
-        if each.member.ended is None or each.member.ended >= late or each.member.was_oom_killed
+        if _lived_to_the_end(each.member, journal) or each.member.was_oom_killed
     ]
     kept = []
     for each in reports:

@@ -1,10 +1,9 @@
 #include "reader/find_interpreter.h"
 
 #include "heap/runtime/guard.h"
+#include "probe/control.h"
 #include "target/collector.h"
 #include "target/strings.h"
-
-#include <unistd.h>
 
 /* The parts that are searched for lie within this many words of the start of their struct. */
 #define SEARCHED_WORDS 2048
@@ -80,10 +79,10 @@ static void test_interpreter(void *argument, size_t index)
 
 bool find_interpreter(Target *target)
 {
-    /* A thread that starts or ends at that moment can spoil an attempt. The waits add up to half a second. */
+    /* A thread that starts or ends at that moment can spoil an attempt. The watchdog's next tick ends a wait. */
     for (int attempt = 0; attempt < ATTEMPTS && !target->interpreter.address; attempt++) {
         if (attempt && target->memory.changes)
-            usleep(500u << attempt);
+            sleep_briefly(500000L << attempt);
         memory_forget_all(&target->memory);
         guard_each(0, SEARCHED_WORDS, test_interpreter, target);
     }

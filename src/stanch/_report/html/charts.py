@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from ..._model.checkpoint import Checkpoint
 from ..._model.journal import Usage
-from ..._model.quantities import format_duration, format_size
+from ..._model.quantities import format_duration, format_size, plural
 from ..._model.recording import Recording
 from ..._model.report import Finding, Report
-from ..wording import even_history, name_process, plural
+from ..wording import even_history, name_process
 
 _MOST_PROCESSES = 4
 _MOST_POINTS = 120

@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 
 from ..._model.journal import Usage
 from ..._model.profile import Profile
-from ..._model.quantities import format_duration, format_size
+from ..._model.quantities import format_duration, format_size, plural
 from ..._model.recording import Recording
 from ..._model.report import Finding, Report, Verdict
 from .. import heap_wording, wording
@@ -113,9 +113,9 @@ def _figures(report: Report) -> list[_Figure]:
         figures.append(_Figure("Resident", format_size(report.resident_bytes), note))
     if report.seconds:
         extent = format_duration(report.seconds)
-        note = wording.plural(report.checkpoints, "checkpoint")
+        note = plural(report.checkpoints, "checkpoint")
         if report.units and report.unit_name != "second":
-            extent, note = wording.plural(report.units, report.unit_name), f"{extent}, {note}"
+            extent, note = plural(report.units, report.unit_name), f"{extent}, {note}"
         figures.append(_Figure("Watched", extent, note))
     return figures
 

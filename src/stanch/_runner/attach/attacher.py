@@ -23,8 +23,9 @@ from ..._model.recording import read_run
 from ..._model.report import Rate, Report
 from ..._recording.analyse_recording import analyse_recording
 from ..._recording.folders import Folder, copy_recording
-from ..._system.status import ProcessHandle, process_of_thread, require_right_to_inspect
+from ..._system.status import ProcessHandle, require_right_to_inspect
 from ..launch.python_requirements import SUPPORTED_VERSIONS
+from ..outside.pids import require_other_process
 from ..outside.source import NotPythonError, UnreadableError
 from ..watch.control_socket import ask_launcher, launcher_address_of
 from ..watch.watcher import Watcher
@@ -39,7 +40,6 @@ _LONGEST_LOADING_SECONDS = 5
 _WANTED_CHECKPOINTS = FEWEST_POINTS + 4
 _LONGEST_SECONDS = 900
 _OUTSIDE_SAMPLES = 40
-_LARGEST_PID = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,10 @@ def attach(pid: int, options: AttachOptions, say: Callable[[str], None]) -> Repo
 
 def _find(pid: int) -> tuple[psutil.Process, ProcessHandle]:
     try:
-        if pid > _LARGEST_PID or pid == os.getpid():
-            raise psutil.NoSuchProcess(0)
+        require_other_process(pid)
         process, handle = psutil.Process(pid), ProcessHandle(pid)
         if not handle.is_alive():
             raise psutil.NoSuchProcess(pid)
-        if (owner := process_of_thread(pid)) != pid:
-            raise UsageError(f"{pid} is a thread. Give its process, {owner}.")
         require_right_to_inspect(pid)
     except (psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
         raise UsageError(

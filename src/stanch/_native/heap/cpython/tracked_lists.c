@@ -9,7 +9,7 @@
 #define REMEMBERED_LINKS 256
 
 /* A young list changes all the time and holds little, so it gets few repairs. An old one gets a pause before each,
- * which gives a full collection a few seconds to end. */
+ * which gives a full collection time to end. The watchdog's ticks cut the pauses to under a second in all. */
 #define MOST_YOUNG_REPAIRS 4
 #define MOST_OLD_REPAIRS 200
 #define LONGEST_PAUSE_NS 20000000
