@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
+from .peak import Peak, PeakMark
+from .site import Site as Site
+
 SCHEMA_VERSION = 1
 MOST_LARGEST = 30
 
@@ -52,14 +55,6 @@ class GrowthShape(StrEnum):
     ACCELERATING = "accelerating"
     STAIRCASE = "staircase"
     SATURATING = "saturating"
-
-
-@dataclass(frozen=True)
-class Site:
-    file: str
-    line: int
-    function: str
-    code: str | None = None
 
 
 @dataclass(frozen=True)
@@ -364,6 +359,9 @@ class Report:
     unexplained_bytes_per_unit: int | None = None
     findings: list[Finding] = field(default_factory=list)
     largest: list[LargeHolder] = field(default_factory=list)
+    peak: Peak | None = None
+    """The latest kill or, if there was none, the worst peak."""
+    peaks: list[PeakMark] = field(default_factory=list)
     snapshot: Snapshot | None = None
     """Set only by `stanch heap`, whose verdict is always inconclusive."""
     processes: list[Process] = field(default_factory=list)

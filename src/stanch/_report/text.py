@@ -5,13 +5,15 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .._model.peak import Peak
 from .._model.quantities import format_size
 from .._model.report import Comparison, Finding, Report, Verdict
-from . import heap_wording, wording
+from .._model.site import Site
+from . import heap_wording, peak_wording, wording
 from .wording import printable
 
-_COLOURS = {Verdict.LEAK: 31, Verdict.ERROR: 31, Verdict.INCONCLUSIVE: 33}
-_GREEN, _BLUE, _BOLD, _DIM = 32, 34, 1, 2
+_RED, _GREEN, _YELLOW, _BLUE, _BOLD, _DIM = 31, 32, 33, 34, 1, 2
+_COLOURS = {Verdict.LEAK: _RED, Verdict.ERROR: _RED, Verdict.INCONCLUSIVE: _YELLOW}
 _SIZE_WIDTH = 11
 _LABEL_WIDTH = 14
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[KMGT]iB|B|ms|s|min|h|d)\b)")
@@ -40,16 +42,16 @@ class TextStyle:
 
 
 def render_text(report: Report, style: TextStyle) -> str:
-    label = wording.label(report) + ":"
-    first, *rest = style.wrap(f"{label} {wording.answer(report)}")
     colour = _BLUE if report.snapshot else _COLOURS.get(report.verdict, _GREEN)
-    opening = [style.paint(label, _BOLD, colour) + first.removeprefix(label), *rest]
+    opening = _labelled(wording.label(report), wording.answer(report), colour, style)
     opening += [line for sentence in wording.news(report) for line in style.wrap(sentence)]
     blocks = [opening, _comparison(report, style)]
     for number, finding in enumerate(report.findings[: wording.MOST_FINDINGS], 1):
         blocks.append(render_finding(number, finding, report, style))
+    blocks.append(style.wrap(wording.left_out(report) or ""))
+    peak = render_peak(report.peak, style) if report.peak else []
+    blocks.insert(0 if peak_wording.opens_with_peak(report) else len(blocks), peak)
     blocks += [
-        style.wrap(wording.left_out(report) or ""),
         _largest(report, style),
         _parts(report),
         _columns(wording.process_rows(report)),
@@ -63,24 +65,44 @@ def render_finding(number: int, finding: Finding, report: Report, style: TextSty
     rate = wording.rate_with_tags(finding, report)
     spark = wording.sparkline(finding) if style.unicode else ""
     title = style.paint(f"{number}. {printable(finding.holder)}", _BOLD)
-    lines = [f"{title}    {rate}  {spark}".rstrip()]
+    rows = [
+        ("also", ", ".join(wording.other_holders(finding))),
+        *wording.facts(finding, report),
+        *_site_rows("allocated", finding.site, style),
+        ("fix", finding.advice),
+    ]
+    return [f"{title}    {rate}  {spark}".rstrip(), *_rows(rows, style)]
 
-    def add(label: str, text: str) -> None:
-        lines.extend(style.wrap(text, f"   {label}".ljust(_LABEL_WIDTH)))
 
-    add("also", ", ".join(wording.other_holders(finding)))
-    for label, text in wording.facts(finding, report):
-        add(label, text)
-    if site := finding.site:
-        where = wording.where(site)
-        both = f"{where}    {site.code or ''}"
-        if len(both) + _LABEL_WIDTH <= style.width:
-            add("allocated", both)
-        else:
-            add("allocated", where)
-            add("", site.code or "")
-    add("fix", finding.advice)
-    return lines
+def render_peak(peak: Peak, style: TextStyle) -> list[str]:
+    is_failure = peak.was_fatal or peak.is_over_allowance
+    colour = _RED if is_failure else _YELLOW if peak_wording.is_warning(peak) else _BLUE
+    rows = [
+        *_site_rows(peak.site_role, peak.site, style),
+        *peak_wording.facts(peak),
+        ("fix", peak.advice),
+    ]
+    opening = _labelled(peak_wording.label(peak), peak.summary, colour, style)
+    return [*opening, "", *_rows(rows, style)]
+
+
+def _labelled(label: str, sentences: str, colour: int, style: TextStyle) -> list[str]:
+    first, *rest = style.wrap(f"{label}: {sentences}")
+    return [style.paint(f"{label}:", _BOLD, colour) + first.removeprefix(f"{label}:"), *rest]
+
+
+def _rows(rows: Sequence[tuple[str, str]], style: TextStyle) -> list[str]:
+    return [
+        line for label, text in rows for line in style.wrap(text, f"   {label}".ljust(_LABEL_WIDTH))
+    ]
+
+
+def _site_rows(label: str, site: Site | None, style: TextStyle) -> list[tuple[str, str]]:
+    if site is None:
+        return []
+    where, code = wording.where(site), site.code or ""
+    fits = len(both := f"{where}    {code}") + _LABEL_WIDTH <= style.width
+    return [(label, both)] if fits else [(label, where), ("", code)]
 
 
 def _largest(report: Report, style: TextStyle) -> list[str]:
