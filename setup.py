@@ -49,7 +49,7 @@ def module(name: str, files: list[str], *macros: str) -> Extension:
 WALK = sources("common/*", "target/*", "heap/**/*", "summary/*")
 ONLY_INSIDE = sources("heap/clone", "heap/walk/sampled", "heap/native/tmpfs_usage")
 
-core = module("_core", WALK + sources("probe/*", "sampling/*"))
+core = module("_core", WALK + sources("probe/*", "sampling/*", "peaks/*"))
 reader = module(
     "_reader",
     [each for each in WALK if each not in ONLY_INSIDE]

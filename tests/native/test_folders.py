@@ -6,7 +6,7 @@ from pathlib import Path
 
 NATIVE = Path(__file__).parents[2] / "src/stanch/_native"
 CAPTURE_FOLDERS = ("heap", "summary")
-PROGRAM_FOLDERS = ("common", "target", "probe", "sampling", "shim")
+PROGRAM_FOLDERS = ("common", "target", "probe", "sampling", "peaks", "shim")
 
 
 def sources(folders, pattern):

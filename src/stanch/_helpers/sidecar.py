@@ -14,6 +14,7 @@ from .._recording.analyse_recording import analyse_recording
 from .._recording.folders import is_being_made
 from .._runner.watch.control_socket import Message
 from .._runner.watch.watcher import RecordingLimits, Watcher
+from .._system.signals import await_signal
 
 _EARLIER_KEPT = 3
 _CONNECT_SECONDS = 30
@@ -66,12 +67,13 @@ def _watch(watcher: Watcher) -> list[socket.socket]:
                 connections.append(message.connection.dup())
 
     watcher.on_other_message = note_exit
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])  # a probe wakes us with it
     while True:
         watcher.tend()
         has_begun = watcher.probe_count or watcher.age > _CONNECT_SECONDS
         if connections or (has_begun and not watcher.processes):
             return connections
-        time.sleep(watcher.rest_seconds)
+        await_signal([signal.SIGCHLD], watcher.rest_seconds)
 
 
 def _wait_for_predecessor(out: str | None) -> None:

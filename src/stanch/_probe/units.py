@@ -12,16 +12,26 @@ if TYPE_CHECKING:
 
     Function = TypeVar("Function", bound=Callable[..., Any])
 
+_MARKED = 0  # the kind of unit, as in _native/probe/control.h
+
 # The current unit. A task inherits the entry and may outlive the unit, whose depth is then 0.
 # The probe may be another version of stanch, and reads `_current` and `depth` by these names.
 _current: ContextVar[_Entry | None] = ContextVar("stanch_unit", default=None)
 
 
 class _Entry:
-    __slots__ = ("depth",)
+    __slots__ = ("depth", "token")
 
-    def __init__(self) -> None:
+    def __init__(self, handler: object) -> None:
         self.depth = 0
+        enter = getattr(_probe(), "enter_unit", None)
+        self.token: int = enter(_MARKED, handler) if enter else 0
+
+    def end(self) -> None:
+        if (probe := _probe()) is not None:
+            if self.token:
+                probe.leave_unit(self.token)
+            probe.end_unit()
 
 
 class unit:
@@ -37,18 +47,14 @@ class unit:
         return super().__new__(cls)
 
     def __enter__(self) -> None:
-        entry = _current.get()
-        if entry is None or not entry.depth:
-            entry = _Entry()
-            _current.set(entry)
-        entry.depth += 1
+        _enter(None)
 
     def __exit__(self, *exception: object) -> None:
         entry = _current.get()
         if entry is not None and entry.depth:
             entry.depth -= 1
             if not entry.depth:
-                _count()
+                entry.end()
 
     async def __aenter__(self) -> None:
         self.__enter__()
@@ -67,19 +73,31 @@ class unit:
             )
 
         def plain(*arguments: object, **keywords: object) -> object:
-            with self:
+            _enter(function)
+            try:
                 return function(*arguments, **keywords)
+            finally:
+                self.__exit__()
 
         async def awaiting(*arguments: object, **keywords: object) -> object:
-            with self:
+            _enter(function)
+            try:
                 return await function(*arguments, **keywords)
+            finally:
+                self.__exit__()
 
         wrapper = awaiting if inspect.iscoroutinefunction(function) else plain
         return functools.wraps(function)(wrapper)  # type: ignore[return-value]
 
 
-def _count() -> None:
-    # The probe may come from another copy of stanch, so its module is looked up by name.
-    probe = sys.modules.get("_stanch._probe.watch")
-    if probe is not None:
-        probe.end_unit()
+def _enter(handler: object) -> None:
+    entry = _current.get()
+    if entry is None or not entry.depth:
+        entry = _Entry(handler)
+        _current.set(entry)
+    entry.depth += 1
+
+
+def _probe() -> Any:
+    """The probe may come from another copy of stanch, so its module is looked up by name."""
+    return sys.modules.get("_stanch._probe.watch")

@@ -11,7 +11,8 @@ from .hooks import wrap
 from .live import frameworks, introduction, server_drain, spawning
 from .python_flags import PythonCommand
 
-end_unit = _core.end_unit  # `stanch.unit` calls this by name, even from another version of stanch
+# `stanch.unit` calls these by name, even from another version of stanch.
+enter_unit, leave_unit, end_unit = _core.enter_unit, _core.leave_unit, _core.end_unit
 
 _launcher: LauncherAddress | None = None
 _was_watched = False

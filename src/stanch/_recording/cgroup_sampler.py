@@ -76,6 +76,9 @@ class CgroupSampler:
         self.poll_oom_kills(now, at_once=True)
         return now - self._killed_at
 
+    def has_unclaimed_kill(self, *, before: float) -> bool:
+        return self._unclaimed_kills > 0 and self._killed_at < before
+
     def claim_oom_kill(self, now: float) -> bool:
         """Attribute a recent, unclaimed OOM kill to a process that has just ended, if there is one."""
         self.poll_oom_kills(now, at_once=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 from .._model.errors import RecordingError, StanchError, UsageError
 from .._model.journal import JOURNAL_FILE, read_journal
 from .._model.recording import DESCRIPTION_FILE, Run
+from .._model.stored_peak import PEAK_FILES
 from .._system.memory import allowance
 from .private_files import copy_private, write_private
 
@@ -21,7 +22,14 @@ LONGEST_PATH_BYTES = 3040
 
 _CHECKPOINT_FILES = ("*.checkpoint", "*.census")
 # What belongs to a recording. The user may keep other files in the same folder.
-_CONTENTS = (*_CHECKPOINT_FILES, "*.partial", "process-[0-9]*", JOURNAL_FILE, DESCRIPTION_FILE)
+_CONTENTS = (
+    *_CHECKPOINT_FILES,
+    *PEAK_FILES,
+    "*.partial",
+    "process-[0-9]*",
+    JOURNAL_FILE,
+    DESCRIPTION_FILE,
+)
 
 
 def describe(command: str, program: str, tolerance: int | None, pid: int | None = None) -> Run:
@@ -89,6 +97,11 @@ def copy_recording(source: Path, target: Path) -> None:
         if len(present - wanted) < len(wanted) and (source / DESCRIPTION_FILE).exists():
             for name in present - wanted:
                 (target / name).unlink()
+    for path in [*source.glob("*.peak"), *source.glob("*.peak-heap")]:
+        with suppress(FileNotFoundError):  # These files change, so compare their times.
+            ours = target / path.name
+            if not ours.exists() or ours.stat().st_mtime <= path.stat().st_ctime:
+                _copy(path, ours)
     with suppress(RecordingError):
         if journal := read_journal(source):
             write_private(target / JOURNAL_FILE, replace(journal, is_closed=True).to_json())

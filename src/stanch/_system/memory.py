@@ -34,6 +34,14 @@ def resident_parts(pid: int | str) -> tuple[int, int] | None:
     return resident - backed, backed
 
 
+def high_water(pid: int) -> tuple[int, int] | None:
+    """Return the most that a process has had resident, files included, and what files back now."""
+    kib = read_numbers(PROC / f"{pid}/status")
+    if not {"VmHWM:", "VmRSS:", "RssAnon:"} <= kib.keys():
+        return None
+    return kib["VmHWM:"] * 1024, (kib["VmRSS:"] - kib["RssAnon:"]) * 1024
+
+
 def anonymous_pss_bytes(pid: int | str) -> int:
     """Return a process's anonymous memory, with each shared page divided among its users."""
     kib = read_numbers(PROC / f"{pid}/smaps_rollup")

@@ -88,6 +88,10 @@ def is_in_other_network_namespace(pid: int) -> bool:
     return _is_same_file(f"/proc/{pid}/ns/net", "/proc/self/ns/net") is False
 
 
+def is_in_our_pid_namespace(pid: int) -> bool:
+    return bool(_is_same_file(f"/proc/{pid}/ns/pid", "/proc/self/ns/pid"))
+
+
 def _is_same_file(one: str, other: str) -> bool | None:
     with suppress(OSError):
         return os.path.samefile(one, other)

@@ -2,6 +2,7 @@
 
 #include "common/scratch_wipe.h"
 #include "heap/clone.h"
+#include "peaks/recorder.h"
 #include "probe/control.h"
 #include "probe/interpreter.h"
 #include "probe/seccomp.h"
@@ -52,6 +53,11 @@ bool capture_is_due(void)
     int64_t now = (int64_t)now_ns();
     control->waiting_ns = now;
     return now < control->permit_until_ns;
+}
+
+bool capture_is_look(void)
+{
+    return control->look == control->requested;
 }
 
 static bool has_close_range(void)
@@ -198,6 +204,8 @@ void capture_begin(void)
     snprintf(final_path, sizeof final_path, "%.3071s/%08lld.checkpoint", control->folder, (long long)start.number);
     snprintf(partial_path, sizeof partial_path, "%.3071s/%08lld.partial", control->folder, (long long)start.number);
     python_sampler_repair();
+    if (capture_is_look())
+        recorder_look();
     read_torch_counters(&request.capture.start);
     newest_thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
     this_python.interpreter.thread_list = (Address)&newest_thread;

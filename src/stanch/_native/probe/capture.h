@@ -14,6 +14,9 @@ void capture_reset(void);
  * is requested, this also updates `waiting_ns`, which shows the launcher that the probe is waiting. */
 bool capture_is_due(void);
 
+/* Whether the requested capture is a look at a rise of memory. */
+bool capture_is_look(void);
+
 /* Start a capture if one is due. A capture in place has ended when this returns. Needs the GIL, and
  * an interpreter between two bytecodes. Does nothing during a garbage collection, because the
  * collector's lists are then inconsistent. */

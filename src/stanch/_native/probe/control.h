@@ -15,6 +15,8 @@
  * 4. Stop. Either side sets `probe_off`, and no capture or call begins after that. If `check`
  *    cannot import or call its function, the probe gives the reason in `message`.
  *
+ * Beside these steps, the probe writes a record of each rise of memory to the page: see peaks/recorder.h.
+ *
  * _runner/capture/control_page.py mirrors the layout. Times are on CLOCK_MONOTONIC.
  */
 #pragma once
@@ -39,6 +41,17 @@ enum {
     OUTCOME_CLONE_REFUSED = 2000, /* plus the errno */
 };
 
+#define RECORD_BYTES (64 << 10)
+#define ORIGIN_LIMIT 16
+
+typedef enum { ORIGIN_OF_CHILD = 1, ORIGIN_OF_FILE } OriginKind;
+
+/* A stack that has started children, or made files in a tmpfs. Its times are on CLOCK_BOOTTIME. */
+typedef struct {
+    _Atomic int64_t kind, first_ns, last_ns; /* `last_ns` is 0 in an entry that is not whole */
+    char text[6120];
+} Origin;
+
 typedef struct {
     /* Written by the launcher. */
     _Atomic int64_t requested;        /* the number of the latest checkpoint that was asked for */
@@ -52,6 +65,23 @@ typedef struct {
     _Atomic int64_t seen_filters;     /* how many filters the launcher last saw the program under */
     _Atomic int64_t beats;            /* a heartbeat, which rises while a live program's launcher runs */
     _Atomic int64_t draining;         /* `supervise` is replacing this instance */
+    _Atomic int64_t look;             /* the capture of this number looks at a rise, and awaits no unit's end */
+
+    /* The launcher's terms for the records of peaks. Under a check, the probe sets them by itself. A level is a
+     * value of `live_bytes`. */
+    _Atomic int64_t step_bytes;          /* a record is written at this much above `recorded_bytes` */
+    _Atomic int64_t recorded_bytes;      /* the level of the last record, which the launcher lowers after a fall */
+    _Atomic int64_t record_floor_bytes;  /* no record is written below this level */
+    _Atomic int64_t save_above_bytes;    /* from this level on, records are also written to `rise_path` */
+    _Atomic int64_t ring_above_bytes;    /* the first record from this level on wakes the launcher */
+    _Atomic int64_t launcher_pid;        /* 0 if the probe is in another namespace of pids */
+    _Atomic int64_t ring_until_ns;       /* `launcher_pid` is valid until this time */
+    _Atomic int64_t run_began_ns;        /* this and the next four are copied into each record */
+    _Atomic int64_t calm_ns;             /* when the present rise began */
+    _Atomic int64_t calm_live_bytes;     /* the level at that time */
+    _Atomic int64_t calm_resident_bytes; /* and the resident memory */
+    _Atomic int64_t room_bytes;          /* the resident memory at which the process would fill its limit */
+    _Atomic int64_t refusals_read;
 
     /* Set by either side, and never cleared. */
     _Atomic int64_t probe_off;
@@ -75,10 +105,22 @@ typedef struct {
     _Atomic int64_t ready;          /* the program can take work: a server accepts, or a target is imported */
     _Atomic int64_t busy;           /* how many requests a supervised server has in flight */
     _Atomic int64_t units_by_kind[UNIT_KINDS];
+    _Atomic int64_t live_bytes;          /* what is allocated now, by the samplers' estimate */
+    _Atomic int64_t record_serial;       /* the number of the latest record */
+    _Atomic int64_t refusals;            /* how many records of a failed allocation were written */
+    _Atomic int64_t need_bytes;          /* the most that one call of a check has had allocated at once */
+    _Atomic int64_t recorded_need_bytes; /* the same, as of the latest record */
+    _Atomic int64_t has_exited;          /* the program has run its exit handlers, so it was not killed */
+    _Atomic int64_t most_resident_bytes; /* its ru_maxrss at that time, or 0 */
     char message[3072];             /* text for the launcher, in fields that are separated by 0x1f */
 
     /* The folder that checkpoints are written to. The launcher changes it only between captures. */
     char folder[3072];
+    char rise_path[3072];
+
+    /* These take memory only as far as they are written. */
+    char records[2][RECORD_BYTES], refusal[RECORD_BYTES];
+    Origin origins[ORIGIN_LIMIT];
 } Control;
 
 /* NULL until the probe connects, and again in a child that the program forks. */

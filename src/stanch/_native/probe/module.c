@@ -2,6 +2,8 @@
 #include "common/python_api.h"
 
 #include "common/user_files.h"
+#include "peaks/in_flight.h"
+#include "peaks/recorder.h"
 #include "probe/builtin_hooks.h"
 #include "probe/capture.h"
 #include "probe/control.h"
@@ -20,6 +22,7 @@ static void leave_forked_child_alone(void)
 {
     control = NULL;
     live_samples_after_fork();
+    in_flight_forget();
     ticker_forget();
     python_sampler_stop();
     malloc_sampler_after_fork();
@@ -58,6 +61,14 @@ static void disconnect(void)
     capture_reset();
 }
 
+static PyObject *connected(bool has_worked)
+{
+    if (!has_worked)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    recorder_connect();
+    return new_reference(Py_None);
+}
+
 static PyObject *map_control(UNUSED PyObject *module, PyObject *arguments)
 {
     int descriptor;
@@ -65,7 +76,7 @@ static PyObject *map_control(UNUSED PyObject *module, PyObject *arguments)
         return NULL;
     disconnect();
     seccomp_remember();
-    return control_map(descriptor) ? new_reference(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
+    return connected(control_map(descriptor));
 }
 
 static PyObject *announce(UNUSED PyObject *module, PyObject *arguments)
@@ -75,7 +86,7 @@ static PyObject *announce(UNUSED PyObject *module, PyObject *arguments)
         return NULL;
     disconnect();
     seccomp_remember();
-    return control_announce(address, message) ? new_reference(Py_None) : PyErr_SetFromErrno(PyExc_OSError);
+    return connected(control_announce(address, message));
 }
 
 static PyObject *new_page(UNUSED PyObject *module, UNUSED PyObject *unused)
@@ -110,6 +121,7 @@ static PyObject *sample(UNUSED PyObject *module, PyObject *argument)
         python_sampler_start(per_second);
         malloc_sampler_start(per_second);
     } else {
+        recorder_exit();
         python_sampler_stop();
         malloc_sampler_stop();
     }
@@ -156,6 +168,20 @@ static PyObject *resume_ticker(UNUSED PyObject *module, UNUSED PyObject *unused)
     if (control)
         ticker_fork_returned();
     return new_reference(Py_None);
+}
+
+static PyObject *enter_unit(UNUSED PyObject *module, PyObject *const *arguments, Py_ssize_t count)
+{
+    size_t kind = count == 2 ? PyLong_AsSize_t(arguments[0]) : UNIT_KINDS;
+    if (PyErr_Occurred())
+        return NULL;
+    return PyLong_FromLongLong(control && kind < UNIT_KINDS ? in_flight_enter((int)kind, arguments[1]) : 0);
+}
+
+static PyObject *leave_unit(UNUSED PyObject *module, PyObject *token)
+{
+    in_flight_leave(PyLong_AsLongLong(token));
+    return none_unless_error();
 }
 
 static PyObject *end_unit(UNUSED PyObject *module, PyObject *const *arguments, Py_ssize_t count)
@@ -252,6 +278,7 @@ static PyObject *next_call(UNUSED PyObject *module, PyObject *argument)
         Py_END_ALLOW_THREADS
         control->idle_ns += (int64_t)(now_ns() - since);
     }
+    recorder_begin_call(done + 1);
     return PyBool_FromLong(!control->probe_off);
 }
 
@@ -280,6 +307,8 @@ static PyMethodDef functions[] = {
     {"stop_ticker", stop_ticker, METH_NOARGS, NULL},
     {"suspend_ticker", suspend_ticker, METH_NOARGS, NULL},
     {"resume_ticker", resume_ticker, METH_NOARGS, NULL},
+    {"enter_unit", (PyCFunction)(void (*)(void))enter_unit, METH_FASTCALL, NULL},
+    {"leave_unit", leave_unit, METH_O, NULL},
     {"end_unit", (PyCFunction)(void (*)(void))end_unit, METH_FASTCALL, NULL},
     {"note_import", note_import, METH_NOARGS, NULL},
     {"mark_ready", mark_ready, METH_NOARGS, NULL},

@@ -68,3 +68,9 @@ bool seccomp_has_new_filter_without_gil(void)
     static char text[STATUS_BYTES];
     return has_new_filter(text);
 }
+
+bool seccomp_has_new_filter_under_lock(void)
+{
+    static char text[STATUS_BYTES];
+    return has_new_filter(text);
+}

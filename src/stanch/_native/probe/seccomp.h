@@ -22,3 +22,6 @@ bool seccomp_has_new_filter(void);
 
 /* The same, for the one thread at a time that starts the ticker. */
 bool seccomp_has_new_filter_without_gil(void);
+
+/* The same, for the thread that holds live_samples_lock(). */
+bool seccomp_has_new_filter_under_lock(void);

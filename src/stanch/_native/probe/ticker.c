@@ -13,6 +13,8 @@
 #include <signal.h>
 
 #define STACK_BYTES (1u << 20)
+#define HURRIED_TICK_NS 2000000
+#define HURRIED_TICKS_FOR_NS 250000000u
 #define FAST_TICK_NS 20000000
 #define SLOW_TICK_NS 100000000
 #define FAST_TICKS_FOR_NS 30000000000u
@@ -30,9 +32,10 @@
 enum { OFF, RUNNING, CHANGING, SUSPENDED };
 
 static _Atomic int state = OFF;
-static _Atomic uint64_t resume_at_ns;
+static _Atomic uint64_t resume_at_ns, hurry_until_ns;
+static _Atomic bool must_stop;
 static pthread_t thread;
-static sem_t stop;
+static sem_t bell;
 static uint64_t first_start_ns;
 static bool ran_before_fork;
 
@@ -41,10 +44,13 @@ static bool sleep_one_tick(void)
 {
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_nsec += now_ns() - first_start_ns < FAST_TICKS_FOR_NS ? FAST_TICK_NS : SLOW_TICK_NS;
+    uint64_t now = now_ns();
+    long usual_ns = now - first_start_ns < FAST_TICKS_FOR_NS ? FAST_TICK_NS : SLOW_TICK_NS;
+    until.tv_nsec += now < hurry_until_ns ? HURRIED_TICK_NS : usual_ns;
     until.tv_sec += until.tv_nsec / 1000000000;
     until.tv_nsec %= 1000000000;
-    return sem_timedwait(&stop, &until) == 0;
+    sem_timedwait(&bell, &until);
+    return must_stop;
 }
 
 static void *tick(UNUSED void *argument)
@@ -77,7 +83,7 @@ static void *tick(UNUSED void *argument)
         /* While units keep ending, leave the capture to the end of the next unit. The count of units
          * is exact there, and the unit's temporary objects are gone. */
         bool units_are_ending = last_unit_ns && now_ns() - last_unit_ns < UNIT_GRACE_NS;
-        if (capture_is_due() && !units_are_ending && Py_IsInitialized()) {
+        if (capture_is_due() && (!units_are_ending || capture_is_look()) && Py_IsInitialized()) {
             PyEval_RestoreThread(own);
             capture_begin();
             PyErr_Clear();
@@ -113,7 +119,8 @@ static bool start(void)
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    sem_init(&stop, 0, 0);
+    must_stop = false;
+    sem_init(&bell, 0, 0);
     int error = create_thread(STACK_BYTES);
     /* The libraries' thread-local data is taken from the stack, and may not fit in a small one. */
     if (error == EINVAL)
@@ -135,7 +142,8 @@ static bool end_as(int next)
         return false;
     clockid_t cpu_clock;
     bool can_ask = !seccomp_was_seen() && pthread_getcpuclockid(thread, &cpu_clock) == 0;
-    sem_post(&stop);
+    must_stop = true;
+    sem_post(&bell);
     pthread_join(thread, NULL);
     /* pthread_join() returns just before the kernel stops counting the thread. Its clock lasts until then. */
     int waits = 0;
@@ -203,6 +211,13 @@ void ticker_resume(void)
     } else {
         start();
     }
+}
+
+void ticker_hurry(void)
+{
+    hurry_until_ns = now_ns() + HURRIED_TICKS_FOR_NS;
+    if (state == RUNNING)
+        sem_post(&bell);
 }
 
 void ticker_forget(void)

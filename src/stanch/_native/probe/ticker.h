@@ -1,7 +1,8 @@
 /* The ticker: the one thread that the probe adds to a live program.
  *
  * It polls the control page, and starts a requested capture unless a unit has ended in the last two
- * seconds. It blocks every signal, and its loop takes the GIL only to start a capture.
+ * seconds. A look at a rise of memory does not wait for that. It blocks every signal, and its loop
+ * takes the GIL only to start a capture.
  */
 #pragma once
 
@@ -33,6 +34,10 @@ bool ticker_is_suspended(void);
 /* Start a suspended thread if its delay has passed. This is cheap, needs no GIL, and is safe inside Python's
  * allocator. The caller must hold neither live_samples_lock() nor a lock of libc's. */
 void ticker_resume(void);
+
+/* Wake the thread, and have it poll quickly for a moment, as the launcher may want to look at a rise of memory.
+ * Safe inside any allocator. */
+void ticker_hurry(void);
 
 /* Call in the child after a fork, where the thread does not exist. */
 void ticker_forget(void);

@@ -3,6 +3,7 @@
 #include "common/hash.h"
 #include "common/pages.h"
 #include "probe/control.h"
+#include "probe/interpreter.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -16,6 +17,7 @@
 #define SPINS_BEFORE_SLEEP 64
 #define SPINS_BEFORE_GIVING_UP 100000
 
+int64_t live_bytes;
 uint8_t *native_filter;
 uint64_t python_filter[FILTER_SLOTS / 64];
 
@@ -120,8 +122,23 @@ static void filter_change(const Sample *sample, int change)
         *word = *count ? *word | bit : *word & ~bit;
 }
 
+void live_bytes_change(int64_t change)
+{
+    Control *page = control;
+    live_bytes += change;
+    if (page)
+        atomic_store_explicit(&page->live_bytes, live_bytes, memory_order_relaxed);
+}
+
+uint32_t strand_of(Address thread)
+{
+    Address context = thread ? WORD(&this_python, thread, thread.context) : 0;
+    return mix(0, address_key(context ? context : thread)) % STRAND_LIMIT;
+}
+
 static void drop(const Sample *sample)
 {
+    live_bytes_change(-(int64_t)sample->weight);
     filter_change(sample, -1);
     stacks_release(sample->stack);
     live--;
@@ -183,7 +200,9 @@ static bool make_room(void)
             drop(sample);
             continue;
         }
-        sample->weight = (float)fmax(sample->weight, smallest_weight);
+        float weight = (float)fmax(sample->weight, smallest_weight);
+        live_bytes_change((int64_t)weight - (int64_t)sample->weight);
+        sample->weight = weight;
         *slot_for(sample->block) = *sample;
     }
     pages_free(old, old_capacity * sizeof(Sample));
@@ -199,6 +218,7 @@ bool live_samples_add(Sample sample)
     }
     *slot_for(sample.block) = sample;
     filter_change(&sample, +1);
+    live_bytes_change((int64_t)sample.weight);
     live++;
     return true;
 }

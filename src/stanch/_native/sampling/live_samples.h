@@ -8,9 +8,15 @@
 #include "sampling/stacks.h"
 #include "shim/shim.h"
 
+/* A strand is a thread or, where the thread runs one, an asyncio task or another context. */
+#define STRAND_BITS 12
+#define STRAND_LIMIT (1u << STRAND_BITS)
+
 typedef struct {
     const void *block;
-    uint64_t size;
+    uint64_t size : POINTER_WIDTH;
+    uint64_t strand : STRAND_BITS; /* a hash of the strand that allocated the block */
+    uint64_t is_resized : 1;       /* the block got its size from realloc() */
     uint64_t born_ns;
     float weight;
     StackId stack : 30;
@@ -24,6 +30,14 @@ typedef struct {
     double interval, per_second;
     uint64_t period_start_ns, period_start_cpu_ns, period_samples;
 } SampleRate;
+
+/* The weight of all samples, plus the size of the private mappings of sampling/resources.h. Changing it needs the
+ * lock. */
+extern int64_t live_bytes;
+void live_bytes_change(int64_t change);
+
+/* Return the strand that a thread runs now. `thread` is the calling thread's state, or 0 if it has none. */
+uint32_t strand_of(Address thread);
 
 /* How many native samples each filter_index() has. Zero lets free() skip the table. The shim owns this array. */
 extern uint8_t *native_filter;

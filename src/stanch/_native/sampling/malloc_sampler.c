@@ -1,5 +1,6 @@
 #include "sampling/malloc_sampler.h"
 
+#include "peaks/recorder.h"
 #include "probe/control.h"
 #include "probe/interpreter.h"
 #include "probe/ticker.h"
@@ -55,11 +56,9 @@ static bool some_handler_has_nodefer(void)
     return false;
 }
 
-/* Whether this call may come from a signal handler that interrupted the interpreter while it linked a frame.
- *
- * Only a thread that holds the GIL links frames, and Python releases the GIL around most of its own system
+/* Only a thread that holds the GIL links frames, and Python releases the GIL around most of its own system
  * calls. A running handler has its signal blocked, unless it was installed with SA_NODEFER. */
-static bool may_have_interrupted_python(void)
+bool may_have_interrupted_python(void)
 {
     PyThreadState *running = current_thread();
     if (!running || running != PyGILState_GetThisThreadState())
@@ -104,7 +103,12 @@ static void picked(ShimThread *thread, const void *block, size_t size, Caller ca
     }
     if (enabled && block && size && !thread->paused && (is_certain || thread->interval)) {
         float weight = is_certain ? (float)size : sample_weight(size, thread->interval);
-        enabled = live_samples_add((Sample){block, size, now_ns(), weight, native_call_stack(caller), true, false});
+        uint32_t strand = strand_of(is_finalizing() ? 0 : (Address)PyGILState_GetThisThreadState());
+        enabled = live_samples_add((Sample){block, size, strand, thread->is_resizing, now_ns(), weight,
+                                            native_call_stack(caller), true, false});
+        recorder_note_rise();
+    } else if (enabled && !block && size && !thread->paused) {
+        recorder_note_refusal(size, native_call_stack(caller));
     }
     /* Blocks that are recorded regardless of the interval do not count against the budget. */
     if (is_certain)

@@ -30,6 +30,9 @@ StackId native_call_stack(Caller caller);
  * not read the current frames, because the interrupted interpreter may be halfway through linking one. */
 StackId native_call_stack_signal_safe(Caller caller);
 
+/* Whether this call may come from a signal handler that interrupted the interpreter while it linked a frame. */
+bool may_have_interrupted_python(void);
+
 /* Record each of the next few blocks that this thread allocates, with a weight of just its own size. Call this
  * when `opener` has opened a descriptor. A library usually allocates its handle next, so the object that owns those
  * blocks is the one that has the file. Needs live_samples_lock(). */

@@ -1,5 +1,6 @@
 #include "sampling/python_sampler.h"
 
+#include "peaks/recorder.h"
 #include "probe/control.h"
 #include "probe/interpreter.h"
 #include "probe/ticker.h"
@@ -41,11 +42,27 @@ static void draw_countdown(void)
     set_countdown(enabled && !is_testing_hooks ? sample_rate_draw(&rate) : INT64_MAX);
 }
 
+static StackId current_stack(void)
+{
+    Address thread = (Address)current_thread();
+    return stacks_from_thread(&this_python, thread ? thread_frame(&this_python, thread) : 0, 0);
+}
+
+static __attribute__((noinline)) void note_refusal(size_t size)
+{
+    int saved_errno = errno;
+    if (enabled && size && live_samples_lock()) {
+        recorder_note_refusal(size, current_stack());
+        live_samples_unlock();
+    }
+    errno = saved_errno;
+}
+
 /* Record `block` as a sample, and draw the next countdown.
  *
  * Called inside the allocator while the caller's object may be half built, so it must not allocate or call
  * Python. If there is no memory for the table, the sampler switches off. */
-static void record(void *block, size_t size)
+static void record(void *block, size_t size, bool is_resized)
 {
     int saved_errno = errno;
     int64_t left = (int64_t)((uint64_t)countdown + (uint64_t)held_back);
@@ -58,11 +75,11 @@ static void record(void *block, size_t size)
     if (!live_samples_lock())
         return;
     if (enabled && block && size) {
-        Address thread = (Address)current_thread();
-        StackId stack = stacks_from_thread(&this_python, thread ? thread_frame(&this_python, thread) : 0, 0);
         float weight = sample_weight(size, rate.interval);
         allocated_bytes += (uint64_t)weight;
-        enabled = live_samples_add((Sample){block, size, now_ns(), weight, stack, false, false});
+        enabled = live_samples_add((Sample){block, size, strand_of((Address)current_thread()), is_resized, now_ns(),
+                                            weight, current_stack(), false, false});
+        recorder_note_rise();
         sample_rate_count(&rate);
     }
     draw_countdown();
@@ -77,11 +94,13 @@ static inline bool takes_fast_path(size_t size)
     return LIKELY(countdown > 0 && size <= largest_fast_request);
 }
 
-static inline void *finish(ShimThread *paused, void *block, size_t size)
+static inline void *finish(ShimThread *paused, void *block, size_t size, bool is_resized)
 {
     malloc_sampler_resume(paused);
+    if (UNLIKELY(!block))
+        note_refusal(size);
     if (UNLIKELY(countdown <= 0))
-        record(block, size);
+        record(block, size, is_resized);
     return block;
 }
 
@@ -91,7 +110,7 @@ static inline void *finish(ShimThread *paused, void *block, size_t size)
     static __attribute__((noinline)) void *domain##_malloc_slowly(void *context, size_t size)      \
     {                                                                                              \
         ShimThread *paused = malloc_sampler_pause();                                               \
-        return finish(paused, wrapped_##domain.malloc(context, size), size);                       \
+        return finish(paused, wrapped_##domain.malloc(context, size), size, false);                \
     }                                                                                              \
     static void *domain##_malloc(void *context, size_t size)                                       \
     {                                                                                              \
@@ -104,7 +123,7 @@ static inline void *finish(ShimThread *paused, void *block, size_t size)
         if (takes_fast_path(count * size))                                                         \
             return wrapped_##domain.calloc(context, count, size);                                  \
         ShimThread *paused = malloc_sampler_pause();                                               \
-        return finish(paused, wrapped_##domain.calloc(context, count, size), count * size);        \
+        return finish(paused, wrapped_##domain.calloc(context, count, size), count * size, false); \
     }                                                                                              \
     static void *domain##_realloc(void *context, void *block, size_t size)                         \
     {                                                                                              \
@@ -113,7 +132,7 @@ static inline void *finish(ShimThread *paused, void *block, size_t size)
         if (takes_fast_path(size) && !block)                                                       \
             return wrapped_##domain.realloc(context, block, size);                                 \
         ShimThread *paused = malloc_sampler_pause();                                               \
-        return finish(paused, wrapped_##domain.realloc(context, block, size), size);               \
+        return finish(paused, wrapped_##domain.realloc(context, block, size), size, block != NULL);\
     }                                                                                              \
     static __attribute__((noinline)) void domain##_free_slowly(void *context, void *block)         \
     {                                                                                              \
@@ -144,6 +163,8 @@ static void *allocate_arena(void *context, size_t size)
     ShimThread *paused = malloc_sampler_pause();
     void *arena = wrapped_arenas.alloc(context, size);
     malloc_sampler_resume(paused);
+    if (!arena)
+        note_refusal(size);
     return arena;
 }
 

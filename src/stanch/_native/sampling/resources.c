@@ -1,6 +1,7 @@
 #include "sampling/resources.h"
 
 #include "common/pages.h"
+#include "peaks/recorder.h"
 #include "sampling/libraries.h"
 #include "sampling/malloc_sampler.h"
 
@@ -68,6 +69,7 @@ static void insert_mapping(Mapping mapping)
     Mapping *slot = &resources->mappings[index];
     memmove(slot + 1, slot, (resources->mapping_count++ - index) * sizeof *slot);
     *slot = mapping;
+    live_bytes_change(mapping_private_bytes(slot));
 }
 
 static uintptr_t page_end(const void *start, size_t size)
@@ -85,11 +87,12 @@ static int remove_mappings(uintptr_t start, uintptr_t end)
         if (old.end <= start)
             break;
         flags = old.flags;
+        live_bytes_change(-mapping_private_bytes(&old));
         memmove(slot, slot + 1, (--resources->mapping_count - index) * sizeof *slot);
         if (old.end > end)
-            insert_mapping((Mapping){end, old.end, stacks_retain(old.stack), flags});
+            insert_mapping((Mapping){end, old.end, stacks_retain(old.stack), flags, old.born_ns});
         if (old.start < start)
-            insert_mapping((Mapping){old.start, start, stacks_retain(old.stack), flags});
+            insert_mapping((Mapping){old.start, start, stacks_retain(old.stack), flags, old.born_ns});
         stacks_release(old.stack);
     }
     return flags;
@@ -101,7 +104,12 @@ void resources_mapped(const void *start, size_t size, int flags, Caller caller)
         return;
     int saved_errno = errno;
     remove_mappings((uintptr_t)start, page_end(start, size));
-    insert_mapping((Mapping){(uintptr_t)start, page_end(start, size), native_call_stack_signal_safe(caller), flags});
+    StackId stack = native_call_stack_signal_safe(caller);
+    insert_mapping((Mapping){(uintptr_t)start, page_end(start, size), stack, flags, now_ns()});
+    if (flags & MAP_SHARED)
+        recorder_note_origin(ORIGIN_OF_FILE, stack);
+    else if (recorder_is_due() && !may_have_interrupted_python())
+        recorder_note_rise();
     errno = saved_errno;
     live_samples_unlock();
 }
@@ -144,6 +152,7 @@ void resources_spawning(void)
     Spawn *spawn = &resources->spawns[resources->spawn_count++ % SPAWN_LIMIT];
     spawn->boot_ns = (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
     replace_stack(&spawn->stack, (Caller){0});
+    recorder_note_origin(ORIGIN_OF_CHILD, spawn->stack);
     live_samples_unlock();
 }
 

@@ -7,6 +7,8 @@
 #include "sampling/live_samples.h"
 #include "sampling/tmpfs_files.h"
 
+#include <sys/mman.h>
+
 #define MAPPING_LIMIT 32768
 #define DESCRIPTOR_LIMIT 65536
 #define THREAD_LIMIT 16384
@@ -16,7 +18,14 @@ typedef struct {
     uintptr_t start, end;
     StackId stack;
     int flags;
+    uint64_t born_ns;
 } Mapping;
+
+/* A shared mapping is not the process's own memory. The kernel counts it as a file in a tmpfs. */
+static inline int64_t mapping_private_bytes(const Mapping *mapping)
+{
+    return mapping->flags & MAP_SHARED ? 0 : (int64_t)(mapping->end - mapping->start);
+}
 
 typedef struct {
     ThreadStart start;

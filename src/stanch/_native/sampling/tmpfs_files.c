@@ -2,6 +2,7 @@
 
 #include "common/hash.h"
 #include "common/pages.h"
+#include "peaks/recorder.h"
 #include "probe/control.h"
 #include "probe/seccomp.h"
 
@@ -162,6 +163,7 @@ void tmpfs_files_add(int descriptor, Creation creation, StackId stack)
         return;
     if (creation == MAY_CREATE && !is_just_made(&status))
         return;
+    recorder_note_origin(ORIGIN_OF_FILE, stack);
     if (!tmpfs_files && !(tmpfs_files = pages_new(sizeof *tmpfs_files)))
         return;
     TmpfsFiles *table = tmpfs_files;

@@ -171,7 +171,12 @@ EXPORT void *realloc(void *block, size_t size)
     }
     if (shim.filter[filter_index(block)])
         freeing(block);
-    return is_picked(size) ? picked(next.realloc(block, size), size, CALLER) : next.realloc(block, size);
+    if (!is_picked(size))
+        return next.realloc(block, size);
+    thread.is_resizing = block != NULL;
+    void *resized = picked(next.realloc(block, size), size, CALLER);
+    thread.is_resizing = false;
+    return resized;
 }
 
 #define ALIGNED(name)                                                                              \

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SHIM_VERSION 4
+#define SHIM_VERSION 5
 #define FILTER_SLOTS (1u << 18)
 
 /* Every block of this size or more is recorded, because glibc may give it a mapping of its own, where no walk of
@@ -21,6 +21,7 @@ typedef struct {
     uint32_t origin;   /* the id of the Python stack that started this thread */
     uint32_t certain;  /* how many of the next blocks are recorded regardless of the interval */
     uint32_t avoids_malloc; /* the thread's requests are served from the shim's own buffer, if they fit */
+    uint32_t is_resizing;   /* the block that `picked` gets comes from realloc() */
 } ShimThread;
 
 /* Where a call came from: its return address, and the C stack above it. */

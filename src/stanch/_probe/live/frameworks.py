@@ -30,11 +30,11 @@ _open_work: dict[int, Work | Session] = {}
 """Work that begins in one call and ends in another, by the identity of the library's object."""
 
 
-def _server_request(path: str) -> Work:
+def _server_request(path: str, scope: object = None) -> Work:
     """Begin a server's request. It never nests, even if it inherits an old request's context."""
     global _has_known_server
     _has_known_server = True
-    return Work(REQUEST, counts=path not in _HEALTH_PATHS, may_nest=False)
+    return Work(REQUEST, counts=path not in _HEALTH_PATHS, may_nest=False, handler=scope)
 
 
 def _server_session(arguments: "Arguments" = ()) -> Session:
@@ -46,11 +46,11 @@ def _server_session(arguments: "Arguments" = ()) -> Session:
 def _server_scope(scope: "dict[str, Any]") -> Work | Session | None:
     if scope["type"] == "websocket":
         return _server_session()
-    return _server_request(scope["path"]) if scope["type"] == "http" else None
+    return _server_request(scope["path"], scope) if scope["type"] == "http" else None
 
 
 def _uvicorn(arguments: "Arguments") -> Work:
-    return _server_request(arguments[0].scope["path"])
+    return _server_request(arguments[0].scope["path"], arguments[0].scope)
 
 
 def _hypercorn(arguments: "Arguments") -> Work | Session | None:
@@ -88,10 +88,12 @@ def _granian_wsgi(arguments: "Arguments") -> Work:
     return _server_request(arguments[1]["PATH_INFO"])
 
 
-def _app_request(path: str) -> Work | None:
+def _app_request(path: str, scope: object = None) -> Work | None:
     # If a hooked server counts the requests, the framework must not count them again. The check for
     # nested work cannot detect this case, because thread pools drop the context.
-    return None if _has_known_server else Work(REQUEST, counts=path not in _HEALTH_PATHS)
+    if _has_known_server:
+        return None
+    return Work(REQUEST, counts=path not in _HEALTH_PATHS, handler=scope)
 
 
 def _app_session() -> Session | None:
@@ -102,7 +104,7 @@ def _asgi(arguments: "Arguments") -> Work | Session | None:
     scope = arguments[1]
     if scope.get("type") == "websocket":
         return None if "router" in scope else _app_session()  # a mounted app's scope has a router
-    return _app_request(scope.get("path", "")) if scope.get("type") == "http" else None
+    return _app_request(scope.get("path", ""), scope) if scope.get("type") == "http" else None
 
 
 def _wsgi(arguments: "Arguments") -> Work | Session | None:

@@ -42,11 +42,13 @@ _first_session_began = 0.0
 
 
 class Work:
-    """One piece of work, from its creation until `end`."""
+    """One piece of work, from its creation until `end`. `handler` is as for `_core.enter_unit`."""
 
-    __slots__ = ("counts", "is_nested", "is_open", "kind", "may_nest", "token")
+    __slots__ = ("counts", "in_flight", "is_nested", "is_open", "kind", "may_nest", "token")
 
-    def __init__(self, kind: int, *, counts: bool = True, may_nest: bool = True) -> None:
+    def __init__(
+        self, kind: int, *, counts: bool = True, may_nest: bool = True, handler: object = None
+    ) -> None:
         global _begun_besides_requests
         outer = _current.get()
         self.kind = kind
@@ -55,6 +57,7 @@ class Work:
         self.is_open = True
         self.is_nested = may_nest and outer is not None and outer.is_open
         self.counts = counts and not (self.is_nested or _is_outranked(kind) or _is_marked())
+        self.in_flight = _core.enter_unit(kind or REQUEST, handler) if self.counts else 0
         _open[kind] += self.counts
         _begun_besides_requests += self.counts and kind != REQUEST
 
@@ -78,6 +81,7 @@ class Work:
                 pass
         if self.counts:
             self.counts = False
+            _core.leave_unit(self.in_flight)
             _open[self.kind] -= 1
             self._count()
 

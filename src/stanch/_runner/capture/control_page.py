@@ -2,8 +2,36 @@
 
 import ctypes
 import mmap
+from enum import IntEnum
+
+from ..._model.peak_record import RECORD_BYTES, whole_text
 
 TEXT_BYTES = 3072
+
+_ORIGIN_BYTES = 6120
+_ORIGINS = 16
+_READ_ATTEMPTS = 4
+
+
+class OriginKind(IntEnum):
+    CHILD = 1
+    FILE = 2
+
+
+class Origin(ctypes.Structure):
+    kind: int
+    first_ns: int
+    last_ns: int
+    text: bytes
+
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("kind", "first_ns", "last_ns")),
+        ("text", ctypes.c_char * _ORIGIN_BYTES),
+    )
+
+    def whole_text(self) -> str | None:
+        first_ns, text = self.first_ns, whole_text(self.text)
+        return text if self.last_ns and self.first_ns == first_ns else None
 
 
 class Control(ctypes.Structure):
@@ -20,6 +48,20 @@ class Control(ctypes.Structure):
     seen_filters: int
     beats: int
     draining: int
+    look: int
+    step_bytes: int
+    recorded_bytes: int
+    record_floor_bytes: int
+    save_above_bytes: int
+    ring_above_bytes: int
+    launcher_pid: int
+    ring_until_ns: int
+    run_began_ns: int
+    calm_ns: int
+    calm_live_bytes: int
+    calm_resident_bytes: int
+    room_bytes: int
+    refusals_read: int
     probe_off: int
     attached: int
     units: int
@@ -42,16 +84,47 @@ class Control(ctypes.Structure):
     requests: int
     tasks: int
     runs: int
+    live_bytes: int
+    record_serial: int
+    refusals: int
+    need_bytes: int
+    recorded_need_bytes: int
+    has_exited: int
+    most_resident_bytes: int
     message: bytes
     folder: bytes
+    rise_path: bytes
+    even_record: bytes
+    odd_record: bytes
+    refusal: bytes
+    origins: "ctypes.Array[Origin]"
 
     @property
     def fields(self) -> list[str]:
         return self.message.decode(errors="replace").split("\x1f")
 
+    def latest_record(self) -> str | None:
+        """The probe may begin to overwrite a record while it is read, so check that it has not."""
+        for _ in range(_READ_ATTEMPTS):
+            serial = self.record_serial
+            data = self.odd_record if serial % 2 else self.even_record
+            if self.record_serial == serial:
+                return whole_text(data)
+        return None
 
+    def refusal_record(self) -> str | None:
+        return whole_text(self.refusal)
+
+
+_SPECIAL_TYPES = {
+    **dict.fromkeys(("even_record", "odd_record", "refusal"), ctypes.c_char * RECORD_BYTES),
+    "origins": Origin * _ORIGINS,
+}
 Control._fields_ = [
-    (name, ctypes.c_char * TEXT_BYTES if kind is bytes else ctypes.c_int64)
+    (
+        name,
+        _SPECIAL_TYPES.get(name, ctypes.c_char * TEXT_BYTES if kind is bytes else ctypes.c_int64),
+    )
     for name, kind in Control.__annotations__.items()
 ]
 

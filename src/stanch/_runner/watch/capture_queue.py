@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..._system.memory import Allowance
 from .probed_process import ProbedProcess
 from .schedule import Budget, Priority
 
@@ -23,6 +24,20 @@ class NextCapture(NamedTuple):
     resident_bytes: int
     can_wait: bool
     """Whether the capture may give way to other processes for the CPU."""
+
+
+def choose_look(
+    processes: Sequence[ProbedProcess], budget: Budget, memory: Allowance | None
+) -> ProbedProcess | None:
+    """Return a process whose memory is rising, so that a checkpoint now would show the holder.
+
+    A look cannot wait, so it needs no rest after the last capture. Under a cgroup's limit it needs no
+    credit either, since the process may soon be killed.
+    """
+    if not (budget.has_credit or (memory and memory.is_cgroup)):
+        return None
+    wanting = (each for each in processes if each.peaks.wants_look(memory))
+    return next((each for each in wanting if not each.is_read_from_outside), None)
 
 
 def choose_next_capture(
@@ -41,8 +56,7 @@ def choose_next_capture(
     working: Counter[str] = Counter()
     candidates = []
     for process in processes:
-        resident, role = process.handle.resident_bytes(), process.member.role
-        process.member.resident_bytes = max(resident, process.member.resident_bytes)
+        resident, role = process.resident_bytes, process.member.role
         is_quiet = process.schedule.is_quiet(process.control.units, resident)
         is_idle = is_quiet and not process.is_computing(now)
         working[role] += not is_idle or process.control.units > 0

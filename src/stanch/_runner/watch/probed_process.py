@@ -11,13 +11,12 @@ from pathlib import Path
 import psutil
 
 from ..._model.census import Census
-from ..._model.journal import ProcessEntry
 from ..._model.recording import checkpoint_path
 from ..._recording.private_files import copy_private
 from ..._system.status import ProcessHandle
 from ..capture.captures import Captures
-from ..capture.control_page import Control
 from ..capture.failures import FOR_WANT_OF_MEMORY
+from ..peaks.process_peaks import ProcessPeaks
 from .outside_captures import OutsideCaptures
 from .schedule import KEPT_CHECKPOINTS, Schedule
 
@@ -27,9 +26,9 @@ _COMPUTING_SHARE = 0.02
 class ProbedProcess:
     """Requests and stores the checkpoints of one process. Times are seconds since the run began."""
 
-    def __init__(
-        self, member: ProcessEntry, control: Control, handle: ProcessHandle, recording: Path
-    ) -> None:
+    def __init__(self, peaks: ProcessPeaks, handle: ProcessHandle, recording: Path) -> None:
+        member, control = peaks.member, peaks.control
+        self.peaks = peaks
         self.member = member
         self.pid = member.pid
         self.control = control
@@ -38,6 +37,8 @@ class ProbedProcess:
         self.captures = Captures(control, recording / member.folder, member.pid, is_live=True)
         self.checkpoint_bytes: dict[int, int] = {}
         """The disk space that each stored checkpoint takes, by the checkpoint's number."""
+        self.resident_bytes = 0
+        """As of the last `measure`."""
         self.is_checkpoint_forced = False
         self.requested_at = 0.0
         self.failures_in_a_row = 0
@@ -54,6 +55,11 @@ class ProbedProcess:
     @property
     def is_probe_on(self) -> bool:
         return not self.control.probe_off
+
+    def measure(self) -> int:
+        self.resident_bytes = self.handle.resident_bytes()
+        self.member.resident_bytes = max(self.resident_bytes, self.member.resident_bytes)
+        return self.resident_bytes
 
     def turn_probe_off(self) -> None:
         self.control.probe_off = True
@@ -133,6 +139,19 @@ class ProbedProcess:
         self._cpu_read_at, self._cpu_seconds_then = now, self._cpu_seconds()
         self.captures.request(census, can_wait=can_wait)
 
+    def look(self, now: float) -> None:
+        """Have a checkpoint taken at once, for a peak. A request that has not begun becomes that look."""
+        self.peaks.note_look()
+        if self.captures.is_capturing:
+            self.control.look, self.control.niceness = self.control.requested, 0
+        elif not self.captures.look_for_filters() and self.captures.has_room():
+            self.control.look = self.control.requested + 1
+            self.request(now, None, can_wait=False)
+
+    @property
+    def is_looking(self) -> bool:
+        return self.control.look == self.control.requested > 0
+
     def _make_spool_if_needed(self) -> None:
         """Make a spool folder for a worker that changed its user and cannot write the recording."""
         user = psutil.Process(self.pid).uids().effective
@@ -151,6 +170,24 @@ class ProbedProcess:
         if number <= self._last_collected:
             return None
         self._last_collected = number
+        if self.is_looking:
+            self._collect_look(number)
+        else:
+            self._collect_checkpoint(number)
+        if self.control.was_in_place:
+            return self.control.capture_cpu_ns / 1e9
+        # Count the pause twice: tearing down the clone, and the page faults that the program then
+        # takes, cost about as much as making the clone.
+        return (self.control.capture_cpu_ns + 2 * self.control.pause_ns) / 1e9
+
+    def _collect_look(self, number: int) -> None:
+        """A look shows the middle of a unit, so it is kept out of the series that verdicts rest on."""
+        with suppress(OSError):
+            self._move_from_spool(number)
+        self.peaks.offer_heap(self.captures.files(number)[0], self.control.reached_bytes)
+        self._delete(number)
+
+    def _collect_checkpoint(self, number: int) -> None:
         try:
             self._move_from_spool(number)
             checkpoint, census = self.captures.files(number)
@@ -165,13 +202,9 @@ class ProbedProcess:
             if len(self.checkpoint_bytes) > 2 * self._missed:
                 self.member.obstacle = None
             self.schedule.note_taken(number, self.control.reached_bytes)
+            self.peaks.offer_heap(checkpoint, self.control.reached_bytes)
         if len(self.checkpoint_bytes) > KEPT_CHECKPOINTS:
             self.delete_one_checkpoint()
-        if self.control.was_in_place:
-            return self.control.capture_cpu_ns / 1e9
-        # Count the pause twice: tearing down the clone, and the page faults that the program then
-        # takes, cost about as much as making the clone.
-        return (self.control.capture_cpu_ns + 2 * self.control.pause_ns) / 1e9
 
     def record_miss(self, cause: str) -> None:
         """Record why a checkpoint is missing, so that the report can explain having too few."""

@@ -98,6 +98,10 @@ class Budget:
         has_credit = self._credit > reserves.get(priority, 0)
         return priority is Priority.URGENT or (has_rested and has_credit)
 
+    @property
+    def has_credit(self) -> bool:
+        return self._credit > 0
+
     def note_work(self) -> None:
         """Fill the credit again, once, when units begin: what the start-up got is never judged."""
         if not self._has_seen_work:

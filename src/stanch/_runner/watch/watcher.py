@@ -19,6 +19,7 @@ from ..._probe.environment import LauncherAddress
 from ..._recording.disk_quota import DEFAULT_DISK_BYTES, disk_bytes, enforce_quota
 from ..._recording.folders import Folder, describe
 from ..._recording.journal_writer import JournalWriter
+from ..._recording.peak_files import PeakFiles
 from ..._system.processes import take_census
 from ..._system.status import ProcessHandle
 from ..capture.control_page import Control
@@ -35,7 +36,9 @@ from ..launch.python_requirements import explain_unsupported
 from ..launch.shim import shim_path
 from ..outside.identity import identify
 from ..outside.source import UnreadableError
-from .capture_queue import choose_next_capture
+from ..peaks.flight_recorder import FlightRecorder
+from ..peaks.process_peaks import ProcessPeaks
+from .capture_queue import choose_look, choose_next_capture
 from .control_socket import ControlSocket, Message
 from .probed_process import ProbedProcess
 from .schedule import DEFAULT_CPU_SHARE, Budget
@@ -52,6 +55,7 @@ _WAIT_FOR_START_SECONDS = 0.2
 _NEW_PROCESS_SECONDS = 2
 _LONGEST_HURRY_SECONDS = 3600
 _HURRIED_CHECKPOINTS = 16
+_SHARE_OF_DISK_FOR_PEAKS = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,12 @@ class Watcher:
         self.control_socket = ControlSocket(listener, external_pid, clock)
         self.on_other_message: Callable[[Message], None] = lambda message: None
         self.journal = JournalWriter(self.folder, warn, self._limits.cpu_share, external_pid)
+        peak_files = PeakFiles(
+            self.folder, round(self._limits.disk_bytes * _SHARE_OF_DISK_FOR_PEAKS)
+        )
+        self._recorder = FlightRecorder(
+            peak_files, self.journal.cgroup_sampler, external_pid, is_durable=out is not None
+        )
         self._roots = [external_pid] if external_pid else []
         self._ended: list[ProbedProcess] = []
         self._budget = Budget(self._limits.cpu_share)
@@ -134,7 +144,8 @@ class Watcher:
         usual = min(max(self.age / 100, 0.005), 0.02 if self._is_capture_running() else 0.2)
         # Polling many processes costs CPU too. After two minutes, aim at a third of the budget.
         affordable = self._poll_cpu_seconds / (self._limits.cpu_share / 3) * min(self.age / 120, 1)
-        return min(max(usual, min(affordable, _LONGEST_REST_SECONDS)), self._permits.rest_seconds)
+        calm = max(usual, min(affordable, _LONGEST_REST_SECONDS))
+        return min(calm, self._permits.rest_seconds, self._recorder.rest_seconds)
 
     @property
     def units(self) -> int:
@@ -156,10 +167,12 @@ class Watcher:
         folder = member_folder(self.probe_count + 1)
         member = ProcessEntry(folder, pid, role, program, working_folder, round(self.age, 3))
         try:
-            process = ProbedProcess(member, Control(), self._open_process(pid), self.folder)
+            handle = self._open_process(pid)
         except ProcessLookupError:
             raise UnreadableError(f"Process {pid} has ended.") from None
+        process = ProbedProcess(self._recorder.new(member, Control()), handle, self.folder)
         process.read_from_outside(self.age)
+        self._recorder.add(process.peaks)
         self.probe_count += 1
         self.processes.append(process)
 
@@ -180,6 +193,8 @@ class Watcher:
             self._handle_messages()
             self.journal.cgroup_sampler.poll_oom_kills(self.age)
             self._poll_processes()
+            sizes = {each.pid: each.measure() for each in self.processes}
+            self._recorder.poll(self.age, sizes, self._roots)
             self._poll_cpu_seconds += (time.thread_time() - cpu - self._poll_cpu_seconds) / 16
             if self.age >= self.journal.next_sample_at and not self._is_capture_running():
                 self._sample_cgroup()
@@ -206,6 +221,7 @@ class Watcher:
             for process in self.processes:
                 process.captures.poll()
         self._poll_processes()
+        self._recorder.close(self.age, status)
         self.journal.close(status, self.age, is_gone=not self.processes)
         self._write_journal()
 
@@ -241,11 +257,18 @@ class Watcher:
         member = ProcessEntry(folder, pid, role, program, working_folder, round(self.age, 3))
         if self._title:
             self._title.add(member, control, is_worker=bool(kind))
+        peaks = self._recorder.new(member, control)
+        self._recorder.add(peaks)
         try:
-            handle = self._open_process(pid)
-            self.processes.append(ProbedProcess(member, control, handle, self.folder))
+            self.processes.append(ProbedProcess(peaks, self._open_process(pid), self.folder))
         except ProcessLookupError:
             self.journal.units_of_ended += control.units
+            self._record_death(peaks)
+            self._recorder.remove(self.age, peaks)
+
+    def _record_death(self, process: ProcessPeaks) -> None:
+        if not process.control.has_exited:
+            self.journal.record_death(process.member, self.age)
 
     def _poll_processes(self) -> None:
         # Newest first, so that an OOM kill is attributed to the worker rather than to a parent
@@ -268,7 +291,7 @@ class Watcher:
         if process.control.thread_error and not process.member.obstacle:
             process.record_miss(describe_thread_failure(process.control.thread_error))
         if not is_alive:
-            self.journal.record_death(process.member, self.age)
+            self._record_death(process.peaks)
             self._retire(process)
         elif process.is_read_from_outside:
             return
@@ -295,7 +318,7 @@ class Watcher:
             process.schedule.note_pause(self.age - process.member.began, control.pause_ns / 1e9)
             self.journal.record_pause(control.pause_ns / 1e9, why_in_place())
         has_paused_too_long = control.was_in_place and control.outcome == errno.ETIMEDOUT
-        if has_paused_too_long and self._go_on_from_outside(process, cause):
+        if process.is_looking or (has_paused_too_long and self._go_on_from_outside(process, cause)):
             return
         if control.outcome == errno.ESRCH and process.is_read_from_outside:
             process.turn_probe_off()  # it has ended, or has become another program
@@ -312,7 +335,11 @@ class Watcher:
             it.captures for it in waiting if it.is_probe_on or it.captures.has_begun
         )
         for process in self._probed:
-            if process.captures.shortage and process.captures.is_capturing:
+            if (
+                process.captures.shortage
+                and process.captures.is_capturing
+                and not process.is_looking
+            ):
                 process.member.obstacle = process.captures.shortage
                 self.journal.note("shortage", process.captures.shortage)
 
@@ -325,6 +352,7 @@ class Watcher:
         """Stop watching a process. Delete a child's checkpoints if they are too few to judge."""
         process.collect()
         process.update_member()
+        self._recorder.remove(self.age, process.peaks)
         process.close()
         self.processes.remove(process)
         member = process.member
@@ -338,7 +366,8 @@ class Watcher:
             process.delete_all_checkpoints()
 
     def _enforce_disk_quota(self) -> None:
-        if not enforce_quota(self.processes, self._ended, self._limits.disk_bytes):
+        most_bytes = self._limits.disk_bytes - self._recorder.files.heap_bytes
+        if not enforce_quota(self.processes, self._ended, most_bytes):
             self.journal.note(
                 "disk",
                 f"The recording is over its cap of {format_size(self._limits.disk_bytes)}: it keeps the "
@@ -377,6 +406,9 @@ class Watcher:
 
     def _request_next(self) -> None:
         now, probed = self.age, self._probed
+        rising = choose_look(probed, self._budget, self._recorder.memory)
+        if rising and not self._is_capture_running():
+            rising.look(now)
         # A requested capture begins when a unit ends, which may take long. So a request that has not
         # begun holds up the other processes only briefly.
         if self._is_capture_running() or any(

@@ -1,0 +1,249 @@
+#include "peaks/in_flight.h"
+
+#include "probe/control.h"
+#include "probe/interpreter.h"
+#include "target/frames.h"
+#include "target/strings.h"
+
+#define UNIT_LIMIT 1024
+#define UNITS_LISTED 256
+#define THREADS_LISTED 8
+#define THREADS_SEARCHED 4096
+#define FRAME_LIMIT 256
+
+typedef struct {
+    int64_t token; /* 0 in a free entry */
+    uint64_t began_ns;
+    Address thread;
+    Address root;        /* the frame of the unit's outermost coroutine, or else the thread's outermost frame */
+    PyObject *coroutine; /* a weak reference to that coroutine, or NULL */
+    PyObject *hint;
+    uint32_t outer_frames; /* how many frames lie outside the unit, counted from `root` */
+    uint32_t handler;      /* a location, or 0 until it is known */
+    uint32_t next_free;
+    int kind;
+} Unit;
+
+static Unit units[UNIT_LIMIT];
+static uint32_t used, first_free; /* `first_free` is an index plus one */
+static int64_t last_serial, serial_at_fork, count_by_kind[UNIT_KINDS];
+static const Target *const target = &this_python;
+
+/* A token holds a serial number, the kind, and an index, which is UNIT_LIMIT if the table was full. */
+#define INDEXES (UNIT_LIMIT + 1)
+
+static Address caller_of(Address frame)
+{
+    return complete_frame(target, WORD(target, frame, frame.previous));
+}
+
+static Address innermost_frame(Address thread)
+{
+    return complete_frame(target, thread_frame(target, thread));
+}
+
+static bool is_probes(Address frame)
+{
+    char file[TEXT_LIMIT];
+    str_encode(target, WORD(target, frame_code(target, frame), code.file), file);
+    return strstr(file, "/stanch/_probe/");
+}
+
+static bool is_coroutines(Address frame)
+{
+    return BYTE(target, frame, frame.owner) == OWNED_BY_GENERATOR &&
+           IS_EXACTLY(target, frame_generator(target, frame), coroutine);
+}
+
+/* Note where on the current stack the unit begins, which is the first frame that is not the probe's. */
+static void locate(Unit *unit)
+{
+    Address frame = innermost_frame(unit->thread), coroutine = 0;
+    while (frame && is_probes(frame))
+        frame = caller_of(frame);
+    for (uint32_t outer = 0; frame; frame = caller_of(frame), outer++) {
+        bool is_new_root = is_coroutines(frame);
+        if (is_new_root)
+            coroutine = frame_generator(target, frame);
+        if (is_new_root || !coroutine) {
+            unit->root = frame;
+            unit->outer_frames = outer;
+        }
+    }
+    if (coroutine && !(unit->coroutine = PyWeakref_NewRef((PyObject *)coroutine, NULL))) {
+        PyErr_Clear();
+        unit->root = 0;
+    }
+}
+
+int64_t in_flight_enter(int kind, PyObject *handler)
+{
+    Unit unit = {.began_ns = now_ns(), .thread = (Address)current_thread(), .kind = kind};
+    if (PyInterpreterState_Get() != (PyInterpreterState *)target->interpreter.address)
+        return 0;
+    locate(&unit); /* may start a collection, and so let other units begin */
+    uint32_t index = first_free ? first_free - 1 : used;
+    unit.token = (++last_serial * UNIT_KINDS + kind) * INDEXES + index;
+    count_by_kind[kind]++;
+    if (index == UNIT_LIMIT) {
+        Py_DecRef(unit.coroutine);
+        return unit.token;
+    }
+    first_free = units[index].next_free;
+    unit.hint = new_reference(handler);
+    units[index] = unit;
+    used = MAX(used, index + 1);
+    return unit.token;
+}
+
+void in_flight_leave(int64_t token)
+{
+    if (token / INDEXES / UNIT_KINDS <= serial_at_fork)
+        return;
+    count_by_kind[token / INDEXES % UNIT_KINDS]--;
+    uint32_t index = (uint32_t)(token % INDEXES);
+    if (index == UNIT_LIMIT || units[index].token != token)
+        return;
+    Unit unit = units[index];
+    units[index] = (Unit){.next_free = first_free};
+    first_free = index + 1;
+    Py_DecRef(unit.coroutine);
+    Py_DecRef(unit.hint);
+}
+
+/* The references of the parent's units are never released, since a fork handler must not run finalizers. */
+void in_flight_forget(void)
+{
+    memset(units, 0, used * sizeof *units);
+    memset(count_by_kind, 0, sizeof count_by_kind);
+    used = first_free = 0;
+    serial_at_fork = last_serial;
+}
+
+/* As in the count of ended units, those that the program marks itself displace all others. */
+static bool counts(const Unit *unit)
+{
+    return unit->token && (unit->kind == UNIT_MARKED || !count_by_kind[UNIT_MARKED]);
+}
+
+int64_t in_flight_count(void)
+{
+    int64_t all = 0;
+    for (int kind = 0; kind < UNIT_KINDS; kind++)
+        all += count_by_kind[kind];
+    return count_by_kind[UNIT_MARKED] ? count_by_kind[UNIT_MARKED] : all;
+}
+
+uint64_t in_flight_since_ns(void)
+{
+    uint64_t oldest = UINT64_MAX;
+    for (const Unit *unit = units; unit < units + used; unit++)
+        if (counts(unit))
+            oldest = MIN(oldest, unit->began_ns);
+    return oldest;
+}
+
+/* Other threads' frames hold still only while this thread has the GIL of their interpreter. */
+static bool has_gil(void)
+{
+    PyThreadState *running = current_thread();
+    return running && running == PyGILState_GetThisThreadState() && !is_finalizing() &&
+           WORD(target, (Address)running, thread.interpreter) == target->interpreter.address;
+}
+
+static Address first_thread(void)
+{
+    return (Address)PyInterpreterState_ThreadHead((PyInterpreterState *)target->interpreter.address);
+}
+
+static bool is_alive(Address thread)
+{
+    Address each = first_thread();
+    for (int left = THREADS_SEARCHED; each && each != thread && left; left--)
+        each = WORD(target, each, thread.next);
+    return each == thread;
+}
+
+static uint32_t first_line_of(Address code)
+{
+    StackId stack = stacks_from_instruction(target, code, -1);
+    uint32_t location = stack ? locations_of(stack)[0] : 0;
+    stacks_release(stack);
+    return location;
+}
+
+/* List the unit's frames from its root inwards. Returns 0 if they cannot be seen, as in a parked greenlet. */
+static size_t list_frames(const Unit *unit, Address frames[FRAME_LIMIT])
+{
+    size_t count = 0;
+    if (unit->coroutine) {
+        Address inner = WORD(target, (Address)unit->coroutine, weakref.referent), frame;
+        if (!is_generator(target, inner) || !generator_frame(target, inner))
+            return 0;
+        if (!frame_is_running(target, unit->root)) {
+            for (; inner && count < FRAME_LIMIT; inner = frame_awaited(target, frame))
+                frames[count++] = frame = generator_frame(target, inner);
+            return count;
+        }
+    }
+    Address innermost = is_alive(unit->thread) ? innermost_frame(unit->thread) : 0, frame = innermost;
+    for (; frame && frame != unit->root; frame = caller_of(frame))
+        count++;
+    if (!frame)
+        return 0;
+    frame = innermost;
+    for (size_t depth = ++count; depth--; frame = caller_of(frame))
+        if (depth < FRAME_LIMIT)
+            frames[depth] = frame;
+    return MIN(count, FRAME_LIMIT);
+}
+
+static uint32_t find_handler(const Unit *unit)
+{
+    Address hint = (Address)unit->hint;
+    if (IS_EXACTLY(target, hint, dict))
+        hint = dict_lookup(target, hint, "endpoint");
+    if (IS_EXACTLY(target, hint, method))
+        hint = WORD(target, hint, method.function);
+    uint32_t named = IS_EXACTLY(target, hint, function) ? first_line_of(WORD(target, hint, function.code)) : 0;
+    if (stacks_location(named)->is_user)
+        return named;
+    static Address frames[FRAME_LIMIT];
+    for (size_t i = unit->outer_frames, count = list_frames(unit, frames); i < count; i++) {
+        uint32_t location = first_line_of(frame_code(target, frames[i]));
+        if (stacks_location(location)->is_user)
+            return location;
+    }
+    return named;
+}
+
+void in_flight_add_rows(Rows *rows)
+{
+    bool can_look = has_gil();
+    size_t listed = 0;
+    for (Unit *unit = units; unit < units + used && listed < UNITS_LISTED; unit++) {
+        if (!counts(unit))
+            continue;
+        if (!unit->handler && can_look)
+            unit->handler = find_handler(unit);
+        uint32_t handler = unit->handler; /* without the GIL, the unit may end at any moment */
+        rows_add(rows, "unit", NUMBERS(unit->kind, (int64_t)unit->began_ns), &handler, handler != 0);
+        listed++;
+    }
+}
+
+void in_flight_add_threads(Rows *rows)
+{
+    Address thread = has_gil() ? first_thread() : 0;
+    for (int left = THREADS_SEARCHED, listed = 0; thread && left && listed < THREADS_LISTED; left--) {
+        StackId stack = stacks_from_thread(target, thread_frame(target, thread), 0);
+        bool is_users = false;
+        for (uint32_t i = 0; i < stacks_get(stack)->depth; i++)
+            is_users |= stacks_location(locations_of(stack)[i])->is_user;
+        if (is_users)
+            rows_add(rows, "thread", NULL, 0, PLACES(stack));
+        listed += is_users;
+        stacks_release(stack);
+        thread = WORD(target, thread, thread.next);
+    }
+}

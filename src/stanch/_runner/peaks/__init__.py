@@ -1,0 +1,1 @@
+"""The launcher's half of the flight recorder: follow memory, and keep its peaks."""
