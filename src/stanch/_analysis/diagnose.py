@@ -28,7 +28,7 @@ from .series.axis import FEWEST_SECONDS, Axis, choose_axis, fallback_axes
 from .series.path_names import PathNamer
 from .series.phases import FEWEST_UNITS, Phase
 from .series.series import slope
-from .series.sites import Locator, ReadLine
+from .series.sites import Locator, NameFunction, ReadLine, no_name
 from .series.timeline import Timeline
 from .series.trend import FEWEST_CHECKPOINTS, FEWEST_POINTS, TrendKind
 from .verdict.decide import DEFAULT_TOLERANCE_BYTES, apply_tolerance, verdict_of_findings
@@ -38,30 +38,36 @@ _NOTABLE_RATE_CHANGE = 0.25
 _LONG_SECONDS = 2 * FEWEST_SECONDS
 
 
-def diagnose(recording: Recording, read_line: ReadLine, *, is_alone: bool = True) -> Report:
+def diagnose(
+    recording: Recording,
+    read_line: ReadLine,
+    name_function: NameFunction = no_name,
+    *,
+    is_alone: bool = True,
+) -> Report:
     """`is_alone` is False if other processes of the program have probes, and reports of their own."""
     run = recording.run
     if run.command == "heap":
         return report_snapshot(recording)
+    locator = Locator(run, read_line, name_function)
     # A process whose probe failed is read from outside from then on. The two measure differently, so each
     # part is judged alone. On a tie the probe's part wins, as it knows the allocating lines.
     parts = [list(part) for _, part in groupby(recording.checkpoints, lambda each: each.source)]
     reports = [
-        _diagnose(replace(recording, checkpoints=part), read_line, is_alone)
-        for part in parts or [[]]
+        _diagnose(replace(recording, checkpoints=part), locator, is_alone) for part in parts or [[]]
     ]
     leaking = (each for each in reports if each.verdict is Verdict.LEAK)
     judged = (each for each in reversed(reports) if each.growth is not None)
     return replace(next(leaking, None) or next(judged, reports[-1]), largest=reports[-1].largest)
 
 
-def _diagnose(recording: Recording, read_line: ReadLine, is_alone: bool) -> Report:
+def _diagnose(recording: Recording, locator: Locator, is_alone: bool) -> Report:
     run = recording.run
     axis = choose_axis(run, recording.checkpoints)
-    report = _judge(run, axis, read_line, is_alone)
+    report = _judge(run, axis, locator, is_alone)
     if run.command != "check" and report.verdict is not Verdict.LEAK:
         for fallback, note in fallback_axes(axis, recording.checkpoints):
-            other = _judge(run, fallback, read_line, is_alone)
+            other = _judge(run, fallback, locator, is_alone)
             if other.verdict is Verdict.LEAK:
                 report = replace(other, notes=[*other.notes, note])
                 break
@@ -73,7 +79,7 @@ def _diagnose(recording: Recording, read_line: ReadLine, is_alone: bool) -> Repo
     )
 
 
-def _judge(run: Run, axis: Axis, read_line: ReadLine, is_alone: bool) -> Report:
+def _judge(run: Run, axis: Axis, locator: Locator, is_alone: bool) -> Report:
     last = axis.checkpoints[-1].vitals if axis.checkpoints else None
     unit_name = (
         "call" if run.command == "check" else run.unit_name if axis.counts_units else "second"
@@ -95,7 +101,6 @@ def _judge(run: Run, axis: Axis, read_line: ReadLine, is_alone: bool) -> Report:
         return replace(report, reason=_too_short(run, axis))
 
     timeline = Timeline(axis.checkpoints, axis.xs, axis.unhindered_xs)
-    locator = Locator(run, read_line)
     resources = apply_page_caches(timeline, find_resource_growth(timeline, locator))
     breakdown = RssBreakdown(timeline, axis, resources)
     findings, in_flight, suspect = _find(timeline, run, axis, locator, resources)

@@ -130,7 +130,10 @@ class Link(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A line of Python or, with line 0, a shared library."""
+    """A line of Python or, with line 0, a shared library or a native frame in one.
+
+    A library has no `function`. A native frame's is its return address and the code before that.
+    """
 
     file: str
     function: str

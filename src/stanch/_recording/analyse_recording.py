@@ -12,6 +12,7 @@ from .._model.journal import JOURNAL_FILE, Journal, ProcessEntry, Usage, read_jo
 from .._model.recording import Recording, Run, read_recording, read_run
 from .._model.report import Report, Verdict
 from .folders import is_being_made
+from .native_symbols import name_function
 from .source_lines import read_line
 
 _MOST_PROCESSES_ANALYSED = 16
@@ -50,7 +51,8 @@ def _analyse(folder: Path, journal: Journal | None) -> AnalysedRecording:
     if journal is None:  # `stanch check` records one process and keeps no journal.
         recording = read_recording(folder, run)
         _require_checkpoints(folder, [recording])
-        return AnalysedRecording(with_failure(diagnose(recording, read_line), run), [recording])
+        report = diagnose(recording, read_line, name_function)
+        return AnalysedRecording(with_failure(report, run), [recording])
 
     run = replace(run, program=journal.title or run.program)
     is_alone = len(journal.members) + len(journal.fleeting_workers) <= 1
@@ -65,7 +67,7 @@ def _analyse(folder: Path, journal: Journal | None) -> AnalysedRecording:
             imports=member.imports,
         )
         recording = read_recording(folder / member.folder, own)
-        report = diagnose(recording, read_line, is_alone=is_alone)
+        report = diagnose(recording, read_line, name_function, is_alone=is_alone)
         reports.append(ProcessReport(member, report))
         worst = sorted([*worst, (report, recording)], key=lambda each: severity(each[0]))
         del worst[_RECORDINGS_KEPT:]

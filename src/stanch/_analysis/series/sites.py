@@ -11,10 +11,24 @@ from ..._model.report import Site
 from .timeline import Timeline
 
 ReadLine = Callable[[str, int], str | None]
+NameFunction = Callable[[str, str], str | None]
+"""Takes the `file` and `function` of a native frame's place, and returns the function's name."""
 Rows = Callable[[int], set[int]]
 
 _NOTABLE_SHARE = 0.02
 _COMPREHENSION = re.compile(r"\.<locals>\.<(listcomp|dictcomp|setcomp|genexpr)>")
+# The names of functions that only pass a request for memory on, and so say nothing of its purpose.
+_ALLOCATOR = re.compile(
+    r"""
+    (?i: (m|c|z|re|de|x)alloc(?!at) | memalign | str(n?)dup | memdup | mmap )
+    | (?i: (^|::|_)(aligned_?)?alloc(ate)?(_(aligned|zeroed|cpu|impl|array|bytes|memory))*$ )
+    | Allocator(::|$) | (^|::)operator\ new | ^_Zn[wa] | ^PyDataMem_
+    | ^<?(std|__gnu_cxx|alloc|core|hashbrown):: | ^_ZN?K?(S[tsa]|9__gnu_cxx) | __rust_ | __rdl_
+    """,
+    re.VERBOSE,
+)
+_UNNAMED = re.compile(r"\+0x[0-9a-f]+$")
+_FOREIGN_CALL = re.compile(r"ffi_call|libffi[-.]")
 
 
 def total_by_stack(checkpoint: Checkpoint, rows: set[int], section: Tally) -> Counter[Stack]:
@@ -63,13 +77,42 @@ def python_stacks(timeline: Timeline, locator: "Locator", rows: Rows, start: int
     return locator.without_probe(gain_by_stack(timeline, rows, start, Tally.SITES))
 
 
+def native_frames(stack: Stack) -> Stack:
+    return tuple(place for place in stack if not place.line and place.function)
+
+
+def leading_function(calls: list[str]) -> str | None:
+    """Return the innermost of `Locator.native_calls` that has a name and is not a mere allocator."""
+    for call in calls:
+        if _FOREIGN_CALL.match(call):  # The rest is the machinery of ctypes or cffi.
+            break
+        if not _UNNAMED.search(call) and not _ALLOCATOR.search(call):
+            return call
+    return None
+
+
+def no_name(path: str, frame: str) -> None:
+    """The `NameFunction` for a caller that needs no names."""
+
+
 class Locator:
     """Turns recorded places into sites that a user can open."""
 
-    def __init__(self, run: Run, read_line: ReadLine) -> None:
+    def __init__(
+        self, run: Run, read_line: ReadLine, name_function: NameFunction = no_name
+    ) -> None:
         self._folder = os.path.join(run.folder, "")
         self._probe = os.path.join(run.probe_folder, "")
         self._read_line = read_line
+        self._name_function = name_function
+
+    def native_calls(self, stack: Stack) -> list[str]:
+        """Return each native frame's function, or else `libfoo.so+0x1a2b`, innermost first."""
+        return [
+            self._name_function(place.file, place.function)
+            or os.path.basename(place.file) + place.function.partition(":")[0]
+            for place in native_frames(stack)
+        ]
 
     def python_frames(self, stack: Stack) -> Stack:
         return tuple(

@@ -11,6 +11,7 @@ from ..._model.recording import Run, read_recording
 from ..._model.report import Report
 from ..._probe.environment import with_shim
 from ..._recording.folders import Folder
+from ..._recording.native_symbols import name_function
 from ..._recording.source_lines import read_line
 from ..._system.processes import adopt_orphans, take_census
 from ..capture.captures import Captures
@@ -72,7 +73,8 @@ class Recorder:
         self._stop_note = f"Stopped after {self.control.units:,} calls, before memory ran out."
 
     def report(self) -> Report:
-        report = diagnose(read_recording(self._folder.path, self._folder.run), read_line)
+        recording = read_recording(self._folder.path, self._folder.run)
+        report = diagnose(recording, read_line, name_function)
         notes = [*report.notes, *self._notes]
         if self._stop_note and report.growth is None:
             report = replace(report, reason=f"{self._stop_note} That was too soon for a verdict.")
