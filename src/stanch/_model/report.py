@@ -285,6 +285,10 @@ class Finding:
     site: Site | None = None
     stack: list[Site] = field(default_factory=list)
     library: str | None = None
+    native_function: str | None = None
+    """The function of `native_stack` that tells most about why the native memory is allocated."""
+    native_stack: list[str] = field(default_factory=list)
+    """Innermost first. Each is `name in libfoo.so` or, without a name, `libfoo.so+0x1a2b`."""
     bytes_per_unit: int | None
     bytes_per_second: int | None
     held_bytes: int | None

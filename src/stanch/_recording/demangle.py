@@ -10,7 +10,7 @@ from functools import cache
 
 # A compiler's copies and pieces of a function end in .cold, .isra.0 and the like. `@` starts a version.
 _SUFFIX = re.compile(
-    r"(@|\.(cold|part|isra|constprop|lto_priv|localalias|llvm|__uniq|\d+)\b).*", re.DOTALL
+    r"(@|\.(cold|part|isra|constprop|lto_priv|localalias|llvm|__uniq|_omp_fn|\d+)\b).*", re.DOTALL
 )
 _OPERATOR = re.compile(
     r"\boperator(\(\)|\[\]|->\*?|<=>|<<=?|>>=?|[-+*/%^&|~!=<>,]{1,2}| (new|delete)(\[\])?| (?=\w))"

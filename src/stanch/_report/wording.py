@@ -180,6 +180,8 @@ def facts(finding: Finding, report: Report) -> Iterator[tuple[str, str]]:
         f"{format_size(each.value)} {where}" for where, each in elsewhere.items() if each.value
     ]:
         yield "of which", ", ".join(shares)
+    if call := _native_call(finding):
+        yield "native", call
     for each in finding.resources[:_RESOURCES_SHOWN]:
         what = f" ({each.what})" if each.what and each.kind != "tasks" else ""
         opened = f", from {where(each.site)}" if each.site and each.site != finding.site else ""
@@ -187,6 +189,13 @@ def facts(finding: Finding, report: Report) -> Iterator[tuple[str, str]]:
     if accepted := finding.accepted:
         excess = f", but {accepted.excess}" if accepted.excess else ""
         yield "accepted", f"up to {accepted.budget}{excess}. Reason: {accepted.reason}"
+
+
+def _native_call(finding: Finding) -> str | None:
+    """Return the native function with its library or, if there is none, the innermost frame."""
+    calls = finding.native_stack
+    named = (each for each in calls if each.startswith(f"{finding.native_function} in "))
+    return next(named, calls[0] if calls else None)
 
 
 def other_holders(finding: Finding) -> list[str]:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from ..._model.checkpoint import Checkpoint, Tally
 from ..detect.resource_growth import ResourceGrowth, Source, library_of
 from ..knowledge import page_cache_bytes
+from ..series.sites import without_native_frames
 from ..series.timeline import Timeline
 from ..series.trend import Trend, TrendKind
 
@@ -60,11 +61,13 @@ def _files_by_owner(checkpoint: Checkpoint, library: str | None) -> Counter[int]
     descriptors = checkpoint.census.descriptors if checkpoint.census else ()
     still_open = {number for number, _ in descriptors}
     openings = Counter(
-        stack
+        checkpoint.stack(stack)
         for _, stack, number in checkpoint.tallies(Tally.DESCRIPTORS)
         if number in still_open and library_of(checkpoint.stack(stack)) == library
     )
+    # The stack of a block also has native frames, which that of a descriptor lacks.
+    owned = {(row, stack) for row, stack, _ in checkpoint.tallies(Tally.NATIVE) if row}
     files: Counter[int] = Counter()
-    for row, stack in {(row, stack) for row, stack, _ in checkpoint.tallies(Tally.NATIVE) if row}:
+    for row, stack in {(row, without_native_frames(checkpoint.stack(each))) for row, each in owned}:
         files[row] += openings[stack]
     return files

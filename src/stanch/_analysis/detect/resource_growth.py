@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ..._model.checkpoint import Checkpoint, Place, Root, Stack, Tally
 from ..series.series import Series, slope
-from ..series.sites import Locator, innermost_own
+from ..series.sites import Locator, innermost_own, native_frames
 from ..series.timeline import Timeline
 from ..series.trend import Trend, TrendKind
 
@@ -75,6 +75,8 @@ class ResourceGrowth:
     """If several sites were added up, `stack` and `library` are those of the heaviest."""
     count_gained: int = 0
     """For descriptors, threads and processes, how many were added in the judged window."""
+    native_gains: Counter[Stack] = field(default_factory=Counter)
+    """For native memory, the bytes that each stack of native frames gained in the judged window."""
 
     @property
     def site(self) -> Place | None:
@@ -177,9 +179,10 @@ class _Finder:
     def memory(self, *, is_mapped: bool) -> Iterator[ResourceGrowth]:
         timeline = self._timeline
         least = max(_LEAST_NATIVE_BYTES, 4 * timeline.checkpoints[-1].vitals.native_interval)
+        section = Tally.MAPPINGS if is_mapped else Tally.NATIVE
         small = []
         for group in self._grouped(
-            lambda checkpoint: _rows(checkpoint, Tally.MAPPINGS if is_mapped else Tally.NATIVE),
+            lambda checkpoint: _rows(checkpoint, section),
             lambda item, site, library: (site, library),
         ):
             trend = timeline.judge(group.sizes, least)
@@ -189,11 +192,22 @@ class _Finder:
             is_arena = is_mapped and group.counts[-1] - group.counts[trend.start] < _LEAST_HANDLES
             if trend.kind is not TrendKind.FLAT and trend.rate > 0 and not is_arena:
                 resource = _summarise(Source.NATIVE, trend, trend.rate, group)
-                yield replace(resource, is_mapped=is_mapped)
+                yield self._with_native_gains(replace(resource, is_mapped=is_mapped), section)
             elif not is_mapped and max(late) - min(late) < least:
                 small.append(group)
         if small and (scattered := self._scattered(small, _FLOORS_WHEN_SCATTERED * least)):
-            yield scattered
+            yield self._with_native_gains(scattered, section)
+
+    def _with_native_gains(self, resource: ResourceGrowth, section: Tally) -> ResourceGrowth:
+        """Split the site's gain by native stack. The stack that holds most may not be one that grows."""
+        gains: Counter[Stack] = Counter()
+        origin, checkpoints = (resource.site, resource.library), self._timeline.checkpoints
+        for index, sign in ((len(checkpoints) - 1, 1), (resource.trend.start, -1)):
+            checkpoint, garbage = checkpoints[index], self._garbage.subtree(index)
+            for row, number, size in checkpoint.tallies(section):
+                if row not in garbage and self._split(index, number)[1:] == origin:
+                    gains[native_frames(checkpoint.stack(number))] += sign * size
+        return replace(resource, native_gains=gains)
 
     def _by_resident_memory(self, sizes: list[int]) -> Trend | None:
         """Judge a site that takes its memory in a few large blocks by how fast those are filled.

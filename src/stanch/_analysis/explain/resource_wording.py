@@ -10,6 +10,7 @@ from ..detect.resource_growth import HANDLES, IN_PROCESS, ResourceGrowth, Source
 from ..series.axis import Axis
 from ..series.path_names import package_of_file
 from ..series.sites import Locator
+from .native_function import with_native_function
 
 
 def rate_of(resources: Iterable[ResourceGrowth], *sources: Source) -> float:
@@ -69,6 +70,8 @@ def with_costs(
         kind: round(sum(each.count for each in counted if each.kind == kind), 3)
         for kind in RESOURCE_KINDS
     }
+    if native := heaviest(resources, Source.NATIVE):
+        finding = with_native_function(finding, native, locator)
     return replace(
         finding,
         resources=counted,

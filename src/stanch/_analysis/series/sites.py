@@ -20,7 +20,7 @@ _COMPREHENSION = re.compile(r"\.<locals>\.<(listcomp|dictcomp|setcomp|genexpr)>"
 # The names of functions that only pass a request for memory on, and so say nothing of its purpose.
 _ALLOCATOR = re.compile(
     r"""
-    (?i: (m|c|z|re|de|x)alloc(?!at) | memalign | str(n?)dup | memdup | mmap )
+    (?i: (m|c|z|re|de|x)alloc(?!at) | memalign | str(n?)dup | memdup | mmap(64)?$ )
     | (?i: (^|::|_)(aligned_?)?alloc(ate)?(_(aligned|zeroed|cpu|impl|array|bytes|memory))*$ )
     | Allocator(::|$) | (^|::)operator\ new | ^_Zn[wa] | ^PyDataMem_
     | ^<?(std|__gnu_cxx|alloc|core|hashbrown):: | ^_ZN?K?(S[tsa]|9__gnu_cxx) | __rust_ | __rdl_
@@ -81,12 +81,20 @@ def native_frames(stack: Stack) -> Stack:
     return tuple(place for place in stack if not place.line and place.function)
 
 
+def without_native_frames(stack: Stack) -> Stack:
+    return tuple(place for place in stack if place.line or not place.function)
+
+
+def is_named(call: str) -> bool:
+    return not _UNNAMED.search(call)
+
+
 def leading_function(calls: list[str]) -> str | None:
     """Return the innermost of `Locator.native_calls` that has a name and is not a mere allocator."""
     for call in calls:
         if _FOREIGN_CALL.match(call):  # The rest is the machinery of ctypes or cffi.
             break
-        if not _UNNAMED.search(call) and not _ALLOCATOR.search(call):
+        if is_named(call) and not _ALLOCATOR.search(call):
             return call
     return None
 

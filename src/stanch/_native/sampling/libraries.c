@@ -73,6 +73,18 @@ static void refresh(uint64_t cost_multiple)
     refresh_cost_ns = refreshed_ns - began_ns;
 }
 
+Library libraries_identify(const void *address, const char *name)
+{
+    const Range *range = range_of(address);
+    bool is_current =
+        range && (range->is_libc || strcmp(stacks_text(stacks_location(range->location)->file), name) == 0);
+    if (!is_current) {
+        refresh(0);
+        range = seccomp_was_seen() ? NULL : range_of(address);
+    }
+    return range ? (Library){range->location, range->is_runtime} : (Library){0, false};
+}
+
 SEARCHES_MEMORY uint32_t libraries_find(Caller caller)
 {
     const Range *range = range_of(caller.address);

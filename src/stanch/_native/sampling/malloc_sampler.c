@@ -5,6 +5,7 @@
 #include "probe/ticker.h"
 #include "sampling/libraries.h"
 #include "sampling/resources.h"
+#include "sampling/unwind.h"
 #include "target/frames.h"
 
 #include <dlfcn.h>
@@ -21,17 +22,29 @@ static SampleRate rate;
 static bool enabled, sees_malloc;
 static uint64_t initially_blocked_signals;
 
-StackId native_call_stack(Caller caller)
+static NativeCalls find_calls(Caller caller, NativeDetail detail)
+{
+    NativeCalls calls = {0};
+    if (detail == WITH_NATIVE_FRAMES)
+        unwind_calls(caller, &calls);
+    if (!calls.library && caller.address)
+        calls.library = libraries_find(caller);
+    return calls;
+}
+
+StackId native_call_stack(Caller caller, NativeDetail detail)
 {
     if (!enabled || is_finalizing())
         return 0;
-    uint32_t library = caller.address ? libraries_find(caller) : 0;
     /* The frames are safe to read without the GIL: only this thread changes them, and it is busy here. */
     Address thread = (Address)PyGILState_GetThisThreadState();
     Address frame = thread ? complete_frame(&this_python, thread_frame(&this_python, thread)) : 0;
+    /* A large library's initializers allocate from so many places that they would use up the room for frames. */
+    bool is_loading = frame && stacks_is_import(&this_python, frame);
+    NativeCalls calls = find_calls(caller, is_loading ? LIBRARY_ONLY : detail);
     if (frame)
-        return stacks_from_thread(&this_python, frame, library);
-    return stacks_from_origin(preloaded_shim ? preloaded_shim->thread()->origin : 0, library);
+        return stacks_from_thread(&this_python, frame, &calls);
+    return stacks_from_origin(preloaded_shim ? preloaded_shim->thread()->origin : 0, &calls);
 }
 
 static uint64_t blocked_signals(void)
@@ -67,11 +80,12 @@ static bool may_have_interrupted_python(void)
     return (blocked_signals() & ~initially_blocked_signals) || some_handler_has_nodefer();
 }
 
-StackId native_call_stack_signal_safe(Caller caller)
+StackId native_call_stack_signal_safe(Caller caller, NativeDetail detail)
 {
-    if (enabled && may_have_interrupted_python())
-        return stacks_from_origin(preloaded_shim->thread()->origin, caller.address ? libraries_find(caller) : 0);
-    return native_call_stack(caller);
+    if (!enabled || !may_have_interrupted_python())
+        return native_call_stack(caller, detail);
+    NativeCalls calls = find_calls(caller, detail);
+    return stacks_from_origin(preloaded_shim->thread()->origin, &calls);
 }
 
 void malloc_sampler_record_handle(Caller opener)
@@ -104,7 +118,8 @@ static void picked(ShimThread *thread, const void *block, size_t size, Caller ca
     }
     if (enabled && block && size && !thread->paused && (is_certain || thread->interval)) {
         float weight = is_certain ? (float)size : sample_weight(size, thread->interval);
-        enabled = live_samples_add((Sample){block, size, now_ns(), weight, native_call_stack(caller), true, false});
+        StackId stack = native_call_stack(caller, WITH_NATIVE_FRAMES);
+        enabled = live_samples_add((Sample){block, size, now_ns(), weight, stack, true, false});
     }
     /* Blocks that are recorded regardless of the interval do not count against the budget. */
     if (is_certain)
@@ -150,6 +165,7 @@ void malloc_sampler_init(void)
         initially_blocked_signals = blocked_signals();
         native_filter = shim->filter;
         sees_malloc = shim_sees_malloc(shim);
+        unwind_init();
     }
 }
 

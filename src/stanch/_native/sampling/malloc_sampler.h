@@ -22,13 +22,16 @@ void malloc_sampler_after_fork(void);
 /* Return the mean number of bytes between samples, or 0 if the sampler is off or malloc bypasses the shim. */
 uint64_t malloc_sampler_interval(void);
 
-/* Return a new reference to the stack of a native call on this thread: the calling library, then the Python
- * frames. A thread with no Python frames gets those that started it. Needs live_samples_lock(), but not the GIL. */
-StackId native_call_stack(Caller caller);
+typedef enum { LIBRARY_ONLY, WITH_NATIVE_FRAMES } NativeDetail;
+
+/* Return a new reference to the stack of a native call on this thread: the calling library, its native frames if
+ * they are asked for, then the Python frames. A thread with no Python frames gets those that started it. Needs
+ * live_samples_lock(), but not the GIL. */
+StackId native_call_stack(Caller caller, NativeDetail detail);
 
 /* Like native_call_stack(), for a call that a signal handler may make, such as open(). Inside a handler it does
  * not read the current frames, because the interrupted interpreter may be halfway through linking one. */
-StackId native_call_stack_signal_safe(Caller caller);
+StackId native_call_stack_signal_safe(Caller caller, NativeDetail detail);
 
 /* Record each of the next few blocks that this thread allocates, with a weight of just its own size. Call this
  * when `opener` has opened a descriptor. A library usually allocates its handle next, so the object that owns those

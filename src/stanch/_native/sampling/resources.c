@@ -101,7 +101,8 @@ void resources_mapped(const void *start, size_t size, int flags, Caller caller)
         return;
     int saved_errno = errno;
     remove_mappings((uintptr_t)start, page_end(start, size));
-    insert_mapping((Mapping){(uintptr_t)start, page_end(start, size), native_call_stack_signal_safe(caller), flags});
+    StackId stack = native_call_stack_signal_safe(caller, WITH_NATIVE_FRAMES);
+    insert_mapping((Mapping){(uintptr_t)start, page_end(start, size), stack, flags});
     errno = saved_errno;
     live_samples_unlock();
 }
@@ -118,7 +119,7 @@ int resources_unmapping(const void *start, size_t size)
 static void replace_stack(StackId *slot, Caller caller)
 {
     StackId old = *slot;
-    *slot = native_call_stack_signal_safe(caller);
+    *slot = native_call_stack_signal_safe(caller, LIBRARY_ONLY);
     stacks_release(old);
 }
 
@@ -168,7 +169,7 @@ ThreadStart resources_starting_thread(ThreadStart start, Caller caller)
         thread = &resources->threads[resources->thread_count++];
     }
     if (thread)
-        *thread = (Thread){start, NULL, native_call_stack(caller), 0};
+        *thread = (Thread){start, NULL, native_call_stack(caller, LIBRARY_ONLY), 0};
     live_samples_unlock();
     return thread ? (ThreadStart){run_thread, thread} : start;
 }

@@ -12,6 +12,10 @@
 #define FRAMES_READ 512
 #define FRAMES_ALWAYS_KEPT 48
 
+/* Native frames are a detail, so they may not crowd the lines of Python out of the tables. */
+#define NATIVE_LOCATION_LIMIT (LOCATION_LIMIT / 8)
+#define NATIVE_STACK_LIMIT (STACK_LIMIT / 2)
+
 /* A cached location for one instruction. Another code object may reuse the address of a freed one, so the file,
  * name and first line must match as well. */
 typedef struct {
@@ -44,6 +48,7 @@ static Pages location_pages, stack_pages, text_pages;
 
 /* Entry 0 of each table stands for "unknown". */
 static uint32_t text_used = 8, location_count = 1, stack_count = 1, free_stacks;
+static uint32_t native_location_count, stacks_in_use;
 static uint64_t lost;
 static bool is_capturing_in_place;
 
@@ -142,6 +147,7 @@ static StackId intern_stack(Stack *stack)
         lost++;
         return 0;
     }
+    stacks_in_use++;
     stack->references = !is_capturing_in_place;
     stack->next = *bucket;
     memcpy(&STACKS[id], stack, offsetof(Stack, locations) + size);
@@ -153,28 +159,68 @@ uint32_t stacks_library(const char *path)
     return intern_location(intern_text(path, strlen(path)), intern_text("", 0), 0);
 }
 
-StackId stacks_from_origin(StackId origin, uint32_t library)
+static char *write_hex(char *text, uint64_t value, int digits)
 {
-    Stack stack = {.depth = library != 0, .locations = {library}};
+    while (digits--)
+        *text++ = "0123456789abcdef"[value >> 4 * digits & 15];
+    return text;
+}
+
+uint32_t stacks_native_frame(uint32_t library, Address offset, uint64_t code)
+{
+    if (!library || native_location_count == NATIVE_LOCATION_LIMIT)
+        return 0;
+    char text[sizeof "+0x:" + 32] = "+0x";
+    char *end = write_hex(text + strlen(text), offset, (67 - __builtin_clzll(offset | 1)) / 4);
+    *end++ = ':';
+    end = write_hex(end, __builtin_bswap64(code), 16);
+    uint32_t count_before = location_count, function = intern_text(text, (size_t)(end - text));
+    uint32_t location = intern_location(stacks_location(library)->file, function, 0);
+    native_location_count += location_count - count_before;
+    return location;
+}
+
+/* Intern a stack that so far has the library of `calls` and the Python frames. The native frames go in between. */
+static StackId intern_with_frames(Stack *stack, const NativeCalls *calls)
+{
+    if (calls && calls->depth && stacks_in_use < NATIVE_STACK_LIMIT) {
+        uint32_t *after_library = stack->locations + 1;
+        memmove(after_library + calls->depth, after_library, (stack->depth - 1) * sizeof *after_library);
+        memcpy(after_library, calls->frames, calls->depth * sizeof *after_library);
+        stack->depth += calls->depth;
+    }
+    return intern_stack(stack);
+}
+
+StackId stacks_from_origin(StackId origin, const NativeCalls *calls)
+{
+    Stack stack = {.depth = calls->library != 0, .locations = {calls->library}};
     const Stack *frames = stacks_get(origin);
     for (uint32_t i = 0; i < frames->depth && stack.depth < STACK_DEPTH; i++)
         if (stacks_location(frames->locations[i])->line)
             stack.locations[stack.depth++] = frames->locations[i];
-    return intern_stack(&stack);
+    return intern_with_frames(&stack, calls);
 }
 
-StackId stacks_from_thread(const Target *target, Address frame, uint32_t library)
+StackId stacks_from_thread(const Target *target, Address frame, const NativeCalls *calls)
 {
     Stack stack;
-    stack.locations[0] = library;
-    stack.depth = library != 0;
+    stack.locations[0] = calls ? calls->library : 0;
+    stack.depth = stack.locations[0] != 0;
     for (int read = 0; read < FRAMES_READ && stack.depth < STACK_DEPTH; read++) {
         if (!(frame = complete_frame(target, frame)))
             break;
         add_frame(target, &stack, frame);
         frame = WORD(target, frame, frame.previous);
     }
-    return intern_stack(&stack);
+    return intern_with_frames(&stack, calls);
+}
+
+bool stacks_is_import(const Target *target, Address frame)
+{
+    static const char importlib[] = "<frozen importlib";
+    uint32_t location = location_of(target, frame_code(target, frame), frame_instruction(target, frame));
+    return strncmp(stacks_text(stacks_location(location)->file), importlib, sizeof importlib - 1) == 0;
 }
 
 StackId stacks_from_frames(const Target *target, const Address *frames, size_t count)
@@ -205,6 +251,7 @@ static void free_stack(uint32_t *link)
     *link = STACKS[id].next;
     STACKS[id].next = free_stacks;
     free_stacks = id;
+    stacks_in_use--;
 }
 
 void stacks_release(StackId id)

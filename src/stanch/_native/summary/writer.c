@@ -5,6 +5,7 @@
 #include "sampling/malloc_sampler.h"
 #include "sampling/python_sampler.h"
 #include "sampling/tmpfs_files.h"
+#include "sampling/unwind.h"
 #include "summary/rows.h"
 #include "target/collector.h"
 
@@ -88,7 +89,7 @@ static void write_vitals(File *file, const Summary *summary, const CaptureStart 
     };
     guard_run(read_collector, &(CollectorReading){summary->target, &vitals});
     if (IS_INSIDE) {
-        vitals.probe_bytes = live_samples_resident_bytes() + tmpfs_files_resident_bytes();
+        vitals.probe_bytes = live_samples_resident_bytes() + tmpfs_files_resident_bytes() + unwind_resident_bytes();
         vitals.sample_interval = python_sampler_interval();
         vitals.lost_stacks = stacks_lost();
         vitals.sampler_repairs = python_sampler_repair_count();
