@@ -158,15 +158,18 @@ class Process(_Builder):
         self._links.append((self._find(source), self._find(target), *_edge(through), count))
         return self
 
-    def tally(self, section, amount, owner=None, site=None, library=None, rows=1):
+    def tally(self, section, amount, owner=None, site=None, library=None, rows=1, frames=()):
         """`rows` equal rows in one of the sections that join a path, a stack and an amount."""
         objects = self._find(owner, owns_resources=section not in ("sites", "ages"))
-        self._tallies[section].append((objects, _stack(site, library), amount, rows))
+        self._tallies[section].append((objects, _stack(site, library, frames), amount, rows))
         return self
 
-    def native(self, size, *, site="agent.py:3", library="leaky.so", owner=None):
-        """Memory from malloc. `owner` is the path of the objects that point to it."""
-        return self.tally("native", size, owner, site, library)
+    def native(self, size, *, site="agent.py:3", library="leaky.so", owner=None, frames=()):
+        """Memory from malloc. `owner` is the path of the objects that point to it.
+
+        `frames` are native frames in the library, innermost first, such as `+0x1a2b:e8c1f0ff`.
+        """
+        return self.tally("native", size, owner, site, library, frames=frames)
 
     def gaps(self, size, *, heap="malloc", pinned_by=None):
         """Free memory that the allocator cannot return."""
@@ -446,8 +449,8 @@ def _shape(type):
     return Shape(module, name, Family[family.upper() or "OTHER"], module in _USERS_MODULES)
 
 
-def _stack(site, library=None):
-    stack = [Place(library, "", 0, False)] if library else []
+def _stack(site, library=None, frames=()):
+    stack = [Place(library, each, 0, False) for each in ("", *frames)] if library else []
     for frame in [site] if isinstance(site, str) else site or ():
         where, _, function = frame.partition(" in ")
         file, _, line = where.rpartition(":")
