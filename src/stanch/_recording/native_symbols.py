@@ -53,8 +53,8 @@ def name_function(path: str, frame: str) -> str | None:
             return None
         version = status.st_ino, status.st_size, status.st_ctime_ns
         return _name(path, version, int(parsed[1], 16), bytes.fromhex(parsed[2]))
-    except (OSError, ValueError, OverflowError, struct.error):
-        return None
+    except (OSError, ValueError, OverflowError, struct.error, ImportError, MemoryError):
+        return None  # A report without a name is better than no report.
 
 
 @lru_cache(maxsize=4096)

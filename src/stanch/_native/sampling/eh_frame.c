@@ -124,8 +124,9 @@ static bool skip_common_head(Cursor *common)
 /* Note that a register is saved `slots` words below the CFA. 0 stands for any place that is not understood. */
 static void save_register(Row *row, uint64_t number, uint64_t slots)
 {
+    bool is_in_frame = slots > 1 && slots < INT16_MAX / WORD_BYTES;
     if (number == RBP)
-        row->rbp_offset = slots > 1 && slots < INT16_MAX / WORD_BYTES ? (int16_t)((int)slots * DATA_ALIGNMENT) : RBP_LOST;
+        row->rbp_offset = is_in_frame ? (int16_t)((int)slots * DATA_ALIGNMENT) : RBP_LOST;
     else if (number == RETURN_ADDRESS)
         row->has_return_address = slots == 1;
     else if (number == RSP) /* The function switches stacks. */
@@ -235,6 +236,7 @@ bool eh_frame_describe(const UnwindTables *tables, Address pc, FrameDescription 
     Row row = {.cfa_register = NO_REGISTER, .rbp_offset = RBP_UNCHANGED};
     if (run_instructions(common, 0, &row) && run_instructions(own, pc - function, &row) && row.has_return_address &&
         row.cfa_offset <= INT32_MAX && (row.cfa_register == RSP || row.cfa_register == RBP))
-        found->rule = (FrameRule){(int32_t)row.cfa_offset, row.rbp_offset, row.cfa_register == RSP ? FROM_RSP : FROM_RBP};
+        found->rule =
+            (FrameRule){(int32_t)row.cfa_offset, row.rbp_offset, row.cfa_register == RSP ? FROM_RSP : FROM_RBP};
     return true;
 }
