@@ -35,18 +35,27 @@ def assert_no_leak(  # type: ignore[overload-overlap]
     *,
     units: int | None = None,
     max_growth_per_unit: Size | None = None,
+    max_peak: Size | None = None,
 ) -> Awaitable[None]: ...
 @overload
 def assert_no_leak(
-    step: Callable[[], object], *, units: int | None = None, max_growth_per_unit: Size | None = None
+    step: Callable[[], object],
+    *,
+    units: int | None = None,
+    max_growth_per_unit: Size | None = None,
+    max_peak: Size | None = None,
 ) -> None: ...
 def assert_no_leak(
-    step: Callable[[], object], *, units: int | None = None, max_growth_per_unit: Size | None = None
+    step: Callable[[], object],
+    *,
+    units: int | None = None,
+    max_growth_per_unit: Size | None = None,
+    max_peak: Size | None = None,
 ) -> Awaitable[None] | None:
     """Call `step` repeatedly in this process. If it leaks, raise AssertionError with the finding.
 
-    `units` and `max_growth_per_unit` are as for `stanch check`. An inconclusive run fails too. In
-    an async test, await the result if `step` is async. Elsewhere an async step gets its own loop.
+    `units`, `max_growth_per_unit` and `max_peak` are as for `stanch check`. An inconclusive run fails
+    too. In an async test, await the result if `step` is async. Elsewhere it gets its own loop.
     """
     __tracebackhide__ = True
     import asyncio
@@ -60,13 +69,14 @@ def assert_no_leak(
     name = getattr(step, "__qualname__", type(step).__name__).rpartition("<locals>.")[2]
     calls = as_count(units, "units", least=_FEWEST_UNITS)
     tolerance = as_bytes(max_growth_per_unit, "max_growth_per_unit")
+    peak = as_bytes(max_peak, "max_peak")
     try:
         from ._probe.check.in_process_check import InProcessCheck
     except ImportError:
         raise RuntimeError(
             "assert_no_leak needs stanch's C core, which this Python lacks; stanch doctor says why."
         ) from None
-    check = InProcessCheck(name, calls, tolerance)
+    check = InProcessCheck(name, calls, tolerance, peak)
     # Inside an event loop, call the step once: only its result shows whether a lambda is async.
     first = [step()] if asyncio._get_running_loop() else []
     if first and (inspect.isawaitable(first[0]) or inspect.isasyncgen(first[0])):
@@ -141,8 +151,8 @@ def _without_pytests_records() -> Iterator[None]:
 def pytest_configure(config: Any) -> None:
     config.addinivalue_line(
         "markers",
-        "no_leak(units=None, max_growth_per_unit=None): run the test's body again and again, and fail "
-        "if it leaks.",
+        "no_leak(units=None, max_growth_per_unit=None, max_peak=None): run the test's body again and "
+        "again, and fail if it leaks, or if one run needs more memory than max_peak.",
     )
 
 

@@ -22,7 +22,7 @@ LONGEST_FIELD = 4096
 # An analysis reads at most this many checkpoints of a process, however long the run.
 _CHECKPOINTS_READ = 36
 _HEADS_READ = 512
-_LARGEST_CHECKPOINT = 256 << 20
+LARGEST_CHECKPOINT = 256 << 20
 _LARGEST_TEXT = 64 << 20
 _PROBLEMS_LISTED = 5
 
@@ -50,6 +50,8 @@ class Run:
     warnings: str = ""
     """What a reader of the snapshot must know, with one note on each line."""
     is_partial: bool = False
+    max_peak_bytes: int | None = None
+    """The most that one call of a check may need."""
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
@@ -128,11 +130,11 @@ def read_recording(folder: Path, run: Run) -> Recording:
     heads = [
         (vitals, path)
         for path in paths[:: -(len(paths) // _HEADS_READ + 1)][::-1]
-        if (vitals := read(path, read_vitals, _LARGEST_CHECKPOINT, first=HEAD_BYTES))
+        if (vitals := read(path, read_vitals, LARGEST_CHECKPOINT, first=HEAD_BYTES))
     ]
     checkpoints = []
     for _, path in thin_out(heads, positions([(each.seconds, each.units) for each, _ in heads])):
-        if checkpoint := read(path, Checkpoint, _LARGEST_CHECKPOINT):
+        if checkpoint := read(path, Checkpoint, LARGEST_CHECKPOINT):
             checkpoint.census = read(census_path(path), read_census)
             checkpoints.append(checkpoint)
     if len(problems) > _PROBLEMS_LISTED + 1:

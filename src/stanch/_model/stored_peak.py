@@ -20,6 +20,8 @@ NOTABLE_BYTES = 32 << 20
 """A smaller rise or fall matters only near the limit."""
 NEAR_LIMIT_SHARE = 0.2
 """The limit is near when less than this share of it is free."""
+SETTLE_SECONDS = 2
+"""Memory that holds still for this long is calm, and the next rise sets out from there."""
 
 _LARGEST_FILE = 1 << 20
 _MOST_FILES = 128

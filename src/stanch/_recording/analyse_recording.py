@@ -7,11 +7,14 @@ from pathlib import Path
 from .._analysis.diagnose import diagnose
 from .._analysis.verdict.forecast import Ceiling, with_nearer_limit
 from .._analysis.verdict.merge_processes import ProcessReport, merge, severity
+from .._model.checkpoint import Vitals
 from .._model.errors import RecordingError
 from .._model.journal import JOURNAL_FILE, Journal, ProcessEntry, Usage, read_journal
 from .._model.recording import Recording, Run, read_recording, read_run
 from .._model.report import Report, Verdict
 from .folders import is_being_made
+from .native_symbols import name_function
+from .peak_reading import with_stored_peak
 from .source_lines import read_line
 
 _MOST_PROCESSES_ANALYSED = 16
@@ -50,12 +53,14 @@ def _analyse(folder: Path, journal: Journal | None) -> AnalysedRecording:
     if journal is None:  # `stanch check` records one process and keeps no journal.
         recording = read_recording(folder, run)
         _require_checkpoints(folder, [recording])
-        return AnalysedRecording(with_failure(diagnose(recording, read_line), run), [recording])
+        report = with_stored_peak(diagnose(recording, read_line, name_function), folder, run)
+        return AnalysedRecording(with_failure(report, run), [recording])
 
     run = replace(run, program=journal.title or run.program)
     is_alone = len(journal.members) + len(journal.fleeting_workers) <= 1
     reports: list[ProcessReport] = []
     worst: list[tuple[Report, Recording]] = []
+    last_vitals: dict[int | None, Vitals] = {}
     for member in _choose_members(journal, folder) or [_placeholder_member("", run)]:
         own = replace(
             run,
@@ -65,16 +70,24 @@ def _analyse(folder: Path, journal: Journal | None) -> AnalysedRecording:
             imports=member.imports,
         )
         recording = read_recording(folder / member.folder, own)
-        report = diagnose(recording, read_line, is_alone=is_alone)
+        report = diagnose(recording, read_line, name_function, is_alone=is_alone)
         reports.append(ProcessReport(member, report))
+        if recording.checkpoints:
+            last_vitals[member.pid] = recording.checkpoints[-1].vitals
         worst = sorted([*worst, (report, recording)], key=lambda each: severity(each[0]))
         del worst[_RECORDINGS_KEPT:]
     recordings = [recording for _, recording in worst]
     _require_checkpoints(folder, recordings)
     is_cut_off = not journal.is_closed and not is_being_made(folder)
-    return AnalysedRecording(
-        merge(run, journal, reports, is_cut_off=is_cut_off), recordings, journal.usage
+    report = with_stored_peak(
+        merge(run, journal, reports, is_cut_off=is_cut_off),
+        folder,
+        run,
+        members=journal.members,
+        last_vitals=last_vitals,
+        is_cut_off=is_cut_off,
     )
+    return AnalysedRecording(report, recordings, journal.usage)
 
 
 def _read_or_rebuild_journal(folder: Path, run: Run) -> Journal | None:

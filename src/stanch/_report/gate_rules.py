@@ -1,7 +1,7 @@
 """Decide whether a report should stop a pipeline. These functions read no files.
 
-Exceeding the allowed total always stops it. Otherwise a leak may be excused by its accepted budget,
-by being no worse than in an earlier recording, or by that total. The verdict is never changed.
+Exceeding the allowed total or peak always stops it. Otherwise a leak may be excused by its accepted
+budget, by being no worse than in an earlier recording, or by that total. The verdict is never changed.
 """
 
 from collections.abc import Sequence
@@ -79,6 +79,16 @@ def _check_budget(leaks: list[Finding], entry: AcceptedLeak, unit: str) -> Accep
 
 
 def decide(report: Report, max_leaked: int | None) -> GateDecision:
+    decision, peak = _decide_on_leaks(report, max_leaked), report.peak
+    if peak is None or not peak.is_over_allowance:
+        return decision
+    needed, allowed = format_size(peak.needed_bytes or 0), format_size(peak.allowed_bytes or 0)
+    summary = f"Fails: one call needs {needed}, over the {allowed} allowed."
+    others = decision.summary if decision.result == "fail" else None
+    return GateDecision("fail", decision.failing, " ".join(filter(None, [summary, others])))
+
+
+def _decide_on_leaks(report: Report, max_leaked: int | None) -> GateDecision:
     leaked = report.leaked_bytes or 0
     if max_leaked is not None and leaked > max_leaked:
         summary = f"Fails: {format_size(leaked)} leaked in all, over the {format_size(max_leaked)} allowed."

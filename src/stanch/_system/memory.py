@@ -42,6 +42,14 @@ def high_water(pid: int) -> tuple[int, int] | None:
     return kib["VmHWM:"] * 1024, (kib["VmRSS:"] - kib["RssAnon:"]) * 1024
 
 
+def reset_high_water(pid: int) -> bool:
+    """Lower a process's high-water mark to its present size. Returns False if that is not possible."""
+    try:
+        return bool((PROC / f"{pid}/clear_refs").write_bytes(b"5"))
+    except OSError:
+        return False
+
+
 def anonymous_pss_bytes(pid: int | str) -> int:
     """Return a process's anonymous memory, with each shared page divided among its users."""
     kib = read_numbers(PROC / f"{pid}/smaps_rollup")

@@ -61,6 +61,9 @@ _EXIT_CODES = {"pass": EXIT_PASSED, "fail": EXIT_LEAK, "undecided": EXIT_INCONCL
     "--max-leaked",
     help="Fail when leaks keep more than this in all, such as 200MiB. Give --units too.",
 )
+@size_option(
+    "--max-peak", help="Fail when one call has more than this allocated at once, such as 100MiB."
+)
 @config_option
 @duration_option(
     "--timeout",
@@ -80,6 +83,7 @@ def command(
     junit: Path | None,
     markdown: Path | None,
     max_leaked: int | None,
+    max_peak: int | None,
     config: Path | None,
     timeout: float,
     show_output: bool,
@@ -96,9 +100,9 @@ def command(
       stanch check bot.py:answer_one --units 300 --html leaks.html
       stanch check app.smoke:turn --python .venv/bin/python --json leaks.json
 
-    Exits 0 for steady, bounded or only accepted leaks, 1 for a leak, 2 for wrong usage, 3 for
-    inconclusive, 4 when the target or stanch failed, and 130 when interrupted. Under Harness or
-    GitHub Actions it also writes the step's outputs.
+    Exits 0 for steady, bounded or only accepted leaks, 1 for a leak or a call over --max-peak, 2 for
+    wrong usage, 3 for inconclusive, 4 when the target or stanch failed, and 130 when interrupted.
+    Under Harness or GitHub Actions it also writes the step's outputs.
     """
     require_core()
     parsed = parse_target(target)
@@ -110,7 +114,7 @@ def command(
     chosen = choose_python(python)
     chosen.require_supported()
     chosen.announce(say)
-    options = CheckOptions(chosen.path, units, tolerance, timeout, out, show_output)
+    options = CheckOptions(chosen.path, units, tolerance, timeout, out, show_output, max_peak)
     take_stop_signals_as_interrupts()
     recordings = []
     with ExitStack() as stack:
@@ -126,7 +130,7 @@ def command(
     if report.error:
         say(report.error, failure.detail if isinstance(failure, TargetError) else "")
     try:
-        if report.verdict is not Verdict.ERROR:
+        if report.verdict is not Verdict.ERROR or (report.peak and report.peak.was_fatal):
             show(report, sys.stderr if STANDARD_OUTPUT in files.values() else sys.stdout)
     finally:
         publish(report, say)

@@ -29,7 +29,7 @@ static Part parts[PARTS_LISTED];
 
 static struct {
     uint64_t rise_ns, units_ns;
-    int64_t risen_bytes;
+    int64_t risen_bytes, strands_total;
     StackId highest_stack;
 } pass;
 
@@ -51,8 +51,10 @@ static void score_block(Block block)
     bool has_risen = block.born_ns >= pass.rise_ns;
     scores[block.stack] += (float)block.bytes * (has_risen ? 1 : WEIGHT_OF_OLD);
     pass.highest_stack = MAX(pass.highest_stack, block.stack);
-    if (has_risen && block.sample) {
+    if (has_risen && block.sample)
         pass.risen_bytes += block.bytes;
+    if (block.sample && (has_risen || block.born_ns >= pass.units_ns)) {
+        pass.strands_total += block.bytes;
         strand_bytes[block.sample->strand] += (float)block.bytes;
     }
 }
@@ -97,12 +99,12 @@ static void tally_block(Block block)
 
 void parts_add_rows(Rows *rows, uint64_t rise_ns, uint64_t units_ns)
 {
-    pass = (typeof(pass)){rise_ns, units_ns, 0, 0};
+    pass = (typeof(pass)){rise_ns, units_ns, 0, 0, 0};
     each_block(score_block);
     size_t count = choose_parts();
     each_block(tally_block);
     for (size_t strand = 0; strand < STRAND_LIMIT; strand++) {
-        if (strand_bytes[strand] > (float)pass.risen_bytes / STRANDS_LISTED)
+        if (strand_bytes[strand] > (float)pass.strands_total / STRANDS_LISTED)
             rows_add(rows, "strand", NUMBERS((int64_t)strand_bytes[strand]), NO_PLACES);
         strand_bytes[strand] = 0;
     }

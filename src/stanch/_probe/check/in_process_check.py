@@ -19,9 +19,17 @@ _under_way = threading.Lock()
 
 
 class InProcessCheck:
-    def __init__(self, name: str, units: int | None, tolerance: int | None) -> None:
+    def __init__(
+        self, name: str, units: int | None, tolerance: int | None, max_peak: int | None
+    ) -> None:
         main = sys.argv[0] if sys.argv else "python"
-        self._settings = {"main": main, "name": name, "units": units, "tolerance": tolerance}
+        self._settings = {
+            "main": main,
+            "name": name,
+            "units": units,
+            "tolerance": tolerance,
+            "max_peak": max_peak,
+        }
         self._output = (b"", b"")
 
     def run(self, step: object, done: int) -> None:

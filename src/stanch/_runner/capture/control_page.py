@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 from enum import IntEnum
+from typing import Any
 
 from ..._model.peak_record import RECORD_BYTES, whole_text
 
@@ -116,7 +117,7 @@ class Control(ctypes.Structure):
         return whole_text(self.refusal)
 
 
-_SPECIAL_TYPES = {
+_SPECIAL_TYPES: dict[str, Any] = {
     **dict.fromkeys(("even_record", "odd_record", "refusal"), ctypes.c_char * RECORD_BYTES),
     "origins": Origin * _ORIGINS,
 }

@@ -84,11 +84,15 @@ class CheckPlan:
         takes_resources = any(each.resources for each in report.findings)
         return takes_resources or kept > _CHEAP_BYTES or (report.seconds or 0) > _ROUND_SECONDS
 
+    def _call_until(self, goal: int, planned: int | None) -> None:
+        with self._recorder.peaks.during_calls(self._caller.pid):
+            self._caller.call_until(goal, lambda done: self._progress(done, planned))
+
     def _size_first_round(self) -> int:
         warm, timed = _TRIAL_CALLS
-        self._caller.call_until(warm, lambda done: self._progress(done, None))
+        self._call_until(warm, None)
         began, resident = time.monotonic(), resident_bytes(self._caller.pid) or 0
-        self._caller.call_until(timed, lambda done: self._progress(done, None))
+        self._call_until(timed, None)
         seconds = (time.monotonic() - began) / (timed - warm)
         kept = ((resident_bytes(self._caller.pid) or 0) - resident) / (timed - warm)
         memory = allowance()
@@ -106,7 +110,7 @@ class CheckPlan:
             wanted = 2 * last_growth_bytes + (before - first_bytes) // 4
             has_room = memory is None or memory.free_bytes > wanted
             if has_room:
-                self._caller.call_until(goal, lambda done: self._progress(done, last))
+                self._call_until(goal, last)
                 last_growth_bytes = (resident_bytes(self._caller.pid) or 0) - before
             if not has_room or not self._recorder.capture(
                 self._caller.pid, self._caller.wait_for_capture

@@ -24,6 +24,7 @@ class CheckOptions:
     timeout_seconds: float = 60
     out: Path | None = None
     show_output: bool = False
+    max_peak_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class CheckOutcome:
 
 def check(target: Target, options: CheckOptions, progress: Progress) -> CheckOutcome:
     run = describe("check", str(target), options.tolerance_bytes)
+    run = replace(run, max_peak_bytes=options.max_peak_bytes)
     with Recorder(run, options.out) as recorder:
         process = TargetProcess(
             target, options.python, recorder, options.timeout_seconds, options.show_output
@@ -50,6 +52,7 @@ def check(target: Target, options: CheckOptions, progress: Progress) -> CheckOut
             process.close(gently=False)
             raise
         else:
+            report = recorder.with_peak(report)
             process.close(gently=True)
             return CheckOutcome(report)
         process.close(gently=bool(recorder.control.message))
@@ -61,4 +64,5 @@ def check(target: Target, options: CheckOptions, progress: Progress) -> CheckOut
         if options.out:
             with suppress(StanchError):  # the failure itself may be a full disk
                 write_private(options.out / DESCRIPTION_FILE, run.to_json())
-        return CheckOutcome(with_failure(recorder.report(), run), failure)
+        report = recorder.with_peak(recorder.report(), has_failed=not was_interrupted)
+        return CheckOutcome(with_failure(report, run), failure)

@@ -37,12 +37,18 @@ class _TestProcess:
 
 
 def judge_parent(
-    descriptor: int, main: str, name: str, units: int | None, tolerance: int | None
+    descriptor: int,
+    main: str,
+    name: str,
+    units: int | None,
+    tolerance: int | None,
+    max_peak: int | None,
 ) -> Report:
     """Check the function `name`, which the parent calls. `descriptor` is the parent's control page.
 
     `main` is the parent's script, which reports show in place of `__main__`.
     """
-    with Recorder(describe("check", main, tolerance, os.getppid()), None, descriptor) as recorder:
+    run = replace(describe("check", main, tolerance, os.getppid()), max_peak_bytes=max_peak)
+    with Recorder(run, None, descriptor) as recorder:
         plan = CheckPlan(_TestProcess(recorder.control), recorder, lambda done, total: None)
-        return replace(plan.measure(units), program=name)
+        return recorder.with_peak(replace(plan.measure(units), program=name))

@@ -11,6 +11,8 @@ from ..._model.recording import Run, read_recording
 from ..._model.report import Report
 from ..._probe.environment import with_shim
 from ..._recording.folders import Folder
+from ..._recording.native_symbols import name_function
+from ..._recording.peak_reading import with_stored_peak
 from ..._recording.source_lines import read_line
 from ..._system.processes import adopt_orphans, take_census
 from ..capture.captures import Captures
@@ -18,6 +20,7 @@ from ..capture.control_page import map_control, open_control
 from ..capture.failures import FOR_WANT_OF_MEMORY, UNDER_UNKNOWN_FILTER
 from ..capture.permits import Permits
 from ..launch.shim import shim_path
+from .call_peaks import CallPeaks
 
 
 class Recorder:
@@ -29,6 +32,7 @@ class Recorder:
         self.control, self.descriptor = (
             open_control() if descriptor is None else (map_control(descriptor), descriptor)
         )
+        self.peaks = CallPeaks(run, self._folder.path, self.control)
         self._captures: Captures | None = None
         self._permits = Permits()
         self._notes: list[str] = []
@@ -71,8 +75,13 @@ class Recorder:
     def note_stop(self) -> None:
         self._stop_note = f"Stopped after {self.control.units:,} calls, before memory ran out."
 
+    def with_peak(self, report: Report, *, has_failed: bool = False) -> Report:
+        self.peaks.save(has_failed=has_failed)
+        return with_stored_peak(report, self._folder.path, self._folder.run)
+
     def report(self) -> Report:
-        report = diagnose(read_recording(self._folder.path, self._folder.run), read_line)
+        recording = read_recording(self._folder.path, self._folder.run)
+        report = diagnose(recording, read_line, name_function)
         notes = [*report.notes, *self._notes]
         if self._stop_note and report.growth is None:
             report = replace(report, reason=f"{self._stop_note} That was too soon for a verdict.")

@@ -66,7 +66,7 @@ class FlightRecorder:
         if process.member.was_oom_killed:
             self._save_kill(now, process)
         self._processes.remove(process)
-        process.close(now, self.memory)
+        process.close(now)
         self._last_removed = process
 
     def close(self, now: float, status: int | None) -> None:
@@ -76,7 +76,7 @@ class FlightRecorder:
                 self._end_child(now, child)
             self._blame_unseen_child(now)
         for process in self._processes:
-            process.close(now, self.memory)
+            process.close(now)
         if status and self._last_removed:
             self._last_removed.note_failure(now)
         for tracker in self._others():

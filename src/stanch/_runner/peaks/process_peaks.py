@@ -127,7 +127,8 @@ class ProcessPeaks:
         return True
 
     def _projected_bytes(self, factor: float = 1) -> int:
-        assert self._head is not None and self.tracker is not None
+        assert self._head is not None
+        assert self.tracker is not None
         baseline = self._head.calm_resident_bytes or self.tracker.calm.resident_bytes
         return baseline + round(self._head.risen_bytes * factor)
 
@@ -234,15 +235,15 @@ class ProcessPeaks:
         tracker.level = tracker.level._replace(units=control.units)
         tracker.at_kill(now, top_bytes, self._record if is_current else None, is_victim=is_victim)
 
-    def close(self, now: float, memory: Allowance | None) -> None:
+    def close(self, now: float) -> None:
         """Take in what happened since the last poll, and stop following the process."""
         control = self.control
         if (tracker := self.tracker) is not None:
             if control.most_resident_bytes and (self._read_record(now) or self._is_record_current):
-                level = tracker.level._replace(seconds=round(now, 3))
                 top_bytes = self._passed_top(control.most_resident_bytes)
-                if top_bytes > level.resident_bytes:
-                    tracker.update(level, memory, top_bytes=top_bytes, record=self._record)
+                if top_bytes > tracker.level.resident_bytes:
+                    level = Level(round(now, 3), top_bytes, control.live_bytes, control.units)
+                    tracker.update(level, tracker.memory_at(top_bytes), record=self._record)
             tracker.level = tracker.level._replace(seconds=round(now, 3))
             self._read_refusal()
             tracker.close()

@@ -6,12 +6,11 @@ sharply or fell again, or if it is near the limit. At a kill, the present state 
 
 from dataclasses import replace
 
-from ..._model.stored_peak import NEAR_LIMIT_SHARE, NOTABLE_BYTES, Level, StoredPeak
+from ..._model.stored_peak import NEAR_LIMIT_SHARE, NOTABLE_BYTES, SETTLE_SECONDS, Level, StoredPeak
 from ..._recording.peak_files import PeakFiles
 from ..._system.memory import Allowance
 
 _MIB = 1 << 20
-_SETTLE_SECONDS = 2
 # A summit that fell this recently may have fallen because of the kill that is noticed now.
 _KILL_LAG_SECONDS = 1
 _LARGE_SHARE_AT_KILL = 0.1
@@ -96,15 +95,22 @@ class RiseTracker:
                 self._files.save(summit.number, summit.peak)
         self._summit, self._earlier = None, []
 
+    def memory_at(self, resident_bytes: int) -> Allowance | None:
+        """Return the allowance as it would be with this much resident."""
+        if self._memory is None:
+            return None
+        free = self._memory.free_bytes - (resident_bytes - self.level.resident_bytes)
+        return replace(self._memory, free_bytes=max(free, 0))
+
     def snapshot(self, top_bytes: int, record: str | None) -> StoredPeak:
-        free = self._memory and self._memory.free_bytes - (top_bytes - self.level.resident_bytes)
+        memory = self.memory_at(top_bytes)
         return replace(
             self.identity,
             top=self.level._replace(resident_bytes=top_bytes),
             calm=self.calm,
             low=self.low,
             is_start_up=self._is_start_up,
-            free_bytes=None if free is None else max(free, 0),
+            free_bytes=memory.free_bytes if memory else None,
             record=record,
             heap=self.number,
         )
@@ -124,7 +130,7 @@ class RiseTracker:
         peak = self.snapshot(top_bytes, record)
         is_height = top_bytes > self.height_bytes + wiggle_bytes(top_bytes)
         self._summit = _Summit(self.number, peak, is_height=is_height)
-        self._summit.saved = summit and summit.saved
+        self._summit.saved = summit.saved if summit else None
 
     @property
     def _notable_bytes(self) -> int:
@@ -165,7 +171,7 @@ class RiseTracker:
         level, wiggle = self.level, wiggle_bytes(self.level.resident_bytes)
         if abs(level.resident_bytes - self._plateau.resident_bytes) > wiggle:
             self._plateau = level
-        has_settled = level.seconds >= self._plateau.seconds + _SETTLE_SECONDS
+        has_settled = level.seconds >= self._plateau.seconds + SETTLE_SECONDS
         # A block that is allocated and not yet touched has begun a rise already.
         is_back = level.live_bytes <= self.calm.live_bytes + NOTABLE_BYTES // 2
         if has_settled or is_importing:

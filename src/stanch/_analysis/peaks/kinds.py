@@ -1,0 +1,132 @@
+"""Tell the kinds of peak apart, from the sizes, ages and makers of the blocks."""
+
+from dataclasses import dataclass
+
+from ..._model.peak import PeakKind
+from ..._model.report import Finding, Report
+from ..._model.site import Site
+from ..._model.stored_peak import NOTABLE_BYTES, StoredPeak, Subject
+from .events import Event, taken_bytes
+from .makeup import Makeup, Span
+
+_HUGE_SHARE = 0.75
+# One strand with this share of a rise has made it alone.
+_DOMINANT_SHARE = 0.6
+# A strand or a worker takes part in a rise if it has this share of what the largest one has.
+_PEER_SHARE = 0.25
+# More strands than this for each unit in flight mean that a unit has fanned out.
+_STRANDS_PER_UNIT = 3
+_FEWEST_LEAKING_UNITS = 8
+
+
+@dataclass(frozen=True)
+class Crowd:
+    """The workers, or else the threads and tasks, that each took a like share of a peak."""
+
+    count: int
+    each_bytes: int
+    are_workers: bool = False
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    kind: PeakKind
+    asked_bytes: int | None = None
+    crowd: Crowd | None = None
+    """Also set for one unit that has fanned out."""
+    leak: Finding | None = None
+    """The finding behind a peak of that kind, if the run was long enough to have one."""
+
+
+def diagnose_peak(event: Event, makeup: Makeup, report: Report, site: Site | None) -> Diagnosis:
+    peak = event.culprit
+    if peak.subject in (Subject.CHILD, Subject.TMPFS):
+        return Diagnosis(PeakKind.CHILD if peak.subject is Subject.CHILD else PeakKind.TMPFS)
+    asked = _asked_bytes(makeup)
+    if leak := _leak_to_blame(event, makeup, report, site, asked):
+        return Diagnosis(PeakKind.LEAK, asked, leak=leak)
+    if workers := _workers(event):
+        return Diagnosis(PeakKind.CONCURRENCY, crowd=workers)
+    has_fallen = peak.after and peak.after[1] <= peak.top.resident_bytes - NOTABLE_BYTES
+    if makeup.span is Span.ALL and not has_fallen:
+        return Diagnosis(PeakKind.NO_ROOM)
+    if not makeup.is_explained:
+        return Diagnosis(PeakKind.UNKNOWN)
+    if event.is_failure and _is_left_by_ended_units(peak, makeup):
+        return Diagnosis(PeakKind.LEAK)
+    strands = _strands(makeup)
+    in_flight = makeup.record.head.in_flight if makeup.record else 0
+    is_fan_out = peak.subject is Subject.CALL or (
+        strands and in_flight and (in_flight == 1 or strands.count > _STRANDS_PER_UNIT * in_flight)
+    )
+    if strands and not is_fan_out:
+        count = min(strands.count, in_flight or strands.count)
+        return Diagnosis(PeakKind.CONCURRENCY, crowd=Crowd(count, strands.each_bytes))
+    if asked and not strands:
+        return Diagnosis(PeakKind.ALLOCATION, asked)
+    return Diagnosis(PeakKind.PILE_UP, crowd=strands)
+
+
+def is_made_by_handler(makeup: Makeup) -> bool:
+    """Whether the leading stack runs through the handler of a unit in flight."""
+    if not (makeup.record and makeup.leading):
+        return False
+    handlers = {each.handler[:2] for each in makeup.record.units if each.handler}
+    return any(place[:2] in handlers for place in makeup.leading.stack)
+
+
+def _asked_bytes(makeup: Makeup) -> int | None:
+    huge = sum(min(part.huge_bytes, size) for size, part in makeup.sizes)
+    if makeup.span is Span.ALL or not huge or huge < _HUGE_SHARE * makeup.allocated_bytes:
+        return None
+    return max(part.largest_block_bytes for _, part in makeup.sizes)
+
+
+def _leak_to_blame(
+    event: Event, makeup: Makeup, report: Report, site: Site | None, asked: int | None
+) -> Finding | None:
+    """Return the worst leak if the rise is that leak itself, or would have fitted without the leaks."""
+    peak = event.culprit
+    if not report.leaks or peak.subject is Subject.CALL or makeup.span is Span.IN_FLIGHT:
+        return None
+    worst = max(report.leaks, key=lambda each: each.held_bytes or 0)
+    leaked = sum(each.held_bytes or 0 for each in report.leaks)
+    gained = peak.top.resident_bytes - makeup.baseline_bytes
+    own = next((each for each in report.leaks if site and each.site == site), None)
+    in_flight = sum(min(part.in_flight_bytes, size) for size, part in makeup.sizes)
+    if report.unit_name == "second" and 2 * in_flight > gained:
+        return None  # It is one long unit that grows.
+    if own and not asked:
+        return own
+    if makeup.span is Span.ALL:
+        return worst if 4 * leaked >= gained else None
+    return worst if event.is_failure and leaked >= max(gained, makeup.allocated_bytes) else None
+
+
+def _is_left_by_ended_units(peak: StoredPeak, makeup: Makeup) -> bool:
+    """Whether a leak was so fast that it filled the memory before there was a verdict."""
+    left = sum(max(size - part.in_flight_bytes, 0) for size, part in makeup.sizes)
+    has_units = peak.top.units - peak.calm.units >= _FEWEST_LEAKING_UNITS
+    return has_units and left >= _HUGE_SHARE * makeup.allocated_bytes and is_made_by_handler(makeup)
+
+
+def _workers(event: Event) -> Crowd | None:
+    processes = [each for each in event.members if each.subject is Subject.PROCESS]
+    sizes = [size for size in map(taken_bytes, processes) if size >= NOTABLE_BYTES // 2]
+    crowd = _crowd(sorted(sizes, reverse=True), sum(sizes))
+    return crowd and Crowd(crowd.count, crowd.each_bytes, are_workers=True)
+
+
+def _strands(makeup: Makeup) -> Crowd | None:
+    strands = makeup.record.strands if makeup.record and makeup.span is not Span.ALL else []
+    # The strands cover the longer of the two spans, so they say nothing of a much smaller one.
+    is_of_span = sum(strands) <= 2 * makeup.allocated_bytes
+    return _crowd(strands, makeup.allocated_bytes) if is_of_span else None
+
+
+def _crowd(sizes: list[int], total: int) -> Crowd | None:
+    """`sizes` are sorted, largest first. Some members are still growing, so take a large one as typical."""
+    peers = [each for each in sizes if each >= _PEER_SHARE * sizes[0]]
+    if len(peers) < 2 or peers[0] > _DOMINANT_SHARE * total or 2 * sum(peers) < total:
+        return None
+    return Crowd(len(peers), peers[len(peers) // 3])
