@@ -20,6 +20,7 @@ def test_github_gets_outputs_and_a_summary_after_what_was_there(shop):
 
     assert result.status == 1
     assert result.report["leaked_bytes"] == pytest.approx(1_000_000, rel=0.02)
+    peak = result.report["peak"] or {}
     assert outputs(output) == {
         "EARLIER": "1",
         "VERDICT": "leak",
@@ -27,6 +28,8 @@ def test_github_gets_outputs_and_a_summary_after_what_was_there(shop):
         "LEAKED_BYTES": str(result.report["leaked_bytes"]),
         "BYTES_PER_UNIT": str(result.first["bytes_per_unit"]),
         "FINGERPRINTS": result.first["fingerprint"],
+        "PEAK_BYTES": str(peak.get("needed_bytes", "")),
+        "PEAK_OUTCOME": peak.get("outcome", ""),
     }
     assert summary.read_text().startswith(
         "Earlier\n### Leak: agent.py:step keeps 9.8 KiB per call."
@@ -42,6 +45,7 @@ def test_a_target_that_fails_still_leaves_every_file_and_writes_outputs_once(sho
     assert result.status == 4
     assert (shop.folder / "outputs").read_text() == (
         "VERDICT=error\nGATE=undecided\nLEAKED_BYTES=\nBYTES_PER_UNIT=\nFINGERPRINTS=\n"
+        "PEAK_BYTES=\nPEAK_OUTCOME=\n"
     )
     assert JUnitXml.fromfile(str(shop.folder / "a.xml")).errors == 1
     for name in ("a.html", "a.md"):

@@ -11,12 +11,14 @@ from markdown_it import MarkdownIt
 
 from stanch._analysis.verdict.compare import compare
 from stanch._model.accepted import AcceptedLeak
-from stanch._model.report import Forecast, Platform, Process, Site, Verdict
+from stanch._model.peak import PeakOutcome
+from stanch._model.report import Forecast, GateDecision, Platform, Process, Site, Verdict
 from stanch._recording.analyse_recording import AnalysedRecording
+from stanch._report.ci_outputs import publish
 from stanch._report.formats import FORMATS, render
 from stanch._report.gate import Gate
 from stanch._report.wording import printable
-from support.reports import leak, report_of, unjudged
+from support.reports import MIB, leak, peak, peak_named, report_of, unjudged
 
 READABLE = [form for form in FORMATS if form != "pprof"]
 PIECES = [*"`*_[]()<>&|~$#\\!-+=.1a \n\x00\x1b\ud800é", "@all", "#12", "http://x.y", "]]>", "&lt;"]
@@ -36,7 +38,7 @@ def outcomes(report):
 
 def named_everywhere(name):
     finding = leak(name, holds=name, advice=name, site=Site(name, 3, name, name), fingerprint="0")
-    report = report_of(finding, program=name, notes=[name], ending=name)
+    report = report_of(finding, program=name, notes=[name], ending=name, peak=peak_named(name))
     return compare(report, report, name)
 
 
@@ -64,7 +66,11 @@ def test_names_stay_text_in_markdown(name):
 @settings(max_examples=50, derandomize=True, deadline=None, database=None)
 @given(names)
 def test_names_stay_text_in_junit(name):
-    assert list(outcomes(named_everywhere(name))) == ["memory was measured", printable(name)]
+    assert list(outcomes(named_everywhere(name))) == [
+        "memory was measured",
+        "peak of memory",
+        printable(name),
+    ]
 
 
 def test_junit_fails_exactly_the_leaks_that_fail_the_pipeline():
@@ -164,3 +170,101 @@ def test_a_program_that_died_at_its_limit_gets_no_forecast_of_it(seconds, is_for
     )
 
     assert ("At this pace" in written(report, "text")) is is_forecast
+
+
+def too_high():
+    """A check whose only fault is its peak."""
+    high = peak(PeakOutcome.SURVIVED, needed_bytes=344 * MIB, allowed_bytes=100 * MIB)
+    return report_of(peak=high, gate=GateDecision("fail", [], "Fails: the peak is too high."))
+
+
+@pytest.mark.parametrize(
+    ("report", "first", "later"),
+    [
+        (report_of(leak(), peak=peak()), "Killed for memory:", "Leak:"),
+        (unjudged(peak=peak()), "Killed for memory:", "Inconclusive:"),
+        (report_of(leak(), peak=peak(PeakOutcome.NEAR_LIMIT)), "Leak:", "Near the limit:"),
+        (report_of(peak=peak(PeakOutcome.NEAR_LIMIT)), "Near the limit:", "Steady:"),
+        (report_of(peak=peak(PeakOutcome.SURVIVED)), "Steady:", "Peak:"),
+        (too_high(), "Peak too high:", "Steady:"),
+    ],
+)
+def test_every_format_opens_with_a_kill_then_a_leak_then_a_warning(report, first, later):
+    markdown, html = written(report, "markdown"), written(report, "html")
+
+    assert written(report, "text").startswith(first)
+    assert markdown.startswith(f"### {first}")
+    assert f"\n#### {later}" in markdown
+    assert "\n### " not in markdown
+    assert f"<title>{first}" in html
+    assert html.count("<h1>") == html.count(f'<h1><span class="verdict">{first}') == 1
+    assert f'<h2><span class="verdict">{later}' in html
+
+
+@pytest.mark.parametrize("form", ["text", "html", "markdown", "junit"])
+def test_every_format_has_the_facts_of_a_peak(form):
+    summary = "service.py rose to 365 MiB. That left little."
+    kill = peak(summary=summary, site_role="opened", in_flight=3, aftermath="It came back.")
+
+    text = written(unjudged(peak=kill), form)
+
+    for words in (
+        "service.py rose to 365 MiB.",
+        "That left little.",
+        "service.py:5 in parse_upload",
+        "return file.read()",
+        "954 MiB at once",
+        "1 request in app (service.py:6), 0.3 s old",
+        "2 more requests",
+        "It came back.",
+        "Read it in pieces",
+    ):
+        assert words in text
+    assert "opened" in text.lower()
+
+
+@pytest.mark.parametrize("form", ["html", "markdown", "junit"])
+def test_a_peak_of_which_little_is_known_leaves_no_gaps(form):
+    bare = peak(site=None, stack=[], parts=[], units=[], in_flight=0, asked_bytes=None)
+
+    text = written(unjudged(peak=bare), form)
+
+    assert "Read it in pieces" in text
+    assert "None" not in text
+    assert 'id="flames"' not in text
+
+
+@pytest.mark.parametrize(
+    ("report", "outcome"),
+    [
+        (too_high(), Failure),
+        (report_of(peak=peak()), Skipped),
+        (report_of(peak=peak(PeakOutcome.NEAR_LIMIT)), Skipped),
+        (report_of(peak=peak(PeakOutcome.SURVIVED, needed_bytes=5, allowed_bytes=5)), None),
+    ],
+)
+def test_junit_fails_a_peak_only_if_it_is_over_its_allowance(report, outcome):
+    assert outcomes(report) == {"memory was measured": None, "peak of memory": outcome}
+
+
+def test_junit_gives_the_line_of_a_failing_peak():
+    [suite] = JUnitXml.fromstring(written(too_high(), "junit").encode())
+    _, case = suite
+
+    assert (case._elem.get("file"), case._elem.get("line")) == ("service.py", "5")
+    assert case.result[0].message.startswith("Peak too high: service.py went from")
+    assert case.result[0].message.endswith("Allocated at service.py:5 in parse_upload.")
+    assert {each.name: each.value for each in suite.properties()}["peak_needed_bytes"] == str(
+        344 * MIB
+    )
+
+
+def test_ci_outputs_have_the_figure_that_the_allowance_judges(tmp_path, monkeypatch):
+    for name in ("DRONE_OUTPUT", "HARNESS_OUTPUT_FILE", "GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+
+    publish(too_high(), pytest.fail)
+
+    outputs = set((tmp_path / "GITHUB_OUTPUT").read_text().splitlines())
+    assert outputs > {"GATE=fail", f"PEAK_BYTES={344 * MIB}", "PEAK_OUTCOME=survived"}
+    assert (tmp_path / "GITHUB_STEP_SUMMARY").read_text().startswith("### Peak too high:")

@@ -7,12 +7,15 @@ import subprocess
 from dataclasses import replace
 
 import pytest
+from click.testing import CliRunner
 
+from stanch._cli.commands import report as report_command
+from stanch._model.peak import PeakPart
 from stanch._recording.analyse_recording import AnalysedRecording, analyse_recording
 from stanch._report.formats import render
 from stanch._report.profiles import build_profile
 from support.needs import require
-from support.reports import record, unjudged
+from support.reports import MIB, peak, record, unjudged
 
 pytestmark = pytest.mark.slow
 
@@ -116,3 +119,45 @@ def test_script_that_let_go_before_its_exit_is_profiled_at_its_fullest(tmp_path_
 
     assert not profile.is_latest
     assert profile.by_holder == build_profile(judged.report, [recording]).by_holder
+
+
+def mixed_peak():
+    site, stack = peak().site, peak().stack
+    return peak(
+        parts=[
+            PeakPart(size_bytes=200 * MIB, site=site, stack=stack),
+            PeakPart(size_bytes=90 * MIB, site=site, stack=stack, native_stack=["grow", "parse"]),
+            PeakPart(size_bytes=30 * MIB, site=None, stack=[], library="/lib/libssl.so.3"),
+        ]
+    )
+
+
+def test_peak_is_a_further_sample_type_that_changes_no_other(tmp_path, tmp_path_factory):
+    judged = analyse_recording(record(tmp_path_factory, "before"))
+    plain, peaked = tmp_path / "plain", tmp_path / "peaked"
+    for path, its_peak in ((plain, None), (peaked, mixed_peak())):
+        report = replace(judged.report, peak=its_peak)
+        path.write_bytes(render(replace(judged, report=report), "pprof"))
+
+    assert top(peaked, "-sample_index=peak_space", "-lines") == {
+        "app service.py:9": (0, 290 * MIB),
+        "parse_upload service.py:5": (200 * MIB, 290 * MIB),
+        "parse": (0, 90 * MIB),
+        "grow": (90 * MIB, 90 * MIB),
+        "(no Python frame)": (0, 30 * MIB),
+        "libssl.so.3 /lib/libssl.so.3": (30 * MIB, 30 * MIB),
+    }
+    assert top(peaked) == top(plain) != {}
+    assert top(peaked, f"-diff_base={plain}", "-sample_index=peak_space")["grow"][0] == 90 * MIB
+
+
+@pytest.mark.parametrize("parts", [mixed_peak().parts, []])
+def test_without_checkpoints_the_peak_is_the_default(tmp_path, monkeypatch, parts):
+    judged = AnalysedRecording(unjudged(peak=peak(parts=parts)), [])
+    monkeypatch.setattr(report_command, "analyse_recording", lambda *arguments: judged)
+    path = tmp_path / "peak.pprof"
+
+    result = CliRunner().invoke(report_command.command, [str(tmp_path), "-o", str(path)])
+
+    assert ("The profile is empty" in result.output) == (not parts)
+    assert sum(flat for flat, _ in top(path).values()) == sum(each.size_bytes for each in parts)

@@ -4,8 +4,10 @@ import subprocess
 import sys
 from dataclasses import replace
 
+from stanch._model.peak import Peak, PeakKind, PeakMark, PeakOutcome, PeakPart, UnitsInFlight
 from stanch._model.report import Finding, Kind, Rate, Report, Resource, Site, Verdict
 
+MIB = 1 << 20
 HOSTILE = "</script><script>alert(1)</script>"
 PROGRAMS = {
     "before": """
@@ -95,3 +97,59 @@ def unjudged(**changes):
         reason="Resident memory grew by 3 MiB.",
     )
     return replace(report, **changes)
+
+
+def peak(outcome=PeakOutcome.KILLED, **changes):
+    """One request of service.py reads a huge upload."""
+    site = Site("service.py", 5, "parse_upload", "return file.read()")
+    stack = [site, Site("service.py", 9, "app", "rows = parse_upload(body)")]
+    built = Peak(
+        kind=PeakKind.ALLOCATION,
+        outcome=outcome,
+        was_fatal=outcome in (PeakOutcome.KILLED, PeakOutcome.PROBABLY_KILLED),
+        summary="service.py went from 21 MiB to about 365 MiB within 0.3 s, inside one request.",
+        resident_bytes=365 * MIB,
+        baseline_bytes=21 * MIB,
+        at_seconds=12.5,
+        rise_seconds=0.3,
+        pid=4100,
+        site=site,
+        stack=stack,
+        asked_bytes=954 * MIB,
+        in_flight=1,
+        unit_name="request",
+        units=[UnitsInFlight(Site("service.py", 6, "app"), 1, 0.3)],
+        parts=[PeakPart(size_bytes=344 * MIB, site=site, stack=stack)],
+        advice="Read it in pieces, or refuse inputs above a size.",
+    )
+    return replace(built, **changes)
+
+
+def peak_named(name):
+    """A kill in which every text that comes from the user's program is `name`."""
+    site, other = Site(name, 3, name, name), Site(name, 4, name, name)
+    parts = [
+        PeakPart(size_bytes=MIB, site=site, stack=[site, other], native_stack=[name]),
+        PeakPart(size_bytes=MIB, site=other, stack=[other], library=name),
+    ]
+    return peak(
+        summary=f"{name} rose. Then {name}",
+        site=site,
+        stack=[site, other],
+        library="lib.so",
+        native_function=name,
+        holder=name,
+        units=[UnitsInFlight(site, 1, 1)],
+        parts=parts,
+        aftermath=name,
+        advice=name,
+    )
+
+
+def with_peaks(report, explained, *others):
+    """The report of a run with these peaks, of which it explains the first."""
+    marks = [
+        PeakMark(each.at_seconds, each.resident_bytes, each.baseline_bytes, each.outcome, each.pid)
+        for each in (explained, *others)
+    ]
+    return replace(report, peak=explained, peaks=marks)

@@ -36,5 +36,7 @@ def _outputs(report: Report) -> str:
         "LEAKED_BYTES": report.leaked_bytes,
         "BYTES_PER_UNIT": None if report.leaked_bytes is None else rate,
         "FINGERPRINTS": ",".join(failing),
+        "PEAK_BYTES": report.peak.needed_bytes if report.peak else None,
+        "PEAK_OUTCOME": report.peak.outcome if report.peak else None,
     }
     return "".join(f"{name}={'' if value is None else value}\n" for name, value in values.items())

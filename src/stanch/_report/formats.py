@@ -31,10 +31,12 @@ def render(judged: AnalysedRecording, form: str) -> bytes:
 
             text = render_junit(report)
         case "pprof":
+            from .peak_profile import peak_tree
             from .pprof import render_pprof
             from .profiles import build_profile
 
-            return render_pprof(build_profile(report, recordings), report.program)
+            profile = build_profile(report, recordings)
+            return render_pprof(profile, peak_tree(report.peak), report.program)
         case _:
             raise ValueError(f"There is no format {form!r}. The formats are {', '.join(FORMATS)}.")
     return text.encode("utf-8", "backslashreplace")

@@ -1,4 +1,4 @@
-"""The report as JUnit XML: a test for the run, and one for each finding.
+"""The report as JUnit XML: a test for the run, one for its peak, and one for each finding.
 
 A test fails exactly when it would fail the pipeline. Its name is the holder's, with no figure in
 it, so that a CI server can follow one leak from build to build.
@@ -6,9 +6,11 @@ it, so that a CI server can follow one leak from build to build.
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from .._model.peak import Peak
 from .._model.report import ChangeStatus, Finding, Report, Verdict
-from . import wording
-from .text import TextStyle, render_finding, render_text
+from .._model.site import Site
+from . import peak_wording, wording
+from .text import TextStyle, render_finding, render_peak, render_text
 from .wording import printable
 
 _LONGEST_FIELD = 8000
@@ -18,7 +20,14 @@ _LONGEST_FIELD = 8000
 def render_junit(report: Report) -> str:
     suite = Element("testsuite", name=_field(f"stanch {report.program}"))
     properties = SubElement(suite, "properties")
-    for name, value in (("verdict", report.verdict), ("leaked_bytes", report.leaked_bytes)):
+    peak = report.peak
+    for name, value in (
+        ("verdict", report.verdict),
+        ("leaked_bytes", report.leaked_bytes),
+        ("peak_outcome", peak.outcome if peak else None),
+        ("peak_resident_bytes", peak.resident_bytes if peak else None),
+        ("peak_needed_bytes", peak.needed_bytes if peak else None),
+    ):
         if value is not None:
             SubElement(properties, "property", name=name, value=str(value))
 
@@ -38,11 +47,17 @@ def render_junit(report: Report) -> str:
 
     failing = report.gate.failing if report.gate else [each.fingerprint for each in report.leaks]
     sentences = [report.error, f"{wording.label(report)}: {wording.answer(report)}"]
+    if peak and peak_wording.opens_with_peak(report):
+        sentences.insert(0, _describe_peak(peak))
     message = " ".join(filter(None, [*sentences, *wording.news(report)]))
     whole = render_text(report, TextStyle())
     add(
         "memory was measured", _outcome_of_run(report, failing), message, whole, report.seconds or 0
     )
+    if peak:
+        body = "\n".join(render_peak(peak, TextStyle()))
+        case = add("peak of memory", _outcome_of_peak(peak), _describe_peak(peak), body)
+        _locate(case, peak.site)
     names: list[str] = []
     for number, finding in enumerate(report.findings, 1):
         name = finding.holder + (f" ({finding.fingerprint})" if finding.holder in names else "")
@@ -50,8 +65,7 @@ def render_junit(report: Report) -> str:
         rate = wording.rate_with_tags(finding, report)
         body = "\n".join(render_finding(number, finding, report, TextStyle()))
         case = add(name, _outcome(finding, failing), f"{finding.holder} keeps {rate}", body)
-        if finding.site:
-            case.attrib.update(file=_field(finding.site.file), line=str(finding.site.line))
+        _locate(case, finding.site)
     for change in report.comparison.changes if report.comparison else []:
         if change.status is ChangeStatus.FIXED and change.holder not in names:
             before, _ = wording.change_rates(change, report)
@@ -76,7 +90,8 @@ def render_junit(report: Report) -> str:
 def _outcome_of_run(report: Report, failing: list[str]) -> str | None:
     if report.error or report.verdict is Verdict.ERROR:
         return "error"
-    if report.fails and not failing:  # tolerated growth added up to more than is allowed
+    has_failing_test = failing or (report.peak and report.peak.is_over_allowance)
+    if report.fails and not has_failing_test:  # tolerated growth added up to more than is allowed
         return "failure"
     return "skipped" if report.verdict is Verdict.INCONCLUSIVE and not report.snapshot else None
 
@@ -86,6 +101,22 @@ def _outcome(finding: Finding, failing: list[str]) -> str | None:
         return None
     is_failing = finding.verdict is Verdict.LEAK and finding.fingerprint in failing
     return "failure" if is_failing else "skipped"
+
+
+def _outcome_of_peak(peak: Peak) -> str | None:
+    if peak.is_over_allowance:
+        return "failure"
+    return "skipped" if peak_wording.is_warning(peak) else None
+
+
+def _describe_peak(peak: Peak) -> str:
+    line = f" {peak.site_role.capitalize()} at {wording.where(peak.site)}." if peak.site else ""
+    return f"{peak_wording.label(peak)}: {peak.summary}{line}"
+
+
+def _locate(case: Element, site: Site | None) -> None:
+    if site:
+        case.attrib.update(file=_field(site.file), line=str(site.line))
 
 
 def _cut(text: str) -> str:

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from .._model.peak import Peak
 from .._model.quantities import format_size
 from .._model.report import Comparison, Finding, Report
-from . import heap_wording, wording
+from .._model.site import Site
+from . import heap_wording, peak_wording, wording
 from .wording import printable
 
 _MOST_ROWS = 40
@@ -17,7 +19,10 @@ _ACTIVE_WORD = re.compile(r"(\S*(?:@\w|#\d|://|www\.)\S*)")
 
 
 def render_markdown(report: Report) -> str:
-    blocks = [f"### {wording.label(report)}: {_text(wording.headline(report))}"]
+    is_peak_first = peak_wording.opens_with_peak(report)
+    blocks = _peak(report.peak, "###") if report.peak and is_peak_first else []
+    level = "####" if is_peak_first else "###"
+    blocks.append(f"{level} {wording.label(report)}: {_text(wording.headline(report))}")
     opening = [wording.forecast(report), report.error, *wording.news(report)]
     blocks += [_text(sentence) for sentence in opening if sentence]
     if (comparison := report.comparison) and report.snapshot:
@@ -38,6 +43,8 @@ def render_markdown(report: Report) -> str:
     for number, finding in enumerate(report.findings[: wording.MOST_FINDINGS], 1):
         blocks += _finding(number, finding, report)
     blocks.append(wording.left_out(report) or "")
+    if report.peak and not is_peak_first:
+        blocks += _peak(report.peak, "####")
     blocks += _largest(report)
     small_print = _table(
         ["Process", "Verdict", "Keeps", "Watched", "Resident"],
@@ -85,12 +92,27 @@ def _finding(number: int, finding: Finding, report: Report) -> list[str]:
     facts = [(label, _text(text)) for label, text in wording.facts(finding, report)]
     if finding.also_held_by:
         facts.insert(0, ("also", ", ".join(map(_code, wording.other_holders(finding)))))
-    if site := finding.site:
-        code = f": {_code(site.code)}" if site.code else ""
-        facts.append(("allocated", f"at {_code(wording.where(site))}{code}"))
+    if finding.site:
+        facts.append(("allocated", _site(finding.site)))
     facts += [("fix", _text(finding.advice)), ("fingerprint", _code(finding.fingerprint))]
     title = f"#### {number}. {_code(finding.holder)} {rate} {wording.sparkline(finding)}"
-    return [title.rstrip(), _list(f"**{label.capitalize()}** {text}" for label, text in facts)]
+    return [title.rstrip(), _facts(facts)]
+
+
+def _peak(peak: Peak, level: str) -> list[str]:
+    heading, rest = peak_wording.heading_and_rest(peak)
+    facts = [(peak.site_role, _site(peak.site))] if peak.site else []
+    facts += [(label, _text("; ".join(texts))) for label, texts in peak_wording.grouped_facts(peak)]
+    facts.append(("fix", _text(peak.advice)))
+    return [f"{level} {peak_wording.label(peak)}: {_text(heading)}", _text(rest), _facts(facts)]
+
+
+def _site(site: Site) -> str:
+    return f"at {_code(wording.where(site))}" + (f": {_code(site.code)}" if site.code else "")
+
+
+def _facts(facts: Iterable[tuple[str, str]]) -> str:
+    return _list(f"**{label.capitalize()}** {text}" for label, text in facts)
 
 
 def _list(items: Iterable[str]) -> str:

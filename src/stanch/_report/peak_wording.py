@@ -1,6 +1,7 @@
 """The words for a peak that every format shares. They are plain text; each format escapes them."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -20,6 +21,7 @@ _LABELS = {
 _HANDLERS_SHOWN = 3
 _OTHER_SITES_SHOWN = 3
 _NOTABLE_SHARE = 0.1
+_BETWEEN_SENTENCES = re.compile(r"(?<=\.) (?=[A-Z])")
 
 
 def opens_with_peak(report: Report) -> bool:
@@ -60,6 +62,22 @@ def facts(peak: Peak) -> Iterator[tuple[str, str]]:
         yield "" if peak.units else "in flight", plural(rest, f"more {peak.unit_name}")
     if peak.aftermath:
         yield "then", peak.aftermath
+
+
+def grouped_facts(peak: Peak) -> list[tuple[str, list[str]]]:
+    """Return each label of `facts` once, with all the texts that belong to it."""
+    groups: list[tuple[str, list[str]]] = []
+    for name, text in facts(peak):
+        if name:
+            groups.append((name, []))
+        groups[-1][1].append(text)
+    return groups
+
+
+def heading_and_rest(peak: Peak) -> tuple[str, str]:
+    """Split the summary after its first sentence, which is short enough for a heading."""
+    first, *rest = _BETWEEN_SENTENCES.split(peak.summary, maxsplit=1)
+    return first, "".join(rest)
 
 
 def _sizes_by_site(peak: Peak) -> list[tuple[int, Site]]:

@@ -1,8 +1,9 @@
 """A profile in pprof's format: a gzipped `Profile` message of google/pprof's profile.proto.
 
-A sample is either an allocation stack, with values in the `inuse_` columns, or a holder's path,
-with values in the `holder_` columns, so `-sample_index` chooses the view. The few fields used are
-encoded here, so that stanch does not pin a version of protobuf in the user's environment.
+A sample is an allocation stack, with values in the `inuse_` columns, a holder's path, with values
+in the `holder_` columns, or a stack of the peak, with a value in `peak_space`. So `-sample_index`
+chooses the view. The few fields used are encoded here, so that stanch does not pin a version of
+protobuf in the user's environment.
 """
 
 import gzip
@@ -11,15 +12,17 @@ from collections.abc import Iterable, Iterator
 from .._model.profile import Branch, Frame, Profile
 from .wording import printable
 
-_COLUMNS = ("inuse_space", "inuse_growth", "holder_space", "holder_growth")
+_COLUMNS = ("inuse_space", "inuse_growth", "holder_space", "holder_growth", "peak_space")
+"""Every profile has all of them, since older versions of pprof compare only profiles that agree."""
 _USAGE = "-sample_index=holder_space shows who holds it; inuse_growth and holder_growth, what grew."
+_PEAK_USAGE = "-sample_index=peak_space shows what made the peak."
 
 # Field numbers of Profile.
 _SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING = 1, 2, 3, 4, 5, 6
 _DURATION_NANOS, _COMMENT, _DEFAULT_SAMPLE_TYPE = 10, 13, 14
 
 
-def render_pprof(profile: Profile, program: str) -> bytes:
+def render_pprof(profile: Profile, peak: Branch, program: str) -> bytes:
     strings = {"": 0}
     locations: dict[Frame, int] = {}
     functions: dict[tuple[str, str], int] = {}
@@ -28,9 +31,11 @@ def render_pprof(profile: Profile, program: str) -> bytes:
         return strings.setdefault(printable(text), len(strings))
 
     parts = [_nested(_SAMPLE_TYPE, _numbers(string(name), string("bytes"))) for name in _COLUMNS]
-    for top, is_stack in ((profile.by_stack, True), (profile.by_holder, False)):
+    trees = {"inuse": profile.by_stack, "holder": profile.by_holder, "peak": peak}
+    for view, top in trees.items():
         for stack, held, grown in _samples(top, (), locations):
-            values = (held, grown, 0, 0) if is_stack else (0, 0, held, grown)
+            figures = {f"{view}_space": held, f"{view}_growth": grown}
+            values = (figures.get(name, 0) for name in _COLUMNS)
             parts.append(_nested(_SAMPLE, _packed(1, stack) + _packed(2, values)))
 
     # The mapping says that it has functions, files and lines, or pprof would look for a binary.
@@ -43,10 +48,12 @@ def render_pprof(profile: Profile, program: str) -> bytes:
     # With a system_name, pprof would take <module> for a C++ template and strip it.
     for (name, file), number in functions.items():
         parts.append(_nested(_FUNCTION, _numbers(number, string(name), 0, string(file))))
+    default = next((view for view, top in trees.items() if top.children), "holder")
     parts += [
         _number(_DURATION_NANOS, round(profile.seconds * 1e9)),
         _number(_COMMENT, string(_USAGE)),
-        _number(_DEFAULT_SAMPLE_TYPE, string(_COLUMNS[0 if profile.by_stack.children else 2])),
+        _number(_COMMENT, string(_PEAK_USAGE)) if peak.children else b"",
+        _number(_DEFAULT_SAMPLE_TYPE, string(f"{default}_space")),
     ]
     parts += [_nested(_STRING, text.encode()) for text in strings]
     return gzip.compress(b"".join(parts), compresslevel=6, mtime=0)

@@ -99,7 +99,8 @@ def command(
     report = _compare(analysed, earlier, str(against)) if earlier else analysed.report
     analysed = replace(analysed, report=gate.apply(report))
     save(analysed, form, output)
-    if form == "pprof" and not any(each.checkpoints for each in analysed.recordings):
+    has_heap = any(each.checkpoints for each in analysed.recordings)
+    if form == "pprof" and not has_heap and not (report.peak and report.peak.parts):
         say(f"The profile is empty, since {folder} has no checkpoint of a heap.")
     if not fail_on_leak:
         return 0

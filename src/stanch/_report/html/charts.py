@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from ..._model.checkpoint import Checkpoint
 from ..._model.journal import Usage
+from ..._model.peak import PeakMark
 from ..._model.quantities import format_duration, format_size, plural
 from ..._model.recording import Recording
 from ..._model.report import Finding, Report
+from ..peak_wording import opens_with_peak
 from ..wording import even_history, name_process
+from .peak_marks import Spike, lay_out_spikes
 
 _MOST_PROCESSES = 4
 _MOST_POINTS = 120
@@ -23,6 +26,8 @@ _VISIBLE_SHARE = 0.08
 """A leak under this share of the peak looks flat in "Whole run", so "Since warm-up" comes first."""
 _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 10800, 21600, 43200)
 _DAY = 86400
+_ROOM_AFTER_PEAK = 1.03
+"""The time axis goes on a little past the last peak, so that its mark is not on the edge."""
 
 
 class Mark(NamedTuple):
@@ -50,6 +55,7 @@ class Chart:
     y_marks: list[Mark]
     zero: float
     limit: Mark | None
+    spikes: list[Spike]
     warm_up_end: float | None = None
     is_first: bool = False
     whose: str | None = None
@@ -69,20 +75,48 @@ def memory_charts(
     starts: Sequence[Checkpoint | None],
     usage: Sequence[Usage],
 ) -> list[Chart]:
-    """Lay out up to three charts. `starts` has the checkpoint that ends each process's warm-up."""
+    """Lay out up to four charts. `starts` has the checkpoint that ends each process's warm-up."""
     series = _series(report, recordings, starts)
-    if not series:
-        return []
+    charts = _checkpoint_charts(report, series, usage) if series else []
+    if report.peaks and not any(each.spikes for each in charts):
+        charts.append(replace(_peaks_chart(report, usage), is_first=not charts))
+    is_peak_hidden = not any(each.is_first and each.spikes for each in charts)
+    if report.peaks and opens_with_peak(report) and is_peak_hidden:
+        first = next(each for each in charts if each.spikes)
+        return [replace(each, is_first=each is first) for each in charts]
+    return charts
+
+
+def _peaks_chart(report: Report, usage: Sequence[Usage]) -> Chart:
+    """Chart the peaks over the samples of the cgroup, if there are any. It needs no checkpoint."""
+    series = _cgroup(usage) if len(usage) > 1 else []
+    if not report.limit_is_cgroup:
+        series = [each for each in series if each.name != _CGROUP]
+    limit = report.memory_limit_bytes
+    is_near = limit is not None and limit <= _NEAR_LIMIT_RATIO * _highest(series, report.peaks)
+    return _chart("Peaks", series, report, limit if is_near else None, has_peaks=True)
+
+
+def _checkpoint_charts(
+    report: Report, series: list[_Series], usage: Sequence[Usage]
+) -> list[Chart]:
     limit = report.memory_forecast.limit if report.memory_forecast else report.memory_limit_bytes
     # The forecast's limit may be --max-memory rather than the cgroup's.
     is_cgroup_limit = report.limit_is_cgroup and limit == report.memory_limit_bytes
-    peak = _peak(series)
+    # Checkpoints are timed from the start of their process, and peaks from the start of the run.
+    # So they share a chart only where the program is one process.
+    has_one_clock = len(report.processes) + len(report.unjudged_processes) <= 1
+    peak = _highest(series, report.peaks if has_one_clock else ())
     is_alone = len(report.processes) <= 1
     is_near = limit is not None and limit <= _NEAR_LIMIT_RATIO * peak and is_alone
-    whole = first = _chart("Whole run", series, report, limit if is_near else None)
-    if report.growth and is_alone:
-        warm_up = 100 * series[0].warm_up_end / (series[0].values[-1][0] or 1)
-        whole = first = replace(whole, warm_up_end=warm_up)
+    whole = first = _chart(
+        "Whole run",
+        series,
+        report,
+        limit if is_near else None,
+        has_peaks=has_one_clock,
+        warm_up_end=series[0].warm_up_end if report.growth and is_alone else None,
+    )
     charts = [whole]
     if report.findings:
         grown = _chart("Since warm-up", list(map(_growth, series)), report, None, is_change=True)
@@ -96,8 +130,9 @@ def memory_charts(
             now = (report.seconds or 0, report.resident_bytes or 0)
         ahead = _forecast(report, now)
         if shared or ahead or not is_near:
-            charts.append(_chart("To the limit", (shared or series) + ahead, report, limit))
-        if shared and limit <= _NEAR_LIMIT_RATIO * _peak(shared):
+            lines, has_peaks = (shared or series) + ahead, bool(shared) or has_one_clock
+            charts.append(_chart("To the limit", lines, report, limit, has_peaks=has_peaks))
+        if shared and limit <= _NEAR_LIMIT_RATIO * _highest(shared, ()):
             first = charts[-1]
     whose = _whose(report, len(series))
     return [
@@ -117,8 +152,9 @@ def _whose(report: Report, lines: int) -> str | None:
     return f"Resident memory of {lines} of {everyone} processes"
 
 
-def _peak(series: list[_Series]) -> int:
-    return max(y for each in series for _, y in each.values)
+def _highest(series: list[_Series], peaks: Sequence[PeakMark]) -> int:
+    sizes = [y for each in series for _, y in each.values]
+    return max(sizes + [each.resident_bytes for each in peaks])
 
 
 def _cgroup(usage: Sequence[Usage]) -> list[_Series]:
@@ -204,10 +240,20 @@ def _forecast(report: Report, now: tuple[float, int]) -> list[_Series]:
 
 
 def _chart(
-    name: str, series: list[_Series], report: Report, limit: int | None, *, is_change: bool = False
+    name: str,
+    series: list[_Series],
+    report: Report,
+    limit: int | None,
+    *,
+    is_change: bool = False,
+    has_peaks: bool = False,
+    warm_up_end: float | None = None,
 ) -> Chart:
     by_calls = report.unit_name == "call"
-    xs, ys = zip(*(value for each in series for value in each.values), strict=True)
+    values = [value for each in series for value in each.values]
+    for each in report.peaks if has_peaks else ():
+        values.append((_ROOM_AFTER_PEAK * max(each.at_seconds, 0), each.resident_bytes))
+    xs, ys = zip(*values, strict=True)
     left, bottom = (min(xs), min(ys)) if is_change else (0, 0)
     width, height = max(xs) - left or 1, 1.12 * (max(limit or 1, *ys) - bottom)
 
@@ -244,6 +290,8 @@ def _chart(
         ],
         down(0),
         Mark(down(limit), f"{whose}, {format_size(limit)}") if limit else None,
+        lay_out_spikes(report, across, down, limit) if has_peaks else [],
+        None if warm_up_end is None else across(warm_up_end),
     )
 
 

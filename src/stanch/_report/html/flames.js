@@ -8,15 +8,19 @@
   const NARROWEST_PIXELS = 3;
   const ROWS_BELOW = 40;
   const GROWING_SHARE = 0.1;
+  const NATIVE = "native code"; // As in peak_profile.py.
 
   const section = document.getElementById("heap");
   const isSnapshot = document.body.classList.contains("snapshot");
   const search = document.getElementById("search");
   const data = JSON.parse(document.getElementById("flame-data").textContent);
-  const trees = { holder: unpack(data.trees.holder), stack: unpack(data.trees.stack) };
-  const [byHolder, byGrowth] = ["tree", "measure"].map((group) => section.querySelector(`[name=${group}]`));
-  const tree = () => (byHolder.checked ? trees.holder : trees.stack);
-  const weight = (node) => Math.max(byGrowth.checked ? node.grown : node.held, 0);
+  const trees = Object.fromEntries(Object.entries(data.trees).map(([name, rows]) => [name, unpack(rows)]));
+  // A view that the report has no tree for has no radio button either.
+  const [byHolder, atPeak, byGrowth] = ["By holder", "At the peak", "Growth"].map(
+    (value) => section.querySelector(`[value="${value}"]`) ?? { checked: false },
+  );
+  const tree = () => (atPeak.checked ? trees.peak : byHolder.checked ? trees.holder : trees.stack);
+  const weight = (node) => Math.max(byGrowth.checked && !atPeak.checked ? node.grown : node.held, 0);
   const total = (nodes) => nodes.reduce((sum, node) => sum + weight(node), 0);
 
   let zoomed = tree()[0];
@@ -50,6 +54,9 @@
 
   function figures(node) {
     const share = (100 * weight(node)) / (weight(tree()[0]) || 1);
+    if (atPeak.checked) {
+      return [node.what, size(node.held), node.parent && `${share.toFixed(1)}% of all`].filter(Boolean).join(" · ");
+    }
     return [
       (node.objects > 1 && node.what ? `${node.objects.toLocaleString("en")} × ` : "") + node.what,
       `${size(node.held)} held`,
@@ -89,12 +96,18 @@
     if (width * pixels >= NARROWEST_PIXELS) place(box, left, width, parent.depth + 1);
   }
 
+  // A peak has no growth to show, so there the warm colours stand for Python and the cool for the rest.
+  function isWarm(node) {
+    if (atPeak.checked) return node.parent && node.what !== NATIVE;
+    return node.grown > (byGrowth.checked ? 0 : GROWING_SHARE * node.held);
+  }
+
   function addBox(node, left, width, pixels) {
     const box = document.createElement("div");
     if (width * pixels > 28) box.append(node.label);
     if (width * pixels > 90) box.append(element("small", node.what));
     box.className = [
-      node.grown > (byGrowth.checked ? 0 : GROWING_SHARE * node.held) ? "growing" : "still",
+      isWarm(node) ? "growing" : "still",
       node.isYours && "yours",
       node.depth < zoomed.depth ? "above" : node.finding && "named",
       isMatch(node) && "match",
@@ -126,6 +139,8 @@
   function draw() {
     const hadFocus = graph.contains(document.activeElement);
     const pixels = graph.clientWidth;
+    section.classList.toggle("at-peak", atPeak.checked);
+    graph.className = atPeak.checked ? graph.dataset.peakTone : "";
     boxes = new Map();
     graph.replaceChildren();
     const above = [];
@@ -205,6 +220,16 @@
     button.addEventListener("click", () => {
       byHolder.checked = true;
       reveal(holders);
+      section.scrollIntoView();
+    });
+  }
+
+  const showPeak = document.getElementById("show-peak");
+  if (showPeak) {
+    showPeak.hidden = false;
+    showPeak.addEventListener("click", () => {
+      atPeak.checked = true;
+      reveal([trees.peak[0]]);
       section.scrollIntoView();
     });
   }

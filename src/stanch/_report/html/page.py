@@ -13,11 +13,13 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
 
 from ..._model.journal import Usage
-from ..._model.profile import Profile
+from ..._model.peak import Peak
+from ..._model.profile import Branch, Profile
 from ..._model.quantities import format_duration, format_size, plural
 from ..._model.recording import Recording
 from ..._model.report import Finding, Report, Verdict
-from .. import heap_wording, wording
+from .. import heap_wording, peak_wording, wording
+from ..peak_profile import peak_tree
 from ..wording import printable
 from .charts import memory_charts, spark_points
 from .flames import flame_data
@@ -61,14 +63,18 @@ def render_html(
         size=format_size, breakable=_breakable, with_code=_with_code, spark=spark_points
     )
     script = _asset("page.js") + _asset("flames.js")
+    peak = peak_tree(report.peak)
     return environment.from_string(_asset("page.html")).render(
         report=report,
         words=wording,
         heap_words=heap_wording,
+        peak_words=peak_wording,
+        is_peak_first=peak_wording.opens_with_peak(report),
+        tone_of_peak=_tone_of_peak,
         figures=_figures(report),
         charts=[] if report.snapshot else memory_charts(report, recordings, profile.starts, usage),
-        has_stacks=bool(profile.by_stack.children),
-        flames=flame_data(profile, report),
+        trees=_tree_names(profile, peak),
+        flames=flame_data(profile, peak, report),
         has_grown=bool(report.findings) and profile.by_holder.grown_bytes >= _LEAST_GROWTH_BYTES,
         heaps=sum(each is not None for each in profile.starts),
         is_latest=profile.is_latest,
@@ -94,6 +100,22 @@ def _with_code(sentence: str) -> Markup:
     return Markup().join(
         Markup("<code>{}</code>").format(part) if i % 2 else part for i, part in enumerate(parts)
     )
+
+
+def _tone_of_peak(peak: Peak) -> str:
+    if peak.was_fatal or peak.is_over_allowance:
+        return "failure"
+    return "warning" if peak_wording.is_warning(peak) else "notice"
+
+
+def _tree_names(profile: Profile, peak: Branch) -> list[str]:
+    """Return the views that the flame graph offers. flames.js knows them by these names."""
+    views = {
+        "By holder": profile.by_holder.held_bytes,
+        "By stack": profile.by_holder.held_bytes and profile.by_stack.children,
+        "At the peak": peak.held_bytes,
+    }
+    return [name for name, content in views.items() if content]
 
 
 def _figures(report: Report) -> list[_Figure]:
