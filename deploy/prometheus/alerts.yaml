@@ -50,7 +50,7 @@ groups:
           summary: "{{ $labels.instance }} was replaced for its memory {{ $value | printf \"%.0f\" }} times in an hour."
           description: "The leak has sped up, or the limit is close to the start-up size."
 
-      # This fires only where stanch outlives the kill. The next rule covers Kubernetes.
+      # This fires only where stanch outlives the kill. See AgentContainerOomKilled for Kubernetes.
       - alert: AgentOomKilled
         expr: sum without (reason) (increase(agent_mem_failures_total{reason="oom"}[15m])) > 0
         labels:
@@ -58,6 +58,25 @@ groups:
         annotations:
           summary: "The OOM killer ended a copy on {{ $labels.instance }}."
           description: "Memory rose faster than a copy could be replaced. Lower --max-memory, or raise the limit."
+
+      # This names the line. It also covers a pushed job, and a worker whose server lives on. Where
+      # a whole copy dies under `stanch supervise`, AgentOomKilled fires too.
+      - alert: AgentKilledByPeak
+        expr: time() - agent_mem_peak_timestamp_seconds{outcome=~"killed|probably_killed"} < 900
+        labels:
+          severity: critical
+        annotations:
+          summary: "A process of {{ $labels.job }} was killed for memory{{ with $labels.site }} at {{ . }}{{ end }}."
+          description: "Stanch's report says what filled the limit, and has a fix."
+
+      # A leak that nears the limit is left to the rules above, since `stanch supervise` expects it.
+      - alert: AgentPeakNearLimit
+        expr: time() - agent_mem_peak_timestamp_seconds{outcome=~"near_limit|refused",kind!="leak"} < 900
+        labels:
+          severity: warning
+        annotations:
+          summary: "A peak of {{ $labels.job }} left little or no memory{{ with $labels.site }} at {{ . }}{{ end }}."
+          description: "A larger one would be killed. Take less at once there, or raise the limit."
 
       # From Kubernetes 1.28 on cgroup v2, an OOM kill ends the whole container, so stanch cannot
       # count it. These metrics come from kube-state-metrics. Put in your own container's name.

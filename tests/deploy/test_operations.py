@@ -11,12 +11,10 @@ import pytest
 import yaml
 from prometheus_client import generate_latest
 
-from stanch._metrics.analysis_client import Analysis, Leak
 from stanch._metrics.prometheus import registry_of
-from stanch._metrics.status import Status
 from stanch._model.quantities import parse_duration, parse_size
-from stanch._model.report import Verdict
 from stanch._supervise.archive.writer import _MOST_WAITING
+from support.metrics import full_status
 from support.needs import require
 from support.serving import fetch, wait_until
 from support.supervised import UVICORN, memory_cgroup
@@ -57,18 +55,10 @@ def test_the_dashboards_queries_are_valid(tmp_path):
 
 
 def test_alerts_dashboard_and_manual_name_the_metrics_that_exist():
-    figures = "resident_bytes limit_bytes seconds_to_limit descriptors threads gpu_bytes"
-    status = Status(
-        analysis=Analysis(Verdict.LEAK, 1, [Leak("0", "a", "cache", 1, 1)], "", ""),
-        recycles={"age": 1},
-        failures={"oom": 1},
-        **dict.fromkeys(figures.split(), 1),
-    )
-
     def names(text):
         return set(re.findall(r"agent_mem_\w+", text))
 
-    exported = names(generate_latest(registry_of(lambda: status)).decode())
+    exported = names(generate_latest(registry_of(full_status)).decode())
     assert names((ROOT / "docs/metrics.md").read_text()) == exported
     for path in ("prometheus/alerts.yaml", "grafana/dashboard.json"):
         assert names((DEPLOY / path).read_text()) < exported

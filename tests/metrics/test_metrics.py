@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import time
 
 import pytest
 from prometheus_client import generate_latest
@@ -10,14 +11,16 @@ from prometheus_client.parser import text_string_to_metric_families
 from stanch._metrics.analysis_client import Analysis, Leak
 from stanch._metrics.exporter import Exporter
 from stanch._metrics.prometheus import registry_of
+from stanch._metrics.recent_peaks import RecentPeaks
 from stanch._metrics.settings import Telemetry, parse_gateway_url, parse_label
 from stanch._metrics.status import Status
 from stanch._model.errors import UsageError
-from stanch._model.report import Verdict
+from stanch._model.peak import PeakOutcome
+from stanch._model.report import Site, Verdict
 from stanch._report.json import render_json
 from stanch._system.addresses import parse_address
 from support.needs import require
-from support.reports import leak, report_of, unjudged
+from support.reports import MIB, leak, peak, report_of, unjudged, with_peaks
 
 
 def exposition(*leaks, **figures):
@@ -109,10 +112,73 @@ def test_ordinary_spellings(parse, text, meaning):
     [
         (parse_address, ["", "localhost", ":65536", "::1:80", "a b:1", ":-1", ":٣"]),
         (parse_gateway_url, ["", "file:///tmp/x", "http://", "host:port", "http://[", "a b"]),
-        (parse_label, ["branch", "=x", "a-b=x", "__name__=x", "holder=x"]),
+        (parse_label, ["branch", "=x", "a-b=x", "__name__=x", "holder=x", "outcome=x"]),
     ],
 )
 def test_refusals(parse, texts):
     for text in texts:
         with pytest.raises(UsageError):
             parse(text)
+
+
+def exported_after(*reports):
+    exporter = Exporter(Telemetry(), "bot", print)
+    for report in reports:
+        exporter.note(Analysis.of(render_json(report)))
+    exporter.close()
+    return generate_latest(registry_of(lambda: exporter.status)).decode()
+
+
+def test_a_kill_without_a_verdict_is_exported_and_outlasts_the_next_instance():
+    began = time.time()
+    harmless = peak(PeakOutcome.SURVIVED, resident_bytes=90 * MIB, site=None, pid=4101)
+
+    text = exported_after(
+        report_of(), with_peaks(unjudged(), peak()), report_of(), with_peaks(report_of(), harmless)
+    )
+
+    kill, later = samples(text, "agent_mem_peak_bytes")
+    assert (kill.labels, kill.value) == (
+        {"kind": "allocation", "outcome": "killed", "site": "service.py:5 in parse_upload"},
+        365 * MIB,
+    )
+    assert (later.labels["outcome"], later.labels["site"], later.value) == (
+        "survived",
+        "",
+        90 * MIB,
+    )
+    assert samples(text, "agent_mem_peak_baseline_bytes")[0].value == 21 * MIB
+    assert began <= samples(text, "agent_mem_peak_timestamp_seconds")[0].value <= time.time()
+
+
+def test_only_a_new_peak_moves_the_time():
+    peaks = RecentPeaks(iter(range(1, 9)).__next__)
+
+    def note(*its_peaks):
+        peaks.note(Analysis.of(render_json(with_peaks(report_of(), *its_peaks))).peak)
+        [held] = peaks.current()
+        return held.figures.resident_bytes, held.seen_at
+
+    def near(size, **changes):
+        return peak(PeakOutcome.NEAR_LIMIT, resident_bytes=size, **changes)
+
+    assert note(near(50)) == (50, 1)
+    assert note(near(51)) == (51, 1)
+    assert note(near(51), peak(PeakOutcome.SURVIVED, at_seconds=60)) == (51, 1)
+    assert note(near(51), near(49, at_seconds=90)) == (51, 2)
+    assert note(near(48, pid=4101)) == (48, 3)
+    # The last report of a drained instance comes after the first ones of its replacement.
+    assert note(near(51), near(49, at_seconds=90)) == (48, 3)
+
+
+@pytest.mark.slow
+def test_sites_of_peaks_stay_text_and_their_series_are_bounded():
+    site = Site("x" * 999 + 'a"\\} 1\nfake_metric 1\udc80.py', 5, "read")
+    kills = [peak(pid=pid, site=Site("a.py", pid, "f")) for pid in range(100)] + [peak(site=site)]
+
+    text = exported_after(*(with_peaks(unjudged(), each) for each in kills))
+
+    [sample] = samples(text, "agent_mem_peak_bytes")
+    assert sample.labels["site"] == 'a"\\} 1?fake_metric 1?.py:5 in read'.rjust(120, "x")
+    promtool = require(shutil.which("promtool"), "promtool")
+    subprocess.run([promtool, "check", "metrics"], input=text.encode(), check=True)

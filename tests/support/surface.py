@@ -13,13 +13,11 @@ import stanch
 from stanch import testing
 from stanch._cli import exits
 from stanch._cli.main import cli
-from stanch._metrics.analysis_client import Analysis, Leak
 from stanch._metrics.prometheus import registry_of
-from stanch._metrics.status import Status
 from stanch._model import accepted
-from stanch._model.report import Verdict
 from stanch._report import ci_outputs
 from stanch._supervise import job
+from support.metrics import full_status
 from support.python_surface import Promise, python_promises
 
 ROOT = Path(__file__).parents[2]
@@ -120,14 +118,7 @@ def _exit_codes():
 
 
 def _metrics():
-    figures = "resident_bytes limit_bytes seconds_to_limit descriptors threads gpu_bytes"
-    status = Status(
-        analysis=Analysis(Verdict.LEAK, 1, [Leak("0", "a", "cache", 1, 1)], "", ""),
-        recycles={"age": 1},
-        failures={"oom": 1},
-        **dict.fromkeys(figures.split(), 1),
-    )
-    for family in sorted(registry_of(lambda: status).collect(), key=lambda each: each.name):
+    for family in sorted(registry_of(full_status).collect(), key=lambda each: each.name):
         name, labels = family.samples[0].name, sorted(family.samples[0].labels)
         by = f" by {', '.join(labels)}" if labels else ""
         yield Promise(f"{family.type} {name}{by}", (name, *labels))

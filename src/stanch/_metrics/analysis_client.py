@@ -13,11 +13,14 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .._analysis.verdict.forecast import Ceiling
 from .._model.errors import StanchError
 from .._model.quantities import format_duration, format_size
 from .._model.report import Verdict
+from .._model.site import Site
+from .._report.wording import where
 from .._system.memory import allowance
 
 HELPER_ENVIRONMENT = {"STANCH_HELPER": "1"}
@@ -43,6 +46,31 @@ class Leak:
 
 
 @dataclass(frozen=True)
+class PeakFigures:
+    kind: str
+    outcome: str
+    site: str
+    """Empty if no line is known."""
+    resident_bytes: int
+    baseline_bytes: int
+    latest: tuple[int | None, float]
+    """The pid and the time of the latest peak with this outcome, which may be a smaller one."""
+
+    @staticmethod
+    def of(peak: dict[str, Any], marks: list[dict[str, Any]]) -> "PeakFigures":
+        alike = (each for each in (peak, *marks) if each["outcome"] == peak["outcome"])
+        latest = max(alike, key=lambda each: each["at_seconds"])
+        return PeakFigures(
+            peak["kind"],
+            peak["outcome"],
+            where(Site(**peak["site"])) if peak["site"] else "",
+            peak["resident_bytes"],
+            peak["baseline_bytes"],
+            (latest["pid"], latest["at_seconds"]),
+        )
+
+
+@dataclass(frozen=True)
 class Analysis:
     verdict: Verdict
     leaked_bytes: int
@@ -51,6 +79,7 @@ class Analysis:
     text: str
     units: int = 0
     seconds: float = 0
+    peak: PeakFigures | None = None
 
     @property
     def is_conclusive(self) -> bool:
@@ -80,7 +109,8 @@ class Analysis:
         ]
         leaked, units = report["leaked_bytes"] or 0, report["units"] or 0
         verdict, seconds = Verdict(report["verdict"]), report["seconds"] or 0
-        return Analysis(verdict, leaked, leaks, report_json, text, units, seconds)
+        peak = PeakFigures.of(report["peak"], report["peaks"]) if report["peak"] else None
+        return Analysis(verdict, leaked, leaks, report_json, text, units, seconds, peak)
 
 
 def analyse(folder: Path, ceiling: Ceiling | None, *, memory_wait_seconds: float = 0) -> Analysis:

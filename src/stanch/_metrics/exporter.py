@@ -17,6 +17,7 @@ from .._system.memory import Allowance, allowance
 from .analysis_client import Analysis, profile
 from .growth_rate import LONGEST_WINDOW_SECONDS
 from .instance_stats import InstanceStats
+from .recent_peaks import RecentPeaks
 from .settings import Telemetry
 from .status import Status
 
@@ -46,6 +47,7 @@ class Exporter:
         self._stats: InstanceStats | None = None
         self._analysis: Analysis | None = None
         self._last_noted: Analysis | None = None
+        self._peaks = RecentPeaks()
         self._tended_at = time.monotonic()
         self._publish_at = 0.0
         self._why_unready: str | None = None
@@ -98,7 +100,9 @@ class Exporter:
             self._publish(stats, why_unready)
 
     def note(self, analysis: Analysis) -> None:
-        """Publish `analysis` only if it supersedes the last one, so that alerts do not flap."""
+        """Publish the verdict only if it supersedes the last one, so that alerts do not flap."""
+        if analysis.peak:
+            self._peaks.note(analysis.peak)
         if self._analysis is None or analysis.supersedes(self._analysis):
             self._analysis = analysis
 
@@ -112,6 +116,7 @@ class Exporter:
         self.status = replace(
             self.status,
             analysis=self._analysis,
+            peaks=self._peaks.current(),
             seconds_to_limit=None,
             why_unready="The program has ended.",
         )
@@ -119,7 +124,8 @@ class Exporter:
             self._pusher.close()
 
     def _publish(self, stats: InstanceStats | None, why_unready: str | None) -> None:
-        status = replace(self.status, analysis=self._analysis, why_unready=why_unready)
+        peaks = self._peaks.current()
+        status = replace(self.status, analysis=self._analysis, peaks=peaks, why_unready=why_unready)
         if stats and stats.tree.pids:
             memory, limit = allowance(), stats.limit_bytes
             left, pressure = _headroom(stats.resident_bytes, limit, memory)

@@ -1,6 +1,6 @@
 """Turn a Status into Prometheus metrics. docs/metrics.md lists them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 
 from .._model.report import Verdict
 from .analysis_client import Leak
+from .recent_peaks import RecentPeak
 from .status import Status
 
 HOLDERS_EXPORTED = 10
@@ -47,6 +48,8 @@ def _metrics(status: Status) -> Iterator[Metric]:
             verdicts.add_metric([verdict.value], int(verdict is analysis.verdict))
         yield verdicts
         yield from _holders(analysis.leaks[:HOLDERS_EXPORTED])
+    if status.peaks:
+        yield from _peaks(status.peaks)
     yield from _counter("recycles", "Copies replaced, by trigger.", status.recycles)
     yield from _counter("failures", "Copies or tries that failed, by cause.", status.failures)
 
@@ -68,6 +71,23 @@ def _holders(leaks: list[Leak]) -> Iterator[Metric]:
     yield family(
         "holder_growth_bytes_per_second", "How fast it grows.", lambda leak: leak.bytes_per_second
     )
+
+
+def _peaks(peaks: Sequence[RecentPeak]) -> Iterator[Metric]:
+    def family(name: str, meaning: str, figure: Callable[[RecentPeak], float]) -> Metric:
+        gauge = GaugeMetricFamily(_PREFIX + name, meaning, labels=["kind", "outcome", "site"])
+        for each in peaks:
+            peak = each.figures
+            # A long site loses the start of its path, and so keeps its line and function.
+            site = _label(peak.site[-LONGEST_LABEL:])
+            gauge.add_metric([peak.kind, peak.outcome, site], figure(each))
+        return gauge
+
+    yield family("peak_bytes", "Resident memory at a peak.", lambda it: it.figures.resident_bytes)
+    yield family(
+        "peak_baseline_bytes", "Resident memory before it.", lambda it: it.figures.baseline_bytes
+    )
+    yield family("peak_timestamp_seconds", "When stanch learned of it.", lambda it: it.seen_at)
 
 
 def _counter(name: str, meaning: str, counts: Mapping[str, int]) -> Iterator[Metric]:

@@ -1,9 +1,10 @@
 """The figures that are published. The launcher's loop writes them, and other threads only read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .analysis_client import Analysis
+from .recent_peaks import RecentPeak
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,7 @@ class Status:
     gpu_bytes: int | None = None
     has_probe: bool = False
     analysis: Analysis | None = None
+    peaks: Sequence[RecentPeak] = ()
     why_unready: str | None = "The program is starting."
     recycles: Mapping[str, int] = field(default_factory=dict)
     failures: Mapping[str, int] = field(default_factory=dict)
