@@ -114,4 +114,8 @@ def test_a_limit_below_the_start_up_size_is_an_error_and_not_a_loop(shop, cgroup
 
     result = shop.stanch("supervise", "--listen", "0", "--", *HOG, prefix=prefix)
 
-    result.assert_one_clear_message(4, "OOM-killed before it was ready", "limit of 256 MiB")
+    assert (result.status, "Traceback" in result.stderr) == (4, False)
+    assert "Copy 2" not in result.stderr
+    last = result.stderr.rpartition("stanch: ")[2]  # The report on the kill may come before it.
+    assert "OOM-killed before it was ready" in last
+    assert "limit of 256 MiB" in last

@@ -50,6 +50,7 @@ class Behaviour:
     units_per_second: float = 0
     is_oom_killed: bool = False
     cannot_start: bool = False
+    has_probe: bool = False
 
 
 class FakeProcess:
@@ -105,12 +106,13 @@ class FakeProcess:
 
 
 class _FakeWatcher:
-    probe_count = age = 0
+    age = 0
     is_capturing = False
     rest_seconds = 1
 
     def __init__(self, process, folder):
         self.folder = folder
+        self.probe_count = int(process.behaviour.has_probe)
         self.processes = [SimpleNamespace(control=process)]
         self._process = process
         since_kill = 0 if process.behaviour.is_oom_killed else inf
@@ -164,6 +166,8 @@ class Run:
     messages: list[tuple[float, str]] = field(default_factory=list)
     recycles: dict[str, int] = field(default_factory=dict)
     failures: dict[str, int] = field(default_factory=dict)
+    reports: dict = field(default_factory=dict)
+    """The analysis that was published for each instance, by its name."""
 
     @property
     def log(self):
@@ -225,7 +229,7 @@ def simulate(
             stack.enter_context(socket.create_server(("127.0.0.1", 0))) if run.listens else None
         )
         children = _FakeChildren(run, {stop_at: signal.SIGTERM, **(signals or {})}, ready_cmd)
-        archive = Archive(folder, settings.keep, say, print)
+        archive = Archive(folder, settings.keep, say, run.reports.__setitem__)
         instances = FakeInstances(
             settings, listener, children, archive, say, lambda: _BOOT_SECONDS + run.now
         )

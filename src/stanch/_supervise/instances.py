@@ -94,9 +94,8 @@ class Instances:
             if instance.is_gone:
                 self.alive.remove(instance)
                 instance.close()
-                # A service's instance that was never ready has nothing to analyse.
                 has_worked = instance.ready_at is not None or not self.settings.is_service
-                self._archive.finish(instance, with_report=has_worked)
+                self._archive.finish(instance, has_worked=has_worked)
         self._guard()
 
     def _guard(self) -> None:

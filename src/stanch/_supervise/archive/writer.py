@@ -43,7 +43,7 @@ class Archive:
                 f"Could not use {out or 'a temporary folder'} for recordings: {error.strerror}. "
                 "Choose another folder with --out."
             ) from None
-        self._waiting: queue.Queue[tuple[str, Path, Ending]] = queue.Queue(_MOST_WAITING)
+        self._waiting: queue.Queue[tuple[str, Path, Ending, bool]] = queue.Queue(_MOST_WAITING)
         self._in_use: set[Path] = set()
         # The token is random because, in a container, every supervisor has the same process ID.
         self._token = os.urandom(8).hex()
@@ -73,8 +73,12 @@ class Archive:
                 write_private(folder / UNFINISHED_FILE, self._token)
             return folder
 
-    def finish(self, instance: Instance, *, with_report: bool) -> None:
-        """Store how the instance ended, and queue its report."""
+    def finish(self, instance: Instance, *, has_worked: bool) -> None:
+        """Store how the instance ended, and queue its report.
+
+        An instance that never worked has no verdict to give. It gets a report only if it was killed
+        for memory, and the recording has the peak that explains the kill.
+        """
         folder = instance.watcher.folder
         ending = Ending(
             status=instance.child.status,
@@ -93,9 +97,9 @@ class Archive:
         else:
             with suppress(OSError):
                 (folder / UNFINISHED_FILE).unlink()
-        if with_report and instance.stats.has_probe:
+        if (has_worked or ending.oom_killed) and instance.stats.has_probe:
             try:
-                self._waiting.put_nowait((instance.name, folder, ending))
+                self._waiting.put_nowait((instance.name, folder, ending, has_worked))
                 return
             except queue.Full:
                 cause = "Copies are ending faster than they can be judged."
@@ -108,12 +112,13 @@ class Archive:
 
     def _keep_reporting(self) -> None:
         while True:
-            name, folder, ending = self._waiting.get()
+            name, folder, ending, has_worked = self._waiting.get()
             try:
                 analysis = analyse(folder, ending.ceiling, memory_wait_seconds=_MEMORY_WAIT_SECONDS)
-                self._publish(name, analysis)
-                write_private(folder / "report.txt", analysis.text)
-                write_private(folder / "report.json", analysis.json)
+                if has_worked or analysis.peak:
+                    self._publish(name, analysis)
+                    write_private(folder / "report.txt", analysis.text)
+                    write_private(folder / "report.json", analysis.json)
             except Exception as error:  # The thread must survive to report on later instances.
                 self._say_no_report(name, folder, str(error))
             self._release(folder)
