@@ -82,7 +82,7 @@ class PeakRecord:
     strands: list[int] = field(default_factory=list)
     """The bytes of the rise that each thread or task allocated, largest first."""
     threads: list[Stack] = field(default_factory=list)
-    """Where the threads were that ran the user's code. Only the record of a look has them."""
+    """Where the threads were that ran the user's code. Only a record from a capture has them."""
     refusal: Refusal | None = None
 
 

@@ -96,5 +96,6 @@ def _sizes_by_site(peak: Peak) -> list[tuple[int, Site]]:
 
 def _describe_units(units: UnitsInFlight, unit_name: str) -> str:
     handler, age = units.handler, format_duration(units.oldest_seconds)
+    age = "under 0.1 s" if units.oldest_seconds < 0.1 else age
     named = f" in {handler.function} ({short_file(handler.file)}:{handler.line})" if handler else ""
     return f"{plural(units.count, unit_name)}{named}, {'the oldest ' * (units.count > 1)}{age} old"

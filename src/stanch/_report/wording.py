@@ -295,7 +295,7 @@ def remarks(report: Report) -> list[str]:
     if report.snapshot:
         notes = [each for each in report.notes if each not in report.snapshot.warnings]
         return [*notes, *filter(None, [report.reason])]
-    found = list(report.notes)
+    found = [each for each in report.notes if each not in (forecast(report) or "")]
     if report.platform and report.platform.summary not in news(report):
         found.append(report.platform.summary)
     if report.smallest_visible_bytes is None or report.growth is None:

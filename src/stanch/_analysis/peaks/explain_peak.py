@@ -21,6 +21,7 @@ from .sentences import Story, aftermath, summary
 
 _UNIT_NAMES = ("unit", "request", "task", "run")  # by kind, as in _native/probe/control.h
 _REQUEST = 1
+_BURST_SECONDS = 10
 _SMALLEST_PART_SHARE = 0.005
 
 
@@ -54,7 +55,28 @@ def with_peak(report: Report, run: Run, events: Sequence[Event], sources: Source
         if each.peak.subject is not Subject.CALL
     ]
     marks.sort(key=lambda each: each.at_seconds)
-    return replace(report, peak=_explain(*told[0], sources), peaks=marks)
+    peak = _explain(*told[0], sources)
+    return replace(_without_rise_as_leak(report, told[0][0], peak), peak=peak, peaks=marks)
+
+
+def _without_rise_as_leak(report: Report, story: Story, peak: Peak) -> Report:
+    """The checkpoints of a fatal burst show growth that never stops, but that is no evidence of a leak."""
+    is_passing = peak.kind in (PeakKind.ALLOCATION, PeakKind.PILE_UP, PeakKind.CONCURRENCY)
+    sites = {each.site for each in peak.parts if each.site}
+    rest = [each for each in report.findings if each.site not in sites]
+    is_its_growth = report.leaks and all(each.site in sites for each in report.leaks)
+    is_burst = story.event.is_failure and story.makeup.seconds < _BURST_SECONDS
+    if not (is_passing and is_burst and is_its_growth):
+        return report
+    return replace(
+        report,
+        verdict=Verdict.INCONCLUSIVE,
+        reason="Its growth was that one rise, which does not show whether it also leaks.",
+        findings=rest,
+        growth=None,
+        memory_forecast=None,
+        notes=[each for each in report.notes if not any(e.holder in each for e in report.leaks)],
+    )
 
 
 def _tell(report: Report, run: Run, event: Event, sources: Sources) -> tuple[Story, Locator]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ..._model.checkpoint import Place
 from ..._model.peak import PeakKind
 from ..._model.report import Finding, Report
 from ..._model.site import Site
@@ -17,6 +18,10 @@ _PEER_SHARE = 0.25
 # More strands than this for each unit in flight mean that a unit has fanned out.
 _STRANDS_PER_UNIT = 3
 _FEWEST_LEAKING_UNITS = 8
+# Sampling blurs sizes below this, so only their mean can be trusted.
+_EXACT_BYTES = 8 << 20
+_SUDDEN_SECONDS = 5
+_SHORT_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ def diagnose_peak(event: Event, makeup: Makeup, report: Report, site: Site | Non
     if workers := _workers(event):
         return Diagnosis(PeakKind.CONCURRENCY, crowd=workers)
     has_fallen = peak.after and peak.after[1] <= peak.top.resident_bytes - NOTABLE_BYTES
-    if makeup.span is Span.ALL and not has_fallen:
+    if makeup.span is Span.ALL and not (has_fallen or _is_still_adding(makeup)):
         return Diagnosis(PeakKind.NO_ROOM)
     if not makeup.is_explained:
         return Diagnosis(PeakKind.UNKNOWN)
@@ -69,10 +74,19 @@ def diagnose_peak(event: Event, makeup: Makeup, report: Report, site: Site | Non
 
 def is_made_by_handler(makeup: Makeup) -> bool:
     """Whether the leading stack runs through the handler of a unit in flight."""
-    if not (makeup.record and makeup.leading):
-        return False
-    handlers = {each.handler[:2] for each in makeup.record.units if each.handler}
-    return any(place[:2] in handlers for place in makeup.leading.stack)
+    units = makeup.record.units if makeup.record else []
+    return any(_runs_through(makeup, each.handler) for each in units if each.handler)
+
+
+def _runs_through(makeup: Makeup, function: Place) -> bool:
+    stack = makeup.leading.stack if makeup.leading else ()
+    return any((each.file, each.function) == (function.file, function.function) for each in stack)
+
+
+def _is_still_adding(makeup: Makeup) -> bool:
+    """Whether the line that made most of a gradual rise also made most of its last step."""
+    risen = sum(part.risen_bytes for _, part in makeup.sizes)
+    return bool(makeup.leading and 2 * makeup.leading.risen_bytes > risen)
 
 
 def _asked_bytes(makeup: Makeup) -> int | None:
@@ -93,20 +107,38 @@ def _leak_to_blame(
     leaked = sum(each.held_bytes or 0 for each in report.leaks)
     gained = peak.top.resident_bytes - makeup.baseline_bytes
     own = next((each for each in report.leaks if site and each.site == site), None)
-    in_flight = sum(min(part.in_flight_bytes, size) for size, part in makeup.sizes)
-    if report.unit_name == "second" and 2 * in_flight > gained:
-        return None  # It is one long unit that grows.
     if own and not asked:
-        return own
+        return None if _is_one_piece_of_work(peak, makeup, own) else own
     if makeup.span is Span.ALL:
         return worst if 4 * leaked >= gained else None
     return worst if event.is_failure and leaked >= max(gained, makeup.allocated_bytes) else None
 
 
+def _is_one_piece_of_work(peak: StoredPeak, makeup: Makeup, growth: Finding) -> bool:
+    """Whether steady growth is work that has not ended yet, which checkpoints cannot tell from a leak.
+
+    Where the program has units, one of them must have made the rise. Elsewhere the rise must be a
+    sudden one, or a short one that lies in a local of a function which is allocating it.
+    """
+    if not (makeup.record and makeup.leading):
+        return False
+    is_alone = peak.top.units == makeup.units_before
+    if not is_alone or makeup.record.units:
+        in_flight = sum(min(part.in_flight_bytes, size) for size, part in makeup.sizes)
+        oldest = min(makeup.record.units, key=lambda each: each.began_ns, default=None)
+        is_its_work = oldest and oldest.handler and _runs_through(makeup, oldest.handler)
+        has_one_strand = 2 * sum(makeup.record.strands[:1]) > makeup.allocated_bytes
+        is_most = 2 * in_flight > makeup.allocated_bytes
+        return is_most and (is_alone or bool(is_its_work and has_one_strand))
+    is_local = any(f".{each.function}.<locals>." in growth.holder for each in makeup.leading.stack)
+    is_sudden = makeup.seconds < _SUDDEN_SECONDS and not peak.is_start_up
+    return is_sudden or (is_local and makeup.seconds < _SHORT_SECONDS)
+
+
 def _is_left_by_ended_units(peak: StoredPeak, makeup: Makeup) -> bool:
     """Whether a leak was so fast that it filled the memory before there was a verdict."""
     left = sum(max(size - part.in_flight_bytes, 0) for size, part in makeup.sizes)
-    has_units = peak.top.units - peak.calm.units >= _FEWEST_LEAKING_UNITS
+    has_units = peak.top.units - makeup.units_before >= _FEWEST_LEAKING_UNITS
     return has_units and left >= _HUGE_SHARE * makeup.allocated_bytes and is_made_by_handler(makeup)
 
 
@@ -129,4 +161,5 @@ def _crowd(sizes: list[int], total: int) -> Crowd | None:
     peers = [each for each in sizes if each >= _PEER_SHARE * sizes[0]]
     if len(peers) < 2 or peers[0] > _DOMINANT_SHARE * total or 2 * sum(peers) < total:
         return None
-    return Crowd(len(peers), peers[len(peers) // 3])
+    typical = peers[len(peers) // 3]
+    return Crowd(len(peers), typical if typical >= _EXACT_BYTES else sum(peers) // len(peers))

@@ -35,6 +35,8 @@ class Makeup:
     baseline_bytes: int
     seconds: float
     """How long the span lasted."""
+    units_before: int
+    """How many units had ended when it began."""
     sizes: list[tuple[int, Part]]
     """The bytes of each part within the span, largest first."""
     is_explained: bool
@@ -68,7 +70,9 @@ def find_makeup(event: Event, locator: Locator, *, leaks_per_unit: bool) -> Make
     sizes = sorted((each for each in sized if each[0] > 0), key=lambda each: -each[0])
     is_explained = bool(sizes) and sum(size for size, _ in sizes) >= _EXPLAINED_SHARE * gained
     site, leading = _leading(sizes, locator) if is_explained else (None, None)
-    return Makeup(record, span, baseline, max(seconds, 0), sizes, is_explained, site, leading)
+    return Makeup(
+        record, span, baseline, max(seconds, 0), start.units, sizes, is_explained, site, leading
+    )
 
 
 def _parts(peak: StoredPeak, record: PeakRecord | None) -> list[Part]:

@@ -61,7 +61,7 @@ def summary(story: Story) -> str:
             f"it. It was most likely the child that was started {_time(story.makeup.seconds)} before "
             "the kill was noticed."
         )
-    sentences = [_rise(story), _cause(story), _outcome(story)]
+    sentences = [_rise(story), _outcome(story), _cause(story)]
     return " ".join(filter(None, sentences))
 
 
@@ -99,16 +99,16 @@ def _cause(story: Story) -> str | None:
     if leak := diagnosis.leak:
         held = f", which held {format_size(leak.held_bytes)}" if leak.held_bytes else ""
         if story.makeup.span is Span.RISE and (leak.held_bytes or 0) <= story.makeup.baseline_bytes:
-            return f"That would have fitted but for a leak in {leak.holder}{held}."
+            return f"That rise would have fitted but for a leak in {leak.holder}{held}."
         return f"It leaks in {leak.holder}{held} at the last checkpoint." if held else "It leaks."
     if diagnosis.kind is PeakKind.LEAK:
-        ended = plural(peak.top.units - peak.calm.units, unit)
-        return f"Most of that was left behind by the {ended} that ended meanwhile."
+        ended = plural(peak.top.units - story.makeup.units_before, unit)
+        return f"Most of the rise was left behind by the {ended} that ended meanwhile."
     if crowd := diagnosis.crowd:
         each = format_size(crowd.each_bytes)
         if crowd.are_workers:
-            return f"{crowd.count} of its processes had each taken about {each} at that time."
-        return f"{crowd.count:,} threads or tasks had each allocated about {each} of that."
+            return f"{crowd.count} of the program's processes had each taken about {each} at that time."
+        return f"At least {crowd.count:,} threads or tasks shared the rise, with about {each} each."
     if diagnosis.kind is PeakKind.NO_ROOM:
         last = format_size(max(peak.risen_bytes, 0))
         return f"Its last rise was only {last}." if peak.risen_bytes > 0 else None
@@ -120,9 +120,9 @@ def _cause(story: Story) -> str | None:
 def _why_unexplained(story: Story) -> str:
     record = story.makeup.record
     if not story.run.is_preloaded and not (record and record.head.sees_malloc):
-        return "Stanch did not see where that was allocated: only run and check see malloc."
+        return "Stanch did not see where the memory was allocated: only run and check see malloc."
     return (
-        "Stanch did not see most of that being allocated. It may have been reserved earlier, as a "
+        "Stanch did not see most of the memory being allocated. It may have been reserved earlier, as a "
         "library with its own allocator does, and only now been touched."
     )
 

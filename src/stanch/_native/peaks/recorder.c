@@ -141,10 +141,13 @@ void recorder_note_rise(void)
 
 void recorder_look(void)
 {
-    if (control && live_samples_lock()) {
-        write_record(control, true);
-        live_samples_unlock();
-    }
+    Control *page = control;
+    if (!page || !page->run_began_ns || !live_samples_lock())
+        return;
+    /* After a fall, the latest record may be of a peak that the launcher has not read yet. */
+    if (live_bytes > page->recorded_bytes - page->step_bytes)
+        write_record(page, true);
+    live_samples_unlock();
 }
 
 /* Only the first refusal is written until the launcher has read it. More tend to follow while the program handles
@@ -182,7 +185,8 @@ void recorder_note_origin(OriginKind kind, StackId stack)
         origin->kind = kind;
         origin->first_ns = boot_ns;
         Rows rows = rows_begin(origin->text, sizeof origin->text);
-        rows_add(&rows, "origin", NUMBERS(boot_ns), PLACES(stack));
+        rows_add(&rows, "begin", NUMBERS(boot_ns), NO_PLACES);
+        rows_add(&rows, "origin", NULL, 0, PLACES(stack));
         rows_end(&rows, boot_ns);
     }
     origin->last_ns = boot_ns;

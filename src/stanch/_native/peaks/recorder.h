@@ -14,7 +14,8 @@ void recorder_connect(void);
 /* Start to measure call number `number` of a check. */
 void recorder_begin_call(int64_t number);
 
-/* Write a record that also has the stack of each thread. Needs the GIL. */
+/* In a live program, write a record that also has the stack of each thread. Those tell what was running if memory
+ * rises without an allocation. Needs the GIL. */
 void recorder_look(void);
 
 /* Note that the program is exiting by its own will, and the most memory that it has had. Needs the GIL. */

@@ -204,8 +204,7 @@ void capture_begin(void)
     snprintf(final_path, sizeof final_path, "%.3071s/%08lld.checkpoint", control->folder, (long long)start.number);
     snprintf(partial_path, sizeof partial_path, "%.3071s/%08lld.partial", control->folder, (long long)start.number);
     python_sampler_repair();
-    if (capture_is_look())
-        recorder_look();
+    recorder_look();
     read_torch_counters(&request.capture.start);
     newest_thread = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
     this_python.interpreter.thread_list = (Address)&newest_thread;

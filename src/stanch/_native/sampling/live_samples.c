@@ -216,9 +216,11 @@ bool live_samples_add(Sample sample)
         stacks_release(sample.stack);
         return false;
     }
+    /* In this order, a launcher that has not seen the block yet has also read an earlier time. */
+    live_bytes_change((int64_t)sample.weight);
+    sample.born_ns = now_ns();
     *slot_for(sample.block) = sample;
     filter_change(&sample, +1);
-    live_bytes_change((int64_t)sample.weight);
     live++;
     return true;
 }

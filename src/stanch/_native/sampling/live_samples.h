@@ -74,8 +74,8 @@ void live_samples_forget(const void *block);
 void live_samples_lend(void);
 void live_samples_take_back(bool is_tidy);
 
-/* Add a sample. The table takes over the reference to its stack, and never dereferences `block`. Returns false,
- * having released the stack, if there is no memory for the table. */
+/* Add a sample, born now. The table takes over the reference to its stack, and never dereferences `block`. Returns
+ * false, having released the stack, if there is no memory for the table. */
 bool live_samples_add(Sample sample);
 void live_samples_drop_python(void);
 Sample *live_samples_find(const void *block);

@@ -121,8 +121,8 @@ static void picked(ShimThread *thread, const void *block, size_t size, Caller ca
     if (enabled && block && size && !thread->paused && (is_certain || thread->interval)) {
         float weight = is_certain ? (float)size : sample_weight(size, thread->interval);
         uint32_t strand = strand_of(is_finalizing() ? 0 : (Address)PyGILState_GetThisThreadState());
-        enabled = live_samples_add((Sample){block, size, strand, thread->is_resizing, now_ns(), weight,
-                                            native_call_stack(caller, WITH_NATIVE_FRAMES), true, false});
+        enabled = live_samples_add((Sample){block, size, strand, thread->is_resizing, .weight = weight,
+                                            .stack = native_call_stack(caller, WITH_NATIVE_FRAMES), .is_native = true});
         recorder_note_rise();
     } else if (enabled && !block && size && !thread->paused) {
         recorder_note_refusal(size, native_call_stack(caller, WITH_NATIVE_FRAMES));

@@ -77,8 +77,8 @@ static void record(void *block, size_t size, bool is_resized)
     if (enabled && block && size) {
         float weight = sample_weight(size, rate.interval);
         allocated_bytes += (uint64_t)weight;
-        enabled = live_samples_add((Sample){block, size, strand_of((Address)current_thread()), is_resized, now_ns(),
-                                            weight, current_stack(), false, false});
+        enabled = live_samples_add((Sample){block, size, strand_of((Address)current_thread()), is_resized,
+                                            .weight = weight, .stack = current_stack()});
         recorder_note_rise();
         sample_rate_count(&rate);
     }

@@ -159,11 +159,11 @@ static bool is_just_made(const struct stat *status)
 void tmpfs_files_add(int descriptor, Creation creation, StackId stack)
 {
     struct stat status;
-    if (!may_look() || !tmpfs_holds(descriptor, &status) || !status.st_nlink)
-        return;
-    if (creation == MAY_CREATE && !is_just_made(&status))
+    if (!may_look() || !tmpfs_holds(descriptor, &status))
         return;
     recorder_note_origin(ORIGIN_OF_FILE, stack);
+    if (!status.st_nlink || (creation == MAY_CREATE && !is_just_made(&status)))
+        return;
     if (!tmpfs_files && !(tmpfs_files = pages_new(sizeof *tmpfs_files)))
         return;
     TmpfsFiles *table = tmpfs_files;

@@ -68,6 +68,8 @@ static int opened(int descriptor, Caller caller)
 
 static Creation creation_of(int flags)
 {
+    if ((flags & O_TMPFILE) == O_TMPFILE)
+        return CREATES;
     return !(flags & O_CREAT) ? CREATES_NOTHING : flags & O_EXCL ? CREATES : MAY_CREATE;
 }
 
@@ -98,7 +100,6 @@ OPENS(dup, (int descriptor), (descriptor))
 OPENS(epoll_create1, (int flags), (flags))
 OPENS(eventfd, (unsigned count, int flags), (count, flags))
 OPENS(inotify_init1, (int flags), (flags))
-OPENS(memfd_create, (const char *name, unsigned flags), (name, flags))
 OPENS(timerfd_create, (int clock, int flags), (clock, flags))
 
 /* Declare `word` as the optional last argument, which is an int or a pointer. If the caller passed none, `word`
@@ -212,6 +213,12 @@ EXPORT int socketpair(int domain, int type, int protocol, int pair[2])
 {
     NEXT(socketpair, -1)
     return opened_pair(next(domain, type, protocol, pair), pair, CALLER);
+}
+
+EXPORT int memfd_create(const char *name, unsigned flags)
+{
+    NEXT(memfd_create, -1)
+    return opened_file(next(name, flags), CREATES, CALLER);
 }
 
 EXPORT int pipe(int pair[2])

@@ -35,7 +35,7 @@ typedef struct {
     void *argument;
 } ThreadStart;
 
-/* Whether a call that opened a descriptor also made a file with a name. */
+/* Whether a call that opened a descriptor also made a file. */
 typedef enum { CREATES_NOTHING, MAY_CREATE, CREATES } Creation;
 
 /* The core's callbacks. Each may be called on any thread, with or without the GIL, and must not call malloc.

@@ -9,7 +9,7 @@ from ..._recording.peak_files import PeakFiles
 from ..._system.memory import Allowance
 from ..capture.control_page import Control
 from .process_peaks import ProcessPeaks
-from .rise_tracker import RiseTracker
+from .rise_tracker import RiseTracker, is_near_limit
 from .surroundings import Surroundings
 
 _SHORTEST_REST_SECONDS = 0.01
@@ -20,15 +20,22 @@ _DYING_SECONDS = 1
 
 
 class FlightRecorder:
-    """`pid` is the program's, if we did not start it. Times are seconds since the run began."""
+    """`pid` is the program's, if we did not start it. Times are seconds since `began`, by `time.monotonic`."""
 
     def __init__(
-        self, files: PeakFiles, kills: CgroupSampler, pid: int | None, *, is_durable: bool
+        self,
+        files: PeakFiles,
+        kills: CgroupSampler,
+        pid: int | None,
+        began: float,
+        *,
+        is_durable: bool,
     ) -> None:
         self.files = files
         self.rest_seconds = float("inf")
         """How soon `poll` should be called again."""
         self._kills = kills
+        self._began_ns = round(began * 1e9)
         self._is_durable = is_durable
         self._surroundings = Surroundings(files, pid)
         self._processes: list[ProcessPeaks] = []
@@ -39,8 +46,21 @@ class FlightRecorder:
     def memory(self) -> Allowance | None:
         return self._surroundings.memory
 
+    @property
+    def is_tmpfs_filling_up(self) -> bool:
+        """Whether tmpfs is taking the last of the memory.
+
+        Its files belong to no process, so the kernel then kills the largest, which may be the launcher.
+        """
+        tmpfs = self._surroundings.tmpfs
+        if tmpfs is None or self.memory is None or not is_near_limit(self.memory):
+            return False
+        return 2 * (tmpfs.level.resident_bytes - tmpfs.low.resident_bytes) > self.memory.limit_bytes
+
     def new(self, member: ProcessEntry, control: Control) -> ProcessPeaks:
-        return ProcessPeaks(member, control, self.files, is_durable=self._is_durable)
+        return ProcessPeaks(
+            member, control, self.files, self._began_ns, is_durable=self._is_durable
+        )
 
     def add(self, process: ProcessPeaks) -> None:
         self._processes.append(process)

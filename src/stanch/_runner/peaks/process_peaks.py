@@ -30,13 +30,20 @@ _IMPORTS_IN_A_BURST = 2
 # Python's allocator and malloc need a little more than was asked of them.
 _OVERHEAD_FACTOR = 1.25
 _FAILURE_SECONDS = 5
+_ROUNDING_NS = 10**6
 
 
 class ProcessPeaks:
-    """Times are seconds since the run began. If `is_durable`, the probe saves its own records too."""
+    """Times are seconds since `began_ns`. If `is_durable`, the probe saves its own records too."""
 
     def __init__(
-        self, member: ProcessEntry, control: Control, files: PeakFiles, *, is_durable: bool
+        self,
+        member: ProcessEntry,
+        control: Control,
+        files: PeakFiles,
+        began_ns: int,
+        *,
+        is_durable: bool,
     ) -> None:
         self.member, self.control = member, control
         self.tracker: RiseTracker | None = None
@@ -52,7 +59,7 @@ class ProcessPeaks:
         self._ring_level, self._rung_bytes, self._quiet_until = _NEVER, 0, 0.0
         self._last_started = self._seen_bytes = self._seen_rise = 0
         self._heap_bytes = self._heap_rise = 0
-        control.run_began_ns = time.monotonic_ns() - round(member.began * 1e9)
+        control.run_began_ns = began_ns
         control.launcher_pid = os.getpid() * is_in_our_pid_namespace(member.pid)
         control.rise_path = os.fsencode(self._rise_path or "")
 
@@ -67,6 +74,8 @@ class ProcessPeaks:
         if head := self._head:
             slack = max(2 * step, head.risen_bytes // 4)
             self._is_record_current = abs(level.live_bytes - head.live_bytes) <= slack
+        if is_new and (marks := high_water(self.member.pid)):
+            self._backed_bytes = marks[1]
         has_passed = (is_new or was_current) and not self._is_record_current
         is_importing = not level.units and control.imports >= self._imports + _IMPORTS_IN_A_BURST
         self._imports = control.imports
@@ -169,7 +178,7 @@ class ProcessPeaks:
         floor = min(max(tracker.low.live_bytes + _UNRECORDED_BYTES, at_height - 2 * step), at_risk)
         if memory and memory.is_cgroup:  # Several processes may fill it, each below its own height.
             floor = min(floor, calm.live_bytes + max(_UNRECORDED_BYTES, memory.limit_bytes // 16))
-        control.calm_ns = control.run_began_ns + round(calm.seconds * 1e9)
+        control.calm_ns = control.run_began_ns + round(calm.seconds * 1e9) - _ROUNDING_NS
         control.calm_live_bytes, control.calm_resident_bytes = calm.live_bytes, calm.resident_bytes
         control.room_bytes = level.resident_bytes + free if memory else 0
         control.step_bytes = step

@@ -169,11 +169,13 @@ class RiseTracker:
 
     def _move_baselines(self, is_importing: bool) -> None:
         level, wiggle = self.level, wiggle_bytes(self.level.resident_bytes)
-        if abs(level.resident_bytes - self._plateau.resident_bytes) > wiggle:
+        # A block that is allocated and not yet touched has begun a rise already.
+        allocated = max(wiggle, NOTABLE_BYTES // 2)
+        has_moved = abs(level.resident_bytes - self._plateau.resident_bytes) > wiggle
+        if has_moved or level.live_bytes > self._plateau.live_bytes + allocated:
             self._plateau = level
         has_settled = level.seconds >= self._plateau.seconds + SETTLE_SECONDS
-        # A block that is allocated and not yet touched has begun a rise already.
-        is_back = level.live_bytes <= self.calm.live_bytes + NOTABLE_BYTES // 2
+        is_back = level.live_bytes <= self.calm.live_bytes + allocated
         if has_settled or is_importing:
             self.calm = level
         elif is_back and level.resident_bytes <= self.calm.resident_bytes + wiggle:

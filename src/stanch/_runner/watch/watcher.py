@@ -6,6 +6,7 @@ All the processes share one CPU budget, and take their checkpoints one at a time
 
 import errno
 import os
+import shlex
 import socket
 import time
 from collections.abc import Callable
@@ -101,11 +102,16 @@ class Watcher:
         self.control_socket = ControlSocket(listener, external_pid, clock)
         self.on_other_message: Callable[[Message], None] = lambda message: None
         self.journal = JournalWriter(self.folder, warn, self._limits.cpu_share, external_pid)
+        self._clock, self._began = clock, clock()
         peak_files = PeakFiles(
             self.folder, round(self._limits.disk_bytes * _SHARE_OF_DISK_FOR_PEAKS)
         )
         self._recorder = FlightRecorder(
-            peak_files, self.journal.cgroup_sampler, external_pid, is_durable=out is not None
+            peak_files,
+            self.journal.cgroup_sampler,
+            external_pid,
+            self._began,
+            is_durable=out is not None,
         )
         self._roots = [external_pid] if external_pid else []
         self._ended: list[ProbedProcess] = []
@@ -113,9 +119,9 @@ class Watcher:
         self._permits = Permits()
         self._title = None if external_pid else Title(program)
         self._open_process = open_process
-        self._clock, self._began = clock, clock()
         self._hurry_until = self._hurry_gap = self._poll_cpu_seconds = 0.0
         self._errors_in_a_row = 0
+        self._warn, self._has_warned_of_tmpfs = warn, False
 
     def __enter__(self) -> "Watcher":
         return self
@@ -193,8 +199,7 @@ class Watcher:
             self._handle_messages()
             self.journal.cgroup_sampler.poll_oom_kills(self.age)
             self._poll_processes()
-            sizes = {each.pid: each.measure() for each in self.processes}
-            self._recorder.poll(self.age, sizes, self._roots)
+            self._follow_memory()
             self._poll_cpu_seconds += (time.thread_time() - cpu - self._poll_cpu_seconds) / 16
             if self.age >= self.journal.next_sample_at and not self._is_capture_running():
                 self._sample_cgroup()
@@ -275,6 +280,16 @@ class Watcher:
         # that ended because of it.
         for process in self.processes[::-1]:
             self._poll(process)
+
+    def _follow_memory(self) -> None:
+        sizes = {each.pid: each.measure() for each in self.processes}
+        self._recorder.poll(self.age, sizes, self._roots)
+        if self._recorder.is_tmpfs_filling_up and not self._has_warned_of_tmpfs:
+            self._has_warned_of_tmpfs = True
+            self._warn(
+                "Files in tmpfs have nearly filled the memory limit. If stanch is killed before it can "
+                f"report, run stanch report {shlex.quote(str(self.folder))}"
+            )
 
     def _poll(self, process: ProbedProcess) -> None:
         process.control.beats += 1
