@@ -64,6 +64,18 @@ def malloc_heavy():
     return step
 
 
+def large_buffers():
+    """Buffers of 4 to 64 MiB from Python and from NumPy, each filled and then freed."""
+    import numpy
+
+    def step():
+        for mebibytes in (4, 16, 64):
+            len(b"x" * (mebibytes << 20))
+            numpy.ones(mebibytes << 17)
+
+    return step
+
+
 def main():
     step = globals()[sys.argv[1]]()
     if "tracemalloc" in sys.argv:

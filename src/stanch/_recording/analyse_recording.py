@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._analysis.diagnose import diagnose
+from .._analysis.peaks.explain_peak import before_burst, is_fatal_burst
 from .._analysis.verdict.forecast import Ceiling, with_nearer_limit
 from .._analysis.verdict.merge_processes import ProcessReport, merge, severity
 from .._model.checkpoint import Vitals
 from .._model.errors import RecordingError
 from .._model.journal import JOURNAL_FILE, Journal, ProcessEntry, Usage, read_journal
+from .._model.peak import Peak
 from .._model.recording import Recording, Run, read_recording, read_run
 from .._model.report import Report, Verdict
 from .folders import is_being_made
@@ -33,7 +35,11 @@ def analyse_recording(
     folder: Path, ceiling: Ceiling | None = None, journal: Journal | None = None
 ) -> AnalysedRecording:
     """The forecast uses `ceiling` if that is reached first. `journal` overrides the stored one."""
-    result = _analyse(folder, journal)
+    result = _analyse(folder, journal, None)
+    # Whether the program also leaks is a matter of its life before a burst killed it.
+    if (peak := result.report.peak) and peak.pid and is_fatal_burst(peak):
+        del result
+        result = _analyse(folder, journal, peak)
     return replace(result, report=with_nearer_limit(result.report, ceiling)) if ceiling else result
 
 
@@ -47,7 +53,7 @@ def with_failure(report: Report, run: Run) -> Report:
     return replace(report, error=run.failure)
 
 
-def _analyse(folder: Path, journal: Journal | None) -> AnalysedRecording:
+def _analyse(folder: Path, journal: Journal | None, burst: Peak | None) -> AnalysedRecording:
     run = read_run(folder)
     journal = journal or _read_or_rebuild_journal(folder, run)
     if journal is None:  # `stanch check` records one process and keeps no journal.
@@ -70,6 +76,8 @@ def _analyse(folder: Path, journal: Journal | None) -> AnalysedRecording:
             imports=member.imports,
         )
         recording = read_recording(folder / member.folder, own)
+        if burst and member.pid == burst.pid:
+            recording = before_burst(recording, burst)
         report = diagnose(recording, read_line, name_function, is_alone=is_alone)
         reports.append(ProcessReport(member, report))
         if recording.checkpoints:

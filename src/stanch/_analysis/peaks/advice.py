@@ -22,6 +22,8 @@ def how_many_fit(story: Story) -> int | None:
 
 def advise(story: Story) -> str:
     diagnosis, peak = story.diagnosis, story.peak
+    if story.is_within_allowance:
+        return "Nothing needs to change."
     match diagnosis.kind:
         case PeakKind.ALLOCATION:
             return (
@@ -54,8 +56,6 @@ def advise(story: Story) -> str:
                 "A file in a tmpfs, such as /dev/shm, takes memory until it is deleted. Write large "
                 "files to a disk, and delete each as soon as it is done with."
             )
-        case PeakKind.UNKNOWN if peak.subject is Subject.CALL and not peak.needed_bytes:
-            return "Nothing to do."
         case PeakKind.UNKNOWN if not story.run.is_preloaded:
             command = "check" if peak.subject is Subject.CALL else "run"
             return f"Run it under stanch {command} to see the line."
@@ -68,6 +68,8 @@ def _pile_up(story: Story) -> str:
         "Handle each piece as it comes and let it go, instead of collecting them all, or stop at a "
         "size limit."
     )
+    if (leading := story.makeup.leading) and leading.stack and not leading.stack[0].line:
+        advice += " If one call into the library takes all of it, give that call a smaller input."
     if story.diagnosis.crowd:
         advice += " If those threads or tasks run at the same time, allow fewer at once."
     if story.event.outcome is PeakOutcome.REFUSED:

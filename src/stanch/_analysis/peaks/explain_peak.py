@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from ..._model.checkpoint import Checkpoint, Place, Stack, Vitals
 from ..._model.peak import Peak, PeakKind, PeakMark, PeakPart, UnitsInFlight
 from ..._model.peak_record import PeakRecord, read_origin
-from ..._model.recording import Run
+from ..._model.recording import Recording, Run
 from ..._model.report import Report, Verdict
-from ..._model.stored_peak import Subject
+from ..._model.stored_peak import NOTABLE_BYTES, Subject
 from ..series.path_names import PathNamer
 from ..series.sites import Locator, NameFunction, ReadLine, leading_function, no_name
 from .advice import advise, how_many_fit
@@ -55,28 +55,21 @@ def with_peak(report: Report, run: Run, events: Sequence[Event], sources: Source
         if each.peak.subject is not Subject.CALL
     ]
     marks.sort(key=lambda each: each.at_seconds)
-    peak = _explain(*told[0], sources)
-    return replace(_without_rise_as_leak(report, told[0][0], peak), peak=peak, peaks=marks)
+    return replace(report, peak=_explain(*told[0], sources), peaks=marks)
 
 
-def _without_rise_as_leak(report: Report, story: Story, peak: Peak) -> Report:
-    """The checkpoints of a fatal burst show growth that never stops, but that is no evidence of a leak."""
-    is_passing = peak.kind in (PeakKind.ALLOCATION, PeakKind.PILE_UP, PeakKind.CONCURRENCY)
-    sites = {each.site for each in peak.parts if each.site}
-    rest = [each for each in report.findings if each.site not in sites]
-    is_its_growth = report.leaks and all(each.site in sites for each in report.leaks)
-    is_burst = story.event.is_failure and story.makeup.seconds < _BURST_SECONDS
-    if not (is_passing and is_burst and is_its_growth):
-        return report
-    return replace(
-        report,
-        verdict=Verdict.INCONCLUSIVE,
-        reason="Its growth was that one rise, which does not show whether it also leaks.",
-        findings=rest,
-        growth=None,
-        memory_forecast=None,
-        notes=[each for each in report.notes if not any(e.holder in each for e in report.leaks)],
-    )
+def is_fatal_burst(peak: Peak) -> bool:
+    """Whether a peak's checkpoints show growth that never stops, and yet are no evidence of a leak."""
+    is_passing = peak.kind not in (PeakKind.LEAK, PeakKind.NO_ROOM, PeakKind.CHILD, PeakKind.TMPFS)
+    return peak.was_fatal and is_passing and peak.rise_seconds < _BURST_SECONDS
+
+
+def before_burst(recording: Recording, peak: Peak) -> Recording:
+    """Leave out the last checkpoints, as far back as memory stood above the peak's baseline."""
+    kept = list(recording.checkpoints)
+    while kept and kept[-1].vitals.resident_bytes > peak.baseline_bytes + NOTABLE_BYTES // 4:
+        kept.pop()
+    return replace(recording, checkpoints=kept)
 
 
 def _tell(report: Report, run: Run, event: Event, sources: Sources) -> tuple[Story, Locator]:

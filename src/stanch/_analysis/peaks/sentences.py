@@ -36,6 +36,12 @@ class Story:
         return self.makeup.record.head.in_flight if self.makeup.record else 0
 
     @property
+    def is_within_allowance(self) -> bool:
+        allowed = self.run.max_peak_bytes
+        is_within = allowed is not None and (self.peak.needed_bytes or 0) <= allowed
+        return is_within and not self.event.is_failure
+
+    @property
     def limit(self) -> str:
         size = format_size(self.run.memory_limit_bytes or 0)
         return f"the {size} limit" if self.run.limit_is_cgroup else f"this machine's {size}"
@@ -149,11 +155,11 @@ def _refusal(story: Story) -> str:
         max(peak.top.resident_bytes, record.head.projected_bytes),
     )
     having = f" when it had about {format_size(had)}" if had else ""
-    refused = (
-        f"{story.name(peak)} asked for {format_size(asked)}{having}{_setting(story)}, and was refused. "
-        "Python raises MemoryError for that."
-    )
-    return refused + (" The program then failed." if story.event.was_fatal else "")
+    asking = f"{story.name(peak)} asked for {format_size(asked)}{having}{_setting(story)}"
+    is_pythons = all(place.line for place in record.refusal.stack)
+    raising = ", which raises MemoryError" if is_pythons else ""
+    failing = " The program then failed." if story.event.was_fatal else ""
+    return f"{asking}, and was refused{raising}.{failing}"
 
 
 def _call(story: Story) -> str:
@@ -164,12 +170,11 @@ def _call(story: Story) -> str:
     if story.event.is_kill:
         killed = f"The kernel killed it at {story.limit}."
         return f"{who} of {story.run.program} had allocated {needed}. {killed}"
-    verb = "needed" if story.makeup.is_explained or not peak.needed_bytes else "raised memory by"
-    within = "within" if (peak.needed_bytes or 0) <= (allowed or 0) else "over"
+    within = "within" if story.is_within_allowance else "over"
     against = "" if allowed is None else f", {within} the {format_size(allowed)} allowed"
-    cause = _cause(story) if peak.needed_bytes else None
+    cause = None if story.is_within_allowance else _cause(story)
     return " ".join(
-        filter(None, [f"{who} of {story.run.program} {verb} {needed}{against}.", cause])
+        filter(None, [f"{who} of {story.run.program} needed {needed}{against}.", cause])
     )
 
 

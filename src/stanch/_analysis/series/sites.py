@@ -23,6 +23,7 @@ _ALLOCATOR = re.compile(
     (?i: (m|c|z|re|de|x)alloc(?!at) | memalign | str(n?)dup | memdup | mmap(64)?$ )
     | (?i: (^|::|_)(aligned_?)?alloc(ate)?(_(aligned|zeroed|cpu|impl|array|bytes|memory))*$ )
     | Allocator(::|$) | (^|::)operator\ new | ^_Zn[wa] | ^PyDataMem_
+    | ^(_rjem_|je_|_?mi_|tcmalloc::)
     | ^<?(std|__gnu_cxx|alloc|core|hashbrown):: | ^_ZN?K?(S[tsa]|9__gnu_cxx) | __rust_ | __rdl_
     """,
     re.VERBOSE,

@@ -13,7 +13,7 @@ from ..._recording.private_files import write_private
 from .check_plan import CheckPlan, Progress
 from .recorder import Recorder
 from .target import Target
-from .target_process import TargetProcess
+from .target_process import IF_OUT_OF_MEMORY, TargetProcess
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,11 @@ def check(target: Target, options: CheckOptions, progress: Progress) -> CheckOut
             raise failure
         message = str(failure) or f"Interrupted after {recorder.control.units:,} calls."
         was_interrupted = isinstance(failure, KeyboardInterrupt)
+        report = recorder.with_peak(recorder.report(), has_failed=not was_interrupted)
+        if report.peak and report.peak.was_fatal:  # One call did it, so fewer calls would not help.
+            message = message.removesuffix(IF_OUT_OF_MEMORY)
         run = replace(run, failure=message[:LONGEST_FIELD], was_interrupted=was_interrupted)
         if options.out:
             with suppress(StanchError):  # the failure itself may be a full disk
                 write_private(options.out / DESCRIPTION_FILE, run.to_json())
-        report = recorder.with_peak(recorder.report(), has_failed=not was_interrupted)
         return CheckOutcome(with_failure(report, run), failure)

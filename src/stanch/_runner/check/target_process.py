@@ -18,6 +18,8 @@ from ..._system.signals import signal_name
 from .recorder import Recorder
 from .target import Target, TargetError, explain
 
+IF_OUT_OF_MEMORY = " If memory ran out, use fewer --units."
+
 _TAIL_BYTES = 4096
 _TAIL_LINES = 12
 _POLL_SECONDS = 0.002
@@ -134,7 +136,7 @@ class TargetProcess:
         call = self._control.units + 1
         when = f"in call {call:,}" if self._control.ready else "while it was imported"
         if status == -signal.SIGKILL:
-            what = f"was killed by SIGKILL {when}. If memory ran out, use fewer --units."
+            what = f"was killed by SIGKILL {when}.{IF_OUT_OF_MEMORY}"
         elif status < 0:
             what = f"was killed by {signal_name(-status)} {when}. Run it without stanch to see why."
         else:
