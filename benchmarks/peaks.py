@@ -1,19 +1,22 @@
 """The record of peaks: its top line and size beside memray's, and its cost in instructions.
 
-The cost is counted by callgrind, with the program under a real `stanch run`. Callgrind slows the
+The cost is counted by callgrind, with the program under stanch's own watcher. Callgrind slows the
 program about fiftyfold but not the launcher, which therefore asks for more records for each unit of
 work than it otherwise would. So the shares are upper bounds.
 """
 
 import json
 import re
+import select
 import subprocess
 import sys
 import tempfile
 import textwrap
 import time
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import memray
 from figures import Figure, print_table, progress
@@ -102,26 +105,43 @@ def accuracy(name, folder):
     )
 
 
-def work_for(process, seconds):
-    """Return the CPU seconds of the workload so far, and its pid."""
-    print(seconds, file=process.stdin, flush=True)
-    _, cpu_seconds, _, pid = process.stdout.readline().split()
-    return float(cpu_seconds), pid
+class WithoutCaptures(Watcher):
+    """Valgrind cannot run a capture, and the launcher's time for them is not the record's."""
+
+    def _request_next(self):
+        pass
+
+
+@contextmanager
+def watched(workload, prefix=()):
+    """Yield a function that has the workload work for some seconds, and returns its pid."""
+    command = [*prefix, sys.executable, WORKLOADS, workload]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+
+    def work_for(seconds):
+        print(seconds, file=process.stdin, flush=True)
+        while not select.select([process.stdout], [], [], watcher.rest_seconds)[0]:
+            watcher.tend()
+        return process.stdout.readline().split()[-1]
+
+    with (
+        WithoutCaptures("run", workload, None, None, progress) as watcher,
+        subprocess.Popen(command, env=watcher.environment(), **pipes) as process,
+    ):
+        watcher.started(process.pid)
+        yield work_for
 
 
 def instructions(workload, title, target, folder):
     progress(f"{title} under callgrind")
     callgrind = ["valgrind", "-q", "--tool=callgrind", "--instr-atstart=no"]
-    callgrind.append(f"--callgrind-out-file={folder}/%p.out")
-    command = [*STANCH, "run", "--", *callgrind, sys.executable, WORKLOADS, workload]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, text=True, **pipes) as process:
-        _, pid = work_for(process, 3)
+    with watched(workload, [*callgrind, f"--callgrind-out-file={folder}/%p.out"]) as work_for:
+        pid = work_for(3)
         subprocess.run(["callgrind_control", "-i", "on", pid], check=True, capture_output=True)
-        work_for(process, 30)
-        subprocess.run(["callgrind_control", "-i", "off", pid], check=True, capture_output=True)
+        work_for(30)
+        subprocess.run(["callgrind_control", "-d", pid], check=True, capture_output=True)
     annotate = ["callgrind_annotate", "--inclusive=yes", "--threshold=100", "--auto=no"]
-    listing = subprocess.check_output([*annotate, folder / f"{pid}.out"], text=True)
+    listing = subprocess.check_output([*annotate, folder / f"{pid}.out.1"], text=True)
     total = int(re.search(r"([\d,]+) .*PROGRAM TOTALS", listing)[1].replace(",", ""))
     costs = {found[2]: int(found[1].replace(",", "")) for found in ENTRY_POINTS.finditer(listing)}
     assert "recorder_note_rise" in costs, "the C core has no symbols"
@@ -145,20 +165,11 @@ def launcher_share(workload, title):
         poll(*arguments)
         spent[0] += time.thread_time() - began
 
-    FlightRecorder.poll = timed_poll
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with Watcher("run", workload, None, None, progress) as watcher:
-        command = [sys.executable, WORKLOADS, workload]
-        with subprocess.Popen(command, env=watcher.environment(), **pipes) as process:
-            watcher.started(process.pid)
-            print(60, file=process.stdin, flush=True)
-            for until in (25, 55):  # The launcher polls more often in the first 20 s.
-                spent[0] = 0.0
-                while watcher.age < until:
-                    time.sleep(watcher.rest_seconds)
-                    watcher.tend()
-    FlightRecorder.poll = poll
-    return Figure(f"{title}: the launcher's polls", f"{spent[0] / 30:.2%} of a core")
+    with watched(workload) as work_for:
+        work_for(22)  # The launcher polls more often in the first 20 s.
+        with mock.patch.object(FlightRecorder, "poll", timed_poll):
+            work_for(20)
+    return Figure(f"{title}: the launcher's polls", f"{spent[0] / 20:.2%} of a core")
 
 
 def main():

@@ -16,6 +16,7 @@ from .events import Event
 
 _CLOCK_SLACK_SECONDS = 0.01
 _EXPLAINED_SHARE = 0.4
+_SAMPLING_ERROR = 0.3
 # A fatal rise is ordinary if the process was this many times as large before it.
 _ORDINARY_RATIO = 3
 
@@ -67,6 +68,7 @@ def find_makeup(event: Event, locator: Locator, *, leaks_per_unit: bool) -> Make
     gained = top.resident_bytes - baseline
     if peak.subject is not Subject.CALL and not (record and record.refusal):
         sized = _touched(sized, top.resident_bytes if span is Span.ALL else gained, event.is_kill)
+        sized = sized if event.is_kill or span is Span.ALL else _calibrated(sized, gained)
     sizes = sorted((each for each in sized if each[0] > 0), key=lambda each: -each[0])
     is_explained = bool(sizes) and sum(size for size, _ in sizes) >= _EXPLAINED_SHARE * gained
     site, leading = _leading(sizes, locator) if is_explained else (None, None)
@@ -125,6 +127,20 @@ def _touched(sizes: list[tuple[int, Part]], gained: int, is_kill: bool) -> list[
     return sure + [
         (size if is_kill and not part.mapped_bytes else round(size * scale), part)
         for size, part in doubtful
+    ]
+
+
+def _calibrated(sizes: list[tuple[int, Part]], gained: int) -> list[tuple[int, Part]]:
+    """Scale the sampled sizes to the gain that was measured, if they differ by no more than they may.
+
+    Samples miss what the allocators add to each block, and have an error of several percent.
+    """
+    exact = sum(min(part.huge_bytes, size) for size, part in sizes)
+    scale = (gained - exact) / max(sum(size for size, _ in sizes) - exact, 1)
+    if abs(scale - 1) > _SAMPLING_ERROR:
+        return sizes
+    return [
+        (size + round(max(size - part.huge_bytes, 0) * (scale - 1)), part) for size, part in sizes
     ]
 
 
