@@ -119,3 +119,4 @@ def test_a_limit_below_the_start_up_size_is_an_error_and_not_a_loop(shop, cgroup
     last = result.stderr.rpartition("stanch: ")[2]  # The report on the kill may come before it.
     assert "OOM-killed before it was ready" in last
     assert "limit of 256 MiB" in last
+    assert "illed for memory: " in result.stderr

@@ -8,7 +8,7 @@ refuse() {
     exit 2
 }
 
-settings="target units max_leaked max_growth_per_unit timeout config python requirements report_dir exit_zero"
+settings="target units max_leaked max_peak max_growth_per_unit timeout config python requirements report_dir exit_zero"
 
 # Warn about unknown settings, since a mistyped limit would silently not apply. They are not an error,
 # because a platform may set PLUGIN_* variables of its own. Harness always sets PLUGIN_ARTIFACT_FILE.
@@ -48,6 +48,7 @@ exec stanch check "$@" \
     ${python:+"--python=$python"} \
     ${PLUGIN_UNITS:+"--units=$PLUGIN_UNITS"} \
     ${PLUGIN_MAX_LEAKED:+"--max-leaked=$PLUGIN_MAX_LEAKED"} \
+    ${PLUGIN_MAX_PEAK:+"--max-peak=$PLUGIN_MAX_PEAK"} \
     ${PLUGIN_MAX_GROWTH_PER_UNIT:+"--max-growth-per-unit=$PLUGIN_MAX_GROWTH_PER_UNIT"} \
     ${PLUGIN_TIMEOUT:+"--timeout=$PLUGIN_TIMEOUT"} \
     ${PLUGIN_CONFIG:+"--config=$PLUGIN_CONFIG"} \
