@@ -62,20 +62,20 @@ groups:
       # This names the line. It also covers a pushed job, and a worker whose server lives on. Where
       # a whole copy dies under `stanch supervise`, AgentOomKilled fires too.
       - alert: AgentKilledByPeak
-        expr: time() - agent_mem_peak_timestamp_seconds{outcome=~"killed|probably_killed"} < 900
+        expr: time() - agent_mem_peak_timestamp_seconds{peak_outcome=~"killed|probably_killed"} < 900
         labels:
           severity: critical
         annotations:
-          summary: "A process of {{ $labels.job }} was killed for memory{{ with $labels.site }} at {{ . }}{{ end }}."
+          summary: "A process of {{ $labels.job }} was killed for memory{{ with $labels.peak_site }} at {{ . }}{{ end }}."
           description: "Stanch's report says what filled the limit, and has a fix."
 
       # A leak that nears the limit is left to the rules above, since `stanch supervise` expects it.
       - alert: AgentPeakNearLimit
-        expr: time() - agent_mem_peak_timestamp_seconds{outcome=~"near_limit|refused",kind!="leak"} < 900
+        expr: time() - agent_mem_peak_timestamp_seconds{peak_outcome=~"near_limit|refused",kind!="leak"} < 900
         labels:
           severity: warning
         annotations:
-          summary: "A peak of {{ $labels.job }} left little or no memory{{ with $labels.site }} at {{ . }}{{ end }}."
+          summary: "A peak of {{ $labels.job }} left little or no memory{{ with $labels.peak_site }} at {{ . }}{{ end }}."
           description: "A larger one would be killed. Take less at once there, or raise the limit."
 
       # From Kubernetes 1.28 on cgroup v2, an OOM kill ends the whole container, so stanch cannot

@@ -140,22 +140,22 @@ tests:
   - name: a kill pages and a near miss warns for a quarter of an hour, and other peaks stay quiet
     interval: 1m
     input_series:
-      - { series: 'agent_mem_peak_timestamp_seconds{job="bot",kind="allocation",outcome="killed",site="bot.py:5 in read"}', values: 60x30 }
-      - { series: 'agent_mem_peak_timestamp_seconds{job="bot",kind="unknown",outcome="near_limit"}', values: 60x30 }
-      - { series: 'agent_mem_peak_timestamp_seconds{job="bot",kind="allocation",outcome="survived"}', values: 60x30 }
-      - { series: 'agent_mem_peak_timestamp_seconds{job="recycled",kind="leak",outcome="near_limit"}', values: 60x30 }
+      - { series: 'agent_mem_peak_timestamp_seconds{job="bot",kind="allocation",peak_outcome="killed",peak_site="bot.py:5 in read"}', values: 60x30 }
+      - { series: 'agent_mem_peak_timestamp_seconds{job="bot",kind="unknown",peak_outcome="near_limit"}', values: 60x30 }
+      - { series: 'agent_mem_peak_timestamp_seconds{job="bot",kind="allocation",peak_outcome="survived"}', values: 60x30 }
+      - { series: 'agent_mem_peak_timestamp_seconds{job="recycled",kind="leak",peak_outcome="near_limit"}', values: 60x30 }
     alert_rule_test:
       - alertname: AgentKilledByPeak
         eval_time: 10m
         exp_alerts:
-          - exp_labels: { severity: critical, job: bot, kind: allocation, outcome: killed, site: "bot.py:5 in read" }
+          - exp_labels: { severity: critical, job: bot, kind: allocation, peak_outcome: killed, peak_site: "bot.py:5 in read" }
             exp_annotations:
               summary: A process of bot was killed for memory at bot.py:5 in read.
               description: Stanch's report says what filled the limit, and has a fix.
       - alertname: AgentPeakNearLimit
         eval_time: 10m
         exp_alerts:
-          - exp_labels: { severity: warning, job: bot, kind: unknown, outcome: near_limit }
+          - exp_labels: { severity: warning, job: bot, kind: unknown, peak_outcome: near_limit }
             exp_annotations:
               summary: A peak of bot left little or no memory.
               description: A larger one would be killed. Take less at once there, or raise the limit.

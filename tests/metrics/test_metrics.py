@@ -112,7 +112,7 @@ def test_ordinary_spellings(parse, text, meaning):
     [
         (parse_address, ["", "localhost", ":65536", "::1:80", "a b:1", ":-1", ":٣"]),
         (parse_gateway_url, ["", "file:///tmp/x", "http://", "host:port", "http://[", "a b"]),
-        (parse_label, ["branch", "=x", "a-b=x", "__name__=x", "holder=x", "outcome=x"]),
+        (parse_label, ["branch", "=x", "a-b=x", "__name__=x", "holder=x"]),
     ],
 )
 def test_refusals(parse, texts):
@@ -139,10 +139,14 @@ def test_a_kill_without_a_verdict_is_exported_and_outlasts_the_next_instance():
 
     kill, later = samples(text, "agent_mem_peak_bytes")
     assert (kill.labels, kill.value) == (
-        {"kind": "allocation", "outcome": "killed", "site": "service.py:5 in parse_upload"},
+        {
+            "kind": "allocation",
+            "peak_outcome": "killed",
+            "peak_site": "service.py:5 in parse_upload",
+        },
         365 * MIB,
     )
-    assert (later.labels["outcome"], later.labels["site"], later.value) == (
+    assert (later.labels["peak_outcome"], later.labels["peak_site"], later.value) == (
         "survived",
         "",
         90 * MIB,
@@ -179,6 +183,6 @@ def test_sites_of_peaks_stay_text_and_their_series_are_bounded():
     text = exported_after(*(with_peaks(unjudged(), each) for each in kills))
 
     [sample] = samples(text, "agent_mem_peak_bytes")
-    assert sample.labels["site"] == 'a"\\} 1?fake_metric 1?.py:5 in read'.rjust(120, "x")
+    assert sample.labels["peak_site"] == 'a"\\} 1?fake_metric 1?.py:5 in read'.rjust(120, "x")
     promtool = require(shutil.which("promtool"), "promtool")
     subprocess.run([promtool, "check", "metrics"], input=text.encode(), check=True)

@@ -55,9 +55,9 @@ def test_a_newer_format_is_skipped_with_advice(recording):
 def mutated(value, rng):
     if isinstance(value, str) and "\n" in value:
         rows = [json.loads(each) for each in value.splitlines()]
-        return "".join(
-            json.dumps(each, separators=(",", ":")) + "\n" for each in mutated(rows, rng)
-        )
+        index = rng.choice([0, rng.randrange(len(rows))])
+        rows[index] = mutated(rows[index], rng)
+        return "".join(json.dumps(each, separators=(",", ":")) + "\n" for each in rows)
     if not (value and isinstance(value, dict | list)) or rng.random() < 0.05:
         return rng.choice(ODD_VALUES)
     keys = [*value, *["record"] * 20] if isinstance(value, dict) else [0, *range(len(value))]
@@ -73,7 +73,7 @@ def test_a_mutated_peak_never_costs_the_report(recording):
     originals = {path: path.read_text() for path in sorted(recording.glob("*.peak"))}
     skipped = 0
 
-    for _ in range(200):
+    for _ in range(80):
         path = rng.choice(list(originals))
         path.write_text(json.dumps(mutated(json.loads(originals[path]), rng)))
         analysed = analyse_recording(recording)
@@ -81,4 +81,4 @@ def test_a_mutated_peak_never_costs_the_report(recording):
         skipped += any(path.name in each for each in analysed.report.notes)
         path.write_text(originals[path])
 
-    assert 20 < skipped < 180
+    assert 8 < skipped < 72

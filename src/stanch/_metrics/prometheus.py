@@ -74,8 +74,11 @@ def _holders(leaks: list[Leak]) -> Iterator[Metric]:
 
 
 def _peaks(peaks: Sequence[RecentPeak]) -> Iterator[Metric]:
+    # Users may push their own labels called "outcome" and "site".
+    labels = ["kind", "peak_outcome", "peak_site"]
+
     def family(name: str, meaning: str, figure: Callable[[RecentPeak], float]) -> Metric:
-        gauge = GaugeMetricFamily(_PREFIX + name, meaning, labels=["kind", "outcome", "site"])
+        gauge = GaugeMetricFamily(_PREFIX + name, meaning, labels=labels)
         for each in peaks:
             peak = each.figures
             # A long site loses the start of its path, and so keeps its line and function.

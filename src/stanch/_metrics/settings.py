@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from .._model.errors import UsageError
 from .._system.addresses import Address
 
-_TAKEN_LABELS = ("job", "fingerprint", "holder", "kind", "outcome", "reason", "verdict")
+_TAKEN_LABELS = ("job", "fingerprint", "holder", "kind", "reason", "verdict")
 
 
 @dataclass(frozen=True)
