@@ -1,5 +1,6 @@
 #include "common/pages.h"
 
+#include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -26,6 +27,12 @@ void *pages_resize(void *start, size_t size, size_t new_size)
 {
     void *moved = (void *)syscall(SYS_mremap, start, size, new_size, MREMAP_MAYMOVE);
     return moved == MAP_FAILED ? NULL : moved;
+}
+
+/* The kernel compares the word, and then wakes and moves no waiter. Any sandbox that allows threads allows futex(). */
+bool pages_can_read(Address address)
+{
+    return syscall(SYS_futex, address, FUTEX_CMP_REQUEUE_PRIVATE, 0L, 0L, address + 4, 0L) == 0 || errno == EAGAIN;
 }
 
 bool pages_fit(Pages *pages, size_t size)

@@ -10,6 +10,9 @@ void pages_free(void *start, size_t size);
 /* Return the new address of the pages. On failure, return NULL and leave the pages as they were. */
 void *pages_resize(void *start, size_t size, size_t new_size);
 
+/* Whether the aligned word at `address` can be read. Makes one system call, and may change errno. */
+bool pages_can_read(Address address);
+
 typedef struct {
     void *start;
     size_t size;

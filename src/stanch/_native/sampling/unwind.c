@@ -20,6 +20,7 @@
 #define FRAMES_READ 32
 #define LARGEST_FRAME_BYTES (256u << 10)
 #define ENTRY_BYTES_COMPARED 64
+#define PAGE_BYTES 4096
 
 /* A library may allocate through the interpreter, as with PyMem_RawMalloc(). If there are more of the interpreter's
  * frames than this, the memory is the interpreter's own. */
@@ -36,6 +37,7 @@ typedef struct {
 
 typedef struct {
     Address pc, rsp, rbp; /* `pc` is a return address, and `rbp` is 0 if it is not known */
+    Address page;         /* the number of the last page of the stack that was read */
 } Registers;
 
 /* The library that the walk has reached. It has a frame on this thread's stack, so it stays loaded. */
@@ -144,7 +146,7 @@ static __attribute__((noinline)) bool describe_site(Address pc, const Loaded *lo
     if (!eh_frame_describe(&loaded->tables, pc - 1, &frame))
         return false;
     /* The bytes before a function are readable only if they share its page. */
-    if (pc - WORD_BYTES < (frame.function & ~(Address)4095) || !ends_in_call(word_before(pc)))
+    if (pc - WORD_BYTES < (frame.function & ~(Address)(PAGE_BYTES - 1)) || !ends_in_call(word_before(pc)))
         return false;
     size_t compared = MIN(frame.entry_bytes, ENTRY_BYTES_COMPARED);
     *site = (CallSite){
@@ -174,6 +176,17 @@ static CallSite *find_site(Address pc, Loaded *loaded)
     return is_known || describe_site(pc, loaded, site) ? site : NULL;
 }
 
+/* Return the word of the stack below `address`, or 0 if it cannot be read. A function that switches stacks in
+ * inline assembly has a rule that leads past the end of the new stack. */
+static Address stack_word_before(Registers *at, Address address)
+{
+    Address word = address - WORD_BYTES;
+    if (word / PAGE_BYTES != at->page && !pages_can_read(word))
+        return 0;
+    at->page = word / PAGE_BYTES;
+    return word_before(address);
+}
+
 /* Move to the caller's frame. Only words between the frame's stack pointer and its CFA are read. */
 static bool step_out(Registers *at, FrameRule rule)
 {
@@ -182,11 +195,11 @@ static bool step_out(Registers *at, FrameRule rule)
         return false;
     if (rule.rbp_offset != RBP_UNCHANGED) {
         Address slot = cfa + (Address)rule.rbp_offset;
-        at->rbp = rule.rbp_offset != RBP_LOST && slot >= at->rsp ? word_before(slot + WORD_BYTES) : 0;
+        at->rbp = rule.rbp_offset != RBP_LOST && slot >= at->rsp ? stack_word_before(at, slot + WORD_BYTES) : 0;
     }
-    at->pc = word_before(cfa);
+    at->pc = stack_word_before(at, cfa);
     at->rsp = cfa;
-    return true;
+    return at->pc;
 }
 
 /* Return the registers as the calling function will find them after this call. Asking for the frame's address
@@ -194,7 +207,7 @@ static bool step_out(Registers *at, FrameRule rule)
 SEARCHES_MEMORY static __attribute__((noinline)) Registers own_registers(void)
 {
     const volatile Address *frame = __builtin_frame_address(0);
-    return (Registers){frame[1], (Address)(frame + 2), frame[0]};
+    return (Registers){frame[1], (Address)(frame + 2), frame[0], (Address)frame / PAGE_BYTES};
 }
 
 /* Step out of stanch's own frames. That recovers the caller's rbp, which the shim's fast paths do not save. */

@@ -2,8 +2,8 @@
  *
  * libgcc's unwinder takes locks and can abort, so this is a small one that stops at whatever it does not
  * understand. It works on x86-64 with glibc 2.35 or later, whose _dl_find_object() takes no lock. It calls no
- * malloc and is safe in a signal handler. Its only system calls are those that grow the tables of
- * sampling/stacks.h, and those that find the path of a library when it is first seen. */
+ * malloc and is safe in a signal handler. It makes system calls only to test a page of the stack, to grow the
+ * tables of sampling/stacks.h, and to find the path of a library when it is first seen. */
 #pragma once
 
 #include "sampling/live_samples.h"
