@@ -17,3 +17,24 @@ def test_library_that_allocates_on_a_stack_of_its_own(shop):
     compile_library(shop.folder / "libodd.so", source="odd_places.c")
 
     assert_prints(shop, "import ctypes; ctypes.CDLL('./libodd.so').on_own_stack(); print(1)", "1\n")
+
+
+def test_threads_that_end_without_telling_python(shop):
+    source = """
+        import ctypes, glob, stanch, threading, time
+        together = threading.Barrier(13)
+        def work():
+            with stanch.unit():
+                together.wait(); ctypes.CDLL(None).pthread_exit(None)
+        threading.stack_size(8 << 20)
+        for _ in range(12):
+            threading.Thread(target=work, daemon=True).start()
+        together.wait(); time.sleep(0.1)
+        before = set(glob.glob("recording/*.checkpoint"))
+        block = b"x" * (100 << 20)
+        while set(glob.glob("recording/*.checkpoint")) <= before:
+            time.sleep(0.02)
+        print(1)
+    """
+
+    assert_prints(shop, source, "1\n")

@@ -10,6 +10,7 @@
 #define THREADS_LISTED 8
 #define THREADS_SEARCHED 4096
 #define FRAME_LIMIT 256
+#define CPU_CLOCK_OF_THREAD 6 /* the low bits of such a clock's id */
 
 typedef struct {
     int64_t token; /* 0 in a free entry */
@@ -156,12 +157,20 @@ static Address first_thread(void)
     return (Address)PyInterpreterState_ThreadHead((PyInterpreterState *)target->interpreter.address);
 }
 
+/* A thread that ends by pthread_exit() or is cancelled leaves its state behind, with pointers into a stack that is
+ * gone. The kernel's id of a thread follows its pthread's id in that state, and names a clock while it lives. */
+static bool has_stack(Address thread)
+{
+    uint32_t kernel_id = (uint32_t)word_at(target, thread + target->layout.thread.id, 1);
+    return clock_gettime((clockid_t)(~kernel_id << 3 | CPU_CLOCK_OF_THREAD), &(struct timespec){0}) == 0;
+}
+
 static bool is_alive(Address thread)
 {
     Address each = first_thread();
     for (int left = THREADS_SEARCHED; each && each != thread && left; left--)
         each = WORD(target, each, thread.next);
-    return each == thread;
+    return each == thread && has_stack(thread);
 }
 
 static uint32_t first_line_of(Address code)
@@ -236,7 +245,7 @@ void in_flight_add_threads(Rows *rows)
 {
     Address thread = has_gil() ? first_thread() : 0;
     for (int left = THREADS_SEARCHED, listed = 0; thread && left && listed < THREADS_LISTED; left--) {
-        StackId stack = stacks_from_thread(target, thread_frame(target, thread), 0);
+        StackId stack = has_stack(thread) ? stacks_from_thread(target, thread_frame(target, thread), 0) : 0;
         bool is_users = false;
         for (uint32_t i = 0; i < stacks_get(stack)->depth; i++)
             is_users |= stacks_location(locations_of(stack)[i])->is_user;
