@@ -3,6 +3,7 @@
 import pytest
 
 from support.libraries import compile_library
+from support.limits import limited_to
 
 pytestmark = pytest.mark.slow
 
@@ -38,3 +39,18 @@ def test_threads_that_end_without_telling_python(shop):
     """
 
     assert_prints(shop, source, "1\n")
+
+
+def test_limit_on_the_size_of_files_sends_no_signal(shop):
+    source = """
+        import os, resource, signal, time
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+        time.sleep(0.3); untouched = bytes(1 << 30), bytes(1 << 30)
+        if not os.fork():
+            os._exit(0)
+        print(os.wait()[1])
+    """
+
+    with limited_to(400 << 20) as prefix:
+        assert_prints(shop, source, "0\n", prefix=prefix)

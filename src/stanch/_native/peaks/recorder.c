@@ -88,6 +88,8 @@ static size_t write_record(Control *page, bool with_threads)
 static void save_record(const Control *page, size_t size)
 {
     static int half;
+    if (!is_allowed_file_size(RECORD_BYTES + size))
+        return;
     long file = syscall(SYS_openat, AT_FDCWD, page->rise_path,
                         O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
     if (file < 0)

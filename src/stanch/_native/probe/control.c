@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -46,10 +47,19 @@ static bool connect_to_launcher(int connection, const char *address)
     return peer.uid == 0 || peer.uid == geteuid();
 }
 
+bool is_allowed_file_size(size_t size)
+{
+    struct rlimit limit;
+    errno = EFBIG;
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && size <= limit.rlim_cur;
+}
+
 /* The page's name shows in /proc/PID/maps, which is how `stanch attach` finds the launcher. The page
  * is sealed against shrinking, so that neither side can give the other a SIGBUS. */
 int control_new_page(const char *name)
 {
+    if (!is_allowed_file_size(sizeof *page))
+        return -1;
     int descriptor = (int)syscall(SYS_memfd_create, name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (descriptor >= 0 &&
         (ftruncate(descriptor, sizeof *page) < 0 || fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) < 0)) {

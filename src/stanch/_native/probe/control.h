@@ -126,9 +126,12 @@ typedef struct {
 /* NULL until the probe connects, and again in a child that the program forks. */
 extern Control *control;
 
-/* Map the page behind `descriptor`, and point `control` at it. This and the next two functions set
+/* Map the page behind `descriptor`, and point `control` at it. This and the next three functions set
  * errno when they fail. */
 bool control_map(int descriptor);
+
+/* Whether a file may grow to `size` bytes. Beyond its limit, the kernel would send the program SIGXFSZ. */
+bool is_allowed_file_size(size_t size);
 
 /* Make a zeroed page. Returns its descriptor, or -1. */
 int control_new_page(const char *name);
