@@ -1,5 +1,8 @@
 """What the probe does from inside an allocation must not harm the program."""
 
+import errno
+import platform
+
 import pytest
 
 from support.libraries import compile_library
@@ -54,3 +57,38 @@ def test_limit_on_the_size_of_files_sends_no_signal(shop):
 
     with limited_to(400 << 20) as prefix:
         assert_prints(shop, source, "0\n", prefix=prefix)
+
+
+KILL, REFUSE = 0x80000000, 0x50000 + errno.EPERM
+GETPID, SEND_SIGNAL, GETRUSAGE, OPENAT = 39, 62, 98, 257
+
+
+# The shim sees a call through `CDLL(None)`, as it does libseccomp's, but none through libc's own handle.
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the filters are for x86-64")
+@pytest.mark.parametrize(
+    ("library", "actions", "size"),
+    [
+        (None, {OPENAT: KILL, GETPID: KILL}, 200 << 20),
+        ("libc.so.6", {OPENAT: REFUSE, SEND_SIGNAL: KILL, GETRUSAGE: KILL}, 200 << 20),
+        ("libc.so.6", {OPENAT: KILL}, 0),
+    ],
+    ids=["seen by the shim", "hides /proc", "no peak"],
+)
+def test_filter_that_the_launcher_has_not_noticed_yet(shop, library, actions, size):
+    rules = [(0x20, 0, 0, 0)]
+    for call, action in actions.items():
+        rules += [(0x15, 0, 1, call), (6, 0, 0, action)]
+    rules.append((6, 0, 0, 0x7FFF0000))
+    source = f"""
+        import ctypes, glob, struct, time
+        libc, long = ctypes.CDLL({library!r}), ctypes.c_long
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in {rules}))
+        program = struct.pack("HP", {len(rules)}, ctypes.addressof(code))
+        while not glob.glob("recording/*.checkpoint"):
+            time.sleep(0.02)
+        assert libc.prctl(38, long(1), long(0), long(0), long(0)) == 0
+        assert libc.syscall(long(317), long(1), long(0), program) == 0
+        print(len(bytes({size})))
+    """
+
+    assert_prints(shop, source, f"{size}\n")

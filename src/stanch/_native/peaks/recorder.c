@@ -14,11 +14,14 @@
 
 #define RECORD_VERSION 1
 #define FIRST_STEP_BYTES (4 << 20)
+#define SMALLEST_PEAK_BYTES (16 << 20)
 #define SMALLEST_STEP_OF_CALL (4 << 10)
 /* A step is at least this share of the rise so far, so that a rise of any size takes few records. */
 #define STEPS_PER_RISE 32
 
 static int64_t call_number;
+static pid_t pid; /* kept here, so that writing a record takes no system call that sampling does not */
+static bool has_peaked;
 static uint64_t origin_hashes[ORIGIN_LIMIT];
 
 static void begin_rise(Control *page)
@@ -32,6 +35,8 @@ void recorder_connect(void)
     if (!control || !live_samples_lock())
         return;
     call_number = 0;
+    pid = getpid();
+    has_peaked = false;
     memset(origin_hashes, 0, sizeof origin_hashes);
     begin_rise(control);
     control->recorded_bytes = live_bytes;
@@ -56,7 +61,7 @@ static Rows begin_record(const Control *page, char *buffer, int64_t serial)
 {
     Rows rows = rows_begin(buffer, RECORD_BYTES);
     rows_add(&rows, "record",
-             NUMBERS(serial, RECORD_VERSION, getpid(), (int64_t)now_ns(), live_bytes, page->run_began_ns,
+             NUMBERS(serial, RECORD_VERSION, pid, (int64_t)now_ns(), live_bytes, page->run_began_ns,
                      page->calm_ns, page->calm_live_bytes, page->calm_resident_bytes, page->room_bytes,
                      in_flight_count(), call_number, malloc_sampler_interval() != 0),
              NO_PLACES);
@@ -129,10 +134,11 @@ void recorder_note_rise(void)
         return;
     int saved_errno = errno;
     size_t size = write_record(page, false);
+    has_peaked |= rise >= SMALLEST_PEAK_BYTES;
     if (call_number)
         page->recorded_need_bytes = rise;
     bool must_save = live_bytes >= page->save_above_bytes, must_ring = live_bytes >= page->ring_above_bytes;
-    if ((must_save || must_ring) && !seccomp_has_new_filter_under_lock()) {
+    if ((must_save || must_ring) && !seccomp_may_have_new_filter()) {
         if (must_save)
             save_record(page, size);
         if (must_ring)
@@ -196,10 +202,13 @@ void recorder_note_origin(OriginKind kind, StackId stack)
 
 void recorder_exit(void)
 {
-    struct rusage usage;
-    if (control && !control->has_exited) {
-        if (control->record_serial && !seccomp_has_new_filter() && getrusage(RUSAGE_SELF, &usage) == 0)
+    if (!control || control->has_exited)
+        return;
+    if (has_peaked && live_samples_lock()) {
+        struct rusage usage;
+        if (!seccomp_may_have_new_filter() && getrusage(RUSAGE_SELF, &usage) == 0)
             control->most_resident_bytes = (int64_t)usage.ru_maxrss << 10;
-        control->has_exited = 1;
+        live_samples_unlock();
     }
+    control->has_exited = 1;
 }

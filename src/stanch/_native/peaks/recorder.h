@@ -8,7 +8,7 @@
 #include "probe/control.h"
 #include "sampling/live_samples.h"
 
-/* Start from the present level, on a new control page. This and the next two take live_samples_lock(). */
+/* Start from the present level, on a new control page. This and the next three take live_samples_lock(). */
 void recorder_connect(void);
 
 /* Start to measure call number `number` of a check. */
@@ -18,7 +18,8 @@ void recorder_begin_call(int64_t number);
  * rises without an allocation. Needs the GIL. */
 void recorder_look(void);
 
-/* Note that the program is exiting by its own will, and the most memory that it has had. Needs the GIL. */
+/* Note that the program is exiting by its own will, and after a peak the most memory that it has had.
+ * Needs the GIL. */
 void recorder_exit(void);
 
 /* The functions below need the lock. */

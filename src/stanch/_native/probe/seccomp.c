@@ -1,6 +1,7 @@
 #include "probe/seccomp.h"
 
 #include "probe/control.h"
+#include "sampling/malloc_sampler.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -20,12 +21,13 @@ static int64_t number_after(const char *text, const char *name)
     return field ? strtoll(field + strlen(name), NULL, 10) : 0;
 }
 
+/* Returns -1 if /proc cannot be read. */
 static int64_t read_filters(char text[static STATUS_BYTES])
 {
     /* Use raw system calls: the shim wraps open(), and read() is a point of thread cancellation. */
     long descriptor = syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/status", O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
-        return 0;
+        return -1;
     long size = syscall(SYS_read, descriptor, text, STATUS_BYTES - 1);
     syscall(SYS_close, descriptor);
     text[size > 0 ? size : 0] = '\0';
@@ -35,7 +37,8 @@ static int64_t read_filters(char text[static STATUS_BYTES])
 
 int64_t seccomp_filters(void)
 {
-    return read_filters(status);
+    int64_t filters = read_filters(status);
+    return filters < 0 ? 0 : filters;
 }
 
 void seccomp_remember(void)
@@ -48,29 +51,29 @@ bool seccomp_was_seen(void)
     return control && control->seen_filters > control->known_filters && control->seen_filters > remembered;
 }
 
-static bool has_new_filter(char text[static STATUS_BYTES])
+static bool has_new_filter(char text[static STATUS_BYTES], bool if_unreadable)
 {
     if (seccomp_was_seen())
         return true;
     int saved_errno = errno;
     int64_t filters = read_filters(text);
     errno = saved_errno;
-    return filters > remembered && (!control || filters > control->known_filters);
+    return filters < 0 ? if_unreadable : filters > remembered && (!control || filters > control->known_filters);
 }
 
 bool seccomp_has_new_filter(void)
 {
-    return has_new_filter(status);
+    return has_new_filter(status, false);
 }
 
 bool seccomp_has_new_filter_without_gil(void)
 {
     static char text[STATUS_BYTES];
-    return has_new_filter(text);
+    return has_new_filter(text, false);
 }
 
-bool seccomp_has_new_filter_under_lock(void)
+bool seccomp_may_have_new_filter(void)
 {
     static char text[STATUS_BYTES];
-    return has_new_filter(text);
+    return (preloaded_shim && preloaded_shim->may_have_filter) || has_new_filter(text, true);
 }

@@ -23,5 +23,6 @@ bool seccomp_has_new_filter(void);
 /* The same, for the one thread at a time that starts the ticker. */
 bool seccomp_has_new_filter_without_gil(void);
 
-/* The same, for the thread that holds live_samples_lock(). */
-bool seccomp_has_new_filter_under_lock(void);
+/* A more cautious test, for work that can be left out. It is also true if /proc cannot be read, and true without
+ * a system call if the shim has seen the program begin a sandbox. Needs live_samples_lock(). */
+bool seccomp_may_have_new_filter(void);

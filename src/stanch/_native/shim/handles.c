@@ -1,4 +1,5 @@
-/* Wrappers for the libc calls that create a descriptor, a thread or a process, or give a file a new name.
+/* Wrappers for the libc calls that create a descriptor, a thread or a process, or give a file a new name, and for
+ * the call that begins a sandbox.
  *
  * close() is not wrapped. The launcher can see which descriptors are still open, and a child of vfork() closes
  * many descriptors while it still shares the program's memory, and so our tables. */
@@ -12,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -21,7 +23,7 @@
     X(fcntl64) X(fopen64) X(opendir) X(socketpair) X(pipe) X(pipe2) X(posix_spawn) \
     X(posix_spawnp) X(system) X(pthread_create) X(creat) X(creat64) X(mkstemp) X(mkstemp64) \
     X(mkostemp) X(mkostemp64) X(mkstemps) X(mkstemps64) X(mkostemps) X(mkostemps64) X(shm_open) \
-    X(rename) X(renameat) X(renameat2) X(link) X(linkat)
+    X(rename) X(renameat) X(renameat2) X(link) X(linkat) X(prctl)
 
 #define DECLARE(name) static void *next_##name;
 EACH_FUNCTION(DECLARE)
@@ -219,6 +221,21 @@ EXPORT int memfd_create(const char *name, unsigned flags)
 {
     NEXT(memfd_create, -1)
     return opened_file(next(name, flags), CREATES, CALLER);
+}
+
+/* A process without privileges must give up new ones before it may add a seccomp filter in any way. */
+EXPORT int prctl(int option, ...)
+{
+    NEXT(prctl, -1)
+    unsigned long words[4];
+    va_list rest;
+    va_start(rest, option);
+    for (int i = 0; i < 4; i++)
+        words[i] = va_arg(rest, unsigned long);
+    va_end(rest);
+    if (option == PR_SET_NO_NEW_PRIVS || option == PR_SET_SECCOMP)
+        shim.may_have_filter = 1;
+    return next(option, words[0], words[1], words[2], words[3]);
 }
 
 EXPORT int pipe(int pair[2])

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define SHIM_VERSION 5
+#define SHIM_VERSION 6
 #define FILTER_SLOTS (1u << 18)
 
 /* Every block of this size or more is recorded, because glibc may give it a mapping of its own, where no walk of
@@ -60,6 +60,7 @@ typedef struct {
     int version;
     ShimThread *(*thread)(void);
     const ShimHooks *volatile hooks;
+    volatile int may_have_filter; /* the program has begun to put itself under seccomp */
     uint8_t filter[FILTER_SLOTS]; /* live samples per filter_index(); at zero, free() does not call `freeing` */
 } Shim;
 
