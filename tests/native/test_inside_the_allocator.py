@@ -92,3 +92,30 @@ def test_filter_that_the_launcher_has_not_noticed_yet(shop, library, actions, si
     """
 
     assert_prints(shop, source, f"{size}\n")
+
+
+def test_unit_that_never_ends_is_collected_and_is_no_longer_in_flight(shop):
+    source = """
+        import asyncio, contextvars, gc, stanch, time
+        def abandoned():
+            reply = asyncio.get_running_loop().create_future()
+            @stanch.unit()
+            async def handle():
+                try: await reply
+                finally: print("closed")
+            return handle()
+        async def main():
+            asyncio.create_task(abandoned()); await asyncio.sleep(0); gc.collect(); print("after")
+        asyncio.run(main())
+        def stream():
+            with stanch.unit(): yield
+        chunks = stream()
+        for _ in range(2):
+            contextvars.copy_context().run(next, chunks, None)
+        with stanch.unit():
+            time.sleep(0.3); len(b"x" * (100 << 20)); time.sleep(0.2)
+    """
+
+    result = shop.run(source)
+
+    assert (result.stdout, result.report["peak"]["in_flight"]) == ("closed\nafter\n", 1)

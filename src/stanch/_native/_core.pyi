@@ -49,14 +49,11 @@ def suspend_ticker() -> None:
 def resume_ticker() -> None:
     """Start the probe's thread again at once, in a parent whose `os.fork()` has returned."""
 
-def enter_unit(kind: int, handler: object, /) -> int:
-    """Note a unit as in flight, for the records of peaks, and return a token for `leave_unit`.
+def enter_unit(kind: int, handler: object, /) -> object:
+    """Note a unit as in flight, for the records of peaks, until the returned ticket is freed.
 
     `handler` is the unit's function, an ASGI scope that will have it as its "endpoint", or None.
     """
-
-def leave_unit(token: int, /) -> None:
-    """Note that a unit is no longer in flight. This does not count it."""
 
 def end_unit(kind: int = 0, /) -> None:
     """Count one unit, and take a checkpoint if one is due.

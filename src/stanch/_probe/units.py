@@ -20,17 +20,16 @@ _current: ContextVar[_Entry | None] = ContextVar("stanch_unit", default=None)
 
 
 class _Entry:
-    __slots__ = ("depth", "token")
+    __slots__ = ("depth", "ticket")
 
     def __init__(self, handler: object) -> None:
         self.depth = 0
         enter = getattr(_probe(), "enter_unit", None)
-        self.token: int = enter(_MARKED, handler) if enter else 0
+        self.ticket: object = enter(_MARKED, handler) if enter else None
 
     def end(self) -> None:
+        self.ticket = None
         if (probe := _probe()) is not None:
-            if self.token:
-                probe.leave_unit(self.token)
             probe.end_unit()
 
 

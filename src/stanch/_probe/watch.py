@@ -12,7 +12,7 @@ from .live import frameworks, introduction, server_drain, spawning
 from .python_flags import PythonCommand
 
 # `stanch.unit` calls these by name, even from another version of stanch.
-enter_unit, leave_unit, end_unit = _core.enter_unit, _core.leave_unit, _core.end_unit
+enter_unit, end_unit = _core.enter_unit, _core.end_unit
 
 _launcher: LauncherAddress | None = None
 _was_watched = False

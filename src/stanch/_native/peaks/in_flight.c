@@ -13,8 +13,7 @@
 #define CPU_CLOCK_OF_THREAD 6 /* the low bits of such a clock's id */
 
 typedef struct {
-    int64_t token; /* 0 in a free entry */
-    uint64_t began_ns;
+    uint64_t began_ns; /* 0 in a free entry */
     Address thread;
     Address root;        /* the frame of the unit's outermost coroutine, or else the thread's outermost frame */
     PyObject *coroutine; /* a weak reference to that coroutine, or NULL */
@@ -25,13 +24,22 @@ typedef struct {
     int kind;
 } Unit;
 
+/* A ticket owns the references that its unit borrows. The collector can see through it, so the handler of a task
+ * that is abandoned does not keep that task alive. */
+typedef struct {
+    PyObject_HEAD
+    PyObject *coroutine, *hint;
+    uint32_t index; /* UNIT_LIMIT if the table was full */
+    uint32_t forks;
+    int kind;
+} Ticket;
+
 static Unit units[UNIT_LIMIT];
 static uint32_t used, first_free; /* `first_free` is an index plus one */
-static int64_t last_serial, serial_at_fork, count_by_kind[UNIT_KINDS];
+static uint32_t forks;
+static int64_t count_by_kind[UNIT_KINDS];
+static PyTypeObject *ticket_type;
 static const Target *const target = &this_python;
-
-/* A token holds a serial number, the kind, and an index, which is UNIT_LIMIT if the table was full. */
-#define INDEXES (UNIT_LIMIT + 1)
 
 static Address caller_of(Address frame)
 {
@@ -77,54 +85,74 @@ static void locate(Unit *unit)
     }
 }
 
-int64_t in_flight_enter(int kind, PyObject *handler)
+static int visit_ticket(Ticket *ticket, visitproc visit, void *arg)
 {
-    Unit unit = {.began_ns = now_ns(), .thread = (Address)current_thread(), .kind = kind};
-    if (PyInterpreterState_Get() != (PyInterpreterState *)target->interpreter.address)
-        return 0;
-    locate(&unit); /* may start a collection, and so let other units begin */
-    uint32_t index = first_free ? first_free - 1 : used;
-    unit.token = (++last_serial * UNIT_KINDS + kind) * INDEXES + index;
-    count_by_kind[kind]++;
-    if (index == UNIT_LIMIT) {
-        Py_DecRef(unit.coroutine);
-        return unit.token;
+    Py_VISIT(ticket->hint);
+    return 0;
+}
+
+static void free_ticket(Ticket *ticket)
+{
+    PyObject_GC_UnTrack(ticket);
+    if (ticket->forks == forks) {
+        count_by_kind[ticket->kind]--;
+        if (ticket->index < UNIT_LIMIT) {
+            units[ticket->index] = (Unit){.next_free = first_free};
+            first_free = ticket->index + 1;
+        }
     }
-    first_free = units[index].next_free;
-    unit.hint = new_reference(handler);
-    units[index] = unit;
-    used = MAX(used, index + 1);
-    return unit.token;
+    Py_DecRef(ticket->coroutine);
+    Py_DecRef(ticket->hint);
+    PyObject_GC_Del(ticket);
+    Py_DecRef((PyObject *)ticket_type);
 }
 
-void in_flight_leave(int64_t token)
+bool in_flight_init(void)
 {
-    if (token / INDEXES / UNIT_KINDS <= serial_at_fork)
-        return;
-    count_by_kind[token / INDEXES % UNIT_KINDS]--;
-    uint32_t index = (uint32_t)(token % INDEXES);
-    if (index == UNIT_LIMIT || units[index].token != token)
-        return;
-    Unit unit = units[index];
-    units[index] = (Unit){.next_free = first_free};
-    first_free = index + 1;
-    Py_DecRef(unit.coroutine);
-    Py_DecRef(unit.hint);
+    PyType_Slot slots[] = {{Py_tp_traverse, visit_ticket}, {Py_tp_dealloc, free_ticket}, {0, NULL}};
+    PyType_Spec spec = {"_stanch.Ticket", sizeof(Ticket), 0,
+                        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    return (ticket_type = (PyTypeObject *)PyType_FromSpec(&spec));
 }
 
-/* The references of the parent's units are never released, since a fork handler must not run finalizers. */
+PyObject *in_flight_enter(int kind, PyObject *handler)
+{
+    if (PyInterpreterState_Get() != (PyInterpreterState *)target->interpreter.address)
+        return new_reference(Py_None);
+    /* Making the ticket and locating the unit may each start a collection, in which other units begin or end. */
+    Ticket *ticket = (Ticket *)PyType_GenericAlloc(ticket_type, 0);
+    if (!ticket) {
+        PyErr_Clear();
+        return new_reference(Py_None);
+    }
+    Unit unit = {.began_ns = now_ns(), .thread = (Address)current_thread(), .hint = handler, .kind = kind};
+    locate(&unit);
+    ticket->hint = new_reference(handler);
+    ticket->coroutine = unit.coroutine;
+    ticket->forks = forks;
+    ticket->kind = kind;
+    count_by_kind[kind]++;
+    uint32_t index = ticket->index = first_free ? first_free - 1 : used;
+    if (index < UNIT_LIMIT) {
+        first_free = units[index].next_free;
+        units[index] = unit;
+        used = MAX(used, index + 1);
+    }
+    return (PyObject *)ticket;
+}
+
 void in_flight_forget(void)
 {
     memset(units, 0, used * sizeof *units);
     memset(count_by_kind, 0, sizeof count_by_kind);
     used = first_free = 0;
-    serial_at_fork = last_serial;
+    forks++;
 }
 
 /* As in the count of ended units, those that the program marks itself displace all others. */
 static bool counts(const Unit *unit)
 {
-    return unit->token && (unit->kind == UNIT_MARKED || !count_by_kind[UNIT_MARKED]);
+    return unit->began_ns && (unit->kind == UNIT_MARKED || !count_by_kind[UNIT_MARKED]);
 }
 
 int64_t in_flight_count(void)

@@ -7,10 +7,12 @@
 #include "common/python_api.h"
 #include "peaks/rows.h"
 
-/* Return a token for in_flight_leave(). `handler` is the unit's function, an ASGI scope that will have it as its
- * "endpoint", or None. These two need the GIL, and never fail. */
-int64_t in_flight_enter(int kind, PyObject *handler);
-void in_flight_leave(int64_t token);
+/* Call this once. Sets an exception if it fails. */
+bool in_flight_init(void);
+
+/* Return a ticket, or None. The unit is in flight until its ticket is freed. `handler` is the unit's function, an
+ * ASGI scope that will have it as its "endpoint", or None. Needs the GIL, and never fails. */
+PyObject *in_flight_enter(int kind, PyObject *handler);
 
 /* Call this in the child of a fork. The units so far are the parent's. */
 void in_flight_forget(void);

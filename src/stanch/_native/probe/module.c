@@ -40,7 +40,7 @@ static PyObject *prepare(UNUSED PyObject *module, PyObject *arguments)
     if (!user_files_configure(PyBytes_AsString(own), (size_t)PyBytes_Size(own), PyBytes_AsString(libraries),
                               (size_t)PyBytes_Size(libraries)))
         return PyErr_Format(PyExc_ValueError, "the library paths are too long");
-    if (!interpreter_init())
+    if (!interpreter_init() || !in_flight_init())
         return NULL;
     if (!stacks_init() || !capture_init(read_torch_counters) ||
         pthread_atfork(resources_spawning, ticker_forked, leave_forked_child_alone))
@@ -175,13 +175,7 @@ static PyObject *enter_unit(UNUSED PyObject *module, PyObject *const *arguments,
     size_t kind = count == 2 ? PyLong_AsSize_t(arguments[0]) : UNIT_KINDS;
     if (PyErr_Occurred())
         return NULL;
-    return PyLong_FromLongLong(control && kind < UNIT_KINDS ? in_flight_enter((int)kind, arguments[1]) : 0);
-}
-
-static PyObject *leave_unit(UNUSED PyObject *module, PyObject *token)
-{
-    in_flight_leave(PyLong_AsLongLong(token));
-    return none_unless_error();
+    return control && kind < UNIT_KINDS ? in_flight_enter((int)kind, arguments[1]) : new_reference(Py_None);
 }
 
 static PyObject *end_unit(UNUSED PyObject *module, PyObject *const *arguments, Py_ssize_t count)
@@ -308,7 +302,6 @@ static PyMethodDef functions[] = {
     {"suspend_ticker", suspend_ticker, METH_NOARGS, NULL},
     {"resume_ticker", resume_ticker, METH_NOARGS, NULL},
     {"enter_unit", (PyCFunction)(void (*)(void))enter_unit, METH_FASTCALL, NULL},
-    {"leave_unit", leave_unit, METH_O, NULL},
     {"end_unit", (PyCFunction)(void (*)(void))end_unit, METH_FASTCALL, NULL},
     {"note_import", note_import, METH_NOARGS, NULL},
     {"mark_ready", mark_ready, METH_NOARGS, NULL},

@@ -44,7 +44,7 @@ _first_session_began = 0.0
 class Work:
     """One piece of work, from its creation until `end`. `handler` is as for `_core.enter_unit`."""
 
-    __slots__ = ("counts", "in_flight", "is_nested", "is_open", "kind", "may_nest", "token")
+    __slots__ = ("counts", "is_nested", "is_open", "kind", "may_nest", "ticket", "token")
 
     def __init__(
         self, kind: int, *, counts: bool = True, may_nest: bool = True, handler: object = None
@@ -57,7 +57,7 @@ class Work:
         self.is_open = True
         self.is_nested = may_nest and outer is not None and outer.is_open
         self.counts = counts and not (self.is_nested or _is_outranked(kind) or _is_marked())
-        self.in_flight = _core.enter_unit(kind or REQUEST, handler) if self.counts else 0
+        self.ticket = _core.enter_unit(kind or REQUEST, handler) if self.counts else None
         _open[kind] += self.counts
         _begun_besides_requests += self.counts and kind != REQUEST
 
@@ -72,7 +72,7 @@ class Work:
 
     def end(self, error: object = None) -> None:
         """End the work and count its unit, even if it ended in an error."""
-        self.is_open = False
+        self.is_open, self.ticket = False, None
         token, self.token = self.token, None
         if token is not None and _current.get() is self:
             try:  # noqa: SIM105
@@ -81,7 +81,6 @@ class Work:
                 pass
         if self.counts:
             self.counts = False
-            _core.leave_unit(self.in_flight)
             _open[self.kind] -= 1
             self._count()
 
