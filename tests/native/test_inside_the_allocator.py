@@ -2,6 +2,8 @@
 
 import errno
 import platform
+import shutil
+import sys
 
 import pytest
 
@@ -119,3 +121,18 @@ def test_unit_that_never_ends_is_collected_and_is_no_longer_in_flight(shop):
     result = shop.run(source)
 
     assert (result.stdout, result.report["peak"]["in_flight"]) == ("closed\nafter\n", 1)
+
+
+@pytest.mark.skipif(not shutil.which("valgrind"), reason="valgrind is not installed")
+def test_program_under_valgrind_is_not_cloned(shop):
+    source = """
+        import pathlib, time
+        while "clone() was refused" not in pathlib.Path("recording/journal.json").read_text():
+            time.sleep(0.05)
+        print(1)
+    """
+    command = ["valgrind", "--tool=none", sys.executable, shop.write("agent.py", source)]
+
+    result = shop.stanch("run", "--out", "recording", "--", *command)
+
+    assert (result.status, result.stdout) == (0, "1\n"), result.stderr

@@ -22,6 +22,7 @@
 static char partial_path[PATH_MAX], final_path[PATH_MAX];
 static _Atomic pid_t child;
 static uint64_t attached_ns, began_ns;
+static bool is_under_valgrind; /* which ends the program at a kind of clone() that it does not know */
 static FrameHistory *frame_history;
 static PyThreadState *newest_thread;
 static PyObject *torch_reader; /* a Python function, or NULL once a call of it has failed */
@@ -34,6 +35,8 @@ static volatile struct {
 
 bool capture_init(PyObject *read_torch_counters)
 {
+    const char *preloaded = getenv("LD_PRELOAD");
+    is_under_valgrind = preloaded && strstr(preloaded, "/vgpreload_core-");
     torch_reader = new_reference(read_torch_counters);
     frame_history_renew(&frame_history);
     return frame_history;
@@ -210,6 +213,8 @@ void capture_begin(void)
     this_python.interpreter.thread_list = (Address)&newest_thread;
     if (seccomp_filters() > control->known_filters)
         report(OUTCOME_UNKNOWN_FILTER);
+    else if (is_under_valgrind)
+        report(OUTCOME_CLONE_REFUSED + ENOSYS);
     else
         start_clone(&request);
 }
