@@ -1,6 +1,7 @@
 """What the probe does from inside an allocation must not harm the program."""
 
 import errno
+import os
 import platform
 import shutil
 import sys
@@ -136,3 +137,19 @@ def test_program_under_valgrind_is_not_cloned(shop):
     result = shop.stanch("run", "--out", "recording", "--", *command)
 
     assert (result.status, result.stdout) == (0, "1\n"), result.stderr
+
+
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="AddressSanitizer hides malloc")
+def test_first_malloc_of_a_thread_is_sampled(shop):
+    compile_library(shop.folder / "libodd.so", source="odd_places.c")
+    source = """
+        from ctypes import CDLL, c_long
+        library = CDLL("./libodd.so")
+        def step():
+            library.in_a_new_thread(c_long(40_000))  # site
+    """
+
+    finding = shop.check(source, units=100).first
+
+    assert (finding["library"], finding["site"]["line"]) == ("libodd", shop.line_of("# site"))
+    assert finding["bytes_per_unit"] == pytest.approx(40_000, rel=0.15)
