@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 import pytest
 
 import stanch
+from support.stores import fill
 
 
 @pytest.fixture
@@ -175,7 +176,7 @@ def test_an_unknown_command_gets_the_known_ones_and_no_password_is_shown(shop):
     result = shop.stanch("log", "show", "postgresql://me:hunter2@localhost/agent")
 
     assert result.status == 2
-    assert "list, tree, follow, export, prune" in result.stderr
+    assert "list, tree, follow, export, " in result.stderr
     assert "hunter2" not in result.stderr
 
 
@@ -183,3 +184,37 @@ def test_help_of_a_command_needs_no_store(shop):
     result = shop.stanch("log", "tree", "--help")
 
     assert (result.status, "Show only N levels" in result.stdout) == (0, True)
+
+
+def test_listing_deleting_and_forgetting(shop, store_url):
+    with stanch.open_store(store_url) as store:
+        for key in ("ann", "\x1b[2Jbob"):
+            fill(store, key, "text")
+    other = review(store_url)
+
+    def log(*arguments):
+        result = shop.stanch("log", store_url, *arguments)
+        assert result.status == 0, result.stderr
+        return result.stdout
+
+    assert log("histories").split() == ["MESSAGES", "ID", "1", "ann", "1", r"\x1b[2Jbob"]
+    assert log("sessions").split()[3::2] == [r"\x1b[2Jbob", "ann"]
+    assert len(log("--key", "ann").splitlines()) == 2
+    assert log("delete", other[:8]) == f"Deleted {other} (review).\n"
+    assert log("forget", "ann") == (
+        "Erased 1 conversation, 1 session, 1 execution and the checkpoints of 0 threads.\n"
+    )
+    assert "nothing under that key" in log("forget", "ann")
+    assert len(log("list").splitlines()) == len(log("histories").splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    "arguments", [["delete", " "], ["delete", "zz"], ["forget", "x" * 2000], ["forget"]]
+)
+def test_a_missing_id_or_key_deletes_nothing(shop, path, arguments):
+    id = review(path)
+
+    result = shop.stanch("log", path, *arguments)
+
+    assert (result.status, "Traceback" in result.stderr) == (2, False)
+    assert id in shop.stanch("log", path).stdout

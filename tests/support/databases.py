@@ -9,14 +9,35 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 
 import stanch
 from stanch.bounded._db import expiry, sqlite
 from support.needs import require
+
+
+def _free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def _wait_for(url, server, log):
+    import psycopg
+
+    deadline = time.monotonic() + 120
+    while True:
+        try:
+            return psycopg.connect(url).close()
+        except psycopg.OperationalError:
+            assert server.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, "the server did not start"
+            time.sleep(0.05)
 
 
 class Cluster:
@@ -34,9 +55,7 @@ class Cluster:
             user = pwd.getpwnam("nobody")
             os.chown(self._folder, user.pw_uid, user.pw_gid)
             self._as_user |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = _free_port()
         self.url = f"postgresql://stanch@127.0.0.1:{self.port}/postgres"
         self._schemas = itertools.count()
         self._server = None
@@ -49,8 +68,6 @@ class Cluster:
         )
 
     def start(self):
-        import psycopg
-
         settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off"]
         with open(self._folder / "log", "ab") as log:
             self._server = subprocess.Popen(
@@ -60,14 +77,7 @@ class Cluster:
                 stderr=log,
                 **self._as_user,
             )
-        deadline = time.monotonic() + 120
-        while True:
-            try:
-                return psycopg.connect(self.url).close()
-            except psycopg.OperationalError:
-                assert self._server.poll() is None, (self._folder / "log").read_text()
-                assert time.monotonic() < deadline, "PostgreSQL did not start"
-                time.sleep(0.05)
+        _wait_for(self.url, self._server, self._folder / "log")
 
     def stop(self, *, crash=False):
         if self._server:
@@ -90,6 +100,37 @@ class Cluster:
         with psycopg.connect(self.url) as connection:
             connection.execute(f"CREATE SCHEMA {schema}")
         return f"{self.url}?options=-csearch_path%3D{schema}"
+
+    def new_role(self):
+        """The address of a new role that has an empty schema of its own name."""
+        import psycopg
+
+        role = f"role_{next(self._schemas)}"
+        with psycopg.connect(self.url) as connection:
+            connection.execute(f"CREATE ROLE {role} LOGIN; CREATE SCHEMA AUTHORIZATION {role}")
+        return self.url.replace("stanch@", f"{role}@")
+
+    @contextmanager
+    def pooled(self, url, *settings):
+        """Put PgBouncer in transaction mode before `url`, and yield the address to use instead."""
+        program = require(shutil.which("pgbouncer", path="/usr/sbin:/usr/bin"), "PgBouncer")
+        port, log = _free_port(), self._folder / "pgbouncer.log"
+        (self._folder / "users").write_text(f'"{urlsplit(url).username}" ""\n')
+        lines = [
+            *("[databases]", f"* = host=127.0.0.1 port={self.port}", "[pgbouncer]"),
+            *("listen_addr = 127.0.0.1", f"listen_port = {port}", "unix_socket_dir ="),
+            *("auth_type = trust", "auth_file = users", "pool_mode = transaction", *settings),
+        ]
+        (self._folder / "pgbouncer.ini").write_text("\n".join(lines))
+        with (
+            open(log, "wb") as output,
+            subprocess.Popen([program, "pgbouncer.ini"], stderr=output, **self._as_user) as pooler,
+        ):
+            try:
+                _wait_for(url := url.replace(f":{self.port}/", f":{port}/"), pooler, log)
+                yield url
+            finally:
+                pooler.kill()
 
 
 @pytest.fixture(scope="session")

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
-from .._model.quantities import format_duration, format_size
+from .._model.quantities import format_duration, format_size, plural
 from .._report.wording import printable
+from ..bounded._erasure import Forgotten
 from ..bounded._log.reader import PrunedError
 from ..bounded._log.records import PastExecution, PastSpan, ToolCall
 
@@ -19,6 +20,34 @@ def table(runs: Iterable[PastExecution]) -> Iterator[str]:
         counts = f"{run.span_count:,}", f"{run.tool_call_count:,}", format_size(run.stored_bytes)
         started, name = _local(run.started_at), _cut(run.name, _NAME_WIDTH)
         yield row(run.id, started, run.status, _took(run.seconds), *counts, name)
+
+
+def histories(found: Iterable[tuple[str, int]]) -> Iterator[str]:
+    yield "MESSAGES  ID\n"
+    for id, length in found:
+        yield f"{length:8,}  {printable(id)}\n"
+
+
+def sessions(found: Iterable[tuple[str, object]]) -> Iterator[str]:
+    yield f"{'MAP':20}  KEY\n"
+    for name, key in found:
+        yield f"{printable(name):20}  {printable(str(key))}\n"
+
+
+def deleted(run: PastExecution) -> str:
+    note = " It is still running, so its next entry will begin it anew."
+    name = _cut(run.name, _NAME_WIDTH)
+    return f"Deleted {run.id} ({name}).{note if run.status == 'running' else ''}\n"
+
+
+def forgotten(counts: Forgotten) -> str:
+    if not counts:
+        return "The store holds nothing under that key. Keys are case-sensitive.\n"
+    return (
+        f"Erased {plural(counts.histories, 'conversation')}, "
+        f"{plural(counts.sessions, 'session')}, {plural(counts.executions, 'execution')} and "
+        f"the checkpoints of {plural(counts.threads, 'thread')}.\n"
+    )
 
 
 def heading(run: PastExecution, width: int) -> str:
@@ -37,8 +66,7 @@ def tree(run: PastExecution, depth: int | None, width: int) -> Iterator[str]:
     for level, node in run._tree(depth):
         yield _fit(_indent(level + 1) + _describe(node, width), width)
     for name in run.list_names():
-        count = len(run.list(name))
-        yield f"  list {_cut(name, _NAME_WIDTH)}: {count:,} item{'' if count == 1 else 's'}\n"
+        yield f"  list {_cut(name, _NAME_WIDTH)}: {plural(len(run.list(name)), 'item')}\n"
 
 
 def event(node: PastSpan | ToolCall, width: int) -> str:

@@ -22,7 +22,7 @@ _SUMMARIES = {
     "report": "Turn a recording into a report, or compare two.",
     "supervise": "Replace a leaking service in time, or retry a job.",
     "doctor": "Check that an agent has room here, and can be watched.",
-    "log": "Read or prune the execution log of a store.",
+    "log": "Read, prune or erase what a store holds.",
 }
 
 

@@ -21,5 +21,9 @@ class UnsupportedValue(StanchError, TypeError):
         return f"Cannot store {self.path}: {self.args[1]}"
 
 
+class Denied(StoreError):
+    """The database's role lacks a right, such as that to create a table."""
+
+
 class NotFound(StoreError, LookupError):
     """The store holds nothing with the requested id."""

@@ -2,10 +2,9 @@
 
 import atexit
 import logging
-import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Self
 
 from .._model.quantities import Duration, Size, as_bytes, as_count, as_seconds
@@ -13,37 +12,55 @@ from ..guard._limits import MemoryGuard
 from ..guard._loops import off_loop
 from ._arguments import check_callable, required
 from ._closing import Closeable
+from ._db.connections import DEFAULT_CONNECTIONS
 from ._db.database import DEFAULT_TIMEOUT_SECONDS, Database
 from ._db.engine import to_key
 from ._db.langgraph_tables import GRAPHS
-from ._db.locations import engine_for
+from ._db.locations import Location, engine_for
+from ._erasure import Forgotten, delete_expired, forget
 from ._errors import NotFound, StoreError
 from ._history.history import History, Summarizer
-from ._history.transcripts import HISTORIES, Transcript
+from ._history.transcripts import HISTORIES, Transcript, list_histories
 from ._log.appender import RunAppender, new_run
 from ._log.execution import Execution
+from ._log.keys import KEYS, WITH_KEY, stored_key
 from ._log.records import PastExecution, find_executions
-from ._log.retention import Pruned, prune_executions
+from ._log.retention import Pruned, delete_executions, prune_executions
 from ._log.tables import LOG
 from ._log.writer import LogWriter, all_writers
-from ._stored_sessions import SESSIONS
+from ._stored_sessions import SESSIONS, list_sessions, spellings_of
 
-# `prune` expires these tables even if this process never used them, as in `stanch log prune`.
-_EXPIRING = (HISTORIES, SESSIONS, GRAPHS)
+_GROUPS = (LOG, KEYS, HISTORIES, SESSIONS, GRAPHS)
 
 _stores: weakref.WeakSet["Store"] = weakref.WeakSet()
 
 
 def open_store(
-    location: str | os.PathLike[str] = "stanch.db", *, timeout: Duration = DEFAULT_TIMEOUT_SECONDS
+    location: Location = "stanch.db",
+    *,
+    timeout: Duration = DEFAULT_TIMEOUT_SECONDS,
+    max_connections: int = DEFAULT_CONNECTIONS,
 ) -> "Store":
     """Open the store at `location`, and create its file and tables if they are missing.
 
-    `location` is the path of a SQLite file or a `postgresql://` address. While the file is locked
-    or the server is restarting, each operation is retried for `timeout` and then raises StoreError.
+    `location` is the path of a SQLite file, a `postgresql://` address, or an open
+    `psycopg_pool.ConnectionPool`, which stays yours to close. The store uses up to `max_connections`
+    at once. While the file is locked or the server is restarting, each operation is retried for
+    `timeout` and then raises StoreError.
     """
     seconds = as_seconds(required(timeout, "timeout"), "timeout")
-    return _open(Database(engine_for(location, create=True), seconds), create=True)
+    connections = as_count(required(max_connections, "max_connections"), "max_connections")
+    return _open(Database(engine_for(location, create=True), seconds, connections), create=True)
+
+
+def migrate(location: str) -> dict[str, int]:
+    """Create or migrate every table that any part of stanch uses, and return the groups' versions."""
+    with open_store(location) as store:
+        for group in _GROUPS:
+            store._database.require(group)
+        # A first write creates what the engine itself needs.
+        store._database.write(lambda transaction: None)
+        return store._database.versions()
 
 
 def open_existing(location: str) -> "Store":
@@ -53,9 +70,12 @@ def open_existing(location: str) -> "Store":
 
 def _open(database: Database, *, create: bool) -> "Store":
     try:
-        if not create and not database.versions():
+        is_new = not database.versions()
+        if is_new and not create:
             raise StoreError(f"{database.name} is not a stanch store. Check the path or address.")
-        database.require(LOG)
+        # The role that makes a PostgreSQL store may be the only one that can create tables.
+        for group in _GROUPS if is_new and database.is_remote else [LOG]:
+            database.require(group)
     except BaseException:
         database.close()
         raise
@@ -72,12 +92,14 @@ class Store(Closeable):
         self._database = _database
         self._writer = LogWriter(_database)
         self._close_callbacks: list[weakref.WeakMethod[Callable[[], object]]] = []
+        self._forget_callbacks: list[weakref.WeakMethod[Callable[[Hashable], object]]] = []
         _stores.add(self)
 
     def execution(
         self,
         name: str,
         *,
+        key: object = None,
         memory_limit: Size | None = None,
         preview_chars: int = 10_000,
         max_age: Duration | None = None,
@@ -85,6 +107,7 @@ class Store(Closeable):
     ) -> Execution:
         """Begin to log a run, and return the Execution that records its spans and tool calls.
 
+        `key` names the user or thread whose data the run holds, for `forget`.
         When the process's memory stays over `memory_limit`, entering a span raises
         MemoryLimitExceeded. `preview_chars` is the length of the previews of results and outputs.
         With `max_age` or `max_bytes`, the run's oldest spans and tool calls are deleted as it goes;
@@ -96,6 +119,8 @@ class Store(Closeable):
             as_seconds(max_age, "max_age"),
             as_bytes(max_bytes, "max_bytes"),
         )
+        if key is not None:
+            run.keys.append(stored_key(key))
         guard = MemoryGuard(memory_limit, flush=self._writer.flush)
         return Execution(name, RunAppender(self._writer, run), guard)
 
@@ -120,11 +145,26 @@ class Store(Closeable):
         """Like `load_execution`, but does not block the event loop."""
         return await off_loop(self.load_execution, id)
 
-    def executions(self, name: str | None = None) -> Iterator[PastExecution]:
-        """Iterate lazily over all runs, or over the runs called `name`, newest first."""
-        if name is None:
-            return find_executions(self._database)
-        return find_executions(self._database, "AND name = ?", to_key(name, "An execution's name"))
+    def executions(self, name: str | None = None, *, key: object = None) -> Iterator[PastExecution]:
+        """Iterate lazily over all runs, or those with this `name` and `key`, newest first."""
+        conditions = {}
+        if name is not None:
+            conditions["AND name = ?"] = to_key(name, "An execution's name")
+        if key is not None:
+            conditions[WITH_KEY] = stored_key(key)
+            if not self._database.has(KEYS):
+                return iter(())
+        return find_executions(self._database, " ".join(conditions), *conditions.values())
+
+    def delete_execution(self, id: str) -> None:
+        """Delete the run with this id. An unknown id raises as it does in `load_execution`."""
+        self._writer.flush()
+        self.load_execution(id)
+        delete_executions(self._database, "AND id = ?", id)
+
+    async def adelete_execution(self, id: str) -> None:
+        """Like `delete_execution`, but does not block the event loop."""
+        await off_loop(self.delete_execution, id)
 
     def history(
         self,
@@ -146,6 +186,49 @@ class Store(Closeable):
         name, ttl_seconds = to_key(id, "A history's id"), as_seconds(ttl, "ttl")
         return History(id, Transcript(self._database, name, ttl_seconds), summarize, count_tokens)
 
+    def histories(self) -> Iterator[str]:
+        """Iterate lazily over the ids of the stored conversations, oldest first."""
+        return (id for id, _ in list_histories(self._database))
+
+    def sessions(self, name: str | None = None) -> Iterator[tuple[str, Any]]:
+        """Iterate lazily over the saved sessions of all SessionMaps, or of the one called `name`.
+
+        Each is a pair of the map's name and the session's key. A session is saved when it is evicted.
+        """
+        return list_sessions(self._database, name)
+
+    def forget(self, key: Hashable, /, *more_keys: Hashable, scrub: bool = True) -> Forgotten:
+        """Delete the histories, archives, sessions, checkpoints and executions of a user or thread.
+
+        Values that others share are kept. With `scrub`, a SQLite file is then rewritten so that no
+        trace stays in it, and writers wait meanwhile. Returns how many of each kind were deleted.
+        After an error, call this again.
+        """
+        keys = (key, *more_keys)
+        for each in keys:
+            stored_key(each)
+        for reference in list(self._forget_callbacks):
+            if discard := reference():
+                for spelling in (spelling for each in keys for spelling in spellings_of(each)):
+                    discard(spelling)
+        self._writer.flush()
+        forgotten = forget(self._database, keys)
+        if scrub:
+            try:
+                self._database.scrub()
+            except StoreError as error:
+                raise StoreError(
+                    f"The data is deleted, but its traces are still in the file. {error} "
+                    "Then call forget again."
+                ) from error
+        return forgotten
+
+    async def aforget(
+        self, key: Hashable, /, *more_keys: Hashable, scrub: bool = True
+    ) -> Forgotten:
+        """Like `forget`, but does not block the event loop."""
+        return await off_loop(self.forget, key, *more_keys, scrub=scrub)
+
     def prune(
         self,
         *,
@@ -166,11 +249,7 @@ class Store(Closeable):
         deleted = prune_executions(
             self._database, max_age=age, max_executions=count, max_bytes=size, running=running
         )
-        versions = self._database.versions()
-        for group in _EXPIRING:
-            if group.name in versions:
-                self._database.require(group)
-        expired = self._database.expire()
+        expired = delete_expired(self._database)
         self._database.reclaim(thorough=True)
         return Pruned(deleted, expired, max(0, before - self._database.size_bytes()))
 
@@ -194,6 +273,10 @@ class Store(Closeable):
     def _call_before_close(self, method: Callable[[], object]) -> None:
         """Have a bound method called just before the store closes. The method is held weakly."""
         self._close_callbacks.append(weakref.WeakMethod(method, self._close_callbacks.remove))
+
+    def _call_to_forget(self, method: Callable[[Hashable], object]) -> None:
+        """Have a bound method drop a key from memory, or it would be saved again. It is held weakly."""
+        self._forget_callbacks.append(weakref.WeakMethod(method, self._forget_callbacks.remove))
 
     def _run_close_callbacks(self) -> None:
         for reference in list(self._close_callbacks):

@@ -1,12 +1,16 @@
 """The table in which a SessionMap saves the sessions that it evicts."""
 
+import ast
 import json
+import uuid
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from ._codec.compression import compress, decompress
 from ._codec.values import decode, encode
 from ._db.database import Database, TableGroup
-from ._db.engine import Transaction, to_key
+from ._db.engine import Transaction, from_text, to_key, to_text
 from ._db.expiry import expire_some
 
 
@@ -51,10 +55,12 @@ class StoredSessions:
         ttl = self._ttl_seconds
         expire_some(self._database, SESSIONS)
         self._database.write(
-            lambda transaction: transaction.execute(
-                """INSERT INTO stanch_sessions VALUES (?, ?, ?, ?) ON CONFLICT (map, session)
+            lambda transaction: transaction.insert_blobs(
+                "stanch_sessions",
+                "body",
+                [(*primary_key, None if ttl is None else transaction.now() + ttl, body)],
+                """ON CONFLICT (map, session)
                 DO UPDATE SET expires_at = excluded.expires_at, body = excluded.body""",
-                (*primary_key, None if ttl is None else transaction.now() + ttl, body),
             )
         )
 
@@ -76,12 +82,55 @@ class StoredSessions:
         self._database.write(lambda transaction: transaction.execute(sql, primary_key))
 
     def _primary_key(self, key: object) -> tuple[str, str]:
-        text = json.dumps(key, ensure_ascii=False, default=_uuid_as_json)
-        return self._name, to_key(text, "A session's key")
+        return self._name, to_key(_as_json(key), "A session's key")
+
+
+def spellings_of(key: Hashable) -> list[Hashable]:
+    """Return the session keys that `forget(key)` means: 7 and "7" are one user, in every part."""
+    found, text = [key], key if isinstance(key, str) else str(key)
+    for parse in (str, ast.literal_eval if text[:1] == "(" else int, uuid.UUID):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            if str(other := parse(text)) == text and other not in found:
+                hash(other)
+                found.append(other)
+    return found
+
+
+def delete_sessions(database: Database, key: Hashable) -> int:
+    """Delete the key's session from every map, and return how many there were."""
+    stored = [to_text(_as_json(each)) for each in spellings_of(key)]
+    sql = f"DELETE FROM stanch_sessions WHERE session IN ({', '.join('?' * len(stored))})"
+    return database.write(lambda transaction: transaction.execute(sql, stored))
+
+
+def list_sessions(database: Database, name: str | None) -> Iterator[tuple[str, Any]]:
+    """Yield the map's name and the key of each session that has not expired."""
+    if not database.has(SESSIONS):
+        return
+    only = () if name is None else (to_key(name, "A SessionMap's name"),)
+    last: tuple[str, ...] = ("", "")
+    while rows := database.rows_with_now(
+        f"""SELECT map, session FROM stanch_sessions WHERE (map, session) > (?, ?)
+        {"AND map = ?" if only else ""} AND (expires_at IS NULL OR expires_at > {{now}})
+        ORDER BY map, session LIMIT 500""",
+        (*last, *only),
+    ):
+        for last in rows:
+            yield from_text(last[0]), _from_json(json.loads(from_text(last[1])))
+
+
+def _as_json(key: object) -> str:
+    return json.dumps(key, ensure_ascii=False, default=_uuid_as_json)
+
+
+def _from_json(key: object) -> object:
+    if isinstance(key, list):
+        return tuple(map(_from_json, key))
+    return uuid.UUID(key["uuid"]) if isinstance(key, dict) else key
 
 
 def _uuid_as_json(key: object) -> object:
-    if type(key).__module__ == "uuid":
+    if isinstance(key, uuid.UUID):
         return {"uuid": str(key)}
     raise TypeError(
         "With a store, a session's key must be a string, a number, a UUID or a tuple of those, "

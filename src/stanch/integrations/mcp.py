@@ -23,6 +23,7 @@ from .._model.quantities import as_count
 from ..bounded._arguments import database_of, required
 from ..bounded._errors import NotFound
 from ..bounded._log.execution import Execution, current_span
+from ..bounded._log.keys import stored_key
 from ..bounded._store import Store
 from ..guard._loops import off_loop
 from ._names import short_name
@@ -54,6 +55,7 @@ class StanchClient:
     A call is logged under the current span if that is in `store`, or else in an execution called
     `name` that this wrapper starts. A result's text is cut to `max_chars`, and then ends in a
     handle. The tool `read_tool_result`, which `list_tools` adds, reads the rest by that handle.
+    The executions that it logs to are tagged with `key`, for `store.forget`.
     """
 
     def __init__(
@@ -63,10 +65,14 @@ class StanchClient:
         *,
         max_chars: int = 10_000,
         name: str = "mcp",
+        key: object = None,
     ) -> None:
         database_of(store)
         self._client: Any = client
         self._store, self._name = store, name
+        self._key = key
+        if key is not None:
+            stored_key(key)
         self._max_chars = as_count(
             required(max_chars, "max_chars"), "max_chars", least=2 * _NOTE_CHARS
         )
@@ -147,9 +153,12 @@ class StanchClient:
     def _run(self) -> Execution:
         span = current_span()
         if span is not None and span._appender.writer is self._store._writer:
-            return span._execution
-        self._own_run = self._own_run or self._store.execution(self._name)
-        return self._own_run
+            run = span._execution
+        else:
+            run = self._own_run = self._own_run or self._store.execution(self._name)
+        if self._key is not None:
+            run.tag(self._key)
+        return run
 
     def _read(self, arguments: dict[str, Any]) -> types.CallToolResult:
         """Serve `read_tool_result`. A bad argument gives an error result that the model can fix."""

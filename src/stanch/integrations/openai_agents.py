@@ -11,11 +11,14 @@ _extras.require("openai-agents")
 
 import contextlib
 import json
+import logging
 import threading
+import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from typing import Any, TypeVar
 
 from agents import SessionSettings, TResponseInputItem, tracing
@@ -30,7 +33,8 @@ from ..bounded._history.history import Summarizer
 from ..bounded._history.windows import window_limits
 from ..bounded._log.execution import Execution, Span
 from ..bounded._store import Store
-from ._names import ABANDONED, short_name
+from ..guard._loops import off_loop
+from ._names import ABANDONED, short_name, tag
 
 __all__ = ["StanchSession", "StanchTracingProcessor"]
 
@@ -38,6 +42,9 @@ _T = TypeVar("_T")
 
 _MOST_OPEN_TRACES = 10_000
 _MOST_OPEN_SPANS = 10_000  # This is for each trace.
+_ALL_ITEMS = 2**31 - 1
+
+_processors: weakref.WeakSet["StanchTracingProcessor"] = weakref.WeakSet()
 
 
 class StanchSession(SessionABC):
@@ -71,27 +78,77 @@ class StanchSession(SessionABC):
         )
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
-        """Return the window, or exactly the newest `limit` items, as the SDK expects."""
+        """Return the window, or exactly the newest `limit` items, as the SDK expects.
+
+        Items that a wrapper has encrypted are all returned, since nothing shows where a turn begins.
+        """
+        self._tag_trace()
         limit = resolve_session_limit(limit, self.session_settings)
         if limit is not None:
-            return await self.history.atail(max(limit, 0))
+            return await off_loop(self.history._since_compaction, max(limit, 0))
+        if any(map(_is_unreadable, await self.history.atail(1))):
+            _warn_of_no_window()
+            return await off_loop(self.history._since_compaction, None)
         limits = self._limits
         return await self.history.awindow(
             turns=limits.turns, tokens=limits.tokens, bytes=limits.size_bytes
         )
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
+        self._tag_trace()
         await await_session_mutation(self.history.aextend(items))
 
     async def pop_item(self) -> TResponseInputItem | None:
+        pop = off_loop(self.history._transcript.pop, spare_compacted=True)
         try:
-            item: TResponseInputItem = await await_session_mutation(self.history.apop())
+            item: TResponseInputItem = await await_session_mutation(pop)
         except IndexError:
             return None
         return item
 
     async def clear_session(self) -> None:
         await await_session_mutation(self.history.aclear())
+
+    def close(self) -> None:
+        """Do nothing. The SDK's SQLiteSession has this method; here the store is what you close."""
+
+    def _tag_trace(self) -> None:
+        if trace := tracing.get_current_trace():
+            for processor in list(_processors):
+                if opened := processor._traces.get(trace.trace_id):
+                    tag(opened.run, self.session_id)
+
+    # OpenAIResponsesCompactionSession looks for the next two methods. Without them, it would
+    # summarise only the window, and then clear the whole transcript.
+
+    async def _read_compaction_items(
+        self, limit: int | None
+    ) -> tuple[list[TResponseInputItem], bool]:
+        """Return the items to summarise, and whether they are all that there are."""
+        items = await self.get_items(limit or _ALL_ITEMS)
+        return items, len(items) < (limit or _ALL_ITEMS)
+
+    async def _atomic_replace_items(self, items: list[TResponseInputItem]) -> bool:
+        """Put `items` in the place of all others, which stay in `history`."""
+        if type(self).add_items is not StanchSession.add_items:
+            return False  # A subclass may change items on their way in, so the SDK must add them.
+        await await_session_mutation(off_loop(self.history._compact, items))
+        return True
+
+
+def _is_unreadable(item: object) -> bool:
+    """Whether an item is an envelope. The SDK's own have a role or a type, or are just an id."""
+    return isinstance(item, Mapping) and not (
+        item.keys() & {"role", "type"} or item.keys() <= {"id"}
+    )
+
+
+@cache
+def _warn_of_no_window() -> None:
+    logging.getLogger("stanch").warning(
+        "A StanchSession cannot read its items, as under EncryptedSession, so it gives them all "
+        "instead of a window. To give the newest only, set a limit in the run's SessionSettings."
+    )
 
 
 @dataclass
@@ -109,16 +166,20 @@ class _OpenTrace:
 
 
 class StanchTracingProcessor(tracing.TracingProcessor):
-    """Writes each trace to the store as an execution, and keeps nothing of a finished one."""
+    """Writes each trace to the store as an execution, and keeps nothing of a finished one.
+
+    An execution is tagged with its trace's `group_id` and the id of each StanchSession that it uses.
+    """
 
     def __init__(self, store: Store) -> None:
         database_of(store)
         self._store = store
         self._lock = threading.Lock()
         self._traces: OrderedDict[str, _OpenTrace] = OrderedDict()
+        _processors.add(self)
 
     def on_trace_start(self, trace: tracing.Trace) -> None:
-        self._open(trace.trace_id, trace.name)
+        tag(self._open(trace.trace_id, trace.name).run, getattr(trace, "group_id", None))
 
     def on_trace_end(self, trace: tracing.Trace) -> None:
         with self._lock:

@@ -29,6 +29,7 @@ from .._model.quantities import Duration, Size, as_seconds
 from ..bounded._arguments import check_callable, database_of
 from ..bounded._history.history import History
 from ..bounded._history.messages import Entry, Role
+from ..bounded._history.transcripts import PYDANTIC_AI_PREFIX
 from ..bounded._history.windows import window_limits, window_of
 from ..bounded._store import Store
 from ..guard._loops import off_loop
@@ -92,7 +93,7 @@ class StanchHistory(AbstractCapability[Any]):
         return None  # A store cannot be written in an agent's spec.
 
     def _history(self, conversation_id: str) -> History:
-        return self._store.history(f"pydantic-ai/{conversation_id}", ttl=self._ttl_seconds)
+        return self._store.history(f"{PYDANTIC_AI_PREFIX}{conversation_id}", ttl=self._ttl_seconds)
 
     def _archive(self, ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> None:
         self._history(str(ctx.conversation_id))._extend_once(

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 import stanch
-from stanch.bounded._db import postgres as postgres_engine
+from stanch.bounded._db import postgres_sources
 
 
 def test_a_wrong_address_fails_at_once_without_showing_the_password():
@@ -76,7 +76,7 @@ def test_a_mistyped_address_makes_no_file_and_shows_no_password(location, tmp_pa
 )
 def test_an_at_sign_may_stand_where_postgres_allows_it(address):
     assert (
-        postgres_engine.Postgres(f"postgresql://{address}").name == "postgresql://localhost/agent"
+        postgres_sources.Address(f"postgresql://{address}").name == "postgresql://localhost/agent"
     )
 
 

@@ -119,7 +119,7 @@ def test_an_argument_that_the_tables_would_refuse_is_refused_at_the_call(store):
 
 
 def test_a_large_value_is_stored_once_across_executions(store):
-    document = {"text": noise(600_000)}
+    document, empty = {"text": noise(600_000)}, store._database.size_bytes()
     for _ in range(3):
         with store.execution("run", preview_chars=20) as run:
             for _ in range(10):
@@ -130,7 +130,7 @@ def test_a_large_value_is_stored_once_across_executions(store):
 
     past = store.load_execution(run.id)
     call = next(past.tool_calls())
-    assert store._database.size_bytes() < 1_200_000
+    assert store._database.size_bytes() - empty < 1_000_000
     assert call.result == past.list("documents")[9] == document
     assert call.preview == '{"text": "' + document["text"][:10]
 

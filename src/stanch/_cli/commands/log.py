@@ -10,11 +10,12 @@ from itertools import chain, islice
 import click
 
 from ..._model.errors import UsageError
-from ..._model.quantities import format_size
+from ..._model.quantities import format_size, plural
 from ...bounded._errors import StoreError
+from ...bounded._history.transcripts import list_histories
 from ...bounded._log.export import export_lines, summary_line
 from ...bounded._log.records import PastExecution, find_executions
-from ...bounded._store import Store, open_existing
+from ...bounded._store import Store, migrate, open_existing
 from .. import log_text
 from ..options import duration_option, size_option
 from ..terminal import say, write_all
@@ -48,9 +49,9 @@ class _Log(click.Group):
 @click.argument("location", metavar="STORE")
 @click.pass_context
 def command(context: click.Context, location: str) -> int:
-    """Read or prune the execution log in a SQLite file or at a postgresql:// address.
+    """Read, prune or erase what a store holds, in a SQLite file or at a postgresql:// address.
 
-    Without a command it lists. An ID can be cut short, as long as only one execution matches.
+    Without a command it lists executions. An ID can be cut short, as long as only one execution matches.
 
     \b
       stanch log agent.db
@@ -63,6 +64,7 @@ def command(context: click.Context, location: str) -> int:
 
 @command.command("list")
 @click.option("--name", metavar="NAME", help="Only executions of this name.")
+@click.option("--key", metavar="KEY", help="Only executions tagged with this user or thread.")
 @click.option(
     "--limit",
     type=click.IntRange(min=0, max=2**31),
@@ -72,19 +74,21 @@ def command(context: click.Context, location: str) -> int:
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON Lines.")
 @click.pass_obj
-def list_executions(location: str, name: str | None, limit: int, as_json: bool) -> int:
+def list_executions(
+    location: str, name: str | None, key: str | None, limit: int, as_json: bool
+) -> int:
     """List the executions, newest first.
 
     \b
       stanch log agent.db list --name review --limit 10
     """
     with _opened(location) as store:
-        try:
-            runs = store.executions(name)
-        except ValueError as error:
-            raise UsageError(f"--name: {error}") from None
+        with _as_usage_error():
+            runs = store.executions(name, key=key)
         if (newest := next(runs, None)) is None:
-            say("The store has no executions" + ("." if name is None else f" named {name!r}."))
+            named = "" if name is None else f" named {name!r}"
+            tagged = "" if key is None else f" with the key {key!r}"
+            say(f"The store has no executions{named}{tagged}.")
             return 0
         shown = islice(chain([newest], runs), limit or None)
         lines = chain.from_iterable(map(summary_line, shown)) if as_json else log_text.table(shown)
@@ -154,6 +158,89 @@ def export(location: str, id: str | None) -> int:
     return 0
 
 
+@command.command("histories")
+@click.pass_obj
+def histories(location: str) -> int:
+    """List the stored conversations and their lengths, oldest first.
+
+    \b
+      stanch log agent.db histories
+    """
+    with _opened(location) as store:
+        _print_table(log_text.histories(list_histories(store._database)), "histories")
+    return 0
+
+
+@command.command("sessions")
+@click.option("--name", metavar="NAME", help="Only those of the SessionMap of this name.")
+@click.pass_obj
+def sessions(location: str, name: str | None) -> int:
+    """List the sessions that SessionMaps have saved.
+
+    \b
+      stanch log agent.db sessions --name carts
+    """
+    with _opened(location) as store, _as_usage_error():
+        _print_table(
+            log_text.sessions(store.sessions(name)), "such sessions" if name else "sessions"
+        )
+    return 0
+
+
+@command.command("delete")
+@click.argument("id")
+@click.pass_obj
+def delete(location: str, id: str) -> int:
+    """Delete one execution.
+
+    \b
+      stanch log agent.db delete 3f9a
+    """
+    if not id.strip():
+        raise UsageError("The id is empty. List the executions with: stanch log STORE")
+    with _opened(location) as store:
+        run = _choose(store, id)
+        store.delete_execution(run.id)
+    _print([log_text.deleted(run)])
+    return 0
+
+
+@command.command("forget")
+@click.argument("keys", metavar="KEY...", nargs=-1, required=True)
+@click.option(
+    "--no-scrub", is_flag=True, help="Do not rewrite a SQLite file, so traces may stay in it."
+)
+@click.pass_obj
+def forget(location: str, keys: tuple[str, ...], no_scrub: bool) -> int:
+    """Erase the histories, sessions, checkpoints and executions of users or threads.
+
+    A running program may save a session again that it still has in memory. To prevent that, call
+    store.forget in that program.
+
+    \b
+      stanch log agent.db forget user-42 thread-7
+    """
+    with _opened(location) as store, _as_usage_error():
+        forgotten = store.forget(*keys, scrub=not no_scrub)
+    _print([log_text.forgotten(forgotten)])
+    return 0
+
+
+@command.command("migrate")
+@click.pass_obj
+def migrate_tables(location: str) -> int:
+    """Create or migrate all tables, so that the program's own role need create none.
+
+    \b
+      stanch log postgresql://owner@db/agents migrate
+    """
+    with _as_usage_error(StoreError):
+        versions = migrate(location)
+    groups = ", ".join(f"{name} {version}" for name, version in sorted(versions.items()))
+    _print([f"The store has all its tables, at these versions: {groups}.\n"])
+    return 0
+
+
 @command.command("prune")
 @duration_option("--max-age", above_zero=False, help="Delete what ended longer ago, such as 7d.")
 @click.option(
@@ -181,7 +268,7 @@ def prune(
         pruned = store.prune(
             max_age=max_age, max_executions=max_executions, max_bytes=max_bytes, running=running
         )
-    executions = f"{pruned.executions:,} execution{'' if pruned.executions == 1 else 's'}"
+    executions = plural(pruned.executions, "execution")
     expired = " and what had outlived its TTL" if pruned.expired else ""
     _print([f"Deleted {executions}{expired}, and gave back {format_size(pruned.freed_bytes)}.\n"])
     if max_age is None and max_executions is None and max_bytes is None:
@@ -190,11 +277,17 @@ def prune(
 
 
 @contextmanager
-def _opened(location: str) -> Iterator[Store]:
+def _as_usage_error(kind: type[Exception] = ValueError) -> Iterator[None]:
     try:
-        store = open_existing(location)
-    except StoreError as error:
+        yield
+    except kind as error:
         raise UsageError(str(error)) from None
+
+
+@contextmanager
+def _opened(location: str) -> Iterator[Store]:
+    with _as_usage_error(StoreError):
+        store = open_existing(location)
     with store:
         yield store
 
@@ -216,6 +309,14 @@ def _choose(store: Store, id: str | None) -> PastExecution:
 
 def _width() -> int:
     return max(60, shutil.get_terminal_size((120, 24)).columns)
+
+
+def _print_table(lines: Iterator[str], what: str) -> None:
+    heading, first = next(lines), next(lines, None)
+    if first is None:
+        say(f"The store has no {what}.")
+    else:
+        _print(chain([heading, first], lines))
 
 
 def _print(pieces: Iterable[str]) -> bool:

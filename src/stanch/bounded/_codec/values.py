@@ -25,6 +25,7 @@ LARGEST_VALUE_BYTES = 256 * 2**20
 _DEEPEST_PLAIN = 32
 _GRAPH = b"\xc1"
 _ROOT, _LIST, _TUPLE, _DICT, _DATACLASS, _MODEL, _ENUM = range(7)
+_TEXTS = (str, bytes, bytearray)
 _PLAIN_LEAVES = frozenset({str, int, float, bool, bytes, type(None)})
 
 _pack = msgspec.msgpack.Encoder().encode
@@ -50,6 +51,8 @@ def register_type(cls: Class, name: str | None = None) -> Class:
 def encode(value: object, path: str = "value") -> bytes:
     """Return `value` as bytes, or raise UnsupportedValue. `path` names the value in that error."""
     data = None
+    if isinstance(value, _TEXTS) and len(value) > LARGEST_VALUE_BYTES:
+        raise _too_large(path, f"at least {len(value):,}")  # before a copy is made
     if type(value) in _PLAIN_LEAVES or _is_plain(value):
         try:  # noqa: SIM105 (suppress would double the cost of a small value)
             data = _pack(value)
@@ -58,10 +61,14 @@ def encode(value: object, path: str = "value") -> bytes:
     if data is None:
         data = _GRAPH + _pack(_flatten(value, path))
     if len(data) > LARGEST_VALUE_BYTES:
-        raise UnsupportedValue(
-            path, f"it takes {len(data):,} bytes, and the limit is 256 MiB. Store it in parts."
-        )
+        raise _too_large(path, f"{len(data):,}")
     return data
+
+
+def _too_large(path: str, size: str) -> UnsupportedValue:
+    return UnsupportedValue(
+        path, f"it takes {size} bytes, and the limit is 256 MiB. Store it in parts."
+    )
 
 
 def decode(data: bytes | memoryview, *, plain: bool = False) -> Any:

@@ -14,6 +14,8 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...guard._loops import blocking_the_loop
+
 
 @dataclass(eq=False)
 class Slot:
@@ -132,6 +134,17 @@ class CacheIndex:
             if (slot := self._slots.pop(key, None)) is not None:
                 self._size_bytes -= slot.size_bytes
             return slot
+
+    def discard(self, key: Hashable) -> None:
+        """Remove the key without an eviction, once any other thread's work on it has ended."""
+        while True:
+            with self.lock:
+                self.remove(key)
+                busy = self._busy.get(key)
+            if busy is None or busy.thread == threading.get_ident():
+                return
+            with blocking_the_loop():
+                busy.done.result()
 
     def is_over_limits(self) -> bool:
         with self.lock:

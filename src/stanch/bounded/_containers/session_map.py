@@ -147,6 +147,7 @@ class SessionMap(Closeable, Generic[Session]):
         if store is not None:  # without a store, shrinking would lose sessions
             shrink_under_pressure(self._cache)
             store._call_before_close(self._cache.close)
+            store._call_to_forget(self._cache.index.discard)
 
     @property
     def _cache(self) -> LeasedCache:

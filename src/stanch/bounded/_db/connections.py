@@ -8,13 +8,13 @@ from contextlib import suppress
 from .._errors import StoreError
 from .engine import Connection, Engine
 
-_MAX_CONNECTIONS = 8
+DEFAULT_CONNECTIONS = 8
 _FORK_WAIT_SECONDS = 60
 
 
 class ConnectionPool:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, size: int) -> None:
+        self._engine, self._size = engine, size
         self._idle: list[Connection] = []
         self._lent: dict[object, Connection] = {}
         self._writer: object = None
@@ -46,13 +46,15 @@ class ConnectionPool:
 
     def _may_lend(self, is_exclusive: bool) -> bool:
         return self._refusal is not None or not (
-            len(self._lent) >= _MAX_CONNECTIONS
+            len(self._lent) >= self._size
             or (is_exclusive and self._writer)
             or (_shared.forks and not self._engine.is_remote)
         )
 
     def give_back(self, loan: object) -> None:
         """End a loan. Does nothing if the loan has already ended or never began."""
+        if connection := self._lent.get(loan):
+            connection.release()  # outside the lock, since this may talk to a server
         with _shared.lock:
             if self._writer is loan:
                 self._writer = None

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Self, TypeVar
 
 from .._errors import StoreError
-from .connections import ConnectionPool
+from .connections import DEFAULT_CONNECTIONS, ConnectionPool
 from .engine import Connection, DatabaseFailure, Engine, Row, Transaction
 
 T = TypeVar("T")
@@ -47,11 +47,17 @@ class TableGroup:
 class Database:
     """A store's database. Threads, tasks and both sides of a fork can share it."""
 
-    def __init__(self, engine: Engine, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+        connections: int = DEFAULT_CONNECTIONS,
+    ) -> None:
         self.name = engine.name
+        self.is_remote = engine.is_remote
         self.timeout = timeout
         self._engine = engine
-        self._connections = ConnectionPool(engine)
+        self._connections = ConnectionPool(engine, connections)
         self._groups: dict[str, TableGroup] = {}
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -101,7 +107,7 @@ class Database:
         try:
             return self._with_connection(attempt, to_write=True)
         except StoreError as error:
-            if unconfirmed and self._engine.is_remote:
+            if unconfirmed and self.is_remote:
                 raise StoreError(f"{error} This write may yet have taken effect.") from error
             raise
 
@@ -133,7 +139,7 @@ class Database:
                     raise self._error(failure, to_write) from error
             # Return a SQLite connection before sleeping, because a fork may be waiting for it. Keep
             # a PostgreSQL connection, because only it can tell whether its last commit took effect.
-            if not self._engine.is_remote:
+            if not self.is_remote:
                 self._connections.give_back(loan)
                 connection = None
             time.sleep(_jitter.uniform(pause_seconds / 2, pause_seconds))
@@ -153,7 +159,7 @@ class Database:
     def _error(self, failure: DatabaseFailure, to_write: bool) -> StoreError:
         verb = "write to" if to_write else "read"
         waited = f" in {self.timeout:g} s" if failure.is_transient else ""
-        return StoreError(
+        return failure.raised_as(
             f"Could not {verb} the store {self.name}{waited}: {failure.cause}. {failure.advice}"
         )
 
@@ -169,6 +175,12 @@ class Database:
         if self.read(lambda each: _version_of(each, group)) != (latest, latest):
             self.write(lambda transaction: self._migrate(transaction, group))
         self._groups[group.name] = group
+
+    def has(self, group: TableGroup) -> bool:
+        """Return whether the group's tables exist. If they do, also `require` them."""
+        if group.name not in self._groups and self.read(lambda each: _version_of(each, group))[1]:
+            self.require(group)
+        return group.name in self._groups
 
     def _migrate(self, transaction: Transaction, group: TableGroup) -> None:
         transaction.lock("schema")
@@ -205,6 +217,11 @@ class Database:
             lambda each: each.reclaim_some(thorough=thorough), to_write=True
         ):
             pass
+
+    def scrub(self) -> None:
+        """Remove every trace of deleted rows from a SQLite store's files. Writers wait meanwhile."""
+        self._with_connection(lambda each: each.rewrite(), to_write=True)
+        self._with_connection(lambda each: each.empty_log(), to_write=True)
 
     def size_bytes(self) -> int:
         return self._with_connection(lambda connection: connection.size_bytes(), to_write=False)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import psycopg
 
 from .engine import Row
+from .postgres_sources import Raw, cursor_of
 
 # Marks Base64 text; `to_text` never produces this prefix. Base64 is compact enough that the longest
 # key still fits in an index.
@@ -18,7 +19,7 @@ _WRAPPED = "\x01\x01"
 _MAX_REMEMBERED = 256
 
 
-def takes_any_text(raw: psycopg.Connection[Row]) -> bool:
+def takes_any_text(raw: Raw) -> bool:
     return raw.info.parameter_status("server_encoding") in ("UTF8", "SQL_ASCII")
 
 
@@ -28,7 +29,7 @@ class EncodingFallback:
     The server is asked about each text, because its codecs and Python's differ on some characters.
     """
 
-    def __init__(self, raw: psycopg.Connection[Row]) -> None:
+    def __init__(self, raw: Raw) -> None:
         self._raw = raw
         self._stored: dict[str, str] = {}
 
@@ -53,8 +54,9 @@ class EncodingFallback:
             try:
                 # Inside a transaction this is a savepoint, so a refusal does not abort it.
                 with self._raw.transaction():
-                    self._raw.execute("SELECT length($1::text)", (text,), prepare=False)
+                    cursor_of(self._raw).execute("SELECT length($1::text)", (text,), prepare=False)
                 self._stored[text] = text
-            except psycopg.errors.UntranslatableCharacter:
+            # The driver refuses it first, if a user's pool talks in the database's own encoding.
+            except (psycopg.errors.UntranslatableCharacter, UnicodeEncodeError):
                 self._stored[text] = _WRAPPED + b64encode(text.encode()).decode()
         return self._stored[text]

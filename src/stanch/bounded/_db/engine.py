@@ -13,7 +13,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from .._errors import StoreError
+
 Row = tuple[Any, ...]
+
+# From this size on, `insert_blobs` spares the copies that a driver makes and keeps of a parameter.
+HUGE_BYTES = 2**20
 
 
 class Transaction(ABC):
@@ -27,6 +32,13 @@ class Transaction(ABC):
 
     @abstractmethod
     def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    def insert_blobs(
+        self, table: str, column: str, rows: Sequence[Row], conflict: str = ""
+    ) -> None:
+        """Insert whole rows whose last column, which is `column`, may hold a huge value."""
+        if rows:
+            self.many(insert_statement(table, len(rows[0]), conflict), rows)
 
     @abstractmethod
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
@@ -82,6 +94,10 @@ class Connection(Transaction):
         """Roll back. This never raises: a connection that cannot roll back closes itself."""
 
     @abstractmethod
+    def release(self) -> None:
+        """Give up what must not be held between transactions. This never raises."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
@@ -91,6 +107,14 @@ class Connection(Transaction):
     @abstractmethod
     def reclaim_some(self, *, thorough: bool) -> bool:
         """Give some unused space back to the file system. Return True if more remains."""
+
+    @abstractmethod
+    def rewrite(self) -> None:
+        """Write the store anew without what was deleted, where the engine can do that."""
+
+    @abstractmethod
+    def empty_log(self) -> None:
+        """Empty the write-ahead log, where the engine can do that."""
 
     @abstractmethod
     def size_bytes(self) -> int:
@@ -104,6 +128,7 @@ class DatabaseFailure:
     cause: str
     advice: str
     is_transient: bool = False
+    raised_as: type[StoreError] = StoreError
 
 
 class Engine(ABC):
@@ -119,6 +144,10 @@ class Engine(ABC):
     @abstractmethod
     def explain(self, error: Exception) -> DatabaseFailure | None:
         """Describe an error from the driver. Return None for any other error."""
+
+
+def insert_statement(table: str, columns: int, conflict: str, last: str = "?") -> str:
+    return f"INSERT INTO {table} VALUES ({'?, ' * (columns - 1)}{last}) {conflict}"
 
 
 _ESCAPED = "\x01"

@@ -1,12 +1,19 @@
-"""Turn a path or address from the user into an engine, and refuse mistyped addresses."""
+"""Turn a path, address or pool from the user into an engine, and refuse mistyped addresses."""
 
 import os
 import re
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._errors import StoreError
 from .engine import Engine
 from .sqlite import SQLite
+
+if TYPE_CHECKING:
+    from psycopg_pool import ConnectionPool
+
+Location: TypeAlias = "str | os.PathLike[str] | ConnectionPool[Any]"
 
 _URL = re.compile(r"\s*([a-z][a-z0-9]*)(?:\+\w+)?://(.*?)\s*", re.IGNORECASE | re.DOTALL)
 _KEYWORDS = re.compile(r"\s*(host|dbname|user|password|service)=|.*\bpassword\s*=", re.IGNORECASE)
@@ -14,7 +21,15 @@ _KEYWORDS = re.compile(r"\s*(host|dbname|user|password|service)=|.*\bpassword\s*
 _GARBLED_URL = re.compile(r"://|\bpostgres(ql)?(\+\w+)?:|:/[^/]*:[^/]*@", re.IGNORECASE)
 
 
-def engine_for(location: str | os.PathLike[str], *, create: bool) -> Engine:
+def engine_for(location: Location, *, create: bool) -> Engine:
+    if not isinstance(location, str | bytes | os.PathLike):
+        pools = sys.modules.get("psycopg_pool")  # no pool can exist before this is imported
+        if pools and isinstance(location, pools.ConnectionPool):
+            return _postgres(location)
+        raise TypeError(
+            "A store's location is a path, a postgresql:// address or a psycopg_pool.ConnectionPool, "
+            f"not {type(location).__name__}. The store's async methods use a sync pool too."
+        )
     text = os.fsdecode(location)
     if url := _URL.fullmatch(text):
         scheme, rest = url[1].lower(), url[2]
@@ -41,11 +56,12 @@ def engine_for(location: str | os.PathLike[str], *, create: bool) -> Engine:
     return SQLite(Path(os.path.expanduser(text)), create=create)
 
 
-def _postgres(url: str) -> Engine:
+def _postgres(location: "str | ConnectionPool[Any]") -> Engine:
     try:
         from .postgres import Postgres
+        from .postgres_sources import Address, UsersPool
     except ImportError as error:
         raise StoreError(
             "A PostgreSQL store needs psycopg 3. Run: pip install 'psycopg[binary]>=3.2'"
         ) from error
-    return Postgres(url)
+    return Postgres(Address(location) if isinstance(location, str) else UsersPool(location))

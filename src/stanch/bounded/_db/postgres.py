@@ -3,6 +3,9 @@
 When the connection breaks during a COMMIT, the client cannot tell whether the commit took effect.
 So every write also raises a counter in its connection's row of `stanch_receipts`, and `did_commit`
 checks that counter afterwards.
+
+A pooler may give each transaction another server session, so nothing is left in a session: no
+setting, no lock and, unless the connection is direct, no prepared statement.
 """
 
 import hashlib
@@ -13,29 +16,18 @@ import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
 
 import psycopg
 from psycopg import errors
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from psycopg.sql import SQL, Identifier
 
-from .._errors import StoreError
+from .._errors import Denied, StoreError
 from .encodings import EncodingFallback, takes_any_text
 from .engine import Connection, DatabaseFailure, Engine, Row
+from .postgres_sources import Raw, Source, cursor_of
 from .schemas import Schema, choose_schema
 
-# These defaults detect a dead server within seconds. The user's address can override them.
-_DEFAULTS = {
-    "application_name": "stanch",
-    "client_encoding": "utf8",
-    "connect_timeout": "10",
-    "keepalives_idle": "10",
-    "keepalives_interval": "5",
-    "keepalives_count": "3",
-    "tcp_user_timeout": "30000",
-}
 # A wait for a lock fails after 2 s and is retried. A client that vanishes loses its locks in 60 s.
 _TIMEOUTS = "SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 _NOW = "date_part('epoch', statement_timestamp())"
@@ -60,8 +52,8 @@ _TABLES = r"""
 _LARGEST_REWRITE_BYTES = 512 * 2**20
 _SMALLEST_GAIN_BYTES = 256 * 2**10
 _ROW_OVERHEAD_BYTES = 64
-
-_STRAY_AT_SIGN = re.compile(r"postgresql://([^@/]*@|[^@/?]*/)[^@?]*@")
+# A value of this size takes longer to send than a new connection takes to make.
+_SWELLING_BYTES = 8 * 2**20
 
 
 class Postgres(Engine):
@@ -73,26 +65,9 @@ class Postgres(Engine):
     }
     is_remote = True
 
-    def __init__(self, url: str) -> None:
-        try:
-            given = conninfo_to_dict(url)
-        except (psycopg.Error, UnicodeError):
-            given = None  # the driver's message would quote the password
-        # With an unescaped / or @, part of a password would be parsed as the host and appear in
-        # messages.
-        if (
-            given is None
-            or _STRAY_AT_SIGN.match(url)
-            or not re.fullmatch(r"[0-9, ]*", str(given.get("port", "")))
-        ):
-            raise StoreError(
-                "That is not a PostgreSQL address. Write it like "
-                "postgresql://user:password@host:5432/database, with special characters as %XX."
-            )
-        self._settings: dict[str, Any] = {**_DEFAULTS, **given}
-        host = given.get("host", "")
-        port = f":{given['port']}" if "port" in given else ""
-        self.name = f"postgresql://{host}{port}/{given.get('dbname', '')}"
+    def __init__(self, source: Source) -> None:
+        self.source, self.name = source, source.name
+        self._is_direct: bool | None = None
         self._has_answered = False
         self._has_receipts = False
         self._schema: Schema | None = None
@@ -100,25 +75,35 @@ class Postgres(Engine):
     def connection(self) -> Connection:
         return _Connection(self)
 
-    def connect(self) -> psycopg.Connection[Row]:
-        raw = psycopg.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **self._settings)
+    def connect(self) -> Raw:
+        raw = self.source.take()
+        try:
+            if self._is_direct is None:
+                # A pooler greets its client with a process id of its own making.
+                [(pid,)] = cursor_of(raw).execute("SELECT pg_backend_pid()", prepare=False)
+                self._is_direct = pid == raw.info.backend_pid
+        except BaseException:
+            self.source.put_back(raw)
+            raise
+        if not self._is_direct:
+            raw.prepare_threshold = None
         self._has_answered = True
         return raw
 
-    def schema(self, raw: psycopg.Connection[Row]) -> Schema:
+    def schema(self, raw: Raw) -> Schema:
         if self._schema is None:
             self._schema = choose_schema(raw, self.name)
         return self._schema
 
-    def prepare_receipts(self, raw: psycopg.Connection[Row]) -> None:
+    def prepare_receipts(self, raw: Raw) -> None:
         if self._has_receipts:
             return
         schema = self.schema(raw)
         with raw.transaction():
-            if not raw.execute(_HAS_TABLE, (schema.name, "stanch_receipts")).fetchone():
-                raw.execute(f"SELECT pg_advisory_xact_lock({_lock_number('schema')})")
-                raw.execute(schema.qualify(_RECEIPTS))
-            raw.execute(schema.qualify(_OLD_RECEIPTS))
+            if not cursor_of(raw).execute(_HAS_TABLE, (schema.name, "stanch_receipts")).fetchone():
+                cursor_of(raw).execute(f"SELECT pg_advisory_xact_lock({_lock_number('schema')})")
+                cursor_of(raw).execute(schema.qualify(_RECEIPTS))
+            cursor_of(raw).execute(schema.qualify(_OLD_RECEIPTS))
         self._has_receipts = True
 
     def explain(self, error: Exception) -> DatabaseFailure | None:
@@ -132,6 +117,25 @@ class Postgres(Engine):
             return DatabaseFailure(
                 "another program keeps it locked",
                 "End that program's transaction, or raise the timeout of open_store.",
+                is_transient=True,
+            )
+        if isinstance(error, errors.InsufficientPrivilege):
+            return DatabaseFailure(
+                cause,
+                "Run `stanch log STORE migrate` as a role that may create tables, and grant this "
+                "role SELECT, INSERT, UPDATE and DELETE on them.",
+                raised_as=Denied,
+            )
+        if "unsupported startup parameter" in cause:
+            return DatabaseFailure(
+                cause,
+                "The pooler refuses that part of the address. Set it on the role instead, as in "
+                "ALTER ROLE app SET search_path = tenant.",
+            )
+        if type(error).__module__.startswith("psycopg_pool"):
+            return DatabaseFailure(
+                "the pool has no connection to give",
+                "Check that the server is running, or raise the pool's max_size.",
                 is_transient=True,
             )
         if isinstance(error, errors.ProgramLimitExceeded) or not isinstance(
@@ -153,14 +157,15 @@ class _Connection(Connection):
 
     def __init__(self, server: Postgres) -> None:
         self._server = server
-        self._open: psycopg.Connection[Row] | None = None
+        self._open: Raw | None = None
         self._fallback: EncodingFallback | None = None
         self._writer = uuid.uuid4()
         self._number = 0
         self._began = 0.0
+        self._is_swollen = False
 
     @property
-    def _raw(self) -> psycopg.Connection[Row]:
+    def _raw(self) -> Raw:
         if self._open is None:
             raw = self._server.connect()
             self._fallback = None if takes_any_text(raw) else EncodingFallback(raw)
@@ -173,23 +178,39 @@ class _Connection(Connection):
 
     def _wrap(self, parameters: Sequence[object]) -> Sequence[object]:
         """Wrap text that the database's encoding lacks. The connection must already be open."""
+        self._note_sizes(parameters)
         return self._fallback.wrap(parameters) if self._fallback else parameters
 
+    def _note_sizes(self, values: Iterable[object]) -> None:
+        """Note a huge value, since libpq keeps the buffer that it grew for one until it disconnects."""
+        for each in values:
+            if type(each) is bytes and len(each) >= _SWELLING_BYTES:
+                self._is_swollen = True
+
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
-        return self._raw.execute(_translated(sql, self._schema), self._wrap(parameters)).rowcount
+        return (
+            cursor_of(self._raw)
+            .execute(_translated(sql, self._schema), self._wrap(parameters))
+            .rowcount
+        )
 
     def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         # Avoid executemany for a row or two: it is no faster, and warns when the connection breaks.
         rows = list(rows)
         if len(rows) > 2:
-            self._raw.cursor().executemany(_translated(sql, self._schema), [*map(self._wrap, rows)])
+            cursor_of(self._raw).executemany(
+                _translated(sql, self._schema), [*map(self._wrap, rows)]
+            )
         else:
             for row in rows:
                 self.execute(sql, row)
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         statement = _translated(sql, self._schema)
-        rows = self._raw.execute(statement, self._wrap(parameters), binary=True).fetchall()
+        rows = (
+            cursor_of(self._raw).execute(statement, self._wrap(parameters), binary=True).fetchall()
+        )
+        self._note_sizes(itertools.chain.from_iterable(rows))
         return [*map(self._fallback.unwrap, rows)] if self._fallback else rows
 
     def rows_with_now(self, sql: str, parameters: Sequence[object]) -> list[Row]:
@@ -206,7 +227,7 @@ class _Connection(Connection):
         self.execute(f"SELECT {function}(?)", (_lock_number(name),))
 
     def _script(self, sql: str) -> psycopg.Cursor[Row]:
-        return self._raw.execute(sql, prepare=False)
+        return cursor_of(self._raw).execute(sql, prepare=False)
 
     def begin_read(self) -> None:
         self._begin("REPEATABLE READ READ ONLY", _TIMEOUTS)
@@ -250,14 +271,22 @@ class _Connection(Connection):
         # server has taken over.
         self.close()
 
+    def release(self) -> None:
+        if self._is_swollen or self._server.source.is_shared:
+            with suppress(Exception):
+                self.close()
+
     def close(self) -> None:
         raw, self._open = self._open, None
         if raw:
-            raw.close()
+            if self._is_swollen:
+                self._is_swollen = False
+                raw.close()  # a pool replaces a connection that comes back closed
+            self._server.source.put_back(raw)
 
     def abandon(self) -> None:
         # Closing sends a goodbye that would end the parent's session, so send it to /dev/null.
-        if self._open:
+        if self._open and not self._server.source.is_shared:
             with suppress(psycopg.Error, OSError), open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._open.fileno(), inheritable=False)
                 self.close()
@@ -265,7 +294,7 @@ class _Connection(Connection):
     def reclaim_some(self, *, thorough: bool) -> bool:
         for name, size, columns in self.rows(_TABLES, (self._schema.name,)):
             table = Identifier(self._schema.name, name)
-            self._raw.execute(SQL("VACUUM (SKIP_LOCKED) {}").format(table))
+            cursor_of(self._raw).execute(SQL("VACUUM (SKIP_LOCKED) {}").format(table))
             if not thorough or size < _SMALLEST_GAIN_BYTES:
                 continue
             # A plain VACUUM only marks space for reuse. Rewriting the table shrinks its file.
@@ -273,13 +302,16 @@ class _Connection(Connection):
                 SQL("coalesce(pg_column_size({}), 0)").format(Identifier(each)) for each in columns
             )
             query = SQL("SELECT sum({} + {}) FROM {}").format(_ROW_OVERHEAD_BYTES, sizes, table)
-            live = self._raw.execute(query).fetchall()[0][0] or 0
+            live = cursor_of(self._raw).execute(query).fetchall()[0][0] or 0
             if live < min(size * 0.6, _LARGEST_REWRITE_BYTES):
-                self._script("SET lock_timeout = '1s'")
-                with suppress(errors.LockNotAvailable):
-                    self._raw.execute(SQL("VACUUM FULL {}").format(table))
-                self._script("RESET lock_timeout")
+                cursor_of(self._raw).execute(SQL("VACUUM (FULL, SKIP_LOCKED) {}").format(table))
         return False
+
+    def rewrite(self) -> None:
+        pass
+
+    def empty_log(self) -> None:
+        pass
 
     def size_bytes(self) -> int:
         return sum(size for _, size, _ in self.rows(_TABLES, (self._schema.name,)))

@@ -9,10 +9,8 @@ import logging
 import re
 from dataclasses import dataclass
 
-import psycopg
-
 from .._errors import StoreError
-from .engine import Row
+from .postgres_sources import Raw, cursor_of
 
 _SEARCH_PATH = r"""
     SELECT current_setting('search_path'), current_user::text, current_schemas(false)::text[], ARRAY(
@@ -35,9 +33,9 @@ class Schema:
         return _TABLE.sub(lambda table: prefix + table[0], sql)
 
 
-def choose_schema(raw: psycopg.Connection[Row], store: str) -> Schema:
+def choose_schema(raw: Raw, store: str) -> Schema:
     """Return the first schema of the search path, and warn if a later one has stanch tables."""
-    [(path, role, usable, with_tables)] = raw.execute(_SEARCH_PATH, prepare=False).fetchall()
+    [(path, role, usable, with_tables)] = cursor_of(raw).execute(_SEARCH_PATH, prepare=False)
     name = _first_schema(path, role, usable)
     others = [each for each in usable if each in with_tables and each != name]
     if name not in usable:

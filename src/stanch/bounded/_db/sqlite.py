@@ -12,14 +12,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from .._errors import StoreError
-from .engine import Connection, DatabaseFailure, Engine, Row
+from .engine import HUGE_BYTES, Connection, DatabaseFailure, Engine, Row, insert_statement
+from .sqlite_space import free_bytes, spare_bytes
 
 # SQLite's own wait for a lock is short, because os.fork() waits for every connection in use.
 # `Database` goes on retrying until the store's timeout.
 _BUSY_SECONDS = 0.25
 _PAGE_BYTES = 8192
 _LOG_BYTES = 2 * 2**20
-_PAGES_PER_RECLAIM = 2048
+_MOST_PAGES_PER_RECLAIM, _FEWEST_PAGES_PER_RECLAIM = 2048, 32
+# With this much free space, a transaction's size is not compared with it.
+_AMPLE_BYTES = 2 * 2**30
 # The page cache is small. The kernel caches the file anyway, and a larger cache fills so slowly
 # that it looks like a leak.
 _CACHE_KIB = 128
@@ -39,6 +42,9 @@ _LOCKED = DatabaseFailure(
     "End that program's transaction, or raise the timeout of open_store.",
     is_transient=True,
 )
+_FULL = DatabaseFailure(
+    "the disk is full", "Free some space, or delete old data with `stanch log STORE prune`."
+)
 _FAILURES = {
     sqlite3.SQLITE_BUSY: _LOCKED,
     sqlite3.SQLITE_LOCKED: _LOCKED,
@@ -47,7 +53,7 @@ _FAILURES = {
     sqlite3.SQLITE_NOTADB: DatabaseFailure(
         "the file is not a SQLite database, or is damaged", "Check the path."
     ),
-    sqlite3.SQLITE_FULL: DatabaseFailure("the disk is full", "Free some space, then try again."),
+    sqlite3.SQLITE_FULL: _FULL,
     sqlite3.SQLITE_IOERR: DatabaseFailure(
         "the disk refused a read or a write", "Check its free space, its quota and its health."
     ),
@@ -68,8 +74,11 @@ os.register_at_fork(
 )
 
 
-class _FileIsGone(Exception):
-    pass
+class _Refusal(Exception):
+    """A failure that SQLite itself does not raise."""
+
+    def __init__(self, failure: DatabaseFailure) -> None:
+        self.failure = failure
 
 
 class SQLite(Engine):
@@ -118,18 +127,18 @@ class SQLite(Engine):
         try:
             inode = os.stat(self._path).st_ino
         except FileNotFoundError:
-            raise _FileIsGone from None
+            raise _Refusal(_FILE_GONE) from None
         except OSError:  # such as after giving up privileges, when the open file still works
             return
         # Record the inode only once the file is open for writing, because on an overlay file system
         # that opening copies the file to a new inode.
         self._inode = self._inode or inode
         if inode != self._inode:
-            raise _FileIsGone
+            raise _Refusal(_FILE_GONE)
 
     def explain(self, error: Exception) -> DatabaseFailure | None:
-        if isinstance(error, _FileIsGone):
-            return _FILE_GONE
+        if isinstance(error, _Refusal):
+            return error.failure
         if not isinstance(error, sqlite3.Error):
             return None
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
@@ -147,6 +156,7 @@ class _Connection(Connection):
         self._set_up = set_up
         self._open: sqlite3.Connection | None = None
         self._is_durable = False
+        self._pages_before: int | None = None  # set in a write while the disk is low on space
 
     def _connect(self) -> sqlite3.Connection:
         raw = sqlite3.connect(
@@ -182,6 +192,19 @@ class _Connection(Connection):
     def many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         (self._open or self._connect()).executemany(sql, rows)
 
+    def insert_blobs(
+        self, table: str, column: str, rows: Sequence[Row], conflict: str = ""
+    ) -> None:
+        """Write a huge value straight to its pages. As a parameter, it would be copied twice."""
+        super().insert_blobs(table, column, [r for r in rows if len(r[-1]) < HUGE_BYTES], conflict)
+        for row in rows:
+            if len(data := row[-1]) >= HUGE_BYTES:
+                self._need_room(len(data))
+                sql = insert_statement(table, len(row), conflict, last="zeroblob(?)")
+                for (number,) in self.rows(f"{sql} RETURNING rowid", (*row[:-1], len(data))):
+                    with (self._open or self._connect()).blobopen(table, column, number) as blob:
+                        blob.write(data)
+
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         return (self._open or self._connect()).execute(sql, parameters).fetchall()
 
@@ -201,6 +224,7 @@ class _Connection(Connection):
 
     def begin_read(self) -> None:
         self.execute("BEGIN")
+        self._pages_before = None
 
     def begin_write(self, *, durable: bool) -> None:
         raw = self._open or self._connect()
@@ -209,8 +233,22 @@ class _Connection(Connection):
             raw.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             self._is_durable = durable
         raw.execute("BEGIN IMMEDIATE")
+        is_low = spare_bytes(self._path) < _AMPLE_BYTES
+        self._pages_before = self.value("PRAGMA page_count") if is_low else None
+
+    def _used_pages(self) -> int:
+        return int(self.value("PRAGMA page_count") - self.value("PRAGMA freelist_count"))
+
+    def _need_room(self, size_bytes: int) -> None:
+        """Refuse if this much more in the log, and what the file has yet to grow, is too much."""
+        pages = self.value("PRAGMA page_count") * self.value("PRAGMA page_size")
+        with suppress(OSError):
+            if size_bytes + max(0, pages - self._path.stat().st_size) > spare_bytes(self._path):
+                raise _Refusal(_FULL)
 
     def commit(self) -> None:
+        if self._pages_before is not None and self._used_pages() > self._pages_before:
+            self._need_room(0)
         self.execute("COMMIT")
 
     def did_commit(self) -> bool:
@@ -223,6 +261,9 @@ class _Connection(Connection):
         except sqlite3.Error:
             self.close()
 
+    def release(self) -> None:
+        pass
+
     def close(self) -> None:
         raw, self._open = self._open, None
         if raw:
@@ -234,12 +275,27 @@ class _Connection(Connection):
     def reclaim_some(self, *, thorough: bool) -> bool:
         raw = self._open or self._connect()
         before = self.value("PRAGMA freelist_count")
+        # Each page that is moved goes through the log, and changes a few others.
+        pages = min(free_bytes(self._path) / _PAGE_BYTES / 4, _MOST_PAGES_PER_RECLAIM)
         # The pragma frees one page per step, and only executescript runs all of its steps.
-        raw.executescript(f"PRAGMA incremental_vacuum({_PAGES_PER_RECLAIM})")
+        raw.executescript(
+            f"PRAGMA incremental_vacuum({max(int(pages), _FEWEST_PAGES_PER_RECLAIM)})"
+        )
         if 0 < self.value("PRAGMA freelist_count") < before:
             return True
         self.rows(f"PRAGMA wal_checkpoint({'TRUNCATE' if thorough else 'PASSIVE'})")
         return False
+
+    def rewrite(self) -> None:
+        # secure_delete is not enough: it misses the copies that remain when rows move between pages.
+        self._check_file()
+        self._need_room(self._used_pages() * self.value("PRAGMA page_size"))
+        self.execute("PRAGMA temp_store = FILE")
+        self.execute("VACUUM")
+
+    def empty_log(self) -> None:
+        if self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+            raise _Refusal(_LOCKED)
 
     def size_bytes(self) -> int:
         size = 0

@@ -80,6 +80,21 @@ class History:
             [encode_message(message, tag=to_key(tag, "A message's id")) for tag, message in tagged]
         )
 
+    def _compact(self, messages: Iterable[Any]) -> None:
+        """Append messages that take the place of all earlier ones in windows. None is deleted."""
+        self._transcript.append(_encode_all(messages), compacts=True)
+
+    def _since_compaction(self, most: int | None) -> list[Any]:
+        """Return the newest messages, but none that a compaction has taken the place of."""
+
+        def read(most: int | None) -> list[Any]:
+            state = self._transcript.state()
+            start = state.start if most is None else max(state.start, state.length - most)
+            entries = self._transcript.read(state, range(start, state.length))
+            return [each.message for each in entries]
+
+        return _retry_if_changed(read, most)
+
     def pop(self) -> Any:
         """Remove the newest message and return it. Raises IndexError when there is none."""
         return self._transcript.pop()
@@ -184,9 +199,11 @@ class History:
         """Return the window, or the messages that must be summarised before it can be built."""
         state = self._transcript.state()
         pinned = self._transcript.pinned_entries(state)
-        newest_first, again = itertools.tee(self._transcript.read(state, range(state.length)[::-1]))
+        newest_first, again = itertools.tee(
+            self._transcript.read(state, range(state.start, state.length)[::-1])
+        )
         window = choose_window(newest_first, pinned, limits)
-        if state.summary and len(window.entries) < state.length:
+        if state.summary and len(window.entries) < state.length - state.start:
             # The summary takes the user's role, the only one that every provider accepts here.
             summary = {"role": "user", "content": _SUMMARY_OPENING + state.summary}
             window = choose_window(again, [Entry(-1, summary, Role.USER), *pinned], limits)
@@ -205,7 +222,7 @@ class History:
         """Return the next unsummarised messages before `end`, cut between steps if too large."""
         entries: list[Entry] = []
         size_bytes = 0
-        for entry in self._transcript.read(state, range(state.summarized, end)):
+        for entry in self._transcript.read(state, range(max(state.summarized, state.start), end)):
             if entry.role is Role.SYSTEM:
                 continue
             entries.append(entry)

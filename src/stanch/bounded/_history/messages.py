@@ -34,7 +34,8 @@ class Entry:
 
 
 _ROLES = {
-    **dict.fromkeys(["system", "developer"], Role.SYSTEM),
+    # OpenAI's compaction item stands for all that came before it, so every window must keep it.
+    **dict.fromkeys(["system", "developer", "compaction"], Role.SYSTEM),
     **dict.fromkeys(["user", "human"], Role.USER),
     **dict.fromkeys(["tool", "function", "mcp_approval_response"], Role.RESULT),
 }

@@ -3,6 +3,9 @@
 Positions run from 0 with no gaps, so any stretch of messages is one range of the primary key. An
 expired conversation first loses its name, which frees the name for reuse. Its rows are deleted
 afterwards, in batches.
+
+A compaction appends messages that stand for all the earlier ones, and tags the last of those earlier
+ones. Windows then start after that message, and nothing is deleted.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,7 +15,7 @@ from typing import Any
 from .._codec.compression import compress, decompress
 from .._codec.values import decode, encode
 from .._db.database import Database, TableGroup
-from .._db.engine import Transaction
+from .._db.engine import Transaction, from_text
 from .._db.expiry import expire_some
 from .._errors import StoreError
 from .messages import Entry, Role, describe
@@ -21,6 +24,15 @@ from .windows import MAX_OPENING_SYSTEM_MESSAGES, pinned_system_messages
 _WHERE_UNEXPIRED = "WHERE name = ? AND (expires_at IS NULL OR expires_at > {now})"
 _EXPIRY_BATCH_ROWS = 2000
 _PAGE_BYTES = 1 << 20
+# The tags of compactions lie between these two, and all other tags are hexadecimal.
+_COMPACTION, _AFTER_COMPACTIONS = "compacted/", "compacted0"
+# Where the windows of a row of `stanch_histories` start.
+# Adding to the position also keeps the index on tags in use.
+_START = f"""(SELECT coalesce(max(position + 1), 0) FROM stanch_history_messages
+    WHERE history = id AND tag > '{_COMPACTION}' AND tag < '{_AFTER_COMPACTIONS}')"""
+
+LANGCHAIN_PREFIX, PYDANTIC_AI_PREFIX = ARCHIVE_PREFIXES = "langchain/", "pydantic-ai/"
+"""What the integrations put before a conversation's id, to name the history that archives it."""
 
 
 def _expire(transaction: Transaction, now: float) -> int:
@@ -79,9 +91,13 @@ class TranscriptChanged(StoreError):
 
 @dataclass(frozen=True)
 class TranscriptState:
-    """A conversation's row at one moment. `summary` covers the first `summarized` messages."""
+    """A conversation's row at one moment. `summary` covers the first `summarized` messages.
+
+    `start` is where the latest compaction's messages begin, or 0.
+    """
 
     id: int
+    start: int
     length: int
     summary: str | None
     summarized: int
@@ -105,12 +121,39 @@ def _from_blob(blob: bytes) -> Any:
     return decode(decompress(blob))
 
 
+def delete_history(database: Database, name: str) -> bool:
+    """Delete a conversation, and return whether there was one."""
+
+    def work(transaction: Transaction) -> bool:
+        transaction.lock("history:" + name)
+        sql = "DELETE FROM stanch_histories WHERE name = ? RETURNING id"
+        if (history := transaction.value(sql, (name,))) is not None:
+            _truncate(transaction, history, 0)
+        return history is not None
+
+    return database.write(work)
+
+
+def list_histories(database: Database) -> Iterator[tuple[str, int]]:
+    """Yield the id and the length of each conversation that has not expired, oldest first."""
+    if not database.has(HISTORIES):
+        return
+    last = 0
+    while rows := database.rows_with_now(
+        """SELECT id, name, length FROM stanch_histories WHERE id > ? AND name IS NOT NULL
+        AND (expires_at IS NULL OR expires_at > {now}) ORDER BY id LIMIT 500""",
+        (last,),
+    ):
+        yield from ((from_text(name), length) for _, name, length in rows)
+        last = rows[-1][0]
+
+
 class Transcript:
     def __init__(self, database: Database, name: str, ttl_seconds: float | None) -> None:
         database.require(HISTORIES)
         self._database, self._name, self._ttl_seconds = database, name, ttl_seconds
 
-    def append(self, messages: Sequence[EncodedMessage]) -> None:
+    def append(self, messages: Sequence[EncodedMessage], *, compacts: bool = False) -> None:
         def work(transaction: Transaction) -> None:
             now = transaction.now()
             transaction.lock("history:" + self._name)
@@ -124,8 +167,14 @@ class Transcript:
                 (self._name, None if self._ttl_seconds is None else now + self._ttl_seconds),
             )
             new = _not_yet_stored(transaction, history, messages)
-            transaction.many(
-                "INSERT INTO stanch_history_messages VALUES (?, ?, ?, ?, ?)",
+            if compacts:
+                transaction.execute(
+                    "UPDATE stanch_history_messages SET tag = ? WHERE history = ? AND position = ?",
+                    (f"{_COMPACTION}{length}", history, length - 1),
+                )
+            transaction.insert_blobs(
+                "stanch_history_messages",
+                "body",
                 [
                     (history, at, each.role, each.tag, each.body)
                     for at, each in enumerate(new, length)
@@ -135,18 +184,18 @@ class Transcript:
                 "UPDATE stanch_histories SET length = ? WHERE id = ?", (length + len(new), history)
             )
 
-        if messages:
+        if messages or compacts:
             expire_some(self._database, HISTORIES)
             self._database.write(work)
 
-    def pop(self) -> Any:
+    def pop(self, *, spare_compacted: bool = False) -> Any:
         """Delete and return the newest message. Raise IndexError if there is none."""
 
         def work(transaction: Transaction) -> Any:
             transaction.lock("history:" + self._name)
             row = transaction.row(
                 f"""UPDATE stanch_histories SET length = length - 1 {_WHERE_UNEXPIRED.format(now="?")}
-                AND length > 0 RETURNING id, length""",
+                AND length > {_START if spare_compacted else 0} RETURNING id, length""",
                 (self._name, transaction.now()),
             )
             if row is None:
@@ -166,21 +215,18 @@ class Transcript:
         return _from_blob(body)
 
     def clear(self) -> None:
-        def work(transaction: Transaction) -> None:
-            transaction.lock("history:" + self._name)
-            sql = "DELETE FROM stanch_histories WHERE name = ? RETURNING id"
-            if (history := transaction.value(sql, (self._name,))) is not None:
-                _truncate(transaction, history, 0)
-
-        self._database.write(work)
+        delete_history(self._database, self._name)
 
     def state(self) -> TranscriptState:
         rows = self._database.rows_with_now(
-            f"SELECT id, length, summary, summarized FROM stanch_histories {_WHERE_UNEXPIRED}",
+            f"""SELECT id, length, summary, summarized, {_START}
+            FROM stanch_histories {_WHERE_UNEXPIRED}""",
             (self._name,),
         )
-        [(history, length, summary, summarized)] = rows or [(-1, 0, None, 0)]
-        return TranscriptState(history, length, summary and _from_blob(summary), summarized)
+        [(history, length, summary, summarized, start)] = rows or [(-1, 0, None, 0, 0)]
+        # A compaction also stands for the messages that an earlier summary covers.
+        summary = _from_blob(summary) if summary and summarized > start else None
+        return TranscriptState(history, start, length, summary, summarized)
 
     def read(self, state: TranscriptState, positions: range) -> Iterator[Entry]:
         """Yield the messages at `positions` in that order, fetching about a megabyte at a time."""
@@ -208,11 +254,11 @@ class Transcript:
         ]
         sql = " UNION ".join(
             f"""SELECT * FROM (SELECT position, body FROM stanch_history_messages
-            WHERE history = ? AND role = {role:d} AND position < ? ORDER BY position {order} LIMIT {limit}
-            ) AS found"""
+            WHERE history = ? AND role = {role:d} AND position >= ? AND position < ?
+            ORDER BY position {order} LIMIT {limit}) AS found"""
             for role, order, limit in wanted
         )
-        rows = sorted(self._database.rows(sql, (state.id, state.length) * len(wanted)))
+        rows = sorted(self._database.rows(sql, (state.id, state.start, state.length) * len(wanted)))
         entries = [describe(position, _from_blob(body)) for position, body in rows]
         system = [each for each in entries if each.role is Role.SYSTEM]
         return pinned_system_messages(system) + [each for each in entries if each.role is Role.USER]

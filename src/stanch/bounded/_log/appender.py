@@ -5,11 +5,13 @@ import time
 from functools import cached_property
 
 from ...guard._loops import off_loop
-from .batches import RunInfo
+from .batches import RunInfo, Tag
 from .liveness import process_identity
 from .reader import LogReader, PrunedError
 from .tables import Event
 from .writer import LogWriter
+
+_MOST_REMEMBERED_KEYS = 64
 
 
 def new_run(
@@ -36,11 +38,20 @@ class RunAppender:
         """Whether a fork happened since the execution began, so another process may write to it."""
         return self._forks != self.writer.forks
 
-    def put(self, payload: Event | str, values: tuple[bytes, ...], size: int) -> None:
+    def put(self, payload: Event | Tag | str, values: tuple[bytes, ...], size: int) -> None:
         self.writer.put((self.run, payload, values), size)
         # Write at once in a forked child, which may end with os._exit and lose its queue.
         if self._pid != self.writer.pid:
             self.writer.flush()
+
+    def tag(self, key: str) -> None:
+        if key in self.run.keys:
+            return
+        if len(self.run.keys) < _MOST_REMEMBERED_KEYS:
+            self.run.keys.append(key)
+        else:
+            self.writer.make_room()
+        self.put(Tag(key), (), len(key))
 
     async def aput(self, payload: Event | str, values: tuple[bytes, ...], size: int) -> None:
         await self.amake_room()

@@ -3,8 +3,8 @@
 import hashlib
 import os
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, groupby
 from operator import itemgetter
@@ -13,7 +13,8 @@ from .._codec.compression import compress
 from .._codec.json_text import preview_of
 from .._codec.values import decode
 from .._db.database import Database
-from .._db.engine import Row, Transaction
+from .._db.engine import HUGE_BYTES, Row, Transaction
+from .keys import insert_keys
 from .tables import (
     LARGE_BYTES,
     NEVER_TRIMMED,
@@ -40,6 +41,13 @@ class RunInfo:
     preview_chars: int
     max_age: float | None = None
     max_bytes: int | None = None
+    keys: list[str] = field(default_factory=list)
+    """Some of its keys, which are written again if the run is deleted and yet goes on."""
+
+
+@dataclass(frozen=True)
+class Tag:
+    key: str
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,7 @@ class Outcome:
 
 # An entry is (run, payload, encoded values). A string payload names a list, and the value is the
 # list's new item. A payload of None is a heartbeat.
-QueueEntry = tuple[RunInfo, Event | Outcome | str | None, tuple[bytes, ...]]
+QueueEntry = tuple[RunInfo, Event | Outcome | Tag | str | None, tuple[bytes, ...]]
 
 
 class Batch:
@@ -65,12 +73,13 @@ class Batch:
         self._was_tried = False
         self.parts: list[BatchPart] = []
 
-    def write(self, database: Database) -> None:
+    def write(self, database: Database, can_store_keys: Callable[[], bool]) -> None:
         if self.entries:
             self.parts = _parts_of(self.entries)
             self.entries = []
         for part in self.parts:
             part.compress_large_values(database)
+        with_keys = any(part.run.keys for part in self.parts) and can_store_keys()
         is_repeat, self._was_tried = self._was_tried, True
 
         def work(transaction: Transaction) -> None:
@@ -78,7 +87,7 @@ class Batch:
             if any(part.large for part in self.parts):
                 transaction.lock("blobs", shared=True)  # keeps pruning from deleting large values
             for part in self.parts:
-                part.insert(transaction, skew_seconds, is_repeat=is_repeat)
+                part.insert(transaction, skew_seconds, is_repeat=is_repeat, with_keys=with_keys)
 
         database.write(work, durable=self.is_durable)
 
@@ -101,7 +110,9 @@ class BatchPart:
         self.run = run
         self.large: dict[bytes, bytes] = {}
         self._frames: dict[bytes, bytes] = {}
+        self._is_begun = False  # whether this part has created the execution's row
         self._outcome: Outcome | None = None
+        self._keys: set[str] = set()
         self._spans: dict[int, SpanEvent] = {}  # by position among the events
         self._spans_with_calls: set[int] = set()
         events: list[Event] = []
@@ -117,6 +128,8 @@ class BatchPart:
                     lists.setdefault(payload, []).extend(its_values)
                 elif isinstance(payload, Outcome):
                     self._outcome = payload
+                elif isinstance(payload, Tag):
+                    self._keys.add(payload.key)
                 continue
             events.append(payload)
             values += its_values
@@ -186,7 +199,9 @@ class BatchPart:
         query = f"SELECT digest, length(data) FROM stanch_blobs WHERE digest IN ({marks})"
         return dict(transaction.rows(query, list(self.large)))
 
-    def insert(self, transaction: Transaction, skew_seconds: float, *, is_repeat: bool) -> None:
+    def insert(
+        self, transaction: Transaction, skew_seconds: float, *, is_repeat: bool, with_keys: bool
+    ) -> None:
         """Write this part's rows. With `is_repeat`, skip them if an earlier try did commit.
 
         `skew_seconds` is how far the store's clock is ahead of this machine's. An execution's start
@@ -195,6 +210,10 @@ class BatchPart:
         started = self.run.started + skew_seconds
         is_new = self._log_bytes > 0 and not (is_repeat and self._is_stored(transaction, started))
         execution, batch = self._update_execution(transaction, started, counted=is_new)
+        if with_keys:
+            insert_keys(
+                transaction, execution, self._keys.union(self.run.keys if self._is_begun else ())
+            )
         if outcome := self._outcome:
             transaction.execute(
                 """UPDATE stanch_executions SET status = ?, ended = started + ?, error = ?
@@ -236,6 +255,7 @@ class BatchPart:
                 (now, *gains, run.id),
             )
         ):
+            self._is_begun = True
             transaction.execute(
                 """INSERT INTO stanch_executions (id, name, status, started, owner, seen, preview_chars)
                 VALUES (?, ?, 'running', ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING""",
@@ -264,7 +284,11 @@ class BatchPart:
     def _insert_large_values(self, transaction: Transaction, execution: int, batch: int) -> None:
         sizes = self._stored_sizes(transaction)
         new = [(digest, self._frame(digest)) for digest in sorted(self.large.keys() - sizes)]
-        _insert_rows(transaction, "INSERT INTO stanch_blobs VALUES {} ON CONFLICT DO NOTHING", new)
+        conflict = "ON CONFLICT DO NOTHING"
+        if any(len(frame) >= HUGE_BYTES for _, frame in new):
+            transaction.insert_blobs("stanch_blobs", "data", new, conflict)
+        else:
+            _insert_rows(transaction, f"INSERT INTO stanch_blobs VALUES {{}} {conflict}", new)
         sizes |= {digest: len(frame) for digest, frame in new}
         uses = []
         for digest, size in sizes.items():

@@ -18,6 +18,7 @@ from .._codec.values import decode, encode
 from .._db.engine import to_key, to_text
 from .appender import RunAppender
 from .batches import Outcome
+from .keys import stored_key
 from .spill_list import SpillList
 from .tables import NO_SPAN, CallEvent, SpanEvent
 
@@ -147,6 +148,13 @@ class Execution(_ToolCallLogger):
         self._appender.writer.make_room()
         self._appender.put(*span._start(parent))
         return span
+
+    def tag(self, key: object) -> None:
+        """Mark the run as holding this user's or thread's data, so `store.forget(key)` deletes it.
+
+        A run can have any number of keys.
+        """
+        self._appender.tag(stored_key(key))
 
     def _innermost(self) -> "Span | None":
         span = _current.get()

@@ -1,7 +1,7 @@
 """An execution as it is read back. Sequences are lazy, and values are fetched on access."""
 
 import heapq
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Generic, Self, TypeVar, cast
@@ -10,6 +10,7 @@ from ...guard._loops import each_off_loop
 from .._db.database import Database
 from .._db.engine import Row, from_text, to_key
 from .file_outputs import files_in
+from .keys import keys_of
 from .liveness import is_alive
 from .reader import LocatedEvent, LogReader, PrunedError
 from .spill_list import SpillList
@@ -116,6 +117,10 @@ class PastExecution:
     def list_names(self) -> Iterator[str]:
         """Iterate over the names of the run's lists that have items, sorted by name."""
         return map(from_text, self._reader.list_names())
+
+    def keys(self) -> Sequence[str]:
+        """Return the keys that the run is tagged with, as text, sorted."""
+        return keys_of(self._reader.database, self._reader.execution)
 
     def _outputs(self) -> Iterator[object]:
         for located in self._reader.events():

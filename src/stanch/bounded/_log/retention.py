@@ -13,6 +13,7 @@ from functools import partial
 from .._db.database import Database
 from .._db.engine import Transaction
 from .batches import Batch, RunInfo
+from .keys import KEYS
 from .liveness import is_alive
 from .tables import NEVER_TRIMMED, PLACES_PER_BATCH
 
@@ -46,8 +47,7 @@ def prune_executions(
     running: bool,
 ) -> int:
     """Delete the executions that break a limit, oldest first, and return how many."""
-    for (number,) in database.rows("SELECT number FROM stanch_executions WHERE id IS NULL"):
-        _delete(database, number)
+    finish_deletions(database)
     if max_age is None and max_executions is None and max_bytes is None:
         return 0
     cutoff = None if max_age is None else database.now() - max_age
@@ -67,6 +67,27 @@ def prune_executions(
     for number in spared if running else ():
         _trim(database, number, cutoff, 0 if max_bytes is None else size - max_bytes)
         _, size = database.read(_totals)
+    return deleted
+
+
+def finish_deletions(database: Database) -> None:
+    delete_executions(database, "AND id IS NULL")
+
+
+def delete_executions(database: Database, condition: str, *parameters: object) -> int:
+    """Delete the matching executions, and return how many. `condition` is SQL that starts with AND.
+
+    One that is still running is begun anew by its next entry, and is then left alone.
+    """
+    [(last,)] = database.rows("SELECT coalesce(max(number), 0) FROM stanch_executions")
+    deleted = 0
+    while rows := database.rows(
+        f"SELECT number FROM stanch_executions WHERE number <= ? {condition} LIMIT {_ROWS_PER_STEP}",
+        (last, *parameters),
+    ):
+        for (number,) in rows:
+            _delete(database, number)
+        deleted += len(rows)
     return deleted
 
 
@@ -90,6 +111,7 @@ def _oldest_first(database: Database) -> Iterator[_Candidate]:
 
 def _delete(database: Database, execution: int) -> int:
     """Delete an execution, and return the bytes that it held."""
+    has_keys = database.has(KEYS)
 
     def step(transaction: Transaction) -> tuple[int, bool]:
         transaction.lock("blobs")
@@ -111,6 +133,9 @@ def _delete(database: Database, execution: int) -> int:
                 (execution, execution),
             )
         if is_done:
+            if has_keys:
+                sql = "DELETE FROM stanch_execution_keys WHERE execution = ?"
+                transaction.execute(sql, (execution,))
             transaction.execute("DELETE FROM stanch_executions WHERE number = ?", (execution,))
             freed += rows[0][0]
         return freed, is_done

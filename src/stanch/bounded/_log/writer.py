@@ -17,11 +17,13 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
+from functools import cache, partial
 
 from .._db.database import Database
 from .._errors import StoreError
 from .._multiprocessing_exit import at_worker_exit
 from .batches import Batch, Outcome, QueueEntry, RunInfo
+from .keys import can_store_keys
 from .liveness import HEARTBEAT_SECONDS
 from .retention import Trimmer
 from .tables import LOG
@@ -44,6 +46,7 @@ class LogWriter:
         self.forks = 0  # the number of forks, counted in both parent and child
         self._is_closed = False
         self._is_exiting = False
+        self._can_store_keys = cache(partial(can_store_keys, database))
         self._reset()
         _writers.add(self)
 
@@ -269,7 +272,7 @@ class LogWriter:
         batch = self._batches[0]
         try:
             self.database.require(LOG)
-            batch.write(self.database)
+            batch.write(self.database, self._can_store_keys)
         except Exception as error:
             if not (self._failure or self._is_closed):
                 _logger.warning("%s", _still_queued(error))

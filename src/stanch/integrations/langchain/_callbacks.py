@@ -21,10 +21,12 @@ from langgraph.errors import GraphBubbleUp
 from ..._model.quantities import as_count
 from ...bounded._log.execution import Execution, Span
 from ...bounded._store import Store
-from .._names import ABANDONED, short_name
+from .._names import ABANDONED, short_name, tag
 from ._plain import plain
 
 _MOST_OPEN_RUNS = 10_000
+# LangSmith groups runs into a conversation by any of these in their metadata.
+_KEY_FIELDS = ("thread_id", "session_id", "conversation_id")
 _HIDDEN = "langsmith:hidden"  # LangGraph tags its internal runs with this.
 
 
@@ -52,6 +54,7 @@ class StanchCallbackHandler(BaseCallbackHandler):
 
     Every step of an agent is handed the whole conversation again, so a list of messages is logged
     as a count of its earlier messages and then its newest `last_messages`. None logs them all.
+    An execution that the handler starts is tagged with the run's thread_id, for `store.forget`.
     """
 
     def __init__(self, log: Store | Execution, /, *, last_messages: int | None = 8) -> None:
@@ -128,6 +131,7 @@ class StanchCallbackHandler(BaseCallbackHandler):
         parent_run_id: UUID | None = None,
         name: str | None = None,
         tags: list[str] | None = None,
+        metadata: dict[str, Any] | None = None,
         **_: Any,
     ) -> None:
         name = short_name(name or (serialized or {}).get("name") or kind)
@@ -139,6 +143,9 @@ class StanchCallbackHandler(BaseCallbackHandler):
         else:
             run = _Run(self._log.execution(name), None, None, owns_execution=True)
         self._hold(run_id, run)  # Register the run first, so that it ends even if logging fails.
+        if isinstance(self._log, Store):  # A user's own execution may serve many threads.
+            for field_name in _KEY_FIELDS:
+                tag(run.execution, (metadata or {}).get(field_name))
         if kind == "tool":
             run.call = _Call(name, plain(input))
         elif not (parent and _HIDDEN in (tags or ())):

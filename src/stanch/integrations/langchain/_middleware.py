@@ -15,6 +15,7 @@ from ...bounded._arguments import check_callable, database_of
 from ...bounded._codec.values import encode
 from ...bounded._history.history import History
 from ...bounded._history.messages import describe
+from ...bounded._history.transcripts import LANGCHAIN_PREFIX
 from ...bounded._history.windows import window_limits, window_of
 from ...bounded._store import Store
 from ...guard._loops import off_loop
@@ -83,7 +84,7 @@ class StanchMiddleware(AgentMiddleware[_State, Any, Any]):
         return await off_loop(self.before_model, state, runtime)
 
     def _archive(self, id: object) -> History:
-        return self._store.history(f"langchain/{id}", ttl=self._ttl)
+        return self._store.history(f"{LANGCHAIN_PREFIX}{id}", ttl=self._ttl)
 
 
 def _digest(fields: dict[str, Any]) -> str:

@@ -10,7 +10,7 @@ from functools import cache
 
 from ....bounded._codec.compression import compress, decompress
 from ....bounded._db.engine import Row
-from ....bounded._errors import StoreError
+from ....bounded._errors import StoreError, UnsupportedValue
 from .._encoding.digest_sequences import Digest, split
 from .._encoding.values import GROUP, Content, Packer, Stored, references
 from .thread_rows import Thread
@@ -18,6 +18,7 @@ from .thread_rows import Thread
 # Queries are padded to one of a few sizes, because a connection keeps each statement it prepares.
 _QUERY_SIZES = (1, 2, 4, 16, 64, 256)
 _COMPRESSED_FROM_BYTES = 512
+_LARGEST_PIECE_BYTES = 950 * 2**20  # Both databases refuse a row of about a gigabyte.
 
 
 def save(thread: Thread, packer: Packer, values: Iterable[Stored]) -> None:
@@ -27,8 +28,9 @@ def save(thread: Thread, packer: Packer, values: Iterable[Stored]) -> None:
         if not level:
             return
         new = {digest: packer.content(digest) for digest in level}
-        thread.transaction.many(
-            "INSERT INTO stanch_graph_pieces VALUES (?, ?, ?, ?, ?)",
+        thread.transaction.insert_blobs(
+            "stanch_graph_pieces",
+            "data",
             [(thread.number, digest, *_compact(content)) for digest, content in new.items()],
         )
         level = set(split(b"".join(each.data for each in new.values() if each.type == GROUP)))
@@ -70,11 +72,15 @@ def sweep(thread: Thread, in_use: Iterable[Stored]) -> None:
 
 
 def _compact(content: Content) -> tuple[str, int, bytes]:
-    if content.type != GROUP and len(content.data) >= _COMPRESSED_FROM_BYTES:
-        frame = compress(content.data)
-        if len(frame) < len(content.data):
-            return content.type, 1, frame
-    return content.type, 0, content.data
+    data = content.data
+    if content.type != GROUP and len(data) >= _COMPRESSED_FROM_BYTES:
+        data = min(data, compress(data), key=len)
+    if len(data) > _LARGEST_PIECE_BYTES:
+        raise UnsupportedValue(
+            "a value of the graph's state",
+            f"it takes {len(data):,} bytes, and the limit is 950 MiB. Keep it in a file instead.",
+        )
+    return content.type, int(data is not content.data), data
 
 
 def _select(thread: Thread, columns: str, digests: list[Digest]) -> list[Row]:
