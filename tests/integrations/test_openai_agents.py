@@ -61,7 +61,7 @@ def test_session_methods_match_the_sdks_own(store):
     async def exercise(session):
         said = [await session.pop_item(), await session.add_items([])]
         await session.add_items([{"role": "user", "content": str(number)} for number in range(5)])
-        said += [await session.get_items(limit) for limit in (None, 0, 1, 99)]
+        said += [await session.get_items(limit) for limit in (None, -1, 0, 1, 99)]
         said += [await session.pop_item(), await session.get_items(), await session.clear_session()]
         return [*said, await session.get_items()]
 

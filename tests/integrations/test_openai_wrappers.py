@@ -8,6 +8,7 @@ import pytest
 from agents import Agent, Runner, SQLiteSession, function_tool
 from agents.extensions.memory.encrypt_session import EncryptedSession
 from agents.memory import OpenAIResponsesCompactionSession
+from cryptography.fernet import InvalidToken
 
 from stanch.integrations import openai_agents
 from stanch.integrations.openai_agents import StanchSession
@@ -63,6 +64,27 @@ def test_encrypted_items_are_not_cut_by_guess(store, caplog):
     assert [each.get("type") for each in sent[0]] == [each.get("type") for each in sent[1]]
     assert questions(sent[0]) == ["q0", "q1", "q2", "q3"]
     assert caplog.text.count("cannot read its items") == 1
+
+
+def test_pop_with_the_wrong_key_deletes_nothing(store):
+    session = StanchSession("a", store)
+    chat(EncryptedSession("a", session, "k" * 32), range(2))
+
+    with pytest.raises(InvalidToken):
+        asyncio.run(EncryptedSession("a", session, "wrong" * 8).pop_item())
+
+    assert len(session.history) == 8
+
+
+def test_limit_under_a_wrapper_leaves_no_result_without_its_call(store):
+    session = StanchSession("a", store, session_settings={"limit": 2})
+    wrapper = OpenAIResponsesCompactionSession(
+        "a", session, client=object(), should_trigger_compaction=lambda _: False
+    )
+
+    kinds = [each.get("type") for each in chat(wrapper, range(2))]
+
+    assert kinds.count("function_call") == kinds.count("function_call_output") == 1
 
 
 def test_compaction_summarises_every_turn_and_keeps_the_transcript(store):

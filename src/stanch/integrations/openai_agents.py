@@ -42,7 +42,6 @@ _T = TypeVar("_T")
 
 _MOST_OPEN_TRACES = 10_000
 _MOST_OPEN_SPANS = 10_000  # This is for each trace.
-_ALL_ITEMS = 2**31 - 1
 
 _processors: weakref.WeakSet["StanchTracingProcessor"] = weakref.WeakSet()
 
@@ -73,19 +72,19 @@ class StanchSession(SessionABC):
             session_id, ttl=ttl, summarize=summarize, count_tokens=count_tokens
         )
         self.session_id = session_id
-        self.session_settings = (
-            None if session_settings is None else coerce_session_settings(session_settings)
-        )
+        self.session_settings = coerce_session_settings(session_settings or {})
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """Return the window, or exactly the newest `limit` items, as the SDK expects.
 
-        Items that a wrapper has encrypted are all returned, since nothing shows where a turn begins.
+        A negative `limit` gives all. Items that a wrapper has encrypted are all returned, since nothing shows where a turn begins.
         """
         self._tag_trace()
         limit = resolve_session_limit(limit, self.session_settings)
+        if window := self._take_history_window():
+            window.limit = limit  # The runner then drops the results whose calls the limit cut off.
         if limit is not None:
-            return await off_loop(self.history._since_compaction, max(limit, 0))
+            return await off_loop(self.history._since_compaction, None if limit < 0 else limit)
         if any(map(_is_unreadable, await self.history.atail(1))):
             _warn_of_no_window()
             return await off_loop(self.history._since_compaction, None)
@@ -94,12 +93,23 @@ class StanchSession(SessionABC):
             turns=limits.turns, tokens=limits.tokens, bytes=limits.size_bytes
         )
 
+    _windowed_get_items = get_items
+
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         self._tag_trace()
         await await_session_mutation(self.history.aextend(items))
 
     async def pop_item(self) -> TResponseInputItem | None:
-        pop = off_loop(self.history._transcript.pop, spare_compacted=True)
+        return await self._pop_item_with_validation(None)
+
+    # EncryptedSession looks for these two. Without them, a pop with the wrong key would delete
+    # every item in search of one that it can read.
+    _validatable_pop = pop_item
+
+    async def _pop_item_with_validation(
+        self, validate: Callable[[TResponseInputItem], None] | None = None
+    ) -> TResponseInputItem | None:
+        pop = off_loop(self.history._transcript.pop, spare_compacted=True, check=validate)
         try:
             item: TResponseInputItem = await await_session_mutation(pop)
         except IndexError:
@@ -125,8 +135,9 @@ class StanchSession(SessionABC):
         self, limit: int | None
     ) -> tuple[list[TResponseInputItem], bool]:
         """Return the items to summarise, and whether they are all that there are."""
-        items = await self.get_items(limit or _ALL_ITEMS)
-        return items, len(items) < (limit or _ALL_ITEMS)
+        limit = resolve_session_limit(limit, self.session_settings)
+        items = await self.get_items(-1 if limit is None else limit)
+        return items, limit is None or not 0 <= limit <= len(items)
 
     async def _atomic_replace_items(self, items: list[TResponseInputItem]) -> bool:
         """Put `items` in the place of all others, which stay in `history`."""

@@ -8,7 +8,7 @@ A compaction appends messages that stand for all the earlier ones, and tags the 
 ones. Windows then start after that message, and nothing is deleted.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -188,8 +188,10 @@ class Transcript:
             expire_some(self._database, HISTORIES)
             self._database.write(work)
 
-    def pop(self, *, spare_compacted: bool = False) -> Any:
-        """Delete and return the newest message. Raise IndexError if there is none."""
+    def pop(
+        self, *, spare_compacted: bool = False, check: Callable[[Any], object] | None = None
+    ) -> Any:
+        """Delete and return the newest message, unless `check` raises. Raise IndexError if none."""
 
         def work(transaction: Transaction) -> Any:
             transaction.lock("history:" + self._name)
@@ -199,20 +201,21 @@ class Transcript:
                 (self._name, transaction.now()),
             )
             if row is None:
-                return None
+                raise IndexError("pop from an empty history")
             transaction.execute(
                 """UPDATE stanch_histories SET summary = NULL, summarized = 0
                 WHERE id = ? AND summarized > ?""",
                 row,
             )
-            return transaction.value(
+            body = transaction.value(
                 "DELETE FROM stanch_history_messages WHERE history = ? AND position = ? RETURNING body",
                 row,
             )
+            if check:
+                check(_from_blob(body))
+            return body
 
-        if (body := self._database.write(work)) is None:
-            raise IndexError("pop from an empty history")
-        return _from_blob(body)
+        return _from_blob(self._database.write(work))
 
     def clear(self) -> None:
         delete_history(self._database, self._name)
