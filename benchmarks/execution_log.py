@@ -5,7 +5,8 @@
 Each contender runs in a process of its own. "floor" only encodes each iteration's calls with
 MessagePack, compresses them with Zstandard and appends them to a file. "bare SQLite" commits those
 same bytes as one row, with no index, checksum or queue. The text is slices of the standard
-library's source. Each 1,000 iterations need 0.3 GB of disk, and 1 GB for diskcache.
+library's source. Each 1,000 iterations need 0.3 GB of disk, and 1 GB for diskcache,
+and as much in /dev/shm.
 """
 
 import argparse
@@ -54,7 +55,7 @@ def size_of(folder):
 def usage(disk):
     status = Path("/proc/self/status").read_text()
     peak = int(status.split("VmHWM:")[1].split()[0]) * 1024
-    return {"cpu": time.process_time(), "peak": peak, "disk": disk}
+    return {"cpu": time.process_time(), "kernel": os.times().system, "peak": peak, "disk": disk}
 
 
 def with_stanch(work, folder, url):
@@ -132,8 +133,8 @@ CONTENDERS = {
 }
 
 
-def measure(name, iterations, corpus, url):
-    with tempfile.TemporaryDirectory() as folder:
+def measure(name, iterations, corpus, url, parent=None):
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
         job = json.dumps([name, iterations, corpus, folder, url])
         result = json.loads(subprocess.check_output([sys.executable, __file__, "--job", job]))
     progress(f"{name}, {iterations:,} iterations: {result['cpu']:.1f} s of CPU")
@@ -172,6 +173,19 @@ def figures_of(options, corpus):
     raw = options.iterations * CALLS * RESULT_BYTES
 
     yield cpu_beside("diskcache", "diskcache", at_most=0.5)
+    yield Figure(
+        "Of that, in the kernel", f"{ours['kernel']:.1f} s", f"diskcache {peer['kernel']:.1f} s"
+    )
+    ours_in_memory, peer_in_memory = (
+        measure(name, options.iterations, corpus, options.store, "/dev/shm")["cpu"]
+        for name in ("stanch", "diskcache")
+    )
+    yield Figure(
+        "CPU on a tmpfs",
+        f"{ours_in_memory:.1f} s",
+        f"diskcache {peer_in_memory:.1f} s",
+        ours_in_memory / peer_in_memory,
+    )
     yield cpu_beside("floor", "only encoding and compressing", at_most=1.2)
     yield cpu_beside("bare SQLite", "the same into bare SQLite")
     yield Figure("CPU to read it all back and compare it", f"{ours['read_cpu']:.1f} s")

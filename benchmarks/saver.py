@@ -1,9 +1,9 @@
-"""StanchSaver beside LangGraph's InMemorySaver and SqliteSaver, on an ordinary add_messages graph.
+"""StanchSaver beside LangGraph's InMemorySaver, SqliteSaver and PostgresSaver, on an ordinary add_messages graph.
 
 Each saver runs in a process of its own, as its documentation sets it up. A turn adds two messages
 of 2 KB, cut from the source of the standard library. Disk is measured while the saver is open,
 write-ahead log included. At full size SqliteSaver needs 2 GB of disk, and InMemorySaver as much
-memory.
+memory. PostgreSQL is the tests' private server, on loopback and without fsync.
 """
 
 import argparse
@@ -48,6 +48,16 @@ def make_saver(name, path):
         from langgraph.checkpoint.sqlite import SqliteSaver
 
         return SqliteSaver(sqlite3.connect(path, check_same_thread=False))
+    if name == "PostgresSaver":
+        import psycopg
+        from langgraph.checkpoint.postgres import PostgresSaver
+        from psycopg.rows import dict_row
+
+        saver = PostgresSaver(
+            psycopg.connect(path, autocommit=True, prepare_threshold=0, row_factory=dict_row)
+        )
+        saver.setup()
+        return saver
     import stanch
     from stanch.integrations.langgraph import StanchSaver
 
@@ -55,7 +65,7 @@ def make_saver(name, path):
 
 
 class Subject:
-    def __init__(self, name, folder):
+    def __init__(self, name, folder, url=None):
         from langchain_core.messages import AIMessage, HumanMessage
         from langgraph.graph import START, MessagesState, StateGraph
 
@@ -63,7 +73,7 @@ class Subject:
         builder = StateGraph(MessagesState)
         builder.add_node("reply", lambda state: {"messages": [AIMessage(next(text))]})
         builder.add_edge(START, "reply")
-        self.graph = builder.compile(checkpointer=make_saver(name, folder / "agent.db"))
+        self.graph = builder.compile(checkpointer=make_saver(name, url or folder / "agent.db"))
         self.question = lambda: {"messages": [HumanMessage(next(text))]}
         self.folder = folder
 
@@ -98,20 +108,21 @@ def short_threads(subject):
 WORK = {"long": long_thread, "short": short_threads}
 
 
-def serve(name, work, folder):
-    steps = WORK[work](Subject(name, Path(folder)))
+def serve(name, work, folder, url=None):
+    steps = WORK[work](Subject(name, Path(folder), url))
     for line in sys.stdin:
         print(json.dumps(list(itertools.islice(steps, int(line)))), flush=True)
 
 
-def measure(work, size, folder):
+def measure(work, size, folder, names=SAVERS, cluster=None):
     """For each saver, the figures of each step. They take turns, so that drift hits them alike."""
-    steps = {name: [] for name in SAVERS}
+    steps = {name: [] for name in names}
     with ExitStack() as stack:
         children = {}
-        for name in SAVERS:
+        for name in names:
             place = stack.enter_context(tempfile.TemporaryDirectory(dir=folder))
             command = [sys.executable, __file__, "--child", name, work, place]
+            command += [cluster.new_url()] if cluster else []
             child = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True)
             children[name] = stack.enter_context(child)
         for done in range(0, size, STEPS_PER_GO):
@@ -163,19 +174,38 @@ def short_figures(threads, folder):
     yield growth_figure("Growth of RSS after the first quarter", steps, since=threads // 4)
 
 
+def postgres_figures(threads, folder):
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    from support.databases import Cluster
+
+    progress(f"{threads} threads of {SHORT_TURNS} turns on PostgreSQL")
+    cluster = Cluster()
+    try:
+        cluster.start()
+        steps = measure("short", threads, folder, ["StanchSaver", "PostgresSaver"], cluster)
+    finally:
+        cluster.remove()
+    for what, clock in [("On PostgreSQL: time per turn", "wall"), ("CPU of the client", "cpu")]:
+        ours, peer = (
+            1e3 * statistics.mean(step[clock] for step in each) for each in steps.values()
+        )
+        yield Figure(what, f"{ours:.1f} ms", f"PostgresSaver {peer:.1f} ms", ours / peer)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--turns", type=int, default=500, help="of the long thread; 0 skips it")
     parser.add_argument("--threads", type=int, default=1000, help="of 3 turns; 0 skips them")
     parser.add_argument("--folder", help="for the databases (default: the temporary folder)")
-    parser.add_argument("--child", nargs=3, help=argparse.SUPPRESS)
+    parser.add_argument("--child", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         serve(*options.child)
         return
     long = long_figures(options.turns, options.folder) if options.turns else []
     short = short_figures(options.threads, options.folder) if options.threads else []
-    print_table([*long, *short])
+    remote = postgres_figures(options.threads, options.folder) if options.threads else []
+    print_table([*long, *short, *remote])
 
 
 if __name__ == "__main__":

@@ -77,7 +77,8 @@ class StanchSession(SessionABC):
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """Return the window, or exactly the newest `limit` items, as the SDK expects.
 
-        A negative `limit` gives all. Items that a wrapper has encrypted are all returned, since nothing shows where a turn begins.
+        A negative `limit` gives all. Items that a wrapper has encrypted are all returned, since
+        nothing shows where a turn begins.
         """
         self._tag_trace()
         limit = resolve_session_limit(limit, self.session_settings)

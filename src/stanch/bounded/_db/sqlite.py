@@ -21,8 +21,9 @@ _BUSY_SECONDS = 0.25
 _PAGE_BYTES = 8192
 _LOG_BYTES = 2 * 2**20
 _MOST_PAGES_PER_RECLAIM, _FEWEST_PAGES_PER_RECLAIM = 2048, 32
-# With this much free space, a transaction's size is not compared with it.
-_AMPLE_BYTES = 2 * 2**30
+# With this much free space, a transaction's size is not compared with it, and the disk is not
+# measured again for a while.
+_AMPLE_BYTES, _AMPLE_SECONDS = 2 * 2**30, 0.25
 # The page cache is small. The kernel caches the file anyway, and a larger cache fills so slowly
 # that it looks like a leak.
 _CACHE_KIB = 128
@@ -157,6 +158,7 @@ class _Connection(Connection):
         self._open: sqlite3.Connection | None = None
         self._is_durable = False
         self._pages_before: int | None = None  # set in a write while the disk is low on space
+        self._ample_until = 0.0
 
     def _connect(self) -> sqlite3.Connection:
         raw = sqlite3.connect(
@@ -233,8 +235,14 @@ class _Connection(Connection):
             raw.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             self._is_durable = durable
         raw.execute("BEGIN IMMEDIATE")
-        is_low = spare_bytes(self._path) < _AMPLE_BYTES
-        self._pages_before = self.value("PRAGMA page_count") if is_low else None
+        self._pages_before = self.value("PRAGMA page_count") if self._is_low_on_space() else None
+
+    def _is_low_on_space(self) -> bool:
+        if (now := time.monotonic()) >= self._ample_until:
+            if spare_bytes(self._path) < _AMPLE_BYTES:
+                return True
+            self._ample_until = now + _AMPLE_SECONDS
+        return False
 
     def _used_pages(self) -> int:
         return int(self.value("PRAGMA page_count") - self.value("PRAGMA freelist_count"))
