@@ -1,4 +1,4 @@
-"""The examples in docs/store.md and docs/bounded-parts.md run as printed."""
+"""The examples in the store's pages of the manual run as printed."""
 
 import re
 import shlex
@@ -18,6 +18,12 @@ def test_the_examples_of_bounded_parts_run(tmp_path, monkeypatch):
 
     assert names["sessions"]["user-42"] == {"cart": ["tea", "milk"]}
     names["store"].close()
+
+
+def test_the_example_of_erasure_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    assert run_recipes("erasure.md")["forgotten"].executions == 1
 
 
 def test_the_examples_of_the_store_run(shop):

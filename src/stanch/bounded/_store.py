@@ -99,11 +99,11 @@ class Store(Closeable):
         self,
         name: str,
         *,
-        key: object = None,
         memory_limit: Size | None = None,
         preview_chars: int = 10_000,
         max_age: Duration | None = None,
         max_bytes: Size | None = None,
+        key: object = None,
     ) -> Execution:
         """Begin to log a run, and return the Execution that records its spans and tool calls.
 

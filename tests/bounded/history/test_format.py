@@ -37,3 +37,15 @@ def test_version_1_of_histories_and_sessions_is_still_read(tmp_path):
         assert (system, last) == (MESSAGES[0], MESSAGES[3])
         assert summary["content"].endswith("One was asked.")
         assert stanch.SessionMap(store=store).pop(("tenant", 42)) == {"cart": ["tea"]}
+
+
+def test_version_1_of_keys_and_compactions_is_still_read(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "v1.db")) as database:
+        database.executescript((ROOT / "tests/fixtures/keys-v1.sql").read_text())
+
+    with stanch.open_store(tmp_path / "v1.db") as store:
+        history = store.history("ann")
+
+        assert [run.keys() for run in store.executions(key="ann")] == [["ann"]]
+        assert history.window() == [{"type": "compaction", "encrypted_content": "summary"}]
+        assert len(history) == 2
