@@ -165,10 +165,9 @@ def figures_of(options, corpus):
         cpu = ours["cpu"]
         return Figure("CPU", f"{cpu:.1f} s", f"{label} {theirs:.1f} s", cpu / theirs, at_most)
 
-    close = ["stanch", "floor", "bare SQLite"]  # so they take turns, and their medians count
-    rounds = [{name: once(name) for name in close} for _ in range(options.rounds)]
-    results = {name: median_of([each[name] for each in rounds]) for name in close}
-    results["diskcache"] = once("diskcache")
+    # They take turns, so that a change in the machine's speed hits them alike.
+    rounds = [{name: once(name) for name in CONTENDERS} for _ in range(options.rounds)]
+    results = {name: median_of([each[name] for each in rounds]) for name in CONTENDERS}
     ours, peer = results["stanch"], results["diskcache"]
     raw = options.iterations * CALLS * RESULT_BYTES
 
@@ -202,7 +201,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--iterations", type=int, default=1000)
     parser.add_argument("--longer", action="store_true", help="also run ten times as long")
-    parser.add_argument("--rounds", type=int, default=3, help="of the three that are close")
+    parser.add_argument("--rounds", type=int, default=3, help="whose medians count")
     parser.add_argument("--store", help="a postgresql:// address; the server's CPU is not counted")
     parser.add_argument("--job", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()

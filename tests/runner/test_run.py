@@ -268,16 +268,22 @@ def test_report_survives_sigkill_and_can_be_read_again(shop):
 
 @pytest.mark.slow
 def test_probe_that_cannot_write_switches_off_and_the_program_goes_on(shop):
-    shop.write("agent.py", "import sys\nprint('ready', flush=True)\nprint(input())")
-    process = shop.start(
-        "run", "--json", "report.json", "agent.py", prefix=["prlimit", "--fsize=8192"]
-    )
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))"
+    shop.write("agent.py", f"{limit}\nprint('ready', flush=True)\nprint(input())")
+    process = shop.start("run", "--json", "report.json", "agent.py")
 
     assert "The probe is now off" in process.stderr.readline()
 
     result = shop.finish(process, "still here\n")
     assert (result.status, result.stdout) == (0, "ready\nstill here\n")
     assert "File too large" in result.report["notes"][0]
+
+
+def test_limit_on_files_that_leaves_no_room_for_the_probe_is_named(shop):
+    result = shop.run("print('fine')", prefix=["prlimit", "--fsize=8192"])
+
+    assert (result.status, result.stdout) == (0, "fine\n")
+    assert "Raise ulimit -f" in result.stderr
 
 
 def test_missing_script(shop):

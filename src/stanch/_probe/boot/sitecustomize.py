@@ -11,6 +11,7 @@ argument --identify, it says whether the probe can run in this Python.
 import os
 import sys
 
+EFBIG = 27  # The errno module is not loaded yet.
 HERE = os.path.dirname(os.path.abspath(__file__))
 PACKAGE = os.path.dirname(os.path.dirname(HERE))
 
@@ -63,16 +64,15 @@ def has_core():
     return not unsupported_kind() and os.path.exists(core)
 
 
-def report_unsupported(address):
-    """Tell the launcher that stanch has no C core for this Python."""
+def tell_launcher(address, text):
+    """Say why this process has no probe."""
     import _socket
 
-    kind = unsupported_kind() or "a Python that cannot read stanch's C core"
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     try:
         connection.setblocking(False)
         connection.connect("\0" + address)
-        connection.send(("unfit " + kind).encode())
+        connection.send(text.encode())
     finally:
         connection.close()
 
@@ -80,9 +80,15 @@ def report_unsupported(address):
 def connect(address, *details):
     if has_core():
         launcher = load("_stanch._probe.environment").LauncherAddress(address, *details)
-        load("_stanch._probe.watch").start(launcher)
+        try:
+            load("_stanch._probe.watch").start(launcher)
+        except OSError as error:
+            if error.errno == EFBIG:
+                tell_launcher(address, "no_page")
+            raise
     else:
-        report_unsupported(address)
+        kind = unsupported_kind() or "a Python that cannot read stanch's C core"
+        tell_launcher(address, "unfit " + kind)
 
 
 def start_watching():

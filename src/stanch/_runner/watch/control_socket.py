@@ -85,7 +85,7 @@ class ControlSocket:
                 # gVisor reports our own pid for every peer, so use the pid that ends the message.
                 if pid == os.getpid() and words[-1].isdecimal():
                     pid = int(words[-1])
-                if control or (data and (is_trusted or words[0] == "unfit")):
+                if control or (data and (is_trusted or words[0] in ("unfit", "no_page"))):
                     yield Message(pid, words, control, connection)
 
     def _accept(self) -> None:

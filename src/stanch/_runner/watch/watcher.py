@@ -238,6 +238,12 @@ class Watcher:
                 case Message(words=["unfit", kind]):
                     self.probe_load_error = explain_unsupported(message.pid, kind)
                     self.journal.note("unfit", self.probe_load_error)
+                case Message(words=["no_page"]):
+                    self.probe_load_error = (
+                        f"Process {message.pid} runs without the probe, because its limit on the "
+                        "size of files is too low for the page that they share. Raise ulimit -f."
+                    )
+                    self.journal.note("unfit", self.probe_load_error)
                 case Message(words=["hurry", seconds]) if seconds.isascii() and seconds.isdigit():
                     if int(seconds):
                         self.hurry(int(seconds))
