@@ -19,7 +19,9 @@ pytestmark = pytest.mark.slow
 def test_dump_of_version_1_is_read_written_and_erased_from(shop, postgres, migrates_first):
     url = postgres.new_url()
     with psycopg.connect(url) as connection:
-        connection.execute(lzma.decompress((ROOT / "tests/fixtures/postgres-v1.sql.xz").read_bytes()))
+        connection.execute(
+            lzma.decompress((ROOT / "tests/fixtures/postgres-v1.sql.xz").read_bytes())
+        )
     if migrates_first:
         assert shop.stanch("log", url, "migrate").status == 0
 

@@ -40,6 +40,7 @@ def test_a_kill_is_explained(shop, name):
     peak = result.report["peak"]
     assert re.search(r"^(Killed|Probably killed) for memory: ", result.stderr, re.MULTILINE)
     assert_explained(shop, peak, program)
+    assert result.stderr.count("Skipped checkpoints") <= 1
     assert (program.holder or "") in (peak["holder"] or ""), result.stderr
 
 

@@ -205,6 +205,39 @@ PROGRAMS = {
         asyncio.run(main())
         """,
     ),
+    "threads that start one by one": Program(
+        "concurrency",
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        def convert():
+            image = b"x" * (TOTAL // 40)  # site
+            time.sleep(2)
+        with ThreadPoolExecutor(40) as pool:
+            for _ in range(40): pool.submit(convert); time.sleep(0.04)
+        """,
+    ),
+    "tasks that start one by one": Program(
+        "concurrency",
+        """
+        import asyncio
+        async def fetch(number):
+            await asyncio.sleep(number / 50)
+            body = os.urandom(TOTAL // 100)  # site
+            await asyncio.sleep(2)
+        async def main(): await asyncio.gather(*map(fetch, range(100)))
+        asyncio.run(main())
+        """,
+    ),
+    "a slow source read whole": Program(
+        "pile_up",
+        """
+        def rows():
+            for _ in range(TOTAL >> 20): time.sleep(0.012); yield 1 << 20
+        def load():
+            return list(map(os.urandom, rows()))  # site
+        load()
+        """,
+    ),
     "requests at once": Program(
         "concurrency",
         """

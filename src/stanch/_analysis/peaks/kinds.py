@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..._model.checkpoint import Place
 from ..._model.peak import PeakKind
-from ..._model.report import Finding, Report
+from ..._model.report import Finding, Kind, Report
 from ..._model.site import Site
 from ..._model.stored_peak import NOTABLE_BYTES, StoredPeak, Subject
 from .events import Event, taken_bytes
@@ -118,7 +118,8 @@ def _is_one_piece_of_work(peak: StoredPeak, makeup: Makeup, growth: Finding) -> 
     """Whether steady growth is work that has not ended yet, which checkpoints cannot tell from a leak.
 
     Where the program has units, one of them must have made the rise. Elsewhere the rise must be a
-    sudden one, or a short one that lies in a local of a function which is allocating it.
+    sudden one, or a short one that is held by the very call which is allocating it. A program that
+    leaks from its start also rises suddenly, so there the threads or tasks themselves must hold it.
     """
     if not (makeup.record and makeup.leading):
         return False
@@ -130,9 +131,17 @@ def _is_one_piece_of_work(peak: StoredPeak, makeup: Makeup, growth: Finding) -> 
         has_one_strand = 2 * sum(makeup.record.strands[:1]) > makeup.allocated_bytes
         is_most = 2 * in_flight > makeup.allocated_bytes
         return is_most and (is_alone or bool(is_its_work and has_one_strand))
-    is_local = any(f".{each.function}.<locals>." in growth.holder for each in makeup.leading.stack)
-    is_sudden = makeup.seconds < _SUDDEN_SECONDS and not peak.is_start_up
-    return is_sudden or (is_local and makeup.seconds < _SHORT_SECONDS)
+    functions = [each.function for each in makeup.leading.stack]
+    is_in_strands = growth.kind in (Kind.THREAD, Kind.TASK) or any(
+        growth.holder.endswith(f".{each}") for each in functions
+    )
+    if makeup.seconds < _SUDDEN_SECONDS and (is_in_strands or not peak.is_start_up):
+        return True
+    # A call such as list() or fetchall() holds its result from C until it returns.
+    is_in_call = growth.holder == "<list held from C>" or any(
+        f".{each}.<locals>." in growth.holder for each in functions
+    )
+    return is_in_call and makeup.seconds < _SHORT_SECONDS
 
 
 def _is_left_by_ended_units(peak: StoredPeak, makeup: Makeup) -> bool:

@@ -7,6 +7,7 @@ replacement do not count twice.
 """
 
 from collections import defaultdict
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
@@ -27,6 +28,7 @@ _NEAR_THE_LIMIT = 0.8
 _NEAR_THE_END = 0.8
 _STOPPING_SECONDS = 3
 _LAST_SAMPLES = 6
+_FIGURE = re.compile(r"[\d.,]+ \w*B\b")
 _NOTABLE_SHARE = 0.05
 _COVERED_SHARE = 0.6
 
@@ -99,10 +101,17 @@ def merge(
             journal.usage, run.memory_limit_bytes, _work_began(judged), report.verdict
         ),
         ending=_describe_cut_off(run, journal) if is_cut_off else journal.ending,
-        notes=list(dict.fromkeys([*journal.notes, *notes])),
+        notes=[
+            e for e in dict.fromkeys([*journal.notes, *notes]) if not _repeats(e, report.reason)
+        ],
     )
     report = with_unaccounted_growth(report, journal.seconds - _work_began(judged))
     return _with_forecast(with_copies_against_limit(report, _last_use(journal)), journal)
+
+
+def _repeats(note: str, reason: str | None) -> bool:
+    """Whether the reason already has this note, if perhaps with the figures of another moment."""
+    return _FIGURE.sub("", note) in _FIGURE.sub("", reason or "")
 
 
 def _work_began(judged: Sequence[ProcessReport]) -> float:

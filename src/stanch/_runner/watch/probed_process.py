@@ -98,8 +98,8 @@ class ProbedProcess:
         is_waiting = self.is_probe_on and control.started < control.requested
         if is_waiting and is_silent and self.is_computing(now) and not self.member.obstacle:
             self.record_miss(
-                f"Process {self.pid} spent seconds in one call into C, and its checkpoints had to "
-                "wait for such calls to return."
+                f"Process {self.pid} spent over a second in one call into C, and its checkpoints "
+                "had to wait for such calls to return."
             )
 
     def _cpu_seconds(self) -> float:
