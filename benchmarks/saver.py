@@ -1,9 +1,10 @@
-"""StanchSaver beside LangGraph's InMemorySaver, SqliteSaver and PostgresSaver, on an ordinary add_messages graph.
+"""StanchSaver beside LangGraph's InMemorySaver, SqliteSaver and PostgresSaver.
 
-Each saver runs in a process of its own, as its documentation sets it up. A turn adds two messages
-of 2 KB, cut from the source of the standard library. Disk is measured while the saver is open,
-write-ahead log included. At full size SqliteSaver needs 2 GB of disk, and InMemorySaver as much
-memory. PostgreSQL is the tests' private server, on loopback and without fsync.
+The graph is an ordinary one with add_messages. Each saver runs in a process of its own, as its
+documentation sets it up. A turn adds two messages of 2 KB, cut from the source of the standard
+library. Disk is measured while the saver is open, write-ahead log included. At full size
+SqliteSaver needs 2 GB of disk, and InMemorySaver as much memory. PostgreSQL is the tests' private
+server, on loopback and without fsync.
 """
 
 import argparse

@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 
 import stanch
+from stanch.bounded import _erasure
 from support.manual import ROOT
 from support.stores import contents, fill
 
@@ -68,7 +69,9 @@ def test_reader_that_keeps_the_log_alive_is_an_error_that_a_second_call_mends(tm
         assert b"ann@example.com" not in files_of(path)
 
 
-@pytest.mark.parametrize("key", [7, uuid.UUID(int=7), ("tenant", 7)], ids=repr)
+@pytest.mark.parametrize(
+    "key", [7, 1.5, uuid.UUID(int=7), ("tenant", -7, uuid.UUID(int=7))], ids=repr
+)
 def test_a_key_is_the_same_as_its_text(store, key):
     store.history(str(key)).append("text")
     with stanch.SessionMap(store=store) as sessions:
@@ -81,7 +84,7 @@ def test_a_key_is_the_same_as_its_text(store, key):
     assert (forgotten.histories, forgotten.sessions, forgotten.executions) == (1, 1, 1)
 
 
-@pytest.mark.parametrize("key", [None, 1.5, b"ann", "x" * 2000], ids=range(4))
+@pytest.mark.parametrize("key", [None, b"ann", "x" * 2000], ids=range(3))
 def test_a_bad_key_is_refused_before_anything_is_deleted(store, key):
     fill(store, "ann", "text")
 
@@ -94,10 +97,33 @@ def test_a_bad_key_is_refused_before_anything_is_deleted(store, key):
 def test_session_in_memory_is_not_saved_again(store):
     with stanch.SessionMap(store=store) as sessions:
         sessions["ann"], sessions["bob"] = "hers", "his"
-        asyncio.run(store.aforget("ann"))
+        assert asyncio.run(store.aforget("ann")).sessions == 1
         assert "ann" not in sessions
 
     assert [key for _, key in store.sessions()] == ["bob"]
+
+
+@pytest.mark.parametrize("key", [("ann", b"x"), "(b'x',)", "([],)", "(", "(" * 900], ids=range(5))
+def test_a_key_that_no_session_can_have_is_forgotten_elsewhere(store, key):
+    fill(store, "bob", "text")
+    store.execution("run", key=key).end()
+
+    assert store.forget(key).executions == 1
+
+
+def test_session_that_is_read_just_before_its_row_goes_does_not_come_back(store, monkeypatch):
+    fill(store, "ann", "secret")
+    delete, read = _erasure.delete_sessions, []
+    with stanch.SessionMap(store=store) as sessions:
+
+        def read_and_delete(*arguments):
+            read.append(sessions.get("ann"))
+            return delete(*arguments)
+
+        monkeypatch.setattr(_erasure, "delete_sessions", read_and_delete)
+        store.forget("ann")
+
+    assert (read, contents(store, "ann")) == (["secret", None], [])
 
 
 def test_what_is_queued_is_forgotten_and_a_run_that_goes_on_can_be_forgotten_again(store):

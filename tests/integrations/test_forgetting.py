@@ -61,6 +61,29 @@ def test_openai_trace_is_tagged_with_its_group_and_its_session(store):
     assert (forgotten.histories, forgotten.executions) == (1, 1)
 
 
+def test_openai_run_that_resumes_after_an_approval_is_tagged_too(store):
+    @agents.function_tool(needs_approval=True)
+    def look_up(topic: str) -> str:
+        return topic
+
+    async def main():
+        helper = agents.Agent("helper", model=for_openai_agents(), tools=[look_up])
+        config = agents.RunConfig(group_id="ann")
+        paused = await agents.Runner.run(helper, "tea", run_config=config)
+        state = paused.to_state()
+        state.approve(paused.interruptions[0])
+        await agents.Runner.run(helper, state, run_config=config)
+
+    agents.set_trace_processors([StanchTracingProcessor(store)])
+    try:
+        asyncio.run(main())
+    finally:
+        agents.set_trace_processors([])
+
+    assert store.forget("ann").executions == 2
+    assert list(store.executions()) == []
+
+
 def test_mcp_client_tags_its_execution(tmp_path):
     server = MCPServer("library", log_level="CRITICAL")
     server.add_tool(lambda: "text", name="read")

@@ -38,12 +38,13 @@ def questions(items):
     return [each["content"] for each in items if each.get("role") == "user"]
 
 
-def compact(session, output):
+def compact(session, output, meanwhile=lambda: None):
     """Return the items that the SDK sent to be summarised."""
     given = []
 
     async def summarise(**request):
         given.extend(request["input"])
+        meanwhile()
         return SimpleNamespace(output=output, usage=None)
 
     client = SimpleNamespace(responses=SimpleNamespace(compact=summarise))
@@ -101,6 +102,28 @@ def test_compaction_summarises_every_turn_and_keeps_the_transcript(store):
     again = compact(session, [SUMMARY | {"id": "c2"}])
     assert (again[0], questions(again)) == (SUMMARY, [f"q{turn}" for turn in range(5, 10)])
     assert questions(session.history) == [f"q{turn}" for turn in range(10)]
+
+
+def test_compaction_is_left_out_if_another_request_adds_an_item_meanwhile(store):
+    session = StanchSession("a", store)
+    chat(session, range(2))
+
+    compact(
+        session, [SUMMARY], lambda: store.history("a").append({"role": "user", "content": "q2"})
+    )
+
+    assert questions(asyncio.run(session.get_items())) == ["q0", "q1", "q2"]
+
+
+def test_summary_stays_in_the_window_between_developer_messages(store):
+    session = StanchSession("a", store, turns=1)
+    first, later = ({"role": "developer", "content": text} for text in ("first", "later"))
+    chat(session, [0])
+    compact(session, [first, {"role": "user", "content": "q0"}, SUMMARY])
+    session.history.append(later)
+    chat(session, [1, 2])
+
+    assert asyncio.run(session.get_items())[:3] == [first, SUMMARY, later]
 
 
 @pytest.mark.parametrize("output", [[], [SUMMARY]], ids=len)

@@ -1,5 +1,6 @@
 """Delete all that a store holds under one user's or thread's key."""
 
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import astuple, dataclass
 
 from ._db.database import Database
@@ -8,10 +9,14 @@ from ._db.langgraph_tables import GRAPHS, delete_threads
 from ._history.transcripts import ARCHIVE_PREFIXES, HISTORIES, delete_history
 from ._log.keys import KEYS, WITH_KEY, delete_key, stored_key
 from ._log.retention import delete_executions, finish_deletions
-from ._stored_sessions import SESSIONS, delete_sessions
+from ._stored_sessions import SESSIONS, delete_sessions, spellings_of
 
 # These groups are expired even if this process never used them, as in `stanch log prune`.
 _EXPIRING = (HISTORIES, SESSIONS, GRAPHS)
+_MOST_PASSES = 10
+
+Discard = Callable[[Hashable], object]
+"""Drops a key from a SessionMap's memory, and returns whether it was there."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ def delete_expired(database: Database) -> int:
     return database.expire()
 
 
-def forget(database: Database, keys: tuple[object, ...]) -> Forgotten:
+def forget(database: Database, keys: Sequence[Hashable], discards: Sequence[Discard]) -> Forgotten:
     names = [stored_key(key) for key in keys]
     executions = histories = sessions = threads = 0
     if database.has(KEYS):
@@ -47,13 +52,25 @@ def forget(database: Database, keys: tuple[object, ...]) -> Forgotten:
             for prefix in ("", *ARCHIVE_PREFIXES)
         )
     if database.has(SESSIONS):
-        sessions = sum(delete_sessions(database, key) for key in keys)
+        sessions = sum(_forget_sessions(database, key, discards) for key in keys)
     if database.has(GRAPHS):
         threads = database.write(lambda each: sum(_delete_thread(each, name) for name in names))
     # What is half deleted, or has expired, may have lost its name and be this user's.
     finish_deletions(database)
     delete_expired(database)
     return Forgotten(executions, histories, sessions, threads)
+
+
+def _forget_sessions(database: Database, key: Hashable, discards: Sequence[Discard]) -> int:
+    """Repeat until no row is found, since a reader may load the row just before it is deleted."""
+    most = 0
+    for _ in range(_MOST_PASSES):
+        held = sum(bool(discard(each)) for discard in discards for each in spellings_of(key))
+        saved = delete_sessions(database, key)
+        most = max(most, held, saved)
+        if not saved:
+            break
+    return most
 
 
 def _delete_thread(transaction: Transaction, name: str) -> int:

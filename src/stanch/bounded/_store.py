@@ -28,7 +28,7 @@ from ._log.records import PastExecution, find_executions
 from ._log.retention import Pruned, delete_executions, prune_executions
 from ._log.tables import LOG
 from ._log.writer import LogWriter, all_writers
-from ._stored_sessions import SESSIONS, list_sessions, spellings_of
+from ._stored_sessions import SESSIONS, list_sessions
 
 _GROUPS = (LOG, KEYS, HISTORIES, SESSIONS, GRAPHS)
 
@@ -207,12 +207,9 @@ class Store(Closeable):
         keys = (key, *more_keys)
         for each in keys:
             stored_key(each)
-        for reference in list(self._forget_callbacks):
-            if discard := reference():
-                for spelling in (spelling for each in keys for spelling in spellings_of(each)):
-                    discard(spelling)
         self._writer.flush()
-        forgotten = forget(self._database, keys)
+        discards = [discard for each in list(self._forget_callbacks) if (discard := each())]
+        forgotten = forget(self._database, keys, discards)
         if scrub:
             try:
                 self._database.scrub()

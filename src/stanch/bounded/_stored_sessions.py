@@ -87,13 +87,26 @@ class StoredSessions:
 
 def spellings_of(key: Hashable) -> list[Hashable]:
     """Return the session keys that `forget(key)` means: 7 and "7" are one user, in every part."""
-    found, text = [key], key if isinstance(key, str) else str(key)
-    for parse in (str, ast.literal_eval if text[:1] == "(" else int, uuid.UUID):
+    text = key if isinstance(key, str) else str(key)
+    found: dict[str, Hashable] = {}
+    for parse in (lambda _: key, str, int, float, uuid.UUID, _parse_tuple):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            if str(other := parse(text)) == text and other not in found:
+            if (other := parse(text)) is key or str(other) == text:
                 hash(other)
-                found.append(other)
-    return found
+                found[_as_json(other)] = other
+    return list(found.values())
+
+
+def _parse_tuple(text: str) -> object:
+    def value_of(node: ast.expr) -> object:
+        match node:
+            case ast.Tuple(elts=parts):
+                return tuple(map(value_of, parts))
+            case ast.Call(func=ast.Name(id="UUID"), args=[ast.Constant(value=str(digits))]):
+                return uuid.UUID(digits)
+        return ast.literal_eval(node)
+
+    return value_of(ast.parse(text, mode="eval").body) if text.startswith("(") else text
 
 
 def delete_sessions(database: Database, key: Hashable) -> int:

@@ -30,6 +30,7 @@ from ..bounded._arguments import database_of
 from ..bounded._codec.values import encode
 from ..bounded._errors import UnsupportedValue
 from ..bounded._history.history import Summarizer
+from ..bounded._history.transcripts import TranscriptChanged
 from ..bounded._history.windows import window_limits
 from ..bounded._log.execution import Execution, Span
 from ..bounded._store import Store
@@ -72,6 +73,7 @@ class StanchSession(SessionABC):
             session_id, ttl=ttl, summarize=summarize, count_tokens=count_tokens
         )
         self.session_id = session_id
+        self._length_to_compact: int | None = None
         self.session_settings = coerce_session_settings(session_settings or {})
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
@@ -137,6 +139,7 @@ class StanchSession(SessionABC):
     ) -> tuple[list[TResponseInputItem], bool]:
         """Return the items to summarise, and whether they are all that there are."""
         limit = resolve_session_limit(limit, self.session_settings)
+        self._length_to_compact = await off_loop(len, self.history)
         items = await self.get_items(-1 if limit is None else limit)
         return items, limit is None or not 0 <= limit <= len(items)
 
@@ -144,7 +147,13 @@ class StanchSession(SessionABC):
         """Put `items` in the place of all others, which stay in `history`."""
         if type(self).add_items is not StanchSession.add_items:
             return False  # A subclass may change items on their way in, so the SDK must add them.
-        await await_session_mutation(off_loop(self.history._compact, items))
+        length, self._length_to_compact = self._length_to_compact, None
+        try:
+            await await_session_mutation(off_loop(self.history._compact, items, length))
+        except TranscriptChanged:
+            logging.getLogger("stanch").warning(
+                "A compaction was left out, because another request changed the session meanwhile."
+            )
         return True
 
 
@@ -200,10 +209,7 @@ class StanchTracingProcessor(tracing.TracingProcessor):
             ended.end(None)
 
     def on_span_start(self, span: tracing.Span[Any]) -> None:
-        # A resumed run reattaches to its trace without starting it.
-        trace = self._traces.get(span.trace_id) or self._open(
-            span.trace_id, "Resumed trace", span.span_id
-        )
+        trace = self._traces.get(span.trace_id) or self._resume(span)
         data = span.span_data
         name = short_name(getattr(data, "name", None) or data.type)
         kind = "tool" if isinstance(data, tracing.FunctionSpanData) else data.type
@@ -243,6 +249,13 @@ class StanchTracingProcessor(tracing.TracingProcessor):
 
     def shutdown(self) -> None:
         self.force_flush()
+
+    def _resume(self, span: tracing.Span[Any]) -> _OpenTrace:
+        """A resumed run reattaches to its trace without starting it."""
+        resumed = self._open(span.trace_id, "Resumed trace", span.span_id)
+        if (trace := tracing.get_current_trace()) and trace.trace_id == span.trace_id:
+            tag(resumed.run, getattr(trace, "group_id", None))
+        return resumed
 
     def _open(self, trace_id: str, name: str, ends_with: str | None = None) -> _OpenTrace:
         trace = _OpenTrace(self._store.execution(short_name(name)), ends_with)

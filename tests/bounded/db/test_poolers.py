@@ -94,6 +94,15 @@ def test_forked_child_does_not_use_its_parents_pool(postgres):
         assert contents(store, "a") == ["text"] * 3
 
 
+def test_pool_without_an_encoding_is_refused(postgres):
+    url = postgres.new_url() + "&client_encoding=SQL_ASCII"
+    with (
+        ConnectionPool(url, min_size=1, open=True) as pool,
+        pytest.raises(stanch.StoreError, match="client_encoding=utf8"),
+    ):
+        stanch.open_store(pool)
+
+
 def test_async_pool_is_refused():
     with pytest.raises(TypeError, match="not AsyncConnectionPool"):
         stanch.open_store(AsyncConnectionPool(open=False))

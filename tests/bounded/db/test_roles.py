@@ -6,6 +6,8 @@ import psycopg
 import pytest
 
 import stanch
+from stanch.bounded._log import keys
+from stanch.bounded._store import migrate
 from support.stores import contents, fill
 
 _numbers = itertools.count()
@@ -50,7 +52,8 @@ def test_after_migrate_the_app_needs_no_right_to_create(shop, postgres, caplog):
     assert not caplog.records
 
 
-def test_missing_table_is_explained_and_does_not_stop_the_log(postgres, caplog):
+def test_missing_table_is_explained_and_does_not_stop_the_log(postgres, caplog, monkeypatch):
+    monkeypatch.setattr(keys, "_ASK_AGAIN_SECONDS", 0)
     url = postgres.new_url()
     stanch.open_store(url).close()
     drop_later_groups(url)
@@ -62,4 +65,10 @@ def test_missing_table_is_explained_and_does_not_stop_the_log(postgres, caplog):
             run.tool_call("tool")
 
         assert store.load_execution(run.id).tool_call_count == 1
+
+        migrate(url)
+        with psycopg.connect(url) as owner:
+            owner.execute("GRANT SELECT, INSERT, DELETE ON stanch_execution_keys TO PUBLIC")
+        store.execution("later", key="ann").end()
+        assert [each.name for each in store.executions(key="ann")] == ["later"]
     assert "without their keys" in caplog.text

@@ -6,8 +6,8 @@ second, or a size, is the sum over processes that lived side by side, so that a 
 replacement do not count twice.
 """
 
-from collections import defaultdict
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar

@@ -135,14 +135,18 @@ class CacheIndex:
                 self._size_bytes -= slot.size_bytes
             return slot
 
-    def discard(self, key: Hashable) -> None:
-        """Remove the key without an eviction, once any other thread's work on it has ended."""
+    def discard(self, key: Hashable) -> bool:
+        """Remove the key without an eviction, once any other thread's work on it has ended.
+
+        Returns whether it was held.
+        """
+        was_held = False
         while True:
             with self.lock:
-                self.remove(key)
+                was_held |= self.remove(key) is not None
                 busy = self._busy.get(key)
             if busy is None or busy.thread == threading.get_ident():
-                return
+                return was_held
             with blocking_the_loop():
                 busy.done.result()
 

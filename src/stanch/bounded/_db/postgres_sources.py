@@ -108,6 +108,11 @@ class UsersPool(Source):
         self._settings[raw] = raw.autocommit, raw.prepare_threshold
         try:
             raw.autocommit = True
+            if raw.info.encoding == "ascii":  # The driver then returns text as bytes.
+                raise StoreError(
+                    f"The connections of the pool {self._pool.name!r} have no encoding. Add "
+                    "client_encoding=utf8 to its address."
+                )
         except BaseException:
             self.put_back(raw)
             raise

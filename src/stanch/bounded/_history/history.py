@@ -80,9 +80,12 @@ class History:
             [encode_message(message, tag=to_key(tag, "A message's id")) for tag, message in tagged]
         )
 
-    def _compact(self, messages: Iterable[Any]) -> None:
-        """Append messages that take the place of all earlier ones in windows. None is deleted."""
-        self._transcript.append(_encode_all(messages), compacts=True)
+    def _compact(self, messages: Iterable[Any], length: int | None) -> None:
+        """Append messages that take the place of all earlier ones in windows. None is deleted.
+
+        Raises TranscriptChanged if `length` is given and is no longer the history's.
+        """
+        self._transcript.append(_encode_all(messages), compacts=True, at=length)
 
     def _since_compaction(self, most: int | None) -> list[Any]:
         """Return the newest messages, but none that a compaction has taken the place of."""

@@ -68,6 +68,10 @@ def describe(position: int, message: Any) -> Entry:
     )
 
 
+def is_compaction(message: Any) -> bool:
+    return _text(message, "type") == "compaction"
+
+
 def _tool_blocks(message: Any) -> Iterator[tuple[bool, str]]:
     """Yield (is_result, call id) for each tool call or result inside a message's content."""
     for block in _items(message, "content"):

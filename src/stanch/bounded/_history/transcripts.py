@@ -153,7 +153,9 @@ class Transcript:
         database.require(HISTORIES)
         self._database, self._name, self._ttl_seconds = database, name, ttl_seconds
 
-    def append(self, messages: Sequence[EncodedMessage], *, compacts: bool = False) -> None:
+    def append(
+        self, messages: Sequence[EncodedMessage], *, compacts: bool = False, at: int | None = None
+    ) -> None:
         def work(transaction: Transaction) -> None:
             now = transaction.now()
             transaction.lock("history:" + self._name)
@@ -166,6 +168,8 @@ class Transcript:
                 ON CONFLICT (name) DO UPDATE SET expires_at = excluded.expires_at RETURNING id, length""",
                 (self._name, None if self._ttl_seconds is None else now + self._ttl_seconds),
             )
+            if at not in (None, length):
+                raise TranscriptChanged
             new = _not_yet_stored(transaction, history, messages)
             if compacts:
                 transaction.execute(
@@ -176,8 +180,8 @@ class Transcript:
                 "stanch_history_messages",
                 "body",
                 [
-                    (history, at, each.role, each.tag, each.body)
-                    for at, each in enumerate(new, length)
+                    (history, position, each.role, each.tag, each.body)
+                    for position, each in enumerate(new, length)
                 ],
             )
             transaction.execute(

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._model.quantities import Size, as_bytes, as_count
-from .messages import Entry, Role, estimate_tokens, json_size
+from .messages import Entry, Role, estimate_tokens, is_compaction, json_size
 
 DEFAULT_TURNS = 50
 MAX_OPENING_SYSTEM_MESSAGES = 16
@@ -62,11 +62,16 @@ def window_of(entries: Sequence[Entry], limits: WindowLimits) -> Window:
 
 
 def pinned_system_messages(system: Sequence[Entry]) -> list[Entry]:
-    """Return the system messages that all windows keep: the first consecutive ones and the last."""
+    """Return the system messages that all windows keep.
+
+    These are the first consecutive ones, the last, and the latest compaction item.
+    """
     opening = system[:MAX_OPENING_SYSTEM_MESSAGES]
     run = [each for at, each in enumerate(opening) if each.position == system[0].position + at]
-    if system and all(system[-1].message != each.message for each in run):
-        run.append(system[-1])
+    compactions = [each for each in system if is_compaction(each.message)]
+    for latest in (*compactions[-1:], *system[-1:]):
+        if all(latest.message != each.message for each in run):
+            run.append(latest)
     return run
 
 

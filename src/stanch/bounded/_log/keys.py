@@ -5,11 +5,15 @@ older stanch can still open the store afterwards.
 """
 
 import logging
+import time
+import uuid
 from collections.abc import Iterable
 
 from .._db.database import Database, TableGroup
 from .._db.engine import Transaction, from_text, to_key
 from .._errors import Denied
+
+_ASK_AGAIN_SECONDS = 60
 
 KEYS = TableGroup(
     "keys",
@@ -27,27 +31,37 @@ WITH_KEY = "AND number IN (SELECT execution FROM stanch_execution_keys WHERE key
 
 def stored_key(key: object) -> str:
     """Check a user's key, and return its stored form. As for a thread_id, 7 and "7" are one key."""
-    if not isinstance(key, str | int | tuple) and type(key).__module__ != "uuid":
+    if not isinstance(key, str | int | float | tuple | uuid.UUID):
         raise TypeError(
-            f"A key must be a string, an integer, a UUID or a tuple, not {type(key).__name__}."
+            f"A key must be a string, a number, a UUID or a tuple, not {type(key).__name__}."
         )
     return to_key(key if isinstance(key, str) else str(key), "A key")
 
 
-def can_store_keys(database: Database) -> bool:
-    """Create the table if need be. A role that may not must still be able to log its runs."""
-    try:
-        database.require(KEYS)
-        if database.is_remote:
-            nothing = "INSERT INTO stanch_execution_keys SELECT '', 0 WHERE false"
-            database.write(lambda transaction: transaction.execute(nothing))
-    except Denied as error:
-        logging.getLogger("stanch").warning(
-            "This process logs executions without their keys, so `forget` will not find them. %s",
-            error,
-        )
-        return False
-    return True
+class KeyPermission:
+    """Whether keys can be stored. A role that may not store them must still be able to log its runs."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._is_granted = False
+        self._ask_at = 0.0
+
+    def is_granted(self) -> bool:
+        """Create the table if need be. A refusal is remembered for a while."""
+        if not self._is_granted and time.monotonic() >= self._ask_at:
+            try:
+                self._database.require(KEYS)
+                if self._database.is_remote:
+                    nothing = "INSERT INTO stanch_execution_keys SELECT '', 0 WHERE false"
+                    self._database.write(lambda transaction: transaction.execute(nothing))
+                self._is_granted = True
+            except Denied as error:
+                self._ask_at = time.monotonic() + _ASK_AGAIN_SECONDS
+                logging.getLogger("stanch").warning(
+                    "Executions are logged without their keys, so `forget` will not find them. %s",
+                    error,
+                )
+        return self._is_granted
 
 
 def insert_keys(transaction: Transaction, execution: int, keys: Iterable[str]) -> None:

@@ -17,13 +17,12 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
-from functools import cache, partial
 
 from .._db.database import Database
 from .._errors import StoreError
 from .._multiprocessing_exit import at_worker_exit
 from .batches import Batch, Outcome, QueueEntry, RunInfo
-from .keys import can_store_keys
+from .keys import KeyPermission
 from .liveness import HEARTBEAT_SECONDS
 from .retention import Trimmer
 from .tables import LOG
@@ -46,7 +45,7 @@ class LogWriter:
         self.forks = 0  # the number of forks, counted in both parent and child
         self._is_closed = False
         self._is_exiting = False
-        self._can_store_keys = cache(partial(can_store_keys, database))
+        self._can_store_keys = KeyPermission(database).is_granted
         self._reset()
         _writers.add(self)
 
