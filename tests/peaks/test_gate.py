@@ -1,6 +1,8 @@
 """`--max-peak` and `max_peak=` fail on the memory that one call needs."""
 
-import itertools
+import re
+import subprocess
+import sys
 
 import pytest
 
@@ -54,20 +56,23 @@ def test_a_memory_error_under_check_is_explained(shop):
 
 
 @pytest.mark.slow
-def test_a_leak_test_fails_with_the_line():
-    def render():
-        return len(b"x" * (20 * MIB + next(itertools.count())))
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [("b'x' * size", r"test_it.py:3 in render"), ("numpy.ones(size // 8)", "stanch check")],
+    ids=["with the line", "on native memory that it cannot place"],
+)
+def test_a_leak_test_fails(shop, value, expected):
+    """It runs in a new process, since captures of a test worker's large heap are slow."""
+    source = f"""import numpy, stanch.testing
+def render(size=80 << 20):
+    return len({value})
+stanch.testing.assert_no_leak(render, units=20, max_peak="40MiB")
+"""
+    command = [sys.executable, shop.write("test_it.py", source)]
 
-    with pytest.raises(AssertionError, match=r"(?s)^Peak too high.*test_gate.py:\d+ in render"):
-        assert_no_leak(render, units=20, max_peak="10MiB")
+    failed = subprocess.run(command, cwd=shop.folder, capture_output=True, text=True, check=False)
 
-
-@pytest.mark.slow
-def test_a_leak_test_fails_on_native_memory_that_it_cannot_place():
-    import numpy
-
-    with pytest.raises(AssertionError, match=r"(?s)^Peak too high.*stanch check"):
-        assert_no_leak(lambda: numpy.ones(10 * MIB).sum(), units=20, max_peak="40MiB")
+    assert re.search(f"(?s)AssertionError: Peak too high.*{expected}", failed.stderr), failed.stderr
 
 
 def test_a_bad_allowance_is_refused():
