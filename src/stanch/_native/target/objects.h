@@ -67,7 +67,8 @@ static inline size_t int_digits(const Target *target, Address object)
 /* Return the value of an int if it is positive and has one digit, and otherwise 0. */
 static inline uint32_t small_positive_int(const Target *target, Address object)
 {
-    bool is_small = size_of(target, object) == (is_at_least(target, 12) ? 1 << 3 : 1);
+    /* From 3.12 the size is a tag, in which the third bit may mark an integer that the interpreter caches. */
+    bool is_small = is_at_least(target, 12) ? (size_of(target, object) & ~4) == 1 << 3 : size_of(target, object) == 1;
     return is_small ? (uint32_t)memory_int(&target->memory, object + OBJECT_SIZE + WORD_BYTES) : 0;
 }
 
