@@ -31,6 +31,15 @@ def test_healthy_use_is_steady(name):
     assert report.verdict == "steady"
 
 
+@pytest.mark.parametrize(("left_behind", "verdict"), [(0, "steady"), (500, "inconclusive")])
+def test_objects_that_the_last_checkpoint_reaches_by_a_new_path_are_no_growth(left_behind, verdict):
+    run = recording(seconds=50, checkpoints=5)
+    run.holder("agent.settings", entries=lambda second: 500 if second < 50 else left_behind)
+    run.holder("agent.closing", entries=lambda second: 500 * (second >= 50))
+
+    assert run.report().verdict == verdict
+
+
 def test_memo_over_a_fixed_vocabulary_passes():
     run = recording(units=400).holder("agent.memo", "dict", entries=distinct_draws(120))
 

@@ -147,7 +147,8 @@ def test_after_too_long_a_pause_the_program_is_read_from_outside(shop):
     shop.command = ALWAYS_IN_PLACE
     source = """
         import glob, os, time
-        os.mkfifo("recording/00000003.partial")  # the third capture waits to open it
+        taken = len(glob.glob("recording/*.checkpoint"))
+        os.mkfifo(f"recording/{taken + 3:08}.partial")  # that capture waits to open it
         kept = []
         while len(glob.glob("recording/*.checkpoint")) < 14:
             kept.append(bytes(20_000))

@@ -178,8 +178,16 @@ def _has_filled(counts: list[int], series: list[int], start: int) -> bool:
     return has_grown and len(counts) - full > 3 and later_rises <= 2
 
 
+def _has_only_moved(growth: Growth) -> bool:
+    """Whether the last checkpoint reached old objects by a new path, as a local at shutdown does."""
+    heap = [each.heap_bytes for each in growth.path.timeline.checkpoints[growth.trend.start :]]
+    return not any(growth.series[:-1]) and 2 * (heap[-1] - min(heap)) < growth.gain
+
+
 def _has_enough_evidence(growth: Growth) -> bool:
     path, start = growth.path, growth.trend.start
+    if growth.trend.kind is TrendKind.UNSURE and _has_only_moved(growth):
+        return False
     if path.root in _SAMPLED:
         return path.entries[-1] - path.entries[start] >= _LEAST_SAMPLES
     names = [each.step.name or each.shape.module for each in path.lineage]
