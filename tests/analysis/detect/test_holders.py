@@ -35,7 +35,7 @@ def test_healthy_use_is_steady(name):
 def test_objects_that_the_last_checkpoint_reaches_by_a_new_path_are_no_growth(left_behind, verdict):
     run = recording(seconds=50, checkpoints=5)
     run.holder("agent.settings", entries=lambda second: 500 if second < 50 else left_behind)
-    run.holder("agent.closing", entries=lambda second: 500 * (second >= 50))
+    run.objects("frames: close.settings", count=lambda second: second >= 50, each=5_000_000)
 
     assert run.report().verdict == verdict
 
