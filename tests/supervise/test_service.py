@@ -232,8 +232,9 @@ def test_a_stream_that_never_ends_is_cut_at_the_deadline(serve):
 
     recycle(service, 2)
 
+    killed = "Copy 1 did not end within 1 s, and was killed"
+    wait_until(lambda: killed in service.log, lambda: service.log)
     assert "Copy 1 has not drained in 1 s, and is being stopped" in service.log
-    assert "Copy 1 did not end within 1 s, and was killed" in service.log
     with pytest.raises((http.client.IncompleteRead, ConnectionError)):
         streamed.read()
     stream.close()
