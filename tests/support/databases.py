@@ -5,7 +5,6 @@ import os
 import pwd
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -19,12 +18,7 @@ import pytest
 import stanch
 from stanch.bounded._db import expiry, sqlite
 from support.needs import require
-
-
-def _free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+from support.serving import free_port
 
 
 def _wait_for(url, server, log):
@@ -55,7 +49,7 @@ class Cluster:
             user = pwd.getpwnam("nobody")
             os.chown(self._folder, user.pw_uid, user.pw_gid)
             self._as_user |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
-        self.port = _free_port()
+        self.port = free_port()
         self.url = f"postgresql://stanch@127.0.0.1:{self.port}/postgres"
         self._schemas = itertools.count()
         self._server = None
@@ -114,7 +108,7 @@ class Cluster:
     def pooled(self, url, *settings):
         """Put PgBouncer in transaction mode before `url`, and yield the address to use instead."""
         program = require(shutil.which("pgbouncer", path="/usr/sbin:/usr/bin"), "PgBouncer")
-        port, log = _free_port(), self._folder / "pgbouncer.log"
+        port, log = free_port(), self._folder / "pgbouncer.log"
         (self._folder / "users").write_text(f'"{urlsplit(url).username}" ""\n')
         lines = [
             *("[databases]", f"* = host=127.0.0.1 port={self.port}", "[pgbouncer]"),

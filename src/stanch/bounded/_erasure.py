@@ -34,12 +34,12 @@ class Forgotten:
 
 def delete_expired(database: Database) -> int:
     for group in _EXPIRING:
-        database.has(group)
+        database.has(group)  # This registers the group with `expire`, if its tables exist.
     return database.expire()
 
 
 def forget(database: Database, keys: Sequence[Hashable], discards: Sequence[Discard]) -> Forgotten:
-    names = [stored_key(key) for key in keys]
+    names = [stored_key(key) for key in keys]  # A bad key raises here, before anything is deleted.
     executions = histories = sessions = threads = 0
     if database.has(KEYS):
         for name in names:

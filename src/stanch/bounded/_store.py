@@ -204,12 +204,9 @@ class Store(Closeable):
         trace stays in it, and writers wait meanwhile. Returns how many of each kind were deleted.
         After an error, call this again.
         """
-        keys = (key, *more_keys)
-        for each in keys:
-            stored_key(each)
         self._writer.flush()
         discards = [discard for each in list(self._forget_callbacks) if (discard := each())]
-        forgotten = forget(self._database, keys, discards)
+        forgotten = forget(self._database, (key, *more_keys), discards)
         if scrub:
             try:
                 self._database.scrub()

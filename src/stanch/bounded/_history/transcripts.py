@@ -26,8 +26,8 @@ _EXPIRY_BATCH_ROWS = 2000
 _PAGE_BYTES = 1 << 20
 # The tags of compactions lie between these two, and all other tags are hexadecimal.
 _COMPACTION, _AFTER_COMPACTIONS = "compacted/", "compacted0"
-# Where the windows of a row of `stanch_histories` start.
-# Adding to the position also keeps the index on tags in use.
+# In a query on `stanch_histories`, this gives the position after the latest compacted message. With a
+# bare max(position), the database would scan the messages by position instead of using the index on tags.
 _START = f"""(SELECT coalesce(max(position + 1), 0) FROM stanch_history_messages
     WHERE history = id AND tag > '{_COMPACTION}' AND tag < '{_AFTER_COMPACTIONS}')"""
 
@@ -156,6 +156,8 @@ class Transcript:
     def append(
         self, messages: Sequence[EncodedMessage], *, compacts: bool = False, at: int | None = None
     ) -> None:
+        """Append the messages. Raise TranscriptChanged if `at` is given and is not the length."""
+
         def work(transaction: Transaction) -> None:
             now = transaction.now()
             transaction.lock("history:" + self._name)
