@@ -1,144 +1,152 @@
-"""What watching a program costs in CPU, beside tracemalloc and memray. Needs two idle cores.
+"""What watching a healthy program costs in CPU, beside ddtrace and memray. Needs two idle cores.
 
-A watched and a plain copy work side by side and swap cores four times a second, so a drift in the
-machine's speed hits both alike. Memory layout moves a process's speed by a percent or two, so each
-pair is repeated with fresh processes. A figure is the mean ratio of their CPU time per step.
+A watched and a plain copy work side by side and swap cores ten times a second, so a drift in the
+machine's speed hits both alike. A figure is the ratio of their CPU time per step, with the launcher
+and the captures counted. Each pair is repeated with fresh processes, which gives the interval.
 """
 
 import argparse
 import os
 import statistics
 import subprocess
-import sys
+from itertools import count
 from pathlib import Path
 
-import psutil
 from figures import Figure, print_table, progress
+from watchers import (
+    ALWAYS_ON,
+    CORES,
+    DDTRACE,
+    DEFAULT,
+    MEMRAY,
+    PLAIN,
+    cpu_seconds,
+    environment_for,
+    with_interval,
+)
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
-TURN_SECONDS = 0.25
-FIRST_SECONDS, SETTLING_SECONDS = 20, 100
-STANCH = ["-m", "stanch", "run"]
-MEMRAY = ["-m", "memray", "run", "--quiet", "--force", "--no-compress", "--output", os.devnull]
-CORES = sorted(os.sched_getaffinity(0))[:2]
+TURN_SECONDS = 0.1
+FIRST_SECONDS = 20
+SEEDS = count(1)
 
 
 class Copy:
-    def __init__(self, workload, before=(), after=()):
+    def __init__(self, workload, tool, seed):
         self.process = subprocess.Popen(
-            [sys.executable, *before, WORKLOADS, workload, *after],
+            tool.command(WORKLOADS, workload),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             text=True,
+            env=environment_for(tool, seed),
         )
-        self.steps = 0
+        self.steps, self.pid = 0, None
 
-    def begin(self, seconds):
+    def begin(self, seconds, core):
+        if self.pid:
+            os.sched_setaffinity(self.pid, {core})
         print(seconds, file=self.process.stdin, flush=True)
 
     def end(self):
-        """Returns the CPU seconds so far: of the program, and of it with captures and launcher."""
-        steps, own, children, self.pid = map(float, self.process.stdout.readline().split())
-        self.steps += steps
-        launcher = sum(psutil.Process(self.process.pid).cpu_times()[:2])
-        return own, own + children + launcher * (self.pid != self.process.pid)
+        steps, self._own, self._captures, pid = map(float, self.process.stdout.readline().split())
+        self.steps, self.pid = self.steps + steps, int(pid)
+
+    def totals(self):
+        """The steps so far, and the CPU seconds of the program, its captures and its launcher."""
+        launcher = cpu_seconds(self.process.pid) if self.pid != self.process.pid else 0
+        return self.steps, self._own, self._captures, launcher
 
     def close(self):
         self.process.communicate()
         assert self.process.returncode == 0
 
 
-def compare(workload, watched, seconds):
-    """Against a fresh plain copy: the program's own CPU, and that with captures and launcher."""
-    pair = [watched, Copy(workload)]
+class Pair:
+    """The imports are done before the first span, and `start_up` is what the watcher added to them."""
 
-    def turn(number):
-        for copy in pair:
-            copy.begin(TURN_SECONDS)
-        spent = [copy.end() for copy in pair]
-        for index, copy in enumerate(pair):
-            os.sched_setaffinity(int(copy.pid), {CORES[(index + number) % 2]})
-        return spent
+    def __init__(self, workload, tool):
+        progress(f"  {workload} under {tool.name}")
+        seed = next(SEEDS)
+        self._copies = [Copy(workload, tool, seed), Copy(workload, PLAIN, seed)]
+        self._turn(0, 0)
+        watched, plain = (sum(copy.totals()[1:]) for copy in self._copies)
+        self.start_up = watched - plain
 
-    turn(0)
-    first = turn(1)
-    for copy in pair:
-        copy.steps = 0
-    for number in range(round(seconds / TURN_SECONDS)):
-        last = turn(number)
-    pair[1].close()
-    plain = (last[1][0] - first[1][0]) / pair[1].steps
-    return [
-        (end - start) / watched.steps / plain for start, end in zip(first[0], last[0], strict=True)
-    ]
+    def _turn(self, number, seconds):
+        for index, copy in enumerate(self._copies):
+            copy.begin(seconds, CORES[(index + number) % 2])
+        for copy in self._copies:
+            copy.end()
+
+    def span(self, seconds):
+        """Return the CPU of the program, its captures and its launcher, as shares of the plain copy's."""
+        before = [copy.totals() for copy in self._copies]
+        for number in range(round(seconds / TURN_SECONDS)):
+            self._turn(number, TURN_SECONDS)
+        (steps, *watched), (plain_steps, plain, *_) = (
+            [now - then for now, then in zip(copy.totals(), first, strict=True)]
+            for copy, first in zip(self._copies, before, strict=True)
+        )
+        return [each / steps / (plain / plain_steps) for each in watched]
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for copy in self._copies:
+            copy.close()
 
 
-def afresh(workload, repeats, seconds, before=(), after=()):
-    progress(f"  {workload} {' '.join([*before[1:2], *after]) or 'plain'}")
-    results = []
+def first_spans(workload, tool, repeats, seconds=FIRST_SECONDS):
+    spans = []
     for _ in range(repeats):
-        copy = Copy(workload, before, after)
-        results.append(compare(workload, copy, seconds)[0])
-        copy.close()
-    return results
+        with Pair(workload, tool) as pair:
+            spans.append(pair.span(seconds))
+    return spans
 
 
-def under_stanch_run(workload, repeats):
-    """Two copies, at their start and then again after they have worked, not idled, for two minutes."""
-    progress(f"  {workload} stanch run")
-    copies, early = [], []
-    for _ in CORES:
-        copies.append(Copy(workload, STANCH))
-        early.append(compare(workload, copies[-1], FIRST_SECONDS))
-    for copy, core in zip(copies, CORES, strict=True):
-        os.sched_setaffinity(int(copy.pid), {core})
-        copy.begin(SETTLING_SECONDS)
-    for copy in copies:
-        copy.end()
-    late = []
-    for copy in copies:
-        late += [compare(workload, copy, 10) for _ in range(repeats)]
-        copy.close()
-    return early, late
+def figure(measure, spans, beside, at_most=None):
+    own, captures, launcher = map(statistics.fmean, zip(*spans, strict=True))
+    parts = f"program {own - 1:+.1%}, captures {captures:.1%}, launcher {launcher:.1%}"
+    ours = f"{with_interval(list(map(sum, spans)))} ({parts})"
+    return Figure(measure, ours, beside, own + captures + launcher, at_most)
 
 
-def figure(measure, ratios, peer="a plain copy", at_most=None):
-    mean = statistics.fmean(ratios)
-    ours = f"{mean - 1:+.1%} ({min(ratios) - 1:+.0%} to {max(ratios) - 1:+.0%})"
-    return Figure(measure, ours, peer, mean, at_most)
+def peer(workload, tool, repeats, seconds):
+    ratios = list(map(sum, first_spans(workload, tool, repeats, seconds)))
+    return f"{tool.name} {with_interval(ratios)}"
 
 
-def beside(workload, name, **how):
-    return f"{name} {statistics.fmean(afresh(workload, 2, 2, **how)) - 1:+.0%}"
+def figures_of(workload, title, target, repeats, later_seconds):
+    peers = f"{peer(workload, DDTRACE, 3, 5)}; {peer(workload, MEMRAY, 1, 3)}"
+    early = first_spans(workload, ALWAYS_ON, repeats - 1)
+    with Pair(workload, ALWAYS_ON) as pair:
+        early.append(pair.span(FIRST_SECONDS))
+        later = [pair.span(later_seconds / 4) for _ in range(4)]
+    return [
+        figure(f"{title}, always on: first {FIRST_SECONDS} s", early, peers, target),
+        figure(f"{title}, always on: the next {later_seconds} s", later, PLAIN.name, target),
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
-    repeats = parser.parse_args().repeats
-    loop, heavy = "langgraph_loop", "malloc_heavy"
-    peers = [
-        beside(loop, "memray", before=MEMRAY),
-        beside(loop, "tracemalloc", after=["tracemalloc"]),
-    ]
-    early, late = (list(zip(*each, strict=True)) for each in under_stanch_run(loop, repeats))
-    print_table(
-        [
-            figure(
-                "After two minutes of work, everything", late[1], ", ".join(peers), at_most=1.03
-            ),
-            figure("After two minutes, the program's own CPU", late[0]),
-            figure("In the first 20 s, everything", early[1], at_most=1.03),
-            figure("In the first 20 s, the program's own CPU", early[0]),
-            figure(
-                "A loop that is heavy on malloc, its own CPU in the first 6 s",
-                afresh(heavy, repeats, 5, before=STANCH),
-                beside(heavy, "memray", before=MEMRAY),
-            ),
-            figure("Noise: another plain copy", afresh(loop, repeats, 4)),
-        ]
+    parser.add_argument("--repeats", type=int, default=5)
+    repeats, loop = parser.parse_args().repeats, "langgraph_loop"
+    figures = figures_of(loop, "LangGraph loop", 1.01, repeats, 160)
+    figures += figures_of("malloc_heavy", "Heavy on malloc", 1.02, repeats, 60)
+    default = first_spans(loop, DEFAULT, 3)
+    figures.append(
+        figure(f"LangGraph loop, default: first {FIRST_SECONDS} s", default, PLAIN.name, 1.1)
     )
+    noise = list(map(sum, first_spans(loop, PLAIN, repeats, 6)))
+    figures.append(
+        Figure(
+            "Noise: another plain copy", with_interval(noise), PLAIN.name, statistics.fmean(noise)
+        )
+    )
+    print_table(figures)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The programs that the overhead benchmark runs: `python workloads.py NAME [tracemalloc]`.
+"""The programs that the overhead benchmark runs: `python workloads.py NAME`.
 
 For each line of stdin it works for that many seconds, then prints the steps that it made, the CPU
 seconds of itself and of its children so far, and its process id.
@@ -78,10 +78,6 @@ def large_buffers():
 
 def main():
     step = globals()[sys.argv[1]]()
-    if "tracemalloc" in sys.argv:
-        import tracemalloc
-
-        tracemalloc.start()
     for line in sys.stdin:
         steps, end = 0, time.monotonic() + float(line)
         while time.monotonic() < end:

@@ -15,7 +15,8 @@ from stanch._analysis.series.trend import TrendKind, judge, smallest_visible_rat
 from stanch._analysis.verdict.forecast import steps_until
 from stanch._model.recording import thin_out
 from stanch._runner.check.check_plan import CHECKPOINTS, goals
-from stanch._runner.watch.schedule import Budget, Schedule
+from stanch._runner.watch.budget import Budget
+from stanch._runner.watch.schedule import Schedule
 
 SIZE = 10_000_000
 LEAST_GAIN = 4096

@@ -82,7 +82,7 @@ class FakeProcess:
     def busy(self):
         return self.age < self.behaviour.busy_until
 
-    def resident_bytes(self):
+    def resident_bytes(self, cpu_share=None):
         return round(self.behaviour.size(self.age))
 
     def signal(self, number, group=False):
@@ -109,6 +109,8 @@ class _FakeWatcher:
     age = 0
     is_capturing = False
     rest_seconds = 1
+    always_on_share = None
+    capture_count = news_count = 0
 
     def __init__(self, process, folder):
         self.folder = folder
@@ -126,7 +128,7 @@ class _FakeWatcher:
     def _do_nothing(self, *arguments):
         pass
 
-    tend = request_checkpoints = ended = __exit__ = _do_nothing
+    tend = request_checkpoints = note_step_to_limit = ended = __exit__ = _do_nothing
 
 
 class _FakeChildren:

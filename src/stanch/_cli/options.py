@@ -89,6 +89,13 @@ python_option = click.option(
 )
 limit_options = combined(
     click.option(
+        "--always-on",
+        "is_always_on",
+        is_flag=True,
+        help="For production: keep to the CPU budget from the first second, and look closely only "
+        "when memory grows. A verdict then takes minutes.",
+    ),
+    click.option(
         "--cpu-budget",
         "cpu_share",
         metavar="PERCENT",

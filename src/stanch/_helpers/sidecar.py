@@ -34,7 +34,12 @@ def main(argument: str) -> None:
             settings["out"] and Path(settings["out"]),
             None,
             say,
-            limits=RecordingLimits(settings["cpu_share"], settings["disk_bytes"], _EARLIER_KEPT),
+            limits=RecordingLimits(
+                settings["cpu_share"],
+                settings["disk_bytes"],
+                _EARLIER_KEPT,
+                settings["is_always_on"],
+            ),
             external_pid=settings["pid"],
             listener=socket.socket(fileno=settings["listener"]),
         ) as watcher:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 PRESSURE_SHARE = 0.9
 
 _PUBLISH_SECONDS = 1
+_ALWAYS_ON_PUBLISH_SECONDS = 5
 _STUCK_SECONDS = 30
 _CAPTURE_SECONDS = 30
 
@@ -71,7 +72,7 @@ class Exporter:
             )
 
     def tend(self, stats: InstanceStats | None, *, why_unready: str | None = None) -> None:
-        """Update the status from the working instance, if any. Call this at least once a second.
+        """Update the status from the working instance, if any. Call this every second or two.
 
         It never raises, because the program would die with its launcher.
         """
@@ -96,7 +97,9 @@ class Exporter:
         if why_unready != self._why_unready:
             self._why_unready, self._publish_at = why_unready, 0
         if self._tended_at >= self._publish_at:
-            self._publish_at = self._tended_at + _PUBLISH_SECONDS
+            is_always_on = stats and stats.watcher.always_on_share
+            gap = _ALWAYS_ON_PUBLISH_SECONDS if is_always_on else _PUBLISH_SECONDS
+            self._publish_at = self._tended_at + gap
             self._publish(stats, why_unready)
 
     def note(self, analysis: Analysis) -> None:

@@ -29,6 +29,14 @@ class Usage(NamedTuple):
     """The memory that counts against the limit. Unlike the other fields, it includes stanch's."""
 
 
+class Floor(NamedTuple):
+    """The least resident memory that a process had in the few seconds up to a moment."""
+
+    seconds: float
+    units: int
+    resident_bytes: int
+
+
 @dataclass
 class ProcessEntry:
     """One watched process. Times are seconds since the run began."""
@@ -49,6 +57,8 @@ class ProcessEntry:
     """Why a checkpoint was last missed. A success clears it, unless a third or more were missed."""
     resident_bytes: int = 0
     """The most that the launcher saw."""
+    floors: list[Floor] = field(default_factory=list)
+    """Spread over its life after the imports. Only a run that is always on has them."""
 
 
 @dataclass
@@ -121,6 +131,7 @@ def _member(stored: Any) -> ProcessEntry:
         _whole(stored["imports"]),
         _text(stored.get("obstacle")),
         _whole(stored.get("resident_bytes", 0)),
+        [Floor(_time(time), *map(_whole, rest)) for time, *rest in stored.get("floors", [])],
     )
 
 

@@ -52,6 +52,7 @@ class Run:
     is_partial: bool = False
     max_peak_bytes: int | None = None
     """The most that one call of a check may need."""
+    is_always_on: bool = False
 
     def to_json(self) -> str:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"

@@ -24,11 +24,16 @@ _REPORT_SECONDS = 30
 
 
 def start(
-    out: str | os.PathLike[str] | None = None, *, cpu_budget: str = "1%", max_disk: Size = "256MiB"
+    out: str | os.PathLike[str] | None = None,
+    *,
+    cpu_budget: str = "1%",
+    max_disk: Size = "256MiB",
+    always_on: bool = False,
 ) -> bool:
     """Watch this process and its workers as `stanch run` would, and report on stderr when it ends.
 
-    `out` keeps the recording in that folder, and processes that give the same one share it. Returns
+    `out` keeps the recording in that folder, and processes that give the same one share it.
+    `always_on` keeps to the CPU budget from the first second, and a verdict then takes minutes. Returns
     whether the probe is on: where it cannot run, it says why on stderr and the program goes on.
     """
     try:
@@ -37,8 +42,11 @@ def start(
         raise ValueError(f"cpu_budget: {error}") from None
     folder = None if out is None else os.path.realpath(os.fsdecode(out))
     disk_bytes = as_bytes(max_disk, "max_disk")
+    if not isinstance(always_on, bool):  # The text "false" from an environment variable is true.
+        raise TypeError(f"always_on must be True or False, not {always_on!r}")
+    limits = {"cpu_share": share, "disk_bytes": disk_bytes, "is_always_on": always_on}
     try:
-        return _start(folder, {"out": folder, "cpu_share": share, "disk_bytes": disk_bytes})
+        return _start(folder, {"out": folder, **limits})
     except Exception as error:
         print(
             f"stanch: the probe is off, and the program runs without it: {error}", file=sys.stderr

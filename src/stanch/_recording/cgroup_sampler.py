@@ -11,7 +11,7 @@ from pathlib import Path
 from .._model.journal import Usage
 from .._model.recording import most_crowded
 from .._system.cgroup import is_on_tmpfs, own_and_limiting_cgroup, shares_our_cgroups
-from .._system.memory import anonymous_pss_bytes
+from .._system.memory import anonymous_pss_bytes, resident_bytes
 from .._system.processes import with_descendants
 
 _SAMPLES_KEPT = 128
@@ -38,7 +38,10 @@ class CgroupSampler:
         The launcher's memory and the recording's files are subtracted. Do not call this while a
         capture runs, because the capture's memory would count as the application's.
         """
-        application = sum(map(anonymous_pss_bytes, with_descendants(roots) - {os.getpid()}))
+        pids = with_descendants(roots) - {os.getpid()}
+        # A lone process shares no pages, so the kernel need not walk its page tables.
+        measure = anonymous_pss_bytes if len(pids) > 1 else resident_bytes
+        application = sum(measure(pid) or 0 for pid in pids)
         whole = self._limiting.breakdown() if self._limiting else None
         if whole is None or not application:
             return

@@ -1,5 +1,6 @@
 """Keep a recording's journal up to date, so that it is of use however suddenly the run ends."""
 
+import math
 import signal
 import time
 from collections.abc import Callable, Collection, Iterable
@@ -21,22 +22,30 @@ _SIGKILL_STATUSES = (-signal.SIGKILL, 128 + signal.SIGKILL)
 # A program that is killed within this time of an OOM kill of one of its processes is a victim too.
 _OOM_AFTERMATH_SECONDS = 5
 _SAMPLE_GAP_SECONDS = (0.25, 60)
+_ALWAYS_ON_GAP_FACTOR = 25
+_WRITE_DELAY_SECONDS = 1
 
 
 class JournalWriter:
     """Times are seconds since the run began. `pid` is the program's, if we did not start it."""
 
     def __init__(
-        self, folder: Path, warn: Callable[[str], None], cpu_share: float, pid: int | None
+        self,
+        folder: Path,
+        warn: Callable[[str], None],
+        cpu_share: float,
+        pid: int | None,
+        *,
+        is_always_on: bool,
     ) -> None:
         self.cgroup_sampler = CgroupSampler(folder, pid)
-        self.next_sample_at = 0.0
+        self.next_sample_at, self.next_write_at = 0.0, math.inf
         self.units_of_ended = 0
         self.latest: Journal | None = None
         """The journal as of the last `write`, even if a full disk kept it from being stored."""
         self._path = folder / JOURNAL_FILE
         self._warn = warn
-        self._cpu_share = cpu_share
+        self._cpu_share, self._is_always_on = cpu_share, is_always_on
         self._journal = Journal(usage=self.cgroup_sampler.samples)
         self._notes: dict[str, str] = {}
         self._pauses, self._longest_pause_seconds = 0, 0.0
@@ -93,18 +102,24 @@ class JournalWriter:
     def sample_cgroup(self, now: float, roots: Collection[int], recorded_bytes: int) -> None:
         """Take a sample of the cgroup, and set `next_sample_at`.
 
-        The kernel walks page tables for a sample. After four minutes, samples are therefore spaced
-        to take at most a quarter of the CPU budget.
+        The kernel walks page tables for a sample. Samples are therefore spaced to take at most the
+        CPU budget, and after four minutes a quarter of it.
         """
         cpu = time.thread_time()
         self.cgroup_sampler.sample(now, roots, recorded_bytes)
-        affordable = (time.thread_time() - cpu) / self._cpu_share * min(now / 60, 4)
+        factor = _ALWAYS_ON_GAP_FACTOR if self._is_always_on else min(max(now / 60, 1), 4)
+        affordable = (time.thread_time() - cpu) / self._cpu_share * factor
         shortest, longest = _SAMPLE_GAP_SECONDS
         self.next_sample_at = now + max(shortest, min(now / 25, longest), affordable)
+
+    def write_soon(self, now: float) -> None:
+        """Set `next_write_at`. The delay lets one write serve many processes that come and go."""
+        self.next_write_at = min(self.next_write_at, now + _WRITE_DELAY_SECONDS)
 
     def write(
         self, now: float, members: Iterable[ProcessEntry], units: int, title: str | None = None
     ) -> None:
+        self.next_write_at = math.inf
         ending, killed = self._journal.ending, self._workers_killed
         if killed and not ending:
             count = "A worker was" if killed == 1 else f"{killed:,} workers were"

@@ -22,6 +22,7 @@ class PeakFiles:
     def __init__(self, folder: Path, heap_quota_bytes: int) -> None:
         self.folder = folder
         self.new_number = count(1).__next__
+        self.save_count = 0
         self._peaks: dict[int, tuple[float, bool, int]] = {}
         self._heap_of: dict[int, int | None] = {}
         self._heap_bytes: dict[int, int] = {}
@@ -35,6 +36,7 @@ class PeakFiles:
         """The latest kills are kept the longest, then refusals, and then the highest peaks."""
         self._peaks[number] = peak.kill_seconds or 0, is_refusal, peak.top.resident_bytes
         self._heap_of[number] = peak.heap
+        self.save_count += 1
         with suppress(StanchError):  # If the disk is full, the next capture fails and reports it.
             write_private(peak_path(self.folder, number), peak.to_json())
         if len(self._peaks) > PEAKS_KEPT:

@@ -16,6 +16,8 @@ from .settings import Settings
 
 _LAST_CAPTURE_SECONDS = 2
 _CHECKPOINTS_PER_LIFE = 20
+_CALM_BYTES_PER_SECOND = 1 << 20
+_CALM_SECONDS_TO_LIMIT = 15
 _OOM_SECONDS = 3
 _ABANDON_SECONDS = 10
 
@@ -92,6 +94,15 @@ class Instance:
             return "was OOM-killed"
         return f"{how} after the OOM killer struck"
 
+    @property
+    def is_calm(self) -> bool:
+        """Whether its memory may go unmeasured for a while."""
+        rate = self.stats.history.burst_bytes_per_second()
+        limit = self._settings.limits.memory_bytes
+        if self._settings.recording.is_always_on and limit:
+            return self.stats.resident_bytes + rate * _CALM_SECONDS_TO_LIMIT < limit
+        return self._settings.recording.is_always_on or rate < _CALM_BYTES_PER_SECOND
+
     def mark_ready(self, start_bytes: int) -> None:
         self.ready_at = self._clock()
         self._start_bytes = start_bytes
@@ -101,7 +112,9 @@ class Instance:
         stats = self.stats
         ready_at = self.ready_at or stats.started_at
         start_seconds = ready_at - stats.started_at
-        window_seconds = max(lead_seconds(start_seconds) / 2, 2)
+        # When always on, measurements may lie two seconds apart, and a rate needs four of them.
+        least_seconds = 8 if self._settings.recording.is_always_on else 2
+        window_seconds = max(lead_seconds(start_seconds) / 2, least_seconds)
         return InstanceVitals(
             resident_bytes=stats.resident_bytes,
             bytes_per_second=stats.history.bytes_per_second(window_seconds),
@@ -152,12 +165,13 @@ class Instance:
     def _checkpoint_along_the_way(self) -> None:
         """Take checkpoints at even steps towards a limit, so even a short life gets a verdict."""
         limits = self._settings.limits
-        step = int(share_used(limits, self.vitals()) * _CHECKPOINTS_PER_LIFE)
+        share = share_used(limits, self.vitals())
+        step = int(share * _CHECKPOINTS_PER_LIFE)
         if step > self._checkpoint_step:
             self._checkpoint_step = step
-            self.watcher.request_checkpoints()
+            self.watcher.note_step_to_limit(share)
         if limits.leaked_bytes:
-            self.stats.analyse_if_due()
+            self.stats.analyse_if_due(is_needed=True)
 
     def _advance_drain(self, drain: Drain, now: float) -> None:
         for process in self.watcher.processes:

@@ -22,7 +22,7 @@ from .service import Service
 from .settings import Settings
 
 _CALM_SLEEP_SECONDS = 0.2
-_CALM_BYTES_PER_SECOND = 1 << 20
+_ALWAYS_ON_SLEEP_SECONDS = 2
 _BUSY_SLEEP_SECONDS = 0.05
 _SHORTEST_SLEEP_SECONDS = 0.025
 
@@ -95,12 +95,12 @@ class Supervisor:
     def _wait_and_tend(self) -> None:
         instances, work = self._instances, self._work
         is_calm = work.why_unready is None and all(
-            instance is work.working
-            and instance.stats.history.burst_bytes_per_second() < _CALM_BYTES_PER_SECOND
-            for instance in instances.alive
+            instance is work.working and instance.is_calm for instance in instances.alive
         )
+        is_always_on = instances.settings.recording.is_always_on
+        calm_seconds = _ALWAYS_ON_SLEEP_SECONDS if is_always_on else _CALM_SLEEP_SECONDS
         rests = [instance.watcher.rest_seconds for instance in instances.alive]
-        rest = min([_CALM_SLEEP_SECONDS if is_calm else _BUSY_SLEEP_SECONDS, *rests])
+        rest = min([calm_seconds if is_calm else _BUSY_SLEEP_SECONDS, *rests])
         if number := instances.children.wait(max(rest, _SHORTEST_SLEEP_SECONDS)):
             self._handle_signal(number)
         instances.tend()

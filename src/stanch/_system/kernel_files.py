@@ -8,7 +8,8 @@ PROC = Path("/proc")
 
 def read_file(path: Path) -> str:
     try:
-        return path.read_bytes().decode(errors="surrogateescape")
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode(errors="surrogateescape")
     except OSError:
         return ""
 

@@ -18,6 +18,10 @@ class Allowance:
     cgroup: Path | None = field(default=None, compare=False)
     """The folder of the cgroup that sets `limit_bytes`, if a cgroup does."""
 
+    @property
+    def is_half_used(self) -> bool:
+        return self.free_bytes < self.limit_bytes / 2
+
 
 def resident_bytes(pid: int) -> int | None:
     """Return the resident memory that no file backs, or None when the process is gone."""

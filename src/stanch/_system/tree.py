@@ -25,7 +25,7 @@ class ProcessTree:
         self._members: dict[int, Status] = {}
         self._outsiders: set[int] = set()
         self._shared_bytes: dict[int, int] = {}
-        self._sharing_due = 0.0
+        self._measured_at = self._cost_seconds = 0.0
         if status := _live_status(root):
             self._members[root] = status
 
@@ -56,9 +56,13 @@ class ProcessTree:
         is_adopted = status.parent == os.getpid()
         return bool(self._mark and is_adopted and started_with_variable(pid, self._mark))
 
-    def resident_bytes(self) -> int:
-        """The sum of the members' RSS, with the pages that they share counted once."""
-        self._measure_sharing()
+    def resident_bytes(self, cpu_share: float | None = None) -> int:
+        """The sum of the members' RSS, with the pages that they share counted once.
+
+        `cpu_share` is what finding those pages again may take, for as long as no member is new.
+        """
+        is_known = self._shared_bytes.keys() >= set(self.pids)
+        self._measure_sharing(cpu_share if cpu_share and is_known else _SHARING_CPU_SHARE)
         private = mapped = 0
         # A new fork looks as large as its parent, so skip it until its shared pages are measured.
         for pid in {self.root, *self._shared_bytes}.intersection(self._members):
@@ -67,16 +71,16 @@ class ProcessTree:
             mapped = max(mapped, backed)
         return private + mapped
 
-    def _measure_sharing(self) -> None:
+    def _measure_sharing(self, cpu_share: float) -> None:
         """Measure the pages that members share. The kernel walks page tables, so do it seldom."""
         pids, began = self.pids, time.monotonic()
+        is_due = began >= self._measured_at + max(_SHARING_SECONDS, self._cost_seconds / cpu_share)
         if len(pids) == 1:
             self._shared_bytes = {pids[0]: 0}
-        elif began >= self._sharing_due and len(pids) == len(self._members):
+        elif is_due and len(pids) == len(self._members):
             cpu = time.thread_time()
             self._shared_bytes = {pid: bytes_charged_to_others(pid) for pid in pids}
-            cost = time.thread_time() - cpu
-            self._sharing_due = began + max(_SHARING_SECONDS, cost / _SHARING_CPU_SHARE)
+            self._measured_at, self._cost_seconds = began, time.thread_time() - cpu
 
     def descriptors(self) -> int | None:
         """Count the members' descriptors. None if a member is unreadable, as after setuid()."""

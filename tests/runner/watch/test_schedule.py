@@ -7,13 +7,8 @@ import pytest
 from stanch._analysis.series.series import Series
 from stanch._analysis.series.trend import FEWEST_POINTS, TrendKind, judge
 from stanch._recording.analyse_recording import analyse_recording
-from stanch._runner.watch.schedule import (
-    KEPT_CHECKPOINTS,
-    LONGEST_GAP_SECONDS,
-    Budget,
-    Priority,
-    Schedule,
-)
+from stanch._runner.watch.budget import Budget, Priority
+from stanch._runner.watch.schedule import KEPT_CHECKPOINTS, LONGEST_GAP_SECONDS, Schedule
 from support.recordings import recording
 
 WEEK = 7 * 86400

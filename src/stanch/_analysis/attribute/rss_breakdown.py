@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..._model.checkpoint import Checkpoint, Root, Tally
 from ..._model.report import Finding, Gpu, Rate
 from ..detect.holders import LEAST_GAIN_BYTES
-from ..detect.resource_growth import ResourceGrowth
+from ..detect.resource_growth import FEWEST_NATIVE_SAMPLES, ResourceGrowth
 from ..series.axis import Axis
 from ..series.series import Series, slope
 from ..series.timeline import Timeline
@@ -94,8 +94,10 @@ class RssBreakdown:
         return self._smallest_visible(self._live_heap(), LEAST_GAIN_BYTES)
 
     def smallest_visible_outside_heap(self) -> int:
-        if self._timeline.checkpoints[-1].vitals.native_interval:
-            return self._smallest_visible(self._series["native"], _LEAST_UNHELD_BYTES)
+        if interval := self._timeline.checkpoints[-1].vitals.native_interval:
+            # Malloc is sampled, so a smaller gain may have left too few samples to be seen.
+            least = max(_LEAST_UNHELD_BYTES, FEWEST_NATIVE_SAMPLES * interval)
+            return self._smallest_visible(self._series["native"], least)
         return self._smallest_visible(self._series["unexplained"], _LEAST_UNEXPLAINED_BYTES)
 
     def _smallest_visible(self, sizes: list[int], least_gain: int) -> int:

@@ -18,6 +18,8 @@ from ..series.sites import Locator, innermost_own, native_frames
 from ..series.timeline import Timeline
 from ..series.trend import Trend, TrendKind
 
+FEWEST_NATIVE_SAMPLES = 4
+
 _LEAST_NATIVE_BYTES = 32 << 10
 _LEAST_BLOCK_BYTES = 256 << 10
 _FLOORS_WHEN_SCATTERED = 8
@@ -178,7 +180,8 @@ class _Finder:
 
     def memory(self, *, is_mapped: bool) -> Iterator[ResourceGrowth]:
         timeline = self._timeline
-        least = max(_LEAST_NATIVE_BYTES, 4 * timeline.checkpoints[-1].vitals.native_interval)
+        interval = timeline.checkpoints[-1].vitals.native_interval
+        least = max(_LEAST_NATIVE_BYTES, FEWEST_NATIVE_SAMPLES * interval)
         section = Tally.MAPPINGS if is_mapped else Tally.NATIVE
         small = []
         for group in self._grouped(

@@ -21,6 +21,7 @@ from .copies_and_limit import with_copies_against_limit
 from .decide import worst_first
 from .forecast import Ceiling, forecast_memory
 from .merge_largest import add_up
+from .resident_floors import with_late_growth, without_checkpoints
 
 Value = TypeVar("Value")
 
@@ -75,6 +76,9 @@ def merge(
     elif saw_no_work and unjudged_units:
         reason = "The processes that did the work did not live long enough to be judged."
         report = replace(report, verdict=Verdict.INCONCLUSIVE, reason=reason)
+    if run.is_always_on:
+        has_seen_work = bool(judged) and not (saw_no_work and unjudged_units)
+        report = _with_floors(report, journal, judged, is_short=not (has_seen_work or obstacle))
     if run.command == "attach" and not journal.members:
         report = replace(
             report, reason="No probe was loaded, so there is only the view from outside."
@@ -107,6 +111,20 @@ def merge(
     )
     report = with_unaccounted_growth(report, journal.seconds - _work_began(judged))
     return _with_forecast(with_copies_against_limit(report, _last_use(journal)), journal)
+
+
+def _with_floors(
+    report: Report, journal: Journal, judged: Sequence[ProcessReport], *, is_short: bool
+) -> Report:
+    members = [
+        each
+        for each in (*journal.members, *journal.fleeting_workers)
+        if _lived_to_the_end(each, journal)
+    ]
+    if is_short:
+        return without_checkpoints(replace(report, seconds=journal.seconds, growth=None), members)
+    until = {member.pid: member.began + (own.seconds or 0) for member, own in judged}
+    return with_late_growth(report, [(each, until.get(each.pid, 0)) for each in members])
 
 
 def _repeats(note: str, reason: str | None) -> bool:

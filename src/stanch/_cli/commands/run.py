@@ -63,6 +63,7 @@ def command(
     json_path: Path | None,
     out: Path | None,
     fail_on_leak: bool,
+    is_always_on: bool,
     cpu_share: float,
     disk_bytes: int,
     earlier_kept: int | None,
@@ -80,7 +81,7 @@ def command(
     \b
       stanch run agent.py --task review
       stanch run --json leaks.json -m app.worker
-      stanch run --metrics 9464 -- uvicorn app:app
+      stanch run --always-on --metrics 9464 -- uvicorn app:app
       stanch run --out recording -- gunicorn --workers 4 app:app
 
     Exits as the program did.
@@ -102,7 +103,7 @@ def command(
     if launched.arguments[0] == chosen.path:
         chosen.announce(say)
     launcher = Launcher(keep=descriptors_behind(json_path))
-    limits = RecordingLimits(cpu_share, disk_bytes, earlier_kept)
+    limits = RecordingLimits(cpu_share, disk_bytes, earlier_kept, is_always_on)
     messages = StderrQueue()
     exporter = Exporter(telemetry, launched.name, messages.say)
     with (

@@ -75,6 +75,7 @@ def command(
     retries: int | None,
     out: Path | None,
     keep: int,
+    is_always_on: bool,
     cpu_share: float,
     disk_bytes: int,
     telemetry: Telemetry,
@@ -104,7 +105,7 @@ def command(
         chosen.announce(say)
     settings = Settings(
         program=program,
-        recording=RecordingLimits(cpu_share, disk_bytes),
+        recording=RecordingLimits(cpu_share, disk_bytes, is_always_on=is_always_on),
         limits=RecycleLimits(max_memory, max_leaked, max_units, max_age),
         listen=listen,
         ready_command=ready_cmd,

@@ -66,6 +66,7 @@ typedef struct {
     _Atomic int64_t beats;            /* a heartbeat, which rises while a live program's launcher runs */
     _Atomic int64_t draining;         /* `supervise` is replacing this instance */
     _Atomic int64_t look;             /* the capture of this number looks at a rise, and awaits no unit's end */
+    _Atomic int64_t sample_rate;      /* the most samples in a second of CPU; 0 leaves that to the probe */
 
     /* The launcher's terms for the records of peaks. Under a check, the probe sets them by itself. A level is a
      * value of `live_bytes`. */

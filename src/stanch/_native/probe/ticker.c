@@ -45,7 +45,9 @@ static bool sleep_one_tick(void)
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
     uint64_t now = now_ns();
-    long usual_ns = now - first_start_ns < FAST_TICKS_FOR_NS ? FAST_TICK_NS : SLOW_TICK_NS;
+    /* A launcher that holds the sampler back is in no hurry for checkpoints either. */
+    bool is_eager = now - first_start_ns < FAST_TICKS_FOR_NS && !control->sample_rate;
+    long usual_ns = is_eager ? FAST_TICK_NS : SLOW_TICK_NS;
     until.tv_nsec += now < hurry_until_ns ? HURRIED_TICK_NS : usual_ns;
     until.tv_sec += until.tv_nsec / 1000000000;
     until.tv_nsec %= 1000000000;

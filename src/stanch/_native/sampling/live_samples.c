@@ -18,10 +18,9 @@
 #define SPINS_BEFORE_GIVING_UP 100000
 
 int64_t live_bytes;
-uint8_t *native_filter;
-uint64_t python_filter[FILTER_SLOTS / 64];
+Filter *native_filter;
+Filter python_filter;
 
-static uint8_t python_counts[FILTER_SLOTS];
 static _Atomic uintptr_t owner;
 static _Atomic bool abandoned, is_capturing_in_place;
 static Sample *slots;
@@ -109,17 +108,9 @@ Sample *live_samples_find(const void *block)
     return sample && sample->block ? sample : NULL;
 }
 
-/* Count a sample into or out of its filter. A counter that reaches 255 stays there, since its true value is
- * lost. */
-static void filter_change(const Sample *sample, int change)
+static void count_in_filter(const Sample *sample, int change)
 {
-    size_t slot = filter_index(sample->block);
-    uint8_t *count = &(sample->is_native ? native_filter : python_counts)[slot];
-    if (*count != UINT8_MAX)
-        *count = (uint8_t)(*count + change);
-    uint64_t *word = &python_filter[slot / 64], bit = (uint64_t)1 << slot % 64;
-    if (!sample->is_native)
-        *word = *count ? *word | bit : *word & ~bit;
+    filter_change(sample->is_native ? native_filter : &python_filter, sample->block, change);
 }
 
 void live_bytes_change(int64_t change)
@@ -139,7 +130,7 @@ uint32_t strand_of(Address thread)
 static void drop(const Sample *sample)
 {
     live_bytes_change(-(int64_t)sample->weight);
-    filter_change(sample, -1);
+    count_in_filter(sample, -1);
     stacks_release(sample->stack);
     live--;
 }
@@ -220,7 +211,7 @@ bool live_samples_add(Sample sample)
     live_bytes_change((int64_t)sample.weight);
     sample.born_ns = now_ns();
     *slot_for(sample.block) = sample;
-    filter_change(&sample, +1);
+    count_in_filter(&sample, +1);
     live++;
     return true;
 }
@@ -253,13 +244,20 @@ void sample_rate_start(SampleRate *rate, double per_second)
     *rate = (SampleRate){smallest_interval, per_second, now_ns(), cpu_ns(), 0};
 }
 
+static double allowed_per_second(const SampleRate *rate)
+{
+    const Control *page = control;
+    int64_t most = page ? page->sample_rate : 0;
+    return most > 0 ? (double)most : rate->per_second;
+}
+
 static void adapt(SampleRate *rate)
 {
     SampleRate before = *rate;
     sample_rate_start(rate, before.per_second);
     double budgeted_ns = (double)(rate->period_start_cpu_ns - before.period_start_cpu_ns) +
                         WAITING_SHARE * (double)(rate->period_start_ns - before.period_start_ns);
-    double change = ((double)before.period_samples + 1) / (before.per_second * budgeted_ns / 1e9 + 1);
+    double change = ((double)before.period_samples + 1) / (allowed_per_second(rate) * budgeted_ns / 1e9 + 1);
     rate->interval = fmax(smallest_interval, fmin(before.interval * fmax(0.125, fmin(change, 4)), LARGEST_INTERVAL));
 }
 
@@ -271,7 +269,7 @@ void sample_rate_count(SampleRate *rate)
 
 bool sample_rate_adapt_if_quiet(SampleRate *rate)
 {
-    bool is_late = (double)(now_ns() - rate->period_start_ns) * rate->per_second > 4e9 * SAMPLES_PER_PERIOD;
+    bool is_late = (double)(now_ns() - rate->period_start_ns) * allowed_per_second(rate) > 4e9 * SAMPLES_PER_PERIOD;
     if (is_late)
         adapt(rate);
     return is_late;

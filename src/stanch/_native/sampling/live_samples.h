@@ -39,16 +39,14 @@ void live_bytes_change(int64_t change);
 /* Return the strand that a thread runs now. `thread` is the calling thread's state, or 0 if it has none. */
 uint32_t strand_of(Address thread);
 
-/* How many native samples each filter_index() has. Zero lets free() skip the table. The shim owns this array. */
-extern uint8_t *native_filter;
-
-/* Whether each filter_index() has a sample of Python's blocks. Every free by Python reads this, so it has one bit
- * per slot. A byte per slot would push the program's own data out of the CPU cache. */
-extern uint64_t python_filter[FILTER_SLOTS / 64];
+/* The sampled blocks of each allocator. The shim owns the first filter. The second is hidden, so that each free by
+ * Python reaches it without a look-up of its address. */
+extern Filter *native_filter;
+extern __attribute__((visibility("hidden"))) Filter python_filter;
 
 static inline bool may_be_python_sample(const void *block)
 {
-    return UNLIKELY(python_filter[filter_index(block) / 64] >> filter_index(block) % 64 & 1);
+    return UNLIKELY(filter_may_have(&python_filter, block));
 }
 
 /* Take the lock, or return false in two cases. Either this thread holds it already, and has re-entered through a

@@ -169,7 +169,7 @@ void malloc_sampler_init(void)
     if (shim && shim->version == SHIM_VERSION && resources_init() && libraries_init()) {
         preloaded_shim = shim;
         initially_blocked_signals = blocked_signals();
-        native_filter = shim->filter;
+        native_filter = &shim->filter;
         sees_malloc = shim_sees_malloc(shim);
         unwind_init();
     }

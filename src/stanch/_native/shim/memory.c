@@ -28,6 +28,8 @@ EXPORT Shim *stanch_shim(void)
     return &shim;
 }
 
+static void free_slowly(void *block);
+
 static struct {
     void *(*malloc)(size_t);
     void *(*calloc)(size_t, size_t);
@@ -36,7 +38,7 @@ static struct {
     void *(*memalign)(size_t, size_t);
     void *(*aligned_alloc)(size_t, size_t);
     int (*posix_memalign)(void **, size_t, size_t);
-} next;
+} next = {.free = free_slowly};
 
 /* Two small static buffers stand in for malloc. One serves dlsym(), which may allocate before the real malloc
  * has been found. The other serves the probe's thread. Each is used by only one thread at a time. */
@@ -56,7 +58,6 @@ static void *allocate_own(int buffer, size_t size)
     char *block = own_bytes[buffer] + used;
     own_used[buffer] = used + ((size + 16) & ~(size_t)15);
     own_blocks[buffer]++;
-    shim.filter[filter_index(block)] = UINT8_MAX; /* sends the block's free() to the slow path */
     return memset(block, 0, size);
 }
 
@@ -77,6 +78,9 @@ static bool resolve(void)
     if (next.malloc || resolving)
         return next.malloc;
     resolving = true;
+    /* Send the free() of each block of ours to the slow path, for good. */
+    for (size_t offset = 0; offset < sizeof own_bytes; offset += 16)
+        filter_change(&shim.filter, (char *)own_bytes + offset, UINT8_MAX);
     next.free = dlsym(RTLD_NEXT, "free");
     next.calloc = dlsym(RTLD_NEXT, "calloc");
     next.realloc = dlsym(RTLD_NEXT, "realloc");
@@ -150,7 +154,7 @@ static __attribute__((noinline)) void free_slowly(void *block)
 
 EXPORT void free(void *block)
 {
-    if (__builtin_expect(shim.filter[filter_index(block)] || !next.free, 0))
+    if (__builtin_expect(filter_may_have(&shim.filter, block), 0))
         free_slowly(block);
     else
         next.free(block);
@@ -169,7 +173,7 @@ EXPORT void *realloc(void *block, size_t size)
         }
         return moved;
     }
-    if (shim.filter[filter_index(block)])
+    if (filter_may_have(&shim.filter, block))
         freeing(block);
     if (!is_picked(size))
         return next.realloc(block, size);

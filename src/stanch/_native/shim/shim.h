@@ -4,11 +4,9 @@
  * nothing of Python, and only passes calls on until the core gives it hooks. */
 #pragma once
 
-#include <stddef.h>
-#include <stdint.h>
+#include "filter.h"
 
-#define SHIM_VERSION 6
-#define FILTER_SLOTS (1u << 18)
+#define SHIM_VERSION 7
 
 /* Every block of this size or more is recorded, because glibc may give it a mapping of its own, where no walk of
  * malloc's heaps would find it. */
@@ -61,10 +59,5 @@ typedef struct {
     ShimThread *(*thread)(void);
     const ShimHooks *volatile hooks;
     volatile int may_have_filter; /* the program has begun to put itself under seccomp */
-    uint8_t filter[FILTER_SLOTS]; /* live samples per filter_index(); at zero, free() does not call `freeing` */
+    Filter filter;
 } Shim;
-
-static inline size_t filter_index(const void *block)
-{
-    return ((uintptr_t)block >> 4) % FILTER_SLOTS;
-}

@@ -1,6 +1,8 @@
 #include "summary/paths.h"
 
 #define SHAPES_PER_NODE 24
+/* Most nodes have few children, which were made just now and are in the CPU's cache. The index never is. */
+#define CHAINED_CHILDREN 6
 #define LINK_LIMIT (1u << 18)
 
 void paths_init(Paths *paths, Shapes *shapes)
@@ -41,9 +43,13 @@ static NodeId repeated_ancestor(Paths *paths, NodeId parent, Edge edge, ShapeId 
 
 static NodeId find_or_add(Paths *paths, NodeId parent, Edge edge, ShapeId shape)
 {
+    NodeId id = node_get(paths, parent)->chain;
+    int chained = 0;
+    for (; id; id = node_get(paths, id)->next_in_chain, chained++)
+        if (node_get(paths, id)->shape == shape && edge_hash(node_edge(node_get(paths, id))) == edge_hash(edge))
+            return id;
     uint64_t key = mix(edge_hash(edge), (uint64_t)parent << 32 | shape);
-    NodeId id = map_get(&paths->child_index, key);
-    if (LIKELY(id))
+    if (node_get(paths, parent)->has_index && (id = map_get(&paths->child_index, key)))
         return id;
     if (COUNT(paths->nodes, Node) == MAP_VALUE_LIMIT) {
         paths->is_truncated = true;
@@ -61,7 +67,12 @@ static NodeId find_or_add(Paths *paths, NodeId parent, Edge edge, ShapeId shape)
         *node = (Node){.name = edge.name, .name_hash = edge.hash, .name_kind = edge.name_kind, .edge = edge.kind,
                        .parent = parent, .shape = shape, .depth = above->depth + 1,
                        .plural = above->plural || (is_plural(edge) && !is_module)};
+        if (chained < CHAINED_CHILDREN) {
+            node->next_in_chain = above->chain;
+            return above->chain = id;
+        }
     }
+    node_get(paths, parent)->has_index = true;
     map_set(&paths->child_index, key, id);
     return id;
 }

@@ -55,6 +55,7 @@ typedef struct {
     uint64_t entries; /* items, or attributes, summed over the objects */
     uint64_t cap;     /* declared limits on entries, summed over the `capped` objects */
     NodeId parent;
+    NodeId chain, next_in_chain; /* the node's first few children are chained, and the rest are in `child_index` */
     ShapeId shape;
     uint32_t count, capped;
     uint32_t folded; /* objects from further down a chain, counted here to keep the tree shallow */
@@ -64,6 +65,7 @@ typedef struct {
     uint8_t name_kind : 2;
     bool plural : 1;         /* the path goes through a container's items or a chain */
     bool needs_row : 1;      /* however small it is, as when its objects own descriptors */
+    bool has_index : 1;      /* `child_index` has entries for it */
 } Node;
 
 typedef struct {

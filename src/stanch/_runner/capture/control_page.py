@@ -50,6 +50,7 @@ class Control(ctypes.Structure):
     beats: int
     draining: int
     look: int
+    sample_rate: int
     step_bytes: int
     recorded_bytes: int
     record_floor_bytes: int

@@ -207,7 +207,7 @@ class ProcessPeaks:
         level, calm = tracker.level, tracker.calm
         risen, wanted = level.resident_bytes - calm.resident_bytes, self._next_look_bytes(tracker)
         allocated = level.live_bytes - calm.live_bytes
-        is_tight = bool(memory and memory.free_bytes < memory.limit_bytes / 2)
+        is_tight = bool(memory and memory.is_half_used)
         is_height = level.resident_bytes > tracker.height_bytes + wiggle_bytes(level.resident_bytes)
         # A thread in C code goes on touching its block, even while a capture pauses the others.
         is_safe = memory is None or allocated - risen < memory.free_bytes / 2

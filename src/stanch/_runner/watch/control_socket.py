@@ -9,6 +9,7 @@ import ctypes
 import fcntl
 import os
 import re
+import signal
 import socket
 import struct
 from collections.abc import Callable, Iterator
@@ -25,7 +26,11 @@ _TIMEOUT_SECONDS = 5
 _LONGEST_MESSAGE_BYTES = 4096
 _PAGE_NAME = re.compile(r"/memfd:(stanch-[0-9a-f]+)")
 _CREDENTIALS = struct.Struct("iII")
-_F_GET_SEALS, _F_SEAL_SHRINK = 1034, 2  # Not every build of Python's fcntl has these.
+_F_GET_SEALS, _F_SEAL_SHRINK, _F_SETSIG = (
+    1034,
+    2,
+    10,
+)  # Not every build of Python's fcntl has these.
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,14 @@ def _listen() -> socket.socket:
     return listener
 
 
+def _ring_on_connection(listener: socket.socket) -> None:
+    """Have the kernel wake us with SIGCHLD, as a probe does. Where it cannot, the next poll finds out."""
+    with suppress(OSError):
+        fcntl.fcntl(listener, _F_SETSIG, signal.SIGCHLD)
+        fcntl.fcntl(listener, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(listener, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
+
+
 class ControlSocket:
     """The launcher's end. `external_pid` is the program's process, if we did not start it."""
 
@@ -63,10 +76,15 @@ class ControlSocket:
     ) -> None:
         self._listener = listener or _listen()
         self._listener.setblocking(False)
+        _ring_on_connection(self._listener)
         self.address: str = self._listener.getsockname()[1:].decode()
         self._pending: dict[socket.socket, tuple[int, bool, float]] = {}
         self._roots = {os.getpid(), external_pid}
         self._clock = clock
+
+    @property
+    def is_awaiting_message(self) -> bool:
+        return bool(self._pending)
 
     def receive(self) -> Iterator[Message]:
         """Yield the messages that have arrived, without waiting. Each is closed after its turn."""

@@ -21,6 +21,10 @@ from .outside_captures import OutsideCaptures
 from .schedule import KEPT_CHECKPOINTS, Schedule
 
 _COMPUTING_SHARE = 0.02
+_NEW_SECONDS = 2
+# A first capture is expected to cost this much. Beyond the most, memory tends to be in a few large blocks.
+_COST_SECONDS_PER_GIB = 4
+_MOST_EXPECTED_COST_SECONDS = 0.25
 
 
 class ProbedProcess:
@@ -37,6 +41,8 @@ class ProbedProcess:
         self.captures = Captures(control, recording / member.folder, member.pid, is_live=True)
         self.checkpoint_bytes: dict[int, int] = {}
         """The disk space that each stored checkpoint takes, by the checkpoint's number."""
+        self.checkpoint_count = 0
+        """How many checkpoints have been stored, including any that were deleted since."""
         self.resident_bytes = 0
         """As of the last `measure`."""
         self.is_checkpoint_forced = False
@@ -45,6 +51,7 @@ class ProbedProcess:
         """Captures that failed for lack of memory do not count, because a shortage may pass."""
         self.is_read_from_outside = False
         self._probes_page = control
+        self._cost_seconds: float | None = None
         self._missed = 0
         self._last_collected = 0
         self._last_started, self._started_at = 0, 0.0
@@ -55,6 +62,16 @@ class ProbedProcess:
     @property
     def is_probe_on(self) -> bool:
         return not self.control.probe_off
+
+    @property
+    def capture_cost_seconds(self) -> float:
+        """The CPU time that the last capture cost, or an estimate for the first."""
+        if self._cost_seconds is not None:
+            return self._cost_seconds
+        return min(self.resident_bytes * _COST_SECONDS_PER_GIB / 2**30, _MOST_EXPECTED_COST_SECONDS)
+
+    def is_new(self, now: float) -> bool:
+        return now < self.member.began + _NEW_SECONDS
 
     def measure(self) -> int:
         self.resident_bytes = self.handle.resident_bytes()
@@ -161,24 +178,24 @@ class ProbedProcess:
             os.chown(self._spool, user, -1)
             self.control.folder = os.fsencode(self._spool)
 
-    def collect(self) -> float | None:
-        """Take in the result of a capture. Returns its cost in CPU seconds, or None if none has ended."""
+    def collect(self) -> bool:
+        """Take in the result of a capture, and return whether one has ended."""
         if self.is_read_from_outside:
             self.control.units = self._probes_page.units
         self.captures.poll()
         number = min(self.control.finished, self.control.requested)
         if number <= self._last_collected:
-            return None
+            return False
         self._last_collected = number
         if self.is_looking:
             self._collect_look(number)
         else:
             self._collect_checkpoint(number)
-        if self.control.was_in_place:
-            return self.control.capture_cpu_ns / 1e9
         # Count the pause twice: tearing down the clone, and the page faults that the program then
         # takes, cost about as much as making the clone.
-        return (self.control.capture_cpu_ns + 2 * self.control.pause_ns) / 1e9
+        cloning_ns = 0 if self.control.was_in_place else 2 * self.control.pause_ns
+        self._cost_seconds = (self.control.capture_cpu_ns + cloning_ns) / 1e9
+        return True
 
     def _collect_look(self, number: int) -> None:
         """A look shows the middle of a unit, so it is kept out of the series that verdicts rest on."""
@@ -199,6 +216,7 @@ class ProbedProcess:
             self._delete(number)
         else:
             self.failures_in_a_row = 0
+            self.checkpoint_count += 1
             if len(self.checkpoint_bytes) > 2 * self._missed:
                 self.member.obstacle = None
             self.schedule.note_taken(number, self.control.reached_bytes)

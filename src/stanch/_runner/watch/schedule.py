@@ -1,4 +1,4 @@
-"""Decide when a running process's next checkpoint is due, and whether it can be afforded.
+"""Decide when a running process's next checkpoint is due. budget.py says if it can be afforded.
 
 The gap between checkpoints grows in proportion to the process's age, so that the last three quarters
 of a run of any length hold enough of them for a verdict. A process is calm while neither its resident
@@ -7,16 +7,16 @@ When memory jumps, or starts to grow late in a run, checkpoints come more often.
 """
 
 from dataclasses import dataclass, field
-from enum import IntEnum
 
 from ..._analysis.detect.holders import LEAST_GAIN_BYTES
 from ..._analysis.series.phases import LONGEST_IMPORT_SECONDS
 from ..._analysis.series.trend import FEWEST_POINTS
+from ..._analysis.verdict.resident_floors import least_rise_bytes
 from ..._model.recording import most_crowded, positions
+from .budget import Priority
 
 FIRST_GAP_SECONDS = 0.4
 LONGEST_GAP_SECONDS = 900
-DEFAULT_CPU_SHARE = 0.01
 KEPT_CHECKPOINTS = 64
 """How many stay on disk for each process. An analysis reads fewer: see _model/recording.py."""
 
@@ -32,89 +32,17 @@ _FIRST_CHECKPOINTS = FEWEST_POINTS + 2
 _ONSET_CHECKPOINTS = FEWEST_POINTS - 1
 _LEVELLING_CHECKPOINTS = 2
 
-# Resident memory has risen when it passes its peak by both this share and this size.
-_RISE_SHARE = 1 / 256
-_SMALLEST_RISE_BYTES = 256 << 10
+_SURE_HEAP_RISE_BYTES = 256 << 10
 # A checkpoint is due early when resident memory has grown by this factor since the last one. It is
 # urgent when memory has passed its peak by one of this many equal steps of the limit.
 _JUMP_FACTOR = 1.08
-_STEPS_TO_THE_LIMIT = 24
+STEPS_TO_THE_LIMIT = 24
 # A process that has grown by less than this and finished no unit is quiet, and gets longer gaps.
 _QUIET_BYTES = 64 << 10
 _QUIET_GAP_FACTOR = 4
 _IMPORTS_IN_A_BURST = 3
 _LULL_SHARE = 0.1
 _REST_PER_PAUSE = 4
-
-# `Budget` explains these three.
-_CREDIT_SECONDS = 1200
-_BURST_FACTOR = 40
-_MOST_BURST_SHARE = 0.4
-
-
-class Priority(IntEnum):
-    """How much a checkpoint is wanted, which decides how much of the `Budget` it may use."""
-
-    NONE = 0
-    SPARE = 1
-    """Taken only if half of the CPU credit remains. The other half is for higher priorities."""
-    CALM = 2
-    """The process has enough checkpoints for a verdict and shows no growth."""
-    USUAL = 3
-    FIRST_VERDICT = 4
-    """The process grows, and does not yet have enough checkpoints for a verdict."""
-    HURRIED = 5
-    """A user is waiting. Taken even with no credit left, but after the usual rest."""
-    URGENT = 6
-    """Taken at once, whatever the budget says."""
-
-
-# The factor by which a priority changes the usual rest after a capture.
-_REST_FACTORS = {Priority.CALM: 8.0, Priority.FIRST_VERDICT: 0.4}
-
-
-class Budget:
-    """The share of one core that the captures of all processes may use in the long run.
-
-    The budget earns CPU credit at that rate, holds up to twenty minutes' worth, and starts full.
-    A rest after each capture limits spending to about forty times the rate. The credit is what
-    gives a verdict within seconds of a start, or of the first traffic after a quiet night.
-    """
-
-    def __init__(self, share: float = DEFAULT_CPU_SHARE) -> None:
-        self._share = share
-        self._burst_share = max(min(share * _BURST_FACTOR, _MOST_BURST_SHARE), share)
-        self._credit = self._most_credit = share * _CREDIT_SECONDS
-        self._earned_at = self._charged_at = self._spent_at = self._rest_seconds = 0.0
-        self._has_seen_work = False
-
-    def allows(self, now: float, priority: Priority) -> bool:
-        self._credit = min(self._credit + (now - self._earned_at) * self._share, self._most_credit)
-        self._earned_at = now
-        reserves = {Priority.SPARE: self._most_credit / 2, Priority.HURRIED: -float("inf")}
-        # No rest is longer than it takes to earn back the cost of the last capture.
-        factor = min(_REST_FACTORS.get(priority, 1), self._burst_share / self._share)
-        has_rested = now >= self._spent_at + self._rest_seconds * factor
-        has_credit = self._credit > reserves.get(priority, 0)
-        return priority is Priority.URGENT or (has_rested and has_credit)
-
-    @property
-    def has_credit(self) -> bool:
-        return self._credit > 0
-
-    def note_work(self) -> None:
-        """Fill the credit again, once, when units begin: what the start-up got is never judged."""
-        if not self._has_seen_work:
-            self._has_seen_work, self._credit = True, self._most_credit
-
-    def charge_launcher(self, now: float, cpu_seconds: float) -> None:
-        """Charge the launcher's own work, up to half of what is earned, so that captures go on."""
-        self._credit -= min(cpu_seconds, (now - self._charged_at) * self._share / 2)
-        self._charged_at = now
-
-    def charge_capture(self, began: float, cpu_seconds: float) -> None:
-        self._credit = max(self._credit - cpu_seconds, -max(self._most_credit, cpu_seconds))
-        self._spent_at, self._rest_seconds = began, cpu_seconds / self._burst_share
 
 
 @dataclass
@@ -150,7 +78,7 @@ class Schedule:
         return resident > self.last_resident * _JUMP_FACTOR
 
     def _has_risen(self, resident: int) -> bool:
-        return resident >= self.peak_resident + max(resident * _RISE_SHARE, _SMALLEST_RISE_BYTES)
+        return resident >= self.peak_resident + least_rise_bytes(resident)
 
     def _is_growing(self, resident: int) -> bool:
         return bool(self.rises or self.levelling) or self._has_risen(resident)
@@ -211,7 +139,7 @@ class Schedule:
 
     def is_urgent(self, resident: int, limit: int | None) -> bool:
         """Whether memory is a step closer to the limit, where the process may soon be killed."""
-        return limit is not None and resident > self.peak_resident + limit / _STEPS_TO_THE_LIMIT
+        return limit is not None and resident > self.peak_resident + limit / STEPS_TO_THE_LIMIT
 
     def note_attempt(self, age: float, units: int, resident: int) -> None:
         self.attempts_with_new_units += units > self.last_units
@@ -230,9 +158,9 @@ class Schedule:
         """
         self.taken_at[number] = self.last_time, self.last_units
         # Requests in flight make a server's heap go up and down. So a new peak counts as a rise only
-        # if it beats the old one by the deepest dip so far, or by _SMALLEST_RISE_BYTES.
+        # if it beats the old one by the deepest dip so far, or by _SURE_HEAP_RISE_BYTES.
         self.deepest_dip = max(self.deepest_dip, self.peak_heap - heap)
-        least = max(LEAST_GAIN_BYTES, min(self.deepest_dip, _SMALLEST_RISE_BYTES))
+        least = max(LEAST_GAIN_BYTES, min(self.deepest_dip, _SURE_HEAP_RISE_BYTES))
         self.rises = self.rises + 1 if heap >= self.peak_heap + least else 0
         is_a_trend = self.rises > _LEVELLING_CHECKPOINTS
         self.levelling = _LEVELLING_CHECKPOINTS + 1 if is_a_trend else max(self.levelling - 1, 0)

@@ -4,13 +4,12 @@ The caller starts the program, calls `Watcher.tend` in a loop, and calls `Watche
 All the processes share one CPU budget, and take their checkpoints one at a time.
 """
 
-import errno
 import os
 import shlex
 import socket
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..._analysis.series.trend import FEWEST_CHECKPOINTS
@@ -24,14 +23,7 @@ from ..._recording.peak_files import PeakFiles
 from ..._system.processes import take_census
 from ..._system.status import ProcessHandle
 from ..capture.control_page import Control
-from ..capture.failures import (
-    FOR_WANT_OF_DISK,
-    FOR_WANT_OF_MEMORY,
-    UNDER_UNKNOWN_FILTER,
-    UNKNOWN_FILTER,
-    describe_thread_failure,
-    why_in_place,
-)
+from ..capture.failures import UNDER_UNKNOWN_FILTER, describe_thread_failure
 from ..capture.permits import Permits
 from ..launch.python_requirements import explain_unsupported
 from ..launch.shim import shim_path
@@ -39,23 +31,21 @@ from ..outside.identity import identify
 from ..outside.source import UnreadableError
 from ..peaks.flight_recorder import FlightRecorder
 from ..peaks.process_peaks import ProcessPeaks
-from .capture_queue import choose_look, choose_next_capture
+from .always_on import AlwaysOnQueue
+from .budget import DEFAULT_CPU_SHARE, AlwaysOnBudget, Budget
+from .capture_queue import CaptureQueue
 from .control_socket import ControlSocket, Message
 from .probed_process import ProbedProcess
-from .schedule import DEFAULT_CPU_SHARE, Budget
+from .setbacks import give_up_on, handle_outcome, replace_probe
 from .title import Title
 
 MOST_PROCESSES = 64
 
-_FAILURES_ALLOWED = 3
 _OWN_ERRORS_ALLOWED = 20
-_LONGEST_REST_SECONDS = 1
+_CAPTURE_POLL_SECONDS = 0.02
 _LAST_CAPTURE_SECONDS = 3
 _OVERDUE_SECONDS = 1
 _WAIT_FOR_START_SECONDS = 0.2
-_NEW_PROCESS_SECONDS = 2
-_LONGEST_HURRY_SECONDS = 3600
-_HURRIED_CHECKPOINTS = 16
 _SHARE_OF_DISK_FOR_PEAKS = 1 / 4
 
 
@@ -65,6 +55,7 @@ class RecordingLimits:
     disk_bytes: int = DEFAULT_DISK_BYTES
     earlier_kept: int | None = None
     """How many earlier recordings to keep in `out`. With None, finding one is an error."""
+    is_always_on: bool = False
 
 
 class Watcher:
@@ -88,9 +79,11 @@ class Watcher:
         clock: Callable[[], float] = time.monotonic,
         open_process: Callable[[int], ProcessHandle] = ProcessHandle,
     ) -> None:
-        self._limits = limits or RecordingLimits()
+        self._limits = limits = limits or RecordingLimits()
         run = describe(command, program, tolerance, external_pid)
-        self._folder = Folder(run, out, self._limits.earlier_kept)
+        self._folder = Folder(
+            replace(run, is_always_on=limits.is_always_on), out, limits.earlier_kept
+        )
         self.folder = self._folder.path
         self.processes: list[ProbedProcess] = []
         """The live processes, oldest first."""
@@ -101,11 +94,11 @@ class Watcher:
         """The pids of stanch's helpers. If set, our other descendants are the program's orphans."""
         self.control_socket = ControlSocket(listener, external_pid, clock)
         self.on_other_message: Callable[[Message], None] = lambda message: None
-        self.journal = JournalWriter(self.folder, warn, self._limits.cpu_share, external_pid)
-        self._clock, self._began = clock, clock()
-        peak_files = PeakFiles(
-            self.folder, round(self._limits.disk_bytes * _SHARE_OF_DISK_FOR_PEAKS)
+        self.journal = JournalWriter(
+            self.folder, warn, limits.cpu_share, external_pid, is_always_on=limits.is_always_on
         )
+        self._clock, self._began = clock, clock()
+        peak_files = PeakFiles(self.folder, round(limits.disk_bytes * _SHARE_OF_DISK_FOR_PEAKS))
         self._recorder = FlightRecorder(
             peak_files,
             self.journal.cgroup_sampler,
@@ -115,11 +108,16 @@ class Watcher:
         )
         self._roots = [external_pid] if external_pid else []
         self._ended: list[ProbedProcess] = []
-        self._budget = Budget(self._limits.cpu_share)
+        self._queue = (
+            AlwaysOnQueue(AlwaysOnBudget(limits.cpu_share), run.memory_limit_bytes)
+            if limits.is_always_on
+            else CaptureQueue(Budget(limits.cpu_share), run.memory_limit_bytes)
+        )
+        self.capture_count = 0
         self._permits = Permits()
         self._title = None if external_pid else Title(program)
         self._open_process = open_process
-        self._hurry_until = self._hurry_gap = self._poll_cpu_seconds = 0.0
+        self._poll_cpu_seconds = 0.0
         self._errors_in_a_row = 0
         self._warn, self._has_warned_of_tmpfs = warn, False
 
@@ -147,11 +145,20 @@ class Watcher:
     @property
     def rest_seconds(self) -> float:
         """How long the caller may sleep between calls of `tend`."""
-        usual = min(max(self.age / 100, 0.005), 0.02 if self._is_capture_running() else 0.2)
-        # Polling many processes costs CPU too. After two minutes, aim at a third of the budget.
-        affordable = self._poll_cpu_seconds / (self._limits.cpu_share / 3) * min(self.age / 120, 1)
-        calm = max(usual, min(affordable, _LONGEST_REST_SECONDS))
+        calm = self._queue.rest_seconds(self._probed, self.age, self._poll_cpu_seconds)
+        if self._is_capture_running() or self.control_socket.is_awaiting_message:
+            calm = min(calm, _CAPTURE_POLL_SECONDS)
         return min(calm, self._permits.rest_seconds, self._recorder.rest_seconds)
+
+    @property
+    def always_on_share(self) -> float | None:
+        """The CPU budget, if it holds from the first second."""
+        return self._limits.cpu_share if self._limits.is_always_on else None
+
+    @property
+    def news_count(self) -> int:
+        """Rises whenever the recording gains a peak, or the checkpoints for a diagnosis."""
+        return self._queue.diagnoses + self._recorder.files.save_count
 
     @property
     def units(self) -> int:
@@ -189,8 +196,11 @@ class Watcher:
 
     def hurry(self, seconds: float) -> None:
         """Take enough checkpoints for a verdict within this time, even with no CPU credit left."""
-        seconds = min(seconds, _LONGEST_HURRY_SECONDS)
-        self._hurry_until, self._hurry_gap = self.age + seconds, seconds / _HURRIED_CHECKPOINTS
+        self._queue.hurry(self.age, seconds)
+
+    def note_step_to_limit(self, share: float) -> None:
+        """Note that the program has used `share` of a limit at which it will be replaced."""
+        self._queue.note_step_to_limit(self._probed, self.age, share)
 
     def tend(self) -> None:
         """Do the work that is due. This never raises, because the program dies with its launcher."""
@@ -200,9 +210,12 @@ class Watcher:
             self.journal.cgroup_sampler.poll_oom_kills(self.age)
             self._poll_processes()
             self._follow_memory()
+            self._queue.follow(self._probed, self.age, self._recorder.memory)
             self._poll_cpu_seconds += (time.thread_time() - cpu - self._poll_cpu_seconds) / 16
             if self.age >= self.journal.next_sample_at and not self._is_capture_running():
                 self._sample_cgroup()
+            elif self.age >= self.journal.next_write_at:
+                self._write_journal()
             self._request_next()
             self._renew_permits()
             self._errors_in_a_row = 0
@@ -210,8 +223,8 @@ class Watcher:
             self._errors_in_a_row += 1
             if self._errors_in_a_row >= _OWN_ERRORS_ALLOWED:
                 for process in self._probed:
-                    self._give_up_on(process, f"Stanch failed with {error!r}.")
-        self._budget.charge_launcher(self.age, time.thread_time() - cpu)
+                    give_up_on(process, f"Stanch failed with {error!r}.", self.journal)
+        self._queue.budget.charge_launcher(self.age, time.thread_time() - cpu)
 
     def ended(self, status: int | None = None) -> None:
         """Finish the recording. `status` is the program's exit code, or minus its signal."""
@@ -261,6 +274,7 @@ class Watcher:
             self.journal.note("crowd", f"Only {MOST_PROCESSES} processes at a time were watched.")
             return
         self.probe_count += 1
+        self.journal.write_soon(self.age)
         kind, program, working_folder = [*control.fields, "", ""][:3]
         is_main = pid in self._roots or (self.probe_count == 1 and self._folder.run.is_preloaded)
         role = kind or ("main" if is_main else os.path.basename(program))
@@ -300,12 +314,13 @@ class Watcher:
     def _poll(self, process: ProbedProcess) -> None:
         process.control.beats += 1
         is_alive = process.handle.is_alive()
-        if (cpu_seconds := process.collect()) is not None:
-            self._charge_capture(process, cpu_seconds)
+        if process.collect():
+            self.capture_count += 1
+            self._queue.charge(process, self.age)
             self._enforce_disk_quota()
-            self._handle_capture_outcome(process)
+            handle_outcome(process, self.journal, self.age)
             self._write_journal()
-        if process.member.folder and self.age < process.member.began + _NEW_PROCESS_SECONDS:
+        if process.member.folder and process.is_new(self.age):
             # A sandboxed child adds its seccomp filter at once. Its probe must learn of the filter
             # before it starts its thread, a little later.
             process.captures.look_for_filters()
@@ -318,37 +333,10 @@ class Watcher:
             return
         elif self._is_overdue(process) and process.is_probe_on and process.has_lost_probe():
             if process.pid in self._roots:
-                self._give_up_on(process, "The program replaced itself with exec().")
+                give_up_on(process, "The program replaced itself with exec().", self.journal)
             self._retire(process)
         elif self._is_overdue(process):
             process.note_if_stuck_in_c(self.age)
-
-    def _charge_capture(self, process: ProbedProcess, cpu_seconds: float) -> None:
-        """While a user waits, a read from outside costs half if it had a core to itself.
-
-        It takes nothing else from the program. Under a CPU quota or on a busy machine it lasts longer
-        than its CPU time, and then costs in full.
-        """
-        if process.is_read_from_outside and self.age < self._hurry_until:
-            cpu_seconds = min(cpu_seconds, self.age - process.requested_at - cpu_seconds / 2)
-        self._budget.charge_capture(process.requested_at, cpu_seconds)
-
-    def _handle_capture_outcome(self, process: ProbedProcess) -> None:
-        control, cause = process.control, process.member.obstacle or ""
-        if control.was_in_place and control.capture_cpu_ns:
-            process.schedule.note_pause(self.age - process.member.began, control.pause_ns / 1e9)
-            self.journal.record_pause(control.pause_ns / 1e9, why_in_place())
-        has_paused_too_long = control.was_in_place and control.outcome == errno.ETIMEDOUT
-        if process.is_looking or (has_paused_too_long and self._go_on_from_outside(process, cause)):
-            return
-        if control.outcome == errno.ESRCH and process.is_read_from_outside:
-            process.turn_probe_off()  # it has ended, or has become another program
-        elif control.outcome in FOR_WANT_OF_MEMORY:
-            self.journal.note("shortage", cause)
-        elif control.outcome in FOR_WANT_OF_DISK:
-            self.journal.note("disk full", f"{cause} Stanch will try again.", aloud=True)
-        elif process.failures_in_a_row >= _FAILURES_ALLOWED or control.outcome == UNKNOWN_FILTER:
-            self._replace_probe(process, cause)
 
     def _renew_permits(self) -> None:
         waiting = sorted(self.processes, key=lambda each: each.requested_at)
@@ -379,6 +367,7 @@ class Watcher:
         member = process.member
         fewest = 1 if member.was_oom_killed else FEWEST_CHECKPOINTS
         is_kept = len(process.checkpoint_bytes) >= fewest or not member.folder
+        self.journal.write_soon(self.age)
         self.journal.record_removal(member, self.age, is_kept=is_kept)
         if is_kept:
             self._ended.append(process)
@@ -395,39 +384,12 @@ class Watcher:
                 "fewest checkpoints that a verdict needs.",
             )
 
-    def _replace_probe(self, process: ProbedProcess, cause: str) -> None:
-        if not self._go_on_from_outside(process, cause):
-            self._give_up_on(process, cause)
-
-    def _go_on_from_outside(self, process: ProbedProcess, cause: str) -> bool:
-        """Read a process whose probe cannot capture. Returns False if that is not possible either."""
-        if process.is_read_from_outside or not process.is_probe_on:
-            return False
-        try:
-            process.read_from_outside(self.age)
-        except UnreadableError:
-            return False
-        message = f"{cause} The probe is now off, and stanch reads {_name(process)} from outside."
-        self.journal.note(cause, message, aloud=True)
-        return True
-
-    def _give_up_on(self, process: ProbedProcess, cause: str) -> None:
-        if not process.is_probe_on:
-            return
-        process.turn_probe_off()
-        process.record_miss(cause)
-        message = f"{cause} The probe is now off, and {_name(process)} goes on without it."
-        if process.is_read_from_outside:
-            # An earlier note may have the same cause, and say that the reading goes on.
-            cause = message = f"{cause} Stanch no longer reads {_name(process)}."
-        self.journal.note(cause, message, aloud=True)
-
     def _is_capture_running(self) -> bool:
         return any(each.is_capture_running(self.age) for each in self.processes)
 
     def _request_next(self) -> None:
         now, probed = self.age, self._probed
-        rising = choose_look(probed, self._budget, self._recorder.memory)
+        rising = self._queue.choose_look(probed, self._recorder.memory)
         if rising and not self._is_capture_running():
             rising.look(now)
         # A requested capture begins when a unit ends, which may take long. So a request that has not
@@ -437,19 +399,14 @@ class Watcher:
             for each in probed
         ):
             return
-        if self.units:
-            self._budget.note_work()
-        hurry_gap = self._hurry_gap if now < self._hurry_until else None
-        limit_bytes = self._folder.run.memory_limit_bytes
-        chosen = choose_next_capture(probed, now, self._budget, limit_bytes, hurry_gap)
-        if chosen is None:
+        if (chosen := self._queue.choose(probed, now)) is None:
             return
         process = chosen.process
         process.is_checkpoint_forced = False
         age = now - process.member.began
-        process.schedule.note_attempt(age, process.control.units, chosen.resident_bytes)
+        process.schedule.note_attempt(age, process.control.units, process.resident_bytes)
         if process.captures.look_for_filters():
-            self._replace_probe(process, UNDER_UNKNOWN_FILTER)
+            replace_probe(process, UNDER_UNKNOWN_FILTER, self.journal, now)
             return
         if not process.captures.has_room() and (shortage := process.captures.shortage):
             process.record_miss(shortage)
@@ -472,7 +429,3 @@ class Watcher:
         self.journal.write(
             self.age, members, self.units, self._title.text() if self._title else None
         )
-
-
-def _name(process: ProbedProcess) -> str:
-    return "the program" if process.member.role == "main" else f"process {process.pid}"

@@ -83,7 +83,7 @@ bool blocks_take(Blocks *blocks, Address start)
 size_t blocks_free_bytes_after(const Blocks *blocks, Address start)
 {
     const Memory *memory = blocks->memory;
-    const Span *heap = bitmap_has(&blocks->starts, start) ? span_of(&blocks->heaps, start) : NULL;
+    const Span *heap = bitmap_has(&blocks->before_holes, start) ? span_of(&blocks->heaps, start) : NULL;
     if (!heap)
         return 0;
     Address chunk = start - CHUNK_HEADER;

@@ -8,6 +8,7 @@
 
 #define CHUNK_HEADER 16
 #define SMALLEST_CHUNK 32
+#define SMALLEST_HOLE 1024
 #define POOL_BYTES 16384
 #define LARGEST_PYMALLOC_BLOCK 512
 
@@ -25,6 +26,7 @@ typedef struct {
 typedef struct {
     const Memory *memory;
     Bitmap starts, taken;
+    Bitmap before_holes;                      /* the starts that a free chunk of SMALLEST_HOLE or more follows */
     Bitmap pools;                             /* pymalloc's, by page_key() */
     Buffer data_regions, heaps, large_blocks; /* Spans, in order of address */
     Buffer unjoined_regions;                  /* a thread's stack is one of these */
@@ -58,7 +60,7 @@ bool blocks_is_foreign(const Blocks *blocks, Address address);
 /* Mark the block at `start` as having an owner. Returns false if it had one. */
 bool blocks_take(Blocks *blocks, Address start);
 
-/* Return the size of the free chunk right after a block. Free space at the top of a heap does not count. */
+/* Return the size of the free chunk right after a block. A small one does not count, nor the top of a heap. */
 size_t blocks_free_bytes_after(const Blocks *blocks, Address start);
 
 /* Return the resident bytes of the thread stack whose top is at `address`. */

@@ -3,7 +3,6 @@
 #include "heap/runtime/guard.h"
 #include "sampling/live_samples.h"
 
-#define SMALLEST_HOLE 1024
 #define RECYCLED_WEIGHT_FACTOR (1.0 / 32)
 
 /* From outside, a larger size is believed only if the block's start, middle and end can be read. */
@@ -14,7 +13,7 @@ bool ledger_take(Ledger *ledger, NodeId node, Address block)
     if (!blocks_take(&ledger->blocks, block))
         return false;
     size_t hole = blocks_free_bytes_after(&ledger->blocks, block);
-    if (hole >= SMALLEST_HOLE)
+    if (hole)
         paths_tally(&ledger->summary->paths, PINNED, node, 0, (double)hole);
     return true;
 }

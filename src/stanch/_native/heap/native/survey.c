@@ -1,5 +1,6 @@
 #include "heap/native/survey.h"
 
+#include "heap/cpython/prefetch.h"
 #include "heap/runtime/guard.h"
 #include "sampling/malloc_sampler.h"
 #include "sampling/resources.h"
@@ -9,6 +10,7 @@
 #define FARTHEST_FIRST_CHUNK 4096
 #define CHUNK_IS_MAPPED 2
 #define SMALL_PAGE 4096
+#define READ_AHEAD 2048
 
 #define LARGEST_SEARCHED_REGION ((Address)256 << 30)
 
@@ -72,6 +74,14 @@ static void add_block(Survey *survey, Address chunk, size_t size)
     blocks->unowned_bytes += (int64_t)blocks_weigh(blocks, chunk + CHUNK_HEADER, size - (size < LARGE_BLOCK ? 0 : 8));
 }
 
+static void add_hole(Survey *survey, Address previous, Address chunk, size_t size)
+{
+    bool is_small = size < 4 * survey->page_bytes;
+    survey->summary->malloc_free_bytes += is_small ? size : memory_resident_bytes(survey->memory, chunk, chunk + size);
+    if (previous && size >= SMALLEST_HOLE)
+        bitmap_add(&survey->blocks->before_holes, previous + CHUNK_HEADER);
+}
+
 /* Record the live blocks and the free bytes of one heap. The first chunk is searched for, because its offset
  * depends on the glibc version. A bad header is left by a thread inside malloc, or by a heap that changes. */
 static void walk_heap(Survey *survey, Span heap)
@@ -83,14 +93,16 @@ static void walk_heap(Survey *survey, Span heap)
     *PUSH(survey->blocks->heaps, Span) = heap;
     survey->summary->knows_malloc = true;
     for (int repairs = 0; chunk && repairs < (IS_INSIDE ? 1 : MOST_REPAIRS); repairs++) {
-        for (size_t size; is_chunk(memory, chunk, heap.end); chunk += size) {
+        Address previous = 0, fetched = chunk;
+        for (size_t size; is_chunk(memory, chunk, heap.end); previous = chunk, chunk += size) {
             size = MAX(chunk_size(memory, chunk), SMALLEST_CHUNK);
-            if (!is_free_chunk(memory, chunk, heap.end))
-                add_block(survey, chunk, size);
-            else if (size < 4 * survey->page_bytes)
-                survey->summary->malloc_free_bytes += size;
+            if (IS_INSIDE && size < READ_AHEAD)
+                for (fetched = MAX(fetched, chunk + size); fetched < chunk + size + READ_AHEAD; fetched += 64)
+                    prefetch(fetched);
+            if (is_free_chunk(memory, chunk, heap.end))
+                add_hole(survey, previous, chunk, size);
             else
-                survey->summary->malloc_free_bytes += memory_resident_bytes(memory, chunk, chunk + size);
+                add_block(survey, chunk, size);
         }
         memory_forget(memory, chunk, FARTHEST_REPAIR);
         chunk = IS_INSIDE ? 0 : find_chunk(memory, chunk, heap.end, FARTHEST_REPAIR);

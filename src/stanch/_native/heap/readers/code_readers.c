@@ -1,5 +1,6 @@
 #include "heap/readers/code_readers.h"
 
+#include "heap/cpython/containers.h"
 #include "heap/cpython/prefetch.h"
 #include "heap/readers/attributes.h"
 
@@ -91,6 +92,20 @@ void read_function(Walk *walk, Owner owner, Address function)
     read_closure(walk, owner, WORD(target, function, function.closure), code);
     read_defaults(walk, owner, function, code);
     walk_reach(walk, owner, ATTRIBUTE("__globals__"), WORD(target, function, function.globals));
+}
+
+bool is_bare_function(Walk *walk, Address function)
+{
+    const Target *target = walk->target;
+    if (WORD(target, function, function.closure) || WORD(target, function, function.keyword_defaults) ||
+        attributes_of(target, function).dict ||
+        !bitmap_has(&walk->known.visited, WORD(target, function, function.globals)))
+        return false;
+    Address defaults = WORD(target, function, function.defaults);
+    for (size_t i = 0, count = tuple_length(target, defaults); i < count; i++)
+        if (!walk_info(walk, tuple_item(target, defaults, i))->is_leaf)
+            return false;
+    return true;
 }
 
 static void read_class_dict(Walk *walk, Owner owner, Address dict)

@@ -2,6 +2,7 @@
 
 #include "heap/cpython/prefetch.h"
 #include "heap/cpython/sizes.h"
+#include "heap/readers/code_readers.h"
 #include "heap/readers/frames.h"
 #include "heap/readers/readers.h"
 #include "heap/runtime/guard.h"
@@ -191,12 +192,22 @@ static ShapeId shape_for(Walk *walk, Address object, const TypeInfo *info)
     return shapes_add(&walk->summary.shapes, FAMILY_TENSOR_WITH_GRAPH, plain.module, plain.name, plain.is_user);
 }
 
+/* Most of a library's objects are its functions and their parts. Those that cannot grow need no nodes of their own. */
+static bool is_library_code(Walk *walk, NodeId parent, Edge edge, Address function)
+{
+    const Shape *shape = node_shape(&walk->summary.paths, parent);
+    return (shape->family == FAMILY_CLASS || shape->family == FAMILY_MODULE) && !shape->is_user &&
+           edge.name_kind == NAME_IS_STR && !walk_node(walk, parent)->plural && is_bare_function(walk, function);
+}
+
 static void reach_new(Walk *walk, Owner parent, Edge edge, Address object, Queue *queue)
 {
     const TypeInfo *info = walk_info(walk, object);
     if (info->is_leaf && edge.kind != EDGE_ITEM && edge.kind != EDGE_KEY && edge.kind != EDGE_MEMBER_OF_ROOT &&
         object_size(walk->target, object, info) < OWN_NODE_BYTES) {
         charge_object(&walk->ledger, owner_of_new(walk, parent, parent.node, object, true, 0), object, info);
+    } else if (info->reader == READ_FUNCTION && is_library_code(walk, parent.node, edge, object)) {
+        push_visit(&walk->queue->visits, object, parent);
     } else if (UNLIKELY(info->reader == READ_GENERATOR) && !walk->in_garbage && generator_frame(walk->target, object)) {
         reach_generators(walk, parent.node, edge, object);
     } else if (UNLIKELY(info->family == FAMILY_LOOP) && !walk->in_garbage) {

@@ -1,0 +1,137 @@
+"""Choose the checkpoints of a program that is watched all the time, and so must pay little for it.
+
+A calm process is sampled sparsely, which is enough for the record of peaks, and gets a checkpoint now and
+then. When its alarm rings, it becomes the suspect: it is sampled densely, and gets the checkpoints that a
+diagnosis needs in quick succession. Then it is left alone again. There is one suspect at a time, because
+workers tend to share their leak, and one whole series of checkpoints is worth more than two halves.
+"""
+
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from ..._analysis.series.trend import FEWEST_POINTS
+from ..._analysis.verdict.resident_floors import LAST_FLOORS, least_rise_bytes
+from ..._model.journal import Floor
+from ..._model.recording import most_crowded
+from ..._system.memory import Allowance
+from .budget import AlwaysOnBudget, Priority
+from .capture_queue import CaptureQueue
+from .growth_alarm import PATIENCE_SECONDS, GrowthAlarm
+from .probed_process import ProbedProcess
+from .schedule import STEPS_TO_THE_LIMIT
+
+CALM_SAMPLE_RATE = 30
+ARMED_SAMPLE_RATE = 300
+CHECKPOINTS_OF_DIAGNOSIS = FEWEST_POINTS + 2
+
+# A heap that has grown at this many checkpoints in a row may have a leak too small for the alarm. Every
+# first checkpoint counts as one of them.
+_RISES_OF_SMALL_LEAK = 3
+_FLOORS_KEPT = 24
+_REST_SECONDS = (1, 2)
+_POLL_SHARE_OF_BUDGET = 0.1
+
+
+class AlwaysOnQueue(CaptureQueue):
+    budget: AlwaysOnBudget
+
+    def __init__(self, budget: AlwaysOnBudget, limit_bytes: int | None) -> None:
+        super().__init__(budget, limit_bytes)
+        self._alarms: WeakKeyDictionary[ProbedProcess, GrowthAlarm] = WeakKeyDictionary()
+        self._suspect: ProbedProcess | None = None
+        self._suspected_at, self._diagnosed_at_count = 0.0, 0
+        self._step_to_limit = 0
+
+    def follow(
+        self, processes: Sequence[ProbedProcess], now: float, memory: Allowance | None
+    ) -> None:
+        for process in processes:
+            self._follow_alarm(process, now)
+        self._choose_suspect(processes, now)
+        if memory and memory.is_cgroup:
+            share = 1 - memory.free_bytes / memory.limit_bytes
+            if (step := int(share * STEPS_TO_THE_LIMIT)) > self._step_to_limit:
+                self._step_to_limit = step
+                self.note_step_to_limit(processes, now, share)
+        for process in processes:
+            is_armed = process is self._suspect or self._may_leak_a_little(process)
+            rate = ARMED_SAMPLE_RATE if is_armed or self.is_hurried(now) else CALM_SAMPLE_RATE
+            process.control.sample_rate = rate
+
+    def note_step_to_limit(
+        self, processes: Sequence[ProbedProcess], now: float, share: float
+    ) -> None:
+        """In the second half of the way, waiting for the budget could mean ending with no diagnosis."""
+        growing = [
+            each for each in processes if each in self._alarms and self._growth_bytes(each) > 0
+        ]
+        if share <= 0.5 or not growing:
+            return
+        fastest = max(growing, key=self._growth_bytes)
+        process = self._suspect if self._suspect in growing else fastest
+        process.is_checkpoint_forced = True
+        self._make_suspect(process, now)
+
+    def rest_seconds(
+        self, processes: Sequence[ProbedProcess], now: float, poll_cpu_seconds: float
+    ) -> float:
+        """A probe wakes the launcher when its memory rises sharply, and so does a new process."""
+        if self.is_hurried(now) or any(each.is_new(now) for each in processes):
+            return super().rest_seconds(processes, now, poll_cpu_seconds)
+        shortest, longest = _REST_SECONDS
+        affordable = poll_cpu_seconds / (self.budget.share * _POLL_SHARE_OF_BUDGET)
+        return min(max(affordable, shortest), longest)
+
+    def _follow_alarm(self, process: ProbedProcess, now: float) -> None:
+        control, member, resident = process.control, process.member, process.resident_bytes
+        is_importing = process.schedule.is_importing(now - member.began, control.imports)
+        if process not in self._alarms or (is_importing and not control.units):
+            self._alarms[process] = GrowthAlarm(now)
+            member.floors.clear()
+        elif resident and (floor := self._alarms[process].follow(now, resident)):
+            member.floors.append(Floor(round(now, 3), control.units, floor))
+            if len(member.floors) > _FLOORS_KEPT:
+                times = [each.seconds for each in member.floors]
+                del member.floors[most_crowded(times, keep_last=LAST_FLOORS)]
+
+    def _choose_suspect(self, processes: Sequence[ProbedProcess], now: float) -> None:
+        if suspect := self._suspect:
+            alarm = self._alarms[suspect]
+            if suspect.checkpoint_count >= self._diagnosed_at_count:
+                alarm.note_diagnosis()
+                self.diagnoses += 1
+            has_stopped = not alarm.rises and now > self._suspected_at + PATIENCE_SECONDS
+            if alarm.is_diagnosed or has_stopped or suspect not in processes:
+                self._suspect = None
+        ringing = [each for each in processes if self._alarms[each].is_ringing]
+        if self._suspect is None and ringing and self.budget.can_afford_diagnosis:
+            self._make_suspect(max(ringing, key=lambda it: self._alarms[it].bytes_per_second), now)
+
+    def _make_suspect(self, process: ProbedProcess, now: float) -> None:
+        if process is not self._suspect:
+            self._diagnosed_at_count = process.checkpoint_count + CHECKPOINTS_OF_DIAGNOSIS
+        self._suspect, self._suspected_at = process, now
+
+    def _growth_bytes(self, process: ProbedProcess) -> float:
+        """Return what a process has gained since its last checkpoint or its imports, unless diagnosed."""
+        alarm, resident = self._alarms[process], process.resident_bytes
+        before = process.schedule.last_resident or alarm.first_bytes or resident
+        return 0 if alarm.is_diagnosed else resident - before - least_rise_bytes(resident)
+
+    def _rank(self, process: ProbedProcess, age: float, *, is_due: bool) -> Priority:
+        has_risen = self._alarms[process].rose_at > process.requested_at
+        if process is self._suspect and has_risen:
+            return Priority.FIRST_VERDICT
+        if not is_due:
+            return Priority.NONE
+        return Priority.USUAL if self._may_leak_a_little(process) else Priority.CALM
+
+    def _is_urgent(self, process: ProbedProcess) -> bool:
+        return False  # `note_step_to_limit` sees to that, by the memory of all processes together.
+
+    def _stands_out(self, process: ProbedProcess) -> bool:
+        return process is self._suspect
+
+    def _may_leak_a_little(self, process: ProbedProcess) -> bool:
+        is_unproven = _RISES_OF_SMALL_LEAK <= process.schedule.rises <= CHECKPOINTS_OF_DIAGNOSIS
+        return is_unproven and not self._alarms[process].is_diagnosed
