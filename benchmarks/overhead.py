@@ -63,15 +63,13 @@ class Copy:
 
 
 class Pair:
-    """The imports are done before the first span, and `start_up` is what the watcher added to them."""
+    """A watched and a plain copy, whose imports are done before the first span."""
 
     def __init__(self, workload, tool):
         progress(f"  {workload} under {tool.name}")
         seed = next(SEEDS)
         self._copies = [Copy(workload, tool, seed), Copy(workload, PLAIN, seed)]
         self._turn(0, 0)
-        watched, plain = (sum(copy.totals()[1:]) for copy in self._copies)
-        self.start_up = watched - plain
 
     def _turn(self, number, seconds):
         for index, copy in enumerate(self._copies):

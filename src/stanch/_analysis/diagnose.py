@@ -250,7 +250,7 @@ def _probe_notes(run: Run, axis: Axis) -> list[str]:
             "It was read from outside, so no allocating line is known. That needs the probe"
             + (f": {how}." if run.command == "attach" else ".")
         )
-    elif not all(each.sample_interval for each in vitals):
+    elif not (run.is_always_on or all(each.sample_interval for each in vitals)):
         applying.append("The sampler ran out of memory and switched off, so sites are missing.")
     if not all(each.native_interval for each in vitals):
         why = (

@@ -80,6 +80,8 @@ def _gains_modules(checkpoints: Sequence[Checkpoint], imports: int) -> list[bool
 def _mark_activity(checkpoints: Sequence[Checkpoint]) -> list[Phase]:
     """Find an idle end. One burst of activity before a longer idle time was loading, not work."""
     vitals = [each.vitals for each in checkpoints]
+    if not all(each.sample_interval for each in vitals):  # Only the sampler counts allocations.
+        return [Phase.WORKING] * len(checkpoints)
     rates = [
         (after.allocated_bytes - before.allocated_bytes) / (after.seconds - before.seconds)
         for before, after in pairwise(vitals)

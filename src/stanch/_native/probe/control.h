@@ -67,6 +67,7 @@ typedef struct {
     _Atomic int64_t draining;         /* `supervise` is replacing this instance */
     _Atomic int64_t look;             /* the capture of this number looks at a rise, and awaits no unit's end */
     _Atomic int64_t sample_rate;      /* the most samples in a second of CPU; 0 leaves that to the probe */
+    _Atomic int64_t is_calm;          /* only the record of peaks needs samples: see sampling/python_sampler.h */
 
     /* The launcher's terms for the records of peaks. Under a check, the probe sets them by itself. A level is a
      * value of `live_bytes`. */

@@ -76,6 +76,11 @@ static void *tick(UNUSED void *argument)
             capture_reap(true);
             break;
         }
+        if (python_sampler_must_switch() && Py_IsInitialized()) {
+            PyEval_RestoreThread(own);
+            python_sampler_switch();
+            PyEval_SaveThread();
+        }
         python_sampler_adapt();
         capture_reap(false);
         if (units != control->units) {

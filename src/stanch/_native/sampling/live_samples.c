@@ -10,6 +10,9 @@
 #include <sched.h>
 
 #define LARGEST_INTERVAL (1024.0 * 1024)
+/* A calm process may have a larger interval, until it has allocated this much more than it has freed. */
+#define LARGEST_CALM_INTERVAL (4 * LARGEST_INTERVAL)
+#define CALM_RISE_BYTES (12 << 20)
 #define FIRST_CAPACITY (1u << 12)
 #define LAST_CAPACITY (1u << 18)
 #define SAMPLES_PER_PERIOD 64
@@ -159,11 +162,13 @@ void live_samples_forget(const void *block)
     }
 }
 
-void live_samples_drop_python(void)
+void live_samples_drop_python(Dropped dropped)
 {
     for (size_t i = 0; i < capacity; i++)
-        while (slots[i].block && !slots[i].is_native)
+        while (slots[i].block && !slots[i].is_native && !slots[i].is_arena) {
+            live_bytes += dropped == STILL_COUNTED ? (int64_t)slots[i].weight : 0;
             live_samples_remove(slots[i].block);
+        }
 }
 
 /* Move the samples to a table of twice the size. At the size limit, thin them out instead: drop samples of low
@@ -251,6 +256,13 @@ static double allowed_per_second(const SampleRate *rate)
     return most > 0 ? (double)most : rate->per_second;
 }
 
+static double largest_interval(void)
+{
+    const Control *page = control;
+    bool is_calm = page && page->is_calm && live_bytes - page->calm_live_bytes < CALM_RISE_BYTES;
+    return is_calm ? LARGEST_CALM_INTERVAL : LARGEST_INTERVAL;
+}
+
 static void adapt(SampleRate *rate)
 {
     SampleRate before = *rate;
@@ -258,12 +270,12 @@ static void adapt(SampleRate *rate)
     double budgeted_ns = (double)(rate->period_start_cpu_ns - before.period_start_cpu_ns) +
                         WAITING_SHARE * (double)(rate->period_start_ns - before.period_start_ns);
     double change = ((double)before.period_samples + 1) / (allowed_per_second(rate) * budgeted_ns / 1e9 + 1);
-    rate->interval = fmax(smallest_interval, fmin(before.interval * fmax(0.125, fmin(change, 4)), LARGEST_INTERVAL));
+    rate->interval = fmax(smallest_interval, fmin(before.interval * fmax(0.125, fmin(change, 4)), largest_interval()));
 }
 
 void sample_rate_count(SampleRate *rate)
 {
-    if (++rate->period_samples >= SAMPLES_PER_PERIOD)
+    if (++rate->period_samples >= SAMPLES_PER_PERIOD || rate->interval > largest_interval())
         adapt(rate);
 }
 

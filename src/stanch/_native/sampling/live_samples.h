@@ -17,6 +17,7 @@ typedef struct {
     uint64_t size : POINTER_WIDTH;
     uint64_t strand : STRAND_BITS; /* a hash of the strand that allocated the block */
     uint64_t is_resized : 1;       /* the block got its size from realloc() */
+    uint64_t is_arena : 1;         /* the block is a whole arena of pymalloc's, and its `size` is left at 0 */
     uint64_t born_ns;
     float weight;
     StackId stack : 30;
@@ -75,7 +76,12 @@ void live_samples_take_back(bool is_tidy);
 /* Add a sample, born now. The table takes over the reference to its stack, and never dereferences `block`. Returns
  * false, having released the stack, if there is no memory for the table. */
 bool live_samples_add(Sample sample);
-void live_samples_drop_python(void);
+
+/* Drop the samples that only the hooks on Python's allocator could see freed. If they are STILL_COUNTED in
+ * `live_bytes`, the launcher does not take this for a fall of memory. */
+typedef enum { NO_LONGER_COUNTED, STILL_COUNTED } Dropped;
+void live_samples_drop_python(Dropped dropped);
+
 Sample *live_samples_find(const void *block);
 Sample *live_samples_slots(size_t *capacity);
 size_t live_samples_resident_bytes(void);
@@ -83,7 +89,13 @@ size_t live_samples_resident_bytes(void);
 static inline Sample *python_sample(const void *block)
 {
     Sample *sample = may_be_python_sample(block) ? live_samples_find(block) : NULL;
-    return sample && !sample->is_native ? sample : NULL;
+    return sample && !sample->is_native && !sample->is_arena ? sample : NULL;
+}
+
+static inline Sample *native_sample(const void *block)
+{
+    Sample *sample = native_filter && filter_may_have(native_filter, block) ? live_samples_find(block) : NULL;
+    return sample && sample->is_native ? sample : NULL;
 }
 
 float sample_weight(size_t size, double interval);

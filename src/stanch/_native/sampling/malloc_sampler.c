@@ -5,6 +5,7 @@
 #include "probe/interpreter.h"
 #include "probe/ticker.h"
 #include "sampling/libraries.h"
+#include "sampling/python_sampler.h"
 #include "sampling/resources.h"
 #include "sampling/unwind.h"
 #include "target/frames.h"
@@ -30,6 +31,9 @@ static NativeCalls find_calls(Caller caller, NativeDetail detail)
         unwind_calls(caller, &calls);
     if (!calls.library && caller.address)
         calls.library = libraries_find(caller);
+    /* While the Python sampler rests, the interpreter's blocks are Python's objects, and no native memory. */
+    if (python_sampler_is_resting() && calls.library == libraries_find((Caller){(const void *)PyMem_Malloc, NULL}))
+        calls.library = 0;
     return calls;
 }
 

@@ -10,6 +10,9 @@
 /* pymalloc passes blocks over 512 bytes on to malloc, and the debug hooks add to a request. */
 #define SERVED_BY_PYMALLOC 480
 
+/* The allocator of arenas also serves the small chunks in which threads keep their frames. */
+#define SMALLEST_ARENA (256u << 10)
+
 /* The allocators that the hooks wrap. PyMem_Raw* is not hooked, because the malloc sampler sees those calls. */
 static PyMemAllocatorEx wrapped_object, wrapped_memory;
 static PyObjectArenaAllocator wrapped_arenas;
@@ -23,7 +26,8 @@ static int64_t countdown = INT64_MAX;
 static size_t largest_fast_request = SIZE_MAX;
 
 static SampleRate rate;
-static bool installed, enabled, is_testing_hooks;
+static bool installed, enabled, is_testing_hooks, can_rest;
+static _Atomic bool is_resting;
 static uint64_t repairs, allocated_bytes;
 
 /* Only an allocation can start a suspended ticker, and the next sample may be a megabyte away. So the countdown
@@ -157,6 +161,18 @@ static inline void *finish(ShimThread *paused, void *block, size_t size, bool is
 DEFINE_HOOKS(object)
 DEFINE_HOOKS(memory)
 
+static void record_arena(void *arena, size_t size)
+{
+    int saved_errno = errno;
+    if (enabled && live_samples_lock()) {
+        enabled = live_samples_add((Sample){arena, .strand = strand_of((Address)current_thread()), .is_arena = true,
+                                            .weight = (float)size, .stack = current_stack()});
+        recorder_note_rise();
+        live_samples_unlock();
+    }
+    errno = saved_errno;
+}
+
 /* Keep pymalloc's arenas from being recorded as native memory, since the objects in them are counted already. */
 static void *allocate_arena(void *context, size_t size)
 {
@@ -165,15 +181,24 @@ static void *allocate_arena(void *context, size_t size)
     malloc_sampler_resume(paused);
     if (!arena)
         note_refusal(size);
+    else if (is_resting && size >= SMALLEST_ARENA)
+        record_arena(arena, size);
     return arena;
 }
 
-/* Under PYTHONMALLOC=malloc even the smallest request goes to malloc. */
-static bool small_requests_reach_malloc(void)
+static void free_arena(void *context, void *arena, size_t size)
+{
+    if (may_be_python_sample(arena))
+        live_samples_forget(arena);
+    wrapped_arenas.free(context, arena, size);
+}
+
+/* Under PYTHONMALLOC=malloc even the smallest request goes to malloc, and under mimalloc none does. */
+static bool reaches_malloc(size_t size)
 {
     ShimThread *thread = malloc_sampler_pause();
     int64_t before = thread->countdown = INT32_MAX;
-    PyObject_Free(PyObject_Malloc(1));
+    PyObject_Free(PyObject_Malloc(size));
     bool seen = *(volatile int64_t *)&thread->countdown != before;
     thread->countdown = 0;
     malloc_sampler_resume(thread);
@@ -183,9 +208,10 @@ static bool small_requests_reach_malloc(void)
 static void install(void)
 {
     if (preloaded_shim) {
-        largest_fast_request = small_requests_reach_malloc() ? 0 : SERVED_BY_PYMALLOC;
+        largest_fast_request = reaches_malloc(1) ? 0 : SERVED_BY_PYMALLOC;
+        can_rest = largest_fast_request && reaches_malloc(2 * SERVED_BY_PYMALLOC);
         PyObject_GetArenaAllocator(&wrapped_arenas);
-        PyObject_SetArenaAllocator(&(PyObjectArenaAllocator){wrapped_arenas.ctx, allocate_arena, wrapped_arenas.free});
+        PyObject_SetArenaAllocator(&(PyObjectArenaAllocator){wrapped_arenas.ctx, allocate_arena, free_arena});
     }
     object_install(PYMEM_DOMAIN_OBJ);
     memory_install(PYMEM_DOMAIN_MEM);
@@ -200,6 +226,53 @@ static void restart(double samples_per_second)
     }
 }
 
+/* Whether another tool, or Python's debugging, has hooks above or below ours. Plain pymalloc has no context. */
+static bool has_company(PyMemAllocatorDomain domain, void *(*ours)(void *, size_t))
+{
+    PyMemAllocatorEx current;
+    PyMem_GetAllocator(domain, &current);
+    return current.malloc != ours || current.ctx;
+}
+
+static void begin_rest(void)
+{
+    can_rest = !has_company(PYMEM_DOMAIN_OBJ, object_malloc) && !has_company(PYMEM_DOMAIN_MEM, memory_malloc) &&
+               live_samples_lock();
+    if (!can_rest)
+        return;
+    PyMem_SetAllocator(PYMEM_DOMAIN_OBJ, &wrapped_object);
+    PyMem_SetAllocator(PYMEM_DOMAIN_MEM, &wrapped_memory);
+    live_samples_drop_python(STILL_COUNTED);
+    is_resting = true;
+    live_samples_unlock();
+}
+
+static void end_rest(void)
+{
+    if (is_resting) {
+        is_resting = false;
+        restart(rate.per_second);
+        object_install(PYMEM_DOMAIN_OBJ);
+        memory_install(PYMEM_DOMAIN_MEM);
+    }
+}
+
+bool python_sampler_must_switch(void)
+{
+    return enabled && is_resting != (can_rest && control->is_calm);
+}
+
+void python_sampler_switch(void)
+{
+    if (python_sampler_must_switch())
+        (is_resting ? end_rest : begin_rest)();
+}
+
+bool python_sampler_is_resting(void)
+{
+    return is_resting;
+}
+
 void python_sampler_start(double samples_per_second)
 {
     enabled = true;
@@ -207,6 +280,7 @@ void python_sampler_start(double samples_per_second)
     if (!installed)
         install();
     installed = true;
+    end_rest();
 }
 
 void python_sampler_stop(void)
@@ -226,6 +300,7 @@ void python_sampler_adapt(void)
 
 void python_sampler_hurry(void)
 {
+    end_rest();
     restart(rate.per_second);
 }
 
@@ -255,13 +330,13 @@ static bool is_hooked(PyMemAllocatorDomain domain, void *(*allocate)(size_t), vo
 
 void python_sampler_repair(void)
 {
-    if (!enabled)
+    if (!enabled || is_resting)
         return;
     bool has_object = is_hooked(PYMEM_DOMAIN_OBJ, PyObject_Malloc, PyObject_Free);
     bool has_memory = is_hooked(PYMEM_DOMAIN_MEM, PyMem_Malloc, PyMem_Free);
     if ((has_object && has_memory) || !live_samples_lock())
         return;
-    live_samples_drop_python();
+    live_samples_drop_python(NO_LONGER_COUNTED);
     repairs++;
     live_samples_unlock();
     if (!has_object)
@@ -272,7 +347,7 @@ void python_sampler_repair(void)
 
 uint64_t python_sampler_interval(void)
 {
-    return enabled ? (uint64_t)rate.interval : 0;
+    return enabled && !is_resting ? (uint64_t)rate.interval : 0;
 }
 
 uint64_t python_sampler_repair_count(void)

@@ -51,6 +51,7 @@ class Control(ctypes.Structure):
     draining: int
     look: int
     sample_rate: int
+    is_calm: int
     step_bytes: int
     recorded_bytes: int
     record_floor_bytes: int

@@ -44,6 +44,8 @@ class Permits:
                 permit = self._offer(captures, memory, promised_bytes)
             if permit:
                 promised_bytes += permit.cost_bytes
+            # An idle probe may not look for its permit for hours, and is not worth staying awake for.
+            if permit and (captures.has_begun or captures.is_awake):
                 self.rest_seconds = min(self.rest_seconds, _poll_seconds(permit))
         if not promised_bytes:
             self.close()

@@ -1,8 +1,8 @@
 """Choose the checkpoints of a program that is watched all the time, and so must pay little for it.
 
-A calm process is sampled sparsely, which is enough for the record of peaks, and gets a checkpoint now and
-then. When its alarm rings, it becomes the suspect: it is sampled densely, and gets the checkpoints that a
-diagnosis needs in quick succession. Then it is left alone again. There is one suspect at a time, because
+A calm process keeps only the record of peaks, and gets a checkpoint now and then while it works. When its
+alarm rings, it becomes the suspect: its sampler is armed, and it gets the checkpoints that a diagnosis
+needs in quick succession. Then it is sampled sparsely for as long as the growth lasts. There is one suspect at a time, because
 workers tend to share their leak, and one whole series of checkpoints is worth more than two halves.
 """
 
@@ -20,15 +20,17 @@ from .growth_alarm import PATIENCE_SECONDS, GrowthAlarm
 from .probed_process import ProbedProcess
 from .schedule import STEPS_TO_THE_LIMIT
 
-CALM_SAMPLE_RATE = 30
+SPARSE_SAMPLE_RATE = 30
 ARMED_SAMPLE_RATE = 300
 CHECKPOINTS_OF_DIAGNOSIS = FEWEST_POINTS + 2
 
 # A heap that has grown at this many checkpoints in a row may have a leak too small for the alarm. Every
 # first checkpoint counts as one of them.
 _RISES_OF_SMALL_LEAK = 3
+_AFTER_SHARP_RISE_SECONDS = 3
 _FLOORS_KEPT = 24
 _REST_SECONDS = (1, 2)
+_SANDBOX_REST_SECONDS = 0.1
 _POLL_SHARE_OF_BUDGET = 0.1
 
 
@@ -54,9 +56,7 @@ class AlwaysOnQueue(CaptureQueue):
                 self._step_to_limit = step
                 self.note_step_to_limit(processes, now, share)
         for process in processes:
-            is_armed = process is self._suspect or self._may_leak_a_little(process)
-            rate = ARMED_SAMPLE_RATE if is_armed or self.is_hurried(now) else CALM_SAMPLE_RATE
-            process.control.sample_rate = rate
+            self._set_sampler(process, now)
 
     def note_step_to_limit(
         self, processes: Sequence[ProbedProcess], now: float, share: float
@@ -76,8 +76,10 @@ class AlwaysOnQueue(CaptureQueue):
         self, processes: Sequence[ProbedProcess], now: float, poll_cpu_seconds: float
     ) -> float:
         """A probe wakes the launcher when its memory rises sharply, and so does a new process."""
-        if self.is_hurried(now) or any(each.is_new(now) for each in processes):
+        if self.is_hurried(now):
             return super().rest_seconds(processes, now, poll_cpu_seconds)
+        if any(each.may_enter_sandbox(now) for each in processes):
+            return _SANDBOX_REST_SECONDS
         shortest, longest = _REST_SECONDS
         affordable = poll_cpu_seconds / (self.budget.share * _POLL_SHARE_OF_BUDGET)
         return min(max(affordable, shortest), longest)
@@ -93,6 +95,14 @@ class AlwaysOnQueue(CaptureQueue):
             if len(member.floors) > _FLOORS_KEPT:
                 times = [each.seconds for each in member.floors]
                 del member.floors[most_crowded(times, keep_last=LAST_FLOORS)]
+
+    def _set_sampler(self, process: ProbedProcess, now: float) -> None:
+        """A calm probe forgets which lines made the small objects, so all growth must have ended first."""
+        is_armed = process is self._suspect or self._may_leak_a_little(process) or self.is_hurried(now)
+        has_risen_sharply = 0 < process.peaks.eager_until > now - _AFTER_SHARP_RISE_SECONDS
+        is_growing = self._alarms[process].is_diagnosed or process.schedule.levelling
+        process.control.sample_rate = ARMED_SAMPLE_RATE if is_armed else SPARSE_SAMPLE_RATE
+        process.control.is_calm = not (is_armed or has_risen_sharply or is_growing)
 
     def _choose_suspect(self, processes: Sequence[ProbedProcess], now: float) -> None:
         if suspect := self._suspect:
@@ -122,7 +132,7 @@ class AlwaysOnQueue(CaptureQueue):
         has_risen = self._alarms[process].rose_at > process.requested_at
         if process is self._suspect and has_risen:
             return Priority.FIRST_VERDICT
-        if not is_due:
+        if not is_due or process.is_idle(process.member.began + age):
             return Priority.NONE
         return Priority.USUAL if self._may_leak_a_little(process) else Priority.CALM
 

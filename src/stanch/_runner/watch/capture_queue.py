@@ -85,9 +85,7 @@ class CaptureQueue:
         working: Counter[str] = Counter()
         candidates = []
         for process in processes:
-            resident, role = process.resident_bytes, process.member.role
-            is_quiet = process.schedule.is_quiet(process.control.units, resident)
-            is_idle = is_quiet and not process.is_computing(now)
+            is_idle, role = process.is_idle(now), process.member.role
             working[role] += not is_idle or process.control.units > 0
             if process.captures.is_capturing:
                 continue

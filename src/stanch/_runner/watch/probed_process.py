@@ -70,8 +70,9 @@ class ProbedProcess:
             return self._cost_seconds
         return min(self.resident_bytes * _COST_SECONDS_PER_GIB / 2**30, _MOST_EXPECTED_COST_SECONDS)
 
-    def is_new(self, now: float) -> bool:
-        return now < self.member.began + _NEW_SECONDS
+    def may_enter_sandbox(self, now: float) -> bool:
+        """Whether it is a new child, whose probe must learn of a seccomp filter before it starts a thread."""
+        return bool(self.member.folder) and now < self.member.began + _NEW_SECONDS
 
     def measure(self) -> int:
         self.resident_bytes = self.handle.resident_bytes()
@@ -107,6 +108,11 @@ class ProbedProcess:
         """
         used = self._cpu_seconds() - self._cpu_seconds_then
         return used > _COMPUTING_SHARE * (now - self._cpu_read_at)
+
+    def is_idle(self, now: float) -> bool:
+        """Whether the process has shown no sign of work since its last checkpoint was requested."""
+        is_quiet = self.schedule.is_quiet(self.control.units, self.resident_bytes)
+        return is_quiet and not self.is_computing(now)
 
     def note_if_stuck_in_c(self, now: float) -> None:
         """Record why a late checkpoint has not begun, if the probe's thread cannot run."""

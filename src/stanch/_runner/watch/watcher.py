@@ -320,9 +320,7 @@ class Watcher:
             self._enforce_disk_quota()
             handle_outcome(process, self.journal, self.age)
             self._write_journal()
-        if process.member.folder and process.is_new(self.age):
-            # A sandboxed child adds its seccomp filter at once. Its probe must learn of the filter
-            # before it starts its thread, a little later.
+        if process.may_enter_sandbox(self.age):
             process.captures.look_for_filters()
         if process.control.thread_error and not process.member.obstacle:
             process.record_miss(describe_thread_failure(process.control.thread_error))

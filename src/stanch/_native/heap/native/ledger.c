@@ -54,6 +54,9 @@ static inline void charge(Ledger *ledger, Owner owner, Address block, size_t siz
     if (is_from_malloc && block)
         ledger_take(ledger, owner.node, block);
     Sample *sample = python_sample((const void *)block);
+    /* A block that was allocated while the Python sampler rested may have been sampled as malloc's. */
+    if (is_from_malloc && !sample)
+        sample = native_sample((const void *)block);
     if (UNLIKELY(sample) && !sample->claimed)
         tally_sample(ledger, owner.node, sample, sample->weight * weight_factor);
 }

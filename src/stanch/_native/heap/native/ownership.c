@@ -127,9 +127,8 @@ static void own_block(Ownership *ownership, Owner owner, Block block, Address wo
     }
     if (block.start % 4096 == 0)
         map_set(&ownership->large_owners, address_key(block.start), owner.node);
-    const void *start = (const void *)block.start;
-    Sample *sample = native_filter && filter_may_have(native_filter, start) ? live_samples_find(start) : NULL;
-    if (sample && sample->is_native)
+    Sample *sample = native_sample((const void *)block.start);
+    if (sample)
         tally_sample(paths_of(ownership), owner.node, sample);
 }
 

@@ -42,7 +42,7 @@ static void account_for_sample(void *argument, size_t index)
     const Leftovers *leftovers = argument;
     Walk *walk = leftovers->walk;
     Sample *sample = &leftovers->samples[index];
-    if (!sample->block || sample->claimed)
+    if (!sample->block || sample->claimed || sample->is_arena)
         return;
     Address object = object_in_sample(&walk->types, sample);
     if (object && (!apparent_references(walk->target, object) || bitmap_has(&walk->known.visited, object)))
