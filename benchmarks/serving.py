@@ -1,163 +1,119 @@
-"""Throughput and latency of a FastAPI and LangGraph server under `stanch run`, beside a plain copy.
+"""Throughput and latency of a saturated server under each watcher, beside a plain copy.
 
-Both copies run under gunicorn with two workers. They take turns, and the one that is waiting is stopped
-with all its processes, so that neither can do its work in the other's time. Stanch's clock runs on
-meanwhile, so the plain copy's turns are the shorter. Two copies of one server can differ by 7%, so the
-whole is repeated with fresh ones.
+Each copy has one core for its server, its clients, its launcher and its captures, so whatever the watcher
+does is taken from the requests. The two swap cores five times a second. A pair is timed from its first
+request, and is repeated with fresh processes.
 """
 
 import argparse
-import http.client
-import os
-import signal
-import socket
+import json
+import multiprocessing
 import statistics
-import subprocess
-import sys
 import tempfile
-import threading
 import time
+from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 
+from chat_server import Server, pin, request, saturate
 from figures import Figure, print_table, progress
-
-APP = """
-import uuid
-from fastapi import FastAPI
-from langchain_core.language_models import FakeListChatModel
-from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
-
-model = FakeListChatModel(responses=["Try turning it off and on. " * 80])
-
-async def reply(state):
-    return {"messages": [await model.ainvoke(state["messages"])]}
-
-builder = StateGraph(MessagesState).add_node(reply).add_edge(START, "reply")
-graph = builder.compile(checkpointer=InMemorySaver())
-app = FastAPI()
-
-@app.post("/chat")
-async def chat():
-    thread = uuid.uuid4().hex
-    state = await graph.ainvoke({"messages": [("user", "Help")]}, {"configurable": {"thread_id": thread}})
-    graph.checkpointer.delete_thread(thread)
-    return {"answer": state["messages"][-1].content}
-"""
+from watchers import ALWAYS_ON, CORES, DDTRACE, DEFAULT, MEMRAY, PLAIN, with_interval
 
 CLIENTS = 8
-TURN_SECONDS = (0.4, 1.6)  # the plain copy's and the watched one's
-FIRST_SECONDS = 30
+TURN_SECONDS = 0.2
+FIRST_SECONDS, WHOLE_SECONDS = 20, 120
+LEAK_BYTES = 10_000
+SEEDS = count(1)
 
 
-class Server:
-    def __init__(self, folder, launcher):
-        listener = socket.create_server(("127.0.0.1", 0))
-        self.port = listener.getsockname()[1]
-        gunicorn = [sys.executable, "-m", "gunicorn", "--no-control-socket", "--log-level=error"]
-        gunicorn += ["--workers=2", "--preload", "--worker-class=uvicorn_worker.UvicornWorker"]
-        self.process = subprocess.Popen(
-            [*launcher, *gunicorn, f"--bind=fd://{listener.fileno()}", "app:app"],
-            cwd=folder,
-            pass_fds=[listener.fileno()],
-            start_new_session=True,
-            stderr=subprocess.DEVNULL,
-            env={**os.environ, "LANGSMITH_TRACING": "false"},
-        )
-        listener.close()
-        self.request()
-        time.sleep(1)  # for the second worker
-        os.killpg(self.process.pid, signal.SIGSTOP)
-
-    def request(self):
-        began = time.perf_counter()
-        connection = http.client.HTTPConnection("127.0.0.1", self.port)
-        connection.request("POST", "/chat")
-        response = connection.getresponse()
-        response.read()
-        connection.close()
-        assert response.status == 200
-        return time.perf_counter() - began
-
-    def take_turn(self, seconds):
-        """The latencies of its requests, and the seconds that they took together."""
-        latencies, began = [], time.perf_counter()
-
-        def client():
-            while time.perf_counter() < began + seconds:
-                latencies.append(self.request())
-
-        os.killpg(self.process.pid, signal.SIGCONT)
-        clients = [threading.Thread(target=client) for _ in range(CLIENTS)]
-        for each in clients:
-            each.start()
-        for each in clients:
-            each.join()
-        os.killpg(self.process.pid, signal.SIGSTOP)
-        return latencies, time.perf_counter() - began
-
-    def close(self):
-        os.killpg(self.process.pid, signal.SIGCONT)
-        self.process.terminate()
-        assert self.process.wait() == 0
-
-
-def summarise(turns):
-    latencies = [latency for each, _ in turns for latency in each]
-    throughput = len(latencies) / sum(seconds for _, seconds in turns)
-    return throughput, statistics.quantiles(latencies, n=100)[98]
-
-
-def rounds_in(seconds):
-    return round(seconds / sum(TURN_SECONDS))
-
-
-def compete(folder, seconds):
-    """For each round, the plain copy's turn and the watched one's."""
-    progress("  a fresh pair")
-    servers = [Server(folder, []), Server(folder, [sys.executable, "-m", "stanch", "run", "--"])]
-    try:
-        return [
-            list(map(Server.take_turn, servers, TURN_SECONDS)) for _ in range(rounds_in(seconds))
+def compete(tool, seconds, *, options=(), leak_bytes=0):
+    """Return the requests of the watched and of the plain copy, as seconds since the start and latency."""
+    progress(f"  {tool.name} for {seconds} s")
+    seed = next(SEEDS)
+    with ExitStack() as stack:
+        servers = [
+            stack.enter_context(Server(tool, seed, options=options, leak_bytes=leak_bytes)),
+            stack.enter_context(Server(PLAIN, seed, leak_bytes=leak_bytes)),
         ]
-    finally:
         for server in servers:
-            server.close()
+            request(server.port)
+        began, sides, loads = time.monotonic(), [], []
+        for server in servers:
+            others = set(multiprocessing.active_children())
+            pool = stack.enter_context(multiprocessing.Pool(1))
+            [clients] = set(multiprocessing.active_children()) - others
+            sides.append((server.process.pid, clients.pid))
+            loads.append(pool.apply_async(saturate, (server.port, CLIENTS, began + seconds)))
+        for turn in range(round(seconds / TURN_SECONDS)):
+            for index in (turn % 2, 1 - turn % 2):
+                for pid in sides[index]:
+                    pin(pid, CORES[(index + turn) % 2])
+            time.sleep(max(began + (turn + 1) * TURN_SECONDS - time.monotonic(), 0))
+        return [[(end - began, latency) for end, latency in load.get()] for load in loads]
 
 
-def figures(span, rounds):
-    (rate, p99), (our_rate, our_p99) = map(summarise, zip(*rounds, strict=True))
+def ratios(pair, since=0, until=FIRST_SECONDS):
+    """Return the watched copy's time per request and p99, divided by the plain copy's."""
+    ours, plain = ([latency for at, latency in side if since <= at < until] for side in pair)
+    our_p99, plain_p99 = (statistics.quantiles(each, n=100)[98] for each in (ours, plain))
+    return len(plain) / len(ours), our_p99 / plain_p99
+
+
+def figures(title, measured, peers, targets=(None, None)):
     return [
         Figure(
-            f"{span}: time per request",
-            f"{our_rate:.0f} a second",
-            f"plain, {rate:.0f} a second",
-            rate / our_rate,
-            at_most=1.05,
-        ),
-        Figure(
-            f"{span}: p99",
-            f"{our_p99 * 1000:.0f} ms",
-            f"plain, {p99 * 1000:.0f} ms",
-            our_p99 / p99,
-            at_most=1.1,
-        ),
+            f"{title}: {name}",
+            with_interval(ours := [each[index] for each in measured]),
+            "; ".join(
+                f"{peer} {with_interval([it[index] for it in peers[peer]])}" for peer in peers
+            )
+            or PLAIN.name,
+            statistics.fmean(ours),
+            targets[index],
+        )
+        for index, name in enumerate(["time per request", "p99"])
     ]
+
+
+def leaking():
+    with tempfile.TemporaryDirectory() as folder:
+        options = ["--json", path := Path(folder, "report.json")]
+        pair = compete(ALWAYS_ON, WHOLE_SECONDS, options=options, leak_bytes=LEAK_BYTES)
+        report = json.loads(path.read_text())
+    [leak] = [each for each in report["findings"] if each["verdict"] == "leak"]
+    assert leak["holder"] == "chat_app.transcripts", leak["holder"]
+    assert leak["site"]["code"].startswith("transcripts.append"), leak["site"]
+    cost = ratios(pair, until=WHOLE_SECONDS)[0]
+    return Figure(
+        f"Always on, leaking 10 KB a request: time per request over {WHOLE_SECONDS} s",
+        f"{cost - 1:+.1%}; holder and line from the checkpoints of the first {report['seconds']:.0f} s",
+        "a plain copy that leaks too",
+        cost,
+        at_most=1.03,
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=120, help="for a pair, over 30")
-    parser.add_argument("--pairs", type=int, default=2)
-    options = parser.parse_args()
-    if rounds_in(options.seconds) <= rounds_in(FIRST_SECONDS):
-        parser.error(f"--seconds must be well over {FIRST_SECONDS}")
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "app.py").write_text(APP)
-        pairs = [compete(folder, options.seconds) for _ in range(options.pairs)]
-    first = [each for rounds in pairs for each in rounds[: rounds_in(FIRST_SECONDS)]]
-    later = [each for rounds in pairs for each in rounds[rounds_in(FIRST_SECONDS) :]]
-    print_table(figures(f"First {FIRST_SECONDS} s", first) + figures("Afterwards", later))
+    parser.add_argument("--repeats", type=int, default=5)
+    repeats = parser.parse_args().repeats
+    peers = {
+        tool.name: [ratios(compete(tool, 8)) for _ in range(times)]
+        for tool, times in ((DDTRACE, 2), (MEMRAY, 1), (PLAIN, 3))
+    }
+    early = [ratios(compete(ALWAYS_ON, FIRST_SECONDS)) for _ in range(repeats - 1)]
+    long = compete(ALWAYS_ON, 160)
+    later = [ratios(long, since=FIRST_SECONDS, until=160)]
+    default = [ratios(compete(DEFAULT, FIRST_SECONDS))]
+    targets = (1 / 0.98, 1.05)
+    print_table(
+        [
+            *figures(f"Always on, first {FIRST_SECONDS} s", [*early, ratios(long)], peers, targets),
+            *figures("Always on, the next 140 s", later, {}, targets),
+            leaking(),
+            *figures(f"Default, first {FIRST_SECONDS} s", default, {}),
+        ]
+    )
 
 
 if __name__ == "__main__":

@@ -44,6 +44,13 @@ def test_a_kill_is_explained(shop, name):
     assert (program.holder or "") in (peak["holder"] or ""), result.stderr
 
 
+@pytest.mark.parametrize("name", cases({"small objects", "one string"}))
+def test_a_kill_is_explained_when_always_on(shop, name):
+    result = run_limited(shop, PROGRAMS[name].source, FATAL, "--always-on")
+
+    assert_explained(shop, result.report["peak"], PROGRAMS[name])
+
+
 @pytest.mark.parametrize("name", cases({"one string", "threads at once"}))
 def test_a_kill_that_takes_stanch_too_is_explained_by_the_recording(shop, name):
     result = run_limited(shop, PROGRAMS[name].source, FATAL, kills_all=True)

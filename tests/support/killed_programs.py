@@ -337,11 +337,11 @@ PROGRAMS = {
 }
 
 
-def run_limited(shop, source, total, *, kills_all=False):
+def run_limited(shop, source, total, *flags, kills_all=False):
     """Run the program under the limit. With `kills_all`, its first OOM kill ends the whole cgroup."""
     shop.write("agent.py", PRELUDE + textwrap.dedent(source))
     with limited_to(LIMIT) as prefix:
-        flags = "--out", "recording", "--json", "report.json"
+        flags = *flags, "--out", "recording", "--json", "report.json"
         process = shop.start("run", *flags, "agent.py", prefix=prefix, env={"TOTAL": str(total)})
         if kills_all:
             kill_all_at_the_limit(Path(prefix[-1]).parent, process)

@@ -7,7 +7,7 @@ import subprocess
 
 import psutil
 
-from stanch._system.sockets import TcpSocket, is_awaited, tcp_sockets
+from stanch._system.sockets import InetSocket, is_awaited, tcp_sockets
 from stanch._system.tree import ProcessTree
 from support.serving import wait_until
 from support.supervised import PYTHON
@@ -40,7 +40,7 @@ def test_pages_that_forks_share_count_once():
 def test_holding_a_listener_is_not_waiting_for_it():
     with socket.create_server(("127.0.0.1", 0)) as listener, selectors.EpollSelector() as loop:
         inode, us = os.fstat(listener.fileno()).st_ino, [os.getpid()]
-        assert TcpSocket(listener.getsockname()[1], True, inode) in tcp_sockets(us)
+        assert InetSocket(listener.getsockname()[1], True, inode, None) in tcp_sockets(us)
         assert not is_awaited(inode, us)
 
         loop.register(listener, selectors.EVENT_READ)

@@ -12,6 +12,7 @@ import psutil
 from .._model.census import Census, Child, Descriptor
 from .gpu import gpu_bytes
 from .kernel_files import read_short_file
+from .sockets import inet_sockets
 from .status import descriptor_targets, read_status, started_with_variable
 
 _PR_SET_PDEATHSIG = 1
@@ -74,7 +75,7 @@ def take_census(pid: int, helpers: Collection[int] = (), *, with_orphans: bool) 
     """
     try:
         program = psutil.Process(pid)
-        descriptors = _descriptors(program)
+        descriptors = _descriptors(pid)
         limit = program.rlimit(psutil.RLIMIT_NOFILE)[0]
         everyone = program.children(recursive=True)
         related = {each.pid for each in everyone}
@@ -118,26 +119,23 @@ def _child(process: psutil.Process, *, is_orphan: bool, exactly: bool) -> Child 
     return Child(status.name, status.started_boot_ns, memory, is_orphan)
 
 
-def _descriptors(program: psutil.Process) -> list[Descriptor]:
-    targets = descriptor_targets(program.pid)
-    peers = {}
-    if any(target.startswith("socket:") for target in targets.values()):
-        connections = program.net_connections("inet")
-        listening = {
-            each.laddr.port
-            for each in connections
-            if each.laddr and each.status == psutil.CONN_LISTEN
-        }
-        for each in connections:
-            # Name an accepted connection by our port. A client's address is private data,
-            # and grouping by it would put every connection in a group of its own.
-            if each.laddr and each.laddr.port in listening:
-                peers[each.fd] = f"socket on port {each.laddr.port}"
-            elif each.raddr:
-                peers[each.fd] = f"socket to {each.raddr.ip}:{each.raddr.port}"
-    return [
-        Descriptor(number, peers.get(number) or _kind(target)) for number, target in targets.items()
-    ]
+def _descriptors(pid: int) -> list[Descriptor]:
+    targets = descriptor_targets(pid)
+    sockets = inet_sockets(
+        f"/proc/{pid}/fd/{number}"
+        for number, target in targets.items()
+        if target.startswith("socket:")
+    )
+    listening = {each.port for each in sockets if each.is_listening}
+    names = {}
+    for each in sockets:
+        # Name an accepted connection by our port. A client's address is private data,
+        # and grouping by it would put every connection in a group of its own.
+        if each.port in listening:
+            names[f"socket:[{each.inode}]"] = f"socket on port {each.port}"
+        elif each.peer:
+            names[f"socket:[{each.inode}]"] = f"socket to {each.peer}"
+    return [Descriptor(number, names.get(it) or _kind(it)) for number, it in targets.items()]
 
 
 def _kind(target: str) -> str:

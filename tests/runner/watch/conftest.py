@@ -26,11 +26,20 @@ class FakeProcess:
     A test may change any attribute between two calls of `Simulation.run`.
     """
 
-    def __init__(self, pid, control, *, leak_per_second=0, units_per_second=20, capture_seconds=0):
+    def __init__(
+        self,
+        pid,
+        control,
+        *,
+        leak_per_second=0,
+        units_per_second=20,
+        capture_seconds=0,
+        resident=10 << 20,
+    ):
         self.pid, self.control = pid, control
         self.leak_per_second, self.units_per_second = leak_per_second, units_per_second
         self.capture_seconds = capture_seconds
-        self.resident = 10 << 20
+        self.resident = resident
         self.outcome = 0
         """The errno with which its captures fail."""
         self.pauses = False

@@ -186,10 +186,10 @@ def _open_count(kind: int) -> int:
 
 
 def _is_outranked(kind: int) -> bool:
-    return kind > REQUEST and any(
-        _open_count(higher) > 0 or monotonic() - _last_end[higher] < _OUTRANKS_FOR_SECONDS
-        for higher in range(kind)
-    )
+    if kind <= REQUEST:
+        return False
+    is_open = _open[_CALL] > 0 or _open[REQUEST] > _carriers or (kind == RUN and _open[TASK] > 0)
+    return is_open or monotonic() - max(_last_end[:kind]) < _OUTRANKS_FOR_SECONDS
 
 
 def _is_marked() -> bool:

@@ -200,6 +200,15 @@ class ProcessPeaks:
         seen = self._seen_bytes - calm_bytes if self._seen_rise == tracker.number else 0
         return max(NOTABLE_BYTES, calm_bytes // 8, _LOOK_FACTOR * seen)
 
+    @property
+    def rise_bytes_per_second(self) -> float:
+        """The pace at which memory was allocated or touched since it last held still."""
+        if (tracker := self.tracker) is None or tracker.level.seconds <= tracker.calm.seconds:
+            return 0
+        level, calm = tracker.level, tracker.calm
+        risen = max(level.resident_bytes - calm.resident_bytes, level.live_bytes - calm.live_bytes)
+        return risen / (level.seconds - calm.seconds)
+
     def wants_look(self, memory: Allowance | None) -> bool:
         """Whether a checkpoint right now could show the holder of a peak, at no risk of causing a kill."""
         if (tracker := self.tracker) is None or self.control.has_exited:

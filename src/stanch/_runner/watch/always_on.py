@@ -2,8 +2,9 @@
 
 A calm process keeps only the record of peaks, and gets a checkpoint now and then while it works. When its
 alarm rings, it becomes the suspect: its sampler is armed, and it gets the checkpoints that a diagnosis
-needs in quick succession. Then it is sampled sparsely for as long as the growth lasts. There is one suspect at a time, because
-workers tend to share their leak, and one whole series of checkpoints is worth more than two halves.
+needs in quick succession. Then it is sampled sparsely for as long as the growth lasts. There is one
+suspect at a time, because workers tend to share their leak, and one whole series of checkpoints is worth
+more than two halves.
 """
 
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ from .schedule import STEPS_TO_THE_LIMIT
 
 SPARSE_SAMPLE_RATE = 30
 ARMED_SAMPLE_RATE = 300
-CHECKPOINTS_OF_DIAGNOSIS = FEWEST_POINTS + 2
+CHECKPOINTS_OF_DIAGNOSIS = FEWEST_POINTS + 1
 
 # A heap that has grown at this many checkpoints in a row may have a leak too small for the alarm. Every
 # first checkpoint counts as one of them.
@@ -84,6 +85,17 @@ class AlwaysOnQueue(CaptureQueue):
         affordable = poll_cpu_seconds / (self.budget.share * _POLL_SHARE_OF_BUDGET)
         return min(max(affordable, shortest), longest)
 
+    def choose_look(
+        self, processes: Sequence[ProbedProcess], memory: Allowance | None
+    ) -> ProbedProcess | None:
+        """A rise at the pace of a known growth needs no look, as the suspect's checkpoints show it."""
+        surprising = [
+            each
+            for each in processes
+            if each.peaks.rise_bytes_per_second > 2 * self._alarms[each].bytes_per_second
+        ]
+        return super().choose_look(surprising, memory)
+
     def _follow_alarm(self, process: ProbedProcess, now: float) -> None:
         control, member, resident = process.control, process.member, process.resident_bytes
         is_importing = process.schedule.is_importing(now - member.began, control.imports)
@@ -98,7 +110,9 @@ class AlwaysOnQueue(CaptureQueue):
 
     def _set_sampler(self, process: ProbedProcess, now: float) -> None:
         """A calm probe forgets which lines made the small objects, so all growth must have ended first."""
-        is_armed = process is self._suspect or self._may_leak_a_little(process) or self.is_hurried(now)
+        is_armed = (
+            process is self._suspect or self._may_leak_a_little(process) or self.is_hurried(now)
+        )
         has_risen_sharply = 0 < process.peaks.eager_until > now - _AFTER_SHARP_RISE_SECONDS
         is_growing = self._alarms[process].is_diagnosed or process.schedule.levelling
         process.control.sample_rate = ARMED_SAMPLE_RATE if is_armed else SPARSE_SAMPLE_RATE

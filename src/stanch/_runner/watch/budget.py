@@ -39,7 +39,8 @@ _ALWAYS_ON_FACTORS = {
     Priority.USUAL: 0.5,
     Priority.FIRST_VERDICT: 4,
 }
-_DEBT_BEFORE_DIAGNOSIS = 0.05
+# As shares of the most credit: the debt with which a diagnosis may begin, and with which it may go on.
+_DEBT_BEFORE_DIAGNOSIS, _MOST_DEBT = 0.05, 0.5
 
 
 class Budget:
@@ -111,12 +112,12 @@ class AlwaysOnBudget(Budget):
             return super().allows(now, priority)
         self._earn(now)
         share = min(self.share * _ALWAYS_ON_FACTORS[priority], self._burst_share)
-        debt = self._most_credit if priority is Priority.FIRST_VERDICT else 0
+        debt = self._most_credit * _MOST_DEBT if priority is Priority.FIRST_VERDICT else 0
         return (now - self._spent_at) * share >= cost_seconds and self._credit > -debt
 
     def allows_look(self, memory: Allowance | None) -> bool:
         may_be_killed = bool(memory and memory.is_cgroup and memory.is_half_used)
-        return self._credit > (-self._most_credit / 2 if may_be_killed else 0)
+        return self._credit > (-self._most_credit * _MOST_DEBT if may_be_killed else 0)
 
     @property
     def can_afford_diagnosis(self) -> bool:

@@ -68,7 +68,7 @@ class CaptureQueue:
         """Return how long the launcher may sleep, if no capture runs and memory is not rising."""
         # Polling many processes costs CPU too. After two minutes, aim at a third of the budget.
         affordable = poll_cpu_seconds / (self.budget.share / 3) * min(now / 120, 1)
-        return max(min(max(now / 100, 0.005), 0.2), min(affordable, _LONGEST_REST_SECONDS))
+        return max(min(max(now / 50, 0.005), 0.2), min(affordable, _LONGEST_REST_SECONDS))
 
     def choose_look(
         self, processes: Sequence[ProbedProcess], memory: Allowance | None
