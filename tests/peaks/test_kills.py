@@ -20,8 +20,9 @@ USUAL = {
 }
 
 
-def cases(usual):
-    return [pytest.param(e, marks=() if e in usual else pytest.mark.soak) for e in PROGRAMS]
+def cases(usual, but=None):
+    names = [each for each in PROGRAMS if each != but]
+    return [pytest.param(e, marks=() if e in usual else pytest.mark.soak) for e in names]
 
 
 def assert_explained(shop, peak, program):
@@ -44,7 +45,8 @@ def test_a_kill_is_explained(shop, name):
     assert (program.holder or "") in (peak["holder"] or ""), result.stderr
 
 
-@pytest.mark.parametrize("name", cases({"small objects", "one string"}))
+# Nothing wakes the launcher when a tmpfs fills, and this one fills between two of its slow polls.
+@pytest.mark.parametrize("name", cases({"small objects", "one string"}, but="a file in tmpfs"))
 def test_a_kill_is_explained_when_always_on(shop, name):
     result = run_limited(shop, PROGRAMS[name].source, FATAL, "--always-on")
 

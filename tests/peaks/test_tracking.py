@@ -125,3 +125,11 @@ def test_a_checkpoint_beyond_the_quota_is_not_kept(tmp_path):
     PeakFiles(tmp_path, 1000).save_heap(1, tmp_path / "checkpoint")
 
     assert not heap_path(tmp_path, 1).exists()
+
+
+def test_a_block_that_stalls_at_the_limit_is_still_one_rise(tmp_path):
+    followed = Followed(tmp_path, limit=400).poll(*[20] * 20)
+
+    followed.poll(200, *[385] * 20, 390, allocated=1200)
+
+    assert followed.tracker.calm.resident_bytes == 20 * MIB

@@ -15,6 +15,7 @@ _MIB = 1 << 20
 _KILL_LAG_SECONDS = 1
 _LARGE_SHARE_AT_KILL = 0.1
 _SUMMITS_FOLLOWED = 4
+_STALL_SECONDS = 30
 
 
 def wiggle_bytes(resident_bytes: int) -> int:
@@ -167,6 +168,16 @@ class RiseTracker:
             summit.saved = replace(peak)
             self._files.save(summit.number, peak)
 
+    def _is_stalled(self) -> bool:
+        """Whether this rise has allocated more than there is room for, and waits for the kernel to free some."""
+        level, calm, memory = self.level, self.calm, self._memory
+        untouched = (
+            level.live_bytes - calm.live_bytes - (level.resident_bytes - calm.resident_bytes)
+        )
+        return bool(
+            memory and is_near_limit(memory) and untouched > max(memory.free_bytes, NOTABLE_BYTES)
+        )
+
     def _move_baselines(self, is_importing: bool) -> None:
         level, wiggle = self.level, wiggle_bytes(self.level.resident_bytes)
         # A block that is allocated and not yet touched has begun a rise already.
@@ -174,7 +185,8 @@ class RiseTracker:
         has_moved = abs(level.resident_bytes - self._plateau.resident_bytes) > wiggle
         if has_moved or level.live_bytes > self._plateau.live_bytes + allocated:
             self._plateau = level
-        has_settled = level.seconds >= self._plateau.seconds + SETTLE_SECONDS
+        wait = _STALL_SECONDS if self._is_stalled() else SETTLE_SECONDS
+        has_settled = level.seconds >= self._plateau.seconds + wait
         is_back = level.live_bytes <= self.calm.live_bytes + allocated
         if has_settled or is_importing:
             self.calm = level

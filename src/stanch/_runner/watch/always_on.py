@@ -7,6 +7,7 @@ suspect at a time, because workers tend to share their leak, and one whole serie
 more than two halves.
 """
 
+import math
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
@@ -43,7 +44,7 @@ class AlwaysOnQueue(CaptureQueue):
         self._alarms: WeakKeyDictionary[ProbedProcess, GrowthAlarm] = WeakKeyDictionary()
         self._suspect: ProbedProcess | None = None
         self._suspected_at, self._diagnosed_at_count = 0.0, 0
-        self._step_to_limit = 0
+        self._step, self._stepped_at, self._step_seconds = 0, 0.0, math.inf
 
     def follow(
         self, processes: Sequence[ProbedProcess], now: float, memory: Allowance | None
@@ -52,10 +53,7 @@ class AlwaysOnQueue(CaptureQueue):
             self._follow_alarm(process, now)
         self._choose_suspect(processes, now)
         if memory and memory.is_cgroup:
-            share = 1 - memory.free_bytes / memory.limit_bytes
-            if (step := int(share * STEPS_TO_THE_LIMIT)) > self._step_to_limit:
-                self._step_to_limit = step
-                self.note_step_to_limit(processes, now, share)
+            self._follow_cgroup(processes, now, 1 - memory.free_bytes / memory.limit_bytes)
         for process in processes:
             self._set_sampler(process, now)
 
@@ -83,7 +81,10 @@ class AlwaysOnQueue(CaptureQueue):
             return _SANDBOX_REST_SECONDS
         shortest, longest = _REST_SECONDS
         affordable = poll_cpu_seconds / (self.budget.share * _POLL_SHARE_OF_BUDGET)
-        return min(max(affordable, shortest), longest)
+        rest = min(max(affordable, shortest), longest)
+        if 2 * self._step >= STEPS_TO_THE_LIMIT - 2:  # From here on, no step may pass unseen.
+            return min(rest, max(self._step_seconds, now - self._stepped_at) / 2)
+        return rest
 
     def choose_look(
         self, processes: Sequence[ProbedProcess], memory: Allowance | None
@@ -95,6 +96,12 @@ class AlwaysOnQueue(CaptureQueue):
             if each.peaks.rise_bytes_per_second > 2 * self._alarms[each].bytes_per_second
         ]
         return super().choose_look(surprising, memory)
+
+    def _follow_cgroup(self, processes: Sequence[ProbedProcess], now: float, share: float) -> None:
+        if (step := int(share * STEPS_TO_THE_LIMIT)) > self._step:
+            self._step_seconds = (now - self._stepped_at) / (step - self._step)
+            self._step, self._stepped_at = step, now
+            self.note_step_to_limit(processes, now, share)
 
     def _follow_alarm(self, process: ProbedProcess, now: float) -> None:
         control, member, resident = process.control, process.member, process.resident_bytes
