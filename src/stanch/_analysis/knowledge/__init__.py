@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 
 class Entry(NamedTuple):
+    name: str
     text: str
     uses_store: bool
     patterns: dict[str, str]
@@ -15,7 +16,7 @@ class Entry(NamedTuple):
     def matches(self, names: dict[str, list[str]]) -> bool:
         """Whether each pattern is found in one of the names that are given under its key."""
         return all(
-            any(re.search(pattern, name) for name in names[key])
+            any(re.search(pattern, name) for name in names.get(key, ()))
             for key, pattern in self.patterns.items()
         )
 
@@ -23,7 +24,7 @@ class Entry(NamedTuple):
 @cache
 def known_entries(table: str) -> list[Entry]:
     return [
-        Entry(each.pop("text"), each.pop("uses_store", False), each)
+        Entry(each.pop("name", ""), each.pop("text"), each.pop("uses_store", False), each)
         for each in _read("known_holders.toml")[table]
     ]
 
