@@ -148,18 +148,18 @@ def _find(
     timeline: Timeline, run: Run, axis: Axis, locator: Locator, resources: list[ResourceGrowth]
 ) -> tuple[list[Finding], list[tuple[Finding, float]], str | None]:
     """Return the findings, the work in flight that grew with its age, and the suspect's name."""
-    causes = group_growth(timeline, find_growth(timeline), locator)
-    causes, unowned = assign_owners(timeline, locator, causes, resources)
+    groups = group_growth(timeline, find_growth(timeline), locator)
+    groups, unowned = assign_owners(timeline, locator, groups, resources)
     writer = FindingWriter(timeline, run, axis, locator)
-    in_flight = find_in_flight(timeline, causes) if run.command != "check" else InFlight()
-    lasting = {cause: writer.cause(cause) for cause in causes if cause not in in_flight.ages}
+    in_flight = find_in_flight(timeline, groups) if run.command != "check" else InFlight()
+    lasting = {group: writer.group(group) for group in groups if group not in in_flight.ages}
     suspect = find_suspect(timeline, list(lasting))
     findings = list(lasting.values())
     unowned = [each for each in unowned if not in_flight.explains(each)]
     findings += unowned_findings(unowned, axis, locator)
     if cycles := find_uncollected_cycles(timeline):
         findings.append(writer.cycles(cycles))
-    passing = [(writer.cause(cause), age) for cause, age in in_flight.ages.items()]
+    passing = [(writer.group(group), age) for group, age in in_flight.ages.items()]
     return findings, passing, lasting[suspect].holder if suspect else None
 
 

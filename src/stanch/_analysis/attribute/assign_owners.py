@@ -14,7 +14,7 @@ from ..series.path_names import package_of_module
 from ..series.sites import Locator
 from ..series.timeline import Path, Timeline
 from ..series.trend import Trend
-from .causes import Cause, cause_of
+from .groups import GrowthGroup, group_of
 
 _OWNED_SHARE = 0.3
 _MINOR_SHARE = 0.1
@@ -24,48 +24,48 @@ _NAMELESS_ROOTS = {Root.C, Root.UNREACHED, Root.BUFFERS, Root.GARBAGE, Root.THRE
 
 
 def assign_owners(
-    timeline: Timeline, locator: Locator, causes: list[Cause], resources: list[ResourceGrowth]
-) -> tuple[list[Cause], list[ResourceGrowth]]:
-    """Return the causes with the resources that they own, and the notable resources left over."""
-    causes, remaining = _assign_by_pointer(timeline, locator, causes, resources)
+    timeline: Timeline, locator: Locator, groups: list[GrowthGroup], resources: list[ResourceGrowth]
+) -> tuple[list[GrowthGroup], list[ResourceGrowth]]:
+    """Return the groups with the resources that they own, and the notable resources left over."""
+    groups, remaining = _assign_by_pointer(timeline, locator, groups, resources)
     unowned = []
     for resource in remaining:
-        if related := _related_cause(resource, causes):
+        if related := _related_group(resource, groups):
             extended = replace(related, resources=(*related.resources, resource))
-            causes = [extended if each is related else each for each in causes]
+            groups = [extended if each is related else each for each in groups]
         elif _is_notable(timeline, resource):
             unowned.append(resource)
-    return _fold_descriptor_tables(list(map(_without_minor_fragmentation, causes))), unowned
+    return _fold_descriptor_tables(list(map(_without_minor_fragmentation, groups))), unowned
 
 
 def _assign_by_pointer(
-    timeline: Timeline, locator: Locator, causes: list[Cause], resources: list[ResourceGrowth]
-) -> tuple[list[Cause], list[ResourceGrowth]]:
-    """Give each resource to the holder that points to it. Return the causes and the remainder."""
-    by_row = _causes_by_row(timeline, causes)
-    by_path = {growth.path: cause for cause in causes for growth in cause.parts}
-    owned = {cause: cause.resources for cause in causes}
+    timeline: Timeline, locator: Locator, groups: list[GrowthGroup], resources: list[ResourceGrowth]
+) -> tuple[list[GrowthGroup], list[ResourceGrowth]]:
+    """Give each resource to the holder that points to it. Return the groups and the remainder."""
+    by_row = _groups_by_row(timeline, groups)
+    by_path = {growth.path: group for group in groups for growth in group.parts}
+    owned = {group: group.resources for group in groups}
     remaining = []
     for resource in sorted(resources, key=lambda each: each.bytes_rate, reverse=True):
         owner = _owner(timeline, resource, by_row)
         if isinstance(owner, Path) and owner not in by_path and _is_notable(timeline, resource):
-            # This holder does not grow in the Python heap, so it has no cause yet.
+            # This holder does not grow in the Python heap, so it has no group yet.
             trend = Trend(resource.trend.kind, resource.trend.start)
-            by_path[owner] = cause_of([Growth(owner, [], [0] * len(timeline.xs), trend)], locator)
-        if cause := by_path.get(owner) if isinstance(owner, Path) else owner:
-            owned[cause] = (*owned.get(cause, ()), resource)
+            by_path[owner] = group_of([Growth(owner, [], [0] * len(timeline.xs), trend)], locator)
+        if group := by_path.get(owner) if isinstance(owner, Path) else owner:
+            owned[group] = (*owned.get(group, ()), resource)
         else:
             remaining.append(resource)
-    return [replace(cause, resources=owned[cause]) for cause in owned], remaining
+    return [replace(group, resources=owned[group]) for group in owned], remaining
 
 
-def _causes_by_row(timeline: Timeline, causes: list[Cause]) -> dict[int, Cause]:
-    """Map each row of the last checkpoint to the cause that is blamed for what the row owns.
+def _groups_by_row(timeline: Timeline, groups: list[GrowthGroup]) -> dict[int, GrowthGroup]:
+    """Map each row of the last checkpoint to the group that is blamed for what the row owns.
 
     The walk gives a shared object to its nearest holder. But if the library that defines the object
     also keeps it in a table, that table is blamed: dropping the object elsewhere frees nothing.
     """
-    by_row = {row: cause for cause in causes for each in cause.all_growth for row in each.rows(-1)}
+    by_row = {row: group for group in groups for each in group.all_growth for row in each.rows(-1)}
     last, listed = timeline.checkpoints[-1], {}
     for link in last.links:
         table, holder = by_row.get(link.source), by_row.get(link.target)
@@ -78,9 +78,9 @@ def _causes_by_row(timeline: Timeline, causes: list[Cause]) -> dict[int, Cause]:
     return by_row | listed
 
 
-def _package(cause: Cause) -> str | None:
+def _package(group: GrowthGroup) -> str | None:
     """Return the library in whose module the holder's path begins, if any."""
-    path = cause.main.path
+    path = group.main.path
     is_global = path.root == Root.MODULES and len(path.lineage) > 1 and not path.starts_in_user_code
     return package_of_module(path.lineage[1].shape.module) if is_global else None
 
@@ -98,9 +98,9 @@ def _is_notable(timeline: Timeline, resource: ResourceGrowth) -> bool:
 
 
 def _owner(
-    timeline: Timeline, resource: ResourceGrowth, by_row: dict[int, Cause]
-) -> Cause | Path | None:
-    votes: Counter[Cause | Path] = Counter()
+    timeline: Timeline, resource: ResourceGrowth, by_row: dict[int, GrowthGroup]
+) -> GrowthGroup | Path | None:
+    votes: Counter[GrowthGroup | Path] = Counter()
     for row, amount in resource.owners.items():
         if row in by_row:
             votes[by_row[row]] += amount
@@ -124,46 +124,46 @@ def _enclosing_object(path: Path) -> Path:
     return path
 
 
-def _related_cause(resource: ResourceGrowth, causes: list[Cause]) -> Cause | None:
-    """Find a cause from the same line or library, for a resource that no holder points to."""
-    causes = sorted(causes, key=lambda cause: cause.rate, reverse=True)
+def _related_group(resource: ResourceGrowth, groups: list[GrowthGroup]) -> GrowthGroup | None:
+    """Find a group from the same line or library, for a resource that no holder points to."""
+    groups = sorted(groups, key=lambda group: group.rate, reverse=True)
     if resource.source is Source.FRAGMENTS:
         # Python's arenas are pinned by the small objects that stay, so blame the largest leak.
-        return causes[0] if causes and resource.heap is Heap.PYMALLOC else None
+        return groups[0] if groups and resource.heap is Heap.PYMALLOC else None
     site = resource.site
-    for cause in causes:
-        if site and any(site == other.site for other in cause.resources):
-            return cause
-    if site and any(site in cause.sites for cause in causes):
-        cause = max(causes, key=lambda cause: cause.sites[site])
+    for group in groups:
+        if site and any(site == other.site for other in group.resources):
+            return group
+    if site and any(site in group.sites for group in groups):
+        group = max(groups, key=lambda group: group.sites[site])
         # One line may both keep a Python object and leak in C, so large native growth stays apart.
-        if resource.source in HANDLES or resource.bytes_rate < _MINOR_SHARE * cause.rate:
-            return cause
-    for cause in causes:
-        native = [each for each in cause.resources if each.source is Source.NATIVE]
+        if resource.source in HANDLES or resource.bytes_rate < _MINOR_SHARE * group.rate:
+            return group
+    for group in groups:
+        native = [each for each in group.resources if each.source is Source.NATIVE]
         rates = [each.bytes_rate for each in native if each.library == resource.library]
         if resource.library and rates and sum(rates) >= 0.05 * resource.bytes_rate:
-            return cause
+            return group
     return None
 
 
-def _fold_descriptor_tables(causes: list[Cause]) -> list[Cause]:
-    """Count an event loop's table of descriptors as a symptom of the cause that keeps them open."""
-    tables = [cause for cause in causes if all(map(_lists_descriptors, cause.parts))]
+def _fold_descriptor_tables(groups: list[GrowthGroup]) -> list[GrowthGroup]:
+    """Count an event loop's table of descriptors as a symptom of the group that keeps them open."""
+    tables = [group for group in groups if all(map(_lists_descriptors, group.parts))]
     owners = [
-        cause
-        for cause in causes
-        if cause not in tables and any(each.source in HANDLES for each in cause.resources)
+        group
+        for group in groups
+        if group not in tables and any(each.source in HANDLES for each in group.resources)
     ]
     if not owners:
-        return causes
-    owner = max(owners, key=lambda cause: cause.rate)
+        return groups
+    owner = max(owners, key=lambda group: group.rate)
     merged = replace(
         owner,
         symptoms=sum((table.all_growth for table in tables), owner.symptoms),
         resources=sum((table.resources for table in tables), owner.resources),
     )
-    return [merged if cause is owner else cause for cause in causes if cause not in tables]
+    return [merged if group is owner else group for group in groups if group not in tables]
 
 
 def _lists_descriptors(growth: Growth) -> bool:
@@ -171,11 +171,11 @@ def _lists_descriptors(growth: Growth) -> bool:
     return growth.path.root == Root.LOOPS and in_selector
 
 
-def _without_minor_fragmentation(cause: Cause) -> Cause:
-    """Drop fragmentation that is under half of the cause's rate, since every leak leaves some."""
+def _without_minor_fragmentation(group: GrowthGroup) -> GrowthGroup:
+    """Drop fragmentation that is under half of the group's rate, since every leak leaves some."""
     kept = (
         each
-        for each in cause.resources
-        if each.source is not Source.FRAGMENTS or each.bytes_rate >= cause.rate / 2
+        for each in group.resources
+        if each.source is not Source.FRAGMENTS or each.bytes_rate >= group.rate / 2
     )
-    return replace(cause, resources=tuple(kept))
+    return replace(group, resources=tuple(kept))

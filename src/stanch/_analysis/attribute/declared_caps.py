@@ -7,7 +7,7 @@ from ..detect.resource_growth import Source
 from ..knowledge import entry_limit
 from ..series.timeline import Path
 from ..series.trend import TrendKind
-from .causes import Cause, is_dependent, is_thread_machinery
+from .groups import GrowthGroup, is_dependent, is_thread_machinery
 
 
 @dataclass(frozen=True)
@@ -17,24 +17,24 @@ class Cap:
     """The declared limit, or None when there is no limit and the growth merely slows."""
 
 
-def project_cap(cause: Cause) -> Cap | None:
-    history, start = cause.history, cause.main.trend.start
-    named = [growth for growth in cause.parts if not is_dependent(growth)]
-    others = [path for path in cause.other_holders if not is_thread_machinery(path)]
-    holders = [growth.path for growth in named] + others or [cause.main.path]
+def project_cap(group: GrowthGroup) -> Cap | None:
+    history, start = group.history, group.main.trend.start
+    named = [growth for growth in group.parts if not is_dependent(growth)]
+    others = [path for path in group.other_holders if not is_thread_machinery(path)]
+    holders = [growth.path for growth in named] + others or [group.main.path]
     limits = [_declared_limit(path) for path in holders]
     if all(limits):
         counts = holders[0].entries
-        if counts[-1] == counts[start] and cause.main.via:
-            counts = cause.main.members[0].objects
+        if counts[-1] == counts[start] and group.main.via:
+            counts = group.main.members[0].objects
         added = counts[-1] - counts[start]
         if added > 0 and counts[-1] <= max(limits):
             to_come = (max(limits) - counts[-1]) * (history[-1] - history[start]) / added
             return Cap(round(history[-1] + to_come), max(limits))
-    trends = [growth.trend for growth in named or cause.parts]
-    is_rising_outside = any(each.trend.kind is TrendKind.RISING for each in cause.resources)
+    trends = [growth.trend for growth in named or group.parts]
+    is_rising_outside = any(each.trend.kind is TrendKind.RISING for each in group.resources)
     if all(trend.kind is TrendKind.SLOWING for trend in trends) and not is_rising_outside:
-        trends += [each.trend for each in cause.resources if each.source is Source.NATIVE]
+        trends += [each.trend for each in group.resources if each.source is Source.NATIVE]
         return Cap(round(history[-1] + sum(trend.still_to_come for trend in trends)), None)
     return None
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ..._model.checkpoint import Edge, Family, Shape
 from ..detect.holders import Growth
 from ..series.timeline import Path
-from .causes import Cause
+from .groups import GrowthGroup
 
 _LONGEST_CHAIN = 4
 _FEWEST_VIEWS = 8
@@ -47,10 +47,10 @@ def find_back_reference(growth: Growth) -> list[Path] | None:
     return None
 
 
-def keeps_array_views(cause: Cause) -> bool:
+def keeps_array_views(group: GrowthGroup) -> bool:
     """Whether many arrays are kept only as the `base` of views of them."""
-    last = cause.main.path.timeline.checkpoints[-1]
-    steps = ((last.step(node), node.objects) for node in map(last.node, cause.rows(-1)))
+    last = group.main.path.timeline.checkpoints[-1]
+    steps = ((last.step(node), node.objects) for node in map(last.node, group.rows(-1)))
     bases = (n for step, n in steps if step.name == "base" and step.shape.family is Family.TENSOR)
     return sum(bases) >= _FEWEST_VIEWS
 

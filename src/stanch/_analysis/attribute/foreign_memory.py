@@ -8,20 +8,20 @@ from ..detect.holders import LEAST_GAIN_ENTRIES
 from ..series.sites import total_by_stack
 from ..series.timeline import Timeline
 from ..series.trend import TrendKind
-from .causes import Cause
+from .groups import GrowthGroup
 
 
-def find_suspect(timeline: Timeline, causes: list[Cause]) -> Cause | None:
-    """Return the cause whose pointers into such memory grow fastest, if any cause's keep growing."""
+def find_suspect(timeline: Timeline, groups: list[GrowthGroup]) -> GrowthGroup | None:
+    """Return the group whose pointers into such memory grow fastest, if any group's keep growing."""
     if not any(timeline.checkpoints[-1].tallies(Tally.FOREIGN)):
         return None
     rates = {}
-    for cause in causes:
+    for group in groups:
         counts = [
-            total_by_stack(checkpoint, cause.rows(index), Tally.FOREIGN).total()
+            total_by_stack(checkpoint, group.rows(index), Tally.FOREIGN).total()
             for index, checkpoint in enumerate(timeline.checkpoints)
         ]
         trend = timeline.judge(counts, LEAST_GAIN_ENTRIES)
         if trend.kind is TrendKind.RISING:
-            rates[cause] = trend.rate
+            rates[group] = trend.rate
     return max(rates, key=rates.__getitem__, default=None)

@@ -11,7 +11,7 @@ from ..._model.checkpoint import Family, Root
 from ..detect.holders import Growth
 from ..series.sites import Locator
 from ..series.timeline import Path, Timeline
-from .causes import Cause, cause_of, is_dependent, is_thread_machinery, owner_of
+from .groups import GrowthGroup, group_of, is_dependent, is_thread_machinery, owner_of
 
 
 def _is_threads(growth: Growth) -> bool:
@@ -26,18 +26,18 @@ def _serves_any_thread(growth: Growth) -> bool:
     return is_thread_machinery(growth.path) and not _is_threads(growth)
 
 
-def group_growth(timeline: Timeline, found: list[Growth], locator: Locator) -> list[Cause]:
+def group_growth(timeline: Timeline, found: list[Growth], locator: Locator) -> list[GrowthGroup]:
     found = [growth for growth in found if not _waits_for_collector(timeline, growth)]
     shared, other_holders = _shared_bytes(timeline, found)
-    groups = {growth: [growth] for growth in found}
+    joined = {growth: [growth] for growth in found}
 
     def merge(one: Growth, other: Growth) -> None:
-        if groups[one] is not groups[other]:
-            group = groups[one] + groups[other]
-            groups.update(dict.fromkeys(group, group))
+        if joined[one] is not joined[other]:
+            parts = joined[one] + joined[other]
+            joined.update(dict.fromkeys(parts, parts))
 
     def has_threads(growth: Growth) -> bool:
-        return any(_is_threads(each) for each in groups[growth])
+        return any(_is_threads(each) for each in joined[growth])
 
     joints = [pair for pair, size in shared.most_common() if _is_joint(*pair, size)]
     common = [pair for pair in joints if any(map(_serves_any_thread, pair))]
@@ -54,12 +54,12 @@ def group_growth(timeline: Timeline, found: list[Growth], locator: Locator) -> l
     for growth in found:
         merge(growth, by_owner.setdefault(owner_of(growth), growth))
 
-    causes = []
-    for group in {id(group): group for group in groups.values()}.values():
-        group.sort(key=lambda growth: _naming_priority(growth, shared), reverse=True)
-        holders = dict.fromkeys(path for each in group for path in other_holders[each])
-        causes.append(replace(cause_of(group, locator), other_holders=tuple(holders)))
-    return _fold_symptoms(causes)
+    groups = []
+    for parts in {id(parts): parts for parts in joined.values()}.values():
+        parts.sort(key=lambda growth: _naming_priority(growth, shared), reverse=True)
+        holders = dict.fromkeys(path for each in parts for path in other_holders[each])
+        groups.append(replace(group_of(parts, locator), other_holders=tuple(holders)))
+    return _fold_symptoms(groups)
 
 
 def _waits_for_collector(timeline: Timeline, growth: Growth) -> bool:
@@ -129,29 +129,29 @@ def _naming_priority(growth: Growth, shared: Counter[tuple[Growth, Growth]]) -> 
     return not is_dependent(growth), held * (2 if growth.path.starts_in_user_code else 1)
 
 
-def _fold_symptoms(causes: list[Cause]) -> list[Cause]:
-    """Make a weak table or an ownerless buffer a symptom of a larger cause.
+def _fold_symptoms(groups: list[GrowthGroup]) -> list[GrowthGroup]:
+    """Make a weak table or an ownerless buffer a symptom of a larger group.
 
-    Objects held from C become a symptom too, if the larger cause is allocated on the same line.
+    Objects held from C become a symptom too, if the larger group is allocated on the same line.
     """
 
-    def is_symptom(cause: Cause) -> bool:
-        return all(growth.is_weak or growth.path.root == Root.BUFFERS for growth in cause.parts)
+    def is_symptom(group: GrowthGroup) -> bool:
+        return all(growth.is_weak or growth.path.root == Root.BUFFERS for growth in group.parts)
 
-    def is_part_of(cause: Cause, larger: Cause) -> bool:
-        shares_site = any(site in larger.sites for site, _ in cause.sites.most_common(1))
+    def is_part_of(group: GrowthGroup, larger: GrowthGroup) -> bool:
+        shares_site = any(site in larger.sites for site, _ in group.sites.most_common(1))
         # Small dicts held from C beside growing threads are the threads' keyword arguments.
         threads = sum(growth.gain for growth in larger.parts if _is_threads(growth))
-        is_keywords = cause.main.path.shape.name == "dict" and cause.main.gain < 0.1 * threads
+        is_keywords = group.main.path.shape.name == "dict" and group.main.gain < 0.1 * threads
         if is_symptom(larger):  # a weak table whose entries keep their own keys
-            return larger.main.is_weak and is_symptom(cause) and shares_site
-        return is_symptom(cause) or (cause.main.is_nameless and (shares_site or is_keywords))
+            return larger.main.is_weak and is_symptom(group) and shares_site
+        return is_symptom(group) or (group.main.is_nameless and (shares_site or is_keywords))
 
-    symptoms: dict[Cause, tuple[Growth, ...]] = {}
-    # A symptom's size is only estimated from samples, so it may come out larger than its cause.
-    for cause in sorted(causes, key=lambda it: it.rate / (1 + is_symptom(it)), reverse=True):
-        if larger := next((each for each in symptoms if is_part_of(cause, each)), None):
-            symptoms[larger] += cause.parts
+    symptoms: dict[GrowthGroup, tuple[Growth, ...]] = {}
+    # A symptom's size is only estimated from samples, so it may come out larger than its group.
+    for group in sorted(groups, key=lambda it: it.rate / (1 + is_symptom(it)), reverse=True):
+        if larger := next((each for each in symptoms if is_part_of(group, each)), None):
+            symptoms[larger] += group.parts
         else:
-            symptoms[cause] = ()
-    return [replace(cause, symptoms=symptoms[cause]) for cause in symptoms]
+            symptoms[group] = ()
+    return [replace(group, symptoms=symptoms[group]) for group in symptoms]

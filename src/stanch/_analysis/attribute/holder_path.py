@@ -4,7 +4,7 @@ from ..._model.checkpoint import Edge, Root
 from ..._model.report import Hop
 from ..series.path_names import PathNamer, name_shape, name_step
 from ..series.timeline import Path
-from .causes import Cause
+from .groups import GrowthGroup
 
 _ROOTS: dict[str, str] = {
     Root.MODULES: "modules",
@@ -37,8 +37,8 @@ def name_hop(path: Path, namer: PathNamer) -> str:
             return name_step(path.step)
 
 
-def hops_to_holder(cause: Cause, namer: PathNamer) -> list[Hop]:
-    main = cause.main
+def hops_to_holder(group: GrowthGroup, namer: PathNamer) -> list[Hop]:
+    main = group.main
     # End at a dictionary's values rather than its keys: they tell more, even when smaller.
     end = max(
         main.members,

@@ -13,7 +13,7 @@ from ..detect.in_flight import Ageing, compare_halves, read_ages
 from ..detect.resource_growth import HANDLES, ResourceGrowth, Source
 from ..series.sites import gain_by_stack
 from ..series.timeline import Timeline
-from .causes import Cause
+from .groups import GrowthGroup
 
 _LEAST_RISE_OF_LOAD = 1.15
 # What is in flight grows as the first power of the load, and what piles up as the second.
@@ -29,8 +29,8 @@ class _Load(NamedTuple):
 
 @dataclass(frozen=True)
 class InFlight:
-    ages: dict[Cause, float] = field(default_factory=dict)
-    """The causes that are work in flight, the most telling first, with their mean age in seconds."""
+    ages: dict[GrowthGroup, float] = field(default_factory=dict)
+    """The groups that are work in flight, the most telling first, with their mean age in seconds."""
     workers_gained: int = 0
     """By how many the tasks and threads among them grew."""
 
@@ -40,50 +40,50 @@ class InFlight:
         return is_socket and resource.count_gained <= _ENTRIES_PER_WORKER * self.workers_gained
 
 
-def find_in_flight(timeline: Timeline, causes: list[Cause]) -> InFlight:
+def find_in_flight(timeline: Timeline, groups: list[GrowthGroup]) -> InFlight:
     ageings, gains = {}, {}
-    for cause in sorted(causes, key=lambda each: each.rate, reverse=True):
-        start = cause.main.trend.start
-        gains[cause] = gain_by_stack(timeline, cause.rows, start, Tally.PARKED).total()
-        if ages := read_ages(timeline.checkpoints, start, cause.rows):
-            ageings[cause] = compare_halves(ages)
+    for group in sorted(groups, key=lambda each: each.rate, reverse=True):
+        start = group.main.trend.start
+        gains[group] = gain_by_stack(timeline, group.rows, start, Tally.PARKED).total()
+        if ages := read_ages(timeline.checkpoints, start, group.rows):
+            ageings[group] = compare_halves(ages)
     load = _throughput(timeline)
     workers = [
-        cause
-        for cause, ageing in ageings.items()
-        if (gains[cause] > 0 or (cause.main.is_population and cause.main.path.root == Root.FRAMES))
+        group
+        for group, ageing in ageings.items()
+        if (gains[group] > 0 or (group.main.is_population and group.main.path.root == Root.FRAMES))
         and (ageing.stays_young or _follows(ageing, load))
     ]
     gained = 0
     if workers:
-        lasting = sum(gain for cause, gain in gains.items() if cause not in workers)
+        lasting = sum(gain for group, gain in gains.items() if group not in workers)
         gained = _count_workers(timeline, -1) - _count_workers(timeline, timeline.start) - lasting
         first = ageings[workers[0]]
         if not load.per_second:
             load = _Load(first.size_ratio, gained / (2 * first.mean_age_seconds or 1))
     others = [
-        cause
-        for cause, ageing in ageings.items()
-        if cause not in workers
-        and (_follows(ageing, load) or _is_workers_table(cause, ageing, gained))
+        group
+        for group, ageing in ageings.items()
+        if group not in workers
+        and (_follows(ageing, load) or _is_workers_table(group, ageing, gained))
     ]
-    in_flight = [cause for cause in workers + others if _has_few_handles(cause, gained)]
-    return InFlight({cause: ageings[cause].mean_age_seconds for cause in in_flight}, gained)
+    in_flight = [group for group in workers + others if _has_few_handles(group, gained)]
+    return InFlight({group: ageings[group].mean_age_seconds for group in in_flight}, gained)
 
 
 def _count_workers(timeline: Timeline, index: int) -> int:
     return sum(count for _, _, count in timeline.checkpoints[index].tallies(Tally.PARKED))
 
 
-def _entries_gained(cause: Cause) -> int:
-    entries = cause.main.path.entries
-    return entries[-1] - entries[cause.main.trend.start]
+def _entries_gained(group: GrowthGroup) -> int:
+    entries = group.main.path.entries
+    return entries[-1] - entries[group.main.trend.start]
 
 
-def _has_few_handles(cause: Cause, workers_gained: int) -> bool:
+def _has_few_handles(group: GrowthGroup, workers_gained: int) -> bool:
     """Work that ends may still leave its descriptors or child processes behind."""
-    most = _ENTRIES_PER_WORKER * max(workers_gained, _entries_gained(cause))
-    return all(each.count_gained <= most for each in cause.resources)
+    most = _ENTRIES_PER_WORKER * max(workers_gained, _entries_gained(group))
+    return all(each.count_gained <= most for each in group.resources)
 
 
 def _follows(ageing: Ageing, load: _Load) -> bool:
@@ -99,10 +99,10 @@ def _follows(ageing: Ageing, load: _Load) -> bool:
     )
 
 
-def _is_workers_table(cause: Cause, ageing: Ageing, workers_gained: int) -> bool:
+def _is_workers_table(group: GrowthGroup, ageing: Ageing, workers_gained: int) -> bool:
     """Whether a holder with too few samples to judge has only an entry or two for each worker."""
-    is_small = 0 < _entries_gained(cause) <= _ENTRIES_PER_WORKER * workers_gained
-    has_native = any(each.source not in HANDLES for each in cause.resources)
+    is_small = 0 < _entries_gained(group) <= _ENTRIES_PER_WORKER * workers_gained
+    has_native = any(each.source not in HANDLES for each in group.resources)
     return is_small and not ageing.has_enough_samples and not has_native
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from ..._model.checkpoint import Edge, Family, Root, Shape
 from ..._model.quantities import format_size
 from ..._model.report import Kind, Verdict
-from ..attribute.causes import Cause, owner_of
 from ..attribute.declared_caps import Cap
 from ..attribute.entry_patterns import find_back_reference, find_object_key, keeps_array_views
+from ..attribute.groups import GrowthGroup, owner_of
 from ..detect.holders import Growth
 from ..detect.resource_growth import Heap, ResourceGrowth, Source
 from ..knowledge import known_entries
@@ -48,7 +48,7 @@ _OPEN_STORE = ' Open the store once, with store = stanch.open_store("agent.db").
 
 @dataclass(frozen=True)
 class AdviceFacts:
-    cause: Cause
+    group: GrowthGroup
     kind: Kind
     holders: list[str]
     piling_up: list[Shape]
@@ -60,7 +60,7 @@ class AdviceFacts:
 
     @property
     def growth(self) -> Growth:
-        return self.cause.main
+        return self.group.main
 
 
 def known_advice(
@@ -80,7 +80,7 @@ def known_advice(
 
 def advise(facts: AdviceFacts) -> str:
     text = _choose(facts)
-    if keeps_array_views(facts.cause):
+    if keeps_array_views(facts.group):
         text += _VIEWS
     # The site only allocates what the entries hold. The line that makes the entries is at fault.
     if facts.made_at and (words := _how_it_is_made(facts)):
@@ -104,7 +104,7 @@ def _choose(facts: AdviceFacts) -> str:
     path = facts.growth.path
     if facts.cap:
         return _for_cap(facts, facts.cap)
-    for resource in facts.cause.resources:
+    for resource in facts.group.resources:
         if resource.source in (Source.FRAGMENTS, Source.PROCESSES):
             return advise_without_holder(resource, Verdict.LEAK)
     if path.shape.family is Family.LRU_CACHE:
@@ -152,7 +152,7 @@ def _is_on_method(growth: Growth) -> bool:
 
 def _for_cap(facts: AdviceFacts, cap: Cap) -> str:
     size = format_size(cap.size_bytes)
-    if cap.entries is None and any(each.is_page_cache for each in facts.cause.resources):
+    if cap.entries is None and any(each.is_page_cache for each in facts.group.resources):
         return _PAGE_CACHE
     if cap.entries is None:
         return f"Its growth is slowing, towards about {size}. Run for longer to be sure of that."
@@ -228,7 +228,7 @@ def _by_kind(facts: AdviceFacts) -> str:
             "Each one keeps descriptors open. Close it when its request ends, share one, or lease "
             "them from stanch.Pool(make_client, max_items=8)."
         )
-    if facts.kind in (Kind.NATIVE, Kind.TENSOR) and not growth.members and facts.cause.resources:
+    if facts.kind in (Kind.NATIVE, Kind.TENSOR) and not growth.members and facts.group.resources:
         if path.shape.module == "sqlite3":
             return _SQLITE
         return (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..._model.checkpoint import Edge, Family, Root, Shape, Tally
 from ..._model.report import Kind
-from ..attribute.causes import Cause
+from ..attribute.groups import GrowthGroup
 from ..detect.holders import Growth
 from ..detect.resource_growth import Source
 from ..series.path_names import name_shape, name_step, with_article
@@ -29,15 +29,15 @@ class Workers:
     rate: float
 
 
-def find_workers(timeline: Timeline, locator: Locator, cause: Cause) -> Workers | None:
-    start, kinds = cause.main.trend.start, timeline.group(Root.THREADS).children.values()
+def find_workers(timeline: Timeline, locator: Locator, group: GrowthGroup) -> Workers | None:
+    start, kinds = group.main.trend.start, timeline.group(Root.THREADS).children.values()
 
     def threads(index: int) -> set[int]:
         return {row for each in kinds if (row := each.rows[index])}
 
     options: list[tuple[Kind, Rows]] = [
-        (Kind.TASK, lambda index: cause.rows(index) - threads(index)),
-        (Kind.THREAD, lambda index: cause.rows(index) & threads(index)),
+        (Kind.TASK, lambda index: group.rows(index) - threads(index)),
+        (Kind.THREAD, lambda index: group.rows(index) & threads(index)),
     ]
     found = []
     for kind, rows in options:
@@ -61,9 +61,9 @@ def find_workers(timeline: Timeline, locator: Locator, cause: Cause) -> Workers 
 
 
 def describe_contents(
-    cause: Cause, counts: Counter[Shape], sizes: Counter[Shape], workers: Workers | None
+    group: GrowthGroup, counts: Counter[Shape], sizes: Counter[Shape], workers: Workers | None
 ) -> str:
-    piling_up = _shapes_to_name(cause.main, counts, sizes)
+    piling_up = _shapes_to_name(group.main, counts, sizes)
     if workers:
         own = dict.fromkeys(
             name_shape(each) for each in piling_up if each.is_user and is_owner(each)
@@ -72,8 +72,8 @@ def describe_contents(
         objects += f", which keep {', '.join(own)}" if own else ""
     else:
         names = ", ".join(dict.fromkeys(map(name_shape, piling_up)))
-        objects = _describe_objects(cause.main, names)
-    notable = [each for each in cause.resources if each.bytes_rate >= cause.rate / 10]
+        objects = _describe_objects(group.main, names)
+    notable = [each for each in group.resources if each.bytes_rate >= group.rate / 10]
     return "; ".join([objects, *describe_memory(notable)])
 
 
@@ -121,14 +121,14 @@ def _shapes_to_name(main: Growth, counts: Counter[Shape], sizes: Counter[Shape])
 
 
 def kind_of(
-    cause: Cause, counts: Counter[Shape], workers: Workers | None, *, has_cap: bool
+    group: GrowthGroup, counts: Counter[Shape], workers: Workers | None, *, has_cap: bool
 ) -> Kind:
-    main, path, resources = cause.main, cause.main.path, cause.resources
+    main, path, resources = group.main, group.main.path, group.resources
     by_family: Counter[Family] = Counter()
     for shape, count in counts.items():
         by_family[shape.family] += count
     has_tensors = path.shape.family in _TENSORS or any(by_family[family] for family in _TENSORS)
-    is_mostly_native = rate_of(resources, Source.NATIVE, Source.GPU) >= cause.rate / 2
+    is_mostly_native = rate_of(resources, Source.NATIVE, Source.GPU) >= group.rate / 2
     entries = path.entries[-1] - path.entries[main.trend.start]
     names = "".join(each.step.name + each.shape.name for each in path.lineage[-2:]).lower()
     rules = [

@@ -1,4 +1,4 @@
-"""Put a cause into words: its holder, what it holds, its site and its rate."""
+"""Put a group into words: its holder, what it holds, its site and its rate."""
 
 import os
 from collections import Counter
@@ -6,8 +6,8 @@ from collections import Counter
 from ..._model.checkpoint import Place, Root, Shape, Stack, Tally
 from ..._model.recording import Run
 from ..._model.report import Finding, Kind, Resource, Site
-from ..attribute.causes import Cause, is_dependent, owner_of
 from ..attribute.declared_caps import project_cap
+from ..attribute.groups import GrowthGroup, is_dependent, owner_of
 from ..attribute.holder_path import hops_to_holder
 from ..detect.resource_growth import Source
 from ..detect.uncollected_cycles import UncollectedCycles, fullest_checkpoint
@@ -47,57 +47,57 @@ class FindingWriter:
         self._locator = locator
         self._namer = PathNamer(run.program)
 
-    def cause(self, cause: Cause) -> Finding:
-        main, start = cause.main, cause.main.trend.start
-        counts = self._timeline.gain_by_shape(cause.members, start, lambda node: node.objects)
-        sizes = self._timeline.gain_by_shape(cause.members, start, lambda node: node.own_bytes)
-        workers = find_workers(self._timeline, self._locator, cause)
-        history, cap = cause.history, project_cap(cause)
+    def group(self, group: GrowthGroup) -> Finding:
+        main, start = group.main, group.main.trend.start
+        counts = self._timeline.gain_by_shape(group.members, start, lambda node: node.objects)
+        sizes = self._timeline.gain_by_shape(group.members, start, lambda node: node.own_bytes)
+        workers = find_workers(self._timeline, self._locator, group)
+        history, cap = group.history, project_cap(group)
         rest = max(self._timeline.checkpoints[-1].vitals.resident_bytes - history[-1], 0)
         limit = self._run.memory_limit_bytes
         cap_fits = cap is not None and (limit is None or cap.size_bytes + rest <= limit)
-        trends = [each.trend for each in cause.parts] + [each.trend for each in cause.resources]
+        trends = [each.trend for each in group.parts] + [each.trend for each in group.resources]
         verdict = verdict_of_growth(trends, cap_fits if cap else None)
-        kind = kind_of(cause, counts, workers, has_cap=bool(cap and cap.entries))
+        kind = kind_of(group, counts, workers, has_cap=bool(cap and cap.entries))
 
-        holder, *others = self._holders(cause, workers)
-        makers = gain_by_site(python_stacks(self._timeline, self._locator, cause.entry_rows, start))
-        stack = _leading_stack(cause, makers)
+        holder, *others = self._holders(group, workers)
+        makers = gain_by_site(python_stacks(self._timeline, self._locator, group.entry_rows, start))
+        stack = _leading_stack(group, makers)
         site, frames = self._sites(stack)
         is_whole = workers or owner_of(main) is main.path
         identity = holder if is_whole else self._namer.path(owner_of(main))
         if site and (main.path.is_held_from_c or main.path.root == Root.BUFFERS):
             identity += f" {os.path.basename(site.file)} {site.function}"
-        native = heaviest(cause.resources, Source.NATIVE)
+        native = heaviest(group.resources, Source.NATIVE)
         added = main.path.entries[-1] - main.path.entries[start]
         units = self._axis.xs[-1] - self._axis.xs[start]
         units_per_entry = units / added if added > 0 and self._axis.counts_units else None
-        made_at = self._raised_at(cause) if main.is_traceback else self._elsewhere(makers, stack)
+        made_at = self._raised_at(group) if main.is_traceback else self._elsewhere(makers, stack)
         facts = AdviceFacts(
-            cause, kind, [holder, *others], list(counts), cap, cap_fits, units_per_entry, made_at
+            group, kind, [holder, *others], list(counts), cap, cap_fits, units_per_entry, made_at
         )
         finding = Finding(
             verdict=verdict,
             kind=kind,
             holder=holder,
-            holds=_shorten(describe_contents(cause, counts, sizes, workers)),
+            holds=_shorten(describe_contents(group, counts, sizes, workers)),
             also_held_by=others[:_OTHER_HOLDERS_SHOWN],
             site=site,
             stack=frames,
             library=_library(main.path, stack) or (library_of(native) if native else None),
-            bytes_per_unit=self._axis.per_unit(cause.rate),
-            bytes_per_second=self._axis.per_second(cause.rate),
+            bytes_per_unit=self._axis.per_unit(group.rate),
+            bytes_per_second=self._axis.per_second(group.rate),
             held_bytes=history[-1],
             retained_bytes=self._retained(main.path) if self._is_named(main.path, holder) else None,
             cap_bytes=cap.size_bytes if cap else None,
             resources=self._tasks(workers, site),
-            pace=pace_of(cause.weighted_trends, self._axis),
+            pace=pace_of(group.weighted_trends, self._axis),
             fingerprint=fingerprint(identity),
             advice=advise(facts),
             history_bytes=history,
-            path=hops_to_holder(cause, self._namer),
+            path=hops_to_holder(group, self._namer),
         )
-        return with_costs(finding, cause.resources, self._axis, self._locator)
+        return with_costs(finding, group.resources, self._axis, self._locator)
 
     def _is_named(self, path: Path, holder: str) -> bool:
         """Whether the finding is named after this path, rather than after threads or tasks."""
@@ -152,9 +152,9 @@ class FindingWriter:
         [(maker, size)] = makers.most_common(1)
         return self._locator.brief(maker) if maker.is_user and 2 * size > makers.total() else None
 
-    def _raised_at(self, cause: Cause) -> str | None:
+    def _raised_at(self, group: GrowthGroup) -> str | None:
         """Return the line at which most of the kept tracebacks end."""
-        last, rows = self._timeline.checkpoints[-1], cause.main.path.subtree(-1)
+        last, rows = self._timeline.checkpoints[-1], group.main.path.subtree(-1)
         lines: Counter[Place] = Counter()
         for row, number, count in last.tallies(Tally.RAISED):
             if row in rows:
@@ -166,13 +166,13 @@ class FindingWriter:
             return None, []
         return self._locator.site(innermost_own(stack)), [self._locator.site(at) for at in stack]
 
-    def _holders(self, cause: Cause, workers: Workers | None) -> list[str]:
-        main = cause.main
-        named = [growth.path for growth in cause.parts if not is_dependent(growth)]
-        names = [self._namer.path(path) for path in (*named, *cause.other_holders)]
+    def _holders(self, group: GrowthGroup, workers: Workers | None) -> list[str]:
+        main = group.main
+        named = [growth.path for growth in group.parts if not is_dependent(growth)]
+        names = [self._namer.path(path) for path in (*named, *group.other_holders)]
         if workers and (is_dependent(main) or not main.path.starts_in_user_code):
             names.insert(0, f"{workers.kind}s running {workers.runs}")
-        elif main.is_population and (not is_dependent(main) or not cause.other_holders):
+        elif main.is_population and (not is_dependent(main) or not group.other_holders):
             names[: not is_dependent(main)] = [self._population(main.path)]
         elif not main.is_population and is_dependent(main):
             names.insert(0, self._namer.path(main.path))
@@ -186,12 +186,12 @@ class FindingWriter:
         return self._namer.path(path)
 
 
-def _leading_stack(cause: Cause, makers: Counter[Place]) -> Stack | None:
+def _leading_stack(group: GrowthGroup, makers: Counter[Place]) -> Stack | None:
     """Choose the finding's stack. Lines that make entries count extra, being nearer the fault."""
-    start, gains = cause.main.trend.start, cause.stacks.copy()
+    start, gains = group.main.trend.start, group.stacks.copy()
     for stack in gains:
         gains[stack] *= _MAKER_WEIGHT if innermost_own(stack) in makers else 1
-    for resource in cause.resources:
+    for resource in group.resources:
         if resource.stack:
             gains[resource.stack] += max(resource.sizes[-1] - resource.sizes[start], 1)
     return leading_stack(gains)

@@ -1,4 +1,4 @@
-"""A cause: all the growth, in the Python heap and outside it, that makes one finding."""
+"""A group: all the growth, in the Python heap and outside it, that makes one finding."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _GATHERING_ROOTS = {Root.FRAMES, Root.LOOPS, Root.CONTEXTVARS, Root.THREADS}
 
 
 @dataclass(frozen=True, eq=False)
-class Cause:
+class GrowthGroup:
     parts: tuple[Growth, ...]
     """The growth in the Python heap. The part that names the finding comes first."""
     stacks: Counter[Stack]
@@ -77,9 +77,9 @@ class Cause:
         return rows
 
 
-def cause_of(parts: list[Growth], locator: Locator) -> Cause:
+def group_of(parts: list[Growth], locator: Locator) -> GrowthGroup:
     timeline, start = parts[0].path.timeline, parts[0].trend.start
-    return Cause(tuple(parts), python_stacks(timeline, locator, partial(_rows, parts), start))
+    return GrowthGroup(tuple(parts), python_stacks(timeline, locator, partial(_rows, parts), start))
 
 
 def _rows(parts: Sequence[Growth], index: int) -> set[int]:
