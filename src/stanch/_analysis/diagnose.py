@@ -64,10 +64,10 @@ def diagnose(
 def _diagnose(recording: Recording, locator: Locator, is_alone: bool) -> Report:
     run = recording.run
     axis = choose_axis(run, recording.checkpoints)
-    report = _judge(run, axis, locator, is_alone)
+    report = _judge(recording, axis, locator, is_alone)
     if run.command != "check" and report.verdict is not Verdict.LEAK:
         for fallback, note in fallback_axes(axis, recording.checkpoints):
-            other = _judge(run, fallback, locator, is_alone)
+            other = _judge(recording, fallback, locator, is_alone)
             if other.verdict is Verdict.LEAK:
                 report = replace(other, notes=[*other.notes, note])
                 break
@@ -79,7 +79,8 @@ def _diagnose(recording: Recording, locator: Locator, is_alone: bool) -> Report:
     )
 
 
-def _judge(run: Run, axis: Axis, locator: Locator, is_alone: bool) -> Report:
+def _judge(recording: Recording, axis: Axis, locator: Locator, is_alone: bool) -> Report:
+    run = recording.run
     last = axis.checkpoints[-1].vitals if axis.checkpoints else None
     unit_name = (
         "call" if run.command == "check" else run.unit_name if axis.counts_units else "second"
@@ -103,7 +104,7 @@ def _judge(run: Run, axis: Axis, locator: Locator, is_alone: bool) -> Report:
     timeline = Timeline(axis.checkpoints, axis.xs, axis.unhindered_xs)
     resources = apply_page_caches(timeline, find_resource_growth(timeline, locator))
     breakdown = RssBreakdown(timeline, axis, resources)
-    findings, in_flight, suspect = _find(timeline, run, axis, locator, resources)
+    findings, in_flight, suspect = _find(timeline, recording, axis, locator, resources)
     rest = breakdown.unattributed([*findings, *(each for each, _ in in_flight)])
     rest += breakdown.growth_of_children(findings) if is_alone else []
     findings += [counter_finding(each, axis, suspect) for each in rest]
@@ -145,13 +146,17 @@ def _judge(run: Run, axis: Axis, locator: Locator, is_alone: bool) -> Report:
 
 
 def _find(
-    timeline: Timeline, run: Run, axis: Axis, locator: Locator, resources: list[ResourceGrowth]
+    timeline: Timeline,
+    recording: Recording,
+    axis: Axis,
+    locator: Locator,
+    resources: list[ResourceGrowth],
 ) -> tuple[list[Finding], list[tuple[Finding, float]], str | None]:
     """Return the findings, the work in flight that grew with its age, and the suspect's name."""
     groups = group_growth(timeline, find_growth(timeline), locator)
     groups, unowned = assign_owners(timeline, locator, groups, resources)
-    writer = FindingWriter(timeline, run, axis, locator)
-    in_flight = find_in_flight(timeline, groups) if run.command != "check" else InFlight()
+    writer = FindingWriter(timeline, recording.run, axis, locator, recording.runner)
+    in_flight = find_in_flight(timeline, groups) if recording.run.command != "check" else InFlight()
     lasting = {group: writer.group(group) for group in groups if group not in in_flight.ages}
     suspect = find_suspect(timeline, list(lasting))
     findings = list(lasting.values())

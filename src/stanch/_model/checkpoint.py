@@ -49,6 +49,8 @@ class Tally(StrEnum):
     DESCRIPTORS = "files"  # the number of one descriptor
     SPAWNS = "spawns"  # when one child was started, in nanoseconds since boot
     FOREIGN = "foreign"  # pointers into memory that neither malloc nor pymalloc manages
+    SMALL_VIEWS = "views"  # views that show at most a quarter of the buffer which they keep
+    EXPIRIES = "expiries"  # the milliseconds after which an object says that its entries expire
 
 
 class Edge(IntEnum):
@@ -62,6 +64,7 @@ class Edge(IntEnum):
     CONTEXT_VARIABLE = 7
     UNNAMED = 8
     MEMBER_OF_ROOT = 9
+    HIDDEN = 10  # only in `hidden_links`
 
 
 class Family(IntEnum):
@@ -83,6 +86,8 @@ class Family(IntEnum):
     TRACEBACK = 15
     TENSOR = 16
     TENSOR_WITH_GRAPH = 17
+    QUEUE = 18
+    GREENLET = 19
 
 
 class Shape(NamedTuple):
@@ -92,6 +97,11 @@ class Shape(NamedTuple):
     name: str
     family: Family
     is_user: bool
+
+    @property
+    def is_instance(self) -> bool:
+        """Whether this is an ordinary object, and no container, code or machinery of the interpreter."""
+        return self.family in (Family.OTHER, Family.QUEUE, Family.GREENLET)
 
 
 class Step(NamedTuple):
@@ -232,6 +242,7 @@ _PAGES = struct.Struct("<2Q")
 _SHARED = struct.Struct("<I4x2Q")
 _RETAINED = _SHARED
 _OUTSIDE = _PAGES
+_CLOCK = struct.Struct("<Q")
 _QUAD = struct.Struct("<4I")
 
 _EDGES, _FAMILIES = tuple(Edge), tuple(Family)
@@ -350,7 +361,9 @@ class Checkpoint:
         check_below("a name", strings, mount_points)
         for tag in "shared", "retained":
             check_below("a node", len(spans), columns(self._optional(tag), 6)[0])
-        if any(len(self._optional(tag)) not in (0, _PAGES.size) for tag in ("pages", "outside")):
+        check_below("a shape", len(modules), *columns(self._optional("modules"), 1))
+        sizes = {"pages": _PAGES.size, "outside": _OUTSIDE.size, "clock": _CLOCK.size}
+        if any(len(self._optional(tag)) not in (0, size) for tag, size in sizes.items()):
             raise ValueError("a table has the wrong size")
         section = self._optional("outside")
         source, torn = _OUTSIDE.unpack(section) if section else (Source.PROBE, 0)
@@ -364,6 +377,25 @@ class Checkpoint:
     @property
     def heap_bytes(self) -> int:
         return self.node(0).total_bytes
+
+    @property
+    def clock_seconds(self) -> float | None:
+        """The reading of the clock from which the ages of samples are counted, if it was recorded."""
+        section = self._optional("clock")
+        return _CLOCK.unpack(section)[0] / 1e9 if section else None
+
+    @property
+    def script(self) -> str | None:
+        """The name of the user's file that runs as `__main__`, if there is one."""
+        mains = (each for each in self._modules() if each.module == "__main__" and each.is_user)
+        return next((each.name for each in mains), None)
+
+    @property
+    def extensions(self) -> list[Shape]:
+        return [each for each in self._modules() if each.module != "__main__"]
+
+    def _modules(self) -> list[Shape]:
+        return [self.shapes[number] for number in as_words(self._optional("modules"))]
 
     @property
     def free_bytes(self) -> int:
@@ -393,12 +425,17 @@ class Checkpoint:
     @cached_property
     def links(self) -> list[Link]:
         """References to the objects at plural paths, such as the items of a list."""
-        return self._links("links")
+        return [each for each in self._links("links") if each.edge is not Edge.HIDDEN]
+
+    @cached_property
+    def hidden_links(self) -> list[Link]:
+        """Pointers in the memory of C types, to objects that the collector takes to be held from C."""
+        return [each for each in self._links("links") if each.edge is Edge.HIDDEN]
 
     @cached_property
     def aliases(self) -> list[Link]:
         """Lone references to large objects. At a singular path, only the first from elsewhere is known."""
-        return self._links("aliases")
+        return [each for each in self._links("aliases") if each.edge is not Edge.HIDDEN]
 
     def _links(self, tag: str) -> list[Link]:
         return [

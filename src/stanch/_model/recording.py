@@ -63,6 +63,8 @@ class Recording:
     run: Run
     checkpoints: list[Checkpoint]
     problems: list[str] = field(default_factory=list)
+    runner: str | None = None
+    """The program that the command named, such as coverage, if `run.program` is a script that it ran."""
 
 
 def checkpoint_path(folder: Path, number: int) -> Path:

@@ -50,6 +50,26 @@ class Kind(StrEnum):
     COPY = "copy"
 
 
+class Cause(StrEnum):
+    """Why a finding's memory stays. docs/fixing-a-leak.md gives the evidence for each."""
+
+    NEVER_REMOVED = "never_removed"
+    BACKLOG = "backlog"
+    VIEW_PINS_BUFFER = "view_pins_buffer"
+    COPIES_HISTORY = "copies_history"
+    NEVER_CLOSED = "never_closed"
+    NEVER_ENDS = "never_ends"
+    CHAIN = "chain"
+    LIBRARY_GROWTH = "library_growth"
+    HIDDEN_CYCLE = "hidden_cycle"
+    UNCOLLECTED_CYCLE = "uncollected_cycle"
+    LOST_REFERENCE = "lost_reference"
+    LIMIT_NOT_REACHED = "limit_not_reached"
+    FRAGMENTATION = "fragmentation"
+    COPY_ON_WRITE = "copy_on_write"
+    UNKNOWN = "unknown"
+
+
 class GrowthShape(StrEnum):
     LINEAR = "linear"
     ACCELERATING = "accelerating"
@@ -298,12 +318,20 @@ class Finding:
     gpu: Rate = Rate()
     pace: Pace = Pace()
     fingerprint: str
+    former_holders: list[str] = field(default_factory=list)
+    former_fingerprints: list[str] = field(default_factory=list)
+    """What earlier releases called this finding, where that differs. Accepted leaks match these too."""
+    cause: Cause = Cause.UNKNOWN
+    evidence: str | None = None
+    """What was seen that shows the cause, unless `holds` already says so."""
     advice: str
     history_bytes: list[int] = field(default_factory=list)
     history_at: list[float] = field(default_factory=list)
     """The count of units, or else the seconds, at each value of `history_bytes`."""
     processes: int = 1
     """The number of processes that have this finding."""
+    replicas: int = 1
+    """The number of recordings that have it, where several were merged."""
     path: list[Hop] = field(default_factory=list)
     accepted: Acceptance | None = None
 

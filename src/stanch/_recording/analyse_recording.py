@@ -1,11 +1,13 @@
 """Read a stored recording, diagnose each of its processes, and merge the results into a report."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._analysis.diagnose import diagnose
 from .._analysis.peaks.explain_peak import before_burst, is_fatal_burst
+from .._analysis.series.path_names import running_program
 from .._analysis.verdict.forecast import Ceiling, with_nearer_limit
 from .._analysis.verdict.merge_processes import ProcessReport, merge, severity
 from .._model.checkpoint import Vitals
@@ -75,7 +77,9 @@ def _analyse(folder: Path, journal: Journal | None, burst: Peak | None) -> Analy
             unit_name=member.unit_name,
             imports=member.imports,
         )
-        recording = read_recording(folder / member.folder, own)
+        recording = _with_script(read_recording(folder / member.folder, own))
+        if recording.runner and os.path.basename(run.program) == os.path.basename(recording.runner):
+            run = replace(run, program=recording.run.program)
         if burst and member.pid == burst.pid:
             recording = before_burst(recording, burst)
         report = diagnose(recording, read_line, name_function, is_alone=is_alone)
@@ -96,6 +100,17 @@ def _analyse(folder: Path, journal: Journal | None, burst: Peak | None) -> Analy
         is_cut_off=is_cut_off,
     )
     return AnalysedRecording(report, recordings, journal.usage)
+
+
+def _with_script(recording: Recording) -> Recording:
+    """Ask a checkpoint from the middle of the run, since a runner is `__main__` before and after."""
+    run, checkpoints = recording.run, recording.checkpoints
+    program = (
+        running_program(run.program, checkpoints[len(checkpoints) // 2]) if checkpoints else None
+    )
+    if program in (None, run.program):
+        return recording
+    return replace(recording, run=replace(run, program=program or ""), runner=run.program)
 
 
 def _read_or_rebuild_journal(folder: Path, run: Run) -> Journal | None:

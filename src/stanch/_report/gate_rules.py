@@ -26,8 +26,11 @@ _COUNT_SLACK = 1.1
 
 def _entry_for(leak: Finding, accepted: Sequence[AcceptedLeak]) -> int | None:
     """Find the entry that accepts a leak. It may name any holder, since their order varies."""
-    by_fingerprint = (i for i, each in enumerate(accepted) if each.fingerprint == leak.fingerprint)
-    names = (leak.holder, *leak.also_held_by)
+    marks = (leak.fingerprint, *leak.former_fingerprints)
+    by_fingerprint = (
+        i for it in marks for i, each in enumerate(accepted) if each.fingerprint == it
+    )
+    names = (leak.holder, *leak.also_held_by, *leak.former_holders)
     by_holder = (i for name in names for i, each in enumerate(accepted) if each.holder == name)
     return next(by_fingerprint, next(by_holder, None))
 

@@ -94,7 +94,10 @@ def _finding(number: int, finding: Finding, report: Report) -> list[str]:
         facts.insert(0, ("also", ", ".join(map(_code, wording.other_holders(finding)))))
     if finding.site:
         facts.append(("allocated", _site(finding.site)))
-    facts += [("fix", _text(finding.advice)), ("fingerprint", _code(finding.fingerprint))]
+    facts += [
+        ("fix", _text(wording.fix(finding, report))),
+        ("fingerprint", _code(finding.fingerprint)),
+    ]
     title = f"#### {number}. {_code(finding.holder)} {rate} {wording.sparkline(finding)}"
     return [title.rstrip(), _facts(facts)]
 

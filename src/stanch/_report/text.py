@@ -69,7 +69,7 @@ def render_finding(number: int, finding: Finding, report: Report, style: TextSty
         ("also", ", ".join(wording.other_holders(finding))),
         *wording.facts(finding, report),
         *_site_rows("allocated", finding.site, style),
-        ("fix", finding.advice),
+        ("fix", wording.fix(finding, report)),
     ]
     return [f"{title}    {rate}  {spark}".rstrip(), *_rows(rows, style)]
 

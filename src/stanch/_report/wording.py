@@ -186,9 +186,21 @@ def facts(finding: Finding, report: Report) -> Iterator[tuple[str, str]]:
         what = f" ({each.what})" if each.what and each.kind != "tasks" else ""
         opened = f", from {where(each.site)}" if each.site and each.site != finding.site else ""
         yield "and", f"{format_count(each.kind, each.count)}{what} per {report.unit_name}{opened}"
+    if finding.evidence:
+        yield "cause", finding.evidence
     if accepted := finding.accepted:
         excess = f", but {accepted.excess}" if accepted.excess else ""
         yield "accepted", f"up to {accepted.budget}{excess}. Reason: {accepted.reason}"
+
+
+def fix(finding: Finding, report: Report) -> str:
+    """Return the finding's advice, or point to an earlier finding that has the same."""
+    for number, each in enumerate(report.findings, 1):
+        if each is finding:
+            break
+        if each.advice == finding.advice:
+            return f"The same as for finding {number}."
+    return finding.advice
 
 
 def _native_call(finding: Finding) -> str | None:

@@ -106,12 +106,31 @@ def _owner(
             votes[by_row[row]] += amount
         elif row:
             holder = _enclosing_object(timeline.path_at(-1, row).last_stable_ancestor())
-            if len(holder.lineage) > 1 and holder.root not in _NAMELESS_ROOTS:
+            is_named = len(holder.lineage) > 1 and holder.root not in _NAMELESS_ROOTS
+            if is_named and _is_involved(holder, resource):
                 votes[holder] += amount
     for owner, amount in votes.most_common(1):
         if amount >= _OWNED_SHARE * resource.owners.total():
             return owner
     return None
+
+
+def _is_involved(holder: Path, resource: ResourceGrowth) -> bool:
+    """Whether there is more than a pointer to tie native growth to a holder that does not grow itself.
+
+    One stale word can lead to all of a library's linked cache. So a path that lies wholly in libraries
+    counts only if the memory is allocated by the code of a module on that path.
+    """
+    shapes = [each.shape for each in holder.lineage]
+    if (
+        resource.source is not Source.NATIVE
+        or not resource.stack
+        or any(it.is_user for it in shapes)
+    ):
+        return True
+    files = [place.file.removesuffix(".py").removesuffix("/__init__") for place in resource.stack]
+    modules = tuple(f"/{it.module.replace('.', '/')}" for it in shapes if it.module)
+    return any(file.endswith(modules) for file in files)
 
 
 def _enclosing_object(path: Path) -> Path:

@@ -15,6 +15,7 @@ class Cap:
     size_bytes: int
     entries: int | None
     """The declared limit, or None when there is no limit and the growth merely slows."""
+    entries_now: int = 0
 
 
 def project_cap(group: GrowthGroup) -> Cap | None:
@@ -30,7 +31,7 @@ def project_cap(group: GrowthGroup) -> Cap | None:
         added = counts[-1] - counts[start]
         if added > 0 and counts[-1] <= max(limits):
             to_come = (max(limits) - counts[-1]) * (history[-1] - history[start]) / added
-            return Cap(round(history[-1] + to_come), max(limits))
+            return Cap(round(history[-1] + to_come), max(limits), counts[-1])
     trends = [growth.trend for growth in named or group.parts]
     is_rising_outside = any(each.trend.kind is TrendKind.RISING for each in group.resources)
     if all(trend.kind is TrendKind.SLOWING for trend in trends) and not is_rising_outside:

@@ -81,7 +81,10 @@ def _shared_bytes(
     for index, sign in ((-1, 1), (timeline.start, -1)):
         ordered = sorted(found, key=lambda growth: len(growth.path.lineage))
         at_row = {row: growth for growth in ordered for row in growth.rows(index)}
-        for link in timeline.checkpoints[index].links:
+        checkpoint, held_from_c = timeline.checkpoints[index], timeline.group(Root.C).subtree(index)
+        # Elsewhere a pointer in C memory may be stale, but among these it may close a cycle.
+        hidden = (each for each in checkpoint.hidden_links if each.source in held_from_c)
+        for link in (*checkpoint.links, *hidden):
             target = at_row.get(link.target)
             if target is None or at_row.get(link.source) is target:
                 continue

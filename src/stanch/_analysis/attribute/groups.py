@@ -1,4 +1,4 @@
-"""A group: all the growth, in the Python heap and outside it, that makes one finding."""
+"""A group is all the growth, in the Python heap and outside it, that makes one finding."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -111,6 +111,6 @@ def owner_of(growth: Growth) -> Path:
     parent = growth.path.parent
     if parent and growth.path.step.edge in (Edge.ATTRIBUTE, Edge.UNNAMED):
         shape = parent.shape
-        if shape.family is Family.OTHER and shape.module not in ("", "types") and not shape.is_user:
+        if shape.is_instance and shape.module not in ("", "types") and not shape.is_user:
             return parent
     return growth.path

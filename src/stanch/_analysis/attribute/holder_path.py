@@ -6,9 +6,10 @@ from ..series.path_names import PathNamer, name_shape, name_step
 from ..series.timeline import Path
 from .groups import GrowthGroup
 
+RUNNING_CALLS = "running calls"
 _ROOTS: dict[str, str] = {
     Root.MODULES: "modules",
-    Root.FRAMES: "running calls",
+    Root.FRAMES: RUNNING_CALLS,
     Root.LOOPS: "event loops",
     Root.CONTEXTVARS: "context variables",
     Root.THREADS: "threads",

@@ -133,11 +133,7 @@ def _is_split(checkpoint: Checkpoint, row: int, depth: int = 0, is_private: bool
     for size, child, its_node in heapq.nlargest(_MOST_PARTS, _large_children(checkpoint, row)):
         step = checkpoint.step(its_node)
         if step.edge in _NAMING_EDGES and step.name:
-            if (
-                step.shape == shape
-                and shape.family is Family.OTHER
-                and _is_chain(checkpoint, child)
-            ):
+            if step.shape == shape and shape.is_instance and _is_chain(checkpoint, child):
                 continue
             is_hidden = step.edge is not Edge.NAMED_ITEM and (
                 is_private or (is_librarys and step.name.startswith("_"))

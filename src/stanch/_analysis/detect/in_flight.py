@@ -13,7 +13,7 @@ from ..._model.checkpoint import Checkpoint, Tally
 
 # CPython reuses the block of such an object for the next one, so its sample looks ever older. The
 # walk already gives little weight to the built-in containers that are reused in this way.
-_RECYCLED_TYPES = ("Context", "FutureIter", "async_generator_asend")
+RECYCLED_TYPES = ("Context", "FutureIter", "async_generator_asend")
 _FEWEST_SAMPLES = 6
 _LONGEST_STAY_SHARE = 0.15
 """A mean age over this share of the window is too long to show that the objects ever leave."""
@@ -71,7 +71,7 @@ def _tells_age(checkpoint: Checkpoint, row: int) -> bool:
     """A lone object, such as the holder itself, says nothing about the age of those that multiply."""
     node = checkpoint.node(row)
     shape = checkpoint.shapes[node.shape]
-    return node.objects > 1 and (shape.is_user or shape.name not in _RECYCLED_TYPES)
+    return node.objects > 1 and (shape.is_user or shape.name not in RECYCLED_TYPES)
 
 
 def compare_halves(ages: Sequence[Ages]) -> Ageing:

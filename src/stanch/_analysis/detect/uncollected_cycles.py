@@ -135,11 +135,11 @@ def _cycle(garbage: Path, index: int) -> list[str]:
             steps = [*(each.step for each in chain), Step(link.edge, link.name, target.shape)]
             share = min(link.references / max(target.objects[index], 1), 1)
             weight = target.total_bytes[index] * share / len(steps) ** 0.1
-            weights[_name_edges(steps)] += round(weight)
+            weights[name_edges(steps)] += round(weight)
     return list(weights.most_common(1)[0][0]) if weights else []
 
 
-def _name_edges(steps: list[Step]) -> tuple[str, ...]:
+def name_edges(steps: list[Step]) -> tuple[str, ...]:
     """Name a cycle's edges, the best one to break first. `Agent.tools[*]` counts as one edge."""
     edges: list[str] = []
     breakable: list[bool] = []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ..._model.checkpoint import Edge, Family, Root, Shape, Tally
 from ..._model.report import Kind
 from ..attribute.groups import GrowthGroup
+from ..causes.choose import Evidence
 from ..detect.holders import Growth
 from ..detect.resource_growth import Source
 from ..series.path_names import name_shape, name_step, with_article
@@ -27,6 +28,15 @@ class Workers:
     runs: str
     parked: str
     rate: float
+    are_greenlets: bool = False
+
+    @property
+    def name(self) -> str:
+        return "greenlets" if self.are_greenlets else f"{self.kind}s"
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} running {self.runs}"
 
 
 def find_workers(timeline: Timeline, locator: Locator, group: GrowthGroup) -> Workers | None:
@@ -57,7 +67,13 @@ def find_workers(timeline: Timeline, locator: Locator, group: GrowthGroup) -> Wo
     working = working or stack[:1]
     entry = next((place for place in reversed(working) if place.is_user), working[-1])
     rate = count / (timeline.xs[-1] - timeline.xs[start])
-    return Workers(kind, entry.function, locator.brief(innermost_own(working)), rate)
+    last = timeline.checkpoints[-1]
+    are_greenlets = any(
+        last.shapes[last.node(row).shape].family is Family.GREENLET
+        and locator.python_frames(last.stack(number)) == stack
+        for row, number, _ in last.tallies(Tally.PARKED)
+    )
+    return Workers(kind, entry.function, locator.brief(innermost_own(working)), rate, are_greenlets)
 
 
 def describe_contents(
@@ -68,7 +84,7 @@ def describe_contents(
         own = dict.fromkeys(
             name_shape(each) for each in piling_up if each.is_user and is_owner(each)
         )
-        objects = f"{workers.kind}s running {workers.runs}, parked at {workers.parked}"
+        objects = f"{workers.title}, parked at {workers.parked}"
         objects += f", which keep {', '.join(own)}" if own else ""
     else:
         names = ", ".join(dict.fromkeys(map(name_shape, piling_up)))
@@ -102,7 +118,7 @@ def _is_builtin(shape: Shape) -> bool:
 
 
 def is_owner(shape: Shape) -> bool:
-    is_instance = shape.family in (Family.OTHER, Family.CONTAINER, Family.WEAK_CONTAINER)
+    is_instance = shape.is_instance or shape.family in (Family.CONTAINER, Family.WEAK_CONTAINER)
     return is_instance and bool(shape.name) and not _is_builtin(shape)
 
 
@@ -120,9 +136,8 @@ def _shapes_to_name(main: Growth, counts: Counter[Shape], sizes: Counter[Shape])
     return [shape for shape in dict.fromkeys(shapes) if shape.name or shape.module][:_SHAPES_SHOWN]
 
 
-def kind_of(
-    group: GrowthGroup, counts: Counter[Shape], workers: Workers | None, *, has_cap: bool
-) -> Kind:
+def kind_of(evidence: Evidence, counts: Counter[Shape], workers: Workers | None) -> Kind:
+    group, has_cap = evidence.group, evidence.cap and evidence.cap.entries
     main, path, resources = group.main, group.main.path, group.resources
     by_family: Counter[Family] = Counter()
     for shape, count in counts.items():
@@ -138,7 +153,7 @@ def kind_of(
         (heaviest(resources, Source.DESCRIPTORS), Kind.CONNECTION),
         (has_tensors and is_mostly_native, Kind.TENSOR),
         (main.via, Kind.CHAIN),
-        (main.is_nameless and by_family[Family.TRACEBACK], Kind.CYCLE),
+        (evidence.cycle or (main.is_nameless and by_family[Family.TRACEBACK]), Kind.CYCLE),
         (main.is_nameless or (is_mostly_native and not main.members), Kind.NATIVE),
         (by_family[Family.CLASS] >= max(entries / 4, 3), Kind.CLASS),
         (has_cap or "cache" in names, Kind.CACHE),

@@ -9,7 +9,7 @@ from collections import Counter
 from ..._model.checkpoint import Tally
 from ..._model.quantities import format_size
 from ..._model.recording import Run
-from ..._model.report import Finding, Kind, Verdict
+from ..._model.report import Cause, Finding, Kind, Verdict
 from ..detect.copied_pages import Contents, CopiedPages, find_copied_pages
 from ..series.axis import Axis
 from ..series.pace import pace_of
@@ -69,6 +69,7 @@ def copy_findings(timeline: Timeline, run: Run, axis: Axis, locator: Locator) ->
         cap_bytes=copies.sizes[-1] + copies.bytes_to_come,
         pace=pace_of([(copies.trend, 1)], axis),
         fingerprint=fingerprint(holder),
+        cause=Cause.COPY_ON_WRITE,
         advice=_ADVICE[copies.contents],
         history_bytes=copies.sizes,
     )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ..._model.report import Finding, Kind
+from ..._model.report import Cause, Finding, Kind
 from ..attribute.rss_breakdown import CounterGrowth
 from ..series.axis import Axis
 from ..series.pace import pace_of
@@ -92,6 +92,7 @@ def counter_finding(growth: CounterGrowth, axis: Axis, suspect: str | None) -> F
         gpu=axis.rate(rate if growth.is_on_gpu else 0),
         pace=pace_of([(growth.trend, 1)], axis),
         fingerprint=fingerprint(wording.holder),
+        cause=Cause.FRAGMENTATION if wording.kind is Kind.FRAGMENTATION else Cause.UNKNOWN,
         advice=wording.advice,
         history_bytes=growth.sizes,
     )

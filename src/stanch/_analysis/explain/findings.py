@@ -1,14 +1,16 @@
 """Put a group into words: its holder, what it holds, its site and its rate."""
 
-import os
 from collections import Counter
 
-from ..._model.checkpoint import Place, Root, Shape, Stack, Tally
+from ..._model.checkpoint import Place, Shape, Stack, Tally
+from ..._model.checkpoint import Source as CheckpointSource
 from ..._model.recording import Run
-from ..._model.report import Finding, Kind, Resource, Site
+from ..._model.report import Cause, Finding, Kind, Resource, Site
 from ..attribute.declared_caps import project_cap
-from ..attribute.groups import GrowthGroup, is_dependent, owner_of
+from ..attribute.groups import GrowthGroup
 from ..attribute.holder_path import hops_to_holder
+from ..causes.choose import choose_cause, gather_evidence
+from ..causes.extensions import find_extension
 from ..detect.resource_growth import Source
 from ..detect.uncollected_cycles import UncollectedCycles, fullest_checkpoint
 from ..series.axis import Axis
@@ -30,8 +32,11 @@ from ..series.sites import (
 )
 from ..series.timeline import Path, Timeline
 from ..verdict.decide import verdict_of_growth
-from .advice import AdviceFacts, advise
+from .advice import advise
 from .contents import Workers, describe_contents, find_workers, kind_of
+from .evidence import describe_evidence
+from .facts import Facts
+from .holder_names import former_names, name_holders, name_population
 from .resource_wording import heaviest, library_of, make_resource, with_costs
 
 _OTHER_HOLDERS_SHOWN = 6
@@ -40,7 +45,10 @@ _MAKER_WEIGHT = 3
 
 
 class FindingWriter:
-    def __init__(self, timeline: Timeline, run: Run, axis: Axis, locator: Locator) -> None:
+    def __init__(
+        self, timeline: Timeline, run: Run, axis: Axis, locator: Locator, runner: str | None
+    ) -> None:
+        self._runner = runner
         self._timeline = timeline
         self._run = run
         self._axis = axis
@@ -58,33 +66,47 @@ class FindingWriter:
         cap_fits = cap is not None and (limit is None or cap.size_bytes + rest <= limit)
         trends = [each.trend for each in group.parts] + [each.trend for each in group.resources]
         verdict = verdict_of_growth(trends, cap_fits if cap else None)
-        kind = kind_of(group, counts, workers, has_cap=bool(cap and cap.entries))
+        evidence = gather_evidence(group, cap, has_workers=workers is not None)
 
-        holder, *others = self._holders(group, workers)
         makers = gain_by_site(python_stacks(self._timeline, self._locator, group.entry_rows, start))
         stack = _leading_stack(group, makers)
         site, frames = self._sites(stack)
-        is_whole = workers or owner_of(main) is main.path
-        identity = holder if is_whole else self._namer.path(owner_of(main))
-        if site and (main.path.is_held_from_c or main.path.root == Root.BUFFERS):
-            identity += f" {os.path.basename(site.file)} {site.function}"
+        names = name_holders(group, workers, site, self._namer)
+        former = former_names(group, workers, site, self._runner or self._run.program)
+        holder, *others = names.holders
         native = heaviest(group.resources, Source.NATIVE)
         added = main.path.entries[-1] - main.path.entries[start]
         units = self._axis.xs[-1] - self._axis.xs[start]
-        units_per_entry = units / added if added > 0 and self._axis.counts_units else None
-        made_at = self._raised_at(group) if main.is_traceback else self._elsewhere(makers, stack)
-        facts = AdviceFacts(
-            group, kind, [holder, *others], list(counts), cap, cap_fits, units_per_entry, made_at
+        cause, last = choose_cause(evidence), self._timeline.checkpoints[-1]
+        facts = Facts(
+            evidence=evidence,
+            cause=cause,
+            kind=kind_of(evidence, counts, workers),
+            holders=names.holders,
+            piling_up=list(counts),
+            workers=workers,
+            cap_fits=cap_fits,
+            units_per_entry=units / added if added > 0 and self._axis.counts_units else None,
+            bytes_per_second=None
+            if self._run.command == "check"
+            else self._axis.per_second(group.rate),
+            has_sites=last.source is CheckpointSource.PROBE,
+            made_at=self._raised_at(group) if main.is_traceback else self._elsewhere(makers, stack),
+            extension=find_extension(last, main.path.shape, stack or (), self._locator)
+            if cause is Cause.LOST_REFERENCE
+            else None,
         )
         finding = Finding(
             verdict=verdict,
-            kind=kind,
+            kind=facts.kind,
             holder=holder,
             holds=_shorten(describe_contents(group, counts, sizes, workers)),
             also_held_by=others[:_OTHER_HOLDERS_SHOWN],
             site=site,
             stack=frames,
-            library=_library(main.path, stack) or (library_of(native) if native else None),
+            library=facts.extension
+            or _library(main.path, stack)
+            or (library_of(native) if native else None),
             bytes_per_unit=self._axis.per_unit(group.rate),
             bytes_per_second=self._axis.per_second(group.rate),
             held_bytes=history[-1],
@@ -92,7 +114,13 @@ class FindingWriter:
             cap_bytes=cap.size_bytes if cap else None,
             resources=self._tasks(workers, site),
             pace=pace_of(group.weighted_trends, self._axis),
-            fingerprint=fingerprint(identity),
+            fingerprint=names.fingerprint,
+            former_holders=sorted(
+                {it for each in former for it in each.holders} - {*names.holders}
+            ),
+            former_fingerprints=sorted({each.fingerprint for each in former} - {names.fingerprint}),
+            cause=cause,
+            evidence=describe_evidence(facts),
             advice=advise(facts),
             history_bytes=history,
             path=hops_to_holder(group, self._namer),
@@ -101,7 +129,7 @@ class FindingWriter:
 
     def _is_named(self, path: Path, holder: str) -> bool:
         """Whether the finding is named after this path, rather than after threads or tasks."""
-        return holder in (self._namer.path(path), self._population(path))
+        return holder in (self._namer.path(path), name_population(path, self._namer))
 
     def _retained(self, path: Path) -> int | None:
         last, row = self._timeline.checkpoints[-1], path.rows[-1]
@@ -140,6 +168,7 @@ class FindingWriter:
             cap_bytes=cycles.peak_bytes,
             pace=pace_of([(cycles.trend, 1)], self._axis),
             fingerprint=fingerprint(f"cycle {sorted(cycles.cycle)}"),
+            cause=Cause.UNCOLLECTED_CYCLE,
             advice=f"Break {edge}: make it a weakref, or set it to None when the work is done. "
             "Until then, run gc.collect() now and then.",
             history_bytes=cycles.sizes,
@@ -165,25 +194,6 @@ class FindingWriter:
         if stack is None:
             return None, []
         return self._locator.site(innermost_own(stack)), [self._locator.site(at) for at in stack]
-
-    def _holders(self, group: GrowthGroup, workers: Workers | None) -> list[str]:
-        main = group.main
-        named = [growth.path for growth in group.parts if not is_dependent(growth)]
-        names = [self._namer.path(path) for path in (*named, *group.other_holders)]
-        if workers and (is_dependent(main) or not main.path.starts_in_user_code):
-            names.insert(0, f"{workers.kind}s running {workers.runs}")
-        elif main.is_population and (not is_dependent(main) or not group.other_holders):
-            names[: not is_dependent(main)] = [self._population(main.path)]
-        elif not main.is_population and is_dependent(main):
-            names.insert(0, self._namer.path(main.path))
-        return list(dict.fromkeys(names))
-
-    def _population(self, path: Path) -> str:
-        if path.is_held_from_c:
-            return f"{name_shape(path.shape)} objects that no variable reaches"
-        if path.root == Root.FRAMES:
-            return f"unfinished calls of {self._namer.qualified(path.shape)}"
-        return self._namer.path(path)
 
 
 def _leading_stack(group: GrowthGroup, makers: Counter[Place]) -> Stack | None:

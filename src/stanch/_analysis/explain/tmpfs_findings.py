@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..._model.quantities import format_size
 from ..._model.recording import Run
-from ..._model.report import Finding, Kind
+from ..._model.report import Cause, Finding, Kind
 from ..detect.tmpfs_growth import TmpfsGrowth, find_tmpfs_growth
 from ..series.axis import Axis
 from ..series.pace import pace_of
@@ -82,6 +82,7 @@ def _finding(growth: TmpfsGrowth, run: Run, axis: Axis, locator: Locator) -> Fin
         native=axis.rate(trend.rate),
         pace=pace_of([(trend, 1)], axis),
         fingerprint=fingerprint(f"{holder} {os.path.basename(site.file) if site else ''}"),
+        cause=Cause.NEVER_CLOSED if not growth.mount_point else Cause.NEVER_REMOVED,
         advice=_advise(growth),
         history_bytes=growth.sizes,
     )

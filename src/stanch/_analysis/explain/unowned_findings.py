@@ -3,15 +3,16 @@
 import os
 from collections import defaultdict
 
-from ..._model.report import Finding, Kind, Verdict
-from ..detect.resource_growth import IN_PROCESS, ResourceGrowth, Source
+from ..._model.report import Cause, Finding, Kind, Verdict
+from ..detect.resource_growth import HANDLES, IN_PROCESS, ResourceGrowth, Source
 from ..series.axis import Axis
 from ..series.pace import pace_of
 from ..series.path_names import fingerprint
 from ..series.sites import Locator
 from ..series.trend import TrendKind
 from ..verdict.decide import verdict_of_growth
-from .advice import advise_without_holder
+from .evidence import FRAGMENTED, describe_handles
+from .resource_advice import advise_on_resource, advise_on_slowing_resource
 from .resource_wording import describe_memory, heaviest, library_of, library_stem, with_costs
 
 
@@ -42,6 +43,7 @@ def _unowned_finding(resources: list[ResourceGrowth], axis: Axis, locator: Locat
     is_slowing = max(each.kind for each in trends) is TrendKind.SLOWING
     verdict = verdict_of_growth(trends, cap_fits=is_slowing or None)
     to_come = main.trend.still_to_come * main.bytes_rate / main.trend.rate
+    cause, evidence = _cause(main, is_slowing)
     finding = Finding(
         verdict=verdict,
         kind=kind,
@@ -56,10 +58,25 @@ def _unowned_finding(resources: list[ResourceGrowth], axis: Axis, locator: Locat
         cap_bytes=round(sum(history[-1:]) + to_come) if verdict is Verdict.BOUNDED else None,
         pace=pace_of([(each.trend, each.bytes_rate) for each in resources], axis),
         fingerprint=fingerprint(f"{kind} {file}{where} {library_stem(main)}"),
-        advice=advise_without_holder(main, verdict),
+        cause=cause,
+        evidence=evidence,
+        advice=advise_on_slowing_resource(main) if is_slowing else advise_on_resource(main),
         history_bytes=history,
     )
     return with_costs(finding, resources, axis, locator)
+
+
+def _cause(resource: ResourceGrowth, is_slowing: bool) -> tuple[Cause, str | None]:
+    if is_slowing:
+        cause = Cause.LIMIT_NOT_REACHED if resource.is_page_cache else Cause.UNKNOWN
+        return cause, "Its growth is slowing."
+    if resource.source in HANDLES:
+        return Cause.NEVER_CLOSED, describe_handles(resource)
+    if resource.source is Source.FRAGMENTS:
+        return Cause.FRAGMENTATION, FRAGMENTED
+    is_on_own_thread = resource.library and resource.site is None
+    thread = " It is allocated on a thread that runs no Python code." if is_on_own_thread else ""
+    return Cause.LIBRARY_GROWTH, f"Native code allocates more than it frees.{thread}"
 
 
 def _name(resource: ResourceGrowth) -> tuple[Kind, str]:

@@ -10,7 +10,7 @@ from ..._model.peak_record import PeakRecord, read_origin
 from ..._model.recording import Recording, Run
 from ..._model.report import Report, Verdict
 from ..._model.stored_peak import NOTABLE_BYTES, Subject
-from ..series.path_names import PathNamer
+from ..series.path_names import PathNamer, running_program
 from ..series.sites import Locator, NameFunction, ReadLine, leading_function, no_name
 from .advice import advise, how_many_fit
 from .events import Event
@@ -102,7 +102,8 @@ def _explain(story: Story, locator: Locator, sources: Sources) -> Peak:
     role, stack = _blamed_stack(story)
     site = _part(0, stack, locator)
     heap = sources.read_heap(peak.heap) if peak.heap is not None and makeup.site else None
-    namer = PathNamer(peak.program or story.run.program)
+    program = peak.program or story.run.program
+    namer = PathNamer(running_program(program, heap) if heap else program)
     held = find_holder(heap, makeup.site, locator, namer) if heap and makeup.site else None
     explained = Peak(
         kind=story.diagnosis.kind,

@@ -7,6 +7,7 @@ from ..._model.peak import PeakKind
 from ..._model.report import Finding, Kind, Report
 from ..._model.site import Site
 from ..._model.stored_peak import NOTABLE_BYTES, StoredPeak, Subject
+from ..attribute.holder_path import RUNNING_CALLS
 from .events import Event, taken_bytes
 from .makeup import Makeup, Span
 
@@ -139,7 +140,10 @@ def _is_one_piece_of_work(peak: StoredPeak, makeup: Makeup, growth: Finding) -> 
         return True
     # A call such as list() or fetchall() holds its result from C until it returns.
     is_in_call = growth.holder == "<list held from C>" or any(
-        f".{each}.<locals>." in growth.holder for each in functions
+        growth.path
+        and f".{each}." in f"{growth.path[1].name}."
+        and growth.path[0].name == RUNNING_CALLS
+        for each in functions
     )
     return is_in_call and makeup.seconds < _SHORT_SECONDS
 

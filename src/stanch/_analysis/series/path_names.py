@@ -4,10 +4,12 @@ import hashlib
 import sys
 from pathlib import PurePath
 
-from ..._model.checkpoint import Edge, Family, Root, Shape, Step
+from ..._model.checkpoint import Checkpoint, Edge, Family, Root, Shape, Step
 from .timeline import Path
 
 _LONGEST_PATH = 160
+_LONGEST_FROM_OWNER = 5
+_MACHINERY = ("_asyncio", "asyncio", "concurrent", "sched", "threading")
 _MAIN = ("__main__", "__mp_main__")  # a child of multiprocessing has the second name
 UNKNOWN_SCRIPT = ("process ", "core file ")  # how a program is called if its script is not known
 _PREFIXES = {
@@ -57,15 +59,66 @@ def name_step(step: Step) -> str:
             return f".<{name_shape(step.shape)}>"
 
 
+def owner_behind_plumbing(path: Path) -> Path | None:
+    """Return the object that owns a container, if threads, tasks or the like lead to that object.
+
+    Such a way is an accident of the moment, and means nothing to the object's maintainer. The user's
+    nearest object is preferred to a library's.
+    """
+    lineage = path.lineage
+    plumbing = [index for index, each in enumerate(lineage) if _is_plumbing(each)]
+    behind = lineage[plumbing[-1] : -1][-_LONGEST_FROM_OWNER:] if plumbing else []
+    owners = [
+        each
+        for each in reversed(behind)
+        if (each.shape.is_instance or each.shape.family is Family.THREAD) and each.shape.name != "*"
+    ]
+    users = (each for each in owners if each.shape.is_user)
+    librarys = (each for each in owners if package_of_module(each.shape.module))
+    return next(users, None) or next(librarys, None)
+
+
+def _is_plumbing(path: Path) -> bool:
+    shape, depth = path.shape, len(path.lineage)
+    if depth == 1:
+        return path.root in (Root.CONTEXTVARS, Root.INTERPRETER, Root.LOOPS, Root.THREADS)
+    if shape.is_user:
+        return False
+    is_machinery = shape.module.partition(".")[0] in _MACHINERY and shape.family is not Family.QUEUE
+    return is_machinery or (shape.module, shape.name) == ("functools", "partial")
+
+
+def _without_private_containers(paths: list[Path]) -> list[Path]:
+    """A container that a C type keeps privately has no name, so the path is named after its owner."""
+    paths = list(paths)
+    while (
+        len(paths) > 2
+        and paths[-1].step.edge is Edge.UNNAMED
+        and paths[-1].shape.family is Family.CONTAINER
+    ):
+        paths.pop()
+    return paths
+
+
+def running_program(program: str, checkpoint: Checkpoint) -> str:
+    """Return the user's script if `program` only runs it, as coverage and pdb do, or else `program`."""
+    script = checkpoint.script
+    if script in (None, "__main__.py") or ":" in program or program.startswith(UNKNOWN_SCRIPT):
+        return program
+    is_named = f".{_main_name(program)}".endswith(f".{PurePath(script or '').stem}")
+    return program if is_named else script or program
+
+
+def _main_name(program: str) -> str:
+    location = program.rpartition(":")[0] or program
+    return PurePath(location).stem if location.endswith(".py") or "/" in location else location
+
+
 class PathNamer:
     """Names paths, writing the name of `program` in place of `__main__`."""
 
     def __init__(self, program: str) -> None:
-        location = program.rpartition(":")[0] or program
-        is_file = location.endswith(".py") or "/" in location
-        self._main = PurePath(location).stem if is_file else location
-        if program.startswith(UNKNOWN_SCRIPT):
-            self._main = _MAIN[0]
+        self._main = _MAIN[0] if program.startswith(UNKNOWN_SCRIPT) else _main_name(program)
 
     def module(self, shape: Shape) -> str:
         return self._main if shape.module in _MAIN else shape.module
@@ -74,18 +127,19 @@ class PathNamer:
         return ".".join(filter(None, [self.module(shape), shape.name]))
 
     def path(self, path: Path) -> str:
+        """Name the path from its root or, if it runs through plumbing, from the object behind that."""
+        if owner := owner_behind_plumbing(path):
+            steps = _without_private_containers(path.lineage[len(owner.lineage) - 1 :])[1:]
+            return f"<{name_shape(owner.shape)}>" + "".join(name_step(each.step) for each in steps)
+        return self.whole_path(path)
+
+    def whole_path(self, path: Path) -> str:
         root, *rest = path.lineage
         if not rest:
             return (
                 "sys.modules" if root.step.name == Root.MODULES else "buffers that no object owns"
             )
-        # A container that a C type keeps privately has no name, so name the path after its owner.
-        while (
-            len(rest) > 2
-            and rest[-1].step.edge is Edge.UNNAMED
-            and rest[-1].shape.family is Family.CONTAINER
-        ):
-            rest.pop()
+        rest = _without_private_containers(rest)
         head = self._head(root.step.name, rest[0].step)
         steps = [name_step(each.step) for each in rest[1:]]
         # Every logger refers to all the others, so the path by which one was reached is arbitrary.

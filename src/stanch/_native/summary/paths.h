@@ -20,6 +20,7 @@ typedef enum {
     EDGE_CONTEXT_VARIABLE,
     EDGE_UNNAMED,
     EDGE_MEMBER_OF_ROOT,
+    EDGE_HIDDEN, /* only in links: a pointer in C memory, to an object whose holder the collector does not know */
 } EdgeKind;
 
 /* Where the text of an edge's name lies: in stanch's own code, or in a str or a C string of the target. */
@@ -43,6 +44,7 @@ static inline Edge edge_str(const Target *target, EdgeKind kind, Address name)
 }
 
 #define ATTRIBUTE(name) edge_c(EDGE_ATTRIBUTE, name)
+#define HIDDEN edge_c(EDGE_HIDDEN, NULL)
 #define ITEM edge_c(EDGE_ITEM, NULL)
 #define MEMBER_OF_ROOT edge_c(EDGE_MEMBER_OF_ROOT, NULL)
 #define UNNAMED edge_c(EDGE_UNNAMED, NULL)
@@ -94,6 +96,8 @@ typedef enum {
     DESCRIPTORS, /* the number of a descriptor, perhaps closed since */
     SPAWNS,      /* when a process was about to start, in nanoseconds since boot */
     FOREIGN,     /* pointers into memory that neither malloc nor pymalloc manages; only from outside */
+    SMALL_VIEWS, /* views that show at most a quarter of their buffer; these rows have no stack */
+    EXPIRIES,    /* the milliseconds after which an object says that its entries expire; no stack either */
     TALLY_KINDS,
 } TallyKind;
 

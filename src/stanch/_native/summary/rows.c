@@ -279,6 +279,8 @@ Rows rows_build(Summary *summary)
     build_link_rows(builder);
     build_retained_rows(builder);
     build_shared_rows(builder);
+    EACH(module, summary->modules, ShapeId)
+        *PUSH(builder->rows.modules, uint32_t) = shape_number(builder, *module);
     EACH(usage, summary->tmpfs.usages, TmpfsUsage)
         *PUSH(builder->rows.tmpfs, TmpfsRow) =
             (TmpfsRow){stack_number(builder, usage->stack), string_number(builder, usage->mount_point), usage->files,

@@ -4,7 +4,8 @@
 #include "summary/summary.h"
 
 typedef struct {
-    Buffer strings, shapes, nodes, links, locations, stacks, tmpfs, shared, retained, aliases, tallies[TALLY_KINDS];
+    Buffer strings, shapes, nodes, links, locations, stacks, tmpfs, shared, retained, aliases, modules;
+    Buffer tallies[TALLY_KINDS];
 } Rows;
 
 Rows rows_build(Summary *summary);

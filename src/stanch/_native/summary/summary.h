@@ -37,6 +37,8 @@ typedef struct {
     Retained retained;
     Sharing sharing;
     Tmpfs tmpfs;
+    Buffer modules;    /* a shape for __main__ and for each extension module, whose `name` is that of its file */
+    uint64_t began_ns; /* the moment from which the ages of samples are counted */
     uint64_t malloc_free_bytes, pymalloc_free_bytes; /* resident, but used by nothing */
     uint64_t shared_resident_bytes; /* in shared anonymous mappings, which the capture's own measure leaves out */
     uint64_t torn_references;       /* those that led to no object, as the target changed or the core is damaged */

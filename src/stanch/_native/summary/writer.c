@@ -15,7 +15,7 @@
 
 static const char *const TALLY_TAGS[TALLY_KINDS] = {
     "sites   ", "ages    ", "parked  ", "raised  ", "native  ", "device  ", "pinned  ", "mappings", "threads ",
-    "files   ", "spawns  ", "foreign "};
+    "files   ", "spawns  ", "foreign ", "views   ", "expiries"};
 
 typedef struct {
     int descriptor;
@@ -115,15 +115,17 @@ void write_checkpoint(const char *path, Summary *summary, const CaptureStart *st
     } sections[] = {{"strings ", &rows.strings},   {"shapes  ", &rows.shapes},    {"nodes   ", &rows.nodes},
                     {"links   ", &rows.links},     {"places  ", &rows.locations}, {"stacks  ", &rows.stacks},
                     {"tmpfs   ", &rows.tmpfs},     {"shared  ", &rows.shared},    {"retained", &rows.retained},
-                    {"aliases ", &rows.aliases}};
+                    {"aliases ", &rows.aliases},   {"modules ", &rows.modules}};
     for (size_t i = 0; i < LENGTH(sections); i++)
         write_section(&file, sections[i].tag, sections[i].rows->data, sections[i].rows->used);
     for (int kind = 0; kind < TALLY_KINDS; kind++)
         write_section(&file, TALLY_TAGS[kind], rows.tallies[kind].data, rows.tallies[kind].used);
     uint64_t outside[] = {summary->source, summary->torn_references + guard_faults()};
-    if (!IS_INSIDE)
+    if (IS_INSIDE)
+        write_section(&file, "clock   ", &summary->began_ns, sizeof summary->began_ns);
+    else
         write_section(&file, "outside ", outside, sizeof outside);
-    else if (shared_pages.is_measured)
+    if (IS_INSIDE && shared_pages.is_measured)
         write_section(&file, "pages   ", (uint64_t[]){shared_pages.shared_bytes, shared_pages.private_bytes}, 16);
     uint32_t checksum = (uint32_t)(file.sum_of_sums << 16 | file.sum);
     write_section(&file, "end     ", &checksum, sizeof checksum);

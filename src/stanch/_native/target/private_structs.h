@@ -1,4 +1,4 @@
-/* Copies of structs that CPython defines only in its .c files, and of NumPy's array. For most of the large ones,
+/* Copies of structs that CPython defines only in its .c files, and of some libraries'. For most of the large ones,
  * heap/cpython/type_info.c checks the type's size before it trusts the copy. Read them with MEMBER(). */
 #pragma once
 
@@ -89,6 +89,23 @@ typedef struct {
     OBJECT_HEAD;
     Address data, dimension_count, dimensions, strides, base;
 } NumpyArray;
+
+/* The starts of a memoryview, and of the buffer that it shares with the views that are cut from it. */
+typedef struct {
+    VARIABLE_HEAD;
+    Address buffer, hash, flags, exports, data, exporter, length;
+} MemoryView;
+
+typedef struct {
+    OBJECT_HEAD;
+    Address flags, exports, data, exporter, length;
+} ManagedBuffer;
+
+/* A greenlet.greenlet from release 2 on, as its public header has it. */
+typedef struct {
+    OBJECT_HEAD;
+    Address weakrefs, attributes, state;
+} Greenlet;
 
 /* The start of both _socket.socket and _io.FileIO. */
 typedef struct {

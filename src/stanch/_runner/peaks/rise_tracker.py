@@ -169,7 +169,7 @@ class RiseTracker:
             self._files.save(summit.number, peak)
 
     def _is_stalled(self) -> bool:
-        """Whether this rise has allocated more than there is room for, and waits for the kernel to free some."""
+        """Whether this rise has allocated more than there is room for, and waits for the kernel."""
         level, calm, memory = self.level, self.calm, self._memory
         untouched = (
             level.live_bytes - calm.live_bytes - (level.resident_bytes - calm.resident_bytes)

@@ -62,9 +62,18 @@ static void learn(void *argument, size_t index)
             map_set(&names->users_by_hash, key, map_get(&names->users_by_hash, key) | used_by);
         }
     }
-    for (size_t i = 0, count = tuple_length(target, constants); i < count; i++)
-        if (IS_EXACTLY(target, tuple_item(target, constants, i), code))
-            names_note(names, tuple_item(target, constants, i));
+    for (size_t i = 0, count = tuple_length(target, constants); i < count; i++) {
+        Address constant = tuple_item(target, constants, i);
+        if (IS_EXACTLY(target, constant, code))
+            names_note(names, constant);
+        else if (IS_EXACTLY(target, constant, str) && references_to(target, constant) > 1)
+            names_note_label(names, constant);
+    }
+}
+
+void names_note_label(Names *names, Address text)
+{
+    bitmap_add(&names->labels, text);
 }
 
 void names_learn(Names *names)
@@ -88,6 +97,11 @@ bool is_known_name(const Names *names, Address key)
 bool is_user_name(const Names *names, Address key)
 {
     return users_of_name(names, key) & USER_NAME;
+}
+
+bool is_name_in_code(const Names *names, Address text)
+{
+    return is_interned_identifier(names->target, text) || (bitmap_has(&names->labels, text) && name_key(names->target, text));
 }
 
 bool is_interned_identifier(const Target *target, Address key)

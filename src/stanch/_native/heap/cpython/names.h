@@ -10,6 +10,7 @@ typedef struct {
     Map users_by_hash;
     Buffer codes;
     Bitmap seen; /* code objects already noted, and strings already learnt from libraries */
+    Bitmap labels; /* strings that are constants of code, or the names of global context variables */
     Address last_file;
     bool last_file_is_users;
 } Names;
@@ -24,6 +25,12 @@ void names_learn(Names *names);
  * libraries use so many words that data often matches one of them. */
 bool is_known_name(const Names *names, Address key);
 bool is_user_name(const Names *names, Address key);
+
+/* Note the name of a context variable that is a module's global. Such a name is made once, and so is no data. */
+void names_note_label(Names *names, Address text);
+
+/* Whether a context variable's name was written by a programmer, and not made from data as the program ran. */
+bool is_name_in_code(const Names *names, Address text);
 
 /* Whether `key` is interned and spelt like an identifier. Used for keys that are rarely data, such as globals. */
 bool is_interned_identifier(const Target *target, Address key);

@@ -31,6 +31,8 @@ static const struct {
     {"numpy.ndarray", 0, READ_NUMPY_ARRAY, FAMILY_TENSOR},
     {"torch._C.TensorBase", 0, READ_TORCH_TENSOR, FAMILY_TENSOR},
     {"torch._C._TensorBase", 0, READ_TORCH_TENSOR, FAMILY_TENSOR},
+    {"memoryview", 0, READ_MEMORY_VIEW, FAMILY_OTHER},
+    {"greenlet.greenlet", sizeof(Greenlet), READ_GREENLET, FAMILY_GREENLET},
     {"_abc._abc_data", 0, READ_OPAQUE, FAMILY_WEAK_CONTAINER},
 };
 
@@ -43,6 +45,9 @@ static const struct {
     {"weakref", "WeakValueDictionary", FAMILY_WEAK_CONTAINER},
     {"_weakrefset", "WeakSet", FAMILY_WEAK_CONTAINER},
     {"asyncio.events", "AbstractEventLoop", FAMILY_LOOP},
+    {"asyncio.queues", "Queue", FAMILY_QUEUE},
+    {"multiprocessing.queues", "Queue", FAMILY_QUEUE},
+    {"queue", "Queue", FAMILY_QUEUE},
 };
 
 ShapeId types_add_module(Types *types, Address name, Address dict, bool is_user)

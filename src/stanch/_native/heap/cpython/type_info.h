@@ -37,6 +37,8 @@ typedef enum {
     READ_FD_OWNER,
     READ_NUMPY_ARRAY,
     READ_TORCH_TENSOR,
+    READ_MEMORY_VIEW,
+    READ_GREENLET,
 } Reader;
 
 typedef struct {

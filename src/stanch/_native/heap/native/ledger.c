@@ -23,7 +23,7 @@ static void tally_sample(Ledger *ledger, NodeId node, Sample *sample, double wei
     Paths *paths = &ledger->summary->paths;
     sample->claimed = true;
     paths_tally(paths, SITES, node, sample->stack, weight);
-    paths_tally(paths, AGES, node, 0, weight * (double)(ledger->began_ns - sample->born_ns) / 1e6);
+    paths_tally(paths, AGES, node, 0, weight * (double)(ledger->summary->began_ns - sample->born_ns) / 1e6);
 }
 
 static bool is_believable(const Memory *memory, Address block, size_t size)

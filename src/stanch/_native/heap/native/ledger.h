@@ -7,7 +7,7 @@
 typedef struct {
     Summary *summary;
     Blocks blocks;
-    uint64_t began_ns, total_bytes;
+    uint64_t total_bytes;
 } Ledger;
 
 /* Add a block from Python's allocator to a node. `block` may be 0. If the block was sampled, this also tallies the

@@ -58,6 +58,13 @@ NodeId ownership_hinted_holder(const Ownership *ownership, Address object)
     return map_get(&ownership->hints, address_key(object));
 }
 
+void ownership_link_if_held_from_c(Ownership *ownership, NodeId node, Address object)
+{
+    NodeId held = ownership->held_from_c.used && object % 16 == 0 ? map_get(&ownership->held_from_c, address_key(object)) : 0;
+    if (held)
+        paths_link(paths_of(ownership), node, held, HIDDEN);
+}
+
 void ownership_note_descriptor(Ownership *ownership, NodeId node, int descriptor)
 {
     if (descriptor >= 0 && descriptor < DESCRIPTOR_LIMIT)
@@ -135,8 +142,10 @@ static void own_block(Ownership *ownership, Owner owner, Block block, Address wo
 /* Make `owner` the owner of the block at `word`, if the block has none. Returns false if nothing known is there. */
 static bool follow(Ownership *ownership, Owner owner, Address word)
 {
-    if (bitmap_has(&ownership->known->visited, word))
+    if (bitmap_has(&ownership->known->visited, word)) {
+        ownership_link_if_held_from_c(ownership, owner.node, word);
         return true;
+    }
     if (bitmap_has(&ownership->known->tracked, word)) {
         ownership_hint(ownership, owner.node, word);
         return true;

@@ -22,6 +22,7 @@ typedef struct {
     Bitmap doubted;  /* the blocks that have such a word */
     Buffer held_objects; /* found from outside, for the walk to reach. Inside, their samples stand for them. */
     Map hints, descriptor_owners, large_owners;
+    Map held_from_c; /* the nodes of the objects that only C code holds, by address */
     uint64_t words_read;
 } Ownership;
 
@@ -35,6 +36,10 @@ void ownership_follow_last(Ownership *ownership, Owner owner, Address word);
  * from C, it is put under this node. ownership_hinted_holder() returns that node, or 0. */
 void ownership_hint(Ownership *ownership, NodeId node, Address object);
 NodeId ownership_hinted_holder(const Ownership *ownership, Address object);
+
+/* Record a link if a word in `node`'s memory points at an object in `held_from_c`. The collector was not told of that
+ * reference, so this is how a cycle that it cannot see shows. */
+void ownership_link_if_held_from_c(Ownership *ownership, NodeId node, Address object);
 
 void ownership_note_descriptor(Ownership *ownership, NodeId node, int descriptor);
 

@@ -15,25 +15,35 @@ void add_cap(Node *node, size_t cap)
     }
 }
 
-/* Record a size limit if this attribute declares one, as in queues, thread pools and cachetools' caches. */
-static void notice_cap(Walk *walk, NodeId node, Address key, Address value)
+static double number_value(const Target *target, Address value)
+{
+    double number = IS_EXACTLY(target, value, integer) ? small_positive_int(target, value) : 0;
+    if (IS_EXACTLY(target, value, floating))
+        memory_copy(&target->memory, value + OBJECT_HEADER_BYTES, &number, sizeof number);
+    return number;
+}
+
+/* Record a size limit or an expiry if this attribute declares one, as in queues, thread pools and caches. */
+static void notice_limit(Walk *walk, NodeId node, Address key, Address value)
 {
     const Target *target = walk->target;
-    uint32_t cap = IS_EXACTLY(target, value, integer) ? small_positive_int(target, value) : 0;
-    if (!cap || !IS_EXACTLY(target, key, str))
+    double limit = number_value(target, value);
+    if (!(limit > 0 && limit < LARGEST_CAP) || !IS_EXACTLY(target, key, str))
         return;
     char text[TEXT_LIMIT];
     str_encode(target, key, text);
     const char *mangled = strstr(text, "__"), *name = mangled ? mangled + 2 : text + (text[0] == '_');
     if (strcmp(name, "maxsize") == 0 || strcmp(name, "maxlen") == 0 || strcmp(name, "max_workers") == 0)
-        add_cap(walk_node(walk, node), cap);
+        add_cap(walk_node(walk, node), (size_t)limit);
+    else if (strcmp(name, "ttl") == 0 || strcmp(name, "ttl_seconds") == 0)
+        paths_tally(&walk->summary.paths, EXPIRIES, node, 0, limit * 1000);
 }
 
 void reach_attribute(Walk *walk, Owner owner, Address key, Address value)
 {
     bool named = is_known_name(&walk->names, key);
     walk_node(walk, owner.node)->entries += !named;
-    notice_cap(walk, owner.node, key, value);
+    notice_limit(walk, owner.node, key, value);
     walk_reach(walk, owner, edge_str(walk->target, EDGE_ATTRIBUTE, named ? key : 0), value);
 }
 

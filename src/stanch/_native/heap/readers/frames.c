@@ -14,6 +14,10 @@ typedef struct {
     NodeId node;
 } Pending;
 
+typedef struct {
+    Address frame, list;
+} ListInCall;
+
 typedef enum { OWN_VARIABLES = 1, PASSED_IN_VARIABLES = 2 } Variables;
 
 typedef struct {
@@ -73,6 +77,24 @@ void frames_add_generator(Walk *walk, NodeId node, Address frame, NodeId finder)
         note_parked_task(walk, finder, frame);
 }
 
+void frames_note_list_in_call(Walk *walk, Address frame, Address list)
+{
+    Frames *frames = &walk->frames;
+    if (COUNT(frames->lists_in_calls, ListInCall) + 1 == MAP_VALUE_LIMIT)
+        return;
+    *PUSH(frames->lists_in_calls, ListInCall) = (ListInCall){frame, list};
+    if (!map_get(&frames->list_by_frame, frame / WORD_BYTES))
+        map_set(&frames->list_by_frame, frame / WORD_BYTES, (uint32_t)COUNT(frames->lists_in_calls, ListInCall));
+}
+
+static void hint_lists_in_call(Walk *walk, NodeId node, Address frame)
+{
+    const ListInCall *lists = ITEMS(walk->frames.lists_in_calls, ListInCall);
+    size_t count = COUNT(walk->frames.lists_in_calls, ListInCall);
+    for (size_t n = map_get(&walk->frames.list_by_frame, frame / WORD_BYTES); n && n <= count && lists[n - 1].frame == frame; n++)
+        ownership_hint(&walk->ownership, node, lists[n - 1].list);
+}
+
 /* Whether a variable is an argument or comes from an enclosing function. */
 static bool is_passed_in(const Target *target, Address code, size_t index)
 {
@@ -113,6 +135,8 @@ static void read_temporaries(Walk *walk, Owner owner, Address frame, Address cod
             ownership_hint(&walk->ownership, owner.node, frame_slot(target, frame, i));
         else
             walk_reach_again(walk, owner, frame_slot(target, frame, i));
+    if (is_running)
+        hint_lists_in_call(walk, owner.node, frame);
     walk_reach(walk, owner, UNNAMED, frame_function(target, frame));
     walk_reach(walk, owner, ATTRIBUTE("f_locals"), WORD(target, frame, frame.locals));
     walk_absorb(walk, owner, WORD(target, frame, frame.object));

@@ -9,6 +9,10 @@
 /* Queue the frames of a thread, which are given innermost first, and tally the stack at which the thread stands. */
 void frames_add_thread(Walk *walk, NodeId thread, const Address *frames, size_t count);
 
+/* Note a list that a call such as list(...) may be filling for `frame`. It counts as the frame's only if nothing else
+ * holds it. Note the lists of one frame together, and before the frame is read. */
+void frames_note_list_in_call(Walk *walk, Address frame, Address list);
+
 /* Queue the frame of a generator or coroutine. `finder` is the node that referred to the generator. */
 void frames_add_generator(Walk *walk, NodeId node, Address frame, NodeId finder);
 

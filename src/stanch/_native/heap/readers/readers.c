@@ -7,6 +7,8 @@
 #include "heap/readers/code_readers.h"
 #include "heap/readers/container_readers.h"
 #include "heap/readers/frames.h"
+#include "heap/readers/greenlets.h"
+#include "heap/readers/views.h"
 #include "target/frames.h"
 
 #define SCANNED_WORDS 128
@@ -78,7 +80,9 @@ static void scan_struct(const Reading *reading)
         Address word = word_at(target, reading->object, i);
         if (i * WORD_BYTES == reading->borrowed)
             ownership_follow_last(&walk->ownership, reading->owner, word);
-        else if (!bitmap_has(&walk->known.visited, word) && i * WORD_BYTES != weak_list)
+        else if (bitmap_has(&walk->known.visited, word))
+            ownership_link_if_held_from_c(&walk->ownership, reading->owner.node, word);
+        else if (i * WORD_BYTES != weak_list)
             ownership_follow(&walk->ownership, reading->owner, word);
     }
 }
@@ -203,7 +207,16 @@ static bool read_contents(Reading *reading)
     case READ_NUMPY_ARRAY:
         walk_reach(walk, owner, ATTRIBUTE("base"), MEMBER(target, object, NumpyArray, base));
         reading->borrowed = MEMBER(target, object, NumpyArray, base) ? offsetof(NumpyArray, data) : 0;
+        note_array_view(walk, owner.node, object);
         read_opaque(reading);
+        return true;
+    case READ_MEMORY_VIEW:
+        note_memory_view(walk, owner.node, object);
+        read_opaque(reading);
+        return true;
+    case READ_GREENLET:
+        read_opaque(reading);
+        read_parked_frames(walk, owner.node, object);
         return true;
     case READ_TORCH_TENSOR:
         tensor_charge_device(&walk->tensors, owner.node, object);

@@ -48,6 +48,15 @@ static void list_modules(void *argument)
                 *PUSH(roots->modules, Module) = (Module){.key = entry.key, .module = entry.value};
 }
 
+/* List the script, which may be another than the command names, and the extensions. */
+static void list_if_notable(Summary *summary, ShapeId id, const char *path)
+{
+    Shape module = *shape_get(&summary->shapes, id);
+    const char *slash = strrchr(path, '/'), *file = slash ? slash + 1 : path, *ending = strrchr(file, '.');
+    if (ending && (strcmp(ending, ".so") == 0 || strcmp(module.module, "__main__") == 0))
+        *PUSH(summary->modules, ShapeId) = shapes_add(&summary->shapes, FAMILY_MODULE, module.module, file, module.is_user);
+}
+
 static void add_module(void *argument, size_t index)
 {
     Roots *roots = argument;
@@ -66,6 +75,7 @@ static void add_module(void *argument, size_t index)
     module->dict = dict;
     module->is_user = is_user_file(file);
     ShapeId shape = types_add_module(&walk->types, IS_EXACTLY(target, name, str) ? name : module->key, dict, module->is_user);
+    list_if_notable(&walk->summary, shape, file);
     module->node = paths_enter(&walk->summary.paths, roots->root, MEMBER_OF_ROOT, shape);
     walk_node(walk, roots->root)->entries++;
     walk_absorb(walk, root_owner(module->node), dict);
@@ -110,6 +120,8 @@ static void reach_globals(void *argument, size_t index)
         if (wants_all || is_defined_in(walk, module, entry.value)) {
             walk_reach_again(walk, owner, entry.key);
             walk_reach(walk, owner, global_edge(walk, entry.key), entry.value);
+            if (is_live_object(&walk->types, entry.value) && IS_EXACTLY(walk->target, entry.value, context_variable))
+                names_note_label(&walk->names, WORD(walk->target, entry.value, context.variable_name));
         }
     if (wants_all)
         read_remaining(walk, owner, module->module);
@@ -215,7 +227,7 @@ void roots_walk(Walk *walk)
     sharing_begin(&walk->summary.sharing);
     survey_allocators(&walk->ledger.blocks, &walk->summary);
     unreached_survey(unreached);
-    threads_note_code(walk);
+    threads_survey(walk);
     names_learn(&walk->names);
 
     reach_modules(walk);

@@ -16,6 +16,9 @@
 /* A running thread changes its frames within microseconds, so from outside it may take several attempts. */
 #define MOST_ATTEMPTS 50
 
+/* A call such as list(...) keeps its list within this distance on the C stack from the Python code that it runs. */
+#define CALL_BYTES 1024
+
 typedef struct {
     Walk *walk;
     Buffer threads;
@@ -135,9 +138,56 @@ static void note_code(void *argument)
         names_note(&state->walk->names, frame_code(state->walk->target, *frame));
 }
 
-void threads_note_code(Walk *walk)
+/* Search the C stack from `start` upwards for lists that have one reference and some items. */
+static void search_call(Walk *walk, Address caller, Address start)
 {
-    each_thread(walk, note_code);
+    const Target *target = walk->target;
+    for (Address at = start; at < start + CALL_BYTES && memory_can_read(&target->memory, at); at += WORD_BYTES) {
+        Address word = memory_search_word(&target->memory, at);
+        if (word % 16 == 0 && bitmap_has(&walk->known.tracked, word) && IS_EXACTLY(target, word, list) &&
+            references_to(target, word) == 1 && size_of(target, word))
+            frames_note_list_in_call(walk, caller, word);
+    }
+}
+
+/* Each time that C code runs Python code, the interpreter puts a struct on the C stack. From 3.12 on that is a frame
+ * without code. In 3.11 it has a pointer to its innermost frame and then one to the struct before it. */
+static void note_lists_in_calls(void *argument)
+{
+    Threads *state = argument;
+    const Target *target = state->walk->target;
+    if (is_at_least(target, 12)) {
+        EACH(frame, state->frames, Address) {
+            Address entry = WORD(target, *frame, frame.previous);
+            if (entry && BYTE(target, entry, frame.owner) > OWNED_BY_FRAME_OBJECT && WORD(target, entry, frame.previous))
+                search_call(state->walk, WORD(target, entry, frame.previous), entry + target->layout.frame.size);
+        }
+        return;
+    }
+    Address inner = WORD(target, state->thread, thread.frame);
+    for (size_t left = COUNT(state->frames, Address); inner && left; left--) {
+        Address outer = memory_word(&target->memory, inner + target->layout.thread.c_frame_frame + WORD_BYTES);
+        if (outer && WORD(target, outer, thread.c_frame_frame))
+            search_call(state->walk, WORD(target, outer, thread.c_frame_frame), inner);
+        inner = outer;
+    }
+}
+
+static void survey_thread(void *argument)
+{
+    const Threads *state = argument;
+    note_code(argument);
+    /* The C stack of a running process changes as it is read, so a list would have another name in each checkpoint. */
+    if (state->walk->target->memory.changes)
+        return;
+    uint64_t faults = guard_faults(); /* the search may run off the end of a stack, which loses nothing */
+    guard_run(note_lists_in_calls, argument);
+    guard_set_faults(faults);
+}
+
+void threads_survey(Walk *walk)
+{
+    each_thread(walk, survey_thread);
 }
 
 void threads_postpone_registry(Walk *walk, NodeId module, Address globals)

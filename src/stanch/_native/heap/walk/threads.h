@@ -6,8 +6,8 @@
 
 #include "heap/walk/walk.h"
 
-/* Give the code that each thread is running to names_note(). */
-void threads_note_code(Walk *walk);
+/* Give the code that each thread is running to names_note(), and the lists on its C stack to heap/readers/frames.c. */
+void threads_survey(Walk *walk);
 
 /* Postpone `threading._active`, so that Thread objects are not named after that table. Pass threading's globals. */
 void threads_postpone_registry(Walk *walk, NodeId module, Address globals);

@@ -2,6 +2,7 @@
 
 #include "heap/cpython/referents.h"
 #include "heap/cpython/tracked_lists.h"
+#include "heap/readers/greenlets.h"
 #include "probe/control.h"
 #include "target/strings.h"
 
@@ -160,12 +161,26 @@ static void reach_if_held_from_c(void *argument, size_t index)
     Unreached *unreached = argument;
     Address object = missed(unreached, index).object;
     if (is_held_from_c(unreached, object))
-        walk_reach(unreached->walk, root_owner(unreached->root), MEMBER_OF_ROOT, object);
+        walk_reach_from_c(unreached->walk, unreached->root, object);
+}
+
+static void reach_if_greenlet(void *argument, size_t index)
+{
+    Unreached *unreached = argument;
+    Walk *walk = unreached->walk;
+    Address object = missed(unreached, index).object;
+    if (is_live_object(&walk->types, object) && walk_info(walk, object)->reader == READ_GREENLET &&
+        is_parked(walk, object) && !is_visited(unreached, object))
+        walk_reach_from_c(walk, unreached->root, object);
 }
 
 static void reach_held_from_c(Unreached *unreached)
 {
     Walk *walk = unreached->walk;
+    unreached->root = paths_group(&walk->summary.paths, 0, "c");
+    /* The collector never frees a parked greenlet, and does not see its locals, which would seem to be held from C. */
+    each_missed(unreached, reach_if_greenlet);
+    walk_drain_all(walk);
     each_missed(unreached, count_edges);
     /* First put objects under the node whose native memory points at them. Walking from those objects may reveal
      * more native memory that points at others, so repeat. What is left goes under the root "c". */
@@ -177,7 +192,6 @@ static void reach_held_from_c(Unreached *unreached)
         if (walk->ledger.total_bytes == before)
             break;
     }
-    unreached->root = paths_group(&walk->summary.paths, 0, "c");
     walk->skips_new_objects = walk->target->memory.changes;
     each_missed(unreached, reach_if_held_from_c);
     walk_drain_all(walk);

@@ -53,7 +53,7 @@ Walk *walk_new(const Target *target, FrameHistory *history, int64_t checkpoint)
     walk->known.types = &walk->types;
     walk->ledger.summary = summary;
     walk->ledger.blocks.memory = &target->memory;
-    walk->ledger.began_ns = now_ns();
+    summary->began_ns = now_ns();
     walk->ownership = (Ownership){.ledger = &walk->ledger, .known = &walk->known};
     walk->tensors.ownership = &walk->ownership;
     walk->frames = (Frames){.history = history, .checkpoint = (uint32_t)checkpoint};
@@ -200,7 +200,8 @@ static bool is_library_code(Walk *walk, NodeId parent, Edge edge, Address functi
            edge.name_kind == NAME_IS_STR && !walk_node(walk, parent)->plural && is_bare_function(walk, function);
 }
 
-static void reach_new(Walk *walk, Owner parent, Edge edge, Address object, Queue *queue)
+/* Returns the node of the object if that lies right under `parent`, and otherwise 0. */
+static NodeId reach_new(Walk *walk, Owner parent, Edge edge, Address object, Queue *queue)
 {
     const TypeInfo *info = walk_info(walk, object);
     if (info->is_leaf && edge.kind != EDGE_ITEM && edge.kind != EDGE_KEY && edge.kind != EDGE_MEMBER_OF_ROOT &&
@@ -216,7 +217,9 @@ static void reach_new(Walk *walk, Owner parent, Edge edge, Address object, Queue
     } else {
         NodeId node = paths_enter(&walk->summary.paths, parent.node, edge, shape_for(walk, object, info));
         place(walk, parent, node, object, info, queue ? queue : queue_for(walk, object, info));
+        return node;
     }
+    return 0;
 }
 
 void walk_reach(Walk *walk, Owner parent, Edge edge, Address object)
@@ -241,11 +244,18 @@ void walk_reach_weakly(Walk *walk, Owner parent, Edge edge, Address object)
         reach_new(walk, parent, edge, object, walk->in_garbage ? NULL : &walk->weak_queue);
 }
 
+void walk_reach_from_c(Walk *walk, NodeId root, Address object)
+{
+    NodeId node = walk_visit(walk, object) ? reach_new(walk, root_owner(root), MEMBER_OF_ROOT, object, NULL) : 0;
+    if (node && walk->ownership.held_from_c.used < SHARED_LIMIT)
+        map_set(&walk->ownership.held_from_c, address_key(object), node);
+}
+
 void walk_reach_context_value(Walk *walk, Owner context, Address variable, Address value)
 {
     const Target *target = walk->target;
     Address name = WORD(target, variable, context.variable_name);
-    Edge edge = edge_str(target, EDGE_CONTEXT_VARIABLE, is_interned_identifier(target, name) ? name : 0);
+    Edge edge = edge_str(target, EDGE_CONTEXT_VARIABLE, is_name_in_code(&walk->names, name) ? name : 0);
     walk_reach(walk, context, UNNAMED, variable);
     if (!walk_visit(walk, value)) {
         link_to_owner(walk, context, edge, value);

@@ -21,7 +21,9 @@ typedef struct {
 typedef struct {
     FrameHistory *history;
     uint32_t checkpoint;
-    Buffer pending, batch;
+    Buffer pending, batch, of_greenlet;
+    Buffer lists_in_calls; /* lists on the C stack of a call that a running frame makes */
+    Map list_by_frame;     /* for such a frame, one more than the index of its first list */
 } Frames;
 
 typedef struct {
@@ -78,6 +80,9 @@ void walk_reach_again(Walk *walk, Owner parent, Address object);
 
 /* Like walk_reach(), but the object's own edges are followed only after every strong path. */
 void walk_reach_weakly(Walk *walk, Owner parent, Edge edge, Address object);
+
+/* Reach an object that only C code holds, as a member of `root`. */
+void walk_reach_from_c(Walk *walk, NodeId root, Address object);
 
 /* Reach the value of a context variable, under the variable's name. */
 void walk_reach_context_value(Walk *walk, Owner context, Address variable, Address value);

@@ -1,0 +1,1 @@
+"""Stage 4, beside the verdict: choose from the evidence why each group of growth lasts."""
