@@ -24,7 +24,7 @@ from .explain.snapshot import report_snapshot
 from .explain.steady_notes import describe_in_flight, describe_past_growth, describe_resident_gain
 from .explain.tmpfs_findings import with_tmpfs_files
 from .explain.unowned_findings import unowned_findings
-from .series.axis import FEWEST_SECONDS, Axis, choose_axis, fallback_axes
+from .series.axis import FEWEST_SECONDS, Axis, before_release, choose_axis, fallback_axes
 from .series.path_names import PathNamer
 from .series.phases import FEWEST_UNITS, Phase
 from .series.series import slope
@@ -35,6 +35,7 @@ from .verdict.decide import DEFAULT_TOLERANCE_BYTES, apply_tolerance, verdict_of
 from .verdict.forecast import Ceiling, forecast_descriptors, forecast_memory
 
 _NOTABLE_RATE_CHANGE = 0.25
+_FAR_LARGER = 4
 _LONG_SECONDS = 2 * FEWEST_SECONDS
 
 
@@ -65,10 +66,15 @@ def _diagnose(recording: Recording, locator: Locator, is_alone: bool) -> Report:
     run = recording.run
     axis = choose_axis(run, recording.checkpoints)
     report = _judge(recording, axis, locator, is_alone)
-    if run.command != "check" and report.verdict is not Verdict.LEAK:
-        for fallback, note in fallback_axes(axis, recording.checkpoints):
+    if run.command != "check":
+        # A small leak that lasts to the end must not hide a far larger growth that drained before it.
+        least = _FAR_LARGER * sum(each.cost.value for each in report.leaks)
+        others = (
+            before_release(axis) if report.leaks else fallback_axes(axis, recording.checkpoints)
+        )
+        for fallback, note in others:
             other = _judge(recording, fallback, locator, is_alone)
-            if other.verdict is Verdict.LEAK:
+            if other.leaks and sum(each.cost.value for each in other.leaks) >= least:
                 report = replace(other, notes=[*other.notes, note])
                 break
     latest = (axis.checkpoints or recording.checkpoints)[-1:]

@@ -11,7 +11,14 @@ from ..._model.checkpoint import Family, Root
 from ..detect.holders import Growth
 from ..series.sites import Locator
 from ..series.timeline import Path, Timeline
-from .groups import GrowthGroup, group_of, is_dependent, is_thread_machinery, owner_of
+from .groups import (
+    GrowthGroup,
+    group_of,
+    is_dependent,
+    is_lasting_context,
+    is_thread_machinery,
+    owner_of,
+)
 
 
 def _is_threads(growth: Growth) -> bool:
@@ -116,7 +123,8 @@ def _shared_bytes(
 def _is_strong_holder(path: Path) -> bool:
     has_grown = path.entries[-1] > path.entries[path.timeline.start]
     is_weak = any(each.shape.family is Family.WEAK_CONTAINER for each in path.lineage)
-    return has_grown and not is_weak and len(path.lineage) > 1 and path.root != Root.GARBAGE
+    is_named = len(path.lineage) > 1 and not is_lasting_context(path)
+    return has_grown and not is_weak and is_named and path.root != Root.GARBAGE
 
 
 def _is_joint(source: Growth, target: Growth, size: int) -> bool:

@@ -92,9 +92,16 @@ def is_dependent(growth: Growth) -> bool:
     return (
         is_gathered
         or is_thread_machinery(growth.path)
+        or is_lasting_context(growth.path)
         or growth.is_weak
         or growth.path.root == Root.BUFFERS
     )
+
+
+def is_lasting_context(path: Path) -> bool:
+    """Whether these are contexts that gain values but do not multiply, so that the variable is at fault."""
+    is_context = (path.shape.module, path.shape.name) == ("_contextvars", "Context")
+    return is_context and path.objects[-1] <= path.objects[path.timeline.start]
 
 
 def is_thread_machinery(path: Path) -> bool:

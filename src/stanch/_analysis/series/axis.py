@@ -110,11 +110,7 @@ def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tup
         and axis.checkpoints[-1].vitals.seconds < checkpoints[-1].vitals.seconds / 2
     ):
         yield _by_time(checkpoints, 0), "Its units ended early in the run, so rates are per second."
-    if (peak := _peak_before_release(axis)) is not None:
-        yield (
-            axis.until(peak + 1),
-            "The program began to let go of this memory near its end, after growing until then.",
-        )
+    yield from before_release(axis)
     if Phase.IDLE in axis.phases and Phase.WORKING in axis.phases:
         work = axis.until(axis.phases.count(Phase.WORKING))
         first, then, now = (
@@ -124,6 +120,15 @@ def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tup
         # Ordinary work looks idle after a spike, but then the memory has come back.
         if 2 * (now - first) >= then - first:
             yield work, "The program then fell idle; it had grown for as long as it worked."
+
+
+def before_release(axis: Axis) -> Iterator[tuple[Axis, str]]:
+    """Yield the axis up to the heap's peak, with a note, if the program let go of it near its end."""
+    if (peak := _peak_before_release(axis)) is not None:
+        yield (
+            axis.until(peak + 1),
+            "The program began to let go of this memory near its end, after growing until then.",
+        )
 
 
 def _peak_before_release(axis: Axis) -> int | None:
