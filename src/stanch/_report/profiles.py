@@ -132,7 +132,10 @@ def _full_name(path: Path, namer: PathNamer) -> str:
     if len(path.lineage) <= 2:
         return name_hop(path, namer)
     if path.root == Root.GARBAGE:
-        return "garbage " + "".join(name_hop(each, namer) for each in path.lineage[2:8])
+        steps = [name_hop(each, namer) for each in path.lineage[2:]]
+        if len(steps) > 6:
+            steps[2:-4] = [".…"]
+        return "garbage " + "".join(steps)
     return namer.path(path)
 
 

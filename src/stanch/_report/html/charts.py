@@ -1,72 +1,29 @@
-"""Lay out the charts of memory over time. Positions are percentages of the plot, from its top left."""
+"""Choose the views of memory over time, and the lines in each."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 from ..._model.checkpoint import Checkpoint
 from ..._model.journal import Usage
 from ..._model.peak import PeakMark
-from ..._model.quantities import format_duration, format_size, plural
 from ..._model.recording import Recording
-from ..._model.report import Finding, Report
+from ..._model.report import Finding, Forecast, Report, Verdict
 from ..peak_wording import opens_with_peak
 from ..wording import even_history, name_process
-from .peak_marks import Spike, lay_out_spikes
+from .plot import Chart, Series, lay_out
 
 _MOST_PROCESSES = 4
 _MOST_POINTS = 120
 _FORECAST_POINTS = 12
 _CGROUP = "The whole cgroup"
+_FORECAST_VIEW = "To the limit"
+_CGROUP_NOTE = "These are the kernel's figures for the cgroup, not a sum of resident memory."
+_GROWTH_NOTE = "The lines count every change in a process, so they need not match the findings."
 _ENDING_SAMPLES = 3
 _NEAR_LIMIT_RATIO = 2.5
 """The chart of the whole run shows the limit only if it is within this many times the peak."""
 _VISIBLE_SHARE = 0.08
 """A leak under this share of the peak looks flat in "Whole run", so "Since warm-up" comes first."""
-_TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 10800, 21600, 43200)
-_DAY = 86400
-_ROOM_AFTER_PEAK = 1.03
-"""The time axis goes on a little past the last peak, so that its mark is not on the edge."""
-
-
-class Mark(NamedTuple):
-    at: float
-    label: str
-
-
-class Point(NamedTuple):
-    x: float
-    y: float
-    reading: str
-
-
-class Line(NamedTuple):
-    name: str
-    style: str
-    points: list[Point]
-
-
-@dataclass(frozen=True)
-class Chart:
-    name: str
-    lines: list[Line]
-    x_marks: list[Mark]
-    y_marks: list[Mark]
-    zero: float
-    limit: Mark | None
-    spikes: list[Spike]
-    warm_up_end: float | None = None
-    is_first: bool = False
-    whose: str | None = None
-    """Which of several processes the lines stand for."""
-
-
-class _Series(NamedTuple):
-    name: str
-    style: str
-    values: list[tuple[float, int]]
-    warm_up_end: float
 
 
 def memory_charts(
@@ -75,9 +32,10 @@ def memory_charts(
     starts: Sequence[Checkpoint | None],
     usage: Sequence[Usage],
 ) -> list[Chart]:
-    """Lay out up to four charts. `starts` has the checkpoint that ends each process's warm-up."""
+    """Lay out every view. `starts` has the checkpoint that ends each process's warm-up."""
     series = _series(report, recordings, starts)
-    charts = _checkpoint_charts(report, series, usage) if series else []
+    descriptors = _descriptors_chart(report, recordings[0]) if series else None
+    charts = _checkpoint_charts(report, series, usage, descriptors) if series else []
     if report.peaks and not any(each.spikes for each in charts):
         charts.append(replace(_peaks_chart(report, usage), is_first=not charts))
     is_peak_hidden = not any(each.is_first and each.spikes for each in charts)
@@ -94,11 +52,11 @@ def _peaks_chart(report: Report, usage: Sequence[Usage]) -> Chart:
         series = [each for each in series if each.name != _CGROUP]
     limit = report.memory_limit_bytes
     is_near = limit is not None and limit <= _NEAR_LIMIT_RATIO * _highest(series, report.peaks)
-    return _chart("Peaks", series, report, limit if is_near else None, has_peaks=True)
+    return lay_out("Peaks", series, report, limit if is_near else None, has_peaks=True)
 
 
 def _checkpoint_charts(
-    report: Report, series: list[_Series], usage: Sequence[Usage]
+    report: Report, series: list[Series], usage: Sequence[Usage], descriptors: Chart | None
 ) -> list[Chart]:
     limit = report.memory_forecast.limit if report.memory_forecast else report.memory_limit_bytes
     # The forecast's limit may be --max-memory rather than the cgroup's.
@@ -109,7 +67,7 @@ def _checkpoint_charts(
     peak = _highest(series, report.peaks if has_one_clock else ())
     is_alone = len(report.processes) <= 1
     is_near = limit is not None and limit <= _NEAR_LIMIT_RATIO * peak and is_alone
-    whole = first = _chart(
+    whole = lay_out(
         "Whole run",
         series,
         report,
@@ -117,30 +75,62 @@ def _checkpoint_charts(
         has_peaks=has_one_clock,
         warm_up_end=series[0].warm_up_end if report.growth and is_alone else None,
     )
+    whose = _whose(report, len(series))
+    whole = first = replace(whole, note=whose)
     charts = [whole]
     if report.findings:
-        grown = _chart("Since warm-up", list(map(_growth, series)), report, None, is_change=True)
+        grown = lay_out("Since warm-up", list(map(_growth, series)), report, None, is_change=True)
+        grown = replace(grown, note=f"{whose or ''} {_GROWTH_NOTE}".strip())
         charts.insert(0, grown)
         first = grown if (report.leaked_bytes or 0) < _VISIBLE_SHARE * peak else whole
-    if limit:
-        # The limit applies to the whole cgroup, so chart the cgroup where it was measured.
-        shared = _cgroup(usage) if is_cgroup_limit and len(usage) > 1 else []
-        now = (shared or series)[0].values[-1]
-        if not shared and not is_alone:
-            now = (report.seconds or 0, report.resident_bytes or 0)
-        ahead = _forecast(report, now)
-        if shared or ahead or not is_near:
-            lines, has_peaks = (shared or series) + ahead, bool(shared) or has_one_clock
-            charts.append(_chart("To the limit", lines, report, limit, has_peaks=has_peaks))
-        if shared and limit <= _NEAR_LIMIT_RATIO * _highest(shared, ()):
+    if descriptors:
+        charts.append(descriptors)
+    # The limit applies to the whole cgroup, so chart the cgroup where it was measured.
+    shared = _cgroup(usage) if limit and is_cgroup_limit and len(usage) > 1 else []
+    if limit and shared:
+        ahead = [] if descriptors else _memory_forecast(report, shared[0].values[-1])
+        name = "Whole cgroup" if descriptors else _FORECAST_VIEW
+        cgroup = lay_out(name, shared + ahead, report, limit, has_peaks=True)
+        charts.append(replace(cgroup, note=_CGROUP_NOTE))
+        if limit <= _NEAR_LIMIT_RATIO * _highest(shared, ()):
             first = charts[-1]
-    whose = _whose(report, len(series))
-    return [
-        replace(
-            each, is_first=each is first, whose=None if each.lines[0].name == _CGROUP else whose
+    elif limit and not descriptors:
+        now = (
+            series[0].values[-1] if is_alone else (report.seconds or 0, report.resident_bytes or 0)
         )
-        for each in charts
-    ]
+        ahead = _memory_forecast(report, now)
+        if ahead and not is_alone:
+            whose = f"{whose} The forecast starts from the sum of the judged processes."
+        if ahead or not is_near:
+            chart = lay_out(_FORECAST_VIEW, series + ahead, report, limit, has_peaks=has_one_clock)
+            charts.append(replace(chart, note=whose))
+    return [replace(each, is_first=each is first) for each in charts]
+
+
+def _descriptors_chart(report: Report, recording: Recording) -> Chart | None:
+    """Chart the worst process's descriptors, if they reach their limit before memory does."""
+    forecast, memory = report.descriptor_forecast, report.memory_forecast
+    if forecast is None or report.verdict is not Verdict.LEAK:
+        return None
+    # wording.forecast() compares the two in the same way, so the chart agrees with the answer.
+    if memory and (memory.seconds or memory.steps) <= (forecast.seconds or forecast.steps):
+        return None
+    values = sorted(
+        (_when(report, each), len(each.census.descriptors))
+        for each in recording.checkpoints
+        if each.census
+    )
+    if len(values) < 2:
+        return None
+    (before, fewer), (now, count) = values[-2:]
+    ahead = _forecast(report, forecast, values[-1], (count - fewer) / (now - before or 1))
+    series = [Series("Open descriptors", "resident", values, 0), *ahead]
+    chart = lay_out(_FORECAST_VIEW, series, report, forecast.limit, counts_descriptors=True)
+    note = "Descriptors reach their limit before memory does."
+    if len(report.processes) + len(report.unjudged_processes) > 1:
+        whose = _name_process(report, recording) or "the worst process"
+        note += f" Each process has its own limit, and this is {whose}."
+    return replace(chart, note=note)
 
 
 def _whose(report: Report, lines: int) -> str | None:
@@ -148,16 +138,16 @@ def _whose(report: Report, lines: int) -> str | None:
     if everyone <= 1 or not report.processes:
         return None
     if len(report.processes) == 1:
-        return f"Only {name_process(report.processes[0])}, of {everyone} processes"
-    return f"Resident memory of {lines} of {everyone} processes"
+        return f"Only {name_process(report.processes[0])}, of {everyone} processes."
+    return f"Resident memory of {lines} of {everyone} processes."
 
 
-def _highest(series: list[_Series], peaks: Sequence[PeakMark]) -> int:
+def _highest(series: list[Series], peaks: Sequence[PeakMark]) -> int:
     sizes = [y for each in series for _, y in each.values]
     return max(sizes + [each.resident_bytes for each in peaks])
 
 
-def _cgroup(usage: Sequence[Usage]) -> list[_Series]:
+def _cgroup(usage: Sequence[Usage]) -> list[Series]:
     # The last few samples may show memory falling as the program exits. So end the chart at the one
     # of them in which the program is largest.
     last = max(range(len(usage))[-_ENDING_SAMPLES:], key=lambda i: (usage[i].application, i))
@@ -166,8 +156,8 @@ def _cgroup(usage: Sequence[Usage]) -> list[_Series]:
     counted = [(max(each.seconds, 0), max(each.unreclaimable, 0)) for each in shown]
     program = [(max(each.seconds, 0), max(each.application, 0)) for each in shown]
     return [
-        _Series(_CGROUP, "resident", sorted(counted), 0),
-        _Series("The program", "heap", sorted(program), 0),
+        Series(_CGROUP, "resident", sorted(counted), 0),
+        Series("The program", "heap", sorted(program), 0),
     ]
 
 
@@ -175,17 +165,19 @@ def _resident(checkpoint: Checkpoint) -> int:
     return checkpoint.vitals.resident_bytes
 
 
+def _when(report: Report, checkpoint: Checkpoint) -> float:
+    vitals = checkpoint.vitals
+    return max(vitals.units if report.unit_name == "call" else vitals.seconds, 0)
+
+
 def _series(
     report: Report, recordings: Sequence[Recording], starts: Sequence[Checkpoint | None]
-) -> list[_Series]:
-    def when(checkpoint: Checkpoint) -> float:
-        vitals = checkpoint.vitals
-        return max(vitals.units if report.unit_name == "call" else vitals.seconds, 0)
-
-    def follow(name: str, style: str, index: int, read: Callable[[Checkpoint], int]) -> _Series:
-        values = sorted((when(each), max(read(each), 0)) for each in recordings[index].checkpoints)
+) -> list[Series]:
+    def follow(name: str, style: str, index: int, read: Callable[[Checkpoint], int]) -> Series:
+        checkpoints = recordings[index].checkpoints
+        values = sorted((_when(report, each), max(read(each), 0)) for each in checkpoints)
         start = starts[index]
-        return _Series(name, style, values, when(start) if start else 0)
+        return Series(name, style, values, _when(report, start) if start else 0)
 
     if len(report.processes) > 1:
         names = [_name_process(report, each) for each in recordings[:_MOST_PROCESSES]]
@@ -211,23 +203,26 @@ def _name_process(report: Report, recording: Recording) -> str | None:
     return next(map(name_process, matching), None)
 
 
-def _growth(series: _Series) -> _Series:
+def _growth(series: Series) -> Series:
     values = [(x, y) for x, y in series.values if x >= series.warm_up_end]
     return series._replace(values=[(x, y - values[0][1]) for x, y in values])
 
 
-def _forecast(report: Report, now: tuple[float, int]) -> list[_Series]:
-    forecast = report.memory_forecast
-    if forecast is None:
-        return []
-    further = forecast.units if report.unit_name == "call" else forecast.seconds
-    if not further:
-        return []
-    points = [now, (now[0] + further, forecast.limit)]
+def _memory_forecast(report: Report, now: tuple[float, int]) -> list[Series]:
     rate = sum(
         leak.own.value if report.unit_name == "call" else leak.bytes_per_second or 0
         for leak in report.leaks
     )
+    return _forecast(report, report.memory_forecast, now, rate) if report.memory_forecast else []
+
+
+def _forecast(
+    report: Report, forecast: Forecast, now: tuple[float, int], rate: float
+) -> list[Series]:
+    further = forecast.units if report.unit_name == "call" else forecast.seconds
+    if not further:
+        return []
+    points = [now, (now[0] + further, forecast.limit)]
     if forecast.is_speeding_up:
         # The parabola sets out at today's rate, and meets the limit when the forecast says.
         extra = forecast.limit - now[1] - rate * further
@@ -236,79 +231,7 @@ def _forecast(report: Report, now: tuple[float, int]) -> list[_Series]:
             (now[0] + share * further, round(now[1] + share * (rate * further + share * extra)))
             for share in shares
         ]
-    return [_Series("Forecast", "forecast", points, 0)]
-
-
-def _chart(
-    name: str,
-    series: list[_Series],
-    report: Report,
-    limit: int | None,
-    *,
-    is_change: bool = False,
-    has_peaks: bool = False,
-    warm_up_end: float | None = None,
-) -> Chart:
-    by_calls = report.unit_name == "call"
-    values = [value for each in series for value in each.values]
-    for each in report.peaks if has_peaks else ():
-        values.append((_ROOM_AFTER_PEAK * max(each.at_seconds, 0), each.resident_bytes))
-    xs, ys = zip(*values, strict=True)
-    left, bottom = (min(xs), min(ys)) if is_change else (0, 0)
-    width, height = max(xs) - left or 1, 1.12 * (max(limit or 1, *ys) - bottom)
-
-    def across(x: float) -> float:
-        return round(100 * (x - left) / width, 2)
-
-    def down(y: float) -> float:
-        return round(100 - 100 * (y - bottom) / height, 2)
-
-    def when(x: float) -> str:
-        return plural(round(x), "call") if by_calls else format_duration(x)
-
-    def size(y: float) -> str:
-        return ("+" if is_change and y > 0 else "") + format_size(y)
-
-    def line(series: _Series) -> Line:
-        points = [
-            Point(across(x), down(y), f"{series.name}: {size(y)} at {when(x)}")
-            for x, y in series.values
-        ]
-        return Line(series.name, series.style, points)
-
-    x_step = max(_round_step(width / 5), 1) if by_calls else _time_step(width / 5)
-    y_step = 2 ** max(math.ceil(math.log2(height / 6)), 0)
-    is_machines = not report.limit_is_cgroup and limit == report.memory_limit_bytes
-    whose = "This machine's memory" if is_machines else "Limit"
-    return Chart(
-        name,
-        list(map(line, series)),
-        [Mark(across(x), when(x) if x else "0") for x in _multiples(x_step, left, width)],
-        [
-            Mark(down(y), size(y).replace(".0", "") if y else "0")
-            for y in _multiples(y_step, bottom, height)
-        ],
-        down(0),
-        Mark(down(limit), f"{whose}, {format_size(limit)}") if limit else None,
-        lay_out_spikes(report, across, down, limit) if has_peaks else [],
-        None if warm_up_end is None else across(warm_up_end),
-    )
-
-
-def _multiples(step: float, start: float, length: float) -> list[float]:
-    return [step * i for i in range(math.ceil(start / step), int((start + length) / step) + 1)]
-
-
-def _round_step(least: float) -> float:
-    power = 10.0 ** math.floor(math.log10(least))
-    return next(factor * power for factor in (1, 2, 5, 10, 20) if factor * power >= least)
-
-
-def _time_step(least: float) -> float:
-    if least < 1:
-        return max(_round_step(least), 0.1)
-    days = max(_round_step(least / _DAY), 1)
-    return next((step for step in _TIME_STEPS if step >= least), days * _DAY)
+    return [Series("Forecast", "forecast", points, 0)]
 
 
 def spark_points(finding: Finding) -> str:

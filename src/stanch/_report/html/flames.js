@@ -1,8 +1,8 @@
 
 // The flame graph. Its rows come from flames.py. Names go into the page only as text nodes.
-(() => {
+const flameGraph = (() => {
   const graph = document.getElementById("flames");
-  if (!graph) return;
+  if (!graph) return null;
 
   const ROW_PIXELS = 26;
   const NARROWEST_PIXELS = 3;
@@ -12,28 +12,48 @@
 
   const section = document.getElementById("heap");
   const isSnapshot = document.body.classList.contains("snapshot");
-  const search = document.getElementById("search");
   const data = JSON.parse(document.getElementById("flame-data").textContent);
-  const trees = Object.fromEntries(Object.entries(data.trees).map(([name, rows]) => [name, unpack(rows)]));
-  // A view that the report has no tree for has no radio button either.
-  const [byHolder, atPeak, byGrowth] = ["By holder", "At the peak", "Growth"].map(
-    (value) => section.querySelector(`[value="${value}"]`) ?? { checked: false },
-  );
-  const tree = () => (atPeak.checked ? trees.peak : byHolder.checked ? trees.holder : trees.stack);
-  const weight = (node) => Math.max(byGrowth.checked && !atPeak.checked ? node.grown : node.held, 0);
+  const radio = (value) => section.querySelector(`[value="${value}"]`);
+  const trees = Object.fromEntries(Object.entries(data.trees).map(([name, rows]) => [name, unpack(name, rows)]));
+
+  // A view is a tree and a measure of its boxes. A tree that the report lacks has no radio button.
+  const views = [
+    ["holder", "By holder", "Growth"],
+    ["holder", "By holder", "All memory"],
+    ["stack", "By stack", "Growth"],
+    ["stack", "By stack", "All memory"],
+    ["peak", "At the peak"],
+  ]
+    .filter(([, arrangement, measure]) => radio(arrangement) && !(isSnapshot && measure === "Growth"))
+    .map(([tree, ...choices]) => ({
+      name: choices.join(", "),
+      nodes: trees[tree],
+      radios: choices.map(radio),
+      isPeak: tree === "peak",
+      isGrowth: choices[1] === "Growth",
+      weight: (node) => Math.max(choices[1] === "Growth" ? node.grown : node.held, 0),
+    }));
+  const chosenView = () => views.find((each) => each.radios.every((input) => input.checked));
+  const weight = (node) => view.weight(node);
   const total = (nodes) => nodes.reduce((sum, node) => sum + weight(node), 0);
 
-  let zoomed = tree()[0];
+  let view = chosenView();
+  let zoomed = view.nodes[0];
   let current = zoomed;
   let boxes = new Map(); // From each node that is drawn to its element, left to right within a row.
+  let isMatch = () => false;
 
-  function unpack(rows) {
+  function unpack(tree, rows) {
     const nodes = [];
-    for (const [above, label, what, held, grown, objects, isYours, finding] of rows) {
+    for (const [above, label, what, held, grown, objects, isYours, mark] of rows) {
       const parent = nodes[above];
-      const node = { parent, held, grown, objects, isYours, finding, children: [] };
+      const node = { parent, held, grown, objects, isYours, mark, children: [] };
       Object.assign(node, { label: data.texts[label], what: data.texts[what] });
       node.depth = parent ? parent.depth + 1 : 0;
+      const isStep = tree === "holder" && node.depth > 2 && /^[.[ ]/.test(node.label);
+      node.name = (isStep ? parent.name : "") + node.label;
+      node.finding = tree === "peak" ? undefined : data.findings[mark - 1];
+      node.tone = node.finding?.tone ?? parent?.tone;
       parent?.children.push(node);
       nodes.push(node);
     }
@@ -47,22 +67,19 @@
     return `${value.toFixed(digits)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
   }
 
-  function fullName(node) {
-    const isStep = byHolder.checked && node.depth > 2 && /^[.[ ]/.test(node.label);
-    return (isStep ? fullName(node.parent) : "") + node.label;
-  }
+  const contents = (node) =>
+    (node.objects > 1 && node.what ? `${node.objects.toLocaleString("en")} × ` : "") + node.what;
 
   function figures(node) {
-    const share = (100 * weight(node)) / (weight(tree()[0]) || 1);
-    if (atPeak.checked) {
-      return [node.what, size(node.held), node.parent && `${share.toFixed(1)}% of all`].filter(Boolean).join(" · ");
-    }
+    const share = (100 * weight(node)) / (weight(view.nodes[0]) || 1);
+    if (view.isPeak) return size(node.held) + (node.parent ? ` · ${share.toFixed(1)}% of all` : "");
+    const { finding } = node;
+    const differs = finding?.held && size(finding.held) !== size(node.held);
     return [
-      (node.objects > 1 && node.what ? `${node.objects.toLocaleString("en")} × ` : "") + node.what,
-      `${size(node.held)} held`,
+      finding && `finding ${node.mark}, ${finding.tone}${differs ? `, which counts ${size(finding.held)}` : ""}`,
+      `${size(node.held)} held${differs ? " here" : ""}`,
       !isSnapshot && `${node.grown > 0 ? "+" : ""}${size(node.grown)} since warm-up`,
-      node.parent && `${share.toFixed(1)}% of ${byGrowth.checked ? "the growth" : "all memory"}`,
-      node.finding && `finding ${node.finding}`,
+      node.parent && `${share.toFixed(1)}% of ${view.isGrowth ? "the growth" : "all memory"}`,
     ].filter(Boolean).join(" · ");
   }
 
@@ -70,18 +87,16 @@
     return Object.assign(document.createElement(tag), { textContent: text });
   }
 
-  function say(title, detail) {
-    document.getElementById("box").replaceChildren(element("code", title), element("small", detail));
+  // Returns an element that loses the start of its text, not the end, where there is too little room.
+  function keepingEnd(tag, text) {
+    const outer = Object.assign(document.createElement(tag), { className: "keeps-end" });
+    outer.append(Object.assign(element("bdi", text), { dir: "ltr" }));
+    return outer;
   }
 
-  const describe = (node) => say(fullName(node), figures(node));
-
-  function isMatch(node) {
-    const wanted = search.value.trim().toLowerCase();
-    if (!wanted) return false;
-    const has = (text) => text.toLowerCase().includes(wanted);
-    const isFirstInPath = has(fullName(node)) && !(node.parent && has(fullName(node.parent)));
-    return has(node.label) || has(node.what) || isFirstInPath;
+  function describe(node) {
+    const lines = [keepingEnd("code", node.name), keepingEnd("small", contents(node)), element("small", figures(node))];
+    document.getElementById("box").replaceChildren(...lines);
   }
 
   function place(box, left, width, depth) {
@@ -98,24 +113,25 @@
 
   // A peak has no growth to show, so there the warm colours stand for Python and the cool for the rest.
   function isWarm(node) {
-    if (atPeak.checked) return node.parent && node.what !== NATIVE;
-    return node.grown > (byGrowth.checked ? 0 : GROWING_SHARE * node.held);
+    if (view.isPeak) return node.parent && node.what !== NATIVE;
+    return node.grown > (view.isGrowth ? 0 : GROWING_SHARE * node.held);
   }
 
   function addBox(node, left, width, pixels) {
     const box = document.createElement("div");
-    if (width * pixels > 28) box.append(node.label);
-    if (width * pixels > 90) box.append(element("small", node.what));
+    if (width * pixels > 28) box.append(keepingEnd("span", node.label));
+    if (width * pixels > 90) box.append(keepingEnd("small", node.what));
     box.className = [
       isWarm(node) ? "growing" : "still",
       node.isYours && "yours",
-      node.depth < zoomed.depth ? "above" : node.finding && "named",
+      node.tone,
+      node.depth < zoomed.depth ? "above" : node.mark && "named",
       isMatch(node) && "match",
     ].filter(Boolean).join(" ");
     place(box, left, width, node.depth);
     box.setAttribute("role", "treeitem");
     box.setAttribute("aria-level", node.depth + 1);
-    box.setAttribute("aria-label", `${fullName(node)}, ${figures(node)}`);
+    box.setAttribute("aria-label", [node.name, contents(node), figures(node)].filter(Boolean).join(", "));
     box.tabIndex = -1;
     box.addEventListener("click", () => zoom(node));
     box.addEventListener("pointermove", () => describe(node));
@@ -139,8 +155,8 @@
   function draw() {
     const hadFocus = graph.contains(document.activeElement);
     const pixels = graph.clientWidth;
-    section.classList.toggle("at-peak", atPeak.checked);
-    graph.className = atPeak.checked ? graph.dataset.peakTone : "";
+    section.classList.toggle("at-peak", view.isPeak);
+    graph.className = view.isPeak ? graph.dataset.peakTone : "";
     boxes = new Map();
     graph.replaceChildren();
     const above = [];
@@ -150,6 +166,7 @@
     const deepest = Math.max(...[...boxes.keys()].map((node) => node.depth));
     graph.style.height = `${(deepest + 2) * ROW_PIXELS}px`;
     select(boxes.has(current) ? current : zoomed, hadFocus);
+    graph.dispatchEvent(new Event("drawn"));
   }
 
   function select(node, takesFocus) {
@@ -180,7 +197,7 @@
       Enter: () => zoom(current),
       " ": () => zoom(current),
       Escape: () => zoom(zoomed.parent ?? zoomed),
-      Home: () => zoom(tree()[0]),
+      Home: () => zoom(view.nodes[0]),
     }[event.key];
     if (action && !event.altKey && !event.ctrlKey && !event.metaKey) {
       event.preventDefault();
@@ -190,49 +207,37 @@
   graph.addEventListener("pointerleave", () => describe(current));
 
   for (const input of section.querySelectorAll("[type=radio]")) {
-    input.addEventListener("change", () => zoom(input.name === "measure" && weight(zoomed) ? zoomed : tree()[0]));
+    input.addEventListener("change", () => {
+      view = chosenView();
+      zoom(input.name === "measure" && weight(zoomed) ? zoomed : view.nodes[0]);
+    });
   }
 
-  function outermostMatches(node) {
-    return isMatch(node) && weight(node) ? [node] : node.children.flatMap(outermostMatches);
-  }
-
-  search.addEventListener("input", () => {
-    draw();
-    if (!search.value.trim()) return;
-    const matches = outermostMatches(tree()[0]);
-    const count = `${matches.length} ${matches.length === 1 ? "match" : "matches"}`;
-    say(search.value, matches.length ? `${count}, ${size(total(matches))} in all. Enter goes to the largest.` : "No match.");
-  });
-  search.addEventListener("keydown", (event) => {
-    const matches = event.key === "Enter" ? outermostMatches(tree()[0]) : [];
-    if (matches.length) reveal(matches);
-  });
-
-  function reveal(nodes) {
+  // Changes to a view, and zooms to the largest of the nodes.
+  function reveal(target, nodes) {
+    view = target;
+    for (const input of view.radios) input.checked = true;
     zoom(nodes.reduce((best, each) => (weight(each) > weight(best) ? each : best)));
     select(current, true);
   }
 
-  for (const button of document.querySelectorAll("[data-finding]")) {
-    const holders = trees.holder.filter((node) => node.finding === Number(button.dataset.finding));
-    button.hidden = !holders.length;
+  // Makes a button lead to the wanted nodes. It keeps the reader's measure if they have a width in it.
+  function link(button, isWanted) {
+    const places = views
+      .map((each) => [each, each.nodes.filter((node) => isWanted(each, node) && each.weight(node))])
+      .filter(([, nodes]) => nodes.length);
+    button.hidden = !places.length;
     button.addEventListener("click", () => {
-      byHolder.checked = true;
-      reveal(holders);
+      reveal(...(places.find(([each]) => each.radios.at(-1).checked) ?? places[0]));
       section.scrollIntoView();
     });
   }
 
-  const showPeak = document.getElementById("show-peak");
-  if (showPeak) {
-    showPeak.hidden = false;
-    showPeak.addEventListener("click", () => {
-      atPeak.checked = true;
-      reveal([trees.peak[0]]);
-      section.scrollIntoView();
-    });
+  for (const button of document.querySelectorAll("[data-finding]")) {
+    link(button, (_, node) => node.finding === data.findings[button.dataset.finding - 1]);
   }
+  const showPeak = document.getElementById("show-peak");
+  if (showPeak) link(showPeak, (each, node) => each.isPeak && !node.parent);
 
   let drawnWidth = graph.clientWidth;
   addEventListener("resize", () => {
@@ -240,4 +245,11 @@
     drawnWidth = graph.clientWidth;
   });
   draw();
+
+  function highlight(test) {
+    isMatch = test;
+    draw();
+  }
+
+  return { graph, views, chosenView, reveal, highlight, size, element };
 })();

@@ -36,7 +36,7 @@ for (const chart of document.querySelectorAll(".chart")) {
     chart.querySelector("output").textContent = lines[line][index].dataset.reading;
   };
 
-  plot.addEventListener("pointermove", (event) => {
+  const readNearest = (event) => {
     const distances = lines.flatMap((points, i) =>
       points.map((point, j) => {
         const { x, y, width } = point.getBoundingClientRect();
@@ -45,7 +45,9 @@ for (const chart of document.querySelectorAll(".chart")) {
     );
     const [, i, j] = distances.reduce((best, each) => (each[0] < best[0] ? each : best));
     read(i, j);
-  });
+  };
+  plot.addEventListener("pointermove", readNearest);
+  plot.addEventListener("pointerdown", readNearest); // A finger that taps does not move.
   plot.addEventListener("keydown", (event) => {
     const move = {
       ArrowLeft: [line, index - 1],
@@ -61,4 +63,31 @@ for (const chart of document.querySelectorAll(".chart")) {
     }
   });
   read(0, Infinity);
+}
+
+// Returns whether the element's text was copied. If it was not, the text is left selected.
+async function copyText(source) {
+  try {
+    await navigator.clipboard.writeText(source.textContent);
+    return true;
+  } catch {
+    // A page that is served over plain HTTP, or shown in a frame, may not use navigator.clipboard.
+    getSelection().selectAllChildren(source);
+    return document.execCommand("copy");
+  }
+}
+
+for (const button of document.querySelectorAll(".copy")) {
+  const SHOWN_MILLISECONDS = 2500;
+  const source = document.getElementById(button.dataset.copies);
+  const announcement = document.getElementById("copied");
+  let timer;
+  button.addEventListener("click", async () => {
+    const isCopied = await copyText(source);
+    button.textContent = isCopied ? "Copied" : "Not copied";
+    announcement.textContent = isCopied ? `Copied ${source.textContent}` : "Not copied. The text is selected.";
+    clearTimeout(timer);
+    timer = setTimeout(() => (button.textContent = "Copy"), SHOWN_MILLISECONDS);
+  });
+  button.hidden = false;
 }

@@ -1,4 +1,4 @@
-"""Fill in page.html. Only the flame graph and the chart's readout need the page's script."""
+"""Fill in page.html. Only the flame graph, the chart's readout and the buttons need its script."""
 
 import base64
 import hashlib
@@ -7,7 +7,6 @@ import math
 import re
 from collections.abc import Sequence
 from importlib.resources import files
-from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup, escape
@@ -15,14 +14,16 @@ from markupsafe import Markup, escape
 from ..._model.journal import Usage
 from ..._model.peak import Peak
 from ..._model.profile import Branch, Profile
-from ..._model.quantities import format_duration, format_size, plural
+from ..._model.quantities import format_size
 from ..._model.recording import Recording
 from ..._model.report import Finding, Report, Verdict
 from .. import heap_wording, peak_wording, wording
 from ..peak_profile import peak_tree
 from ..wording import printable
 from .charts import memory_charts, spark_points
-from .flames import flame_data
+from .figures import header_figures, size_note
+from .finding_boxes import find_boxes
+from .flames import flame_data, tone_of_finding
 
 _HEADROOM = 1.25
 """A suggested budget is this many times the measured rate."""
@@ -43,12 +44,6 @@ _PLATFORM_PARTS = {
 }
 
 
-class _Figure(NamedTuple):
-    label: str
-    value: str
-    note: str
-
-
 def render_html(
     report: Report, recordings: Sequence[Recording], profile: Profile, usage: Sequence[Usage]
 ) -> str:
@@ -62,7 +57,9 @@ def render_html(
     environment.filters.update(
         size=format_size, breakable=_breakable, with_code=_with_code, spark=spark_points
     )
-    script = _asset("page.js") + _asset("flames.js")
+    script = "".join(map(_asset, ["page.js", "flames.js", "flame_search.js"]))
+    findings = report.findings[: wording.MOST_FINDINGS]
+    boxes = find_boxes(findings, profile)
     peak = peak_tree(report.peak)
     return environment.from_string(_asset("page.html")).render(
         report=report,
@@ -71,10 +68,18 @@ def render_html(
         peak_words=peak_wording,
         is_peak_first=peak_wording.opens_with_peak(report),
         tone_of_peak=_tone_of_peak,
-        figures=_figures(report),
+        figures=header_figures(report, recordings),
+        size_notes=[
+            size_note(finding, its_boxes, report, recordings, profile)
+            for finding, its_boxes in zip(findings, boxes, strict=True)
+        ],
+        named_tones={
+            tone_of_finding(each) for each, found in zip(findings, boxes, strict=True) if found
+        },
+        tone_of_finding=tone_of_finding,
         charts=[] if report.snapshot else memory_charts(report, recordings, profile.starts, usage),
         trees=_tree_names(profile, peak),
-        flames=flame_data(profile, peak, report),
+        flames=flame_data(profile, peak, report, boxes),
         has_grown=bool(report.findings) and profile.by_holder.grown_bytes >= _LEAST_GROWTH_BYTES,
         heaps=sum(each is not None for each in profile.starts),
         is_latest=profile.is_latest,
@@ -116,30 +121,6 @@ def _tree_names(profile: Profile, peak: Branch) -> list[str]:
         "At the peak": peak.held_bytes,
     }
     return [name for name, content in views.items() if content]
-
-
-def _figures(report: Report) -> list[_Figure]:
-    if report.snapshot:
-        parts = heap_wording.parts(report.snapshot)
-        return [_Figure(name[0].upper() + name[1:], size, note) for name, size, note in parts]
-    figures = []
-    if report.leaks and report.leaked_bytes is not None:
-        figures.append(_Figure("Leaked", format_size(report.leaked_bytes), "in this run"))
-    elif report.smallest_visible_bytes is not None:
-        size = format_size(max(report.smallest_visible_bytes, report.tolerance_bytes or 0))
-        figures.append(_Figure("Smallest leak to count", size, f"per {report.unit_name}"))
-    if report.resident_bytes:
-        limit = report.memory_limit_bytes
-        whose = "a limit of" if report.limit_is_cgroup else "this machine's"
-        note = f"of {whose} {format_size(limit)}" if limit else "at the end"
-        figures.append(_Figure("Resident", format_size(report.resident_bytes), note))
-    if report.seconds:
-        extent = format_duration(report.seconds)
-        note = plural(report.checkpoints, "checkpoint")
-        if report.units and report.unit_name != "second":
-            extent, note = plural(report.units, report.unit_name), f"{extent}, {note}"
-        figures.append(_Figure("Watched", extent, note))
-    return figures
 
 
 def _acceptance(finding: Finding) -> str | None:
