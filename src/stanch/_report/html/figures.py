@@ -84,9 +84,9 @@ def size_note(
             sentences.append("The size is their sum. The curve and the path are those of one.")
     held = finding.held_bytes
     if boxes and held and format_size(boxes.held_bytes) != format_size(held):
-        sentences.append(
-            f"The flame graph has {format_size(boxes.held_bytes)} for it, not {format_size(held)}."
-        )
+        drawn = format_size(boxes.held_bytes)
+        where = f" in {len(boxes.trails)} boxes" if len(boxes.trails) > 1 else ""
+        sentences.append(f"The flame graph has {drawn} for it{where}, not {format_size(held)}.")
         sentences += _reasons(finding, boxes, report, recordings, profile)
     return " ".join(sentences)
 

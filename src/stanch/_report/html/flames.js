@@ -95,7 +95,7 @@ const flameGraph = (() => {
   }
 
   function describe(node) {
-    const lines = [keepingEnd("code", node.name), keepingEnd("small", contents(node)), element("small", figures(node))];
+    const lines = [keepingEnd("code", node.name), element("small", figures(node)), keepingEnd("small", contents(node))];
     document.getElementById("box").replaceChildren(...lines);
   }
 

@@ -1,87 +1,25 @@
-"""The page, in a real browser. Every test also fails on a console message, a dialog or a request."""
+"""The page, in a real browser."""
 
-import shutil
 from dataclasses import replace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from stanch._analysis.verdict.compare import compare
 from stanch._model.accepted import read_accepted
 from stanch._model.journal import Usage
-from stanch._model.peak import PeakOutcome, PeakPart
 from stanch._model.report import Forecast, Platform, Process, Verdict
-from stanch._recording.analyse_recording import AnalysedRecording, analyse_recording
-from stanch._report.formats import render
+from stanch._recording.analyse_recording import AnalysedRecording
 from stanch._report.gate import Gate
-from support.needs import require
-from support.recordings import Service, recording
+from support.pages import box, share
 from support.reports import (
     HOSTILE,
-    MIB,
     leak,
-    peak,
-    peak_named,
-    record,
     report_of,
     unjudged,
-    with_peaks,
 )
 
 pytestmark = pytest.mark.slow
-
-OFFLINE = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-expect.set_options(timeout=60_000)
-
-
-# Playwright runs an event loop for as long as it is open, which other modules' tests must not meet.
-@pytest.fixture(scope="module")
-def browser():
-    path = require(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
-
-
-@pytest.fixture
-def recorded(tmp_path_factory):
-    return lambda name: analyse_recording(record(tmp_path_factory, name))
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    path, surprises, contexts = tmp_path / "report.html", [], []
-
-    def visit(judged, **options):
-        path.write_bytes(render(judged, "html"))
-        contexts.append(browser.new_context(offline=True, **options))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(120_000)
-        page.on("console", lambda message: surprises.append(message.text))
-        page.on("pageerror", lambda error: surprises.append(error))
-        page.on("dialog", lambda dialog: (surprises.append(dialog.message), dialog.dismiss()))
-        page.on("request", lambda each: each.url == path.as_uri() or surprises.append(each.url))
-        page.goto(path.as_uri())
-        return page
-
-    yield visit
-    for context in contexts:
-        context.close()
-    assert surprises == []
-
-
-def box(page, name):
-    return page.locator(f'[role=treeitem][aria-label^="{name},"]')
-
-
-def share(page, name):
-    return box(page, name).bounding_box()["width"] / page.locator("#flames").bounding_box()["width"]
 
 
 def test_answer_comes_first_then_memory_findings_and_flame_graph(visit, recorded):
@@ -154,7 +92,7 @@ def test_keyboard_alone_is_enough(visit, recorded):
     expect(box(page, "agent")).to_be_focused()
 
     press("Home", "Shift+Tab", *"spans")
-    expect(page.locator("#box")).to_contain_text("1 match")
+    expect(page.locator("#matches")).to_contain_text("1 match")
     press("Enter")
     expect(box(page, "agent.spans")).to_be_focused()
 
@@ -280,98 +218,3 @@ def test_answer_and_chart_need_no_script(visit, recorded):
 
     expect(page.locator(".chart:visible .series")).to_have_count(2)
     expect(page.locator("#finding-1 dd.fix")).to_be_visible()
-
-
-LIMITED = {"memory_limit_bytes": 400 * MIB, "limit_is_cgroup": True}
-
-
-def leaking_process():
-    process = recording(units=400, seconds=60, **LIMITED)
-    return process.holder("agent.history", each=10_000, site="agent.py:7")
-
-
-def peaked(service, *peaks):
-    judged = service.analyse()
-    return replace(judged, report=with_peaks(judged.report, *peaks))
-
-
-def percent(locator, attribute):
-    return float(locator.get_attribute(attribute).rstrip("%"))
-
-
-def test_a_kill_before_any_checkpoint_has_a_whole_page(visit):
-    site, stack = peak().site, peak().stack
-    parts = [
-        PeakPart(size_bytes=300 * MIB, site=site, stack=stack, native_stack=["grow", "parse"]),
-        PeakPart(size_bytes=100 * MIB, site=None, stack=[], library="/lib/libssl.so.3"),
-    ]
-    page = visit(AnalysedRecording(with_peaks(unjudged(**LIMITED), peak(parts=parts)), []))
-
-    assert page.title().startswith("Killed for memory: agent.py:step")
-    expect(page.locator("h2")).to_contain_text(
-        ["Inconclusive:", "Memory over time", "What made the peak"]
-    )
-    expect(page.locator(".chart output")).to_have_text("Killed: 365 MiB at 12 s, up from 21.0 MiB")
-    expect(page.locator(".chart")).to_contain_text("Limit, 400 MiB")
-    names = ["app", "parse_upload", "parse", "grow"]
-    assert [box(page, name).get_attribute("aria-level") for name in names] == ["2", "3", "4", "5"]
-    assert share(page, "grow") == pytest.approx(0.75, abs=0.01)
-    assert share(page, "libssl.so.3") == pytest.approx(0.25, abs=0.01)
-    expect(page.locator("#flames .named")).to_contain_text("parse_upload")
-    expect(page.locator(".choice:visible")).to_have_count(0)
-
-
-def test_peaks_are_marked_to_scale_even_after_the_last_checkpoint(visit):
-    smaller = peak(PeakOutcome.SURVIVED, at_seconds=31, resident_bytes=100 * MIB)
-    service = Service().process("main", leaking_process())
-    chart = visit(peaked(service, peak(at_seconds=120), smaller)).locator(".chart:visible")
-
-    first, kill = chart.locator(".spikes circle").all()
-    limit = 100 - percent(chart.locator("line.limit"), "y1")
-    at_60_seconds = percent(chart.locator(".resident circle").last, "cx")
-    assert 100 - percent(kill, "cy") == pytest.approx(limit * 365 / 400, rel=0.01)
-    assert percent(kill, "cx") == pytest.approx(2 * at_60_seconds, rel=0.01)
-    assert percent(kill, "cx") < 100
-    assert percent(chart.locator(".warm-up"), "width") == pytest.approx(at_60_seconds / 4, rel=0.01)
-    expect(chart.locator(".spikes text")).to_have_text(["Killed, 365 MiB"])
-    first.hover()
-    expect(chart.locator("output")).to_have_text("Peak: 100 MiB at 31 s, up from 21.0 MiB")
-
-
-def test_peaks_are_not_drawn_against_the_clocks_of_several_workers(visit):
-    service = Service().process("worker", leaking_process())
-    service.process("worker", leaking_process(), began=20)
-    page = visit(peaked(service, peak()))
-
-    expect(page.locator(".chart:visible")).to_have_attribute("data-name", "Peaks")
-    expect(page.locator(".spikes")).to_have_count(1)
-    expect(page.locator(".chart:visible output")).to_contain_text("in process 4100")
-
-
-def test_the_flame_graph_goes_from_a_leak_to_the_peak_and_back(visit):
-    service = Service().process("main", leaking_process())
-    page = visit(peaked(service, peak(PeakOutcome.NEAR_LIMIT)))
-    expect(box(page, "agent.history")).to_be_visible()
-
-    page.locator("#peak").get_by_text("Show in the flame graph").click()
-    assert share(page, "parse_upload") == pytest.approx(1, abs=0.01)
-    expect(page.get_by_text("All memory", exact=True)).to_be_hidden()
-
-    page.locator("#finding-1").get_by_text("Show in the flame graph").click()
-    expect(box(page, "agent.history")).to_be_focused()
-    expect(page.get_by_text("All memory", exact=True)).to_be_visible()
-
-
-@pytest.mark.parametrize("at_seconds", [1, 21, 22, 60])
-def test_a_peak_named_like_markup_stays_text_and_fits_a_phone(visit, at_seconds):
-    name = f"{HOSTILE}<img src=x>{'long' * 30}"
-    kill = replace(peak_named(name), outcome=PeakOutcome.PROBABLY_KILLED, at_seconds=at_seconds)
-    service = Service().process("main", leaking_process())
-    page = visit(peaked(service, kill), viewport={"width": 360, "height": 700})
-
-    for selector in ("h1", "#peak .lead", "#peak pre", "#peak dd.fix", "#flames"):
-        expect(page.locator(selector)).to_contain_text(name)
-    assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-    label = page.locator(".chart:visible .spikes text").bounding_box()
-    assert 0 < label["x"] < 360 - label["width"]
