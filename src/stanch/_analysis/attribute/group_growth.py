@@ -137,6 +137,7 @@ def _is_joint(source: Growth, target: Growth, size: int) -> bool:
 def _naming_priority(growth: Growth, shared: Counter[tuple[Growth, Growth]]) -> tuple[bool, float]:
     """Rank growths to name a group: independent ones first, then by size, doubled in user code."""
     held = growth.gain + sum(size for (source, _), size in shared.items() if source is growth)
+    held *= not is_lasting_context(growth.path)
     return not is_dependent(growth), held * (2 if growth.path.starts_in_user_code else 1)
 
 

@@ -72,7 +72,7 @@ def gather_evidence(group: GrowthGroup, cap: Cap | None, *, has_workers: bool) -
         find_queue(group.main),
         find_copies(group),
         count_small_views(group),
-        find_hidden_cycle(group) if group.main.is_nameless else None,
+        find_hidden_cycle(group) if group.main.is_nameless and not has_workers else None,
         _declared_expiry(group.main.path),
     )
 

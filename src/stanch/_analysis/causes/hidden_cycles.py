@@ -7,7 +7,7 @@ pointer to that object in the memory of something that the object itself keeps a
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..._model.checkpoint import Edge, Link, Root, Shape, Step
+from ..._model.checkpoint import Edge, Family, Link, Root, Shape, Step
 from ..attribute.groups import GrowthGroup
 from ..detect.uncollected_cycles import name_edges
 from ..series.timeline import Path, Timeline
@@ -74,4 +74,6 @@ def _describe(timeline: Timeline, chain: list[Link]) -> HiddenCycle:
         target = path(link.target)
         steps.append(Step(link.edge, link.name, target.shape))
         steps += (each.step for each in path(following.source).lineage[len(target.lineage) :])
-    return HiddenCycle(name_edges(steps), path(chain[0].source).shape)
+    # An item's reference back to its owner comes early. The local that keeps an exception comes late.
+    has_frames = any(step.shape.family is Family.FRAME for step in steps)
+    return HiddenCycle(name_edges(steps, break_early=not has_frames), path(chain[0].source).shape)

@@ -40,7 +40,7 @@ def find_turnover(group: GrowthGroup) -> Turnover | None:
     if any(each.clock_seconds is None for each in checkpoints[start:]):
         return None
     paths: list[Path] = []
-    for level in _levels(group.main.members):
+    for level in _levels(group.members):
         paths += (each for each in level if _tells_age(each, start))
         moments = [_read(paths, checkpoints, index) for index in range(start, len(checkpoints))]
         middle = start + len(moments) // 2
@@ -75,11 +75,9 @@ def _read(paths: list[Path], checkpoints: Sequence[Checkpoint], index: int) -> _
 
 
 def _compare(moments: list[_Moment], paths: list[Path]) -> Turnover | None:
-    # When the sampler changes its interval it drops samples, which would look like entries leaving.
     steps = [
         (after.aged - before.aged, before.size * _milliseconds_between(before, after))
         for before, after in pairwise(moments)
-        if before.checkpoint.vitals.sample_interval == after.checkpoint.vitals.sample_interval
     ]
     least = sum(each for _, each in steps)
     if least <= 0:

@@ -139,7 +139,7 @@ def _cycle(garbage: Path, index: int) -> list[str]:
     return list(weights.most_common(1)[0][0]) if weights else []
 
 
-def name_edges(steps: list[Step]) -> tuple[str, ...]:
+def name_edges(steps: list[Step], *, break_early: bool = False) -> tuple[str, ...]:
     """Name a cycle's edges, the best one to break first. `Agent.tools[*]` counts as one edge."""
     edges: list[str] = []
     breakable: list[bool] = []
@@ -155,5 +155,5 @@ def name_edges(steps: list[Step]) -> tuple[str, ...]:
             breakable.append(
                 is_variable and before.shape.is_user and not step.name.startswith("__")
             )
-    first = max(range(len(edges)), key=lambda i: (breakable[i], i))
+    first = max(range(len(edges)), key=lambda i: (breakable[i], -i if break_early else i))
     return tuple(edges[first:] + edges[:first])

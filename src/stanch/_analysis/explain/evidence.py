@@ -141,6 +141,6 @@ def _what_was_seen(facts: Facts) -> str:
     seen = (
         "Some of its objects were freed or replaced meanwhile."
         if evidence.turnover
-        else "Whether any leave could not be measured."
+        else "Too few were sampled to tell whether any leave."
     )
     return f"Its entries grow in number{_count(facts)}. {seen}"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..._model.checkpoint import Edge, Family, Root, Tally
 from ..._model.report import Site
-from ..attribute.groups import GrowthGroup, is_dependent, owner_of
+from ..attribute.groups import GrowthGroup, is_dependent, is_lasting_context, owner_of
 from ..series.path_names import PathNamer, fingerprint, name_shape, name_step
 from ..series.timeline import Path, Timeline
 from .contents import Workers
@@ -56,6 +56,8 @@ def former_names(
     parked = _parked_in_greenlets(group.main.path.timeline)
     for growth in group.parts:
         path = growth.path
+        if is_lasting_context(path):
+            found.append(Names([namer.path(path)], fingerprint(namer.path(owner_of(growth)))))
         if path.root != Root.FRAMES:
             continue
         # The locals of parked greenlets, and a list that list(...) builds, were once held from C.

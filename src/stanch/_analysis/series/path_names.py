@@ -34,9 +34,7 @@ def name_shape(shape: Shape) -> str:
 
 
 def with_article(noun: str) -> str:
-    return (
-        f"{'an' if noun[:1].lower() in 'aeiou' or noun.lower().startswith('lru') else 'a'} {noun}"
-    )
+    return f"{'an' if noun.lower().startswith((*'aeiou', 'lru', 'nd')) else 'a'} {noun}"
 
 
 def name_step(step: Step) -> str:

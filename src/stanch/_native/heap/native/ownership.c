@@ -58,11 +58,9 @@ NodeId ownership_hinted_holder(const Ownership *ownership, Address object)
     return map_get(&ownership->hints, address_key(object));
 }
 
-void ownership_link_if_held_from_c(Ownership *ownership, NodeId node, Address object)
+NodeId ownership_held_from_c(const Ownership *ownership, Address object)
 {
-    NodeId held = ownership->held_from_c.used && object % 16 == 0 ? map_get(&ownership->held_from_c, address_key(object)) : 0;
-    if (held)
-        paths_link(paths_of(ownership), node, held, HIDDEN);
+    return ownership->held_from_c.used && object % 16 == 0 ? map_get(&ownership->held_from_c, address_key(object)) : 0;
 }
 
 void ownership_note_descriptor(Ownership *ownership, NodeId node, int descriptor)
@@ -143,7 +141,9 @@ static void own_block(Ownership *ownership, Owner owner, Block block, Address wo
 static bool follow(Ownership *ownership, Owner owner, Address word)
 {
     if (bitmap_has(&ownership->known->visited, word)) {
-        ownership_link_if_held_from_c(ownership, owner.node, word);
+        NodeId held = ownership_held_from_c(ownership, word);
+        if (held)
+            paths_link(paths_of(ownership), owner.node, held, HIDDEN);
         return true;
     }
     if (bitmap_has(&ownership->known->tracked, word)) {

@@ -37,9 +37,9 @@ void ownership_follow_last(Ownership *ownership, Owner owner, Address word);
 void ownership_hint(Ownership *ownership, NodeId node, Address object);
 NodeId ownership_hinted_holder(const Ownership *ownership, Address object);
 
-/* Record a link if a word in `node`'s memory points at an object in `held_from_c`. The collector was not told of that
- * reference, so this is how a cycle that it cannot see shows. */
-void ownership_link_if_held_from_c(Ownership *ownership, NodeId node, Address object);
+/* Return the node of an object that only C code holds, or 0. A pointer to such an object which the collector was not
+ * shown becomes a HIDDEN link. That is how a cycle shows which the collector cannot see. */
+NodeId ownership_held_from_c(const Ownership *ownership, Address object);
 
 void ownership_note_descriptor(Ownership *ownership, NodeId node, int descriptor);
 

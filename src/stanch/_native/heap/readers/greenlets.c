@@ -1,26 +1,39 @@
 #include "heap/readers/greenlets.h"
 
 #include "heap/readers/frames.h"
+#include "heap/runtime/guard.h"
 #include "target/frames.h"
 
 /* The frame object of a parked greenlet lies within these first words of its C++ state. Its offset varies by release. */
 #define STATE_WORDS 20
 #define MOST_FRAMES 100000
 
+typedef struct {
+    const Target *target;
+    Address state, frame;
+} Search;
+
+static void try_word(void *argument, size_t index)
+{
+    Search *search = argument;
+    const Target *target = search->target;
+    Address object = search->frame ? 0 : word_at(target, search->state, index);
+    if (!may_be_pointer(object) || object % 16 || !IS_EXACTLY(target, object, frame) || apparent_references(target, object) <= 0)
+        return;
+    Address frame = WORD(target, object, frame_object.frame);
+    if (WORD(target, frame, frame.object) == object && BYTE(target, frame, frame.owner) < OWNED_BY_FRAME_OBJECT)
+        search->frame = frame;
+}
+
 /* Return the innermost frame of a parked greenlet, or 0. A greenlet that runs, or has ended, has none. */
 static Address top_frame(Walk *walk, Address greenlet)
 {
-    const Target *target = walk->target;
-    Address state = MEMBER(target, greenlet, Greenlet, state);
-    for (size_t i = 0; may_be_pointer(state) && i < STATE_WORDS; i++) {
-        Address object = word_at(target, state, i);
-        if (!may_be_pointer(object) || !looks_like_object(&walk->known, object) || !IS_EXACTLY(target, object, frame))
-            continue;
-        Address frame = WORD(target, object, frame_object.frame);
-        if (WORD(target, frame, frame.object) == object && BYTE(target, frame, frame.owner) < OWNED_BY_FRAME_OBJECT)
-            return frame;
-    }
-    return 0;
+    Search search = {walk->target, MEMBER(walk->target, greenlet, Greenlet, state), 0};
+    uint64_t faults = guard_faults(); /* some words point into the stacks of threads that have ended */
+    if (may_be_pointer(search.state))
+        guard_each(0, STATE_WORDS, try_word, &search);
+    guard_set_faults(faults);
+    return search.frame;
 }
 
 bool is_parked(Walk *walk, Address greenlet)

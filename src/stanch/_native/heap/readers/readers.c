@@ -68,6 +68,23 @@ static void traverse(Reading *reading, Visitor visit)
     visit_c_referents(&reading->walk->known, reading->object, reading->info, visit, reading);
 }
 
+static int strike_if_shown(Address child, void *wanted)
+{
+    if (child == *(Address *)wanted)
+        *(Address *)wanted = 0;
+    return 0;
+}
+
+static void link_if_hidden(const Reading *reading, Address object)
+{
+    Walk *walk = reading->walk;
+    NodeId held = ownership_held_from_c(&walk->ownership, object);
+    if (held)
+        visit_referents(&walk->known, reading->object, reading->info, strike_if_shown, &object);
+    if (held && object)
+        paths_link(&walk->summary.paths, reading->owner.node, held, HIDDEN);
+}
+
 /* Treat each word of a C type's struct as a possible pointer. The type does not declare which memory it owns,
  * and may hold objects that it does not show to the collector. */
 static void scan_struct(const Reading *reading)
@@ -81,7 +98,7 @@ static void scan_struct(const Reading *reading)
         if (i * WORD_BYTES == reading->borrowed)
             ownership_follow_last(&walk->ownership, reading->owner, word);
         else if (bitmap_has(&walk->known.visited, word))
-            ownership_link_if_held_from_c(&walk->ownership, reading->owner.node, word);
+            link_if_hidden(reading, word);
         else if (i * WORD_BYTES != weak_list)
             ownership_follow(&walk->ownership, reading->owner, word);
     }
@@ -188,6 +205,8 @@ static bool read_contents(Reading *reading)
         return true;
     case READ_EXCEPTION:
         read_exception(walk, owner, object);
+        if (type_has(target, base, TYPE_IS_HEAP_TYPE)) /* an extension's exception may have memory of its own */
+            scan_struct(reading);
         return false;
     case READ_CONTEXT:
         read_context(walk, owner, object);
