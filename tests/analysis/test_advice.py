@@ -7,7 +7,7 @@ import types
 import pytest
 
 import stanch
-from stanch._analysis.explain.advice import known_advice
+from stanch._analysis.explain.known_advice import known_advice
 from stanch._analysis.knowledge import known_entries
 
 ENTRIES = [*known_entries("advice"), *known_entries("remedy")]

@@ -1,6 +1,7 @@
 import pytest
 
-from stanch._analysis.verdict.merge_processes import ProcessReport, merge
+from stanch._analysis.verdict.combine import ProcessReport
+from stanch._analysis.verdict.merge_processes import merge
 from stanch._model.journal import Journal, ProcessEntry
 from stanch._model.recording import Run
 from stanch._model.report import Finding, Forecast, Kind, Rate, Report, Verdict

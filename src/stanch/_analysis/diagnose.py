@@ -1,7 +1,8 @@
 """Run the stages of the analysis on one process's checkpoints, and return its report."""
 
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
+from statistics import median
 
 from .._model.checkpoint import Source
 from .._model.quantities import format_duration, format_size
@@ -137,6 +138,7 @@ def _judge(recording: Recording, axis: Axis, locator: Locator, is_alone: bool) -
         verdict=verdict,
         findings=[replace(each, history_at=[round(x, 3) for x in axis.xs]) for each in findings],
         start_up_seconds=round(axis.start_up_seconds, 3),
+        allocated_bytes_per_second=_allocation_rate(timeline),
         warm_up_units=round(window[0]) if axis.counts_units else None,
         units_per_second=axis.units_per_second and float(f"{axis.units_per_second:.6g}"),
         tolerated_bytes=sum(each.cost.value for each in tolerated),
@@ -172,6 +174,17 @@ def _find(
         findings.append(writer.cycles(cycles))
     passing = [(writer.group(group), age) for group, age in in_flight.ages.items()]
     return findings, passing, lasting[suspect].holder if suspect else None
+
+
+def _allocation_rate(timeline: Timeline) -> int | None:
+    """Return the median, since starting and shutting down allocate even in an idle program."""
+    vitals = [each.vitals for each in timeline.checkpoints[timeline.start :]]
+    rates = [
+        (after.allocated_bytes - before.allocated_bytes) / (after.seconds - before.seconds)
+        for before, after in pairwise(vitals)
+        if before.sample_interval and after.sample_interval and after.seconds > before.seconds
+    ]
+    return round(median(rates)) if rates else None
 
 
 def _with_forecasts(report: Report, axis: Axis) -> Report:

@@ -11,6 +11,7 @@ EXIT_USAGE = 2
 EXIT_INCONCLUSIVE = 3
 EXIT_FAILED = 4
 EXIT_INTERRUPTED = 130
+EXIT_OF_GATE = {"pass": EXIT_PASSED, "fail": EXIT_LEAK, "undecided": EXIT_INCONCLUSIVE}
 
 
 def take_stop_signals_as_interrupts() -> None:

@@ -19,10 +19,11 @@ _SUMMARIES = {
     "run": "Run a program, workers and all, and say what it keeps.",
     "heap": "Say what is large in a running program or a core file.",
     "attach": "Say what a program that is running already keeps.",
-    "report": "Turn a recording into a report, or compare two.",
+    "report": "Turn a recording into a report, or compare or merge several.",
     "supervise": "Replace a leaking service in time, or retry a job.",
     "doctor": "Check that an agent has room here, and can be watched.",
     "log": "Read, prune or erase what a store holds.",
+    "mcp": "Serve these tools to a coding assistant.",
 }
 
 

@@ -156,6 +156,19 @@ class Process:
 
 
 @dataclass(frozen=True)
+class Replica:
+    """One of several recordings that were merged."""
+
+    recording: str
+    verdict: Verdict
+    units: int | None
+    seconds: float | None
+    resident_bytes: int | None
+    rate: Rate | None
+    """What its findings of that verdict keep, or None if it was not judged."""
+
+
+@dataclass(frozen=True)
 class Platform:
     """Whether it is the program that grows, or the rest of its cgroup."""
 
@@ -277,6 +290,8 @@ class Comparison:
     holders: list[HolderChange] = field(default_factory=list)
     earlier: Snapshot | None = None
     """This and `holders` are set where two snapshots are compared."""
+    doubt: str | None = None
+    """Why it is no proof of a fix, even if each earlier leak is gone."""
 
 
 @dataclass(frozen=True)
@@ -375,6 +390,8 @@ class Report:
     units_per_second: float | None = None
     start_up_seconds: float = 0
     """How long the imports and the loading took, which are not judged."""
+    allocated_bytes_per_second: int | None = None
+    """How fast Python allocated after warm-up, in the least busy process. It tells work from idling."""
     warm_up_units: int | None = None
     tolerance_bytes: int | None = None
     tolerated_bytes: int = 0
@@ -398,6 +415,7 @@ class Report:
     """Set only by `stanch heap`, whose verdict is always inconclusive."""
     processes: list[Process] = field(default_factory=list)
     unjudged_processes: list[Process] = field(default_factory=list)
+    replicas: list[Replica] = field(default_factory=list)
     platform: Platform | None = None
     ending: str | None = None
     """A sentence on how the program ended, where the reader needs to know."""

@@ -8,8 +8,9 @@ from pathlib import Path
 from .._analysis.diagnose import diagnose
 from .._analysis.peaks.explain_peak import before_burst, is_fatal_burst
 from .._analysis.series.path_names import running_program
+from .._analysis.verdict.combine import ProcessReport, severity
 from .._analysis.verdict.forecast import Ceiling, with_nearer_limit
-from .._analysis.verdict.merge_processes import ProcessReport, merge, severity
+from .._analysis.verdict.merge_processes import merge
 from .._model.checkpoint import Vitals
 from .._model.errors import RecordingError
 from .._model.journal import JOURNAL_FILE, Journal, ProcessEntry, Usage, read_journal

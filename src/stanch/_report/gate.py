@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .._model.accepted import AcceptedLeak, find_accepted, read_accepted
 from .._model.report import Report
-from .gate_rules import decide, mark_accepted
+from .gate_rules import decide, decide_on_fix, mark_accepted
 
 
 @dataclass(frozen=True)
@@ -14,9 +14,10 @@ class Gate:
     accepted: Sequence[AcceptedLeak] = ()
     max_leaked_bytes: int | None = None
 
-    def apply(self, report: Report) -> Report:
+    def apply(self, report: Report, *, require_fixed: bool = False) -> Report:
         report = mark_accepted(report, self.accepted)
-        return replace(report, gate=decide(report, self.max_leaked_bytes))
+        decision = decide_on_fix(report) if require_fixed else decide(report, self.max_leaked_bytes)
+        return replace(report, gate=decision)
 
 
 def load_gate(config: Path | None = None, max_leaked_bytes: int | None = None) -> Gate:

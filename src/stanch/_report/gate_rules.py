@@ -91,6 +91,38 @@ def decide(report: Report, max_leaked: int | None) -> GateDecision:
     return GateDecision("fail", decision.failing, " ".join(filter(None, [summary, others])))
 
 
+def decide_on_fix(report: Report) -> GateDecision:
+    """Pass only on evidence that each earlier leak is gone, and that no other has come.
+
+    A leak that is accepted may stay, within its budget. But at least one must have been fixed.
+    """
+    comparison = report.comparison
+    assert comparison is not None
+    accepted = {
+        each.fingerprint for each in report.leaks if each.accepted and not each.accepted.excess
+    }
+    changes = [each for each in comparison.changes if each.fingerprint not in accepted]
+    if remaining := [each for each in report.leaks if each.fingerprint not in accepted]:
+        old = {each.fingerprint for each in changes if each.before}
+        first = next((each for each in remaining if each.fingerprint in old), remaining[0])
+        state = "still leaks" if first.fingerprint in old else "leaks, and was not reported before"
+        summary = f"Not fixed: {first.holder} {state}."
+        return GateDecision("fail", [each.fingerprint for each in remaining], summary)
+    if report.peak and report.peak.was_fatal:
+        return GateDecision("fail", [], "Not fixed: this run ran out of memory.")
+    unknown = [each for each in changes if each.status is not ChangeStatus.FIXED]
+    doubts = (f"{each.holder} may still leak, since {each.detail}" for each in unknown)
+    doubt = comparison.doubt or next(doubts, None)
+    if not changes:
+        doubt = "the earlier recording has no leak" + " that is not accepted" * bool(accepted)
+    elif not doubt and _is_undecided(report):
+        doubt = "something else grows in this run, but not clearly"
+    if doubt:
+        return GateDecision("undecided", [], f"Cannot tell whether it is fixed: {doubt}.")
+    gone = "the earlier leak is" if len(changes) == 1 else f"all {len(changes)} earlier leaks are"
+    return GateDecision("pass", [], f"Fixed: {gone} gone, and this run would have shown otherwise.")
+
+
 def _decide_on_leaks(report: Report, max_leaked: int | None) -> GateDecision:
     leaked = report.leaked_bytes or 0
     if max_leaked is not None and leaked > max_leaked:

@@ -47,7 +47,7 @@ def render_markdown(report: Report) -> str:
         blocks += _peak(report.peak, "####")
     blocks += _largest(report)
     small_print = _table(
-        ["Process", "Verdict", "Keeps", "Watched", "Resident"],
+        ["Replica" if report.replicas else "Process", "Verdict", "Keeps", "Watched", "Resident"],
         [list(map(_text, row)) for row in wording.process_rows(report)],
     )
     small_print.append(_list(map(_text, wording.remarks(report))))

@@ -13,6 +13,7 @@ from .._model.report import (
     Finding,
     Process,
     Rate,
+    Replica,
     Report,
     Site,
     Verdict,
@@ -26,6 +27,7 @@ MOST_FINDINGS = 10
 _BARS = "▁▂▃▄▅▆▇█"
 _LIBRARY_FOLDER = re.compile(r".*/(site-packages|dist-packages|lib/python3\.\d+)/")
 _RESOURCES_SHOWN = 5
+_MOST_REPLICAS = 12
 PARTS = {
     "python_heap": "Python heap",
     "native": "native",
@@ -64,6 +66,8 @@ def headline(report: Report) -> str:
     if report.snapshot:
         return heap_wording.headline(report, report.snapshot)
     program, unit = report.program, report.unit_name
+    if report.replicas and report.verdict in (Verdict.LEAK, Verdict.BOUNDED):
+        program += f", over {len(report.replicas)} replicas,"
     alike = [each for each in report.findings if each.verdict is report.verdict]
     rate = format_size(sum(each.cost.value for each in alike))
     match report.verdict:
@@ -162,6 +166,8 @@ def tags(finding: Finding, report: Report) -> list[str]:
         if each.fingerprint == finding.fingerprint
         and each.status in (ChangeStatus.NEW, ChangeStatus.WORSE, ChangeStatus.BETTER)
     ][:1]
+    if report.replicas:
+        found.append(f"in {finding.replicas} of {len(report.replicas)} replicas")
     if len(report.processes) > 1:
         judged = "judged " if report.unjudged_processes else ""
         found.append(f"in {finding.processes} of {len(report.processes)} {judged}processes")
@@ -280,9 +286,12 @@ def name_process(process: Process) -> str:
 
 
 def process_rows(report: Report) -> list[tuple[str, ...]]:
-    """Return each process's name, verdict, rate, extent and size, or nothing for a lone process."""
+    """Return each process's name, verdict, rate, extent and size, or nothing for a lone process.
 
-    def row(process: Process) -> tuple[str, ...]:
+    A fleet has a row for each of its worst replicas instead.
+    """
+
+    def row(name: str, process: Process | Replica) -> tuple[str, ...]:
         unit = "unit" if report.unit_name == "second" else report.unit_name
         extent = [
             plural(process.units, unit) if process.units else None,
@@ -291,15 +300,19 @@ def process_rows(report: Report) -> list[tuple[str, ...]]:
         rate = process.rate
         per = "second" if rate and rate.bytes_per_unit is None else unit
         return (
-            name_process(process),
-            process.verdict.value if process in report.processes else "not judged",
+            name,
+            "not judged" if process in unjudged else process.verdict.value,
             f"{format_size(rate.value)}/{per}" if rate else "",
             " in ".join(filter(None, extent)),
             "" if process.resident_bytes is None else format_size(process.resident_bytes),
         )
 
+    unjudged = [*report.unjudged_processes, *(each for each in report.replicas if not each.rate)]
     everyone = [*report.processes, *report.unjudged_processes]
-    return [row(each) for each in everyone] if len(everyone) > 1 else []
+    rows = [row(each.recording, each) for each in report.replicas[:_MOST_REPLICAS]]
+    if more := len(report.replicas[_MOST_REPLICAS:]):
+        rows.append((f"and {more:,} more", "", "", "", ""))
+    return rows or [row(name_process(each), each) for each in everyone if len(everyone) > 1]
 
 
 def remarks(report: Report) -> list[str]:

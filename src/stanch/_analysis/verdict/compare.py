@@ -4,14 +4,20 @@ A leak is called fixed, or new, only if the run that lacks it could have shown i
 depend on the traffic, so two runs are compared per unit where both counted units.
 """
 
+import os
+from bisect import bisect_right
 from dataclasses import replace
 
 from ..._model.report import (
+    Cause,
     Change,
     ChangeStatus,
     Comparison,
     Finding,
+    GrowthShape,
+    Process,
     Rate,
+    Replica,
     Report,
     Verdict,
     format_count,
@@ -20,6 +26,9 @@ from ..._model.report import (
 _NOISE = 1.2
 """Two runs of one program differ by less than this ratio."""
 _LEAST_BYTES = 100
+_IDLE_SHARE = 0.1
+_AS_LONG = 0.9
+_LEAST_GAIN_BYTES = 16 << 10
 
 
 def compare(report: Report, earlier: Report, against: str) -> Report:
@@ -32,11 +41,17 @@ def compare(report: Report, earlier: Report, against: str) -> Report:
         changes.append(
             Change(status, leak.fingerprint, leak.holder, _rate(old), _rate(leak), detail)
         )
-    changes += [_gone(old, report) for old in unmatched]
+    changes += [_gone(old, earlier, report) for old in unmatched]
     changes.sort(key=lambda each: list(ChangeStatus).index(each.status))
     is_conclusive = not (_is_undecided(report) or _is_undecided(earlier))
-    comparison = Comparison(against, changes, _caveat(report, earlier), is_conclusive)
+    doubt = _doubt(report, earlier)
+    comparison = Comparison(against, changes, _caveat(report, earlier), is_conclusive, doubt=doubt)
     return replace(report, comparison=comparison)
+
+
+def program_name(report: Report) -> str:
+    """Leave out the folder, which often changes with each deploy."""
+    return os.path.basename(report.program.rstrip("/"))
 
 
 def _is_undecided(report: Report) -> bool:
@@ -45,13 +60,20 @@ def _is_undecided(report: Report) -> bool:
 
 def _counterpart(leak: Finding, others: list[Finding]) -> Finding | None:
     by_fingerprint = (each for each in others if each.fingerprint == leak.fingerprint)
+    # The probe of an earlier release may have recorded one of the two.
+    renamed = (
+        each
+        for each in others
+        if each.fingerprint in leak.former_fingerprints
+        or leak.fingerprint in each.former_fingerprints
+    )
     # Of several holders of the same objects, each run may name a different one first.
     jointly = (
         each
         for each in others
         if each.holder in leak.also_held_by and leak.holder in each.also_held_by
     )
-    return next(by_fingerprint, None) or next(jointly, None)
+    return next(by_fingerprint, None) or next(renamed, None) or next(jointly, None)
 
 
 def _rate(leak: Finding | None) -> Rate | None:
@@ -83,11 +105,66 @@ def _arrived(leak: Finding, earlier: Report) -> tuple[ChangeStatus, str | None]:
     return (ChangeStatus.UNKNOWN, doubt) if doubt else (ChangeStatus.NEW, None)
 
 
-def _gone(old: Finding, report: Report) -> Change:
-    now, detail = _lesser_counterpart(old, report), _why_unseen(old, report, "this run")
+def _gone(old: Finding, earlier: Report, report: Report) -> Change:
+    now = _lesser_counterpart(old, report)
+    detail = _why_unseen(old, report, "this run") or _why_less_work(old, earlier, report)
+    if now and now.cause is Cause.UNKNOWN and now.evidence and not detail:
+        detail = "it still grows, ever more slowly, and declares no limit"
     status = ChangeStatus.UNKNOWN if detail else ChangeStatus.FIXED
     detail = detail or ("it now has a limit" if now else None)
     return Change(status, old.fingerprint, old.holder, _rate(old), _rate(now), detail)
+
+
+def _why_less_work(old: Finding, earlier: Report, report: Report) -> str | None:
+    """Say why this run may lack the leak only because it did not do what the earlier one did."""
+    had_units, has_units = earlier.unit_name != "second", report.unit_name != "second"
+    if had_units and not has_units:
+        return f"this run had too few {earlier.unit_name}s to show it"
+    before, now = earlier.allocated_bytes_per_second, report.allocated_bytes_per_second
+    if not has_units and before and now is not None:
+        # What the leak itself allocated may be gone with it.
+        other_work = max(before - (old.bytes_per_second or 0), _IDLE_SHARE * before)
+        if now < _IDLE_SHARE * other_work:
+            return (
+                "this run allocated far less, so it may have been idle; mark its units to be sure"
+            )
+    if had_units == has_units and not _had_shown_by(old, _extent(report)):
+        return "this run ended before the leak had shown in the earlier one"
+    return None
+
+
+def _extent(report: Report) -> float:
+    """Return how far the longest-lived process or replica got along the axis of the findings."""
+    parts: list[Replica | Process | Report] = [*report.replicas, *report.processes] or [report]
+    if report.unit_name == "second":
+        return max(each.seconds or 0 for each in parts) - report.start_up_seconds
+    return max(each.units or 0 for each in parts)
+
+
+def _had_shown_by(leak: Finding, extent: float) -> bool:
+    """Whether the leak's own history, cut off at `extent`, has a fair part of its growth."""
+    xs, sizes = leak.history_at, leak.history_bytes
+    if not xs or len(xs) != len(sizes) or extent >= _AS_LONG * xs[-1]:
+        return True
+    if leak.pace.shape is GrowthShape.STAIRCASE and extent < xs[-1] / 2:
+        return False
+    end = max(bisect_right(xs, extent) - 1, 1)
+    gain, even_share = sizes[end] - sizes[0], (xs[end] - xs[0]) / (xs[-1] - xs[0] or 1)
+    is_on_course = gain >= even_share**2 / 2 * (sizes[-1] - sizes[0])
+    return is_on_course and (gain >= _LEAST_GAIN_BYTES or bool(leak.resources))
+
+
+def _doubt(report: Report, earlier: Report) -> str | None:
+    if program_name(earlier) != program_name(report):
+        return f"the earlier recording is of {earlier.program}, and this one is of {report.program}"
+    if report.error:
+        return "this run was cut short"
+    if unjudged := [each.recording for each in report.replicas if each.rate is None]:
+        return f"{unjudged[0]} has no verdict"
+    rates = report.allocated_bytes_per_second, earlier.allocated_bytes_per_second
+    if report.unit_name == "second" and None in rates:
+        return "this run counted no units, so nothing shows that it did the work that leaked"
+    return None
 
 
 def _lesser_counterpart(leak: Finding, other: Report) -> Finding | None:
@@ -103,11 +180,13 @@ def _why_unseen(leak: Finding, other: Report, name: str) -> str | None:
         return f"{name} has no verdict"
     if leak.resources or (leak.bytes_per_unit is None) != (other.unit_name == "second"):
         return None
-    native = leak.native.value
-    is_visible = leak.cost.value - native >= (other.smallest_visible_bytes or 0)
+    # A rate per second is the total of all processes, and each must show its own share.
+    share = leak.processes if leak.bytes_per_unit is None else 1
+    native, cost = leak.native.value / share, leak.cost.value / share
+    is_visible = cost - native >= (other.smallest_visible_bytes or 0)
     if not is_visible and not 0 < native >= (other.smallest_visible_native_bytes or 0):
         return f"{name} was too short or too noisy to show it"
-    if leak.cost.value <= (other.tolerance_bytes or 0):
+    if cost <= (other.tolerance_bytes or 0):
         return f"the tolerance of {name} would hide it"
     return None
 

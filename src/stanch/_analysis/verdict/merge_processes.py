@@ -1,29 +1,19 @@
-"""Merge the reports on a program's processes into one.
-
-Findings with the same fingerprint become one, whose rates are those of the whole program. A rate per
-unit is the mean over all workers, with or without the finding, weighted by their units. A rate per
-second, or a size, is the sum over processes that lived side by side, so that a worker and its
-replacement do not count twice.
-"""
+"""Merge the reports on a program's processes into one, and say what was not judged."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Generic, NamedTuple, TypeVar
 
 from ..._model.journal import Journal, ProcessEntry
 from ..._model.quantities import format_duration, format_size
 from ..._model.recording import Run
-from ..._model.report import Finding, Kind, Process, Rate, Report, Verdict
+from ..._model.report import Kind, Process, Report, Verdict
 from .cgroup_growth import UNRECLAIMABLE, judge_platform, with_unaccounted_growth
+from .combine import ProcessReport, combine, is_judged, rate_of_verdict, severity, side_by_side
 from .copies_and_limit import with_copies_against_limit
-from .decide import worst_first
 from .forecast import Ceiling, forecast_memory
 from .merge_largest import add_up
 from .resident_floors import with_late_growth, without_checkpoints
-
-Value = TypeVar("Value")
 
 _NEAR_THE_LIMIT = 0.8
 _NEAR_THE_END = 0.8
@@ -34,39 +24,17 @@ _NOTABLE_SHARE = 0.05
 _COVERED_SHARE = 0.6
 
 
-class ProcessReport(NamedTuple):
-    member: ProcessEntry
-    report: Report
-
-
-class ProcessValue(NamedTuple, Generic[Value]):
-    """A value from one process, such as a finding or a rate, with that process and its report."""
-
-    member: ProcessEntry
-    report: Report
-    value: Value
-
-
-OfProcess = TypeVar("OfProcess", ProcessReport, ProcessValue[Rate], ProcessValue[Finding])
-
-
-def severity(report: Report) -> tuple[bool, int, int, int]:
-    """Return a sort key that puts the worst report first, and reports without a verdict last."""
-    cost = sum(each.bytes_per_second or each.cost.value for each in report.findings)
-    return not _is_judged(report), list(Verdict).index(report.verdict), -cost, -(report.units or 0)
-
-
 def merge(
     run: Run, journal: Journal, reports: Sequence[ProcessReport], *, is_cut_off: bool
 ) -> Report:
     unjudged = _unjudged_workers(reports, journal)
     reports = _discount_ended_processes(reports, journal)
     values = sorted(reports, key=lambda each: severity(each.report))
-    judged = [each for each in values if _is_judged(each.report)]
-    report = _combined(judged) if len(judged) > 1 else values[0].report
+    judged = [each for each in values if is_judged(each.report)]
+    report = combine(judged) if len(judged) > 1 else values[0].report
     report = _with_unjudged_work(report, judged, unjudged)
     unjudged_units = journal.fleeting_units + sum(
-        e.member.units for e in values if not _is_judged(e.report)
+        e.member.units for e in values if not is_judged(e.report)
     )
     obstacle = _obstacle(journal, judged)
     saw_no_work = report.verdict is Verdict.STEADY and not any(e.member.units for e in judged)
@@ -99,7 +67,7 @@ def merge(
         program=run.program,
         units=journal.units or report.units,
         largest=add_up([each.report.largest for each in _last_alive(reports, journal)]),
-        processes=[_process(member, own) for member, own in reports if _is_judged(own)],
+        processes=[_process(member, own) for member, own in reports if is_judged(own)],
         unjudged_processes=[_unjudged_process(member, journal) for member in unjudged],
         platform=judge_platform(
             journal.usage, run.memory_limit_bytes, _work_began(judged), report.verdict
@@ -147,12 +115,12 @@ def _lived_to_the_end(member: ProcessEntry, journal: Journal) -> bool:
 def _last_alive(reports: Sequence[ProcessReport], journal: Journal) -> list[ProcessReport]:
     """Return the processes that lived side by side until the program ended, or nearly."""
     alive = [each for each in reports if _lived_to_the_end(each.member, journal)]
-    return _side_by_side(alive or reports)
+    return side_by_side(alive or reports)
 
 
 def _unjudged_workers(reports: Sequence[ProcessReport], journal: Journal) -> list[ProcessEntry]:
     """Return the workers without a verdict that lived until the program ended, or nearly."""
-    judged = [member for member, own in reports if _is_judged(own)]
+    judged = [member for member, own in reports if is_judged(own)]
     return [
         member
         for member in sorted([*journal.members, *journal.fleeting_workers], key=lambda it: it.began)
@@ -166,7 +134,7 @@ def _with_unjudged_work(
     report: Report, judged: Sequence[ProcessReport], unjudged: Sequence[ProcessEntry]
 ) -> Report:
     """Scale the throughput up to all workers, so that a forecast is that of the whole server."""
-    counted = sum(each.member.units for each in _side_by_side(judged)) if judged else 0
+    counted = sum(each.member.units for each in side_by_side(judged)) if judged else 0
     if not counted or not report.units_per_second:
         return report
     factor = 1 + sum(member.units for member in unjudged) / counted
@@ -199,14 +167,12 @@ def _discount_ended_processes(
     kept = []
     for each in reports:
         member, report = each
-        if any(each is other for other in current) or not any(
-            _is_judged(e.report) for e in current
-        ):
+        if any(each is other for other in current) or not any(is_judged(e.report) for e in current):
             kept.append(each)
         elif not member.units:
             kept.append(each._replace(report=_as_bounded(report)))
         elif not any(
-            other.role == member.role and _is_judged(theirs) and 2 * other.units >= member.units
+            other.role == member.role and is_judged(theirs) and 2 * other.units >= member.units
             for other, theirs in current
         ):
             kept.append(each)
@@ -230,148 +196,17 @@ def _as_bounded(report: Report) -> Report:
     )
 
 
-def _is_judged(report: Report) -> bool:
-    return report.growth is not None
-
-
 def _process(member: ProcessEntry, report: Report) -> Process:
-    alike = [each for each in report.findings if each.verdict is report.verdict]
-    kept, pid, units = sum(each.cost.value for each in alike), member.pid, member.units
-    per_second = sum(each.cost_per_second or 0 for each in alike)
-    rate = Rate(None if report.unit_name == "second" else kept, per_second)
-    extent = units or None, report.seconds, report.resident_bytes
-    return Process(pid or None, member.role, report.verdict, *extent, rate)
+    extent = member.units or None, report.seconds, report.resident_bytes
+    return Process(
+        member.pid or None, member.role, report.verdict, *extent, rate_of_verdict(report)
+    )
 
 
 def _unjudged_process(member: ProcessEntry, journal: Journal) -> Process:
     seconds = round((member.ended or journal.seconds) - member.began, 3)
     extent = member.units or None, seconds, member.resident_bytes or None
     return Process(member.pid or None, member.role, Verdict.INCONCLUSIVE, *extent)
-
-
-def _combined(judged: Sequence[ProcessReport]) -> Report:
-    worst = judged[0]
-    counting = [each for each in judged if each.report.unit_name != "second"]
-    units_per_second = _units_per_second(judged)
-    by_fingerprint: dict[str, list[ProcessValue[Finding]]] = defaultdict(list)
-    for member, report in judged:
-        for finding in report.findings:
-            by_fingerprint[finding.fingerprint].append(ProcessValue(member, report, finding))
-    findings = [_one_finding(each, counting, units_per_second) for each in by_fingerprint.values()]
-
-    peers = [each for each in judged if each.member.role == worst.member.role]
-    growth = {
-        name: _rate(
-            [ProcessValue(m, r, r.growth[name]) for m, r in peers if r.growth], units_per_second
-        )
-        for name in worst.report.growth or {}
-    }
-    example = counting[0].report if counting and units_per_second else worst.report
-    alike = [each.report for each in judged if each.report.unit_name == example.unit_name]
-    return replace(
-        worst.report,
-        unit_name=example.unit_name,
-        warm_up_units=sum(each.report.warm_up_units or 0 for each in counting) or None,
-        units_per_second=units_per_second,
-        smallest_visible_bytes=max(each.smallest_visible_bytes or 0 for each in alike),
-        smallest_visible_native_bytes=max(
-            each.smallest_visible_native_bytes or 0 for each in alike
-        ),
-        seconds=max(each.report.seconds or 0 for each in judged),
-        checkpoints=sum(each.report.checkpoints for each in judged),
-        resident_bytes=sum(each.report.resident_bytes or 0 for each in _side_by_side(judged)),
-        growth=growth,
-        unexplained_bytes_per_unit=growth["unexplained"].bytes_per_unit,
-        findings=worst_first(findings),
-    )
-
-
-def _one_finding(
-    values: list[ProcessValue[Finding]],
-    counting: Sequence[ProcessReport],
-    units_per_second: float | None,
-) -> Finding:
-    """`counting` are all the judged processes that count units, with or without the finding."""
-    values = sorted(
-        values, key=lambda each: (list(Verdict).index(each.value.verdict), -each.member.units)
-    )
-    first = values[0].value
-    alike = [each for each in values if each.value.verdict is first.verdict]
-
-    members = [each.member for each in alike]
-    spared = [each for each in counting if each.member not in members]
-    # Of the units of all workers, this share met the finding.
-    own_units = sum(each.member.units for each in counting if each.member in members)
-    share = own_units / (own_units + sum(each.member.units for each in spared)) if own_units else 1
-
-    def rate(read: Callable[[Finding], Rate]) -> Rate:
-        rates = [ProcessValue(m, r, read(finding)) for m, r, finding in alike]
-        mean = _rate(rates, units_per_second)
-        return replace(
-            mean, bytes_per_unit=mean.bytes_per_unit and round(mean.bytes_per_unit * share)
-        )
-
-    def total(read: Callable[[Finding], int | None]) -> int | None:
-        sizes = [read(each.value) for each in _side_by_side(alike)]
-        return None if None in sizes else sum(size or 0 for size in sizes)
-
-    own = rate(lambda each: each.own)
-    others = [name for each in alike for name in each.value.also_held_by if name != first.holder]
-    return replace(
-        first,
-        also_held_by=list(dict.fromkeys(others)),
-        bytes_per_unit=own.bytes_per_unit,
-        bytes_per_second=own.bytes_per_second,
-        held_bytes=total(lambda each: each.held_bytes),
-        retained_bytes=total(lambda each: each.retained_bytes),
-        cap_bytes=total(lambda each: each.cap_bytes),
-        native=rate(lambda each: each.native),
-        children=rate(lambda each: each.children),
-        gpu=rate(lambda each: each.gpu),
-        resources=[
-            replace(each, per_unit=round(each.per_second / units_per_second, 3))
-            if units_per_second and each.per_unit is None and each.per_second
-            else replace(each, per_unit=each.per_unit and round(each.per_unit * share, 3))
-            for each in first.resources
-        ],
-        resources_per_unit=first.resources_per_unit
-        and {kind: round(count * share, 3) for kind, count in first.resources_per_unit.items()},
-        processes=len({id(each.member) for each in alike}),
-    )
-
-
-def _rate(values: Sequence[ProcessValue[Rate]], units_per_second: float | None) -> Rate:
-    """Combine rates. `units_per_second` gives a rate per unit to processes that count no units."""
-    seconds = [each.value.bytes_per_second for each in _side_by_side(values)]
-    per_second = sum(filter(None, seconds)) if any(e is not None for e in seconds) else None
-    weighted = [
-        (each.value.bytes_per_unit, each.report.units or 1)
-        for each in values
-        if each.value.bytes_per_unit is not None
-    ]
-    if weighted:
-        mean = sum(rate * units for rate, units in weighted) / sum(units for _, units in weighted)
-        return Rate(round(mean), per_second)
-    if units_per_second and per_second is not None:
-        return Rate(round(per_second / units_per_second), per_second)
-    return Rate(None, per_second)
-
-
-def _side_by_side(values: Sequence[OfProcess]) -> list[OfProcess]:
-    """Return the processes that were alive halfway through the life of the youngest."""
-    youngest = max(values, key=lambda each: each.member.began)
-    moment = youngest.member.began + (youngest.report.seconds or 0) / 2
-    return [
-        each
-        for each in values
-        if each is youngest or each.member.ended is None or each.member.ended > moment
-    ]
-
-
-def _units_per_second(judged: Sequence[ProcessReport]) -> float | None:
-    counting = [each for each in judged if each.report.unit_name != "second"]
-    at_once = _side_by_side(counting) if counting else []
-    return sum(each.report.units_per_second or 0 for each in at_once) or None
 
 
 def _with_forecast(report: Report, journal: Journal) -> Report:

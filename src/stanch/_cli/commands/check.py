@@ -22,9 +22,8 @@ from ..._runner.launch.python_requirements import require_core
 from ..._runner.launch.tool_install import remove_tool_from_path
 from ..exits import (
     EXIT_FAILED,
-    EXIT_INCONCLUSIVE,
     EXIT_INTERRUPTED,
-    EXIT_LEAK,
+    EXIT_OF_GATE,
     EXIT_PASSED,
     take_stop_signals_as_interrupts,
 )
@@ -41,7 +40,6 @@ from ..output import STANDARD_OUTPUT, check_destination, save, show
 from ..terminal import progress_bar, say
 
 _MOST_UNITS = 10**9
-_EXIT_CODES = {"pass": EXIT_PASSED, "fail": EXIT_LEAK, "undecided": EXIT_INCONCLUSIVE}
 
 
 @click.command("check")
@@ -138,7 +136,7 @@ def command(
     if isinstance(failure, KeyboardInterrupt):
         return EXIT_INTERRUPTED
     assert report.gate is not None
-    status = EXIT_FAILED if failure else _EXIT_CODES[report.gate.result]
+    status = EXIT_FAILED if failure else EXIT_OF_GATE[report.gate.result]
     return EXIT_PASSED if exit_zero else status
 
 

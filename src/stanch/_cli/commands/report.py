@@ -1,6 +1,8 @@
 """`stanch report`."""
 
+import os
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,11 +15,12 @@ from ..._model.journal import JOURNAL_FILE
 from ..._model.recording import DESCRIPTION_FILE
 from ..._model.report import Report
 from ..._recording.analyse_recording import AnalysedRecording, analyse_recording
+from ..._recording.fleet import analyse_fleet
 from ..._report.formats import FORMATS
 from ..._report.gate import load_gate
 from ..._supervise.archive.ending import ENDING_FILE, read_ending
 from ..._supervise.archive.index import folder_to_report
-from ..exits import EXIT_FAILED
+from ..exits import EXIT_FAILED, EXIT_OF_GATE
 from ..options import PATH, config_option
 from ..output import STANDARD_OUTPUT, check_destination, save
 from ..terminal import say
@@ -36,7 +39,7 @@ _SUFFIXES = {
 
 
 @click.command("report")
-@click.argument("folder", metavar="DIR", type=PATH)
+@click.argument("folders", metavar="DIR...", type=PATH, nargs=-1, required=True)
 @click.option(
     "--format",
     "form",
@@ -51,7 +54,15 @@ _SUFFIXES = {
     "--against",
     type=PATH,
     metavar="DIR",
-    help="Say which leaks, or which holders of a heap, changed since this earlier recording.",
+    multiple=True,
+    help="Say which leaks, or which holders of a heap, changed since this earlier recording. "
+    "For replicas, repeat it, or give the folder that holds their recordings.",
+)
+@click.option(
+    "--require-fixed",
+    is_flag=True,
+    help="With --against: exit 0 if each earlier leak is shown to be gone, 1 if any leak is left or "
+    "new, and 3 if this run could not have shown it.",
 )
 @config_option
 @click.option(
@@ -60,21 +71,25 @@ _SUFFIXES = {
     help="Exit 1 for a leak that is not accepted; with --against, only if it is new or worse.",
 )
 def command(
-    folder: Path,
+    folders: tuple[Path, ...],
     form: str | None,
     output: Path,
-    against: Path | None,
+    against: tuple[Path, ...],
+    require_fixed: bool,
     config: Path | None,
     fail_on_leak: bool,
 ) -> int:
     """Turn a recording into a report, even while it is being made.
 
-    DIR is the folder that --out of check, run, attach, heap or supervise wrote.
+    DIR is the folder that --out of check, run, attach, heap or supervise wrote. Several, or a folder
+    that holds several, are merged as replicas of one service.
 
     \b
       stanch report recording
       stanch report recording --output leaks.html
       stanch report after --against before --format markdown
+      stanch report after --against before --require-fixed
+      stanch report pods/*
       stanch report recording --output heap.pprof && go tool pprof -top heap.pprof
 
     With --fail-on-leak, it exits 4 for the recording of a check that was cut short.
@@ -91,17 +106,26 @@ def command(
             "A pprof profile holds one recording. Write one of each, and compare them with "
             "go tool pprof -diff_base."
         )
+    if require_fixed and not against:
+        raise UsageError("--require-fixed compares two runs. Add --against and the leaking one.")
     gate = load_gate(config)
-    earlier = _analyse(against) if against else None
+    earlier = _analyse_all(against) if against else None
     if earlier and not earlier.report.snapshot:
         earlier = replace(earlier, recordings=[])  # only its report is needed, so free the rest
-    analysed = _analyse(folder)
-    report = _compare(analysed, earlier, str(against)) if earlier else analysed.report
-    analysed = replace(analysed, report=gate.apply(report))
+    analysed = _analyse_all(folders)
+    if require_fixed and analysed.report.snapshot:
+        raise UsageError(
+            "A snapshot of stanch heap cannot show that a leak is gone. Give --require-fixed two "
+            "recordings of check, run, attach or supervise."
+        )
+    report = _compare(analysed, earlier, _name(against)) if earlier else analysed.report
+    analysed = replace(analysed, report=gate.apply(report, require_fixed=require_fixed))
     save(analysed, form, output)
     has_heap = any(each.checkpoints for each in analysed.recordings)
     if form == "pprof" and not has_heap and not (report.peak and report.peak.parts):
-        say(f"The profile is empty, since {folder} has no checkpoint of a heap.")
+        say(f"The profile is empty, since {_name(folders)} has no checkpoint of a heap.")
+    if require_fixed and analysed.report.gate:
+        return EXIT_OF_GATE[analysed.report.gate.result]
     if not fail_on_leak:
         return 0
     return EXIT_FAILED if report.error else int(analysed.report.fails)
@@ -118,6 +142,26 @@ def _compare(later: AnalysedRecording, earlier: AnalysedRecording, against: str)
             "compare. Give two snapshots, or two recordings of check, run, attach or supervise."
         )
     return compare(later.report, earlier.report, against)
+
+
+def _name(folders: Sequence[Path]) -> str:
+    return f"{folders[0]} and {len(folders) - 1} more" if len(folders) > 1 else str(folders[0])
+
+
+def _analyse_all(folders: Sequence[Path]) -> AnalysedRecording:
+    found = {os.path.realpath(each): each for folder in folders for each in _recordings_in(folder)}
+    recordings = list(found.values())
+    return _analyse(recordings[0]) if len(recordings) == 1 else analyse_fleet(recordings, _analyse)
+
+
+def _recordings_in(folder: Path) -> list[Path]:
+    """Return the recordings in a folder that gathers them, or else the folder itself."""
+
+    def is_recording(path: Path) -> bool:
+        return os.path.lexists(path / DESCRIPTION_FILE) or folder_to_report(path) is not None
+
+    inside = [] if is_recording(folder) else sorted(filter(is_recording, folder.glob("*/")))
+    return inside or [folder]
 
 
 def _analyse(folder: Path) -> AnalysedRecording:

@@ -18,7 +18,8 @@ static const char *keep_text(Shapes *shapes, const char *text)
 
 ShapeId shapes_add(Shapes *shapes, Family family, const char *module, const char *name, bool is_user)
 {
-    uint64_t hash = mix(mix(hash_text(module), family), hash_text(name));
+    /* Under a runner such as coverage, both the runner and the user's script are modules called __main__. */
+    uint64_t hash = mix(mix(hash_text(module), family), hash_text(name) + (family == FAMILY_MODULE && is_user));
     ShapeId id = map_get(&shapes->by_hash, hash);
     if (id || COUNT(shapes->all, Shape) == MAP_VALUE_LIMIT)
         return id;

@@ -1,0 +1,1 @@
+"""The server behind `stanch mcp`. It needs the `mcp` extra."""
