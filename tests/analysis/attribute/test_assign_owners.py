@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.recordings import ARRAY, EACH_UNIT, MIB, per_unit, recording
+from support.recordings import ARRAY, EACH_UNIT, MIB, PACKAGES, per_unit, recording
 
 
 def rates(run):
@@ -25,7 +25,23 @@ def test_one_object_that_grows_inside_its_library_is_named_rather_than_its_priva
     finding = run.native(per_unit(40_960), owner="agent.index.<part>").finding()
 
     assert (finding.holder, finding.kind) == ("agent.index", "native")
-    assert "inside its library" in finding.advice
+    assert finding.cause == "library_growth"
+
+
+@pytest.mark.parametrize(
+    ("module", "holder"),
+    [
+        ("engine/registry", "engine._keep_alive"),
+        ("engine/layers", "memory allocated by leaky in step"),
+    ],
+)
+def test_librarys_global_is_named_only_if_its_own_code_allocates_the_memory(module, holder):
+    run = recording(units=400).objects("engine._keep_alive", "engine.registry:Handle")
+    site = [f"{PACKAGES}/{module}.py:9", "agent.py:3"]
+
+    finding = run.native(per_unit(40_960), owner="engine._keep_alive", site=site).finding()
+
+    assert finding.holder == holder
 
 
 def test_native_leak_is_not_blamed_on_a_list_that_grows_on_the_same_line():

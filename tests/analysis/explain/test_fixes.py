@@ -2,7 +2,8 @@
 
 import pytest
 
-from support.recordings import ARRAY, DEQUE, EACH_UNIT, LRU_CACHE, per_unit, recording
+from stanch._report.text import TextStyle, render_text
+from support.recordings import ARRAY, DEQUE, EACH_UNIT, LRU_CACHE, PACKAGES, per_unit, recording
 
 METHOD = "method Client.close"
 
@@ -11,7 +12,7 @@ METHOD = "method Client.close"
     ("path", "type", "holds", "advice"),
     [
         ("agent.history", "list", "bytes", "collections.deque(maxlen=...)"),
-        ("agent.sessions", "dict", "bytes", "Delete each when its work is done"),
+        ("agent.sessions", "dict", "bytes", "Delete each entry when its work is done"),
         ("agent.embed", LRU_CACHE, "bytes", "Give it one, as in lru_cache(maxsize=1024)"),
         ("agent.schema", LRU_CACHE, "class Form", "Define each class once"),
         ("agent.connect", LRU_CACHE, "httpx:Client", "no size limit. A new client is created"),
@@ -20,7 +21,7 @@ METHOD = "method Client.close"
         ("agent.hooks", "list", METHOD, "compare with =="),
         ("agent.losses", "list", "tensor_with_graph torch:Tensor", "tensor.detach()"),
         ("agent.messages", "list", "langchain_core.messages.ai:AIMessage", "StanchMiddleware"),
-        ("library.registry", "dict", "bytes", "A library keeps these."),
+        ("library.registry", "dict", "bytes", "This table belongs to library,"),
         ("frames: serve.<locals>.done", "list", "bytes", "lives as long as its function runs"),
         ("contextvars: trail", "list", "bytes", "Set a fresh value for each request"),
         ("loops: Loop._scheduled", "list", "asyncio:TimerHandle", "Timers pile up"),
@@ -34,7 +35,7 @@ def test_advice_fits_the_container_and_its_entries(path, type, holds, advice):
 @pytest.mark.parametrize(
     ("owner", "step", "type", "advice"),
     [
-        ("queue:Queue", ".queue", DEQUE, "Give the queue a maxsize"),
+        ("queue:Queue", ".queue", DEQUE, "give the queue a maxsize"),
         ("class Document", ".summary", LRU_CACHE, "keeps every `self`"),
         ("function chat", ".<locals>.history", "list", "mutable default argument"),
         ("weak_container weakref:WeakKeyDictionary", ".data", "dict", "keep their own keys alive"),
@@ -58,9 +59,9 @@ def test_advice_fits_the_object_that_owns_the_container(owner, step, type, advic
             None,
             EACH_UNIT,
             "Reply objects that no variable reaches",
-            "a C extension has",
+            "An extension has kept these",
         ),
-        ("c: Error", "traceback", EACH_UNIT, "traceback objects that no", "hides one edge"),
+        ("c: Error", "traceback", EACH_UNIT, "traceback objects that no", "may hide one edge"),
         (
             "frames: reply",
             None,
@@ -108,8 +109,9 @@ def test_views_are_told_to_be_copied():
     assert ".copy()" not in run.finding().advice
 
     run.objects("agent.rows[*].base", ARRAY, count=EACH_UNIT, each=100_000)
+    assert ".copy()" not in run.finding().advice
 
-    assert ".copy()" in run.finding().advice
+    assert ".copy()" in run.tally("views", EACH_UNIT, "agent.rows[*]").finding().advice
 
 
 def test_line_that_makes_the_callbacks_is_given_beside_a_heavier_site():
@@ -120,6 +122,23 @@ def test_line_that_makes_the_callbacks_is_given_beside_a_heavier_site():
 
     assert finding.site.line == 9
     assert finding.advice.endswith("They are made at agent.py:4.")
+
+
+def test_advice_that_two_findings_share_is_printed_once():
+    report = recording(units=400).holder("agent.first").holder("agent.second", each=5000).report()
+
+    text = render_text(report, TextStyle())
+
+    assert (text.count("SpillList"), text.count("The same as for finding 1.")) == (1, 1)
+    assert report.findings[0].advice == report.findings[1].advice
+
+
+def test_callbacks_that_a_library_registers_are_not_the_users_to_unregister():
+    site = [f"{PACKAGES}/cloud/session.py:40", "agent.py:3"]
+
+    advice = recording(units=400).holder("agent.hooks", holds=METHOD, site=site).finding().advice
+
+    assert advice.startswith("cloud registers these callbacks")
 
 
 def chain(head, link, type):

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from ..._model.checkpoint import Family, Root, Tally
+from ..._model.checkpoint import Family, Root, Shape, Tally
 from ..._model.report import Cause
 from ..attribute.declared_caps import Cap
 from ..attribute.groups import GrowthGroup
 from ..detect.resource_growth import Source
 from ..series.timeline import Path
 from .entry_patterns import count_small_views, find_copies, find_queue
+from .extensions import find_likely_keeper
 from .hidden_cycles import HiddenCycle, find_hidden_cycle
 from .turnover import Turnover, find_turnover
 
@@ -30,6 +31,7 @@ class Evidence:
     copies: Path | None
     small_views: int
     cycle: HiddenCycle | None
+    likely_keeper: Shape | None
     expiry_seconds: float | None
     """After how long the holder, or the object that it is part of, says that its entries expire."""
 
@@ -73,6 +75,7 @@ def gather_evidence(group: GrowthGroup, cap: Cap | None, *, has_workers: bool) -
         find_copies(group),
         count_small_views(group),
         find_hidden_cycle(group) if group.main.is_nameless and not has_workers else None,
+        find_likely_keeper(group.main) if group.main.is_nameless else None,
         _declared_expiry(group.main.path),
     )
 
@@ -97,7 +100,7 @@ def choose_cause(evidence: Evidence) -> Cause:
         (main.via or main.path.shape.family is Family.TENSOR_WITH_GRAPH, Cause.CHAIN),
         (evidence.small_views, Cause.VIEW_PINS_BUFFER),
         (evidence.copies, Cause.COPIES_HISTORY),
-        (main.is_nameless and _holds_tracebacks(group), Cause.UNKNOWN),
+        (evidence.likely_keeper or (main.is_nameless and _holds_tracebacks(group)), Cause.UNKNOWN),
         (main.is_nameless, Cause.LOST_REFERENCE),
         (is_one_object and sources, Cause.LIBRARY_GROWTH),
         (evidence.nothing_leaves, Cause.NEVER_REMOVED),

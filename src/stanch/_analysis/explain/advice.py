@@ -5,6 +5,7 @@ from ..._model.quantities import format_size
 from ..._model.report import Cause, Kind
 from ..attribute.groups import owner_of
 from ..causes.entry_patterns import find_back_reference
+from ..causes.extensions import loaded_extensions
 from ..detect.resource_growth import Source
 from ..series.path_names import name_shape, name_step, package_of_module, with_article
 from .container_advice import advise_on_container, advise_on_lru_cache, callbacks, is_on_method
@@ -13,6 +14,7 @@ from .known_advice import known_advice
 from .resource_advice import PAGE_CACHE, advise_on_resource
 from .resource_wording import heaviest
 
+_MOST_EXTENSIONS_LISTED = 5
 _SQLITE = (
     "An in-memory or temporary table grows like this. Delete finished rows, and check each DELETE's "
     "rowcount; or keep the database in a file."
@@ -58,7 +60,7 @@ def _choose(facts: Facts) -> str:
     holders = [facts.holders[0], facts.workers.title] if facts.workers else facts.holders
     known = known_advice(holders, [each.shape for each in path.lineage], facts.piling_up)
     if cap := facts.evidence.cap:
-        slowing = f"It may stop at about {format_size(cap.size_bytes)}. Run for longer to be sure of that."
+        slowing = f"Its growth is slowing, towards about {format_size(cap.size_bytes)}. Run for longer to be sure of that."
         return f"{slowing} If that is too much: {known}" if known else slowing
     return known or _by_cause(facts) or _by_contents(facts)
 
@@ -74,9 +76,14 @@ def _for_limit(facts: Facts) -> str:
         )
     if cap is None or cap.entries is None:
         return PAGE_CACHE
+    full = format_size(cap.size_bytes)
     if not facts.cap_fits:
-        return "That does not fit in memory. Lower the limit."
-    advice = "It stops there. Lower the limit if that is too much."
+        return (
+            f"Its limit of {cap.entries:,} entries would take {full}, which does not fit. Lower it."
+        )
+    advice = (
+        f"It stops at {cap.entries:,} entries, about {full}. Lower that limit if it is too much."
+    )
     if facts.growth.path.shape.family is Family.LRU_CACHE and is_on_method(facts.growth):
         advice += " On a method, each entry also keeps its `self` alive."
     return advice
@@ -100,15 +107,20 @@ def _by_cause(facts: Facts) -> str | None:
                 "clear the copy once it has been used. The entries then still need a bound of their own."
             )
         case Cause.LOST_REFERENCE:
-            name = facts.extension or "the extension that the allocating line calls"
             return (
-                f"An extension has kept these, or failed to release them. Upgrade {name}, or report it "
-                "there. Until then, pass it other kinds of value, or run that work in a subprocess."
+                f"An extension has kept these, or failed to release them. Upgrade {_extension(facts)}, or "
+                "report it there. Until then, pass it other kinds of value, or run that work in a subprocess."
             )
         case Cause.LIBRARY_GROWTH:
             return _for_library_object(facts)
         case _:
             return None
+
+
+def _extension(facts: Facts) -> str:
+    loaded = loaded_extensions(facts.growth.path.timeline.checkpoints[-1])
+    choice = f" (loaded: {', '.join(loaded)})" if 0 < len(loaded) <= _MOST_EXTENSIONS_LISTED else ""
+    return facts.extension or f"the extension that handles them{choice}"
 
 
 def _for_backlog(facts: Facts) -> str:
@@ -150,6 +162,12 @@ def _for_unfinished_work(facts: Facts) -> str:
         )
     if facts.workers.are_greenlets:
         return "Let each greenlet finish, or kill it when its request is done, or give its wait a timeout."
+    if facts.maker:
+        return (
+            f"These tasks run the code of {facts.maker}, and none of yours. Close each client, session or "
+            f"stream that a request opens. If {facts.maker} opens those itself, upgrade it, or set it to "
+            "reuse one."
+        )
     return (
         "If these tasks wait for what never comes, cancel each when its request is done, or start them in "
         "an asyncio.TaskGroup or under asyncio.timeout(). If they have work left, start fewer at a time."
@@ -217,6 +235,12 @@ def _by_contents(facts: Facts) -> str:
         return (
             "Close each when its request ends and drop it, share one, or lease them from "
             "stanch.Pool(make_client, max_items=8)."
+        )
+    if keeper := facts.evidence.likely_keeper:
+        name, package = name_shape(keeper), package_of_module(keeper.module)
+        return (
+            f"Each {name} may keep these, in a cycle that it hides from the collector or by a reference "
+            f"that was lost. Upgrade {package}, or avoid the feature that makes {with_article(name)}."
         )
     if growth.is_nameless:
         return (

@@ -70,7 +70,8 @@ def advise_on_container(facts: Facts) -> str:
     if path.root == Root.CONTEXTVARS and not owner_behind_plumbing(path):
         return (
             "A context variable lasts as long as its task or thread. Set a fresh value for each "
-            "request, and reset() it after."
+            "request, and reset() it after. If a library sets it, give each request a context that ends "
+            "with it: `await asyncio.create_task(handle())`, or contextvars.copy_context().run(handle)."
         )
     if path.shape.family is Family.TEXT:
         return "This one value only grows. Write it out as you go, or keep just its tail."
@@ -78,6 +79,11 @@ def advise_on_container(facts: Facts) -> str:
         return (
             "Each kept exception holds its traceback, and so every local variable of every frame. "
             "Keep str(error) instead, and only the latest ones."
+        )
+    if callbacks(facts.growth) and facts.maker:
+        return (
+            f"{facts.maker} registers these callbacks, and each keeps whatever it refers to. Make what the "
+            "allocating line creates once and reuse it, or close it when its request is done."
         )
     if kinds := callbacks(facts.growth):
         advice = (
@@ -120,7 +126,8 @@ def _remedy(facts: Facts) -> str:
         name, package = name_shape(library.shape), library.shape.module.partition(".")[0]
         return (
             f"This is part of {package}'s {name}, which may rely on every entry, so do not trim it "
-            f"yourself. Call its own method to reset, clear or remove, or use a new {name} for each job."
+            "yourself. Give it a size limit if it takes one, call its own method to clear or remove, or use "
+            f"a new {name} for each job."
         )
     if handle := _native_handle(facts):
         return _for_native_handles(handle)

@@ -9,7 +9,7 @@ from ..attribute.groups import GrowthGroup
 from ..causes.choose import Evidence
 from ..detect.holders import Growth
 from ..detect.resource_growth import Source
-from ..series.path_names import name_shape, name_step, with_article
+from ..series.path_names import name_shape, name_step, package_of_file, with_article
 from ..series.sites import Locator, Rows, gain_by_stack, innermost_own
 from ..series.timeline import Timeline
 from .resource_wording import describe_memory, heaviest, rate_of
@@ -28,7 +28,9 @@ class Workers:
     runs: str
     parked: str
     rate: float
-    are_greenlets: bool = False
+    are_greenlets: bool
+    library: str | None
+    """The package that they run, if they run none of the user's code."""
 
     @property
     def name(self) -> str:
@@ -67,13 +69,22 @@ def find_workers(timeline: Timeline, locator: Locator, group: GrowthGroup) -> Wo
     working = working or stack[:1]
     entry = next((place for place in reversed(working) if place.is_user), working[-1])
     rate = count / (timeline.xs[-1] - timeline.xs[start])
+    # A library that only starts tasks and makes them wait, as anyio does, lies at both ends of the stack.
+    packages = (
+        [] if entry.is_user else list(filter(None, (package_of_file(at.file) for at in stack)))
+    )
+    library = next(
+        (each for each in packages if each != packages[-1]), packages[-1] if packages else None
+    )
     last = timeline.checkpoints[-1]
     are_greenlets = any(
         last.shapes[last.node(row).shape].family is Family.GREENLET
         and locator.python_frames(last.stack(number)) == stack
         for row, number, _ in last.tallies(Tally.PARKED)
     )
-    return Workers(kind, entry.function, locator.brief(innermost_own(working)), rate, are_greenlets)
+    return Workers(
+        kind, entry.function, locator.brief(innermost_own(working)), rate, are_greenlets, library
+    )
 
 
 def describe_contents(

@@ -90,10 +90,7 @@ def _limits(facts: Facts) -> str:
     evidence, cap = facts.evidence, facts.evidence.cap
     sentences = []
     if cap and cap.entries:
-        sentences.append(
-            f"It has {cap.entries_now:,} entries and a limit of {cap.entries:,}, which is about "
-            f"{format_size(cap.size_bytes)}."
-        )
+        sentences.append(f"It has {cap.entries_now:,} entries and a limit of {cap.entries:,}.")
     elif cap and not evidence.is_before_expiry:
         sentences.append(f"A cache of pages is filling, up to about {format_size(cap.size_bytes)}.")
     if evidence.is_before_expiry:
@@ -131,7 +128,12 @@ def _on_own_thread(facts: Facts) -> str:
 def _what_was_seen(facts: Facts) -> str:
     evidence, main = facts.evidence, facts.growth
     if evidence.cap:
-        return "Its growth is slowing, but it declares no limit."
+        return "It declares no limit."
+    if keeper := evidence.likely_keeper:
+        return (
+            f"C code holds references to these. Objects of {keeper.module.partition('.')[0]}'s "
+            f"{name_shape(keeper)} pile up too, with no variable that leads to them."
+        )
     if main.is_nameless:
         return (
             "C code holds references to these, and they keep tracebacks. No cycle could be traced."

@@ -27,6 +27,8 @@ class Facts:
     made_at: str | None
     """The line that makes the holder's entries, where that is not the site."""
     extension: str | None
+    maker: str | None
+    """The library whose own code makes the entries, or runs in the tasks, if the user's code does not."""
 
     @property
     def group(self) -> GrowthGroup:

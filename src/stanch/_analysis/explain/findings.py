@@ -95,6 +95,7 @@ class FindingWriter:
             extension=find_extension(last, main.path.shape, stack or (), self._locator)
             if cause is Cause.LOST_REFERENCE
             else None,
+            maker=workers.library if workers else self._maker(group),
         )
         finding = Finding(
             verdict=verdict,
@@ -181,6 +182,13 @@ class FindingWriter:
         [(maker, size)] = makers.most_common(1)
         return self._locator.brief(maker) if maker.is_user and 2 * size > makers.total() else None
 
+    def _maker(self, group: GrowthGroup) -> str | None:
+        """Return the library in whose code the holder's entries themselves are made."""
+        stacks = python_stacks(
+            self._timeline, self._locator, group.entry_rows, group.main.trend.start
+        )
+        return next((package_of_file(stack[0].file) for stack, _ in stacks.most_common(1)), None)
+
     def _raised_at(self, group: GrowthGroup) -> str | None:
         """Return the line at which most of the kept tracebacks end."""
         last, rows = self._timeline.checkpoints[-1], group.main.path.subtree(-1)
@@ -208,7 +216,8 @@ def _leading_stack(group: GrowthGroup, makers: Counter[Place]) -> Stack | None:
 
 
 def _shorten(text: str) -> str:
-    return text if len(text) <= _LONGEST_HOLDS else text[: _LONGEST_HOLDS - 1] + "…"
+    half = _LONGEST_HOLDS // 2
+    return text if len(text) <= _LONGEST_HOLDS else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def _library(path: Path, stack: Stack | None) -> str | None:

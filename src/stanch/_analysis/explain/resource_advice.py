@@ -26,9 +26,7 @@ _ORPHANS = (
 def advise_on_slowing_resource(resource: ResourceGrowth) -> str:
     if resource.is_page_cache:
         return PAGE_CACHE
-    return (
-        "A cache or a pool that fills up grows like this. Run for longer to be sure that it stops."
-    )
+    return "Its growth is slowing, as that of a cache or a pool does. Run for longer to be sure of that."
 
 
 def advise_on_resource(resource: ResourceGrowth) -> str:

@@ -68,8 +68,9 @@ def _unowned_finding(resources: list[ResourceGrowth], axis: Axis, locator: Locat
 
 def _cause(resource: ResourceGrowth, is_slowing: bool) -> tuple[Cause, str | None]:
     if is_slowing:
-        cause = Cause.LIMIT_NOT_REACHED if resource.is_page_cache else Cause.UNKNOWN
-        return cause, "Its growth is slowing."
+        if resource.is_page_cache:
+            return Cause.LIMIT_NOT_REACHED, "A cache of pages is filling."
+        return Cause.UNKNOWN, "It declares no limit."
     if resource.source in HANDLES:
         return Cause.NEVER_CLOSED, describe_handles(resource)
     if resource.source is Source.FRAGMENTS:

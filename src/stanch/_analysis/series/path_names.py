@@ -69,7 +69,9 @@ def owner_behind_plumbing(path: Path) -> Path | None:
     owners = [
         each
         for each in reversed(behind)
-        if (each.shape.is_instance or each.shape.family is Family.THREAD) and each.shape.name != "*"
+        if (each.shape.is_instance or each.shape.family is Family.THREAD)
+        and each.shape.name != "*"
+        and not (each.root == Root.LOOPS and len(each.lineage) == 2)
     ]
     users = (each for each in owners if each.shape.is_user)
     librarys = (each for each in owners if package_of_module(each.shape.module))
