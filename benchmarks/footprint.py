@@ -51,7 +51,11 @@ def main():
                 at_most=1,
             ),
             Figure(
-                "The same", f"{last:.1f} MiB", f"the second quarter {second:.1f} MiB", last / second
+                "The same",
+                f"{last:.1f} MiB",
+                f"the second quarter {second:.1f} MiB",
+                last / second,
+                1.1,
             ),
         ]
     )

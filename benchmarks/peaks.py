@@ -7,24 +7,21 @@ work than it otherwise would. So the shares are upper bounds.
 
 import json
 import re
-import select
 import subprocess
 import sys
 import tempfile
 import textwrap
 import time
 from collections import Counter
-from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
 import memray
+from callgrind import annotate, profile, watched
 from figures import Figure, print_table, progress
 
 from stanch._runner.peaks.flight_recorder import FlightRecorder
-from stanch._runner.watch.watcher import Watcher
 
-WORKLOADS = Path(__file__).with_name("workloads.py")
 STANCH = [sys.executable, "-m", "stanch"]
 ENTRY_POINTS = re.compile(
     r"^ *([\d,]+) .*:(recorder_(note_\w+|look)|enter_unit|leave_unit|strand_of|live_bytes_change) ",
@@ -105,44 +102,9 @@ def accuracy(name, folder):
     )
 
 
-class WithoutCaptures(Watcher):
-    """Valgrind cannot run a capture, and the launcher's time for them is not the record's."""
-
-    def _request_next(self):
-        pass
-
-
-@contextmanager
-def watched(workload, prefix=()):
-    """Yield a function that has the workload work for some seconds, and returns its pid."""
-    command = [*prefix, sys.executable, WORKLOADS, workload]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-
-    def work_for(seconds):
-        print(seconds, file=process.stdin, flush=True)
-        while not select.select([process.stdout], [], [], watcher.rest_seconds)[0]:
-            watcher.tend()
-        return process.stdout.readline().split()[-1]
-
-    with (
-        WithoutCaptures("run", workload, None, None, progress) as watcher,
-        subprocess.Popen(command, env=watcher.environment(), **pipes) as process,
-    ):
-        watcher.started(process.pid)
-        yield work_for
-
-
 def instructions(workload, title, target, folder):
     progress(f"{title} under callgrind")
-    callgrind = ["valgrind", "-q", "--tool=callgrind", "--instr-atstart=no"]
-    with watched(workload, [*callgrind, f"--callgrind-out-file={folder}/%p.out"]) as work_for:
-        pid = work_for(3)
-        subprocess.run(["callgrind_control", "-i", "on", pid], check=True, capture_output=True)
-        work_for(30)
-        subprocess.run(["callgrind_control", "-d", pid], check=True, capture_output=True)
-    annotate = ["callgrind_annotate", "--inclusive=yes", "--threshold=100", "--auto=no"]
-    listing = subprocess.check_output([*annotate, folder / f"{pid}.out.1"], text=True)
-    total = int(re.search(r"([\d,]+) .*PROGRAM TOTALS", listing)[1].replace(",", ""))
+    total, listing = annotate(profile(workload, folder, 30), "--inclusive=yes")
     costs = {found[2]: int(found[1].replace(",", "")) for found in ENTRY_POINTS.finditer(listing)}
     assert "recorder_note_rise" in costs, "the C core has no symbols"
     ours = sum(costs.values())

@@ -11,6 +11,7 @@ services:
       - stanch
       - supervise
       - --max-memory=60%
+      - --always-on
       - --listen=0.0.0.0:8000
       - --metrics=0.0.0.0:9464
       - --drain-timeout=30s

@@ -35,6 +35,7 @@ spec:
           args:
             # The other 40% lets the replacement start beside the old copy.
             - --max-memory=60%
+            - --always-on
             - --listen=0.0.0.0:8000
             - --metrics=0.0.0.0:9464
             - --drain-timeout=30s
