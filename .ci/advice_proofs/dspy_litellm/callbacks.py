@@ -29,7 +29,7 @@ def meter(kwargs, response, start, end):
 
 
 def fix_litellm_callbacks():
-    if not (first := next(requests)):
+    if not (number := next(requests)):
         litellm.success_callback = [meter]
     litellm.completion("openai/fake", make_question(), metadata={"tenant": "acme"})
-    assert first < UNITS or tokens["acme"]
+    assert number < UNITS or tokens["acme"], "The callback did not find the metadata."

@@ -1,4 +1,4 @@
-"""Clients hold conversations with `langgraph dev`, each in a new thread."""
+"""Clients hold conversations with `langgraph dev`, each in a new thread. own_app.py has the fix."""
 
 import json
 import shutil
@@ -31,27 +31,18 @@ def serving():
             server.terminate()
 
 
-def conversations(client):
-    """Yield each conversation's thread when it is over."""
+def converse(client):
     deadline = time.monotonic() + SECONDS
     while time.monotonic() < deadline:
         thread_id = client.threads.create()["thread_id"]
         question = {"role": "user", "content": f"Where is order {thread_id}? " * 200}
         answer = client.runs.wait(thread_id, "agent", input={"messages": [question]})
         assert "You asked" in json.dumps(answer)
-        yield thread_id
 
 
 def leak_langgraph_dev():
     with serving() as client:
-        for _ in conversations(client):
-            pass
-
-
-def fix_langgraph_dev__temp():
-    with serving() as client:
-        for thread_id in conversations(client):
-            client.threads.delete(thread_id)
+        converse(client)
 
 
 if __name__ == "__main__":

@@ -17,25 +17,27 @@ class Nowhere(Transport):
         pass
 
 
-def read_attachment():
-    content = bytes(50_000)
+def read_attachment(size):
+    content = bytes(size)
     raise ValueError(f"{len(content)} bytes are too many")
 
 
-def handle():
+def handle(size):
     try:
-        read_attachment()
+        read_attachment(size)
     except ValueError:
         sentry_sdk.capture_exception()
 
 
 async def serve(inbox):
-    # A first, small error makes Sentry set up what it has once for each task.
-    sentry_sdk.capture_exception(ConnectionError())
     while True:
-        await inbox.get()
-        handle()
+        handle(await inbox.get())
         inbox.task_done()
+
+
+async def send(inbox, size):
+    inbox.put_nowait(size)
+    await inbox.join()
 
 
 async def fail_once(**options):
@@ -43,9 +45,10 @@ async def fail_once(**options):
         sentry_sdk.init(dsn="http://key@localhost/1", transport=Nowhere, **options)
         inboxes.extend(asyncio.Queue() for _ in range(UNITS))
         tasks.extend(asyncio.create_task(serve(inbox)) for inbox in inboxes)
-    inbox = inboxes[next(clients)]
-    inbox.put_nowait("attachment")
-    await inbox.join()
+        # A first, small error makes Sentry set up what it has once for each task.
+        for inbox in inboxes:
+            await send(inbox, 0)
+    await send(inboxes[next(clients)], 50_000)
 
 
 async def leak_sentry_last_seen():
