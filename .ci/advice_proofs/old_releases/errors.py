@@ -30,6 +30,8 @@ def handle(size):
 
 
 async def serve(inbox):
+    # A first event makes Sentry set up what it has once for each task.
+    sentry_sdk.capture_message("A client has connected.")
     while True:
         handle(await inbox.get())
         inbox.task_done()
@@ -45,9 +47,6 @@ async def fail_once(**options):
         sentry_sdk.init(dsn="http://key@localhost/1", transport=Nowhere, **options)
         inboxes.extend(asyncio.Queue() for _ in range(UNITS))
         tasks.extend(asyncio.create_task(serve(inbox)) for inbox in inboxes)
-        # A first, small error makes Sentry set up what it has once for each task.
-        for inbox in inboxes:
-            await send(inbox, 0)
     await send(inboxes[next(clients)], 50_000)
 
 
