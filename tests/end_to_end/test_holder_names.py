@@ -95,7 +95,7 @@ def test_list_that_only_c_holds_is_named_after_its_function(shop, source, holder
 @pytest.mark.parametrize(
     ("making", "name"),
     [
-        ("variable = contextvars.ContextVar('last-seen')", "last-seen"),
+        ("variable = contextvars.ContextVar('last-seen')", "variable"),
         ("def make(): return [contextvars.ContextVar('last.seen')]\nkept = make()", "last.seen"),
         ("kept = [contextvars.ContextVar('for ' + str(id(0)))]", "*"),
     ],

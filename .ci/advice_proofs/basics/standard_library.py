@@ -136,6 +136,13 @@ def fix_finalizers():
     weakref.finalize(client, len, client.buffer)
 
 
+def fix_finalizers__closed():
+    """As in a library that finalizes its objects, closing one runs its finalizer."""
+    client = Client()
+    close = weakref.finalize(client, client.close)
+    close()
+
+
 def leak_warning_texts():
     warnings.warn(f"Request {next(requests)} is slow. " * 30, stacklevel=1)
 

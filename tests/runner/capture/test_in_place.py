@@ -75,7 +75,7 @@ def test_captures_of_either_kind_find_the_same_however_they_follow_each_other(sh
         for in_place in (False, True, True, False, True):
             assert host.capture(in_place) == 0
             sections = _split_sections(host.checkpoint)
-            del sections["vitals"], sections["ages"]  # these depend on the time
+            del sections["vitals"], sections["ages"], sections["clock"]  # these depend on the time
             found.add(b"".join(sections.values()))
 
     assert len(found) == 1

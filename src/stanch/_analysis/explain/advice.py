@@ -7,7 +7,7 @@ from ..attribute.groups import owner_of
 from ..causes.entry_patterns import find_back_reference
 from ..causes.extensions import loaded_extensions
 from ..detect.resource_growth import Source
-from ..series.path_names import name_shape, name_step, package_of_module, with_article
+from ..series.path_names import is_executors_queue, name_shape, name_step, package_of_module, with_article
 from .container_advice import advise_on_container, advise_on_lru_cache, callbacks, is_on_method
 from .facts import Facts
 from .known_advice import known_advice
@@ -142,7 +142,7 @@ def _for_queue(facts: Facts, opening: str) -> str:
     """The queue may be one that a library made, for which the user can set no size."""
     queue = facts.evidence.queue
     owner = queue.parent.shape if queue and queue.parent else None
-    if owner and owner.module.startswith("concurrent.futures"):
+    if is_executors_queue(facts.growth.path) or (owner and owner.name == "ThreadPoolExecutor"):
         return (
             "An executor queues all that is submitted, without a limit. Acquire a semaphore before each "
             "submit() and release it in the future's done callback, or give it more workers."

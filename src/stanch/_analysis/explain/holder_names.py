@@ -102,9 +102,8 @@ class _FormerNamer(PathNamer):
 
     def path(self, path: Path) -> str:
         name = self.whole_path(path)
-        variable = path.lineage[1].step.name if path.root == Root.CONTEXTVARS else ""
-        return (
-            name
-            if variable.isidentifier()
-            else name.replace(f"contextvar {variable}>", "contextvar *>")
-        )
+        if path.root != Root.CONTEXTVARS or len(path.lineage) < 2:
+            return name
+        edge, variable, _ = path.lineage[1].step
+        was_named = edge is Edge.CONTEXT_VARIABLE and variable.isidentifier()
+        return name if was_named else name.replace(f"<contextvar {variable}>", "<contextvar *>")

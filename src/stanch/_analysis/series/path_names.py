@@ -78,6 +78,12 @@ def owner_behind_plumbing(path: Path) -> Path | None:
     return next(users, None) or next(librarys, None)
 
 
+def is_executors_queue(path: Path) -> bool:
+    """Whether this is a thread pool's queue, reached through a worker that knows the pool only weakly."""
+    has_queue = any(each.shape.name == "SimpleQueue" for each in path.lineage[-2:])
+    return has_queue and path.lineage[1].shape.module == "concurrent.futures.thread"
+
+
 def _is_plumbing(path: Path) -> bool:
     shape, depth = path.shape, len(path.lineage)
     if depth == 1:
@@ -131,6 +137,8 @@ class PathNamer:
         if owner := owner_behind_plumbing(path):
             steps = _without_private_containers(path.lineage[len(owner.lineage) - 1 :])[1:]
             return f"<{name_shape(owner.shape)}>" + "".join(name_step(each.step) for each in steps)
+        if is_executors_queue(path):
+            return "<ThreadPoolExecutor>._work_queue"
         return self.whole_path(path)
 
     def whole_path(self, path: Path) -> str:
@@ -160,7 +168,7 @@ class PathNamer:
             case Root.LOOPS:
                 return "<event loop>"
             case Root.CONTEXTVARS:
-                return name_step(step)[1:]
+                return f"<contextvar {step.name or '*'}>"
             case Root.THREADS:
                 is_named = step.shape.is_user and step.shape.name != "<module>"
                 return f"<thread running {step.shape.name}>" if is_named else "<thread>"

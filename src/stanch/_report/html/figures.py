@@ -49,6 +49,8 @@ def header_figures(report: Report, recordings: Sequence[Recording]) -> list[Figu
 
 def _scope_of_resident(report: Report, recordings: Sequence[Recording]) -> str | None:
     """Say whose resident memory the header has, where that is not the end of the chart's line."""
+    if report.replicas:
+        return f"summed over {sum(bool(each.rate) for each in report.replicas)} replicas"
     judged = report.processes
     if len(judged) > 1:
         if sum(each.resident_bytes or 0 for each in judged) != report.resident_bytes:
@@ -77,6 +79,8 @@ def size_note(
 ) -> str:
     """Explain a finding's figures, where the flame graph or a process's row has other ones."""
     sentences = []
+    if report.replicas:
+        return "The rate and the size are the fleet's. The curve and the path are those of one replica."
     if len(report.processes) > 1:
         rate = "a sum over" if finding.bytes_per_unit is None else "a mean of"
         sentences.append(f"The rate is {rate} the processes.")

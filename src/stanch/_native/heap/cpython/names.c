@@ -67,13 +67,8 @@ static void learn(void *argument, size_t index)
         if (IS_EXACTLY(target, constant, code))
             names_note(names, constant);
         else if (IS_EXACTLY(target, constant, str) && references_to(target, constant) > 1)
-            names_note_label(names, constant);
+            bitmap_add(&names->constants, constant);
     }
-}
-
-void names_note_label(Names *names, Address text)
-{
-    bitmap_add(&names->labels, text);
 }
 
 void names_learn(Names *names)
@@ -101,7 +96,7 @@ bool is_user_name(const Names *names, Address key)
 
 bool is_name_in_code(const Names *names, Address text)
 {
-    return is_interned_identifier(names->target, text) || (bitmap_has(&names->labels, text) && name_key(names->target, text));
+    return is_interned_identifier(names->target, text) || (bitmap_has(&names->constants, text) && name_key(names->target, text));
 }
 
 bool is_interned_identifier(const Target *target, Address key)

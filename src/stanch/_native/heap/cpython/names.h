@@ -10,7 +10,7 @@ typedef struct {
     Map users_by_hash;
     Buffer codes;
     Bitmap seen; /* code objects already noted, and strings already learnt from libraries */
-    Bitmap labels; /* strings that are constants of code, or the names of global context variables */
+    Bitmap constants; /* strings that are constants of code, and that something else refers to as well */
     Address last_file;
     bool last_file_is_users;
 } Names;
@@ -25,9 +25,6 @@ void names_learn(Names *names);
  * libraries use so many words that data often matches one of them. */
 bool is_known_name(const Names *names, Address key);
 bool is_user_name(const Names *names, Address key);
-
-/* Note the name of a context variable that is a module's global. Such a name is made once, and so is no data. */
-void names_note_label(Names *names, Address text);
 
 /* Whether a context variable's name was written by a programmer, and not made from data as the program ran. */
 bool is_name_in_code(const Names *names, Address text);

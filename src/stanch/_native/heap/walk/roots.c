@@ -121,7 +121,7 @@ static void reach_globals(void *argument, size_t index)
             walk_reach_again(walk, owner, entry.key);
             walk_reach(walk, owner, global_edge(walk, entry.key), entry.value);
             if (is_live_object(&walk->types, entry.value) && IS_EXACTLY(walk->target, entry.value, context_variable))
-                names_note_label(&walk->names, WORD(walk->target, entry.value, context.variable_name));
+                walk_note_global_variable(walk, entry.value, global_edge(walk, entry.key));
         }
     if (wants_all)
         read_remaining(walk, owner, module->module);

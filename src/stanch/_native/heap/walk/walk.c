@@ -251,11 +251,28 @@ void walk_reach_from_c(Walk *walk, NodeId root, Address object)
         map_set(&walk->ownership.held_from_c, address_key(object), node);
 }
 
+void walk_note_global_variable(Walk *walk, Address variable, Edge global)
+{
+    size_t count = COUNT(walk->variable_edges, Edge);
+    if (!global.name || count + 1 == MAP_VALUE_LIMIT || map_get(&walk->edge_by_variable, address_key(variable)))
+        return;
+    global.kind = EDGE_NAMED_ITEM; /* which tells the analysis that this is not the variable's own name */
+    *PUSH(walk->variable_edges, Edge) = global;
+    map_set(&walk->edge_by_variable, address_key(variable), (uint32_t)count + 1);
+}
+
+static Edge context_edge(const Walk *walk, Address variable)
+{
+    Address name = WORD(walk->target, variable, context.variable_name);
+    if (is_name_in_code(&walk->names, name))
+        return edge_str(walk->target, EDGE_CONTEXT_VARIABLE, name);
+    uint32_t number = map_get(&walk->edge_by_variable, address_key(variable));
+    return number ? ITEMS(walk->variable_edges, Edge)[number - 1] : edge_c(EDGE_CONTEXT_VARIABLE, NULL);
+}
+
 void walk_reach_context_value(Walk *walk, Owner context, Address variable, Address value)
 {
-    const Target *target = walk->target;
-    Address name = WORD(target, variable, context.variable_name);
-    Edge edge = edge_str(target, EDGE_CONTEXT_VARIABLE, is_name_in_code(&walk->names, name) ? name : 0);
+    Edge edge = context_edge(walk, variable);
     walk_reach(walk, context, UNNAMED, variable);
     if (!walk_visit(walk, value)) {
         link_to_owner(walk, context, edge, value);

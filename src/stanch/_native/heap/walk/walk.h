@@ -41,6 +41,8 @@ typedef struct {
     Queue main_queue, capped_queue, weak_queue;
     Map shared; /* the nodes of objects that several others refer to, by address */
     Map thread_nodes;
+    Buffer variable_edges; /* the names of the globals that hold context variables */
+    Map edge_by_variable;  /* one more than the index of such a name */
     Buffer weakrefs;
     bool in_garbage;
     /* Set once the roots are done. What a running process has made since is not lost, but merely came too late. */
@@ -84,7 +86,10 @@ void walk_reach_weakly(Walk *walk, Owner parent, Edge edge, Address object);
 /* Reach an object that only C code holds, as a member of `root`. */
 void walk_reach_from_c(Walk *walk, NodeId root, Address object);
 
-/* Reach the value of a context variable, under the variable's name. */
+/* Note the global that holds a context variable, whose own name may be data. Call this before any context is read. */
+void walk_note_global_variable(Walk *walk, Address variable, Edge global);
+
+/* Reach the value of a context variable, under the variable's name or else under that of its global. */
 void walk_reach_context_value(Walk *walk, Owner context, Address variable, Address value);
 
 /* Mark `object` as visited. Returns false if it is 0, was visited before or is torn. */
