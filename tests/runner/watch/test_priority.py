@@ -1,7 +1,6 @@
 """Only the captures that nobody waits for give way to the program."""
 
 import os
-from pathlib import Path
 
 import psutil
 import pytest
@@ -20,7 +19,7 @@ def test_a_capture_lowers_its_own_priority_and_never_the_programs(tmp_path, can_
 
     with probed_target(program) as (worker, control):
         host = psutil.Process(worker.pid)
-        captures = Captures(control, Path(os.fsdecode(control.folder)), worker.pid, is_live=True)
+        captures = Captures(control, tmp_path, worker.pid, is_live=True)
         # The capture waits to open this pipe, so it cannot be over before it is seen.
         pipe = captures.files(control.requested + 1)[0].with_suffix(".partial")
         os.mkfifo(pipe)
