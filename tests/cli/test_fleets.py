@@ -58,7 +58,12 @@ def test_a_recording_that_is_given_twice_counts_once(shop):
 
 @pytest.mark.parametrize(
     ("last", "status"),
-    [(replica(), 0), (replica().holder("agent.history"), 1), (recording(seconds=1), 3)],
+    [
+        (replica(), 0),
+        (replica().holder("agent.history"), 1),
+        (recording(seconds=1), 3),
+        (replica(tolerance_bytes=MIB).holder("agent.history"), 3),
+    ],
 )
 def test_a_deploy_is_fixed_only_if_every_replica_shows_it(shop, last, status):
     first, second = deploy(shop, "old", replica().holder("agent.history"), replica())
@@ -89,4 +94,21 @@ def test_a_folder_that_is_no_recording_is_named(shop):
 def test_different_programs_are_pointed_out(shop):
     deploy(shop, "now", replica(), replica(program="worker.py"))
 
-    assert "different programs" in " ".join(report(shop, "now")["notes"])
+    assert "different programs" in report(shop, "now")["ending"]
+
+
+def test_a_replica_that_cannot_be_read_is_not_left_out(shop):
+    folders = deploy(shop, "now", replica(), replica().holder("agent.history"))
+    (folders[1] / "recording.json").unlink()
+
+    shop.stanch("report", "now").assert_one_clear_message(2, "pod-1 is not a recording")
+
+
+def test_leak_of_a_program_that_did_not_run_again_is_not_fixed(shop):
+    programs = ("agent.py", "worker.py")
+    deploy(shop, "old", *(replica(program=each).holder("agent.history") for each in programs))
+    deploy(shop, "new", replica(), replica())
+
+    result = shop.stanch("report", "new", "--against=old", "--require-fixed", "--format=junit")
+
+    assert (result.status, 'skipped="1"' in result.stdout) == (3, True)

@@ -16,6 +16,10 @@ def late_leak():
     return recording(units=400).holder("agent.history", entries=entries)
 
 
+def in_batches(units, size=100):
+    return recording(units=units).holder("agent.history", entries=lambda unit: unit // size * size)
+
+
 def service(allocated):
     return recording(seconds=60).vitals(allocated_bytes=allocated)
 
@@ -50,6 +54,13 @@ CASES = {
     ),
     "too few calls": (leaking(), recording(units=10), 3, "has no verdict"),
     "ended before the leak began": (late_leak(), recording(units=120), 3, "ended before"),
+    "between two steps of the leak": (in_batches(1000), in_batches(150), 3, "ended before"),
+    "one step of a leak whose steps did not show": (
+        in_batches(9600),
+        in_batches(150),
+        3,
+        "still grew",
+    ),
     "tolerance": (leaking(), recording(units=400, tolerance_bytes=50_000), 3, "tolerance"),
     "cut short": (leaking(), recording(units=400, failure="step raised."), 3, "cut short"),
     "nothing leaked before": (recording(units=400), recording(units=400), 3, "has no leak"),
@@ -79,6 +90,7 @@ def test_status_and_its_reason(shop, name):
     found, text = require_fixed(shop, before, after)
 
     assert (found, words in text) == (status, True), text
+    assert status != 3 or " fixed agent" not in text
 
 
 def test_accepted_leak_may_stay_beside_one_that_was_fixed(shop):

@@ -125,7 +125,10 @@ def test_a_fast_leak_is_named_before_its_kill(shop):
 @pytest.mark.soak
 def test_a_mebibyte_a_second_is_named_long_before_its_kill(shop):
     with limited_to(512 << 20) as prefix:
-        result = shop.run(leaking(60, 900), flags=["--always-on"], prefix=prefix)
+        shop.write("agent.py", leaking(60, 900))
+        process = shop.start("run", "--always-on", "--json=report.json", "agent.py", prefix=prefix)
+        process.wait(1000)
+        result = shop.finish(process)
 
     assert_named(shop, result.report)
     assert (result.report["peak"]["was_fatal"], result.report["peak"]["kind"]) == (True, "leak")

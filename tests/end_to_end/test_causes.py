@@ -97,6 +97,25 @@ CASES = {
         "Wait for one before starting the next",
         never="cancel each",
     ),
+    "tasks that have ended": Case(
+        "never_removed",
+        """
+        import asyncio
+        tasks = set()
+        async def beat(data):
+            await asyncio.sleep(900)
+        async def step():
+            tasks.add(task := asyncio.create_task(beat(bytes(5000))))
+            await asyncio.sleep(0)
+            task.cancel()
+            if FIXED:
+                task.add_done_callback(tasks.discard)
+            await asyncio.sleep(0)
+        """,
+        "none was seen to leave",
+        "add_done_callback(tasks.discard)",
+        never="str(error)",
+    ),
     "small slices of arrays": Case(
         "view_pins_buffer",
         """
@@ -132,7 +151,7 @@ CASES = {
             if FIXED:
                 steps[-1].prompt = None
         """,
-        "Each new str at .prompt is longer than the last",
+        "The str objects at .prompt get longer as they get more numerous",
         "clear the copy once it has been used",
     ),
     "files that stay open": Case(
@@ -237,7 +256,9 @@ def test_cause_is_told_and_its_advice_ends_the_leak(shop, name):
     assert shop.check(f"FIXED = True\n{source}", units=200).verdict in ("steady", "bounded")
 
 
-@pytest.mark.parametrize("kept", ["numpy.ones(9000).reshape(3, -1)", "whole[:3]"])
+@pytest.mark.parametrize(
+    "kept", ["numpy.ones(9000).reshape(3, -1)", "numpy.ones(9000, 'u1').view('f8')", "whole[:3]"]
+)
 def test_view_of_all_of_its_array_or_of_a_shared_one_pins_nothing(shop, kept):
     source = f"import numpy\nkept, whole = [], numpy.ones(90_000)\ndef step(): kept.append({kept})"
 
@@ -256,6 +277,33 @@ def test_sessions_whose_parts_are_replaced_are_no_backlog(shop):
     """
 
     assert shop.check(source, units=300).first["cause"] != "backlog"
+
+
+def test_values_that_are_overwritten_are_no_backlog(shop):
+    source = """
+        notes = {}
+        def step():
+            notes[len(notes)] = b""
+            for user in range(len(notes) // 2, len(notes)):
+                notes[user] = bytes(3000)
+    """
+
+    assert shop.check(source, units=200).first["cause"] != "backlog"
+
+
+def test_owners_ttl_is_not_taken_for_that_of_its_log(shop):
+    source = """
+        class Service:
+            def __init__(self):
+                self.ttl, self.log = 3600, []
+        service = Service()
+        def step():
+            service.log.append(bytes(5000))
+    """
+
+    finding = shop.check(source, units=200).first
+
+    assert (finding["cause"], "ttl" in finding["evidence"]) == ("never_removed", False)
 
 
 def test_cache_gives_both_its_limit_and_its_expiry(shop):

@@ -92,6 +92,24 @@ def test_list_that_only_c_holds_is_named_after_its_function(shop, source, holder
     assert "<list held from C>" in result.first["former_holders"]
 
 
+def test_greenlets_that_were_accepted_by_their_holder_need_no_budget_of_tasks(shop):
+    source = """
+        import greenlet
+        waiting = []
+        def wait(data):
+            greenlet.getcurrent().parent.switch()
+        def step():
+            waiting.append(greenlet.greenlet(wait))
+            waiting[-1].switch(bytes(5000))
+    """
+    accept(shop, "fingerprint", fingerprint_of("agent.waiting"))
+
+    result = shop.check(source, units=100)
+
+    assert result.first["holds"].startswith("greenlets running wait")
+    assert (result.first["cause"], result.status) == ("never_ends", 0), result.stdout
+
+
 @pytest.mark.parametrize(
     ("making", "name"),
     [

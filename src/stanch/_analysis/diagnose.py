@@ -169,7 +169,7 @@ def _find(
     suspect = find_suspect(timeline, list(lasting))
     findings = list(lasting.values())
     unowned = [each for each in unowned if not in_flight.explains(each)]
-    findings += unowned_findings(unowned, axis, locator)
+    findings += unowned_findings(unowned, axis, locator, writer)
     if cycles := find_uncollected_cycles(timeline):
         findings.append(writer.cycles(cycles))
     passing = [(writer.group(group), age) for group, age in in_flight.ages.items()]

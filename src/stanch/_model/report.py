@@ -160,6 +160,7 @@ class Replica:
     """One of several recordings that were merged."""
 
     recording: str
+    program: str
     verdict: Verdict
     units: int | None
     seconds: float | None

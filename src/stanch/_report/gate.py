@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .._model.accepted import AcceptedLeak, find_accepted, read_accepted
 from .._model.report import Report
-from .gate_rules import decide, decide_on_fix, mark_accepted
+from .gate_rules import decide, decide_on_fix, mark_accepted, without_doubtful_fixes
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,9 @@ class Gate:
 
     def apply(self, report: Report, *, require_fixed: bool = False) -> Report:
         report = mark_accepted(report, self.accepted)
-        decision = decide_on_fix(report) if require_fixed else decide(report, self.max_leaked_bytes)
-        return replace(report, gate=decision)
+        if require_fixed:
+            return replace(without_doubtful_fixes(report), gate=decide_on_fix(report))
+        return replace(report, gate=decide(report, self.max_leaked_bytes))
 
 
 def load_gate(config: Path | None = None, max_leaked_bytes: int | None = None) -> Gate:

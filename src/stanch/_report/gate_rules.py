@@ -123,6 +123,17 @@ def decide_on_fix(report: Report) -> GateDecision:
     return GateDecision("pass", [], f"Fixed: {gone} gone, and this run would have shown otherwise.")
 
 
+def without_doubtful_fixes(report: Report) -> Report:
+    """Call no leak fixed in a comparison that is no proof."""
+    if report.comparison is None or not report.comparison.doubt:
+        return report
+    changes = [
+        replace(each, status=ChangeStatus.UNKNOWN) if each.status is ChangeStatus.FIXED else each
+        for each in report.comparison.changes
+    ]
+    return replace(report, comparison=replace(report.comparison, changes=changes))
+
+
 def _decide_on_leaks(report: Report, max_leaked: int | None) -> GateDecision:
     leaked = report.leaked_bytes or 0
     if max_leaked is not None and leaked > max_leaked:

@@ -93,7 +93,9 @@ def _outcome_of_run(report: Report, failing: list[str]) -> str | None:
     has_failing_test = failing or (report.peak and report.peak.is_over_allowance)
     if report.fails and not has_failing_test:  # tolerated growth added up to more than is allowed
         return "failure"
-    return "skipped" if report.verdict is Verdict.INCONCLUSIVE and not report.snapshot else None
+    is_unproved = report.comparison and report.gate and report.gate.result == "undecided"
+    is_undecided = report.verdict is Verdict.INCONCLUSIVE or is_unproved
+    return "skipped" if is_undecided and not report.snapshot else None
 
 
 def _outcome(finding: Finding, failing: list[str]) -> str | None:

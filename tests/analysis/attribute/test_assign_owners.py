@@ -42,6 +42,7 @@ def test_librarys_global_is_named_only_if_its_own_code_allocates_the_memory(modu
     finding = run.native(per_unit(40_960), owner="engine._keep_alive", site=site).finding()
 
     assert finding.holder == holder
+    assert "engine._keep_alive" in [finding.holder, *finding.former_holders]
 
 
 def test_native_leak_is_not_blamed_on_a_list_that_grows_on_the_same_line():

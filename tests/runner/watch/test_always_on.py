@@ -7,7 +7,7 @@ import pytest
 
 from stanch._analysis.series.trend import FEWEST_POINTS
 from stanch._model.journal import read_journal
-from stanch._runner.watch.always_on import ARMED_SAMPLE_RATE, SPARSE_SAMPLE_RATE
+from stanch._runner.watch.always_on import ARMED_SAMPLE_RATE, SPARSE_SAMPLE_RATE, AlwaysOnQueue
 from stanch._runner.watch.budget import AlwaysOnBudget, Priority
 from stanch._runner.watch.growth_alarm import PATIENCE_SECONDS, GrowthAlarm
 from stanch._system.memory import Allowance
@@ -192,3 +192,13 @@ def test_looks_at_rises_are_limited_even_near_the_limit(free_share, looks):
         taken += 1
 
     assert taken == looks
+
+
+def test_the_steps_to_the_limit_count_again_after_a_spike(monkeypatch):
+    queue, steps = AlwaysOnQueue(AlwaysOnBudget(0.01), 1000), []
+    monkeypatch.setattr(queue, "note_step_to_limit", lambda _, now, share: steps.append(now))
+
+    for now, used in enumerate([950, 900, 940, 200, 600], 1):
+        queue.follow([], now, Allowance(1000, 1000 - used, is_cgroup=True))
+
+    assert steps == [1, 5]

@@ -48,6 +48,8 @@ def _assign_by_pointer(
     remaining = []
     for resource in sorted(resources, key=lambda each: each.bytes_rate, reverse=True):
         owner = _owner(timeline, resource, by_row)
+        if isinstance(owner, Path) and owner not in by_path and not _is_involved(owner, resource):
+            owner = None
         if isinstance(owner, Path) and owner not in by_path and _is_notable(timeline, resource):
             # This holder does not grow in the Python heap, so it has no group yet.
             trend = Trend(resource.trend.kind, resource.trend.start)
@@ -106,13 +108,18 @@ def _owner(
             votes[by_row[row]] += amount
         elif row:
             holder = _enclosing_object(timeline.path_at(-1, row).last_stable_ancestor())
-            is_named = len(holder.lineage) > 1 and holder.root not in _NAMELESS_ROOTS
-            if is_named and _is_involved(holder, resource):
+            if len(holder.lineage) > 1 and holder.root not in _NAMELESS_ROOTS:
                 votes[holder] += amount
     for owner, amount in votes.most_common(1):
         if amount >= _OWNED_SHARE * resource.owners.total():
             return owner
     return None
+
+
+def doubted_owner(timeline: Timeline, resource: ResourceGrowth) -> Path | None:
+    """Return the holder that points to this growth, if nothing else ties the two together."""
+    owner = _owner(timeline, resource, {})
+    return owner if isinstance(owner, Path) and not _is_involved(owner, resource) else None
 
 
 def _is_involved(holder: Path, resource: ResourceGrowth) -> bool:

@@ -1,11 +1,13 @@
 """Choose the cause of a group of growth. What a class or a variable is called plays no part."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from ..._model.checkpoint import Family, Root, Shape, Tally
+from ..._model.checkpoint import Edge, Family, Root, Shape, Tally
 from ..._model.report import Cause
 from ..attribute.declared_caps import Cap
 from ..attribute.groups import GrowthGroup
+from ..detect.holders import Growth
 from ..detect.resource_growth import Source
 from ..series.timeline import Path
 from .entry_patterns import count_small_views, find_copies, find_queue
@@ -21,6 +23,12 @@ _TABLE_DRAINS = 0.6
 _ALL_REPLACED = 0.02
 
 
+class Expiry(NamedTuple):
+    seconds: float
+    declared_by: Shape
+    """The holder, or the object that it is part of."""
+
+
 @dataclass(frozen=True)
 class Evidence:
     group: GrowthGroup
@@ -32,8 +40,7 @@ class Evidence:
     small_views: int
     cycle: HiddenCycle | None
     likely_keeper: Shape | None
-    expiry_seconds: float | None
-    """After how long the holder, or the object that it is part of, says that its entries expire."""
+    expiry: Expiry | None
 
     @property
     def nothing_leaves(self) -> bool:
@@ -43,6 +50,10 @@ class Evidence:
     def is_backlog(self) -> bool:
         if self.turnover is None or self.turnover.losses < 2:
             return False
+        # A value that is overwritten leaves too, so only a mapping's keys show that its entries do.
+        are_keys = all(each.step.edge is Edge.KEY for each in self.turnover.paths)
+        if _is_mapping(self.group.main) and not (are_keys or self.has_workers):
+            return False
         are_plain = all(each.shape.family is Family.TEXT for each in self.turnover.paths)
         is_in_line = self.queue or self.has_workers or self.group.main.path.shape.name == "deque"
         most = _QUEUE_DRAINS if is_in_line or are_plain else _TABLE_DRAINS
@@ -51,7 +62,7 @@ class Evidence:
     @property
     def is_before_expiry(self) -> bool:
         run_seconds = self.group.main.path.timeline.checkpoints[-1].vitals.seconds
-        return self.expiry_seconds is not None and run_seconds < self.expiry_seconds
+        return self.expiry is not None and run_seconds < self.expiry.seconds
 
     @property
     def is_lost_greenlets(self) -> bool:
@@ -76,7 +87,7 @@ def gather_evidence(group: GrowthGroup, cap: Cap | None, *, has_workers: bool) -
         count_small_views(group),
         find_hidden_cycle(group) if group.main.is_nameless and not has_workers else None,
         find_likely_keeper(group.main) if group.main.is_nameless else None,
-        _declared_expiry(group.main.path),
+        _declared_expiry(group.main),
     )
 
 
@@ -89,7 +100,6 @@ def choose_cause(evidence: Evidence) -> Cause:
     )
     rules = [
         (cap and (cap.entries or has_page_cache), Cause.LIMIT_NOT_REACHED),
-        (evidence.is_before_expiry, Cause.LIMIT_NOT_REACHED),
         (cap, Cause.UNKNOWN),
         (Source.FRAGMENTS in sources, Cause.FRAGMENTATION),
         (evidence.cycle or evidence.is_lost_greenlets, Cause.HIDDEN_CYCLE),
@@ -103,6 +113,7 @@ def choose_cause(evidence: Evidence) -> Cause:
         (evidence.likely_keeper or (main.is_nameless and _holds_tracebacks(group)), Cause.UNKNOWN),
         (main.is_nameless, Cause.LOST_REFERENCE),
         (is_one_object and sources, Cause.LIBRARY_GROWTH),
+        (evidence.is_before_expiry, Cause.LIMIT_NOT_REACHED),
         (evidence.nothing_leaves, Cause.NEVER_REMOVED),
     ]
     return next((cause for applies, cause in rules if applies), Cause.UNKNOWN)
@@ -116,11 +127,18 @@ def _holds_tracebacks(group: GrowthGroup) -> bool:
     )
 
 
-def _declared_expiry(path: Path) -> float | None:
-    rows = {
-        each.rows[-1]
-        for each in path.lineage[-2:]
+def _is_mapping(growth: Growth) -> bool:
+    has_keys = any(each.step.edge is Edge.KEY for each in growth.members)
+    return has_keys or growth.path.shape.name in ("dict", "defaultdict", "OrderedDict")
+
+
+def _declared_expiry(growth: Growth) -> Expiry | None:
+    """Only a mapping can be the cache that its owner's ttl is about."""
+    path = growth.path
+    shapes = {
+        each.rows[-1]: each.shape
+        for each in (path.lineage[-2:] if _is_mapping(growth) else [path])
         if each.objects[-1] == 1 and each.shape.family not in (Family.MODULE, Family.CLASS)
     }
     tallies = path.timeline.checkpoints[-1].tallies(Tally.EXPIRIES)
-    return next((amount / 1000 for row, _, amount in tallies if row in rows), None)
+    return next((Expiry(ms / 1000, shapes[row]) for row, _, ms in tallies if row in shapes), None)

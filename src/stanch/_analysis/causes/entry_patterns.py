@@ -91,7 +91,7 @@ def _lengthens(path: Path, start: int) -> bool:
     first, last = path.nodes[start], path.nodes[-1]
     if path.shape.family is Family.TEXT:
         sizes = first.own_bytes, last.own_bytes
-    elif path.shape.family is Family.CONTAINER:
+    elif path.shape.family is Family.CONTAINER and path.shape.name not in ("deque", "SimpleQueue"):
         sizes = first.entries, last.entries
     else:
         return False

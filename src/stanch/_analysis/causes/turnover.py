@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..._model.checkpoint import Checkpoint, Family, Tally
+from ..._model.checkpoint import Checkpoint, Edge, Family, Tally
 from ..attribute.groups import GrowthGroup
 from ..detect.in_flight import RECYCLED_TYPES
 from ..series.timeline import Path
 
 _FEWEST_SAMPLES = 8
+_FEWEST_MOMENTS = 4
 _DEEPEST_LEVEL = 8
 _SHORTFALL = 0.9
 
@@ -40,15 +41,33 @@ def find_turnover(group: GrowthGroup) -> Turnover | None:
     if any(each.clock_seconds is None for each in checkpoints[start:]):
         return None
     paths: list[Path] = []
-    for level in _levels(group.members):
-        paths += (each for each in level if _tells_age(each, start))
-        moments = [_read(paths, checkpoints, index) for index in range(start, len(checkpoints))]
-        middle = start + len(moments) // 2
-        objects = sum(each.objects[middle] for each in paths)
-        interval = max(checkpoints[middle].vitals.sample_interval, 1)
-        if min(moments[len(moments) // 2].size / interval, objects) >= _FEWEST_SAMPLES:
+    keys = [each for each in group.members if each.step.edge is Edge.KEY]
+    for level in [keys, *_levels(group.members)]:
+        paths += (each for each in level if _tells_age(each, start) and each not in paths)
+        moments = _since_last_rest(
+            [_read(paths, checkpoints, i) for i in range(start, len(checkpoints))]
+        )
+        if len(moments) < _FEWEST_MOMENTS:
+            continue
+        middle = moments[len(moments) // 2]
+        objects = sum(each.objects[-1] for each in paths)
+        if (
+            min(middle.size / middle.checkpoint.vitals.sample_interval, objects / 2)
+            >= _FEWEST_SAMPLES
+        ):
             return _compare(moments, paths)
     return None
+
+
+def _since_last_rest(moments: list[_Moment]) -> list[_Moment]:
+    """Always on, a sampler that rests drops its samples. That may also happen between two checkpoints."""
+    first = 0
+    for index, moment in enumerate(moments):
+        if not moment.checkpoint.vitals.sample_interval:
+            first = index + 1
+        elif index and 2 * moment.size < moments[index - 1].size:
+            first = index
+    return moments[first:]
 
 
 def _levels(paths: list[Path]) -> Iterator[list[Path]]:
@@ -80,7 +99,7 @@ def _compare(moments: list[_Moment], paths: list[Path]) -> Turnover | None:
         for before, after in pairwise(moments)
     ]
     least = sum(each for _, each in steps)
-    if least <= 0:
+    if least <= 0 or moments[-1].size <= moments[0].size:
         return None
     losses = sum(seen < _SHORTFALL * each for seen, each in steps)
     return Turnover(sum(seen for seen, _ in steps) / least, losses, paths)

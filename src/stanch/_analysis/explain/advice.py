@@ -7,8 +7,21 @@ from ..attribute.groups import owner_of
 from ..causes.entry_patterns import find_back_reference
 from ..causes.extensions import loaded_extensions
 from ..detect.resource_growth import Source
-from ..series.path_names import is_executors_queue, name_shape, name_step, package_of_module, with_article
-from .container_advice import advise_on_container, advise_on_lru_cache, callbacks, is_on_method
+from ..series.path_names import (
+    is_executors_queue,
+    name_shape,
+    name_step,
+    package_of_module,
+    with_article,
+)
+from .container_advice import (
+    DISCARD_TASKS,
+    advise_on_container,
+    advise_on_lru_cache,
+    callbacks,
+    holds_tasks,
+    is_on_method,
+)
 from .facts import Facts
 from .known_advice import known_advice
 from .resource_advice import PAGE_CACHE, advise_on_resource
@@ -39,8 +52,8 @@ def advise(facts: Facts) -> str:
 def _how_it_is_made(facts: Facts) -> str | None:
     if facts.growth.is_traceback:
         return "It is raised"
-    if facts.kind in (Kind.TASK, Kind.THREAD):
-        return "They are started"
+    if facts.workers:
+        return "They are started" if facts.made_at != facts.workers.parked else None
     if facts.growth.via:
         return "The links are made"
     if facts.growth.path.step.name == "_scheduled":
@@ -60,19 +73,20 @@ def _choose(facts: Facts) -> str:
     holders = [facts.holders[0], facts.workers.title] if facts.workers else facts.holders
     known = known_advice(holders, [each.shape for each in path.lineage], facts.piling_up)
     if cap := facts.evidence.cap:
-        slowing = f"Its growth is slowing, towards about {format_size(cap.size_bytes)}. Run for longer to be sure of that."
+        size = format_size(cap.size_bytes)
+        slowing = f"Its growth is slowing, towards about {size}. Run for longer to be sure of that."
         return f"{slowing} If that is too much: {known}" if known else slowing
     return known or _by_cause(facts) or _by_contents(facts)
 
 
 def _for_limit(facts: Facts) -> str:
     evidence, cap = facts.evidence, facts.evidence.cap
-    if evidence.is_before_expiry and not facts.cap_fits:
-        size = (facts.bytes_per_second or 0) * (evidence.expiry_seconds or 0)
+    if evidence.expiry and evidence.is_before_expiry and not facts.cap_fits:
+        size = (facts.bytes_per_second or 0) * evidence.expiry.seconds
         by_then = f"At this rate it holds about {format_size(size)} by then. " if size else ""
         return (
-            f"{by_then}Run for longer than the ttl to see whether entries do expire. If it holds too "
-            "much, shorten the ttl or lower its limit on entries."
+            f"{by_then}Run for longer than the ttl to see whether these entries do expire. If they do, "
+            "shorten the ttl or limit their number. If not, delete each when its work is done."
         )
     if cap is None or cap.entries is None:
         return PAGE_CACHE
@@ -103,8 +117,9 @@ def _by_cause(facts: Facts) -> str | None:
             return "Keep a copy of the small part, as in array[:3].copy() or bytes(view), and not the view."
         case Cause.COPIES_HISTORY:
             return (
-                "Do not keep a copy of the history in each entry. Keep only what the entry adds, or "
-                "clear the copy once it has been used. The entries then still need a bound of their own."
+                "If each is a copy of the history, keep only what its entry adds, or clear the copy once it "
+                "has been used. If all are still added to, as subscribers are, remove those that nothing "
+                "reads. Either way, the entries need a bound of their own."
             )
         case Cause.LOST_REFERENCE:
             return (
@@ -171,7 +186,7 @@ def _for_unfinished_work(facts: Facts) -> str:
     return (
         "If these tasks wait for what never comes, cancel each when its request is done, or start them in "
         "an asyncio.TaskGroup or under asyncio.timeout(). If they have work left, start fewer at a time."
-    )
+    ) + f" {DISCARD_TASKS}" * (holds_tasks(facts.growth) and facts.growth.path.starts_in_user_code)
 
 
 def _for_hidden_cycle(facts: Facts) -> str:

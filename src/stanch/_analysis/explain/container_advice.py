@@ -12,6 +12,9 @@ from .known_advice import OPEN_STORE, known_advice
 from .resource_wording import rate_of
 
 _SAME_METHOD = " If you already do, compare with ==: `obj.method is obj.method` is false."
+DISCARD_TASKS = (
+    "Remove each task from its holder when it ends: task.add_done_callback(tasks.discard)."
+)
 _NAMESPACES = ("_thread", "argparse", "collections")
 """Modules whose objects only carry attributes that the user gave them."""
 _SESSION_MAP = 'stanch.SessionMap(max_items=1_000, idle="15m")'
@@ -22,6 +25,12 @@ _HANDLE_FACTOR = 4
 
 def callbacks(growth: Growth) -> set[Family]:
     return {member.shape.family for member in growth.members} & {Family.METHOD, Family.FUNCTION}
+
+
+def holds_tasks(growth: Growth) -> bool:
+    return not growth.is_population and any(
+        each.shape.family is Family.TASK for each in growth.members
+    )
 
 
 def is_on_method(growth: Growth) -> bool:
@@ -75,6 +84,8 @@ def advise_on_container(facts: Facts) -> str:
         )
     if path.shape.family is Family.TEXT:
         return "This one value only grows. Write it out as you go, or keep just its tail."
+    if holds_tasks(facts.growth):
+        return f"A task that has ended still keeps its result or its exception. {DISCARD_TASKS}"
     if Family.TRACEBACK in {shape.family for shape in facts.piling_up}:
         return (
             "Each kept exception holds its traceback, and so every local variable of every frame. "

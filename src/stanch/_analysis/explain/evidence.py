@@ -91,18 +91,21 @@ def _limits(facts: Facts) -> str:
     sentences = []
     if cap and cap.entries:
         sentences.append(f"It has {cap.entries_now:,} entries and a limit of {cap.entries:,}.")
-    elif cap and not evidence.is_before_expiry:
+    elif cap:
         sentences.append(f"A cache of pages is filling, up to about {format_size(cap.size_bytes)}.")
     if evidence.is_before_expiry:
-        expiry = format_duration(evidence.expiry_seconds or 0)
-        sentences.append(f"It declares a ttl of {expiry}, which is longer than this run.")
+        sentences.append(f"{_expiry(evidence)}, which is longer than this run.")
     return " ".join(sentences)
 
 
+def _expiry(evidence: Evidence) -> str:
+    assert evidence.expiry is not None
+    seconds, owner = evidence.expiry
+    return f"The {name_shape(owner)} declares a ttl of {format_duration(seconds)}"
+
+
 def _overdue(evidence: Evidence) -> str:
-    if evidence.expiry_seconds is None:
-        return ""
-    return f" It declares a ttl of {format_duration(evidence.expiry_seconds)}, which has passed."
+    return f" {_expiry(evidence)}, which has passed." if evidence.expiry else ""
 
 
 def _copies(path: Path, start: int) -> str:
@@ -114,8 +117,8 @@ def _copies(path: Path, start: int) -> str:
     sizes = [format_size(each) if is_text else f"{each:,.0f} items" for each in (first, last)]
     where = f" at {name_step(path.step)}" if path.step.name else ""
     return (
-        f"Each new {name_shape(path.shape)}{where} is longer than the last, as a copy of all that came "
-        f"before would be. While they went from {path.objects[start]:,} to {path.objects[-1]:,}, "
+        f"The {name_shape(path.shape)} objects{where} get longer as they get more numerous, as copies of "
+        f"a growing history do. While they went from {path.objects[start]:,} to {path.objects[-1]:,}, "
         f"their mean size went from {sizes[0]} to {sizes[1]}."
     )
 

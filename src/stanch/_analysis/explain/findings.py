@@ -1,17 +1,20 @@
 """Put a group into words: its holder, what it holds, its site and its rate."""
 
 from collections import Counter
+from dataclasses import replace
 
 from ..._model.checkpoint import Place, Shape, Stack, Tally
 from ..._model.checkpoint import Source as CheckpointSource
 from ..._model.recording import Run
 from ..._model.report import Cause, Finding, Kind, Resource, Site
+from ..attribute.assign_owners import doubted_owner
 from ..attribute.declared_caps import project_cap
-from ..attribute.groups import GrowthGroup
+from ..attribute.groups import GrowthGroup, group_of
 from ..attribute.holder_path import hops_to_holder
 from ..causes.choose import choose_cause, gather_evidence
 from ..causes.extensions import find_extension
-from ..detect.resource_growth import Source
+from ..detect.holders import Growth
+from ..detect.resource_growth import ResourceGrowth, Source
 from ..detect.uncollected_cycles import UncollectedCycles, fullest_checkpoint
 from ..series.axis import Axis
 from ..series.pace import pace_of
@@ -128,6 +131,17 @@ class FindingWriter:
         )
         return with_costs(finding, group.resources, self._axis, self._locator)
 
+    def with_former_owner(self, finding: Finding, resource: ResourceGrowth) -> Finding:
+        """Give a finding that has no holder the name of the one which a mere pointer once made its owner."""
+        path = doubted_owner(self._timeline, resource)
+        if path is None:
+            return finding
+        group = group_of([Growth(path, [], [], resource.trend)], self._locator)
+        [former, *_] = former_names(group, None, None, self._runner or self._run.program)
+        return replace(
+            finding, former_holders=former.holders, former_fingerprints=[former.fingerprint]
+        )
+
     def _is_named(self, path: Path, holder: str) -> bool:
         """Whether the finding is named after this path, rather than after threads or tasks."""
         return holder in (self._namer.path(path), name_population(path, self._namer))
@@ -137,7 +151,7 @@ class FindingWriter:
         return last.retention(row).retained_bytes if row and last.has_retained_sizes else None
 
     def _tasks(self, workers: Workers | None, site: Site | None) -> list[Resource]:
-        if workers is None or workers.kind is not Kind.TASK:
+        if workers is None or workers.kind is not Kind.TASK or workers.are_greenlets:
             return []
         what = f"parked at {workers.parked}"
         return [make_resource("tasks", what, workers.rate, site, self._axis)]

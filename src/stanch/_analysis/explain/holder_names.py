@@ -53,6 +53,8 @@ def former_names(
     """`program` is the one that the command named, which may be a runner such as coverage."""
     namer = _FormerNamer(program)
     found = [name_holders(group, workers, site, namer)]
+    if workers and workers.are_greenlets:
+        found.append(name_holders(group, None, site, namer))
     parked = _parked_in_greenlets(group.main.path.timeline)
     for growth in group.parts:
         path = growth.path

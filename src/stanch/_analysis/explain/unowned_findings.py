@@ -12,15 +12,21 @@ from ..series.sites import Locator
 from ..series.trend import TrendKind
 from ..verdict.decide import verdict_of_growth
 from .evidence import FRAGMENTED, describe_handles
+from .findings import FindingWriter
 from .resource_advice import advise_on_resource, advise_on_slowing_resource
 from .resource_wording import describe_memory, heaviest, library_of, library_stem, with_costs
 
 
-def unowned_findings(unowned: list[ResourceGrowth], axis: Axis, locator: Locator) -> list[Finding]:
+def unowned_findings(
+    unowned: list[ResourceGrowth], axis: Axis, locator: Locator, writer: FindingWriter
+) -> list[Finding]:
     by_site: dict[object, list[ResourceGrowth]] = defaultdict(list)
     for resource in unowned:
         by_site[resource.site or resource].append(resource)
-    return [_unowned_finding(group, axis, locator) for group in by_site.values()]
+    return [
+        writer.with_former_owner(_unowned_finding(group, axis, locator), group[0])
+        for group in by_site.values()
+    ]
 
 
 def _unowned_finding(resources: list[ResourceGrowth], axis: Axis, locator: Locator) -> Finding:

@@ -7,6 +7,7 @@ depend on the traffic, so two runs are compared per unit where both counted unit
 import os
 from bisect import bisect_right
 from dataclasses import replace
+from itertools import pairwise
 
 from ..._model.report import (
     Cause,
@@ -14,7 +15,6 @@ from ..._model.report import (
     ChangeStatus,
     Comparison,
     Finding,
-    GrowthShape,
     Process,
     Rate,
     Replica,
@@ -28,6 +28,8 @@ _NOISE = 1.2
 _LEAST_BYTES = 100
 _IDLE_SHARE = 0.1
 _AS_LONG = 0.9
+_PAUSES_OUTLASTED = 6
+"""A leak that comes in steps needs several of them after the warm-up, to be told from a warm-up."""
 _LEAST_GAIN_BYTES = 16 << 10
 
 
@@ -49,9 +51,10 @@ def compare(report: Report, earlier: Report, against: str) -> Report:
     return replace(report, comparison=comparison)
 
 
-def program_name(report: Report) -> str:
-    """Leave out the folder, which often changes with each deploy."""
-    return os.path.basename(report.program.rstrip("/"))
+def program_names(report: Report) -> list[str]:
+    """Return the programs of a report or its replicas, without folders, which change with a deploy."""
+    programs = [each.program for each in report.replicas] or [report.program]
+    return sorted({os.path.basename(each.rstrip("/")) for each in programs})
 
 
 def _is_undecided(report: Report) -> bool:
@@ -128,9 +131,24 @@ def _why_less_work(old: Finding, earlier: Report, report: Report) -> str | None:
             return (
                 "this run allocated far less, so it may have been idle; mark its units to be sure"
             )
-    if had_units == has_units and not _had_shown_by(old, _extent(report)):
+    if (
+        had_units != has_units
+        or not old.history_at
+        or _extent(report) >= _AS_LONG * old.history_at[-1]
+    ):
+        return None
+    if not _had_shown_by(old, _extent(report)):
         return "this run ended before the leak had shown in the earlier one"
+    # A shorter run may take the first steps of the same leak for a warm-up.
+    growth = report.growth or {}
+    gain = sum(growth[part].value for part in ("python_heap", "native") if part in growth)
+    if 2 * (gain - sum(each.own.value for each in report.findings)) >= _per_process(old) > 0:
+        return "this run was shorter, and its memory still grew at over half of that rate"
     return None
+
+
+def _per_process(leak: Finding) -> float:
+    return leak.own.value / (leak.processes if leak.bytes_per_unit is None else 1)
 
 
 def _extent(report: Report) -> float:
@@ -144,9 +162,16 @@ def _extent(report: Report) -> float:
 def _had_shown_by(leak: Finding, extent: float) -> bool:
     """Whether the leak's own history, cut off at `extent`, has a fair part of its growth."""
     xs, sizes = leak.history_at, leak.history_bytes
-    if not xs or len(xs) != len(sizes) or extent >= _AS_LONG * xs[-1]:
+    if len(xs) != len(sizes) or len(xs) < 2:
         return True
-    if leak.pace.shape is GrowthShape.STAIRCASE and extent < xs[-1] / 2:
+    rises = [
+        x for x, (before, after) in zip(xs[1:], pairwise(sizes), strict=True) if after > before
+    ]
+    flat = [x for x in xs[1:] if x not in rises]
+    pauses = (
+        after - before for before, after in pairwise(rises) if any(before < x < after for x in flat)
+    )
+    if extent < _PAUSES_OUTLASTED * max(pauses, default=0):
         return False
     end = max(bisect_right(xs, extent) - 1, 1)
     gain, even_share = sizes[end] - sizes[0], (xs[end] - xs[0]) / (xs[-1] - xs[0] or 1)
@@ -155,8 +180,9 @@ def _had_shown_by(leak: Finding, extent: float) -> bool:
 
 
 def _doubt(report: Report, earlier: Report) -> str | None:
-    if program_name(earlier) != program_name(report):
-        return f"the earlier recording is of {earlier.program}, and this one is of {report.program}"
+    before, now = program_names(earlier), program_names(report)
+    if before != now:
+        return f"the earlier recording is of {' and '.join(before)}, and this one is of {' and '.join(now)}"
     if report.error:
         return "this run was cut short"
     if unjudged := [each.recording for each in report.replicas if each.rate is None]:

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from ..._model.journal import ProcessEntry
 from ..._model.quantities import format_duration, plural
-from ..._model.report import Replica, Report, Verdict
+from ..._model.report import Rate, Replica, Report, Verdict
 from .combine import ProcessReport, combine, is_judged, rate_of_verdict, severity
-from .compare import program_name
+from .compare import program_names
 
 _MOST_NAMED = 3
 
@@ -38,6 +38,8 @@ def merge_replicas(reports: Mapping[str, Report]) -> Report:
     return replace(
         merged,
         units=sum(each.units or 0 for each in ordered.values()) or None,
+        tolerance_bytes=max(each.tolerance_bytes or 0 for each in ordered.values()),
+        tolerated_bytes=max(each.tolerated_bytes for each in ordered.values()),
         findings=[
             replace(
                 each, replicas=each.processes, processes=processes[each.fingerprint, each.verdict]
@@ -61,10 +63,17 @@ def merge_replicas(reports: Mapping[str, Report]) -> Report:
 
 def _replica(name: str, report: Report) -> Replica:
     rate = rate_of_verdict(report) if is_judged(report) else None
-    return Replica(name, report.verdict, report.units, report.seconds, report.resident_bytes, rate)
+    if rate and report.verdict is Verdict.STEADY and report.tolerated_bytes:
+        is_per_second = rate.bytes_per_unit is None
+        rate = Rate(None, report.tolerated_bytes) if is_per_second else Rate(report.tolerated_bytes)
+    extent = report.units, report.seconds, report.resident_bytes
+    return Replica(name, report.program, report.verdict, *extent, rate)
 
 
 def _news(reports: Mapping[str, Report]) -> Iterator[str]:
+    programs = sorted({name for each in reports.values() for name in program_names(each)})
+    if len(programs) > 1:
+        yield f"These recordings are of different programs: {_list(programs)}."
     killed = [name for name, own in reports.items() if own.peak and own.peak.was_fatal]
     if killed:
         yield f"Memory ran out in {_list(killed)}."
@@ -92,9 +101,6 @@ def _notes(reports: Mapping[str, Report], peak_name: str | None) -> Iterator[str
     )
     if unjudged := [name for name, own in reports.items() if not is_judged(own)]:
         yield f"There were too few checkpoints for a verdict in {_list(unjudged)}."
-    programs = list(dict.fromkeys(program_name(each) for each in reports.values()))
-    if len(programs) > 1:
-        yield f"These recordings are of different programs: {_list(programs)}."
 
 
 def _list(names: list[str]) -> str:

@@ -155,13 +155,21 @@ def _analyse_all(folders: Sequence[Path]) -> AnalysedRecording:
 
 
 def _recordings_in(folder: Path) -> list[Path]:
-    """Return the recordings in a folder that gathers them, or else the folder itself."""
+    """Return what is in a folder that gathers recordings, or else the folder itself.
+
+    Every folder in there is a replica. One that is no recording is refused later, since to leave it
+    out could hide a leak.
+    """
 
     def is_recording(path: Path) -> bool:
         return os.path.lexists(path / DESCRIPTION_FILE) or folder_to_report(path) is not None
 
-    inside = [] if is_recording(folder) else sorted(filter(is_recording, folder.glob("*/")))
-    return inside or [folder]
+    inside = [] if is_recording(folder) else sorted(folder.glob("[!.]*/"))
+    return (
+        [it for it in inside if it.name != "lost+found"]
+        if any(map(is_recording, inside))
+        else [folder]
+    )
 
 
 def _analyse(folder: Path) -> AnalysedRecording:

@@ -87,7 +87,7 @@ typedef struct {
 /* The start of numpy.ndarray, which is part of NumPy's ABI. */
 typedef struct {
     OBJECT_HEAD;
-    Address data, dimension_count, dimensions, strides, base;
+    Address data, dimension_count, dimensions, strides, base, element_type;
 } NumpyArray;
 
 /* The starts of a memoryview, and of the buffer that it shares with the views that are cut from it. */

@@ -31,6 +31,8 @@ CHECKPOINTS_OF_DIAGNOSIS = FEWEST_POINTS + 1
 _RISES_OF_SMALL_LEAK = 3
 _AFTER_SHARP_RISE_SECONDS = 3
 _FLOORS_KEPT = 24
+_STEPS_OF_A_FALL = 4
+"""After a deeper fall, as at the end of a spike, the steps to the limit count again."""
 _REST_SECONDS = (1, 2)
 _SANDBOX_REST_SECONDS = 0.1
 _POLL_SHARE_OF_BUDGET = 0.1
@@ -102,6 +104,8 @@ class AlwaysOnQueue(CaptureQueue):
             self._step_seconds = (now - self._stepped_at) / (step - self._step)
             self._step, self._stepped_at = step, now
             self.note_step_to_limit(processes, now, share)
+        elif step < self._step - _STEPS_OF_A_FALL:
+            self._step, self._stepped_at, self._step_seconds = step, now, math.inf
 
     def _follow_alarm(self, process: ProbedProcess, now: float) -> None:
         control, member, resident = process.control, process.member, process.resident_bytes

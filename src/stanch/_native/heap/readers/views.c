@@ -23,7 +23,8 @@ void note_array_view(Walk *walk, NodeId node, Address array)
 {
     const Target *target = walk->target;
     Address base = MEMBER(target, array, NumpyArray, base);
-    if (base && is_live_object(&walk->types, base) && walk_info(walk, base)->reader == READ_NUMPY_ARRAY)
+    if (base && is_live_object(&walk->types, base) && walk_info(walk, base)->reader == READ_NUMPY_ARRAY &&
+        MEMBER(target, base, NumpyArray, element_type) == MEMBER(target, array, NumpyArray, element_type))
         note_view(walk, node, element_count(target, array), element_count(target, base));
 }
 
