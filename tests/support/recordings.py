@@ -153,6 +153,13 @@ class Process(_Builder):
         size = self._find(path).amounts["size"]
         return self.tally("ages", lambda at: size(at) * _value(seconds, at) * 1000, path)
 
+    def with_clock(self):
+        """Record the clock from which ages count, in a recording without units. A backlog needs that."""
+        self.extras.append(
+            lambda tables: tables._sections.update(clock=[struct.pack("<Q", int(tables._at * 1e9))])
+        )
+        return self
+
     def link(self, source, target, *, through="[*]", count=EACH_UNIT):
         """References to objects that the walk has already given to the path `target`."""
         self._links.append((self._find(source), self._find(target), *_edge(through), count))

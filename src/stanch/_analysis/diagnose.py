@@ -7,7 +7,7 @@ from statistics import median
 from .._model.checkpoint import Source
 from .._model.quantities import format_duration, format_size
 from .._model.recording import Recording, Run
-from .._model.report import Finding, GrowthShape, Kind, Report, Verdict
+from .._model.report import Cause, Finding, GrowthShape, Kind, Report, Verdict
 from .attribute.assign_owners import assign_owners
 from .attribute.foreign_memory import find_suspect
 from .attribute.group_growth import group_growth
@@ -73,10 +73,12 @@ def _diagnose(recording: Recording, locator: Locator, is_alone: bool) -> Report:
         others = (
             before_release(axis) if report.leaks else fallback_axes(axis, recording.checkpoints)
         )
-        for fallback, note in others:
-            other = _judge(recording, fallback, locator, is_alone)
+        for fallback in others:
+            other = _judge(recording, fallback.axis, locator, is_alone)
+            if fallback.needs_backlog and Cause.BACKLOG not in [it.cause for it in other.leaks[:1]]:
+                continue
             if other.leaks and sum(each.cost.value for each in other.leaks) >= least:
-                report = replace(other, notes=[*other.notes, note])
+                report = replace(other, notes=[*other.notes, fallback.note])
                 break
     latest = (axis.checkpoints or recording.checkpoints)[-1:]
     return replace(

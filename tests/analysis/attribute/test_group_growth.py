@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.recordings import EACH_UNIT, THREAD_STACK_BYTES, WEAKREF, per_unit, recording
+from support.recordings import EACH_UNIT, PACKAGES, THREAD_STACK_BYTES, WEAKREF, per_unit, recording
 
 THREAD = "thread threading:Thread"
 
@@ -143,3 +143,20 @@ def test_tasks_and_the_timers_that_wake_them_are_one_finding():
     assert (finding.holder, finding.kind) == ("tasks running heartbeat", "task")
     assert finding.also_held_by == ["<event loop>._scheduled"]
     assert (finding.resources[0].what, finding.counts) == ("parked at agent.py:6", {"tasks": 1})
+
+
+@pytest.mark.parametrize(
+    ("library", "expected"),
+    [
+        ("lexicon", ["agent.vocabulary.words"]),
+        ("codec", ["buffers that no object owns", "agent.vocabulary.words"]),
+    ],
+)
+def test_large_buffers_go_with_the_object_of_the_library_that_allocates_them(library, expected):
+    site = [f"{PACKAGES}/{library}/calls.py:4", "agent.py:9"]
+    run = recording(units=400).objects("agent.vocabulary", "lexicon.tables:Vocabulary")
+    run.holder("agent.vocabulary.words", each=1000, site=site)
+
+    run.objects("buffers:", each=per_unit(10_000), entries=EACH_UNIT, site=site)
+
+    assert holders(run) == expected

@@ -102,6 +102,14 @@ def test_gaps_that_no_holder_pins_are_excused_only_as_a_minor_part_of_a_threaded
     assert ("usually levels off" in " ".join(report.notes)) == (verdict == "steady")
 
 
+def test_memory_that_the_program_frees_is_not_growing_fragmentation():
+    run = recording(units=400).holder("agent.jobs", entries=lambda unit: 500 - unit, each=100_000)
+
+    report = run.gaps(per_unit(100_000), pinned_by="agent.jobs").report()
+
+    assert (report.verdict, report.findings) == ("steady", [])
+
+
 def sqlite_connections(library="libsqlite3.so.0", shape="sqlite3:Connection", **bytes_per_unit):
     """One line fills each named connection. Those whose names say so have a file open."""
     run = recording(units=400)

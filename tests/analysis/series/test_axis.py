@@ -68,6 +68,22 @@ def test_script_that_lets_go_just_before_it_ends_still_leaked(command, verdict):
     assert any("let go of this memory" in note for note in report.notes) == (verdict == "leak")
 
 
+@pytest.mark.parametrize(("age_share", "causes"), [(0.25, ["backlog"]), (0.5, [])])
+def test_growth_that_is_slowly_worked_off_counts_only_as_a_backlog(age_share, causes):
+    """Entries that are only loaded have a mean age of half the time so far. Those of a backlog are younger."""
+
+    def waiting(second):
+        return 10 * min(second, 100) - 5 * max(second - 100, 0)
+
+    run = recording(seconds=240, checkpoints=30).with_clock()
+    run.holder("agent.jobs", entries=waiting, site="agent.py:9")
+
+    report = run.aged("agent.jobs[*]", per_unit(age_share)).report()
+
+    assert [each.cause for each in report.leaks] == causes
+    assert any("shrank for the rest of the run" in note for note in report.notes) == bool(causes)
+
+
 @pytest.mark.parametrize(("works_until", "verdict"), [(140, "leak"), (240, "steady")])
 def test_growth_that_stops_is_a_leak_only_if_the_work_stops_too(works_until, verdict):
     run = recording(seconds=240).holder("agent.history", entries=lambda second: min(second, 140))

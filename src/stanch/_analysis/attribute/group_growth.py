@@ -4,12 +4,14 @@ The heap walk gives each object to one path, so bytes are never counted twice. A
 say which other paths hold the same objects.
 """
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import replace
 
 from ..._model.checkpoint import Family, Root
 from ..detect.holders import Growth
-from ..series.sites import Locator
+from ..series.path_names import package_of_file, package_of_module
+from ..series.sites import Locator, innermost_own
 from ..series.timeline import Path, Timeline
 from .groups import (
     GrowthGroup,
@@ -141,10 +143,23 @@ def _naming_priority(growth: Growth, shared: Counter[tuple[Growth, Growth]]) -> 
     return not is_dependent(growth), held * (2 if growth.path.starts_in_user_code else 1)
 
 
+def _keeps_buffers(holder: GrowthGroup, buffers: GrowthGroup) -> bool:
+    """The walk loses the way to an extension's buffer at any small block that was not sampled."""
+    if any(growth.path.root != Root.BUFFERS for growth in buffers.parts) or holder.main.is_nameless:
+        return False
+    owners = (each.shape for each in holder.main.path.lineage if each.shape.is_instance)
+    packages = {package_of_module(shape.module) for shape in owners if not shape.is_user} - {None}
+    return any(
+        innermost_own(stack) in holder.sites and package_of_file(stack[0].file) in packages
+        for stack, _ in buffers.stacks.most_common(1)
+    )
+
+
 def _fold_symptoms(groups: list[GrowthGroup]) -> list[GrowthGroup]:
     """Make a weak table or an ownerless buffer a symptom of a larger group.
 
-    Objects held from C become a symptom too, if the larger group is allocated on the same line.
+    Objects held from C become a symptom too, if the larger group is allocated on the same line. Buffers
+    of any size go with a library's object that grows in the same calls of that library.
     """
 
     def is_symptom(group: GrowthGroup) -> bool:
@@ -159,10 +174,15 @@ def _fold_symptoms(groups: list[GrowthGroup]) -> list[GrowthGroup]:
             return larger.main.is_weak and is_symptom(group) and shares_site
         return is_symptom(group) or (group.main.is_nameless and (shares_site or is_keywords))
 
+    def weight(group: GrowthGroup) -> float:
+        # A symptom's size is only estimated from samples, so it may come out larger than its group.
+        has_keeper = any(_keeps_buffers(each, group) for each in groups)
+        return -math.inf if has_keeper else group.rate / (1 + is_symptom(group))
+
     symptoms: dict[GrowthGroup, tuple[Growth, ...]] = {}
-    # A symptom's size is only estimated from samples, so it may come out larger than its group.
-    for group in sorted(groups, key=lambda it: it.rate / (1 + is_symptom(it)), reverse=True):
-        if larger := next((each for each in symptoms if is_part_of(group, each)), None):
+    for group in sorted(groups, key=weight, reverse=True):
+        keepers = [each for each in symptoms if _keeps_buffers(each, group)]
+        if larger := next((each for each in keepers or symptoms if is_part_of(group, each)), None):
             symptoms[larger] += group.parts
         else:
             symptoms[group] = ()

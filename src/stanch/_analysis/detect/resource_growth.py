@@ -289,11 +289,19 @@ def _gpu(timeline: Timeline) -> Iterator[ResourceGrowth]:
             yield ResourceGrowth(Source.GPU, trend, series, trend.rate, owners=+owners[key])
 
 
+def _is_left_by_release(timeline: Timeline, free: list[int], start: int) -> bool:
+    """Whether free memory last rose because the program freed some, so that the process did not grow."""
+    halfway = (free[start] + free[-1]) / 2
+    since = max(index for index in range(start, len(free)) if free[index] <= halfway)
+    first, last = (timeline.checkpoints[at].vitals.resident_bytes for at in (since, -1))
+    return 2 * (last - first) < free[-1] - free[since]
+
+
 def _fragmentation(timeline: Timeline) -> Iterator[ResourceGrowth]:
     vitals = [checkpoint.vitals for checkpoint in timeline.checkpoints]
     sizes = [checkpoint.free_bytes for checkpoint in timeline.checkpoints]
     trend = timeline.judge(sizes, _LEAST_FRAGMENTED_BYTES)
-    if trend.kind is TrendKind.FLAT:
+    if trend.kind is TrendKind.FLAT or _is_left_by_release(timeline, sizes, trend.start):
         return
     is_malloc = (
         vitals[-1].malloc_free_bytes - vitals[trend.start].malloc_free_bytes

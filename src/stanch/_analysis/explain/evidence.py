@@ -1,6 +1,6 @@
 """Say what was seen that shows a finding's cause."""
 
-from ..._model.checkpoint import Family
+from ..._model.checkpoint import Family, Root
 from ..._model.quantities import format_duration, format_size
 from ..._model.report import Cause, Kind
 from ..causes.choose import Evidence
@@ -63,6 +63,8 @@ def describe_evidence(facts: Facts) -> str:
             beside = (
                 f", and they are made during calls of {facts.extension}" if facts.extension else ""
             )
+            if main.path.root == Root.BUFFERS:
+                return f"C code allocated these. No object was seen to point to them{beside}."
             return f"C code holds references to these. No variable leads to them{beside}."
         case Cause.LIBRARY_GROWTH:
             name = name_shape(main.path.shape)

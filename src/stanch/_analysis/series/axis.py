@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 from ..._model.checkpoint import Checkpoint
 from ..._model.recording import Run
@@ -103,13 +104,21 @@ def _by_time(checkpoints: Sequence[Checkpoint], imports: int) -> Axis:
     return Axis(judged, [each.vitals.seconds - began for each in judged], False, phases)
 
 
-def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tuple[Axis, str]]:
-    """Yield other axes to judge by, each with a note, in case the work ended before the run did."""
+class Fallback(NamedTuple):
+    axis: Axis
+    note: str
+    needs_backlog: bool = False
+    """Data that is loaded and then worked off has this shape too, so only a backlog counts."""
+
+
+def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[Fallback]:
+    """Yield other axes to judge by, in case the work ended before the run did."""
     if (
         axis.counts_units
         and axis.checkpoints[-1].vitals.seconds < checkpoints[-1].vitals.seconds / 2
     ):
-        yield _by_time(checkpoints, 0), "Its units ended early in the run, so rates are per second."
+        note = "Its units ended early in the run, so rates are per second."
+        yield Fallback(_by_time(checkpoints, 0), note)
     yield from before_release(axis)
     if Phase.IDLE in axis.phases and Phase.WORKING in axis.phases:
         work = axis.until(axis.phases.count(Phase.WORKING))
@@ -119,29 +128,28 @@ def fallback_axes(axis: Axis, checkpoints: Sequence[Checkpoint]) -> Iterator[tup
         )
         # Ordinary work looks idle after a spike, but then the memory has come back.
         if 2 * (now - first) >= then - first:
-            yield work, "The program then fell idle; it had grown for as long as it worked."
+            note = "The program then fell idle; it had grown for as long as it worked."
+            yield Fallback(work, note)
 
 
-def before_release(axis: Axis) -> Iterator[tuple[Axis, str]]:
-    """Yield the axis up to the heap's peak, with a note, if the program let go of it near its end."""
-    if (peak := _peak_before_release(axis)) is not None:
-        yield (
-            axis.until(peak + 1),
-            "The program began to let go of this memory near its end, after growing until then.",
-        )
-
-
-def _peak_before_release(axis: Axis) -> int | None:
-    """Return where the heap peaked, if it grew for most of the run and was then given back."""
+def before_release(axis: Axis) -> Iterator[Fallback]:
+    """Yield the axis up to the heap's peak, if the heap grew until then and was given back afterwards."""
     totals = [checkpoint.heap_bytes for checkpoint in axis.checkpoints]
     if len(totals) <= FEWEST_POINTS:
-        return None
+        return
     peak = totals.index(max(totals))
     early, midway = (totals[bisect_left(axis.xs, axis.xs[peak] * at)] for at in (0.25, 0.5))
     gain = totals[peak] - early
     # A rise that began only in the second half, and did not last, is a spike.
     if gain <= 0 or midway - early <= _LEAST_EARLY_SHARE * gain:
-        return None
+        return
     # A program that shuts down may have freed only part of its memory by the last checkpoint.
     freed, at = (totals[peak] - totals[-1]) / gain, axis.xs[peak] / axis.xs[-1]
-    return peak if any(freed > share and at >= late for share, late in _RELEASES) else None
+    if any(freed > share and at >= late for share, late in _RELEASES):
+        note = (
+            "The program began to let go of this memory later in the run, after growing until then."
+        )
+        yield Fallback(axis.until(peak + 1), note)
+    elif len(totals) > peak + 2 and all(then > now for then, now in pairwise(totals[peak:])):
+        note = "The backlog then stopped growing, and shrank for the rest of the run."
+        yield Fallback(axis.until(peak + 1), note, needs_backlog=True)
