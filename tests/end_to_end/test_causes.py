@@ -35,6 +35,19 @@ CASES = {
         "Delete each entry when its work is done",
         never="consumer",
     ),
+    "context variable that is made for each request": Case(
+        "never_removed",
+        """
+        import contextvars
+        def handle():
+            for _ in range(10):
+                contextvars.ContextVar("parent").set(None)
+        def step():
+            contextvars.copy_context().run(handle) if FIXED else handle()
+        """,
+        "none was seen to leave",
+        "keeps every ContextVar that was ever set in it",
+    ),
     "subclass of asyncio's queue that nothing reads": Case(
         "never_removed",
         """

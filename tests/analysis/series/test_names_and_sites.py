@@ -26,6 +26,16 @@ def test_holder_is_written_as_the_user_would_write_it(path, holder):
     assert recording(units=400).holder(path).finding().holder == holder
 
 
+def test_context_of_a_task_is_not_named_by_the_timer_that_the_task_waits_for():
+    path = "loops: Loop._scheduled[*]._context"
+    run = recording(units=400).objects("loops: Loop._scheduled[*]", "asyncio.events:TimerHandle")
+
+    finding = run.holder(path, "_contextvars:Context", holds="_contextvars:ContextVar").finding()
+
+    assert finding.holder == "<Context of a task>"
+    assert "<event loop>._scheduled[*]._context" in finding.former_holders
+
+
 def test_logger_is_not_named_by_the_way_that_the_walk_took_to_it():
     run = recording(units=400).objects("agent.log.manager.loggerDict[*]", "logging:Logger")
 

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from ..._model.checkpoint import Edge, Family, Place, Root, Stack
 from ..detect.holders import Growth
 from ..detect.resource_growth import IN_PROCESS, ResourceGrowth
+from ..series.path_names import is_context
 from ..series.sites import Locator, gain_by_site, python_stacks
 from ..series.timeline import Path
 from ..series.trend import Trend
@@ -100,8 +101,7 @@ def is_dependent(growth: Growth) -> bool:
 
 def is_lasting_context(path: Path) -> bool:
     """Whether these are contexts that gain values but do not multiply, so that the variable is at fault."""
-    is_context = (path.shape.module, path.shape.name) == ("_contextvars", "Context")
-    return is_context and path.objects[-1] <= path.objects[path.timeline.start]
+    return is_context(path.shape) and path.objects[-1] <= path.objects[path.timeline.start]
 
 
 def is_thread_machinery(path: Path) -> bool:

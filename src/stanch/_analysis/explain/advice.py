@@ -123,8 +123,9 @@ def _by_cause(facts: Facts) -> str | None:
             )
         case Cause.LOST_REFERENCE:
             return (
-                f"An extension has kept these, or failed to release them. Upgrade {_extension(facts)}, or "
-                "report it there. Until then, pass it other kinds of value, or run that work in a subprocess."
+                f"An extension has kept these, or failed to release them. Upgrade {_extension(facts)} "
+                "together with any package that pins its version, or report it there. Until then, pass it "
+                "other kinds of value, or run that work in a subprocess."
             )
         case Cause.LIBRARY_GROWTH:
             return _for_library_object(facts)
@@ -255,7 +256,8 @@ def _by_contents(facts: Facts) -> str:
         name, package = name_shape(keeper), package_of_module(keeper.module)
         return (
             f"Each {name} may keep these, in a cycle that it hides from the collector or by a reference "
-            f"that was lost. Upgrade {package}, or avoid the feature that makes {with_article(name)}."
+            f"that was lost. Upgrade {package} together with any package that pins its version, or "
+            f"avoid the feature that makes {with_article(name)}."
         )
     if growth.is_nameless:
         return (

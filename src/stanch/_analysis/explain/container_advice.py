@@ -6,7 +6,7 @@ from ..attribute.groups import owner_of
 from ..causes.entry_patterns import find_object_key
 from ..detect.holders import Growth
 from ..detect.resource_growth import Source
-from ..series.path_names import name_shape, owner_behind_plumbing, package_of_module
+from ..series.path_names import is_context, name_shape, owner_behind_plumbing, package_of_module
 from .facts import Facts
 from .known_advice import OPEN_STORE, known_advice
 from .resource_wording import rate_of
@@ -14,6 +14,10 @@ from .resource_wording import rate_of
 _SAME_METHOD = " If you already do, compare with ==: `obj.method is obj.method` is false."
 DISCARD_TASKS = (
     "Remove each task from its holder when it ends: task.add_done_callback(tasks.discard)."
+)
+_OWN_CONTEXT = (
+    "give each request a context that ends with it: `await asyncio.create_task(handle())`, or "
+    "contextvars.copy_context().run(handle)."
 )
 _NAMESPACES = ("_thread", "argparse", "collections")
 """Modules whose objects only carry attributes that the user gave them."""
@@ -76,11 +80,15 @@ def advise_on_container(facts: Facts) -> str:
         )
     if facts.kind is Kind.CLASS:
         return "A new class is made again and again, and kept. Define it once, or cache it by its fields."
+    if is_context(path.shape) and "ContextVar" in {shape.name for shape in facts.piling_up}:
+        return (
+            "A context keeps every ContextVar that was ever set in it, and new ones are made again and "
+            f"again. Make each once, at the top of a module. If a library makes them, {_OWN_CONTEXT}"
+        )
     if path.root == Root.CONTEXTVARS and not owner_behind_plumbing(path):
         return (
             "A context variable lasts as long as its task or thread. Set a fresh value for each "
-            "request, and reset() it after. If a library sets it, give each request a context that ends "
-            "with it: `await asyncio.create_task(handle())`, or contextvars.copy_context().run(handle)."
+            f"request, and reset() it after. If a library sets it, {_OWN_CONTEXT}"
         )
     if path.shape.family is Family.TEXT:
         return "This one value only grows. Write it out as you go, or keep just its tail."

@@ -10,6 +10,7 @@ from ..series.timeline import Path
 from .facts import Facts
 
 FRAGMENTED = "Memory that was freed lies between blocks that stay, and cannot be returned."
+_HELD_FROM_C = "C code holds them, directly or through other objects."
 _HANDLE_WORDS = {
     Source.DESCRIPTORS: "Descriptors are opened and not closed",
     Source.THREADS: "Native threads are started and do not end",
@@ -65,7 +66,7 @@ def describe_evidence(facts: Facts) -> str:
             )
             if main.path.root == Root.BUFFERS:
                 return f"C code allocated these. No object was seen to point to them{beside}."
-            return f"C code holds references to these. No variable leads to them{beside}."
+            return f"No variable leads to these{beside}. {_HELD_FROM_C}"
         case Cause.LIBRARY_GROWTH:
             name = name_shape(main.path.shape)
             return f"One {name} gains native memory{_on_own_thread(facts)}, and no Python objects."
@@ -136,13 +137,11 @@ def _what_was_seen(facts: Facts) -> str:
         return "It declares no limit."
     if keeper := evidence.likely_keeper:
         return (
-            f"C code holds references to these. Objects of {keeper.module.partition('.')[0]}'s "
+            f"No variable leads to these. {_HELD_FROM_C} Objects of {keeper.module.partition('.')[0]}'s "
             f"{name_shape(keeper)} pile up too, with no variable that leads to them."
         )
     if main.is_nameless:
-        return (
-            "C code holds references to these, and they keep tracebacks. No cycle could be traced."
-        )
+        return f"No variable leads to these. {_HELD_FROM_C} They keep tracebacks, but no cycle could be traced."
     if facts.kind is not Kind.CHAIN and not main.members and not _count(facts):
         return f"{with_article(name_shape(main.path.shape) or 'object').capitalize()} gets ever larger."
     seen = (

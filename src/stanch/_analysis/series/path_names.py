@@ -84,6 +84,10 @@ def is_executors_queue(path: Path) -> bool:
     return has_queue and path.lineage[1].shape.module == "concurrent.futures.thread"
 
 
+def is_context(shape: Shape) -> bool:
+    return (shape.module, shape.name) == ("_contextvars", "Context")
+
+
 def _is_plumbing(path: Path) -> bool:
     shape, depth = path.shape, len(path.lineage)
     if depth == 1:
@@ -139,6 +143,9 @@ class PathNamer:
             return f"<{name_shape(owner.shape)}>" + "".join(name_step(each.step) for each in steps)
         if is_executors_queue(path):
             return "<ThreadPoolExecutor>._work_queue"
+        # A task's context is reached through whichever timer or callback the task waits for just then.
+        if path.root == Root.LOOPS and is_context(path.shape):
+            return "<Context of a task>"
         return self.whole_path(path)
 
     def whole_path(self, path: Path) -> str:
