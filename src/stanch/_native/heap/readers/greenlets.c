@@ -41,12 +41,12 @@ bool is_parked(Walk *walk, Address greenlet)
     return top_frame(walk, greenlet);
 }
 
-void read_parked_frames(Walk *walk, NodeId node, Address greenlet)
+bool read_parked_frames(Walk *walk, NodeId node, Address greenlet)
 {
     const Target *target = walk->target;
     Address frame = walk->in_garbage ? 0 : top_frame(walk, greenlet);
     if (!frame)
-        return;
+        return false;
     /* From 3.12 on, some links between frames lie on the C stack. Greenlet takes those out when it switches. */
     Buffer *frames = &walk->frames.of_greenlet;
     frames->used = 0;
@@ -58,4 +58,5 @@ void read_parked_frames(Walk *walk, NodeId node, Address greenlet)
     }
     walk_node(walk, node)->needs_row = true;
     frames_add_thread(walk, node, ITEMS(*frames, Address), COUNT(*frames, Address));
+    return true;
 }

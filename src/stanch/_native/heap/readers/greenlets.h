@@ -5,5 +5,5 @@
 
 bool is_parked(Walk *walk, Address greenlet);
 
-/* If the greenlet is parked, queue its frames as those of a thread would be. `node` is the greenlet's. */
-void read_parked_frames(Walk *walk, NodeId node, Address greenlet);
+/* If the greenlet is parked, queue its frames as those of a thread would be, and return true. `node` is the greenlet's. */
+bool read_parked_frames(Walk *walk, NodeId node, Address greenlet);

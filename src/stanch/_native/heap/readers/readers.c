@@ -43,6 +43,13 @@ static int visit_member(Address child, void *argument)
     return 0;
 }
 
+/* From 3.15 on, a parked greenlet shows a frame object and then its frames' locals, which have better names there. */
+static int visit_until_frames(Address child, void *argument)
+{
+    const Reading *from = argument;
+    return IS_EXACTLY(from->walk->target, child, frame) ? 1 : visit_member(child, argument);
+}
+
 static int visit_remaining(Address child, void *argument)
 {
     const Reading *from = argument;
@@ -94,7 +101,8 @@ static void scan_struct(const Reading *reading)
     size_t count = MIN(WORD(target, reading->info->base, type.basic_size) / WORD_BYTES, SCANNED_WORDS);
     size_t weak_list = WORD(target, reading->info->base, type.weak_list_offset);
     for (size_t i = OBJECT_HEADER_BYTES / WORD_BYTES; i < count; i++) {
-        Address word = word_at(target, reading->object, i);
+        /* A datetime without a time zone is one word shorter than its type says. */
+        Address word = memory_search_word(&target->memory, reading->object + i * WORD_BYTES);
         if (i * WORD_BYTES == reading->borrowed)
             ownership_follow_last(&walk->ownership, reading->owner, word);
         else if (bitmap_has(&walk->known.visited, word))
@@ -234,8 +242,12 @@ static bool read_contents(Reading *reading)
         read_opaque(reading);
         return true;
     case READ_GREENLET:
-        read_opaque(reading);
-        read_parked_frames(walk, owner.node, object);
+        if (read_parked_frames(walk, owner.node, object)) {
+            traverse(reading, visit_until_frames);
+            scan_struct(reading);
+        } else {
+            read_opaque(reading);
+        }
         return true;
     case READ_TORCH_TENSOR:
         tensor_charge_device(&walk->tensors, owner.node, object);
