@@ -58,6 +58,14 @@ def test_old_cycles_wait_longer_in_a_larger_heap(pending, old_objects, verdict):
     assert run.report().verdict == verdict
 
 
+def test_increment_that_counts_as_no_run_does_not_make_the_wait_endless():
+    run = cycles("old").vitals(gc_young_count=lambda unit: 300 + unit if unit < 300 else 0)
+
+    run.vitals(gc_long_lived=lambda unit: 1000 + unit, gc_long_lived_pending=-1)
+
+    assert run.report().verdict == "steady"
+
+
 def test_large_pile_that_was_seen_to_be_collected_is_bounded_at_its_peak():
     run = cycles(count=lambda unit: unit % 100, each=MIB // 2).vitals(gc_young_runs=per_unit(0.01))
 

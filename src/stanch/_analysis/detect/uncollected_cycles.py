@@ -99,7 +99,9 @@ def _collection_periods(timeline: Timeline) -> dict[str, float]:
         run * last.gc_young_threshold + each.gc_young_count
         for run, each in zip(runs, vitals, strict=True)
     ]
-    allocation_rate = max(slope(xs, made), 1e-9)
+    # An increment may reset the young count without counting as a run. That collector counts all objects.
+    existing = [each.gc_long_lived if last.gc_is_incremental else 0 for each in vitals]
+    allocation_rate = max(slope(xs, made), slope(xs, existing), 1e-9)
     young = last.gc_young_threshold / allocation_rate
     if last.gc_is_incremental:
         # One full pass takes as long as it takes to make about as many objects as already exist.
