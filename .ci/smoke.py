@@ -32,7 +32,7 @@ def step():
 """
 # These need an extra, or do something when they are imported.
 NEED_PSYCOPG = ("._db.encodings", "._db.postgres", "._db.schemas")
-NOT_IMPORTED = ("stanch.integrations.", *NEED_PSYCOPG, "._shim", ".__main__")
+NOT_IMPORTED = ("._mcp.", "stanch.integrations.", *NEED_PSYCOPG, "._shim", ".__main__")
 
 
 def run(*arguments, status=0, **streams):

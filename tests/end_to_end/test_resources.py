@@ -36,7 +36,9 @@ def only(resource, count):
     }
 
 
-@pytest.mark.parametrize("client", ["requests.Session()", "httpx.Client()"])
+@pytest.mark.parametrize(
+    "client", ["requests.Session()", pytest.param("httpx.Client()", marks=pytest.mark.soak)]
+)
 def test_unclosed_http_client(shop, port, client):
     source = f"""
         import httpx, requests

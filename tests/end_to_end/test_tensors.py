@@ -18,6 +18,7 @@ RELOADED = """
 """
 
 
+@pytest.mark.soak
 def test_model_loaded_again_per_request(shop):
     result = shop.check(RELOADED.format(leak=True), units=60)
 
@@ -30,6 +31,7 @@ def test_model_loaded_again_per_request(shop):
     assert shop.check(RELOADED.format(leak=False), units=60).verdict == "steady"
 
 
+@pytest.mark.soak
 def test_tensor_that_drags_its_autograd_graph(shop):
     source = """
         import torch

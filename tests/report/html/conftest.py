@@ -3,14 +3,11 @@
 import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from stanch._recording.analyse_recording import analyse_recording
 from stanch._report.formats import render
 from support.needs import require
-from support.reports import (
-    record,
-)
+from support.reports import record
 
 OFFLINE = [
     "--disable-gpu",
@@ -20,12 +17,14 @@ OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
 ]
-expect.set_options(timeout=60_000)
 
 
 # Playwright runs an event loop for as long as it is open, which other modules' tests must not meet.
 @pytest.fixture(scope="module")
 def browser():
+    from playwright.sync_api import expect, sync_playwright  # The quick tests run without it.
+
+    expect.set_options(timeout=60_000)
     path = require(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=OFFLINE)

@@ -83,7 +83,9 @@ def stop(shop, process):
     return result
 
 
-@pytest.mark.parametrize("fixed", ["", "1"], ids=["leaky", "fixed"])
+@pytest.mark.parametrize(
+    "fixed", ["", pytest.param("1", marks=pytest.mark.soak)], ids=["leaky", "fixed"]
+)
 def test_fastapi_and_langgraph_under_gunicorn(shop, fixed):
     shop.write("agent.py", HELPDESK)
     workers = ["--workers=2", "--worker-class=uvicorn_worker.UvicornWorker", "--preload"]
