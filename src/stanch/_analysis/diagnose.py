@@ -75,9 +75,9 @@ def _diagnose(recording: Recording, locator: Locator, is_alone: bool) -> Report:
         )
         for fallback in others:
             other = _judge(recording, fallback.axis, locator, is_alone)
-            if fallback.needs_backlog and Cause.BACKLOG not in [it.cause for it in other.leaks[:1]]:
+            if not other.leaks or sum(each.cost.value for each in other.leaks) < least:
                 continue
-            if other.leaks and sum(each.cost.value for each in other.leaks) >= least:
+            if not fallback.needs_backlog or other.leaks[0].cause is Cause.BACKLOG:
                 report = replace(other, notes=[*other.notes, fallback.note])
                 break
     latest = (axis.checkpoints or recording.checkpoints)[-1:]

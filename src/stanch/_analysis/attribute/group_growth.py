@@ -144,7 +144,10 @@ def _naming_priority(growth: Growth, shared: Counter[tuple[Growth, Growth]]) -> 
 
 
 def _keeps_buffers(holder: GrowthGroup, buffers: GrowthGroup) -> bool:
-    """The walk loses the way to an extension's buffer at any small block that was not sampled."""
+    """Whether ownerless buffers come from the holder's own line, and from a library on its path.
+
+    Such buffers only seem ownerless: the walk loses the way to them at any block that was not sampled.
+    """
     if any(growth.path.root != Root.BUFFERS for growth in buffers.parts) or holder.main.is_nameless:
         return False
     owners = (each.shape for each in holder.main.path.lineage if each.shape.is_instance)
@@ -175,9 +178,10 @@ def _fold_symptoms(groups: list[GrowthGroup]) -> list[GrowthGroup]:
         return is_symptom(group) or (group.main.is_nameless and (shares_site or is_keywords))
 
     def weight(group: GrowthGroup) -> float:
+        if any(_keeps_buffers(each, group) for each in groups):
+            return -math.inf  # They come last, so that their keeper is there to take them.
         # A symptom's size is only estimated from samples, so it may come out larger than its group.
-        has_keeper = any(_keeps_buffers(each, group) for each in groups)
-        return -math.inf if has_keeper else group.rate / (1 + is_symptom(group))
+        return group.rate / (1 + is_symptom(group))
 
     symptoms: dict[GrowthGroup, tuple[Growth, ...]] = {}
     for group in sorted(groups, key=weight, reverse=True):

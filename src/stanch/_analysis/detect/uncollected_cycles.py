@@ -99,9 +99,11 @@ def _collection_periods(timeline: Timeline) -> dict[str, float]:
         run * last.gc_young_threshold + each.gc_young_count
         for run, each in zip(runs, vitals, strict=True)
     ]
-    # An increment may reset the young count without counting as a run. That collector counts all objects.
-    existing = [each.gc_long_lived if last.gc_is_incremental else 0 for each in vitals]
-    allocation_rate = max(slope(xs, made), slope(xs, existing), 1e-9)
+    allocation_rate = max(slope(xs, made), 1e-9)
+    if last.gc_is_incremental:
+        # This collector may reset the young count without counting a run, so `made` can fall. Its
+        # `gc_long_lived` counts all objects, and they are made at least as fast as that rises.
+        allocation_rate = max(allocation_rate, slope(xs, [each.gc_long_lived for each in vitals]))
     young = last.gc_young_threshold / allocation_rate
     if last.gc_is_incremental:
         # One full pass takes as long as it takes to make about as many objects as already exist.

@@ -10,7 +10,7 @@ import sys
 from ..._native import _core
 from ..hooks import connect, wrap, wrap_product
 from . import mcp_calls
-from .unit_counting import REQUEST, RUN, TASK, Session, Work, forget_open_work, is_outranked
+from .unit_counting import REQUEST, RUN, TASK, Session, Work, forget_open_work
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -222,13 +222,13 @@ def _read_connection(arguments: "Arguments") -> "After":
 
 def _enter_graph(arguments: "Arguments") -> "After | None":
     """Begin a graph's run. Skip `cover_context`: a generator shares its consumer's context."""
-    if is_outranked(RUN) or not _core.is_watched() or getattr(arguments[0], "is_nested", True):
-        return None
     key = id(arguments[0])
+    if not _core.is_watched() or getattr(arguments[0], "is_nested", True):
+        return None
     _open_work[key] = Work(RUN)
     return lambda error: None if error is None else _end(key)
 
 
-def _exit_graph(arguments: "Arguments") -> "After | None":
+def _exit_graph(arguments: "Arguments") -> "After":
     key = id(arguments[0])
-    return (lambda error: _end(key)) if key in _open_work else None
+    return lambda error: _end(key)

@@ -56,7 +56,7 @@ class Work:
         self.token: Token[Work | None] | None = None
         self.is_open = True
         self.is_nested = may_nest and outer is not None and outer.is_open
-        self.counts = counts and not (self.is_nested or is_outranked(kind) or _is_marked())
+        self.counts = counts and not (self.is_nested or _is_outranked(kind) or _is_marked())
         self.ticket = _core.enter_unit(kind or REQUEST, handler) if self.counts else None
         _open[kind] += self.counts
         _begun_besides_requests += self.counts and kind != REQUEST
@@ -185,7 +185,7 @@ def _open_count(kind: int) -> int:
     return _open[kind] - _carriers if kind == REQUEST else _open[kind]
 
 
-def is_outranked(kind: int) -> bool:
+def _is_outranked(kind: int) -> bool:
     if kind <= REQUEST:
         return False
     is_open = _open[_CALL] > 0 or _open[REQUEST] > _carriers or (kind == RUN and _open[TASK] > 0)
