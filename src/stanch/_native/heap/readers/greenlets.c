@@ -17,8 +17,12 @@ static void try_word(void *argument, size_t index)
 {
     Search *search = argument;
     const Target *target = search->target;
-    Address object = search->frame ? 0 : word_at(target, search->state, index);
-    if (!may_be_pointer(object) || object % 16 || !IS_EXACTLY(target, object, frame) || apparent_references(target, object) <= 0)
+    const Memory *memory = &target->memory;
+    /* Any word may be a pointer to something that is no object, such as a place on a C stack. */
+    Address object = search->frame ? 0 : memory_search_word(memory, search->state + index * WORD_BYTES);
+    if (!may_be_pointer(object) || object % 16 || !memory_can_read(memory, object + OBJECT_TYPE))
+        return;
+    if (memory_search_word(memory, object + OBJECT_TYPE) != target->symbols.frame || apparent_references(target, object) <= 0)
         return;
     Address frame = WORD(target, object, frame_object.frame);
     if (WORD(target, frame, frame.object) == object && BYTE(target, frame, frame.owner) < OWNED_BY_FRAME_OBJECT)
