@@ -1,16 +1,28 @@
 """Servers on loopback, and clients that keep them busy."""
 
 import http.client
+import os
 import socket
 import threading
 import time
 from collections import namedtuple
 from contextlib import contextmanager
 
+_given_ports = set()
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port that no other test gets: the kernel may offer one again until its server has bound it."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+    for _ in range(10_000):
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = listener.getsockname()[1]
+        # Linux offers odd ports first, so the workers share them out in pairs.
+        if port // 2 % workers == worker % workers and port not in _given_ports:
+            _given_ports.add(port)
+            return port
+    raise OSError("no port is left for this worker")
 
 
 class Reply(namedtuple("Reply", "status data")):
