@@ -6,6 +6,8 @@ scratch=$(mktemp -d)
 trap 'wait; rm -rf "$scratch"' EXIT
 
 export CI=true # a test may not skip for want of a package
+# The tests spend a quarter of their time waiting, so one more worker than cores keeps those busy.
+WORKERS=$(($(nproc) + 1))
 
 # uv installs the test environments, which takes pip minutes.
 if ! command -v uv >/dev/null; then
