@@ -18,7 +18,8 @@ static void try_word(void *argument, size_t index)
     Search *search = argument;
     const Target *target = search->target;
     const Memory *memory = &target->memory;
-    /* Any word may be a pointer to something that is no object, such as a place on a C stack. */
+    /* A word may point to something that is no object, such as a place on a C stack. AddressSanitizer
+     * would report that read in IS_EXACTLY(), so the type is read with memory_search_word(). */
     Address object = search->frame ? 0 : memory_search_word(memory, search->state + index * WORD_BYTES);
     if (!may_be_pointer(object) || object % 16 || !memory_can_read(memory, object + OBJECT_TYPE))
         return;
